@@ -1,0 +1,1 @@
+"""Sources and engines that lzreplay finds through the `lzreplay.adapters` entry points."""

@@ -1,0 +1,1 @@
+"""Verify that an event log still rebuilds the same state."""

@@ -1,0 +1,52 @@
+"""Write a file so that a crash or a full disk leaves the earlier one whole."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from lzreplay.errors import ReplayUsageError
+
+
+def refuse_existing(path: Path) -> None:
+    if os.path.lexists(path):
+        raise ReplayUsageError(f"{path} already exists. Choose another name, or replace it with --force.")
+
+
+@contextmanager
+def atomic_path(path: Path, *, overwrite: bool) -> Iterator[Path]:
+    """Yield the path of an empty draft, which takes the place of `path` if the block ends well."""
+    if not overwrite:
+        refuse_existing(path)
+    destination = Path(os.path.realpath(path))
+    if destination.exists() and not destination.is_file():
+        raise ReplayUsageError(f"cannot write {path}: it is not a regular file")
+    draft = destination.with_name(f".lzreplay-{secrets.token_hex(8)}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+    except OSError as error:
+        raise ReplayUsageError(f"cannot write {path}: {error.strerror}") from error
+    try:
+        if destination.exists():
+            shutil.copymode(destination, draft)
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        if not overwrite:
+            refuse_existing(path)
+        draft.replace(destination)
+    except OSError as error:
+        if error.filename not in (None, str(draft)):
+            raise
+        raise ReplayUsageError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_write(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
+    with atomic_path(path, overwrite=overwrite) as draft, draft.open("wb") as file:
+        yield file

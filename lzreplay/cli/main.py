@@ -1,0 +1,105 @@
+"""Dispatch a command, and turn whatever happens into one report and one exit code."""
+
+import importlib
+import os
+import sys
+from typing import NoReturn, TextIO
+
+import click
+
+from lzreplay.cli.verdict import BISECT_SKIP, EXIT_CODES, Verdict
+from lzreplay.errors import ReplayProofError
+from lzreplay.text import describe_exception, printable, redact
+
+# Each is `lzreplay.cli.<name>:<name>`, imported only when run, so that --help starts quickly.
+COMMANDS = {
+    "demo": "See a planted bug caught, with no set-up.",
+    "record": "Fingerprint what a log rebuilds to.",
+    "verify": "Check that a log still rebuilds to its fingerprint.",
+    "prove": "Check that a replay depends on its log alone.",
+    "compare": "Replay a log under a git revision and the working tree.",
+    "shrink": "Cut a diverging log to a minimal one, with a test.",
+    "export": "Save a source as files, in its stored form.",
+    "show": "Describe a fingerprint file.",
+    "corpus": "Check what is accepted, rejected and concluded.",
+    "sim": "Search, replay and shrink simulated runs.",
+    "conformance": "Run fixtures of the replay-equivalence contract.",
+}
+_COLOURS = {0: "green", 1: "red"}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"lzreplay.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lzreplay")
+def cli() -> None:
+    """Verify that an event log still rebuilds the same state."""
+
+
+def main() -> NoReturn:
+    arguments = sys.argv[1:] or ["--help"]
+    json_output = _reserve_stdout() if "--json" in arguments else None
+    verdict = _run(arguments)
+    if verdict is None:
+        sys.exit(0)
+    code = EXIT_CODES[verdict.outcome]
+    if json_output:
+        import json
+
+        with json_output:
+            print(json.dumps({"outcome": verdict.outcome, **verdict.document}), file=json_output)
+    else:
+        _print_lines(verdict, code)
+    sys.exit(BISECT_SKIP if code > 1 and "--bisect" in arguments else code)
+
+
+def _reserve_stdout() -> TextIO:
+    """Keep standard output for the report: whatever else is written there goes to standard error."""
+    reserved = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    return reserved
+
+
+def _run(arguments: list[str]) -> Verdict | None:
+    try:
+        result = cli.main(arguments, "lzreplay", standalone_mode=False)
+    except click.Abort:
+        sys.exit(130)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "lzreplay"
+        return _failure(f"{error.format_message()}\nFor help: {command} --help")
+    except (ReplayProofError, OSError) as error:
+        return _failure(str(error))
+    except BaseException as error:
+        # Python's own exit code would be 1, or the 0 of a stray sys.exit(): both are verdicts here.
+        sys.excepthook(type(error), error, error.__traceback__)
+        return _failure(f"the check stopped unexpectedly: {describe_exception(error)}")
+    return result if isinstance(result, Verdict) else None
+
+
+def _failure(message: str) -> Verdict:
+    message = redact(message)
+    document = {"streams": 0, "events": 0, "findings": [], "errors": [{"stream": None, "message": message}]}
+    return Verdict("error", f"error: {message}".split("\n"), document)
+
+
+def _print_lines(verdict: Verdict, code: int) -> None:
+    stream = sys.stderr if verdict.outcome == "error" else sys.stdout
+    headline, *rest = map(printable, verdict.lines)
+    if not os.environ.get("NO_COLOR"):
+        headline = click.style(headline, fg=_COLOURS.get(code, "yellow"), bold=True)
+    stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    click.echo("\n".join([headline, *rest]), file=stream)

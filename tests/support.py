@@ -1,0 +1,46 @@
+"""Drive the real command, and find the services that some tests need."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests" / "cases"
+
+
+def lzreplay(*arguments, cwd, env=None, timeout_s=300):
+    return subprocess.run(
+        [sys.executable, "-P", "-m", "lzreplay", *map(str, arguments)],
+        cwd=cwd,
+        # Tests edit a module within one second, which cached bytecode would not notice.
+        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1", **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=timeout_s,
+    )
+
+
+def lzreplay_json(*arguments, **options):
+    """The exit code and the report."""
+    done = lzreplay(*arguments, "--json", **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+def service(variable):
+    """The address or path in `variable`. `.ci/run` sets them all, and forbids the skip."""
+    if value := os.environ.get(variable):
+        return value
+    if os.environ.get("LZREPLAY_REQUIRE_SERVICES"):
+        pytest.fail(f"{variable} is not set")
+    pytest.skip(f"{variable} is not set")
+
+
+def git(*arguments, cwd):
+    identity = ["-c", "user.name=lzreplay tests", "-c", "user.email=tests@example.org"]
+    done = subprocess.run(["git", *identity, *arguments], cwd=cwd, check=True, capture_output=True, text=True)
+    return done.stdout

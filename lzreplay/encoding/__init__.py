@@ -1,0 +1,23 @@
+"""From a value to canonical bytes to a digest, and from two encodings to where they differ."""
+
+from lzreplay.encoding.definition import DIGEST_BYTES, SCHEME, canonical_bytes, canonical_digest, cell_digest
+from lzreplay.encoding.encoder import CellTracker, Encoder, attributes, witness
+from lzreplay.encoding.registry import register_encoder, register_name
+from lzreplay.encoding.rendering import Difference, first_difference, render
+
+__all__ = [
+    "DIGEST_BYTES",
+    "SCHEME",
+    "CellTracker",
+    "Difference",
+    "Encoder",
+    "attributes",
+    "canonical_bytes",
+    "canonical_digest",
+    "cell_digest",
+    "first_difference",
+    "register_encoder",
+    "register_name",
+    "render",
+    "witness",
+]

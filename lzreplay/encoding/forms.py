@@ -1,0 +1,85 @@
+"""The terms in which a rule describes a value that MessagePack has no type for."""
+
+from collections.abc import Callable, Iterable
+from enum import Enum
+from typing import Any, NamedTuple
+
+CONTENTS = "<contents>"
+LEAVE_OUT = "Leave it out of the observed state (observe(), or --ignore LABEL)"
+
+
+class Form(list[Any]):
+    """A kind, such as `decimal`, and then the parts that make a value of that kind."""
+
+    __slots__ = ()
+
+
+class Pairs(NamedTuple):
+    """A mapping whose keys need not be hashable or distinct."""
+
+    keys: list[Any]
+    values: list[Any]
+
+
+class Fields(dict[str, Any]):
+    """A mapping whose members a path names as `.price`."""
+
+    __slots__ = ()
+
+
+class Name(str):
+    """The name of a class or function, which `--rename` can map to an older one."""
+
+    __slots__ = ()
+
+
+class Change(Enum):
+    """How a value can come to differ while it stays the same object."""
+
+    NEVER = "it and all its parts are immutable"
+    PARTS = "it is immutable, but its parts may not be"
+    MEMBERS = "only by referring to other objects, which the garbage collector can list"
+    ANYHOW = "nothing short of describing it again can tell"
+
+
+class Rule(NamedTuple):
+    """How to describe the values of one class.
+
+    An instance of a subclass is an object whose contents `describe` gives, and whose attributes
+    are those not in `owns`. If the rule is `whole`, it describes such instances by itself.
+    """
+
+    describe: Callable[[Any], Any]
+    change: Change = Change.ANYHOW
+    owns: frozenset[str] = frozenset()
+    whole: bool = False
+
+
+class Refusal(Exception):
+    """A value has no encoding. Each container adds its step to the path as this unwinds."""
+
+    def __init__(self, value: object, reason: str, fix: str | None = None) -> None:
+        self.type_name, self.reason = class_name(type(value)), reason
+        self.fix = fix or (
+            f"{LEAVE_OUT}, or call lzreplay.register_encoder({self.type_name}, function) with a "
+            "function that returns its state."
+        )
+        self.steps: list[str] = []
+
+
+def class_name(cls: Any) -> str:
+    """Neither the module nor an enclosing function counts, so that moving code changes nothing."""
+    name: str = cls.__qualname__
+    return name.rpartition("<locals>.")[2]
+
+
+def unordered(members: Iterable[Any]) -> Pairs:
+    keys = list(members)
+    return Pairs(keys, [None] * len(keys))
+
+
+def refuse(reason: str, fix: str | None = None) -> Rule:
+    def describe(value: object) -> Any:
+        raise Refusal(value, reason, fix)
+
+    return Rule(describe, whole=True)

@@ -1,0 +1,236 @@
+"""Rules for the standard library, keyed by package and class so that nothing has to be imported."""
+
+import gc
+import sys
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from enum import Flag
+from types import ModuleType
+from typing import Any
+
+from lzreplay.encoding.forms import (
+    LEAVE_OUT,
+    Change,
+    Fields,
+    Form,
+    Name,
+    Pairs,
+    Refusal,
+    Rule,
+    class_name,
+    refuse,
+    unordered,
+)
+from lzreplay.encoding.registry import name_of
+
+
+def fields(kind: str, *names: str, change: Change = Change.ANYHOW) -> Rule:
+    """A value that its public attributes describe in full."""
+    return Rule(lambda value: record(kind, **{name: getattr(value, name) for name in names}), change)
+
+
+def record(kind: str, /, **state: object) -> Form:
+    return Form(("record", kind, Fields(state)))
+
+
+def _text(kind: str, to_text: Callable[[Any], str] = str, owns: tuple[str, ...] = ()) -> Rule:
+    return Rule(lambda value: Form((kind, to_text(value))), Change.NEVER, frozenset(owns))
+
+
+def _decimal_text(value: Any) -> str:
+    # The context chooses between `e` and `E`.
+    text: str = sys.modules["decimal"].Decimal.__str__(value)
+    return text.replace("e", "E")
+
+
+def _enum(member: Any) -> Form:
+    cls, name, value = type(member), member._name_, member._value_
+    if isinstance(member, Flag):
+        # Python's own name for a combination differs between versions.
+        bits = {flag._value_: flag._name_ for flag in cls}
+        name = "|".join(bits[bit] for bit in sorted(bits) if bit & value)
+    return Form(("enum", name_of(cls), name, None if type(value) is object else value))
+
+
+def _function(function: Any) -> Form:
+    name = function.__qualname__
+    if "<" in name or (function.__closure__ and not _is_defined_as(function, name)):
+        raise Refusal(
+            function,
+            "a lambda or inner function cannot be told from another by its name",
+            f"{LEAVE_OUT}, or use a module-level function, with functools.partial for its arguments.",
+        )
+    return Form(("function", Name(name)))
+
+
+def _is_defined_as(function: Any, name: str) -> bool:
+    """Whether `name` means this very function, and not the one that it wraps."""
+    inner = function
+    while hasattr(inner, "__wrapped__"):
+        inner = inner.__wrapped__
+    first, *rest = name.split(".")
+    found = getattr(inner, "__globals__", {}).get(first)
+    for step in rest:
+        found = getattr(found, step, None)
+    return getattr(found, "__func__", found) is function
+
+
+def _method(method: Any) -> Form:
+    owner = getattr(method, "__self__", None)
+    if owner is None or isinstance(owner, ModuleType):
+        return Form(("function", Name(class_name(method))))
+    return record("method", owner=owner, function=getattr(method, "__func__", method.__name__))
+
+
+def _exception(error: Any) -> Form:
+    state = {"args": list(error.args), "__cause__": error.__cause__}
+    for cls, names in (
+        (OSError, ("errno", "strerror", "filename", "filename2")),
+        (ImportError, ("name", "path")),
+        (SystemExit, ("code",)),
+        (StopIteration, ("value",)),
+    ):
+        if isinstance(error, cls):
+            state.update({name: getattr(error, name) for name in names})
+    return record("exception", **{name: part for name, part in state.items() if part is not None})
+
+
+def _random(generator: Any) -> Form:
+    _, words, gauss_next = sys.modules["random"].Random.getstate(generator)
+    state = b"".join([word.to_bytes(4) for word in words])
+    return record("Random", state=state, gauss_next=gauss_next)
+
+
+def _array(value: Any) -> Form:
+    return record("array", typecode=value.typecode, items=value.tolist())
+
+
+def _items(view: Any) -> Form:
+    pairs = list(view)
+    return record("dict_items", items=Pairs([key for key, _ in pairs], [value for _, value in pairs]))
+
+
+def _set(members: Callable[[Any], Any], change: Change) -> Rule:
+    return Rule(lambda value: Form(("set", unordered(members(value)))), change)
+
+
+def _queue(queue: Any, items: Any) -> Form:
+    return record(class_name(type(queue)), items=list(items), maxsize=queue.maxsize)
+
+
+def _dict(value: Any) -> dict[Any, Any]:
+    return dict(dict.items(value))
+
+
+def _weak(describe: Callable[[Any], Any]) -> Rule:
+    return Rule(lambda value: record(class_name(type(value)), items=describe(value)), whole=True)
+
+
+PATH = _text("path", lambda path: path.as_posix())
+ADDRESS = _text("ip_address")
+INTERFACE = _text("ip_interface", owns=("_ip", "_prefixlen", "_scope_id", "netmask", "network"))
+NETWORK = _text("ip_network", owns=("_prefixlen", "hosts", "netmask", "network_address"))
+METHOD = Rule(_method)
+TYPE_HINT = Rule(lambda hint: record("type", origin=hint.__origin__, args=list(hint.__args__)), whole=True)
+READ_ONCE = refuse("reading it would use it up", f"{LEAVE_OUT}, or keep its items in a list.")
+RESOURCE = refuse("it is a resource of the running process, and not state", f"{LEAVE_OUT}.")
+
+RULES = {
+    "builtins.int": Rule(int.__int__, Change.NEVER),
+    "builtins.float": Rule(float.__float__, Change.NEVER),
+    "builtins.str": Rule(str.__str__, Change.NEVER),
+    "builtins.bytes": Rule(bytes.__bytes__, Change.NEVER),
+    "builtins.bytearray": Rule(lambda value: bytes(memoryview(value))),
+    "builtins.memoryview": Rule(bytes),
+    "builtins.list": Rule(list.copy, Change.MEMBERS),
+    "builtins.dict": Rule(_dict, Change.MEMBERS),
+    "builtins.tuple": Rule(lambda value: Form(("tuple", list(tuple.__iter__(value)))), Change.PARTS),
+    "builtins.set": _set(set.__iter__, Change.MEMBERS),
+    "builtins.frozenset": _set(frozenset.__iter__, Change.PARTS),
+    "builtins.complex": Rule(lambda value: Form(("complex", value.real, value.imag)), Change.NEVER),
+    "builtins.range": fields("range", "start", "stop", "step", change=Change.NEVER),
+    "builtins.slice": fields("slice", "start", "stop", "step", change=Change.PARTS),
+    "builtins.ellipsis": Rule(lambda _: Form(("constant", "Ellipsis")), Change.NEVER),
+    "builtins.NotImplementedType": Rule(lambda _: Form(("constant", "NotImplemented")), Change.NEVER),
+    # A proxy offers no other way to the mapping behind it, whose order may count.
+    "builtins.mappingproxy": Rule(lambda proxy: gc.get_referents(proxy)[0]),
+    "builtins.dict_keys": _set(iter, Change.ANYHOW),
+    "builtins.dict_values": Rule(lambda view: record("dict_values", items=unordered(view))),
+    "builtins.dict_items": Rule(_items),
+    "builtins.odict_keys": Rule(lambda view: record("odict_keys", items=list(view))),
+    "builtins.odict_values": Rule(lambda view: record("odict_values", items=list(view))),
+    "builtins.odict_items": Rule(lambda view: record("odict_items", items=list(view))),
+    "builtins.BaseException": Rule(_exception),
+    "builtins.type": Rule(lambda cls: Form(("class", name_of(cls))), Change.NEVER, whole=True),
+    "builtins.function": Rule(_function, Change.NEVER, whole=True),
+    "builtins.method": METHOD,
+    "builtins.builtin_function_or_method": METHOD,
+    "builtins.method_descriptor": METHOD,
+    "builtins.module": Rule(lambda module: record("module", name=module.__name__), whole=True),
+    "builtins.generator": READ_ONCE,
+    "builtins.async_generator": READ_ONCE,
+    "builtins.coroutine": refuse("it is a call that was never awaited", "Await it, and keep the result."),
+    "array.array": Rule(_array),
+    "asyncio.Event": Rule(lambda event: record("Event", is_set=event.is_set()), whole=True),
+    "asyncio.Lock": Rule(lambda lock: record("Lock", locked=lock.locked()), whole=True),
+    "asyncio.Semaphore": Rule(lambda permits: record("Semaphore", value=permits._value), whole=True),
+    "asyncio.Queue": Rule(lambda queue: _queue(queue, queue._queue), whole=True),
+    "asyncio.AbstractEventLoop": RESOURCE,
+    "asyncio.Future": RESOURCE,
+    "collections.defaultdict": Rule(_dict, Change.MEMBERS),
+    "collections.deque": Rule(
+        lambda value: Form(("deque", list(deque.__iter__(value)), value.maxlen)), Change.MEMBERS
+    ),
+    "collections.OrderedDict": Rule(
+        lambda value: Form(("ordered_dict", list(map(list, OrderedDict.items(value)))))
+    ),
+    "concurrent.Executor": RESOURCE,
+    "concurrent.Future": RESOURCE,
+    "decimal.Decimal": _text("decimal", _decimal_text),
+    "decimal.Context": fields("Context", "prec", "rounding", "Emin", "Emax", "capitals", "clamp"),
+    "enum.Enum": Rule(_enum, Change.PARTS, whole=True),
+    "fractions.Fraction": Rule(
+        lambda value: Form(("fraction", value.numerator, value.denominator)), Change.NEVER
+    ),
+    "functools.partial": fields("partial", "func", "args", "keywords"),
+    "functools._lru_cache_wrapper": Rule(lambda cached: cached.__wrapped__, whole=True),
+    "io.BytesIO": Rule(lambda file: record("BytesIO", value=file.getvalue(), position=file.tell())),
+    "io.StringIO": Rule(lambda file: record("StringIO", value=file.getvalue(), position=file.tell())),
+    "io._IOBase": RESOURCE,
+    "ipaddress.IPv4Address": ADDRESS,
+    "ipaddress.IPv6Address": ADDRESS,
+    "ipaddress.IPv4Interface": INTERFACE,
+    "ipaddress.IPv6Interface": INTERFACE,
+    "ipaddress.IPv4Network": NETWORK,
+    "ipaddress.IPv6Network": NETWORK,
+    # Its repr is the only view of its position that every version has, and it holds no address.
+    "itertools.count": Rule(lambda counter: record("count", position=repr(counter))),
+    "logging.Handler": RESOURCE,
+    "logging.Logger": RESOURCE,
+    "logging.LoggerAdapter": RESOURCE,
+    "pathlib.Path": PATH,
+    "pathlib.PosixPath": PATH,
+    "pathlib.PurePath": PATH,
+    "pathlib.PurePosixPath": PATH,
+    "pathlib.WindowsPath": PATH,
+    "pathlib.PureWindowsPath": _text("windows_path"),
+    "queue.Queue": Rule(lambda queue: _queue(queue, queue.queue), whole=True),
+    "random.Random": Rule(_random, owns=frozenset({"gauss_next"})),
+    "random.SystemRandom": RESOURCE,
+    "re.Pattern": fields("Pattern", "pattern", "flags", change=Change.NEVER),
+    "re.Match": fields("Match", "re", "string", "regs"),
+    "socket.socket": RESOURCE,
+    "sqlite3.Connection": RESOURCE,
+    "sqlite3.Row": Rule(lambda row: record("Row", keys=row.keys(), values=list(row))),
+    "thread.lock": RESOURCE,
+    "thread.RLock": RESOURCE,
+    "threading.Condition": RESOURCE,
+    "threading.Event": Rule(lambda event: record("Event", is_set=event.is_set()), whole=True),
+    "threading.Thread": RESOURCE,
+    "types.GenericAlias": TYPE_HINT,
+    "uuid.UUID": Rule(lambda value: Form(("uuid", value.int.to_bytes(16))), Change.NEVER),
+    "weakref.ReferenceType": Rule(lambda reference: record("ref", target=reference())),
+    "weakref.WeakKeyDictionary": _weak(lambda mapping: dict(mapping.items())),
+    "weakref.WeakValueDictionary": _weak(lambda mapping: dict(mapping.items())),
+    "weakrefset.WeakSet": _weak(unordered),
+}

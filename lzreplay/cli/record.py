@@ -1,0 +1,109 @@
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lzreplay.atomic import atomic_write
+from lzreplay.cli.conclusion import conclude
+from lzreplay.cli.options import (
+    FILE,
+    command_line,
+    ignore_option,
+    make_target,
+    refuse_to_replace_inputs,
+    source_options,
+    stride_option,
+    worker_options,
+)
+from lzreplay.cli.progress import show_progress
+from lzreplay.cli.verdict import Verdict, force_option, json_option
+from lzreplay.fingerprint.fingerprint import ReplayFingerprint
+from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.replay.executors import Workers
+from lzreplay.replay.record import record_source
+from lzreplay.replay.report import Report
+from lzreplay.replay.run import Plan
+from lzreplay.replay.session import Session, Target
+from lzreplay.replay.verify import as_recorded, verify_source
+
+
+@click.command()
+@click.argument("subject")
+@click.argument("source")
+@click.option("--output", "-o", type=FILE, required=True, help="Where to write the fingerprint.")
+@stride_option
+@click.option("--values", is_flag=True, help="Keep the observed values, to show both sides of a divergence.")
+@force_option
+@click.option("--extend", is_flag=True, help="Verify the fingerprint that is there, then add the new events.")
+@ignore_option
+@worker_options
+@json_option
+@source_options
+def record(
+    subject: str,
+    source: str,
+    output: Path,
+    stride: int | None,
+    values: bool,
+    force: bool,
+    extend: bool,
+    ignore: tuple[str, ...],
+    jobs: int,
+    scheduler: str | None,
+    **reading: Any,
+) -> Verdict:
+    """Fingerprint what SOURCE rebuilds to under SUBJECT.
+
+    SUBJECT is module:name. SOURCE is a file, a folder or a URL, and is only read.
+    """
+    target, workers = make_target(subject, source, reading), Workers(jobs, scheduler)
+    refuse_to_replace_inputs(output, source)
+    if extend:
+        report = _extend(target, output, stride, ignore, values=values, workers=workers)
+    else:
+        with show_progress() as progress, target.open(progress) as session:
+            plan = Plan("record", stride or 1, LabelRules(ignore))
+            report = _write(session, plan, output, overwrite=force, values=values, workers=workers)
+    steps = {"To check your next change": command_line("verify", target, output)}
+    return conclude(report, steps if report.outcome == "recorded" else {})
+
+
+def _extend(
+    target: Target,
+    output: Path,
+    stride: int | None,
+    ignore: tuple[str, ...],
+    *,
+    values: bool,
+    workers: Workers,
+) -> Report:
+    with ReplayFingerprint.open(output) as earlier:
+        header = earlier.header
+    if not set(ignore) <= set(header.ignore) or (target.streams and target.streams != header.streams):
+        raise click.UsageError(
+            "--extend keeps all that was recorded, so it takes no new --ignore or --stream."
+        )
+    # One session, so that what is added comes from the snapshot that was verified.
+    with show_progress() as progress, as_recorded(target, header).open(progress) as session:
+        with ReplayFingerprint.open(output) as earlier:
+            plan = Plan("verify", stride or header.stride)
+            verified = verify_source(session, plan, earlier, allow_appended=True, workers=workers)
+        if verified.outcome != "ok":
+            return verified
+        plan = Plan("record", header.stride, LabelRules(header.ignore))
+        return _write(session, plan, output, overwrite=True, values=values or header.values, workers=workers)
+
+
+class _Discard(Exception):
+    """Leaves `atomic_write` without putting the draft in place."""
+
+
+def _write(
+    session: Session, plan: Plan, output: Path, *, overwrite: bool, values: bool, workers: Workers
+) -> Report:
+    with suppress(_Discard), atomic_write(output, overwrite=overwrite) as file:
+        report = record_source(session, plan, file, values=values, workers=workers)
+        if report.outcome != "recorded":
+            raise _Discard
+    return report

@@ -1,0 +1,74 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lzreplay.cli.options import FILE
+from lzreplay.cli.verdict import Verdict, json_option
+from lzreplay.encoding import render
+from lzreplay.fingerprint.checkpoints import CheckpointReader, StreamRecord
+from lzreplay.fingerprint.fingerprint import ReplayFingerprint
+from lzreplay.fingerprint.layout import VERSION
+from lzreplay.replay.session import pick_streams
+from lzreplay.text import count
+
+_STREAMS_SHOWN = 10
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option("--stream", metavar="ID", help="List this stream's checkpoints, with the cells that changed.")
+@json_option
+def show(file: Path, stream: str | None) -> Verdict:
+    """Describe the fingerprint in FILE. A source with one log has the stream id `log`."""
+    with ReplayFingerprint.open(file) as fingerprint:
+        if stream is None:
+            return _overview(fingerprint, file)
+        (picked,) = pick_streams([stream], fingerprint.stream_ids)
+        return _checkpoints(fingerprint.stream(picked))
+
+
+def _overview(fingerprint: ReplayFingerprint, file: Path) -> Verdict:
+    ids, reader = fingerprint.stream_ids, fingerprint.reader
+    labels = sorted({label for stream in ids for label in fingerprint.stream(stream).labels})
+    logs = {stream: reader.log(stream) for stream in ids}
+    facts: dict[str, Any] = {
+        "version": VERSION,
+        **asdict(fingerprint.header),
+        "log_digest": fingerprint.log_digest,
+        "checkpoints": reader.checkpoints,
+        "labels": labels,
+    }
+    facts["only_streams"] = facts.pop("streams")
+    lines = [f"{file}: {count(reader.events, 'event')} in {count(len(ids), 'stream')}", ""]
+    lines += [
+        f"  {name.replace('_', ' '):<14}{text}" for name, value in facts.items() if (text := _text(value))
+    ]
+    lines += ["", *(f"  {stream}  {count(logs[stream].count, 'event')}" for stream in ids[:_STREAMS_SHOWN])]
+    lines += [f"  and {len(ids) - _STREAMS_SHOWN:,} more (--json lists all)"] * (len(ids) > _STREAMS_SHOWN)
+    listed = [
+        {"stream": stream, "events": log.count, "digest": log.digest.hex()} for stream, log in logs.items()
+    ]
+    return Verdict("ok", lines, {"streams": len(ids), "events": reader.events, **facts, "logs": listed})
+
+
+def _checkpoints(record: StreamRecord) -> Verdict:
+    reader = CheckpointReader(record)
+    lines, checkpoints = [f"stream {record.id}: {count(record.log.count, 'event')}"], []
+    for seq, changes in reader:
+        cells = {
+            label: render(reader.values[label]) if label in reader.values else digest and digest.hex()
+            for label, digest in changes.items()
+        }
+        checkpoints.append({"seq": seq, "changed": cells})
+        lines += [f"seq {seq}", *(f"  {label}  {text or '(gone)'}" for label, text in cells.items())]
+    return Verdict("ok", lines, {"stream": record.id, "events": record.log.count, "checkpoints": checkpoints})
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={_text(member)}" for name, member in value.items())
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return ", ".join(value) if isinstance(value, list | tuple) else str(value)

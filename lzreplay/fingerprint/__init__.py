@@ -1,0 +1,1 @@
+"""Events, logs, checkpoints, the fingerprint file, and the first divergence."""

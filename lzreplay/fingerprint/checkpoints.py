@@ -1,0 +1,119 @@
+"""One stream's checkpoints, each holding only the cells that changed."""
+
+import io
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import msgpack
+
+from lzreplay.errors import ReplayFormatError
+from lzreplay.fingerprint.delta import Piece, apply_delta, make_delta
+from lzreplay.fingerprint.summary import LogSummary
+
+# Label to digest, with None for a cell that is gone.
+Changes = Mapping[str, bytes | None]
+# The canonical bytes of a cell at the current checkpoint, if they are known.
+ValueOf = Callable[[str], bytes | None]
+
+# Labels and stream ids are any Python text.
+TEXT_ERRORS = "surrogatepass"
+
+
+class CheckpointSink(Protocol):
+    def accept(self, seq: int, event: str | None, changes: Changes, value_of: ValueOf) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayCheckpoint:
+    """The digest of every cell after the event at `seq`, or before any event if that is -1."""
+
+    seq: int
+    cells: tuple[tuple[str, str], ...]
+
+    def as_dict(self) -> dict[str, str]:
+        return dict(self.cells)
+
+
+@dataclass(frozen=True, slots=True)
+class StreamRecord:
+    """What a fingerprint holds for one stream. `body` is the packed checkpoints."""
+
+    id: str
+    log: LogSummary
+    labels: tuple[str, ...]
+    checkpoint_count: int
+    body: bytes
+
+    @property
+    def checkpoints(self) -> tuple[ReplayCheckpoint, ...]:
+        cells: dict[str, bytes | None] = {}
+        checkpoints = []
+        for seq, changes in CheckpointReader(self):
+            cells.update(changes)
+            present = sorted((label, digest.hex()) for label, digest in cells.items() if digest)
+            checkpoints.append(ReplayCheckpoint(seq, tuple(present)))
+        return tuple(checkpoints)
+
+
+class CheckpointWriter:
+    def __init__(self, *, keep_values: bool) -> None:
+        self._pack = msgpack.Packer().pack
+        self._body = io.BytesIO()
+        self._count = 0
+        self._indexes: dict[str, int] = {}
+        self._values: dict[str, bytes] | None = {} if keep_values else None
+
+    def accept(self, seq: int, event: str | None, changes: Changes, value_of: ValueOf) -> None:
+        indexes = self._indexes
+        digests = {}
+        # Sorted, so that the order in which a subject lists its cells leaves the file alone.
+        for label in sorted(changes):
+            digests[indexes.setdefault(label, len(indexes))] = changes[label]
+        entry = (seq, digests) if self._values is None else (seq, digests, self._deltas(changes, value_of))
+        self._body.write(self._pack(entry))
+        self._count += 1
+
+    def _deltas(self, changes: Changes, value_of: ValueOf) -> dict[int, list[Piece]]:
+        assert self._values is not None
+        deltas = {}
+        for label in sorted(changes):
+            previous = self._values.pop(label, b"")
+            if changes[label] and (value := value_of(label)) is not None:
+                self._values[label] = value
+                deltas[self._indexes[label]] = make_delta(previous, value)
+        return deltas
+
+    def finish(self, stream: str, log: LogSummary) -> StreamRecord:
+        return StreamRecord(stream, log, tuple(self._indexes), self._count, self._body.getvalue())
+
+
+class CheckpointReader:
+    """Iterates once over (seq, changes). `values` follows along, where the record kept them."""
+
+    def __init__(self, record: StreamRecord) -> None:
+        self._record = record
+        self.values: dict[str, bytes] = {}
+
+    def __iter__(self) -> Iterator[tuple[int, Changes]]:
+        labels, body = self._record.labels, self._record.body
+        read_size = min(len(body), 2**16) or 1
+        entries = msgpack.Unpacker(
+            io.BytesIO(body), read_size=read_size, max_buffer_size=0, strict_map_key=False
+        )
+        try:
+            for _ in range(self._record.checkpoint_count):
+                entry = entries.unpack()
+                changes = {labels[index]: digest for index, digest in entry[1].items()}
+                if len(entry) > 2:
+                    self._follow_values(entry[1], entry[2])
+                yield entry[0], changes
+        except (msgpack.UnpackException, ValueError, TypeError, LookupError, AttributeError) as error:
+            raise ReplayFormatError(f"the checkpoints of stream {self._record.id} are damaged") from error
+
+    def _follow_values(self, changed: Mapping[int, Any], deltas: Mapping[int, list[Piece]]) -> None:
+        for index in changed:
+            label = self._record.labels[index]
+            previous = self.values.pop(label, b"")
+            if index in deltas:
+                self.values[label] = apply_delta(previous, deltas[index])

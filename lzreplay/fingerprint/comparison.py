@@ -1,0 +1,113 @@
+"""Find each label's first divergence from a recorded stream."""
+
+from collections.abc import Mapping
+
+from lzreplay.fingerprint.checkpoints import Changes, CheckpointReader, StreamRecord, ValueOf
+from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.event import INITIAL_SEQ
+from lzreplay.fingerprint.labels import LabelRules
+
+
+class Comparison:
+    """A checkpoint sink that steps through the record beside the replay.
+
+    A label that has not diverged had one digest on both sides at the last checkpoint. So it is
+    enough to compare what changed, and a checkpoint costs nothing for the cells that did not.
+    """
+
+    def __init__(self, record: StreamRecord, rules: LabelRules, stride: int) -> None:
+        self._record, self._rules, self._stride = record, rules, stride
+        self._reader = CheckpointReader(record)
+        self._recorded = iter(self._reader)
+        self._digests: dict[str, bytes | None] = {}
+        self._last_seq = INITIAL_SEQ
+        self._settled: set[str] = set()
+        self._recorded_as: dict[str, str] = {}
+        self._replayed_as: dict[str, str] = {}
+        self._out_of_step = False
+        self.findings: list[ReplayDivergence] = []
+        self.ignored: set[str] = set()
+
+    def accept(self, seq: int, event: str | None, changes: Changes, value_of: ValueOf) -> None:
+        recorded_seq, expected = next(self._recorded, (None, {}))
+        if recorded_seq != seq:
+            self._lose_step(recorded_seq, seq)
+        if self._rules.rename:
+            changes = self._under_recorded_labels(changes)
+        if changes != expected and not self._out_of_step:
+            for label in sorted((changes.keys() | expected.keys()) - self._settled):
+                before = self._digests.get(label)
+                then, now = expected.get(label, before), changes.get(label, before)
+                if then != now:
+                    kind = "missing" if now is None else "unexpected" if then is None else "value"
+                    self._diverge(seq, event, label, kind, value_of)
+        self._digests.update(expected)
+        self._last_seq = seq
+
+    def finish(self) -> None:
+        """Call this if the replay ran to its end."""
+        if left := next(self._recorded, None):
+            self._lose_step(left[0], None)
+
+    def _diverge(self, seq: int, event: str | None, recorded: str, kind: str, value_of: ValueOf) -> None:
+        self._settled.add(recorded)
+        label = self._replayed_as.get(recorded, recorded)
+        if any(map(self._rules.ignores, (label, recorded, self._rules.rename.get(recorded, label)))):
+            self.ignored.add(label)
+            return
+        finding = ReplayDivergence(
+            stream=self._record.id, seq=seq, event=event, kind=kind, label=label, window=self._window(seq)
+        )
+        actual = None if kind == "missing" else value_of(label)
+        self.findings.append(finding.with_values(self._reader.values.get(recorded), actual))
+
+    def _window(self, seq: int) -> tuple[int, int] | None:
+        if self._stride == 1 or seq == INITIAL_SEQ:
+            return None
+        return next((first for first in self._record.log.seqs() if first > self._last_seq), seq), seq
+
+    def _lose_step(self, recorded_seq: int | None, seq: int | None) -> None:
+        """An engine that picks its own checkpoints took other ones, so nothing later lines up."""
+        if self._out_of_step:
+            return
+        self._out_of_step = True
+        first = min(candidate for candidate in (recorded_seq, seq) if candidate is not None)
+        kind, taker = ("missing", "fingerprint") if first == recorded_seq else ("unexpected", "replay")
+        detail = f"only the {taker} has a checkpoint here"
+        self.findings.append(ReplayDivergence(stream=self._record.id, seq=first, kind=kind, detail=detail))
+
+    def _under_recorded_labels(self, changes: Changes) -> Changes:
+        if unseen := changes.keys() - self._recorded_as.keys():
+            old_names = self._rules.old_names
+            for label in sorted(unseen, key=lambda label: (label not in old_names, label)):
+                self._pair(label, old_names.get(label))
+        return {self._recorded_as[label]: digest for label, digest in changes.items()}
+
+    def _pair(self, label: str, old: str | None) -> None:
+        """A rename applies only to streams that had the old label: others may use either name."""
+        had = self._record.labels
+        applies = old in had and (label not in had or label in self._rules.rename)
+        recorded = old if old and applies and old not in self._replayed_as else label
+        while recorded in self._replayed_as:
+            # Its recorded cell is taken, so give it a name that can only be unexpected.
+            recorded += "\x00"
+        self._recorded_as[label], self._replayed_as[recorded] = recorded, label
+
+
+def compare_records(
+    expected: StreamRecord,
+    actual: StreamRecord,
+    rules: LabelRules,
+    stride: int,
+    *,
+    event_names: Mapping[int, str | None],
+    complete: bool,
+) -> Comparison:
+    """Compare two replays of one log. `complete` says whether `actual` ran to its end."""
+    comparison = Comparison(expected, rules, stride)
+    reader = CheckpointReader(actual)
+    for seq, changes in reader:
+        comparison.accept(seq, event_names.get(seq), changes, reader.values.get)
+    if complete:
+        comparison.finish()
+    return comparison

@@ -1,0 +1,98 @@
+"""A log held in memory."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self, overload
+
+import msgpack
+
+from lzreplay.encoding import Encoder, witness
+from lzreplay.errors import ReplayEncodingError, ReplaySourceError
+from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay.fingerprint.summary import LogReading, LogSummary
+
+__all__ = ["ReplayEvent", "ReplayLog"]
+
+
+class ReplayLog(Sequence[ReplayEvent]):
+    """Events in order of seq. `digest` always describes the payloads as they are now."""
+
+    def __init__(self, events: Iterable[ReplayEvent] = ()) -> None:
+        self.events = tuple(events)
+        for position, event in enumerate(self.events):
+            if not isinstance(event, ReplayEvent):
+                raise ReplaySourceError(
+                    f"entry {position} of the log is a {type(event).__name__}, not a ReplayEvent. "
+                    "For (name, payload) pairs, use ReplayLog.from_records."
+                )
+        self._digest_payloads()
+
+    @classmethod
+    def of(cls, *events: ReplayEvent) -> Self:
+        return cls(events)
+
+    @classmethod
+    def from_records(cls, records: Iterable[tuple[str, Any]]) -> Self:
+        """Number (name, payload) pairs from 0."""
+        return cls(ReplayEvent(seq, name, payload) for seq, (name, payload) in enumerate(records))
+
+    @property
+    def digest(self) -> str:
+        return self.summarise()[1].digest.hex()
+
+    def summarise(self) -> tuple[bytes, LogSummary]:
+        """The stream's key and summary."""
+        if not is_untouched(self._payloads(), self._witness):
+            self._digest_payloads()
+        return self._key, self._summary
+
+    def originals_if_touched(self) -> Iterator[tuple[ReplayEvent, bytes]]:
+        """If a payload may have changed since the last summary, each event with its payload's bytes then."""
+        if is_untouched(self._payloads(), self._witness):
+            return
+        encoded = bytes(self._encoded)
+        cursor = msgpack.Unpacker(io.BytesIO(encoded), max_buffer_size=0)
+        for event in self.events:
+            for _ in range(cursor.read_array_header()):
+                start = cursor.tell()
+                cursor.skip()
+            yield event, encoded[start : cursor.tell()]
+
+    def _digest_payloads(self) -> None:
+        self._encoded = bytearray()
+        reading = LogReading(self.events, Encoder(), detailed=True, copy_to=self._encoded)
+        self._key, self._summary = reading.key, reading.finish()
+        self._witness = witness(self._payloads())
+
+    def _payloads(self) -> list[object]:
+        return [event.payload for event in self.events]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A witness means nothing in another process.
+        return type(self), (self.events,)
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def __iter__(self) -> Iterator[ReplayEvent]:
+        return iter(self.events)
+
+    @overload
+    def __getitem__(self, index: int) -> ReplayEvent: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[ReplayEvent]: ...
+    def __getitem__(self, index: int | slice) -> ReplayEvent | Sequence[ReplayEvent]:
+        return self.events[index]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ReplayLog) and self.digest == other.digest
+
+    def __repr__(self) -> str:
+        return f"<ReplayLog of {len(self):,} events>"
+
+
+def is_untouched(value: object, earlier_witness: bytes) -> bool:
+    try:
+        return witness(value) == earlier_witness
+    except ReplayEncodingError:
+        return False

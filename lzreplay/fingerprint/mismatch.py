@@ -1,0 +1,68 @@
+"""Say how a log differs from the one that a fingerprint was recorded from."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice, zip_longest
+
+from lzreplay.encoding import Encoder
+from lzreplay.errors import ReplayLogMismatchError
+from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay.fingerprint.summary import MARK_BYTES, LogReading, LogSummary, Selection, marked_count
+from lzreplay.text import count
+
+
+def explain_mismatch(
+    stream: str, recorded: LogSummary, read: Callable[[], Iterable[ReplayEvent]], encoder: Encoder
+) -> ReplayLogMismatchError:
+    whole = LogReading(read(), encoder, detailed=False).finish()
+    selection = Selection(read(), recorded.seqs())
+    kept = LogReading(selection, encoder, detailed=True).finish()
+    seq: int | None
+    if kept.digest == recorded.digest:
+        change, seq = "grew", selection.first_left_out
+        message = f"the log grew by {count(selection.left_out, 'event')}, from seq {seq}"
+    else:
+        change = "shrank" if whole.count < recorded.count else "changed"
+        seq, where = _first_change(recorded, kept)
+        sizes = f" from {recorded.count:,} to {count(whole.count, 'event')}" * (whole.count != recorded.count)
+        message = f"the log {change}{sizes}: {where}"
+    return ReplayLogMismatchError(
+        message,
+        change=change,
+        stream=stream,
+        seq=seq,
+        expected_digest=recorded.digest.hex(),
+        actual_digest=whole.digest.hex(),
+    )
+
+
+def _first_change(recorded: LogSummary, kept: LogSummary) -> tuple[int, str]:
+    """`kept` covers the events that still have a recorded seq."""
+
+    def seq_at(position: int) -> int:
+        return next(islice(recorded.seqs(), position, None))
+
+    pairs = enumerate(zip_longest(recorded.seqs(), kept.seqs()))
+    in_step = next((position for position, (then, now) in pairs if then != now), recorded.count)
+    start, end = _first_unconfirmed(recorded, kept, in_step)
+    if end is not None or in_step == recorded.count:
+        first, last = seq_at(start), seq_at((end or recorded.count) - 1)
+        where = f"at seq {first}" if first == last else f"between seq {first} and seq {last}"
+        return first, f"it first differs {where}"
+    gone = seq_at(in_step)
+    if in_step == 0 and kept.count:
+        return gone, f"its prefix was truncated, and it starts at seq {next(kept.seqs())} instead of {gone}"
+    if in_step == kept.count:
+        return gone, f"the recorded events from seq {gone} on are gone"
+    return gone, f"seq {gone} is gone"
+
+
+def _first_unconfirmed(recorded: LogSummary, kept: LogSummary, limit: int) -> tuple[int, int | None]:
+    """The positions between the last mark that agrees and the first that does not, if one does not."""
+    confirmed = 0
+    for index, offset in enumerate(range(0, len(recorded.marks), MARK_BYTES)):
+        if marked_count(index) > limit:
+            break
+        if recorded.marks[offset : offset + MARK_BYTES] != kept.marks[offset : offset + MARK_BYTES]:
+            return confirmed, marked_count(index)
+        confirmed = marked_count(index)
+    return min(confirmed, recorded.count - 1), None

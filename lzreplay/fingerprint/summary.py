@@ -1,0 +1,144 @@
+"""Digest a log as it streams past, into what a fingerprint keeps of it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import msgpack
+from blake3 import blake3
+
+from lzreplay.encoding import Encoder
+from lzreplay.errors import ReplayEncodingError, ReplaySourceError
+from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
+
+BLOCK_EVENTS = 128
+MARK_BYTES = 4
+_KEY_CONTEXT = b"lzreplay stream key\x00"
+
+
+@dataclass(frozen=True, slots=True)
+class LogSummary:
+    """`seq_runs` packs (gap, length) pairs. `marks` holds short digests of the log's prefixes."""
+
+    digest: bytes
+    count: int
+    seq_runs: bytes
+    marks: bytes
+
+    def seqs(self) -> Iterator[int]:
+        numbers = msgpack.Unpacker(max_buffer_size=0, read_size=len(self.seq_runs) or 1)
+        numbers.feed(self.seq_runs)
+        end = 0
+        for gap, length in zip(numbers, numbers, strict=False):
+            yield from range(end + gap, end := end + gap + length)
+
+
+def marked_count(mark_index: int) -> int:
+    """How many events a mark covers: one more for each event of the first block, then a block more."""
+    return mark_index + 1 if mark_index < BLOCK_EVENTS else (mark_index - BLOCK_EVENTS + 2) * BLOCK_EVENTS
+
+
+class LogReading:
+    """One pass over a log. Each event is digested before it is handed on, and none is kept.
+
+    `key` comes from the first event and is never stored, so that a stored digest cannot be
+    matched against guesses. Marks and seqs are gathered only if `detailed`.
+    """
+
+    def __init__(
+        self,
+        events: Iterable[ReplayEvent],
+        encoder: Encoder,
+        *,
+        detailed: bool,
+        copy_to: bytearray | None = None,
+    ) -> None:
+        self._encoder, self._detailed, self._copy = encoder, detailed, copy_to
+        self._source = iter(events)
+        first = list(islice(self._source, 1))
+        encoded = self._encode(first)
+        self.key = blake3(_KEY_CONTEXT + encoded).digest()
+        self._hasher = blake3(key=self.key)
+        self._count = self._run_start = self._run_gap = 0
+        self._last_seq = INITIAL_SEQ
+        self._seq_runs, self._marks = bytearray(), bytearray()
+        self._absorb(first, encoded)
+        self._blocks = self._read_blocks()
+        self.events: Iterator[ReplayEvent] = chain(first, chain.from_iterable(self._blocks))
+
+    def finish(self) -> LogSummary:
+        """Read whatever is left."""
+        for _ in self._blocks:
+            pass
+        seq_runs = bytes(self._seq_runs) + self._open_run() if self._detailed else b""
+        return LogSummary(self._hasher.digest(), self._count, seq_runs, bytes(self._marks))
+
+    def _read_blocks(self) -> Iterator[list[ReplayEvent]]:
+        while block := list(islice(self._source, BLOCK_EVENTS - self._count % BLOCK_EVENTS)):
+            if self._detailed and self._count < BLOCK_EVENTS:
+                for event in block:
+                    self._absorb([event], self._encode([event]))
+            else:
+                self._absorb(block, self._encode(block))
+            yield block
+
+    def _absorb(self, block: list[ReplayEvent], encoded: bytes) -> None:
+        for event in block:
+            if event.seq != self._last_seq + 1:
+                self._skip_to(event.seq)
+            self._last_seq = event.seq
+        self._hasher.update(encoded)
+        if self._copy is not None:
+            self._copy += encoded
+        self._count += len(block)
+        if self._detailed and block and (self._count < BLOCK_EVENTS or self._count % BLOCK_EVENTS == 0):
+            self._marks += self._hasher.digest(MARK_BYTES)
+
+    def _skip_to(self, seq: int) -> None:
+        if seq <= self._last_seq:
+            raise ReplaySourceError(f"seqs must strictly increase, but {seq} follows {self._last_seq}")
+        if self._detailed:
+            self._seq_runs += self._open_run()
+            self._run_start, self._run_gap = seq, seq - self._last_seq - 1
+
+    def _open_run(self) -> bytes:
+        length = self._last_seq + 1 - self._run_start
+        return msgpack.packb(self._run_gap) + msgpack.packb(length) if length else b""
+
+    def _encode(self, block: list[ReplayEvent]) -> bytes:
+        try:
+            return self._encoder.encode_each([[event.seq, event.name, event.payload] for event in block])
+        except ReplayEncodingError:
+            for event in block:
+                encode_payload(event, self._encoder)
+            raise
+
+
+def encode_payload(event: ReplayEvent, encoder: Encoder) -> bytes:
+    try:
+        return encoder.encode(event.payload)
+    except ReplayEncodingError as error:
+        error.label, error.seq = "payload", event.seq
+        raise
+
+
+class Selection:
+    """Passes on the events whose seqs are wanted, and counts the others."""
+
+    def __init__(self, events: Iterable[ReplayEvent], wanted: Iterable[int]) -> None:
+        self._events, self._wanted = events, wanted
+        self.left_out = 0
+        self.first_left_out: int | None = None
+
+    def __iter__(self) -> Iterator[ReplayEvent]:
+        seqs = iter(self._wanted)
+        wanted = next(seqs, None)
+        for event in self._events:
+            while wanted is not None and wanted < event.seq:
+                wanted = next(seqs, None)
+            if wanted == event.seq:
+                yield event
+            else:
+                self.left_out += 1
+                if self.first_left_out is None:
+                    self.first_left_out = event.seq

@@ -1,0 +1,109 @@
+"""The front door for Python callers."""
+
+import io
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from lzreplay.errors import ReplayUsageError
+from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.fingerprint import ReplayFingerprint
+from lzreplay.fingerprint.labels import LabelRules, parse_renames
+from lzreplay.fingerprint.log import ReplayEvent, ReplayLog
+from lzreplay.replay.executors import Workers
+from lzreplay.replay.record import record_source
+from lzreplay.replay.report import Report
+from lzreplay.replay.run import Plan
+from lzreplay.replay.session import Target
+from lzreplay.replay.verify import as_recorded, verify_source
+
+
+class ReplayHarness:
+    """Replays logs through one subject.
+
+    `subject` is a factory, an `eventsourcing` application class, Temporal workflows, or the
+    `module:name` of one. A `log` is a `ReplayLog`, a path, a URL, or an object that an adapter
+    reads. The keyword arguments are the command's options, with underscores for hyphens.
+    `report` describes the last check, with what it ignored or left out.
+    """
+
+    def __init__(
+        self,
+        subject: Any,
+        stride: int = 1,
+        *,
+        values: bool = False,
+        ignore: str | Iterable[str] = (),
+        rename: Mapping[str, str] | str | Iterable[str] = (),
+        streams: str | Iterable[str] = (),
+        jobs: int = 1,
+        scheduler: str | None = None,
+        **options: Any,
+    ) -> None:
+        renames = dict(rename) if isinstance(rename, Mapping) else parse_renames(_texts(rename))
+        self._plan = Plan("verify", stride, LabelRules(_texts(ignore), renames))
+        self._subject, self._values, self._streams = subject, values, _texts(streams)
+        self._options = {name: value for name, value in options.items() if value is not None}
+        self._workers = Workers(jobs, scheduler)
+        self.report: Report | None = None
+
+    @property
+    def stride(self) -> int:
+        return self._plan.stride
+
+    def record(self, log: Any) -> ReplayFingerprint:
+        # Renames describe a change since some older fingerprint, so a new one takes today's names.
+        plan = Plan("record", self.stride, LabelRules(self._plan.rules.ignore))
+        file = io.BytesIO()
+        with self._target(log).open() as session:
+            self.report = record_source(session, plan, file, values=self._values, workers=self._workers)
+        self.report.raise_unless_passed()
+        return ReplayFingerprint(file)
+
+    def verify(
+        self, log: Any, fingerprint: ReplayFingerprint, *, allow_appended: bool = False
+    ) -> ReplayFingerprint:
+        """Return `fingerprint` if the replay matches it, and raise otherwise."""
+        self._verify(log, fingerprint, allow_appended).raise_unless_passed()
+        return fingerprint
+
+    def check(
+        self, log: Any, fingerprint: ReplayFingerprint, *, allow_appended: bool = False
+    ) -> tuple[ReplayDivergence, ...]:
+        """Like `verify`, but divergences are returned. Mismatches and errors are still raised."""
+        report = self._verify(log, fingerprint, allow_appended)
+        if report.outcome != "divergent":
+            report.raise_unless_passed()
+        return tuple(report.findings)
+
+    def prove(self, log: Any, *, replays: int = 2, fresh: bool = True) -> ReplayFingerprint:
+        """Raise unless the replay depends on its log alone. `fresh=False` stays in this process."""
+        from lzreplay.proof import prove_target
+
+        plan = Plan("prove", self.stride, LabelRules(self._plan.rules.ignore))
+        self.report = prove_target(
+            self._target(log), plan, replays=replays, fresh=fresh, values=self._values, workers=self._workers
+        )
+        self.report.raise_unless_passed()
+        assert self.report.fingerprint
+        return self.report.fingerprint
+
+    def _verify(self, log: Any, fingerprint: ReplayFingerprint, allow_appended: bool) -> Report:
+        if not isinstance(fingerprint, ReplayFingerprint):
+            raise ReplayUsageError(
+                f"expected a ReplayFingerprint, not a {type(fingerprint).__name__}. "
+                "For a file, use ReplayFingerprint.load(path)."
+            )
+        with as_recorded(self._target(log), fingerprint.header).open() as session:
+            self.report = verify_source(
+                session, self._plan, fingerprint, allow_appended=allow_appended, workers=self._workers
+            )
+        return self.report
+
+    def _target(self, log: Any) -> Target:
+        if isinstance(log, list | tuple) and all(isinstance(event, ReplayEvent) for event in log):
+            log = ReplayLog(log)
+        return Target(self._subject, log, self._options, self._streams)
+
+
+def _texts(given: str | Iterable[object]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(map(str, given))

@@ -1,0 +1,1 @@
+"""Drive subjects through their logs, in this process or in many."""

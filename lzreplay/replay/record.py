@@ -1,0 +1,43 @@
+"""Record a fingerprint of a whole source."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import BinaryIO
+
+from lzreplay.fingerprint.checkpoints import CheckpointWriter, StreamRecord
+from lzreplay.fingerprint.layout import FingerprintWriter
+from lzreplay.replay.executors import Workers, open_executor
+from lzreplay.replay.report import Report
+from lzreplay.replay.run import Plan
+from lzreplay.replay.session import Session
+
+
+def record_source(session: Session, plan: Plan, file: BinaryIO, *, values: bool, workers: Workers) -> Report:
+    """What is written to `file` is a fingerprint only if the report's outcome is `recorded`."""
+    ids = session.stream_ids()
+    report = Report("record", rules=plan.rules)
+    writer = FingerprintWriter(file, session.header(plan, values=values))
+    with open_executor(session, workers, len(ids)) as executor:
+        shares = executor.split(ids)
+        session.begin("recording", len(ids))
+        for found, records in executor.map(partial(_record_share, plan=plan, values=values), shares):
+            report.absorb(found)
+            session.advance(found.streams)
+            for record in records:
+                writer.add(record)
+    report.sort()
+    if report.outcome == "recorded":
+        writer.finish()
+    return report
+
+
+def _record_share(
+    session: Session, ids: Sequence[str], *, plan: Plan, values: bool
+) -> tuple[Report, list[StreamRecord]]:
+    report, records = Report("record"), []
+    writers = {stream: CheckpointWriter(keep_values=values) for stream in ids}
+    for run in session.replay(plan, ids, writers.__getitem__):
+        report.add_run(run)
+        if run.log:
+            records.append(writers.pop(run.stream.id).finish(run.stream.id, run.log))
+    return report, sorted(records, key=lambda record: record.id)

@@ -1,0 +1,110 @@
+"""What a check found, before it is shown."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from lzreplay.errors import (
+    ReplayDivergenceError,
+    ReplayLogMismatchError,
+    ReplayProofError,
+    ReplayStrideMismatchError,
+)
+from lzreplay.fingerprint.checkpoints import StreamRecord
+from lzreplay.fingerprint.divergence import SOLE_STREAM, ReplayDivergence
+from lzreplay.fingerprint.fingerprint import ReplayFingerprint
+from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.replay.run import Run
+
+MAX_TIMELINES = 12
+
+
+@dataclass
+class Report:
+    """`errors` pairs a stream, or None for the whole check, with why it could not be checked.
+
+    `notes` lists by topic what was left out. `baselines` holds the expected checkpoints of the
+    streams in `example_streams`, for drawing timelines.
+    """
+
+    purpose: str
+    streams: int = 0
+    events: int = 0
+    findings: list[ReplayDivergence] = field(default_factory=list)
+    errors: list[tuple[str | None, ReplayProofError]] = field(default_factory=list)
+    mismatches: list[ReplayLogMismatchError | ReplayStrideMismatchError] = field(default_factory=list)
+    notes: dict[str, set[str]] = field(default_factory=dict)
+    rules: LabelRules = field(default_factory=LabelRules)
+    unchecked_streams: int = 0
+    unchecked_events: int = 0
+    baselines: dict[str, StreamRecord] = field(default_factory=dict)
+    fingerprint: ReplayFingerprint | None = None
+
+    @property
+    def outcome(self) -> str:
+        if self.mismatches:
+            return (
+                "log_mismatch"
+                if isinstance(self.mismatches[0], ReplayLogMismatchError)
+                else "stride_mismatch"
+            )
+        if self.findings:
+            return "divergent"
+        if self.errors or not self.events:
+            return "error"
+        return "recorded" if self.purpose == "record" else "ok"
+
+    def note(self, topic: str, items: Iterable[str]) -> None:
+        if items := set(items):
+            self.notes.setdefault(topic, set()).update(items)
+
+    def add_run(self, run: Run, compared: Iterable[ReplayDivergence] = ()) -> None:
+        """`compared` is what its sink found."""
+        self.streams += 1
+        self.events += run.log.count if run.log else 0
+        self.findings += sorted([*compared, *run.findings], key=lambda finding: finding.seq)
+        if run.error:
+            self.errors.append((run.stream.id, run.error))
+        for topic, items in run.notes.items():
+            self.note(topic, items)
+
+    def absorb(self, other: "Report") -> None:
+        self.streams += other.streams
+        self.events += other.events
+        self.findings += other.findings
+        self.errors += other.errors
+        self.mismatches += other.mismatches
+        self.unchecked_streams += other.unchecked_streams
+        self.unchecked_events += other.unchecked_events
+        for topic, items in other.notes.items():
+            self.note(topic, items)
+
+    def sort(self) -> None:
+        """Put everything in order of stream, so that how the work was split does not show."""
+        self.findings.sort(key=lambda finding: (finding.stream, finding.seq))
+        self.errors.sort(key=lambda error: error[0] or "")
+        self.mismatches.sort(key=lambda mismatch: getattr(mismatch, "stream", None) or "")
+
+    def groups(self) -> list[list[ReplayDivergence]]:
+        """Like findings together, with the group that starts earliest in its stream first."""
+        groups: dict[tuple[str | None, ...], list[ReplayDivergence]] = {}
+        for finding in self.findings:
+            groups.setdefault((finding.headline, finding.cause, finding.location), []).append(finding)
+        return sorted(groups.values(), key=lambda group: group[0].seq)
+
+    def example_streams(self) -> list[str]:
+        return list(dict.fromkeys(group[0].stream for group in self.groups()))[:MAX_TIMELINES]
+
+    def raise_unless_passed(self) -> None:
+        if self.outcome not in ("ok", "recorded"):
+            raise self._as_error()
+
+    def _as_error(self) -> ReplayProofError:
+        mismatches = [(getattr(mismatch, "stream", None), mismatch) for mismatch in self.mismatches]
+        diverged = [(None, ReplayDivergenceError(self.findings))] if self.findings else []
+        problems = [*mismatches, *diverged, *self.errors]
+        stream, error = problems[0] if problems else (None, ReplayProofError("nothing was checked"))
+        if stream not in (None, SOLE_STREAM):
+            error.add_note(f"in stream {stream}")
+        for stream, other in problems[1:4]:
+            error.add_note(f"also, in stream {stream}: {other}" if stream else f"also: {other}")
+        return error

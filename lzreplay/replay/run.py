@@ -1,0 +1,168 @@
+"""One stream's replay, into which a driver pushes what it observes."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, Protocol
+
+from lzreplay.encoding import Encoder
+from lzreplay.errors import (
+    ReplayDivergenceError,
+    ReplayEncodingError,
+    ReplayProofError,
+    ReplaySubjectError,
+    ReplayUsageError,
+)
+from lzreplay.fingerprint.checkpoints import CheckpointSink
+from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
+from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.fingerprint.summary import LogSummary
+from lzreplay.loading import raised_at
+from lzreplay.replay.adapter import Stream
+from lzreplay.text import describe_exception
+
+Cells = Mapping[str, object]
+
+
+class Probe(Protocol):
+    """Told when the subject's code runs, as opposed to the reading of the source."""
+
+    def enter(self, stream: str, seq: int, event: str | None) -> None:
+        """The subject is about to be built (seq -1), or to handle and be observed after an event."""
+
+    def leave(self, holder: object) -> None:
+        """`holder` is the user's object that holds the state, or None if there is none yet."""
+
+
+class Reading(Protocol):
+    @property
+    def key(self) -> bytes: ...
+    @property
+    def events(self) -> Iterator[ReplayEvent]: ...
+    def finish(self) -> LogSummary: ...
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to replay. Under `prove`, drivers also run their costly checks."""
+
+    purpose: Literal["record", "verify", "prove", "compare"]
+    stride: int = 1
+    rules: LabelRules = field(default_factory=LabelRules)
+    # Observe only the final state, to learn whether observing changes it.
+    final_only: bool = False
+    probe: Probe | None = None
+
+    def __post_init__(self) -> None:
+        if type(self.stride) is not int or not 1 <= self.stride < 2**63:
+            raise ReplayUsageError(f"the stride must be a whole number of at least 1, not {self.stride!r}")
+
+
+class Run:
+    """A driver reads `events`, and calls `begin`, `step` for each one, and `end`.
+
+    The three take a function that observes the subject, and call it when a checkpoint is due.
+    A run that neither ends nor fails is an error.
+    """
+
+    def __init__(
+        self, stream: Stream, reading: Reading, plan: Plan, encoder: Encoder, sink: CheckpointSink
+    ) -> None:
+        self.stream, self.plan, self.encoder, self.sink = stream, plan, encoder, sink
+        self.events = reading.events
+        self.findings: list[ReplayDivergence] = []
+        self.notes: dict[str, set[str]] = {}
+        self.error: ReplayProofError | None = None
+        self.log: LogSummary | None = None
+        self.ended = self.changed = False
+        self._stopped = self._observed = False
+        self._reading = reading
+        self._changes = encoder.tracker(reading.key).changes
+        self._cells: Cells = {}
+        self._interval = 0 if plan.final_only else plan.stride
+        self._unobserved_steps = 0
+        self._last: tuple[int, str | None] = (INITIAL_SEQ, None)
+
+    def begin(self, observe: Callable[[], Cells]) -> None:
+        if not self.plan.final_only:
+            self.checkpoint(INITIAL_SEQ, None, observe())
+
+    def step(self, seq: int, event: str, observe: Callable[[], Cells]) -> None:
+        self._unobserved_steps += 1
+        if self._unobserved_steps == self._interval:
+            self.checkpoint(seq, event, observe())
+        else:
+            self._last = seq, event
+
+    def end(self, observe: Callable[[], Cells]) -> None:
+        if self._unobserved_steps:
+            self.checkpoint(*self._last, observe())
+        self.ended = True
+
+    def checkpoint(self, seq: int, event: str | None, cells: Cells) -> None:
+        """Digest `cells` at once, whatever the stride."""
+        self._unobserved_steps = 0
+        if self.plan.rules.ignore:
+            cells = self.without_ignored(cells)
+        self._cells = cells
+        try:
+            changes = self._changes(cells)
+        except ReplayEncodingError as error:
+            error.seq = seq
+            raise
+        if changes:
+            self._observed = True
+            self.changed = seq != INITIAL_SEQ
+        self.sink.accept(seq, event, changes, self._value_of)
+
+    def without_ignored(self, cells: Cells) -> Cells:
+        ignored = {label for label in cells if isinstance(label, str) and self.plan.rules.ignores(label)}
+        self.note("ignored", ignored)
+        return {label: value for label, value in cells.items() if label not in ignored}
+
+    def diverge(self, finding: ReplayDivergence, *, fatal: bool = False) -> None:
+        """Add a finding of the driver's own. A `fatal` one stops the replay, so it cannot be ignored."""
+        if not fatal and finding.label is not None and self.plan.rules.ignores(finding.label):
+            self.note("ignored", [finding.label])
+        else:
+            self.findings.append(replace(finding, stream=self.stream.id))
+        self._stopped |= fatal
+
+    def fail(self, error: BaseException, seq: int = INITIAL_SEQ, event: str | None = None) -> None:
+        """Stop the run. One of our errors means that the check could not run; any other is the subject's."""
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+        if isinstance(error, ReplayProofError) and not isinstance(error, ReplayDivergenceError):
+            self.error = self.error or error
+            return
+        what, where = describe_exception(error), raised_at(error)
+        self.diverge(
+            ReplayDivergence(seq=seq, event=event, kind="raised", actual=what, location=where), fatal=True
+        )
+
+    def note(self, topic: str, items: Iterable[str]) -> None:
+        """List, under a topic such as `unobserved`, what the check leaves out."""
+        if items := set(items):
+            self.notes.setdefault(topic, set()).update(items)
+
+    def close(self) -> None:
+        """Called for the driver once it has yielded the run."""
+        self._cells = {}
+        if self.error:
+            return
+        try:
+            self.log = self._reading.finish()
+        except ReplayProofError as error:
+            self.error = error
+            return
+        if not self.ended and not self._stopped:
+            self.error = ReplaySubjectError("the replay stopped before the end of the log")
+        elif self.ended and not self._observed and not self.plan.final_only:
+            cause = "every label is ignored" if "ignored" in self.notes else "the subject shows no state"
+            self.error = ReplaySubjectError(
+                f"nothing was observed, so nothing was checked: {cause}. "
+                "A subject's observe() returns a mapping of label to value."
+            )
+
+    def _value_of(self, label: str) -> bytes | None:
+        return self.encoder.encode(self._cells[label]) if label in self._cells else None

@@ -1,0 +1,170 @@
+"""A subject and a source, named and then opened."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from lzreplay.encoding import SCHEME, Encoder
+from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplayUsageError
+from lzreplay.fingerprint.checkpoints import CheckpointSink
+from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay.fingerprint.layout import Header
+from lzreplay.fingerprint.summary import LogReading, Selection
+from lzreplay.loading import load_object
+from lzreplay.replay.adapter import Adapter, Driver, Request, Source, Stream
+from lzreplay.replay.memory import DigestedReading, MemorySource
+from lzreplay.replay.progress import Progress, counted
+from lzreplay.replay.registry import choose_adapter
+from lzreplay.replay.run import Plan, Reading, Run
+from lzreplay.text import redact
+
+# For a stream's id, the seqs to replay in rising order, or None for all.
+SeqsOf = Callable[[str], Iterable[int] | None]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What to check, in a form that another process can open too.
+
+    `subject` is an object or its `module:name`. `streams` picks some by id, and `recorded` is
+    the header of the fingerprint whose reading options apply.
+    """
+
+    subject: Any
+    source: Any
+    options: Mapping[str, Any] = field(default_factory=dict)
+    streams: tuple[str, ...] = ()
+    recorded: Header | None = None
+    snapshot: Any = None
+
+    @contextmanager
+    def open(self, progress: Progress | None = None) -> Iterator["Session"]:
+        source = os.fspath(self.source) if isinstance(self.source, os.PathLike) else self.source
+        asked = Request(_load(self.subject), source, self.options, self.snapshot)
+        name, adapter, options = choose_adapter(asked, self.recorded)
+        for option in adapter.options:
+            if option.kind == "code" and option.name in options:
+                value = options[option.name]
+                options[option.name] = tuple(map(_load, value)) if option.shape == "many" else _load(value)
+        request = replace(asked, options=options)
+        with closing(adapter.open(request)) as opened:
+            yield Session(self, name, adapter, request, opened, progress)
+
+
+@dataclass
+class Session:
+    target: Target
+    adapter_name: str
+    adapter: Adapter
+    request: Request
+    source: Source
+    progress: Progress | None
+
+    @cached_property
+    def driver(self) -> Driver:
+        return self.adapter.driver(self.request, self.source)
+
+    def for_workers(self) -> Target:
+        """A target that shows the source as this session sees it, for as long as the session is open."""
+        return replace(self.target, snapshot=self.source.snapshot())
+
+    def spelled_out(self) -> Target:
+        """The target, with the options that it took from a fingerprint as its own."""
+        return replace(self.target, options={**self.request.options, **self.target.options}, recorded=None)
+
+    def header(self, plan: Plan, *, values: bool) -> Header:
+        given = self.request.options
+        kinds = {option.name: option.kind for option in self.adapter.options}
+        return Header(
+            scheme=SCHEME,
+            adapter=self.adapter_name,
+            stride=plan.stride,
+            values=values,
+            ignore=tuple(sorted(set(plan.rules.ignore))),
+            streams=tuple(sorted(set(self.target.streams))),
+            options={name: value for name, value in given.items() if kinds[name] == "reading"},
+            code_options=tuple(sorted(name for name in given if kinds[name] == "code")),
+        )
+
+    def stream_ids(self, *, also_known: Collection[str] = ()) -> list[str]:
+        """The ids to check, sorted. A picked id may be one that is only `also_known`."""
+        ids = self.source.stream_ids()
+        if not ids:
+            name = redact(self.request.source) if isinstance(self.request.source, str) else "the log"
+            raise ReplaySourceError(f"{name} has no events, so there is nothing to check")
+        if not self.target.streams:
+            return sorted(ids)
+        return sorted(pick_streams(self.target.streams, {*ids, *also_known}).intersection(ids))
+
+    def begin(self, phase: str, streams: int) -> None:
+        if self.progress:
+            self.progress.begin(phase, streams)
+
+    def advance(self, streams: int) -> None:
+        if self.progress:
+            self.progress.advance(streams=streams)
+
+    def events(self, stream: Stream) -> Iterator[ReplayEvent]:
+        return counted(stream.events(), self.progress) if self.progress else stream.events()
+
+    def read(
+        self, stream: Stream, encoder: Encoder, plan: Plan, seqs: Iterable[int] | None = None
+    ) -> Reading:
+        if isinstance(stream, MemorySource) and seqs is None and not plan.rules.rename:
+            return DigestedReading(stream.log)
+        events = self.events(stream) if seqs is None else Selection(self.events(stream), seqs)
+        return LogReading(events, encoder, detailed=plan.purpose != "verify")
+
+    def replay(
+        self,
+        plan: Plan,
+        ids: Sequence[str],
+        sink_for: Callable[[str], CheckpointSink],
+        seqs_of: SeqsOf = lambda _: None,
+    ) -> Iterator[Run]:
+        """Yield one closed run for each id, in any order."""
+        encoder = plan.rules.encoder()
+        unreadable: list[Run] = []
+
+        def runs() -> Iterator[Run]:
+            for stream in self.source.streams(ids):
+                try:
+                    reading = self.read(stream, encoder, plan, seqs_of(stream.id))
+                except ReplayProofError as error:
+                    nothing = LogReading((), encoder, detailed=False)
+                    unreadable.append(Run(stream, nothing, plan, encoder, sink_for(stream.id)))
+                    unreadable[-1].fail(error)
+                else:
+                    yield Run(stream, reading, plan, encoder, sink_for(stream.id))
+
+        waiting = set(ids)
+        for batch in (self.driver.replay(runs()), unreadable):
+            for run in batch:
+                run.close()
+                waiting.remove(run.stream.id)
+                yield run
+        if waiting:
+            raise ReplaySourceError(f"stream {min(waiting)} was listed, and then could not be read")
+
+
+def pick_streams(picks: Iterable[str], ids: Collection[str]) -> set[str]:
+    picked = set()
+    for pick in picks:
+        # Stores spell one UUID in several ways.
+        matches = [pick] if pick in ids else [id for id in ids if _bare(id) == _bare(pick)]
+        if len(matches) != 1:
+            raise ReplayUsageError(f"there is no stream {pick!r}. One that exists is {min(ids)!r}.")
+        picked.add(matches[0])
+    return picked
+
+
+def _bare(stream_id: str) -> str:
+    digits = stream_id.replace("-", "").lower()
+    return digits if len(digits) == 32 else stream_id
+
+
+def _load(code: Any) -> Any:
+    return load_object(code) if isinstance(code, str) else code

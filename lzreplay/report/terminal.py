@@ -1,0 +1,116 @@
+"""A report for people, on one screen."""
+
+from collections.abc import Iterator, Sequence
+
+from lzreplay.fingerprint.divergence import SOLE_STREAM, ReplayDivergence
+from lzreplay.replay.report import Report
+from lzreplay.text import count, redact
+
+_GROUPS_IN_FULL = 4
+_GROUPS_IN_BRIEF = 12
+_PROBLEMS_SHOWN = 5
+_ITEMS_SHOWN = 12
+
+_PASSES = {
+    "record": "{}",
+    "verify": "{} replayed as recorded",
+    "prove": "{} replayed the same each time",
+    "compare": "{} replayed the same under both versions",
+}
+_TOPICS = {
+    "ignored": "Ignored",
+    "unobserved": "Not observed",
+    "skipped": "Skipped",
+    "not_varied": "Inputs that were not varied",
+    "only_streams": "Only these streams",
+    "options_not_repeated": "Recorded with options that were not given again",
+}
+
+
+def report_lines(report: Report) -> list[str]:
+    lines = [headline(report)]
+    groups = report.groups()
+    for group in groups[:_GROUPS_IN_FULL]:
+        lines += ["", group_title(group, report), *_example(group[0])]
+    if rest := groups[_GROUPS_IN_FULL:]:
+        lines += [
+            "",
+            *(f"{group_title(group, report)} ({group[0].place})" for group in rest[:_GROUPS_IN_BRIEF]),
+        ]
+        lines += _more(len(rest) - _GROUPS_IN_BRIEF)
+    problems = problem_lines(report)
+    for section in (problems[:_PROBLEMS_SHOWN] + _more(len(problems) - _PROBLEMS_SHOWN), note_lines(report)):
+        lines += ["", *section] if section else []
+    return lines
+
+
+def headline(report: Report) -> str:
+    size = f"{count(report.events, 'event')} in {count(report.streams, 'stream')}"
+    match report.outcome:
+        case "divergent":
+            diverged = len({finding.stream for finding in report.findings})
+            share = f"{diverged:,} of {report.streams:,} streams" if report.streams > 1 else "the replay"
+            text = f"{share} diverged" + ", and part of the check could not run" * bool(report.errors)
+        case "error":
+            text = "the check could not run" + f" in full ({size} were read)" * (report.events > 0)
+        case "log_mismatch" | "stride_mismatch":
+            text = "the fingerprint does not belong to this run, so nothing was replayed"
+        case _:
+            partial = report.unchecked_events or report.notes.keys() & {"ignored", "unobserved", "skipped"}
+            text = _PASSES[report.purpose].format(size) + ", apart from what is listed below" * bool(partial)
+    return f"{report.outcome}: {text}"
+
+
+def group_title(group: Sequence[ReplayDivergence], report: Report) -> str:
+    streams = len({finding.stream for finding in group})
+    return group[0].headline + f" in {streams:,} of {report.streams:,} streams" * (report.streams > 1)
+
+
+def problem_lines(report: Report) -> list[str]:
+    """Mismatches and errors, with one line for all the streams that share a message."""
+    streams_by_message: dict[str, list[str | None]] = {}
+    for stream, problem in [*((getattr(m, "stream", None), m) for m in report.mismatches), *report.errors]:
+        streams_by_message.setdefault(redact(str(problem)), []).append(stream)
+    return [
+        message
+        if first in (None, SOLE_STREAM)
+        else f"stream {first}{f' and {len(rest):,} more' * bool(rest)}: {message}"
+        for message, (first, *rest) in streams_by_message.items()
+    ]
+
+
+def note_lines(report: Report) -> list[str]:
+    """What the check left out."""
+    lines = []
+    if report.rules.ignore and not report.mismatches:
+        globs, labels = report.rules.ignore, sorted(report.notes.get("ignored", ()))
+        matching = f" (by --ignore {', '.join(globs)})" * (sorted(globs) != labels)
+        lines.append(f"Ignored: {_listed(labels) or 'nothing matched'}{matching}")
+    if report.rules.rename:
+        lines.append(
+            "Renamed: " + ", ".join(f"{old} is now {new}" for old, new in report.rules.rename.items())
+        )
+    if report.unchecked_events:
+        streams = f", including {count(report.unchecked_streams, 'whole stream')}" * bool(
+            report.unchecked_streams
+        )
+        lines.append(f"Left unchecked: {count(report.unchecked_events, 'event')}{streams}")
+    for topic, items in sorted(report.notes.items()):
+        if topic != "ignored":
+            lines.append(
+                f"{_TOPICS.get(topic, topic.replace('_', ' ').capitalize())}: {_listed(sorted(items))}"
+            )
+    return lines
+
+
+def _example(finding: ReplayDivergence) -> Iterator[str]:
+    for name, text in [("at", finding.place), *finding.facts()]:
+        yield f"  {name:<9}{text}"
+
+
+def _listed(items: Sequence[str]) -> str:
+    return ", ".join([*items[:_ITEMS_SHOWN], *_more(len(items) - _ITEMS_SHOWN)])
+
+
+def _more(number: int) -> list[str]:
+    return [f"and {number:,} more (--json lists all)"] if number > 0 else []

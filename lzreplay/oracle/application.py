@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from eventsourcing.application import Application
+from eventsourcing.domain import BaseAggregate
 from eventsourcing.utils import resolve_topic
 
 from lzreplay.errors import ReplaySubjectError, ReplayUsageError
@@ -82,6 +83,11 @@ class ApplicationRun:
 
     def aggregates(self, cls: type[T]) -> list[T]:
         """The saved aggregates of a class, in the order of their creation, whatever their ids."""
+        if not issubclass(cls, BaseAggregate):
+            raise ReplaySubjectError(
+                f"aggregates() cannot find a {cls.__name__}, which is no `Aggregate`. "
+                "Take its id from `run.results`, and ask `run.app` for it."
+            )
         found = []
         for notification in self.app.recorder.select_notifications(None, sys.maxsize):
             # Only the event that creates an aggregate names its class.

@@ -1,6 +1,7 @@
 """Write outcomes, one named fixture at a time. Nothing here takes a folder or a pattern to rewrite."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -16,7 +17,9 @@ from lzreplay.oracle.engine import EngineFactory, build_engine
 from lzreplay.oracle.pairs import Pair
 from lzreplay.oracle.playthrough import Unrunnable, play, resolve_version
 from lzreplay.oracle.verdicts import differences
-from lzreplay.text import redact
+
+# Narrower than what reports hide: here a false alarm, as on http://host:80/@ada, would refuse a good fixture.
+_URL_WITH_PASSWORD = re.compile(rb'://[^/\s:@"]*:[^/?\s@"]+@')
 
 
 class ReplayCaptureError(ReplayProofError):
@@ -87,10 +90,6 @@ def new_fixture(
 ) -> Fixture:
     """A fixture as it will be read back, pinned to its content version."""
     own_config = exact_json(config or {}, "config")
-    if redact(repr(own_config)) != repr(own_config):
-        raise ReplayUsageError(
-            "config holds a URL with a password, which does not belong in a committed file"
-        )
     built = build_engine(engine)
     version = resolve_version(built, own_config, campaign_version)
     fixture = Fixture(
@@ -103,7 +102,10 @@ def new_fixture(
             for each in submissions
         ),
     )
-    return Fixture.from_bytes(fixture.to_bytes(), f"fixture {name}")
+    data = fixture.to_bytes()
+    if _URL_WITH_PASSWORD.search(data):
+        raise ReplayUsageError("the config or params hold a URL with a password, which must not be committed")
+    return Fixture.from_bytes(data, f"fixture {name}")
 
 
 def exact_json(mapping: Mapping[str, Any] | None, what: str) -> Any:

@@ -6,7 +6,7 @@ import copy
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
@@ -175,4 +175,6 @@ def as_json(value: object) -> Any:
 def _builtin_form(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, Set):
+        return sorted(map(as_json, value), key=json.dumps)
     return msgspec.to_builtins(value, order="deterministic")

@@ -16,6 +16,11 @@ from lzreplay.errors import ReplaySubjectError
 # Patches that overlapped in two threads would be undone in the wrong order, and stay for good.
 _patching = threading.RLock()
 
+_CONNECTION_REFUSED = (
+    "the application tried to open a database, and the corpus never touches a real store. "
+    "Take recorders from `self.factory`, and use no application that was built at import."
+)
+
 
 @contextmanager
 def in_memory(application_class: type[Application[Any]]) -> Iterator[None]:
@@ -24,12 +29,23 @@ def in_memory(application_class: type[Application[Any]]) -> Iterator[None]:
     Settings would not be enough. A class can fix its own, a command can build a second application,
     and merely opening an application creates tables.
     """
+    refusals: list[ReplaySubjectError] = []
+
+    def refuse_connection(*_: object, **__: object) -> NoReturn:
+        refusals.append(ReplaySubjectError(_CONNECTION_REFUSED))
+        raise refusals[-1]
+
     with _patching, ExitStack() as patches:
         patches.enter_context(patch.object(InfrastructureFactory, "construct", _factory))
         patches.enter_context(patch.object(application_class, "construct_factory", staticmethod(_factory)))
         for connector in _connectors():
-            patches.enter_context(patch.object(connector, "get_connection", _refuse_connection))
-        yield
+            patches.enter_context(patch.object(connector, "get_connection", refuse_connection))
+        try:
+            yield
+        finally:
+            # The application may have caught the refusal, or turned it into a rejection.
+            if refusals:
+                raise refusals[0]
 
 
 def require_in_memory(application: Application[Any]) -> None:
@@ -55,10 +71,3 @@ def _connectors() -> list[type]:
 
         connectors.append(PostgresDatastore)
     return connectors
-
-
-def _refuse_connection(*_: object, **__: object) -> NoReturn:
-    raise ReplaySubjectError(
-        "the application tried to open a database, and the corpus never touches a real store. Take recorders "
-        "from `self.factory`, and use no application that was built at import."
-    )

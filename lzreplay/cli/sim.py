@@ -1,0 +1,234 @@
+"""`lzreplay sim`: search seeds, replay a capsule, shrink a capsule."""
+
+import dataclasses
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lzreplay.atomic import atomic_write, refuse_existing
+from lzreplay.cli.verdict import Verdict, force_option, json_option
+from lzreplay.errors import ReplayProofError, ReplayUsageError
+from lzreplay.loading import load_object
+from lzreplay.report.sim import SavedFailure, describe_replay, describe_search, describe_shrink
+from lzreplay.sim import (
+    ReplayCapsule,
+    ReplayIdentity,
+    ReplayIdentityMismatch,
+    RunReport,
+    SimCase,
+    identity_from_sources,
+    load_capsule,
+    replay_sim_case,
+    save_capsule,
+    search_seeds,
+    shrink_sim_case,
+)
+from lzreplay.sim.case import as_case
+from lzreplay.sim.identity import IDENTITY_FIELDS
+from lzreplay.sim.search import DEFAULT_WATCHDOG_S, FoundFailure
+from lzreplay.sim.shrinking import DEFAULT_TIME_LIMIT_S
+
+_SECONDS = click.FloatRange(0, 10**5, min_open=True)
+_capsule_argument = click.argument("path", metavar="CAPSULE", type=click.Path(path_type=Path))
+_watchdog_option = click.option(
+    "--watchdog",
+    type=_SECONDS,
+    default=DEFAULT_WATCHDOG_S,
+    show_default=True,
+    metavar="SECONDS",
+    help="Kill a run after this much real time.",
+)
+_allow_changed_option = click.option(
+    "--allow-changed",
+    type=click.Choice(IDENTITY_FIELDS),
+    multiple=True,
+    help="Go on though this field of the identity differs. Repeatable.",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Scenario:
+    reference: str
+    case: SimCase
+    identity: ReplayIdentity
+    identity_options: list[str]
+
+    def command(self, name: str, *arguments: object) -> str:
+        return shlex.join(
+            ["lzreplay", "sim", name, self.reference, *map(str, arguments), *self.identity_options]
+        )
+
+
+def _scenario_parameters(command: Callable[..., Any]) -> Callable[..., Any]:
+    command = click.option("--sut", help="Identify the workload by this, not by SCENARIO.")(command)
+    command = click.option("--build", help="Identify the code by this, not by a digest of its files.")(
+        command
+    )
+    return click.argument("reference", metavar="SCENARIO")(command)
+
+
+def _load_scenario(reference: str, build: str | None, sut: str | None) -> _Scenario:
+    case = as_case(load_object(reference))
+    options = [f"--{name}={value}" for name, value in (("build", build), ("sut", sut)) if value is not None]
+    sut = reference if sut is None else sut
+    if build is None:
+        build = identity_from_sources(sys.modules[reference.partition(":")[0]], sut=sut).build
+    return _Scenario(reference, case, ReplayIdentity(build, sut), options)
+
+
+@click.group()
+def sim() -> None:
+    """Search, replay and shrink simulated runs.
+
+    SCENARIO is module:name, and names a function of a World, or a SimCase.
+    """
+
+
+@sim.command()
+@_scenario_parameters
+@click.option("--seeds", type=click.IntRange(1, 2**62), help="How many seeds to run.  [default: 1000]")
+@click.option("--seed", type=click.IntRange(0, 2**64 - 1), help="Run only this seed, or start from it.")
+@click.option("-j", "--jobs", type=click.IntRange(1, 1024), help="Worker processes.  [default: one per core]")
+@click.option("--fail-fast", is_flag=True, help="Stop at the first failure.")
+@click.option("--time-limit", type=_SECONDS, metavar="SECONDS", help="Start no seed after this long.")
+@_watchdog_option
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="capsules",
+    show_default=True,
+    help="The folder for capsules.",
+)
+@json_option
+def run(
+    reference: str,
+    build: str | None,
+    sut: str | None,
+    seeds: int | None,
+    seed: int | None,
+    jobs: int | None,
+    fail_fast: bool,
+    time_limit: float | None,
+    watchdog: float,
+    output: Path,
+) -> Verdict:
+    """Run many seeds, and save a capsule for each distinct failure."""
+    scenario = _load_scenario(reference, build, sut)
+    wanted = seeds or (1000 if seed is None else 1)
+    with click.progressbar(length=wanted, file=sys.stderr, show_pos=True, update_min_steps=10) as bar:
+        result = search_seeds(
+            scenario.case,
+            range(seed or 0, (seed or 0) + wanted),
+            jobs=jobs or os.cpu_count() or 1,
+            watchdog_s=watchdog,
+            fail_fast=fail_fast,
+            time_limit_s=time_limit,
+            progress=lambda _: bar.update(1),
+        )
+    saved = [_save(found, scenario, output, watchdog) for found in result.failures]
+    outcome = "divergent" if saved else "error" if result.error else "ok"
+    return Verdict(outcome, *describe_search(result, saved, wanted))
+
+
+def _save(found: FoundFailure, scenario: _Scenario, folder: Path, watchdog_s: float) -> SavedFailure:
+    try:
+        path = save_capsule(found.report, scenario.identity, folder)
+    except ReplayProofError as error:
+        limit = [] if watchdog_s == DEFAULT_WATCHDOG_S else ["--watchdog", f"{watchdog_s:g}"]
+        again = scenario.command("run", "--seed", found.report.seed, *limit)
+        # The other errors only repeat the failure.
+        problem = str(error) if isinstance(error, ReplayUsageError) else None
+        return SavedFailure(found, None, {"run again": again}, problem)
+    return SavedFailure(
+        found, path, {name: scenario.command(name, _argument(path)) for name in ("replay", "shrink")}
+    )
+
+
+@sim.command()
+@_scenario_parameters
+@_capsule_argument
+@_allow_changed_option
+@click.option("--trace", is_flag=True, help="List every event, with choices, messages and disk operations.")
+@json_option
+def replay(
+    reference: str,
+    build: str | None,
+    sut: str | None,
+    path: Path,
+    allow_changed: tuple[str, ...],
+    trace: bool,
+) -> Verdict:
+    """Run a capsule again, exactly. A failure that is reproduced exits 1."""
+    report = _replay(_load_scenario(reference, build, sut), load_capsule(path), allow_changed)
+    return Verdict(
+        "divergent" if report.failure else "ok", *describe_replay(report, path, allow_changed, trace)
+    )
+
+
+def _replay(scenario: _Scenario, capsule: ReplayCapsule, allow_changed: tuple[str, ...]) -> RunReport:
+    try:
+        return replay_sim_case(scenario.case, capsule, scenario.identity, allow_changed=allow_changed)
+    except ReplayIdentityMismatch as error:
+        options = " ".join(f"--allow-changed {name}" for name in error.fields)
+        raise ReplayUsageError(
+            f"{error}.\nSearch again with: {scenario.command('run')}\n"
+            f"Or, to replay it all the same, add: {options}"
+        ) from error
+
+
+@sim.command()
+@_scenario_parameters
+@_capsule_argument
+@_allow_changed_option
+@click.option(
+    "--time-limit",
+    type=_SECONDS,
+    default=DEFAULT_TIME_LIMIT_S,
+    show_default=True,
+    metavar="SECONDS",
+    help="Keep the best found by then.",
+)
+@_watchdog_option
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The file to write.  [default: CAPSULE with .shrunk.json]",
+)
+@force_option
+@json_option
+def shrink(
+    reference: str,
+    build: str | None,
+    sut: str | None,
+    path: Path,
+    allow_changed: tuple[str, ...],
+    time_limit: float,
+    watchdog: float,
+    output: Path | None,
+    force: bool,
+) -> Verdict:
+    """Reduce a failing capsule to a simpler one that fails the same way."""
+    scenario, capsule = _load_scenario(reference, build, sut), load_capsule(path)
+    output = output or path.with_suffix(".shrunk.json")
+    if not force:
+        refuse_existing(output)
+    original = _replay(scenario, capsule, allow_changed)
+    if original.failure and original.failure.kind == "replay_diverged":
+        return Verdict("divergent", *describe_replay(original, path, allow_changed, whole_trace=False))
+    shrunk = shrink_sim_case(scenario.case, original, time_limit_s=time_limit, watchdog_s=watchdog)
+    with atomic_write(output, overwrite=force) as file:
+        file.write(ReplayCapsule.encode(shrunk, scenario.identity))
+    command = scenario.command("replay", _argument(output))
+    return Verdict("recorded", *describe_shrink(original, shrunk, output, command))
+
+
+def _argument(path: Path) -> str:
+    """A path that cannot be taken for an option."""
+    return os.path.join(".", path) if str(path).startswith("-") else str(path)

@@ -1,0 +1,92 @@
+"""What to run, and with which settings."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from lzreplay.errors import ReplayUsageError
+from lzreplay.sim.faults import Faults, to_nanoseconds
+from lzreplay.sim.payloads import to_json
+from lzreplay.sim.selectors import SeedCutover, checked_schedule
+from lzreplay.sim.tape import U64_LIMIT, require_int
+
+Step: TypeAlias = Callable[..., object]
+Checks: TypeAlias = Mapping[str, Step] | Iterable[Step]
+
+DEFAULT_MAX_STEPS = 1_000_000
+
+
+@dataclass(frozen=True)
+class SimCase:
+    """`init(world)` runs first, then `scenario`, then each check. Any of them may be async.
+
+    The scenario and the checks take the world and, if there is an `init`, what it returned.
+    """
+
+    scenario: Step
+    init: Step | None = None
+    checks: Checks = ()
+    faults: Faults = field(default_factory=Faults)
+    max_steps: int = DEFAULT_MAX_STEPS
+
+    def __post_init__(self) -> None:
+        checks = self.checks
+        if not isinstance(checks, Mapping):
+            listed = list(checks)
+            checks = {getattr(check, "__name__", "<lambda>"): check for check in listed}
+            if len(checks) < len(listed):
+                raise ReplayUsageError("two checks have the same name: pass a mapping of names to checks")
+        object.__setattr__(self, "checks", dict(checks))
+        parameters = ["world"] if self.init is None else ["world", "state"]
+        _require_signature("the scenario", self.scenario, parameters)
+        if self.init is not None:
+            _require_signature("init", self.init, ["world"])
+        for name, check in checks.items():
+            _require_signature(f"check {name!r}", check, parameters)
+        if not isinstance(self.faults, Faults):
+            raise ReplayUsageError(f"faults must be a Faults, not a {type(self.faults).__name__}")
+
+    @property
+    def named_checks(self) -> Mapping[str, Step]:
+        assert isinstance(self.checks, Mapping)
+        return self.checks
+
+
+def as_case(scenario: Step | SimCase, **overrides: Any) -> SimCase:
+    """An override that is None leaves the case's own setting."""
+    given = {name: value for name, value in overrides.items() if value is not None}
+    if not isinstance(scenario, SimCase):
+        return SimCase(scenario, **given)
+    return dataclasses.replace(scenario, **given) if given else scenario
+
+
+def _require_signature(role: str, function: Step, parameters: list[str]) -> None:
+    """A call with the wrong arguments would otherwise be reported as a bug that the search had found."""
+    try:
+        inspect.signature(function).bind(*parameters)
+    except TypeError as error:
+        raise ReplayUsageError(f"{role} must be a function of ({', '.join(parameters)}): {error}") from None
+    except ValueError:
+        return
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """The settings that a run really used."""
+
+    seed: int
+    seed_schedule: tuple[SeedCutover, ...] = ()
+    faults: Faults
+    max_steps: int
+    watchdog_s: float | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_int("the seed", self.seed, 0, U64_LIMIT - 1)
+        require_int("max_steps", self.max_steps, 1, U64_LIMIT - 1)
+        checked_schedule(self.seed_schedule)
+        if self.watchdog_s is not None and not 0 < to_nanoseconds("watchdog_s", self.watchdog_s) < 10**15:
+            raise ReplayUsageError(f"watchdog_s must be above 0 and below a million, not {self.watchdog_s}")
+        to_json(self.metadata)

@@ -1,0 +1,160 @@
+"""Run a case once, on the simulated loop, and say how it ended."""
+
+import asyncio
+import gc
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from lzreplay.errors import ReplayProofError, ReplayUsageError
+from lzreplay.loading import format_location, is_user_file
+from lzreplay.sim.case import RunOptions, SimCase, Step
+from lzreplay.sim.loop import SimLoop
+from lzreplay.sim.outcome import RunFailure, RunReport, error_failure, format_origin
+from lzreplay.sim.recorder import RunAborted
+from lzreplay.sim.selectors import Selector
+from lzreplay.sim.tape import TraceEvent
+from lzreplay.sim.world import World
+
+_WAITERS_SHOWN = 8
+
+
+def execute(
+    case: SimCase,
+    options: RunOptions,
+    selector: Selector | None = None,
+    observer: Callable[[TraceEvent], None] | None = None,
+) -> RunReport:
+    """Selections come from `selector` if there is one, and otherwise from the seed."""
+    world = World(options.seed, seed_schedule=options.seed_schedule, faults=options.faults)
+    world.selector, world.observer = selector or world.selector, observer
+    loop = SimLoop(world)  # type: ignore[abstract]
+    with _running(loop):
+        try:
+            failure = _Execution(case, world, loop).run(options.max_steps)
+            return RunReport(options, failure, world.trace(), world.tape())
+        finally:
+            loop.close()
+
+
+class _Execution:
+    def __init__(self, case: SimCase, world: World, loop: SimLoop) -> None:
+        self._case, self._world, self._loop = case, world, loop
+        self._check: str | None = None
+        self._refuted = False
+        self._error: BaseException | None = None
+
+    def run(self, max_steps: int) -> RunFailure | None:
+        world, loop = self._world, self._loop
+        earlier_threads = set(threading.enumerate())
+        ended: list[object] = []
+        loop.create_task(self._main(), name="scenario").add_done_callback(ended.append)
+        # Whatever is raised here is kept in `world.fatal`.
+        with suppress(ReplayProofError, RunAborted):
+            loop.drive(lambda: bool(ended), max_steps)
+        failure = self._failure(stuck=not ended)
+        with suppress(ReplayProofError):
+            waited = failure is not None and (not ended or failure.error_type == "TimeoutError")
+            if waited and set(threading.enumerate()) - earlier_threads:
+                loop.refuse("waiting for a thread")
+            world.finish_replay()
+        if failure and (world.fatal is None or world.fatal is self._error):
+            return failure
+        return error_failure(world.fatal, self._check) if world.fatal else None
+
+    async def _main(self) -> None:
+        case, world = self._case, self._world
+        try:
+            arguments = (world,) if case.init is None else (world, await _call(case.init, world))
+            await _call(case.scenario, *arguments)
+            for self._check, check in case.named_checks.items():
+                world.emit("sim.check", self._check)
+                verdict = await _call(check, *arguments)
+                if verdict is not None and not verdict:
+                    self._refuted = True
+                    return
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            self._error = error
+
+    def _failure(self, *, stuck: bool) -> RunFailure | None:
+        """A task that died unnoticed comes before the deadlock or failed check that it may have caused."""
+        if self._error is not None and self._check is None:
+            return error_failure(self._error)
+        if unnoticed := self._loop.error or self._loop.unretrieved_error():
+            return error_failure(unnoticed)
+        if self._error is not None:
+            return error_failure(self._error, self._check)
+        if self._refuted:
+            return RunFailure("check_failed", "the check returned a false value", self._check)
+        return _deadlock(self._loop.waiting_tasks(), self._check) if stuck else None
+
+
+async def _call(step: Step, *arguments: object) -> object:
+    result = step(*arguments)
+    if inspect.iscoroutine(result):
+        return await result
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise ReplayUsageError(f"{result.__name__} gave a generator, which would never run")
+    return await result if inspect.isawaitable(result) else result
+
+
+def _deadlock(tasks: list[asyncio.Task[Any]], check: str | None) -> RunFailure:
+    places = {task: _waiting_at(task) for task in tasks}
+    waiters = [
+        f"{task.get_name()} at {format_location(*place)}" if place else task.get_name()
+        for task, place in places.items()
+    ]
+    if len(waiters) > _WAITERS_SHOWN:
+        waiters[_WAITERS_SHOWN:] = [f"and {len(waiters) - _WAITERS_SHOWN:,} more"]
+    known = [place for place in places.values() if place]
+    return RunFailure(
+        "deadlock",
+        f"every task is waiting, and no timer is set: {', '.join(waiters)}",
+        check,
+        origin=format_origin(sorted(set(known))),
+        location=format_location(*known[-1]) if known else None,
+    )
+
+
+def _waiting_at(task: asyncio.Task[Any]) -> tuple[str, int] | None:
+    """The innermost line of the user's code in the task's chain of awaits."""
+    place = None
+    coroutine: Any = task.get_coro()
+    while frame := getattr(coroutine, "cr_frame", None):
+        if is_user_file(frame.f_code.co_filename):
+            place = frame.f_code.co_filename, frame.f_lineno
+        coroutine = coroutine.cr_await
+    return place
+
+
+@contextmanager
+def _running(loop: SimLoop) -> Iterator[None]:
+    """Make `loop` the running loop, even inside another, and silence two sources of chance."""
+    with ExitStack() as undo:
+        outer_loop = asyncio._get_running_loop()
+        if outer_loop and (outer_task := asyncio.current_task()):
+            asyncio._leave_task(outer_loop, outer_task)
+            undo.callback(asyncio._enter_task, outer_loop, outer_task)
+        undo.callback(asyncio._set_running_loop, outer_loop)
+        asyncio._set_running_loop(loop)
+        undo.callback(sys.set_asyncgen_hooks, *sys.get_asyncgen_hooks())
+        sys.set_asyncgen_hooks(loop.track_generator, loop.finalize_generator)
+        # The collector runs finalizers at times that depend on all that the process did before.
+        if gc.isenabled():
+            gc.disable()
+            undo.callback(gc.enable)
+        if "set" not in vars(asyncio.tasks):
+            vars(asyncio.tasks)["set"] = _set_keeping_coroutines_in_order
+            undo.callback(vars(asyncio.tasks).pop, "set", None)
+        yield
+
+
+def _set_keeping_coroutines_in_order(members: Iterable[object] = ()) -> object:
+    """`as_completed` starts coroutines in the order of a `set`, which is that of their addresses."""
+    ordered = dict.fromkeys(members)
+    return ordered if any(map(asyncio.iscoroutine, ordered)) else set(ordered)

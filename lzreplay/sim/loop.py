@@ -1,0 +1,268 @@
+"""An asyncio event loop on virtual time. It runs ordinary tasks, and refuses real I/O and threads."""
+
+import asyncio
+import contextvars
+import itertools
+import math
+import threading
+import weakref
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, NoReturn
+
+from lzreplay.sim.errors import StepLimitExceeded, UnsupportedInSimulation
+from lzreplay.sim.lifetime import LIFETIME, Lifetime, ProcessCrashed
+from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.timers import Timers
+
+# A task may poll with sleep(0) until a timer fires, so a loop that is never idle must let time pass.
+_FREE_ITERATIONS = 1000
+_BUSY_ITERATION_NS = 100_000
+_CLEAN_UP_ROUNDS = 20
+_CLEAN_UP_STEPS = 10_000
+
+_REAL_IO = """
+    add_reader add_writer add_signal_handler connect_accepted_socket connect_read_pipe connect_write_pipe
+    create_connection create_datagram_endpoint create_server create_unix_connection create_unix_server
+    getaddrinfo getnameinfo sendfile sock_accept sock_connect sock_recv sock_recv_into sock_recvfrom
+    sock_recvfrom_into sock_sendall sock_sendfile sock_sendto start_tls subprocess_exec subprocess_shell
+"""
+
+
+class _OrderedFuture(asyncio.Future[Any]):
+    """asyncio keeps futures in sets. Hashed by address, they would come out in another order each run."""
+
+    def __init__(self, loop: "SimLoop") -> None:
+        self._hash = loop.next_hash()
+        super().__init__(loop=loop)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+class _OrderedTask(asyncio.Task[Any]):
+    def __init__(self, coro: Any, *, loop: "SimLoop", **options: Any) -> None:
+        self._hash = loop.next_hash()
+        super().__init__(coro, loop=loop, **options)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+class SimLoop(asyncio.AbstractEventLoop):
+    """`error` is the first exception that escaped a callback."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.error: BaseException | None = None
+        self._recorder = recorder
+        self._ready: deque[tuple[asyncio.Handle, Lifetime | None]] = deque()
+        self._frozen: list[tuple[asyncio.Handle, Lifetime | None]] = []
+        self._timers = Timers(recorder)
+        # Held strongly, and in order, so that the garbage collector has no say in the run.
+        self._tasks: dict[asyncio.Task[Any], Lifetime | None] = {}
+        self._raised: list[asyncio.Task[Any]] = []
+        self._generators: weakref.WeakKeyDictionary[AsyncGenerator[Any, Any], None] = (
+            weakref.WeakKeyDictionary()
+        )
+        self._task_numbers, self._hashes, self._hash_salt = itertools.count(1), itertools.count(), 0
+        self._thread = threading.get_ident()
+        self._exception_handler: Any = None
+        self._task_factory: Any = None
+        self._judged = self._closed = False
+
+    def drive(self, finished: Callable[[], bool], max_steps: int) -> None:
+        """Run until `finished`, until something fatal happens, or until nothing is left to run."""
+        recorder, ready = self._recorder, self._ready
+        steps = busy_iterations = 0
+        while not finished() and (ready or self._timers.pending()):
+            before_ns = recorder.now_ns
+            ready.extend((timer.handle, timer.lifetime) for timer in self._timers.fire(idle=not ready))
+            busy_iterations = busy_iterations + 1 if recorder.now_ns == before_ns else 0
+            if busy_iterations > _FREE_ITERATIONS:
+                recorder.now_ns += _BUSY_ITERATION_NS
+            for _ in range(len(ready)):
+                if (steps := steps + 1) > max_steps:
+                    recorder.halt(StepLimitExceeded(f"the scenario has not ended after {max_steps:,} steps"))
+                self._step(*ready.popleft())
+                if not self._judged and (recorder.fatal or self.error or finished()):
+                    return
+
+    def _step(self, handle: asyncio.Handle, lifetime: Lifetime | None) -> None:
+        if handle.cancelled():
+            return
+        if lifetime is None or self._judged or lifetime.survives_step():
+            try:
+                handle._run()
+            except SystemExit as error:
+                self.error = self.error or error
+        else:
+            self._frozen.append((handle, lifetime))
+
+    def kill(self, lifetime: Lifetime) -> None:
+        """Freeze the tasks of a process where they stand: no `finally` block runs at a crash."""
+        lifetime.alive = False
+        for task, owner in self._tasks.items():
+            if owner is lifetime:
+                # Otherwise a queue or a lock would hand its next turn to the dead.
+                task.cancel()
+
+    def has_tasks(self, lifetime: Lifetime | None) -> bool:
+        return any(owner is lifetime and not task.done() for task, owner in self._tasks.items())
+
+    def waiting_tasks(self) -> list[asyncio.Task[Any]]:
+        return [task for task, owner in self._tasks.items() if not task.done() and (not owner or owner.alive)]
+
+    def unretrieved_error(self) -> BaseException | None:
+        """The first exception that ended a task which nobody has awaited."""
+        tasks = [*self._raised, *self._tasks]
+        errors = (task._exception for task in tasks if task._log_traceback)
+        return next((error for error in errors if not isinstance(error, ProcessCrashed)), None)
+
+    def close(self) -> None:
+        """Cancel what is left, as `asyncio.run` does, but give up on what will not end."""
+        self._judged = True
+        self._ready.extend(self._frozen)
+        for _ in range(_CLEAN_UP_ROUNDS):
+            self._recorder.release()
+            if not self._tasks and not self._ready:
+                if not self._generators:
+                    break
+                for generator in list(self._generators):
+                    self.finalize_generator(generator)
+            else:
+                for task in self._tasks:
+                    task.cancel()
+            try:
+                self.drive(
+                    lambda: not self._tasks and not self._ready, _CLEAN_UP_STEPS + 10 * len(self._tasks)
+                )
+            except StepLimitExceeded:
+                continue
+        self._closed = True
+
+    def track_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        self._generators[generator] = None
+
+    def finalize_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        self._generators.pop(generator, None)
+        if not self._closed:
+            self.call_soon(self.create_task, generator.aclose())
+
+    def next_hash(self) -> int:
+        serial = next(self._hashes)
+        return hash((self._hash_salt, serial)) if self._hash_salt else serial
+
+    def create_future(self) -> asyncio.Future[Any]:
+        return _OrderedFuture(self)
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        number = next(self._task_numbers)
+        if number == 2:
+            # The order of a set of tasks is chance in real asyncio. With one task it cannot matter.
+            self._hash_salt = self._recorder.choose_int_less_than("scheduler.set_order", 256)
+        options = {key: value for key, value in options.items() if value is not None}
+        name = options.pop("name", f"Task-{number}")
+        if self._task_factory is not None:
+            options.setdefault("eager_start", True)
+        task = _OrderedTask(coro, loop=self, name=name, **options)
+        self._tasks[task] = _lifetime_of(options.get("context"))
+        task.add_done_callback(self._retire, context=contextvars.Context())
+        return task
+
+    def _retire(self, task: asyncio.Task[Any]) -> None:
+        del self._tasks[task]
+        if task._log_traceback:
+            self._raised.append(task)
+
+    def time(self) -> float:
+        return self._recorder.now_ns / 10**9
+
+    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
+        if threading.get_ident() != self._thread:
+            self.refuse("a call from another thread")
+        handle = asyncio.Handle(callback, args, self, context)
+        self._ready.append((handle, _lifetime_of(context)))
+        return handle
+
+    call_soon_threadsafe = call_soon  # type: ignore[assignment]
+
+    def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
+        handle = asyncio.TimerHandle(self.time() + delay, callback, args, self, context)
+        return self._schedule(handle, delay, context, relative=True)
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
+        handle = asyncio.TimerHandle(when, callback, args, self, context)
+        return self._schedule(handle, when - self.time(), context, relative=False)
+
+    def _schedule(
+        self, handle: asyncio.TimerHandle, delay_s: float, context: Any, *, relative: bool
+    ) -> asyncio.TimerHandle:
+        if math.isnan(delay_s):
+            raise ValueError("a delay cannot be NaN")
+        if delay_s < 1e18:
+            delay_ns = round(max(delay_s, -1e18) * 10**9) or int(delay_s > 0)
+            self._timers.add(self._recorder.now_ns + delay_ns, relative, handle, _lifetime_of(context))
+        return handle
+
+    def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
+        """Cancelled timers are dropped when they reach the front."""
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        # Reports with no handle come from the garbage collector, at no fixed time.
+        if "handle" not in context or isinstance(error, ProcessCrashed):
+            return
+        if self._exception_handler is None:
+            self.default_exception_handler(context)
+        else:
+            self._exception_handler(self, context)
+
+    def default_exception_handler(self, context: dict[str, Any]) -> None:
+        self.error = self.error or context.get("exception")
+
+    def get_exception_handler(self) -> Any:
+        return self._exception_handler
+
+    def set_exception_handler(self, handler: Any) -> None:
+        self._exception_handler = handler
+
+    def get_task_factory(self) -> Any:
+        return self._task_factory
+
+    def set_task_factory(self, factory: Any) -> None:
+        if factory is not None and factory is not getattr(asyncio, "eager_task_factory", None):
+            self.refuse("a task factory other than asyncio.eager_task_factory")
+        self._task_factory = factory
+
+    def get_debug(self) -> bool:
+        return False
+
+    def is_running(self) -> bool:
+        return not self._closed
+
+    def is_closed(self) -> bool:
+        return self._closed
+
+    def run_in_executor(self, *arguments: Any) -> NoReturn:  # type: ignore[override]
+        self.refuse("a thread (run_in_executor or to_thread)")
+
+    def refuse(self, what: str) -> NoReturn:
+        advice = "Give the code a stand-in, such as the endpoint and the disk of world.node(name)."
+        self._recorder.halt(
+            UnsupportedInSimulation(
+                f"the simulated event loop does not support {what}: real I/O and threads do not run on "
+                f"virtual time, and cannot be replayed. {advice}"
+            )
+        )
+
+
+def _lifetime_of(context: contextvars.Context | None) -> Lifetime | None:
+    return LIFETIME.get() if context is None else context.get(LIFETIME)
+
+
+def _refusal(method: str) -> Callable[..., NoReturn]:
+    return lambda loop, *arguments, **options: loop.refuse(f"real I/O (loop.{method})")
+
+
+for _method in _REAL_IO.split():
+    setattr(SimLoop, _method, _refusal(_method))

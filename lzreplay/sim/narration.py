@@ -1,0 +1,31 @@
+"""Tell people how a run went."""
+
+from lzreplay.sim.outcome import RunReport
+from lzreplay.sim.tape import FAULT_PREFIX, RESERVED_PREFIX, TraceEvent, format_time
+from lzreplay.text import count, printable, redact
+
+_EVENTS_SHOWN = 10
+_PAYLOAD_WIDTH = 100
+
+
+def describe_size(report: RunReport) -> str:
+    return f"{count(len(report.tape), 'decision')}, {count(len(report.injected_faults), 'injected fault')}"
+
+
+def last_events(report: RunReport) -> list[str]:
+    """The scenario's own events and the faults, which are the story. The rest is machinery."""
+    story = [
+        event
+        for event in report.trace
+        if event.name.startswith(FAULT_PREFIX) or not event.name.startswith(RESERVED_PREFIX)
+    ]
+    earlier = len(story) - _EVENTS_SHOWN
+    lines = [format_event(event, _PAYLOAD_WIDTH) for event in story[-_EVENTS_SHOWN:]]
+    return [f"{'...':>13}  {count(earlier, 'earlier event')}", *lines] if earlier > 0 else lines
+
+
+def format_event(event: TraceEvent, width: int | None = None) -> str:
+    payload = "" if event.payload_json == "null" else redact(event.payload_json)
+    if width is not None and len(payload) > width:
+        payload = payload[: width - 3] + "..."
+    return printable(f"{format_time(event.time_ns):>13}  {event.name} {payload}".rstrip())

@@ -1,0 +1,115 @@
+"""How a run ended, and all that it did."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from lzreplay.errors import ReplayUsageError
+from lzreplay.loading import is_user_file, raised_at
+from lzreplay.sim.case import RunOptions
+from lzreplay.sim.errors import DecisionMismatch, ReplayMismatch, StepLimitExceeded
+from lzreplay.sim.runtime import Hashing, Runtime
+from lzreplay.sim.tape import FAULT_PREFIX, RESERVED_PREFIX, DecisionTape, TraceEvent
+from lzreplay.text import describe_exception, redact
+
+if TYPE_CHECKING:
+    from lzreplay.fingerprint.log import ReplayLog
+
+StorableKind: TypeAlias = Literal["raised", "check_failed", "deadlock", "step_limit"]
+FailureKind: TypeAlias = StorableKind | Literal["timeout", "worker_crashed", "replay_diverged", "usage_error"]
+
+
+@dataclass(frozen=True)
+class RunFailure:
+    """`origin` holds file names and lines, without folders, so that it is the same in every checkout."""
+
+    kind: FailureKind
+    message: str
+    check: str | None = None
+    error_type: str | None = None
+    origin: str | None = None
+    location: str | None = None
+    divergence: ReplayMismatch | None = None
+    cause: str | None = None
+    traceback: str | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def identity(self) -> tuple[str, str | None, str | None, str | None]:
+        """Two runs fail the same way if this is equal. Messages may hold ids and addresses."""
+        return self.kind, self.check, self.error_type, self.origin
+
+    def __str__(self) -> str:
+        check = f" in check {self.check}" if self.check else ""
+        location = f" at {self.location}" if self.location else ""
+        return f"{self.kind}{check}{location}: {self.message}"
+
+
+@dataclass(frozen=True)
+class RunReport:
+    """The tape of a report that is `shrunk` no longer follows from its seed."""
+
+    options: RunOptions
+    failure: RunFailure | None
+    trace: tuple[TraceEvent, ...] = field(repr=False)
+    tape: DecisionTape = field(repr=False)
+    tape_complete: bool = True
+    shrunk: bool = False
+    runtime: Runtime = field(default_factory=Runtime.current, repr=False)
+    hashing: Hashing = field(default_factory=Hashing.current, repr=False)
+
+    @property
+    def seed(self) -> int:
+        return self.options.seed
+
+    @property
+    def injected_faults(self) -> list[TraceEvent]:
+        return [event for event in self.trace if event.name.startswith(FAULT_PREFIX)]
+
+    def to_log(self, *patterns: str) -> ReplayLog:
+        """The events whose names match a glob, numbered from 0. By default, the scenario's own."""
+        from lzreplay.fingerprint.log import ReplayLog
+
+        def wanted(name: str) -> bool:
+            if not patterns:
+                return not name.startswith(RESERVED_PREFIX)
+            return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+        return ReplayLog.from_records(
+            (event.name, event.payload) for event in self.trace if wanted(event.name)
+        )
+
+
+def divergence_failure(mismatch: ReplayMismatch) -> RunFailure:
+    return RunFailure("replay_diverged", redact(str(mismatch)), divergence=mismatch)
+
+
+def error_failure(error: BaseException, check: str | None = None) -> RunFailure:
+    full_story = redact("".join(traceback.format_exception(error)))
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, DecisionMismatch):
+        return divergence_failure(error.mismatch)
+    if isinstance(error, StepLimitExceeded):
+        return RunFailure("step_limit", str(error), check)
+    if isinstance(error, ReplayUsageError):
+        return RunFailure("usage_error", redact(str(error)), check, location=raised_at(error))
+    lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return RunFailure(
+        "check_failed" if check else "raised",
+        describe_exception(error),
+        check,
+        type(error).__qualname__,
+        # The caller as well, since one helper may assert many different things.
+        format_origin([place for place in lines if is_user_file(place[0])][-2:]),
+        raised_at(error),
+        traceback=full_story,
+    )
+
+
+def format_origin(places: Sequence[tuple[str, int]]) -> str | None:
+    return " ".join(f"{os.path.basename(filename)}:{line}" for filename, line in places) or None

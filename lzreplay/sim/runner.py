@@ -1,0 +1,96 @@
+"""Record a run and replay it, or replay a capsule."""
+
+import dataclasses
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+
+from lzreplay.errors import ReplayWorkerError
+from lzreplay.sim.capsule import ReplayCapsule, require_storable
+from lzreplay.sim.case import Checks, RunOptions, SimCase, Step, as_case
+from lzreplay.sim.comparison import compare_runs
+from lzreplay.sim.execution import execute
+from lzreplay.sim.faults import Faults
+from lzreplay.sim.identity import ReplayIdentity, require_same_identity
+from lzreplay.sim.outcome import RunFailure, RunReport
+from lzreplay.sim.runtime import Hashing
+from lzreplay.sim.selectors import Exact, Selector, checked_schedule
+from lzreplay.sim.watchdog import execute_in_worker
+
+
+def run_sim_case(
+    scenario: Step | SimCase,
+    *,
+    seed: int = 0,
+    seed_schedule: Iterable[tuple[int, int, int]] = (),
+    init: Step | None = None,
+    checks: Checks | None = None,
+    faults: Faults | None = None,
+    max_steps: int | None = None,
+    watchdog_s: float | None = None,
+    metadata: Mapping[str, object] | None = None,
+) -> RunReport:
+    """Run from `seed`, replay the tape, and report the first run, or `replay_diverged` if the two differ.
+
+    With `watchdog_s`, each run is in a worker process, which is killed after that much real time.
+    """
+    case = as_case(scenario, init=init, checks=checks, faults=faults, max_steps=max_steps)
+    options = RunOptions(
+        seed=seed,
+        seed_schedule=checked_schedule(seed_schedule),
+        faults=case.faults,
+        max_steps=case.max_steps,
+        watchdog_s=watchdog_s,
+        metadata=dict(metadata or {}),
+    )
+    first = _run(case, options, None, Hashing.current())
+    if first.failure and first.failure.kind == "usage_error":
+        return first
+    second = _run(case, options, Exact(first.tape) if first.tape_complete else None, first.hashing)
+    return dataclasses.replace(first, failure=compare_runs(first, second) or first.failure)
+
+
+def replay_sim_case(
+    scenario: Step | SimCase,
+    capsule: ReplayCapsule,
+    identity: ReplayIdentity,
+    *,
+    init: Step | None = None,
+    checks: Checks | None = None,
+    allow_changed: Collection[str] = (),
+) -> RunReport:
+    """Report the capsule's run over again, its failure included, or else `replay_diverged`.
+
+    The faults and limits are the capsule's. `allow_changed` names fields of the identity that may differ.
+    """
+    case, recorded = as_case(scenario, init=init, checks=checks), capsule.report
+    require_storable(recorded)
+    changed = require_same_identity(capsule.identity, recorded.runtime, identity, allow_changed)
+    selector = Exact(recorded.tape)
+    # In this process first, where a debugger can follow it.
+    replayed = _run(case, recorded.options, selector, recorded.hashing)
+    divergence = compare_runs(recorded, replayed, lines_may_move="build" in changed)
+    if divergence and replayed.hashing.probe != recorded.hashing.probe and recorded.hashing.seed is not None:
+        with suppress(ReplayWorkerError):
+            replayed = execute_in_worker(case, recorded.options, selector, recorded.hashing)
+            divergence = compare_runs(recorded, replayed, lines_may_move="build" in changed)
+    if divergence and replayed.hashing.probe != recorded.hashing.probe:
+        divergence = _suspect_hash_seed(divergence, recorded.hashing)
+    return dataclasses.replace(replayed, failure=divergence or replayed.failure, shrunk=recorded.shrunk)
+
+
+def _run(case: SimCase, options: RunOptions, selector: Selector | None, hashing: Hashing) -> RunReport:
+    if options.watchdog_s is None:
+        return execute(case, options, selector)
+    return execute_in_worker(case, options, selector, hashing)
+
+
+def _suspect_hash_seed(divergence: RunFailure, recorded: Hashing) -> RunFailure:
+    advice = (
+        "It was recorded with PYTHONHASHSEED unset: sort such sets, or record again with it set."
+        if recorded.seed is None
+        else f"Replay with PYTHONHASHSEED={recorded.seed}."
+    )
+    suspicion = "The hash seed also differs from the capsule's, which reorders sets of strings."
+    return dataclasses.replace(
+        divergence, message=f"{divergence.message}. {suspicion} {advice}", cause="hash_seed"
+    )

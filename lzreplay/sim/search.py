@@ -1,0 +1,165 @@
+"""Run a case from many seeds, and keep the first run of each distinct failure."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lzreplay.errors import ReplayUsageError, ReplayWorkerError
+from lzreplay.interpreter import Interpreter, Send, WorkerDied, WorkerSilent
+from lzreplay.sim.case import SimCase, Step, as_case
+from lzreplay.sim.comparison import compare_runs
+from lzreplay.sim.outcome import RunFailure, RunReport
+from lzreplay.sim.runner import run_sim_case
+from lzreplay.sim.runtime import Hashing
+from lzreplay.sim.selectors import Exact
+from lzreplay.sim.watchdog import START_UP_TIMEOUT_S, execute_in_worker
+
+DEFAULT_WATCHDOG_S = 60.0
+# Each further seed that ended like this would cost a whole limit to run, or would say nothing new.
+_ENDS_THE_SEARCH = ("timeout", "worker_crashed", "step_limit", "usage_error")
+
+
+@dataclass
+class FoundFailure:
+    """`report` is the first run that failed this way, and `seeds` are all that did."""
+
+    report: RunReport
+    seeds: list[int] = field(default_factory=list)
+
+    @property
+    def failure(self) -> RunFailure:
+        assert self.report.failure
+        return self.report.failure
+
+
+@dataclass
+class SearchResult:
+    """`error` says why the search is no verdict, or not a whole one."""
+
+    seeds_run: int = 0
+    choices: int = 0
+    events: int = 0
+    failures: list[FoundFailure] = field(default_factory=list)
+    error: str | None = None
+
+
+class _Run(NamedTuple):
+    """A worker sends the whole report only the first time that it meets a failure."""
+
+    seed: int
+    choices: int
+    events: int
+    failure: RunFailure | None
+    report: RunReport | None
+
+
+def search_seeds(
+    scenario: Step | SimCase,
+    seeds: int | Sequence[int],
+    *,
+    jobs: int = 0,
+    watchdog_s: float = DEFAULT_WATCHDOG_S,
+    fail_fast: bool = False,
+    time_limit_s: float | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> SearchResult:
+    """With `jobs` above 0, run in that many workers, under the watchdog and a known hash seed.
+
+    Runs are judged in the order of `seeds`, so the result does not depend on `jobs`.
+    """
+    case, started = as_case(scenario), time.monotonic()
+    seeds = range(seeds) if isinstance(seeds, int) else seeds
+    if not seeds or jobs < 0:
+        raise ReplayUsageError("a search needs at least one seed, and a number of jobs that is 0 or more")
+    result = SearchResult()
+    found: dict[object, FoundFailure] = {}
+    try:
+        with closing(_runs_in_workers(case, seeds, jobs, watchdog_s) if jobs else _runs(case, seeds)) as runs:
+            for run in runs:
+                _tally(run, result, found)
+                if progress:
+                    progress(result.seeds_run)
+                out_of_time = time_limit_s is not None and time.monotonic() - started >= time_limit_s
+                if out_of_time or (run.failure and (fail_fast or run.failure.kind in _ENDS_THE_SEARCH)):
+                    break
+    except ReplayWorkerError as error:
+        result.error = str(error)
+    result.failures = [_confirmed(case, each, watchdog_s) if jobs else each for each in found.values()]
+    if not (result.choices or result.failures or result.error):
+        result.error = "the scenario made no choice through its world, so every seed is the same run"
+    return result
+
+
+def _tally(run: _Run, result: SearchResult, found: dict[object, FoundFailure]) -> None:
+    result.seeds_run += 1
+    result.choices += run.choices
+    result.events += run.events
+    if run.failure and run.failure.kind == "usage_error":
+        place = f"{run.failure.location}: " if run.failure.location else ""
+        result.error = f"{place}{run.failure.message} (seed {run.seed})"
+    elif run.failure:
+        if run.report:
+            found.setdefault(run.failure.identity, FoundFailure(run.report))
+        found[run.failure.identity].seeds.append(run.seed)
+
+
+def _runs(
+    case: SimCase, seeds: Sequence[int], watchdog_s: float | None = None
+) -> Generator[_Run, None, None]:
+    met: set[object] = {None}
+    for seed in seeds:
+        report = run_sim_case(case, seed=seed, watchdog_s=watchdog_s)
+        identity = report.failure and report.failure.identity
+        yield _Run(
+            seed, len(report.tape), len(report.trace), report.failure, None if identity in met else report
+        )
+        met.add(identity)
+
+
+def _runs_in_workers(
+    case: SimCase, seeds: Sequence[int], jobs: int, watchdog_s: float
+) -> Generator[_Run, None, None]:
+    jobs = len(seeds[:jobs])
+    with ExitStack() as stack:
+        workers = [stack.enter_context(Interpreter(Hashing.current().environment)) for _ in range(jobs)]
+        for number, worker in enumerate(workers):
+            worker.submit(_send_runs, case, seeds[number::jobs])
+        for worker in workers:
+            worker.receive(START_UP_TIMEOUT_S)
+        for position, seed in enumerate(seeds):
+            try:
+                # Each seed is recorded and then replayed.
+                yield workers[position % jobs].receive(2 * watchdog_s)
+            except (WorkerDied, WorkerSilent) as trouble:
+                stack.close()
+                yield from _investigate(case, seed, watchdog_s, trouble)
+
+
+def _investigate(case: SimCase, seed: int, watchdog_s: float, trouble: ReplayWorkerError) -> Iterator[_Run]:
+    yield from _runs(case, [seed], watchdog_s)
+    raise ReplayWorkerError(
+        f"the search stopped at seed {seed}: {trouble}, though not when that seed ran alone"
+    )
+
+
+def _send_runs(send: Send, case: SimCase, seeds: Sequence[int]) -> None:
+    send("started")
+    for run in _runs(case, seeds):
+        send(run)
+
+
+def _confirmed(case: SimCase, found: FoundFailure, watchdog_s: float) -> FoundFailure:
+    """A capsule is of use only if it replays in a process that has not run the earlier seeds."""
+    report = found.report
+    if not report.tape_complete or found.failure.kind == "replay_diverged":
+        return found
+    options = dataclasses.replace(report.options, watchdog_s=watchdog_s)
+    divergence = compare_runs(report, execute_in_worker(case, options, Exact(report.tape), report.hashing))
+    if divergence is None:
+        return found
+    message = f"it fails again in the same process, but not alike in a new one: {divergence.message}"
+    failure = dataclasses.replace(divergence, message=message, cause="shared_state")
+    return FoundFailure(dataclasses.replace(report, failure=failure), found.seeds)

@@ -1,0 +1,138 @@
+"""A pytest decorator that searches seeds, shrinks what it finds, and says how to replay it."""
+
+import functools
+import inspect
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from lzreplay.errors import ReplayProofError, ReplayUsageError
+from lzreplay.sim.capsule_files import load_capsule, save_capsule
+from lzreplay.sim.case import Checks, SimCase, Step, as_case
+from lzreplay.sim.errors import IncompleteDecisionTape, UnreproducibleRun
+from lzreplay.sim.faults import Faults
+from lzreplay.sim.identity import ReplayIdentity, identity_from_sources
+from lzreplay.sim.narration import describe_size, last_events
+from lzreplay.sim.outcome import RunReport
+from lzreplay.sim.runner import replay_sim_case
+from lzreplay.sim.search import DEFAULT_WATCHDOG_S, SearchResult, search_seeds
+from lzreplay.sim.shrinking import DEFAULT_TIME_LIMIT_S, shrink_sim_case
+from lzreplay.text import count
+
+CAPSULE_VARIABLE = "LZREPLAY_CAPSULE"
+ALLOW_CHANGED_VARIABLE = "LZREPLAY_ALLOW_CHANGED"
+
+
+def sim_test(
+    test: Step | None = None,
+    /,
+    *,
+    seeds: int | Sequence[int] = 100,
+    init: Step | None = None,
+    checks: Checks | None = None,
+    faults: Faults | None = None,
+    max_steps: int | None = None,
+    jobs: int = 0,
+    watchdog_s: float = DEFAULT_WATCHDOG_S,
+    capsules: Path | str = "capsules",
+) -> Callable[..., Any]:
+    """Make a scenario a test. It takes `world` first, then the state if there is an `init`, then fixtures.
+
+    `capsules` is a folder, relative to pytest's root. The watchdog applies when `jobs` is above 0.
+    """
+
+    def decorate(test: Step) -> Callable[..., None]:
+        parameters = list(inspect.signature(test).parameters.values())
+        receivers = int(bool(parameters) and parameters[0].name == "self")
+        fixtures = parameters[receivers + (1 if init is None else 2) :]
+        wants_request = any(parameter.name == "request" for parameter in fixtures)
+
+        @functools.wraps(test)
+        def run_test(*receiver: object, **values: Any) -> None:
+            __tracebackhide__ = True
+            request = values["request"] if wants_request else values.pop("request")
+            scenario = functools.partial(test, *receiver, **values)
+            case = as_case(scenario, init=init, checks=checks, faults=faults, max_steps=max_steps)
+            sources = [test, *filter(inspect.isfunction, [init, *case.named_checks.values()])]
+            identity = identity_from_sources(*sources, sut=request.node.nodeid)
+            if path := os.environ.get(CAPSULE_VARIABLE):
+                _replay(case, identity, request.config.invocation_params.dir / path)
+            else:
+                result = search_seeds(case, seeds, jobs=jobs, watchdog_s=watchdog_s)
+                _honour_skip(result)
+                _judge(result, case, identity, request, capsules, watchdog_s if jobs else None)
+
+        names = {parameter.name: parameter for parameter in fixtures}
+        names.setdefault("request", inspect.Parameter("request", inspect.Parameter.KEYWORD_ONLY))
+        keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in names.values()]
+        vars(run_test)["__signature__"] = inspect.Signature([*parameters[:receivers], *keywords])
+        return run_test
+
+    return decorate if test is None else decorate(test)
+
+
+def _replay(case: SimCase, identity: ReplayIdentity, path: Path) -> None:
+    import pytest
+
+    capsule = load_capsule(path)
+    allowed = os.environ.get(ALLOW_CHANGED_VARIABLE, "").replace(",", " ").split()
+    try:
+        report = replay_sim_case(case, capsule, identity, allow_changed=allowed)
+    except ReplayProofError as error:
+        pytest.fail(
+            f"{error}. Name fields in {ALLOW_CHANGED_VARIABLE} to replay it all the same.", pytrace=False
+        )
+    if report.failure:
+        _fail([f"replaying {path}:", *_describe(report)])
+
+
+def _judge(
+    result: SearchResult,
+    case: SimCase,
+    identity: ReplayIdentity,
+    request: Any,
+    capsules: Path | str,
+    watchdog_s: float | None,
+) -> None:
+    lines: list[str] = []
+    for found in result.failures:
+        report, steps = found.report, []
+        try:
+            time_limit_s = DEFAULT_TIME_LIMIT_S / len(result.failures)
+            report = shrink_sim_case(case, report, time_limit_s=time_limit_s, watchdog_s=watchdog_s)
+            path = save_capsule(report, identity, request.config.rootpath / capsules)
+            test_id = request.config.cwd_relative_nodeid(request.node.nodeid)
+            steps = [f"replay: {CAPSULE_VARIABLE}={shlex.quote(str(path))} {shlex.join(['pytest', test_id])}"]
+        except (UnreproducibleRun, IncompleteDecisionTape):
+            steps = [f"no capsule, since it does not replay. To see it again, use seeds=[{report.seed}]."]
+        except ReplayUsageError as error:
+            steps = [f"no capsule: {error}"]
+        share = f"{len(found.seeds):,} of {count(result.seeds_run, 'seed')}"
+        lines += [f"{share} failed, first seed {report.seed}:", *_describe(report), *steps, ""]
+    if result.error:
+        lines.append(f"error: {result.error}")
+    if lines:
+        _fail(lines)
+
+
+def _describe(report: RunReport) -> list[str]:
+    assert report.failure
+    lines = [str(report.failure), f"after {describe_size(report)}", *last_events(report)]
+    return [*lines, report.failure.traceback.rstrip()] if report.failure.traceback else lines
+
+
+def _honour_skip(result: SearchResult) -> None:
+    """`pytest.skip` in every seed is a skip. In only some, it must not hide what the others found."""
+    import pytest
+
+    for found in result.failures:
+        if found.failure.error_type == "Skipped" and len(found.seeds) == result.seeds_run:
+            pytest.skip(found.failure.message.partition(": ")[2])
+
+
+def _fail(lines: list[str]) -> NoReturn:
+    import pytest
+
+    pytest.fail("\n".join(lines).rstrip(), pytrace=False)

@@ -1,0 +1,102 @@
+"""What a scenario is given: choices, a trace, a clock, and machines to run things on and to break."""
+
+from collections.abc import Callable, Iterable
+from uuid import UUID
+
+from lzreplay.errors import ReplayUsageError
+from lzreplay.sim.clock import Clock
+from lzreplay.sim.faults import Faults, require_probability
+from lzreplay.sim.lifetime import require_alive
+from lzreplay.sim.machine import Machine, Node
+from lzreplay.sim.network import Network
+from lzreplay.sim.randomness import RecordedRandom
+from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.selectors import Exact, Seeded
+from lzreplay.sim.tape import RESERVED_PREFIX, Decision, choice_event_name
+
+
+class World(Recorder):
+    """Draws from `seed`, or, given `replay`, takes every selection from that tape."""
+
+    def __init__(
+        self,
+        seed: int = 0,
+        *,
+        seed_schedule: Iterable[tuple[int, int, int]] = (),
+        replay: Iterable[Decision] | None = None,
+        faults: Faults | None = None,
+    ) -> None:
+        seeded = Seeded(seed, seed_schedule)
+        super().__init__(seeded if replay is None else Exact(replay), faults or Faults())
+        self.clock = Clock(self)
+        self.random = RecordedRandom(self)
+        self._network = Network(self)
+        self._machines: dict[str, Machine] = {}
+
+    def record(self, name: str, payload: object = None, /, **fields: object) -> None:
+        """Add an event to the trace. A replay must record the same one."""
+        require_alive()
+        if (
+            not isinstance(name, str)
+            or not name
+            or not name.isprintable()
+            or name.startswith(RESERVED_PREFIX)
+        ):
+            raise ReplayUsageError(
+                f"{name!r} cannot name an event: use printable text, not starting with {RESERVED_PREFIX!r}"
+            )
+        if fields and payload is not None:
+            raise ReplayUsageError(f"give {name!r} either a payload or keyword fields, not both")
+        self.emit(name, fields or payload)
+
+    def buggify(self, site_id: str, probability: float | None = None) -> bool:
+        """Whether to take a rare path here. Never, and with no draw, while `faults.buggify` is 0."""
+        choice_event_name(site_id)
+        probability = self.faults.buggify if probability is None else probability
+        require_probability("probability", probability)
+        return self.faults.buggify > 0 and self.inject(site_id, probability)
+
+    def random_bytes(self, count: int) -> bytes:
+        return self.random.randbytes(count)
+
+    def uuid4(self) -> UUID:
+        return UUID(bytes=self.choose_bytes("random.uuid", 16), version=4)
+
+    def node(self, name: str) -> Node:
+        """The machine of this name, which exists from its first mention."""
+        if name not in self._machines:
+            self._machines[name] = Machine(self, self._network, name)
+        return self._machines[name].node
+
+    def spawn(self, name: str, main: Callable[[Node], object], *, crashes: bool = True) -> Node:
+        """Run `main(node)` as a process, and again at each restart."""
+        node = self.node(name)
+        self._machines[name].spawn(main, crashes=crashes)
+        return node
+
+    def crash(self, name: str) -> None:
+        """Cut the node's power. Its process stays down until `restart`."""
+        self._machine(name).crash()
+        require_alive()
+
+    def restart(self, name: str) -> None:
+        """Start the node's process if it is down."""
+        self._machine(name).restart()
+
+    def partition(self, side: str | Iterable[str], other_side: str | Iterable[str]) -> None:
+        """Drop all messages between the two sides, those in flight included, until `heal`."""
+        sides = [[names] if isinstance(names, str) else names for names in (side, other_side)]
+        self._network.partition(*([self._machine(name).node.name for name in names] for names in sides))
+
+    def heal(self) -> None:
+        self._network.heal()
+
+    def stop_faults(self) -> None:
+        """Inject nothing from now on, so that the system can be held to settling."""
+        self.emit("sim.faults_stopped", None)
+        self.faults = self.faults.calmed()
+
+    def _machine(self, name: str) -> Machine:
+        if name not in self._machines:
+            raise ReplayUsageError(f"there is no node named {name!r}, only {sorted(self._machines)}")
+        return self._machines[name]

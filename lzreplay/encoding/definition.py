@@ -7,19 +7,20 @@ from typing import Any, Protocol
 from blake3 import blake3
 
 from lzreplay.encoding import frames, tree
-from lzreplay.encoding.forms import CONTENTS, LEAVE_OUT, Fields, Form, Name, Pairs, Refusal
+from lzreplay.encoding.forms import CONTAINERS, CONTENTS, LEAVE_OUT, Fields, Form, Items, Name, Pairs, Refusal
+from lzreplay.encoding.registry import old_name
 from lzreplay.encoding.rendering import render
 from lzreplay.encoding.rules import describe
-from lzreplay.errors import ReplayEncodingError
 
 SCHEME = "lzreplay-blake3-tree-1"
 DIGEST_BYTES = 16
 NO_NAMES: Mapping[str, str] = MappingProxyType({})
-PATH_STEPS_SHOWN = 24
 
 
 class Containers(Protocol):
     """`frames` writes containers out whole, and `tree` summarizes them."""
+
+    def leaf(self, encoded: bytes) -> bytes: ...
 
     def array(self, members: list[bytes]) -> bytes: ...
 
@@ -41,26 +42,13 @@ def cell_digest(value: object, key: bytes, old_names: Mapping[str, str] = NO_NAM
     return blake3(key + write(value, tree, old_names)).digest()[:DIGEST_BYTES]
 
 
-def write(
-    value: object, containers: Containers, old_names: Mapping[str, str] = NO_NAMES, depth: int = 0
-) -> bytes:
+def write(value: object, containers: Containers, old_names: Mapping[str, str] = NO_NAMES) -> bytes:
     try:
-        return _Walk(containers, old_names).value(value, depth)
+        return _Walk(containers, old_names).value(value, 0)
     except Refusal as refusal:
-        raise explain(refusal) from refusal.__cause__
+        raise refusal.explained() from refusal.__cause__
     except RecursionError:
-        raise explain(_too_deep(value)) from None
-
-
-def explain(refusal: Refusal) -> ReplayEncodingError:
-    steps = refusal.steps[::-1]
-    path = "".join(steps[:PATH_STEPS_SHOWN]) + "..." * (len(steps) > PATH_STEPS_SHOWN)
-    return ReplayEncodingError(type_name=refusal.type_name, reason=refusal.reason, fix=refusal.fix, path=path)
-
-
-def old_name(name: str, old_names: Mapping[str, str]) -> str:
-    """Renaming a class renames the classes nested in it too."""
-    return old_names.get(name) or ".".join([old_names.get(part, part) for part in name.split(".")])
+        raise _too_deep(value).explained() from None
 
 
 def _too_deep(value: object) -> Refusal:
@@ -89,7 +77,7 @@ class _Walk:
             )
         self._open.add(identity)
         cls, shape = type(value), value
-        while cls not in (list, dict, Form, Fields, Pairs) and (leaf := self._leaf(shape)) is None:
+        while cls not in CONTAINERS and (leaf := self._leaf(shape)) is None:
             shape = describe(shape)
             cls = type(shape)
         if cls is Form:
@@ -97,7 +85,7 @@ class _Walk:
             for part in shape[1:]:
                 members.append(self.value(part, depth + 1))
             leaf = self._containers.array(members)
-        elif cls is list:
+        elif cls is list or cls is Items:
             leaf = self._list(shape, depth + 1)
         elif leaf is None:
             pairs = zip(*shape, strict=True) if cls is Pairs else list(shape.items())
@@ -107,19 +95,21 @@ class _Walk:
 
     def _leaf(self, value: Any) -> bytes | None:
         cls = type(value)
-        if cls is str:
-            return frames.text(value)
-        if cls is int:
-            return frames.integer(value)
-        if cls is float:
-            return frames.real(value)
-        if cls is bool:
-            return frames.TRUE if value else frames.FALSE
-        if cls is bytes:
-            return frames.binary(value)
-        if cls is Name:
-            return frames.text(old_name(value, self._old_names))
-        return frames.NIL if value is None else None
+        if cls is str or cls is Name:
+            encoded = frames.text(old_name(value, self._old_names) if cls is Name else value)
+        elif cls is bytes:
+            encoded = frames.binary(value)
+        elif cls is int and value in frames.INTEGERS:
+            encoded = frames.integer(value)
+        elif cls is float:
+            encoded = frames.real(value)
+        elif cls is bool:
+            encoded = frames.TRUE if value else frames.FALSE
+        elif value is None:
+            encoded = frames.NIL
+        else:
+            return None
+        return self._containers.leaf(encoded)
 
     def _list(self, values: list[Any], depth: int) -> bytes:
         members: list[bytes] = []

@@ -2,14 +2,24 @@
 
 from collections.abc import Callable, Iterable
 from enum import Enum
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+from lzreplay.errors import ReplayEncodingError
+
+PATH_STEPS_SHOWN = 24
 CONTENTS = "<contents>"
 LEAVE_OUT = "Leave it out of the observed state (observe(), or --ignore LABEL)"
 
 
 class Form(list[Any]):
     """A kind, such as `decimal`, and then the parts that make a value of that kind."""
+
+    __slots__ = ()
+
+
+class Items(list[Any]):
+    """A list that was made for the description, and so cannot change later."""
 
     __slots__ = ()
 
@@ -28,9 +38,12 @@ class Fields(dict[str, Any]):
 
 
 class Name(str):
-    """The name of a class or function, which `--rename` can map to an older one."""
+    """A name that holds the name of a class or function, which `--rename` can map to an older one."""
 
     __slots__ = ()
+
+
+CONTAINERS = frozenset({list, Items, Form, dict, Fields, Pairs})
 
 
 class Change(Enum):
@@ -45,13 +58,15 @@ class Change(Enum):
 class Rule(NamedTuple):
     """How to describe the values of one class.
 
-    An instance of a subclass is an object whose contents `describe` gives, and whose attributes
-    are those not in `owns`. If the rule is `whole`, it describes such instances by itself.
+    An instance of a subclass is an object whose contents `describe` gives. Its attributes are those
+    that the rule does not own: by name in `owns`, or with `owns_initial` by being on a new instance
+    of the class. If the rule is `whole`, it describes instances of subclasses by itself.
     """
 
     describe: Callable[[Any], Any]
     change: Change = Change.ANYHOW
     owns: frozenset[str] = frozenset()
+    owns_initial: bool = False
     whole: bool = False
 
 
@@ -66,11 +81,25 @@ class Refusal(Exception):
         )
         self.steps: list[str] = []
 
+    def explained(self) -> ReplayEncodingError:
+        steps = self.steps[::-1]
+        path = "".join(steps[:PATH_STEPS_SHOWN]) + "..." * (len(steps) > PATH_STEPS_SHOWN)
+        return ReplayEncodingError(type_name=self.type_name, reason=self.reason, fix=self.fix, path=path)
+
 
 def class_name(cls: Any) -> str:
     """Neither the module nor an enclosing function counts, so that moving code changes nothing."""
     name: str = cls.__qualname__
     return name.rpartition("<locals>.")[2]
+
+
+def record(name: str, /, **state: object) -> Form:
+    return Form(("record", name, Fields(state)))
+
+
+def ordered(pairs: Iterable[tuple[Any, Any]]) -> Form:
+    mapping = list(pairs)
+    return Form(("ordered_dict", Items(map(itemgetter(0), mapping)), Items(map(itemgetter(1), mapping))))
 
 
 def unordered(members: Iterable[Any]) -> Pairs:

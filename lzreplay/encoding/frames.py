@@ -6,6 +6,8 @@ NIL, FALSE, TRUE = b"\xc0", b"\xc2", b"\xc3"
 NAN = b"\xcb\x7f\xf8\0\0\0\0\0\0"
 KIND_EXTENSION, TREE_EXTENSION = 0, 1
 MAX_DEPTH = 400
+INTEGERS = range(-(1 << 63), 1 << 64)
+SIGNED = (0xD0, 1), (0xD1, 2), (0xD2, 4), (0xD3, 8)
 
 
 def _sized(size: int, *markers: tuple[int, int]) -> bytes:
@@ -56,13 +58,14 @@ def real(value: float) -> bytes:
 def integer(value: int) -> bytes:
     if -32 <= value < 128:
         return value.to_bytes(1, signed=True)
-    if 0 <= value < 1 << 64:
+    if value > 0:
         return _sized(value, (0xCC, 1), (0xCD, 2), (0xCE, 4), (0xCF, 8))
-    for marker, width in (0xD0, 1), (0xD1, 2), (0xD2, 4), (0xD3, 8):
-        if -(1 << 8 * width - 1) <= value < 0:
-            return bytes([marker]) + value.to_bytes(width, signed=True)
-    size = (~value if value < 0 else value).bit_length() // 8 + 1
-    return array_head(2) + kind("int") + binary(value.to_bytes(size, signed=True))
+    marker, width = next(pair for pair in SIGNED if value >= -(1 << 8 * pair[1] - 1))
+    return bytes([marker]) + value.to_bytes(width, signed=True)
+
+
+def leaf(encoded: bytes) -> bytes:
+    return encoded
 
 
 def array(members: list[bytes]) -> bytes:

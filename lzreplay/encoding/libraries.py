@@ -1,61 +1,105 @@
-"""Rules for other libraries. A library is only touched once one of its values has turned up."""
+"""Rules for other libraries, which are only touched once one of their values has turned up.
 
-import sys
+Models of pydantic, attrs and msgspec need none: they are objects with attributes.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from blake3 import blake3
 
-from lzreplay.encoding.forms import Change, Form, Refusal, Rule
-from lzreplay.encoding.standard import RULES as STANDARD
-
-
-def _elements(array: Any) -> Any:
-    """In row-major order: little-endian bytes for numbers, and a list for the rest."""
-    numpy, dtype = sys.modules["numpy"], array.dtype
-    if dtype.names is not None:
-        return [[name, array[name]] for name in dtype.names]
-    if dtype.kind in "OSTUV":
-        return array.ravel().tolist()
-    if dtype.char in "gG" or dtype.kind not in "biufcmM":
-        raise Refusal(array, f"{dtype} differs between platforms", "Convert it with astype('float64').")
-    flat = array.astype(dtype.newbyteorder("<"), order="C").reshape(-1)
-    if dtype.kind in "fc":
-        flat = flat.view(flat.real.dtype)
-        flat[numpy.isnan(flat)] = numpy.nan
-    return (flat != 0 if dtype.kind == "b" else flat).tobytes()
-
-
-def _dtype(dtype: Any) -> str:
-    return "struct" if dtype.names is not None else "T" if dtype.kind == "T" else dtype.str[1:]
-
-
-def _ndarray(value: Any) -> Form:
-    array = sys.modules["numpy"].asarray(value)
-    return Form(("ndarray", _dtype(array.dtype), list(array.shape), _elements(array)))
-
-
-def _numpy_scalar(value: Any) -> Form:
-    array = sys.modules["numpy"].asarray(value)
-    return Form(("numpy_scalar", _dtype(array.dtype), [], _elements(array)))
+from lzreplay.encoding.forms import Change, Fields, Form, Items, Rule, ordered, record, unordered
+from lzreplay.encoding.registry import name_of
 
 
 def _secret(secret: Any) -> Form:
     from lzreplay.encoding.definition import canonical_bytes
 
-    # Canonical bytes are stored by --values, so they must not hold the secret itself.
+    # --values stores canonical bytes, so they must not hold the secret itself.
     return Form(("secret", blake3(canonical_bytes(secret.get_secret_value())).digest()))
 
 
+def _message(message: Any) -> Form:
+    # Its own serialization is not canonical, even when asked to be deterministic.
+    state = Fields(
+        (field.full_name if field.is_extension else field.name, value)
+        for field, value in message.ListFields()
+    )
+    if unknown := _unknown_fields(import_module("google.protobuf.unknown_fields").UnknownFieldSet(message)):
+        state["<unknown fields>"] = unknown
+    return Form(("object", name_of(type(message)), state))
+
+
+def _unknown_fields(fields: Any) -> list[Any]:
+    return [
+        [
+            field.field_number,
+            field.data if isinstance(field.data, int | bytes) else _unknown_fields(field.data),
+        ]
+        for field in fields
+    ]
+
+
+def _collection(name: str, items: Callable[[Any], object], *owns: str, owns_initial: bool = False) -> Rule:
+    """A container whose inner layout depends on its history."""
+    return Rule(
+        lambda value: record(name, items=items(value)), owns=frozenset(owns), owns_initial=owns_initial
+    )
+
+
+def _sorted(name: str, items: Callable[[Any], object]) -> Rule:
+    keyed = "_key", "_keys", "bisect_key", "bisect_key_left", "bisect_key_right", "irange_key"
+    return _collection(name, items, *keyed, owns_initial=True)
+
+
+def _entries(mapping: Any) -> dict[Any, Any]:
+    return dict(mapping.items())
+
+
+def _url(url: Any) -> Form:
+    # A URL is shown in reports, and may hold a password.
+    hosts = url.hosts() if hasattr(url, "hosts") else [{"password": url.password}]
+    text, passwords = str(url), [host["password"] for host in hosts if host["password"]]
+    for password in passwords:
+        text = text.replace(f":{password}@", ":***@")
+    hidden = [Form(("secret", blake3(password.encode()).digest())) for password in passwords]
+    return record("Url", text=text, passwords=hidden) if hidden else record("Url", text=text)
+
+
 SECRET = Rule(_secret, owns=frozenset({"_secret_value"}))
+REPEATED, MAP = Rule(Items, whole=True), Rule(_entries, whole=True)
+VECTOR = _collection("pvector", Items)
 
 RULES = {
-    "numpy.ndarray": Rule(_ndarray),
-    "numpy.generic": Rule(_numpy_scalar, whole=True),
-    "numpy.float64": Rule(float, Change.NEVER),
-    "numpy.complex128": Rule(complex, Change.NEVER),
-    "numpy.str_": STANDARD["builtins.str"],
-    "numpy.bytes_": STANDARD["builtins.bytes"],
-    "pydantic.SecretStr": SECRET,
-    "pydantic.SecretBytes": SECRET,
+    "google.protobuf.message.Message": Rule(_message, whole=True),
+    "google._upb._message.Message": Rule(_message, whole=True),
+    "google.MessageMap": MAP,
+    "google.MessageMapContainer": MAP,
+    "google.RepeatedCompositeContainer": REPEATED,
+    "google.RepeatedCompositeFieldContainer": REPEATED,
+    "google.RepeatedScalarContainer": REPEATED,
+    "google.RepeatedScalarFieldContainer": REPEATED,
+    "google.ScalarMap": MAP,
+    "google.ScalarMapContainer": MAP,
+    "frozendict.frozendict": Rule(_entries),
+    "immutables.Map": _collection("Map", _entries),
+    "msgspec.Raw": Rule(lambda raw: record("Raw", value=bytes(raw))),
+    "msgspec.UnsetType": Rule(lambda _: Form(("constant", "UNSET")), Change.NEVER, whole=True),
     "pydantic.Secret": SECRET,
+    "pydantic.SecretBytes": SECRET,
+    "pydantic.SecretStr": SECRET,
+    "pydantic_core.MultiHostUrl": Rule(_url, Change.NEVER),
+    "pydantic_core.Url": Rule(_url, Change.NEVER),
+    "pvectorc.PVector": VECTOR,
+    "pyrsistent.PBag": _collection("pbag", unordered),
+    "pyrsistent.PDeque": Rule(lambda value: record("pdeque", items=Items(value), maxlen=value.maxlen)),
+    "pyrsistent.PList": _collection("plist", Items),
+    "pyrsistent.PMap": _collection("pmap", _entries),
+    "pyrsistent.PSet": _collection("pset", unordered),
+    "pyrsistent.PythonPVector": VECTOR,
+    "sortedcontainers.SortedDict": _sorted("SortedDict", lambda value: ordered(value.items())),
+    "sortedcontainers.SortedKeyList": _sorted("SortedList", Items),
+    "sortedcontainers.SortedList": _sorted("SortedList", Items),
+    "sortedcontainers.SortedSet": _sorted("SortedSet", Items),
 }

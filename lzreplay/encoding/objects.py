@@ -1,14 +1,15 @@
 """Where the instances of a class keep their state, and whether all of it can be seen."""
 
 import struct
-from collections.abc import Iterator
-from types import MemberDescriptorType
+from collections.abc import Callable, Iterator
+from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from lzreplay.encoding.forms import CONTENTS, Change, Rule
 
 POINTER_BYTES = struct.calcsize("P")
 MANAGED_DICT_FLAG = 1 << 4
+COLLECTED_FLAG = 1 << 14
 
 # Libraries keep these on instances to record how a value was built or loaded.
 BOOKKEEPING = frozenset(
@@ -29,41 +30,72 @@ class Layout:
     """Reads the instances of `cls`. `rule` describes what they hold by being a `base`."""
 
     def __init__(self, cls: Any, base: type = object, rule: Rule | None = None) -> None:
-        self._fields: tuple[str, ...] = getattr(cls, "_fields", ()) if base is tuple else ()
+        self.field_order: tuple[str, ...] = getattr(cls, "_fields", ()) if base is tuple else ()
+        self.skipped = BOOKKEEPING.union(_cached_properties(cls), _owned(base, rule))
+        self.read_dict = _dict_reader(cls)
         self._contents = rule.describe if rule else None
-        self._skipped = BOOKKEEPING.union(_cached_properties(cls), rule.owns if rule else ())
-        self._has_dict = cls.__dictoffset__ != 0
         self._slots = {
             name: slot
             for owner in reversed(cls.__mro__)
             if owner not in base.__mro__
             for name, slot in _slots(owner).items()
-            if name not in self._skipped
+            if name not in self.skipped
         }
-        self.change = Change.ANYHOW if rule and rule.change is Change.ANYHOW else Change.MEMBERS
+        self.only_dict = bool(self.read_dict) and not self._slots and not rule
+        traceable = cls.__flags__ & COLLECTED_FLAG and not (rule and rule.change is Change.ANYHOW)
+        self.change = Change.MEMBERS if traceable else Change.ANYHOW
 
     def attributes(self, instance: Any) -> dict[str, Any]:
-        state: dict[str, Any] = {}
-        if self._has_dict:
-            state = dict(object.__getattribute__(instance, "__dict__"))
-            if not self._skipped.isdisjoint(state):
-                state = {name: value for name, value in state.items() if name not in self._skipped}
-        for name, slot in self._slots.items():
-            try:
-                value = slot.__get__(instance)
-            except AttributeError:
-                continue
+        state: dict[str, Any] = dict.copy(self.read_dict(instance)) if self.read_dict else {}
+        if not state.keys().isdisjoint(self.skipped):
+            state = {name: value for name, value in state.items() if name not in self.skipped}
+        if self.only_dict:
+            return state
+        for name, value in self._filled_slots(instance):
             if name not in ATTRIBUTE_STORES:
                 _add(state, name, value)
             elif value:
                 for extra in value:
                     _add(state, extra, value[extra])
-        if self._fields:
-            for name, value in zip(self._fields, tuple.__iter__(instance), strict=True):
+        if self.field_order:
+            for name, value in zip(self.field_order, tuple.__iter__(instance), strict=True):
                 _add(state, name, value)
         elif self._contents:
             _add(state, CONTENTS, self._contents(instance))
         return state
+
+    def dicts(self, instance: Any) -> list[dict[str, Any]] | None:
+        """The dicts that hold attributes, or None if a value could move to an empty slot unnoticed."""
+        filled = self._filled_slots(instance)
+        if len(filled) < len(self._slots):
+            return None
+        stores = [value for name, value in filled if name in ATTRIBUTE_STORES and value is not None]
+        return [self.read_dict(instance), *stores] if self.read_dict else stores
+
+    def _filled_slots(self, instance: Any) -> list[tuple[str, Any]]:
+        filled = []
+        for name, slot in self._slots.items():
+            try:
+                filled.append((name, slot.__get__(instance)))
+            except AttributeError:
+                continue
+        return filled
+
+
+def _owned(base: type, rule: Rule | None) -> frozenset[str]:
+    if rule is None:
+        return frozenset()
+    return rule.owns.union(vars(base()) if rule.owns_initial else ())
+
+
+def _dict_reader(cls: type) -> Callable[[Any], dict[str, Any]] | None:
+    """The interpreter's own way to an instance's dict, which no `__getattribute__` can divert."""
+    for owner in cls.__mro__:
+        descriptor: Any = vars(owner).get("__dict__")
+        if type(descriptor) in (GetSetDescriptorType, MemberDescriptorType):
+            reader: Callable[[Any], dict[str, Any]] = descriptor.__get__
+            return reader
+    return None
 
 
 def _add(state: dict[str, Any], name: str, value: object) -> None:
@@ -73,7 +105,8 @@ def _add(state: dict[str, Any], name: str, value: object) -> None:
 
 
 def _slots(cls: type) -> dict[str, Any]:
-    if "__slots__" not in vars(cls):
+    # A struct sequence, such as time.struct_time, has members beyond those of the tuple that it is.
+    if "__slots__" not in vars(cls) and "n_sequence_fields" not in vars(cls):
         return {}
     return {
         name: slot
@@ -109,4 +142,4 @@ def hides_state(cls: Any, base: type) -> bool:
         grown_bytes = owner.__basicsize__ - parent.__basicsize__
         if grown_bytes > pointers * POINTER_BYTES or owner.__itemsize__ != parent.__itemsize__:
             return True
-    return False
+    return base is object and cls.__dictoffset__ != 0 and _dict_reader(cls) is None

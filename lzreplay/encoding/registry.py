@@ -1,6 +1,6 @@
 """What users have taught the encoding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
 from lzreplay.encoding.forms import Name, class_name
@@ -72,3 +72,16 @@ def register_name(cls: type, name: str) -> None:
 
 def name_of(cls: type) -> Name:
     return Name(OLD_NAMES.get(cls) or class_name(cls))
+
+
+def private_prefix(name: str) -> str:
+    """What Python puts before `__total` in the body of the class with this name."""
+    return f"_{name.rpartition('.')[2].lstrip('_')}__"
+
+
+def old_name(name: str, old_names: Mapping[str, str]) -> str:
+    """Renaming a class also renames the classes nested in it, and its `__private` attributes."""
+    for new, old in old_names.items():
+        if name.startswith(prefix := private_prefix(new)):
+            return private_prefix(old) + name.removeprefix(prefix)
+    return old_names.get(name) or ".".join([old_names.get(part, part) for part in name.split(".")])

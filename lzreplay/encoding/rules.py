@@ -1,24 +1,27 @@
 """Choose the rule for a class: the user's encoder, then a known type, then its attributes."""
 
 from collections.abc import Callable
+from enum import Enum
 from typing import Any, NamedTuple
 
-from lzreplay.encoding import libraries, standard, times
+from lzreplay.encoding import arrays, libraries, standard, times
 from lzreplay.encoding.forms import (
     CONTENTS,
     LEAVE_OUT,
     Change,
     Fields,
     Form,
+    Items,
+    Name,
     Refusal,
     Rule,
     class_name,
     refuse,
 )
 from lzreplay.encoding.objects import Layout, hides_state
-from lzreplay.encoding.registry import DEPENDENT_CACHES, ENCODERS, ClassCache, name_of
+from lzreplay.encoding.registry import DEPENDENT_CACHES, ENCODERS, ClassCache, name_of, private_prefix
 
-KNOWN = standard.RULES | times.RULES | libraries.RULES
+KNOWN = standard.RULES | times.RULES | arrays.RULES | libraries.RULES
 HIDDEN = refuse("it keeps state in native code, where it cannot be read")
 SENTINEL = refuse(
     "nothing but its address tells it from another", f"{LEAVE_OUT}, or use None or an Enum member."
@@ -29,12 +32,14 @@ class Plan(NamedTuple):
     describe: Callable[[Any], Any]
     change: Change
     layout: Layout | None = None
+    # Set for the commonest kind of object, which is this name and its `__dict__` and no more.
+    simple_name: str | None = None
 
 
 def _known(cls: type) -> Rule | None:
     # Classes move between a package's private modules from one version to the next.
     package = str(cls.__module__).partition(".")[0].lstrip("_")
-    return KNOWN.get(f"{package}.{cls.__name__}")
+    return KNOWN.get(f"{package}.{cls.__name__}") or KNOWN.get(f"{cls.__module__}.{cls.__name__}")
 
 
 def _plan(cls: type) -> Plan:
@@ -60,14 +65,13 @@ def _custom_plan(cls: type, encoder: Callable[[Any], object]) -> Plan:
 
 
 def _default_plan(cls: type) -> Plan:
-    known = [(owner, rule) for owner in cls.__mro__ if (rule := _known(owner))]
-    base, rule = known[0] if known else (object, None)
-    if rule and base is cls and (rule.whole or rule.change is Change.NEVER or not cls.__dictoffset__):
+    # An IntEnum is an int before it is an Enum.
+    ancestors = (Enum,) if issubclass(cls, Enum) else cls.__mro__
+    base, rule = next(((owner, rule) for owner in ancestors if (rule := _known(owner))), (object, None))
+    if rule and (
+        rule.whole or (base is cls and (rule.change is not Change.ANYHOW or not cls.__dictoffset__))
+    ):
         return Plan(rule.describe, rule.change)
-    if base is not cls and (whole := next((rule for _, rule in known if rule.whole), None)):
-        # A file or queue of a known kind is not judged by the more general class behind it.
-        if whole is rule or whole is not standard.RESOURCE:
-            return Plan(whole.describe, whole.change)
     if cls is object:
         return Plan(SENTINEL.describe, Change.ANYHOW)
     if hides_state(cls, base):
@@ -76,18 +80,25 @@ def _default_plan(cls: type) -> Plan:
 
 
 def _object_plan(cls: type, base: type, layout: Layout) -> Plan:
-    name = name_of(cls)
-    order = list(getattr(cls, "_fields", ())) if base is tuple else []
+    name, order = name_of(cls), Items(layout.field_order)
+    prefixes = {private_prefix(owner.__name__): private_prefix(name_of(owner)) for owner in cls.__mro__}
+    private = tuple(prefixes)
+
+    def rename(attribute: Any) -> Any:
+        if type(attribute) is not str or not attribute.startswith(private):
+            return attribute
+        prefix = next(filter(attribute.startswith, private))
+        return Name(prefixes[prefix] + attribute.removeprefix(prefix))
 
     def describe(value: object) -> Any:
-        state = Fields(layout.attributes(value))
-        if order:
-            return Form(("namedtuple", name, state, order))
-        if base is cls and len(state) == 1 and not isinstance(value, BaseException):
+        state = layout.attributes(value)
+        if base is cls and len(state) == 1:
             return state[CONTENTS]
-        return Form(("object", name, state))
+        fields = Fields(zip(map(rename, state), state.values(), strict=True))
+        return Form(("namedtuple", name, fields, order) if order else ("object", name, fields))
 
-    return Plan(describe, layout.change, layout)
+    renamed = any(new != old for new, old in prefixes.items())
+    return Plan(describe, layout.change, layout, str(name) if layout.only_dict and not renamed else None)
 
 
 PLANS = ClassCache(_plan)
@@ -102,3 +113,18 @@ def describe(value: object) -> Any:
         raise
     except Exception as error:
         raise Refusal(value, f"reading it raised {class_name(type(error))}: {error}") from error
+
+
+def attributes(instance: object) -> dict[str, object]:
+    """All of an object's state by label. A value that is not made of attributes is one cell."""
+    layout = PLANS[type(instance)].layout
+    try:
+        if layout:
+            return layout.attributes(instance)
+        shape = describe(instance)
+    except Refusal as refusal:
+        raise refusal.explained() from refusal.__cause__
+    state = shape[2] if type(shape) is Form and shape[0] in ("object", "custom") else None
+    if isinstance(state, dict) and all(type(label) is str for label in state):
+        return dict(state)
+    return {CONTENTS: instance}

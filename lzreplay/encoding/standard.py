@@ -1,26 +1,30 @@
 """Rules for the standard library, keyed by package and class so that nothing has to be imported."""
 
 import gc
-import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from decimal import Decimal
 from enum import Flag
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
 from lzreplay.encoding.forms import (
     LEAVE_OUT,
     Change,
-    Fields,
     Form,
+    Items,
     Name,
     Pairs,
     Refusal,
     Rule,
     class_name,
+    ordered,
+    record,
     refuse,
     unordered,
 )
+from lzreplay.encoding.frames import INTEGERS
 from lzreplay.encoding.registry import name_of
 
 
@@ -29,18 +33,21 @@ def fields(kind: str, *names: str, change: Change = Change.ANYHOW) -> Rule:
     return Rule(lambda value: record(kind, **{name: getattr(value, name) for name in names}), change)
 
 
-def record(kind: str, /, **state: object) -> Form:
-    return Form(("record", kind, Fields(state)))
-
-
 def _text(kind: str, to_text: Callable[[Any], str] = str, owns: tuple[str, ...] = ()) -> Rule:
     return Rule(lambda value: Form((kind, to_text(value))), Change.NEVER, frozenset(owns))
 
 
-def _decimal_text(value: Any) -> str:
+def _decimal(value: Any) -> Form:
     # The context chooses between `e` and `E`.
-    text: str = sys.modules["decimal"].Decimal.__str__(value)
-    return text.replace("e", "E")
+    return Form(("decimal", Decimal.__str__(value).replace("e", "E")))
+
+
+def _int(value: int) -> int | Form:
+    number = int.__int__(value)
+    if number in INTEGERS:
+        return number
+    size = (~number if number < 0 else number).bit_length() // 8 + 1
+    return Form(("int", number.to_bytes(size, signed=True)))
 
 
 def _enum(member: Any) -> Form:
@@ -96,7 +103,9 @@ def _exception(error: Any) -> Form:
 
 
 def _random(generator: Any) -> Form:
-    _, words, gauss_next = sys.modules["random"].Random.getstate(generator)
+    from random import Random
+
+    _, words, gauss_next = Random.getstate(generator)
     state = b"".join([word.to_bytes(4) for word in words])
     return record("Random", state=state, gauss_next=gauss_next)
 
@@ -114,29 +123,48 @@ def _set(members: Callable[[Any], Any], change: Change) -> Rule:
     return Rule(lambda value: Form(("set", unordered(members(value)))), change)
 
 
-def _queue(queue: Any, items: Any) -> Form:
-    return record(class_name(type(queue)), items=list(items), maxsize=queue.maxsize)
+def _primitive(name: str, **read: Callable[[Any], object]) -> Rule:
+    """A synchronization primitive. Who waits on it, and on which loop, is not state."""
+    return Rule(
+        lambda value: record(name, **{part: function(value) for part, function in read.items()}),
+        owns=frozenset({"_loop"}),
+        owns_initial=True,
+    )
+
+
+def _address_text(address: Any) -> str:
+    # str() spells an IPv6 address that maps an IPv4 one differently from version to version.
+    if address.version == 4:
+        return ".".join(map(str, address.packed))
+    scope = f"%{address.scope_id}" if address.scope_id else ""
+    return f"{address.packed.hex(':', 2)}{scope}"
 
 
 def _dict(value: Any) -> dict[Any, Any]:
     return dict(dict.items(value))
 
 
-def _weak(describe: Callable[[Any], Any]) -> Rule:
-    return Rule(lambda value: record(class_name(type(value)), items=describe(value)), whole=True)
-
-
 PATH = _text("path", lambda path: path.as_posix())
-ADDRESS = _text("ip_address")
-INTERFACE = _text("ip_interface", owns=("_ip", "_prefixlen", "_scope_id", "netmask", "network"))
-NETWORK = _text("ip_network", owns=("_prefixlen", "hosts", "netmask", "network_address"))
+ADDRESS = _text("ip_address", _address_text)
+INTERFACE = _text(
+    "ip_interface",
+    lambda interface: f"{_address_text(interface)}/{interface.network.prefixlen}",
+    owns=("_ip", "_prefixlen", "_scope_id", "netmask", "network"),
+)
+NETWORK = _text(
+    "ip_network",
+    lambda network: f"{_address_text(network.network_address)}/{network.prefixlen}",
+    owns=("_prefixlen", "hosts", "netmask", "network_address"),
+)
+EVENT = _primitive("Event", is_set=lambda event: event.is_set())
+WEAK = refuse("what it holds depends on when garbage is collected", f"{LEAVE_OUT}, or keep ids instead.")
 METHOD = Rule(_method)
 TYPE_HINT = Rule(lambda hint: record("type", origin=hint.__origin__, args=list(hint.__args__)), whole=True)
 READ_ONCE = refuse("reading it would use it up", f"{LEAVE_OUT}, or keep its items in a list.")
 RESOURCE = refuse("it is a resource of the running process, and not state", f"{LEAVE_OUT}.")
 
 RULES = {
-    "builtins.int": Rule(int.__int__, Change.NEVER),
+    "builtins.int": Rule(_int, Change.NEVER),
     "builtins.float": Rule(float.__float__, Change.NEVER),
     "builtins.str": Rule(str.__str__, Change.NEVER),
     "builtins.bytes": Rule(bytes.__bytes__, Change.NEVER),
@@ -144,7 +172,7 @@ RULES = {
     "builtins.memoryview": Rule(bytes),
     "builtins.list": Rule(list.copy, Change.MEMBERS),
     "builtins.dict": Rule(_dict, Change.MEMBERS),
-    "builtins.tuple": Rule(lambda value: Form(("tuple", list(tuple.__iter__(value)))), Change.PARTS),
+    "builtins.tuple": Rule(lambda value: Form(("tuple", Items(tuple.__iter__(value)))), Change.PARTS),
     "builtins.set": _set(set.__iter__, Change.MEMBERS),
     "builtins.frozenset": _set(frozenset.__iter__, Change.PARTS),
     "builtins.complex": Rule(lambda value: Form(("complex", value.real, value.imag)), Change.NEVER),
@@ -171,22 +199,22 @@ RULES = {
     "builtins.async_generator": READ_ONCE,
     "builtins.coroutine": refuse("it is a call that was never awaited", "Await it, and keep the result."),
     "array.array": Rule(_array),
-    "asyncio.Event": Rule(lambda event: record("Event", is_set=event.is_set()), whole=True),
-    "asyncio.Lock": Rule(lambda lock: record("Lock", locked=lock.locked()), whole=True),
-    "asyncio.Semaphore": Rule(lambda permits: record("Semaphore", value=permits._value), whole=True),
-    "asyncio.Queue": Rule(lambda queue: _queue(queue, queue._queue), whole=True),
+    "asyncio.Event": EVENT,
+    "asyncio.Lock": _primitive("Lock", locked=lambda lock: lock.locked()),
+    "asyncio.Semaphore": _primitive("Semaphore", value=attrgetter("_value")),
+    "asyncio.Queue": _primitive(
+        "Queue", items=lambda queue: Items(queue._queue), maxsize=attrgetter("maxsize")
+    ),
     "asyncio.AbstractEventLoop": RESOURCE,
     "asyncio.Future": RESOURCE,
     "collections.defaultdict": Rule(_dict, Change.MEMBERS),
     "collections.deque": Rule(
-        lambda value: Form(("deque", list(deque.__iter__(value)), value.maxlen)), Change.MEMBERS
+        lambda value: Form(("deque", Items(deque.__iter__(value)), value.maxlen)), Change.MEMBERS
     ),
-    "collections.OrderedDict": Rule(
-        lambda value: Form(("ordered_dict", list(map(list, OrderedDict.items(value)))))
-    ),
+    "collections.OrderedDict": Rule(lambda value: ordered(OrderedDict.items(value))),
     "concurrent.Executor": RESOURCE,
     "concurrent.Future": RESOURCE,
-    "decimal.Decimal": _text("decimal", _decimal_text),
+    "decimal.Decimal": Rule(_decimal, Change.NEVER),
     "decimal.Context": fields("Context", "prec", "rounding", "Emin", "Emax", "capitals", "clamp"),
     "enum.Enum": Rule(_enum, Change.PARTS, whole=True),
     "fractions.Fraction": Rule(
@@ -214,7 +242,7 @@ RULES = {
     "pathlib.PurePosixPath": PATH,
     "pathlib.WindowsPath": PATH,
     "pathlib.PureWindowsPath": _text("windows_path"),
-    "queue.Queue": Rule(lambda queue: _queue(queue, queue.queue), whole=True),
+    "queue.Queue": _primitive("Queue", items=lambda queue: Items(queue.queue), maxsize=attrgetter("maxsize")),
     "random.Random": Rule(_random, owns=frozenset({"gauss_next"})),
     "random.SystemRandom": RESOURCE,
     "re.Pattern": fields("Pattern", "pattern", "flags", change=Change.NEVER),
@@ -225,12 +253,15 @@ RULES = {
     "thread.lock": RESOURCE,
     "thread.RLock": RESOURCE,
     "threading.Condition": RESOURCE,
-    "threading.Event": Rule(lambda event: record("Event", is_set=event.is_set()), whole=True),
+    "threading.Event": EVENT,
+    "threading.Semaphore": RESOURCE,
     "threading.Thread": RESOURCE,
     "types.GenericAlias": TYPE_HINT,
     "uuid.UUID": Rule(lambda value: Form(("uuid", value.int.to_bytes(16))), Change.NEVER),
-    "weakref.ReferenceType": Rule(lambda reference: record("ref", target=reference())),
-    "weakref.WeakKeyDictionary": _weak(lambda mapping: dict(mapping.items())),
-    "weakref.WeakValueDictionary": _weak(lambda mapping: dict(mapping.items())),
-    "weakrefset.WeakSet": _weak(unordered),
+    "weakref.CallableProxyType": WEAK,
+    "weakref.ProxyType": WEAK,
+    "weakref.ReferenceType": WEAK,
+    "weakref.WeakKeyDictionary": WEAK,
+    "weakref.WeakValueDictionary": WEAK,
+    "weakrefset.WeakSet": WEAK,
 }

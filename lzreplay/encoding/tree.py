@@ -1,7 +1,7 @@
 """The definition of a summary, which is what gets hashed.
 
-A summary is the canonical bytes with each large container replaced by the root of a hash tree over
-its members' summaries. The tree's shape depends on the contents alone, never on their history, and
+A summary is the canonical bytes with each long leaf replaced by its hash, and each large container
+by the root of a hash tree over its members' summaries. The tree's shape depends on the contents alone, never on their history, and
 one changed member changes only the nodes above it.
 """
 
@@ -16,7 +16,7 @@ CHUNK_MEMBERS = 64
 BUCKET_ENTRIES = 32
 ADDRESS_DIGITS = 8
 HEX_DIGITS = [b"%x" % digit for digit in range(16)]
-CHUNK, CHUNKS, BUCKET, BUCKETS = b"\0", b"\1", b"\2", b"\3"
+CHUNK, CHUNKS, BUCKET, BUCKETS, LEAF = b"\0", b"\1", b"\2", b"\3", b"\4"
 
 
 def node(role: bytes, children: list[bytes]) -> bytes:
@@ -49,6 +49,10 @@ def _buckets_root(entries: list[bytes], depth: int) -> bytes:
     for entry in entries:
         buckets[entry[depth : depth + 1]].append(entry)
     return node(BUCKETS, [_buckets_root(bucket, depth + 1) for bucket in buckets.values()])
+
+
+def leaf(encoded: bytes) -> bytes:
+    return encoded if len(encoded) <= INLINE_BYTES else reference(b"", node(LEAF, [encoded]))
 
 
 def array(members: list[bytes]) -> bytes:

@@ -1,0 +1,159 @@
+"""Read canonical bytes back as a tree of nodes. No class is imported and no user code runs."""
+
+import re
+import struct
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import msgpack
+
+from lzreplay.encoding import frames
+from lzreplay.errors import ReplayFormatError
+
+# The kinds of each form's parts. None stands for any value.
+PARTS: dict[str, tuple[str | None, ...]] = {
+    "class": ("str",),
+    "complex": ("float", "float"),
+    "constant": ("str",),
+    "custom": ("str", None),
+    "date": ("str",),
+    "datetime": ("str", None, "int64"),
+    "decimal": ("str",),
+    "deque": ("list", None),
+    "enum": ("str", "str", None),
+    "fraction": (None, None),
+    "function": ("str",),
+    "int": ("bytes",),
+    "ip_address": ("str",),
+    "ip_interface": ("str",),
+    "ip_network": ("str",),
+    "namedtuple": ("str", "dict", "list"),
+    "ndarray": ("str", "list", None),
+    "numpy_scalar": ("str", "list", None),
+    "object": ("str", "dict"),
+    "offset": ("int64", None),
+    "ordered_dict": ("list", "list"),
+    "path": ("str",),
+    "record": ("str", "dict"),
+    "secret": ("bytes",),
+    "set": ("dict",),
+    "time": ("str", None, "int64"),
+    "timedelta": (None,),
+    "tuple": ("list",),
+    "uuid": ("bytes",),
+    "windows_path": ("str",),
+    "zone": ("str",),
+}
+ELEMENT_FORMATS = {
+    "b1": "?",
+    "i1": "b",
+    "i2": "h",
+    "i4": "i",
+    "i8": "q",
+    "u1": "B",
+    "u2": "H",
+    "u4": "I",
+    "u8": "Q",
+    "f2": "e",
+    "f4": "f",
+    "f8": "d",
+    "c8": "ff",
+    "c16": "dd",
+    "m8": "q",
+    "M8": "q",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """`content` is a leaf's value, the nodes of a list or form, or the pairs of nodes of a dict."""
+
+    kind: str
+    content: Any
+    encoded: bytes
+
+
+def decode(encoded: bytes) -> Node:
+    try:
+        unpacked = msgpack.unpackb(
+            encoded, object_pairs_hook=tuple, strict_map_key=False, unicode_errors="surrogatepass"
+        )
+        node = _node(unpacked, 0)
+    except (ValueError, TypeError, OverflowError, RecursionError, msgpack.UnpackException) as error:
+        raise ReplayFormatError(f"a stored value is damaged: {error or type(error).__name__}") from None
+    if node.encoded != encoded:
+        raise ReplayFormatError("a stored value is damaged: it is not in canonical form")
+    return node
+
+
+def _node(value: Any, depth: int) -> Node:
+    cls = type(value)
+    if cls is not list and cls is not tuple:
+        return leaf(value)
+    if depth >= frames.MAX_DEPTH:
+        raise ValueError("it is nested too deep")
+    if cls is tuple:
+        pairs = []
+        for key, member in value:
+            pairs.append((_node(key, depth + 1), _node(member, depth + 1)))
+        return Node("dict", pairs, frames.mapping([(key.encoded, member.encoded) for key, member in pairs]))
+    is_form = bool(value) and type(value[0]) is msgpack.ExtType
+    nodes = []
+    for member in value[is_form:]:
+        nodes.append(_node(member, depth + 1))
+    members = [node.encoded for node in nodes]
+    if not is_form:
+        return Node("list", nodes, frames.array(members))
+    kind = value[0].data.decode("ascii")
+    _check_form(kind, nodes)
+    return Node(kind, nodes, frames.array([frames.kind(kind), *members]))
+
+
+def leaf(value: object) -> Node:
+    match value:
+        case None:
+            return Node("none", None, frames.NIL)
+        case bool():
+            return Node("bool", value, frames.TRUE if value else frames.FALSE)
+        case int():
+            return Node("int64", value, frames.integer(value))
+        case float():
+            return Node("float", value, frames.real(value))
+        case str():
+            return Node("str", value, frames.text(value))
+        case bytes():
+            return Node("bytes", value, frames.binary(value))
+    raise ValueError("it holds a MessagePack extension that is out of place")
+
+
+def _check_form(kind: str, parts: list[Node]) -> None:
+    if kind not in PARTS:
+        raise ValueError(f"{kind!r} is not a kind of value that this release knows")
+    wanted = PARTS[kind]
+    fits = len(parts) == len(wanted) and all(
+        one in (None, part.kind) for one, part in zip(wanted, parts, strict=True)
+    )
+    if fits and kind == "uuid":
+        fits = len(parts[0].content) == 16
+    elif fits and kind == "ordered_dict":
+        fits = len(parts[0].content) == len(parts[1].content)
+    elif fits and kind in ("ndarray", "numpy_scalar"):
+        fits = _array_fits(*parts)
+    if not fits:
+        raise ValueError(f"a value of the kind {kind!r} has the wrong parts")
+
+
+def element_format(dtype: str) -> struct.Struct | None:
+    """How one element of a numpy array is stored, if the elements are stored as bytes."""
+    letters = ELEMENT_FORMATS.get(re.sub(r"\[.*", "", dtype))
+    return struct.Struct(f"<{letters}") if letters else None
+
+
+def _array_fits(dtype: Node, shape: Node, elements: Node) -> bool:
+    if any(size.kind != "int64" or size.content < 0 for size in shape.content):
+        return False
+    count = prod(size.content for size in shape.content)
+    if element := element_format(dtype.content):
+        return elements.kind == "bytes" and len(elements.content) == count * element.size
+    return elements.kind == "list" and (dtype.content == "struct" or len(elements.content) == count)

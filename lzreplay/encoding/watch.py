@@ -1,0 +1,99 @@
+"""Notice that something inside a value has changed, without running Python code for each member.
+
+`==` is no evidence, since 1 == 1.0 == True. The evidence is that plain parts pack to the same bytes,
+and that each other mutable part still refers to the very same objects.
+"""
+
+from collections.abc import Iterable
+from gc import get_referents
+from itertools import chain
+from operator import is_not
+from typing import TYPE_CHECKING, Any
+
+from lzreplay.encoding.frames import array
+from lzreplay.encoding.packing import NOT_PLAIN, pack
+
+if TYPE_CHECKING:
+    from lzreplay.encoding.branches import Branch
+
+# Follows each holder whose size can vary, so that a member cannot move to the next one unnoticed.
+FENCE = (object(),)
+flatten = chain.from_iterable
+
+
+class Watch:
+    """The mutable parts of one value, gathered while it is encoded and then sealed."""
+
+    __slots__ = (
+        "blind",
+        "branch",
+        "holders",
+        "key_views",
+        "keys",
+        "packed",
+        "packs",
+        "plain",
+        "referents",
+        "value",
+        "work",
+    )
+
+    def __init__(self, value: object = None) -> None:
+        self.value = value
+        self.plain: list[object] = []
+        self.packs: list[bytes] = []
+        self.holders: list[object] = []
+        # The garbage collector does not list a dict's keys while all of them are exactly str.
+        self.key_views: list[Iterable[Any]] = []
+        # Some part can change in a way that only encoding it again shows.
+        self.blind = False
+        self.branch: Branch | None = None
+        # About how many steps in Python it took to encode the value.
+        self.work = 0
+
+    def hold_dict(self, mapping: dict[Any, Any]) -> None:
+        self.holders += mapping, FENCE
+        self.key_views.append(dict.keys(mapping))
+
+    def sealed(self) -> "Watch | None":
+        """Remember how the parts stand now. None means that the value can never change."""
+        if self.blind:
+            self.plain, self.packs, self.holders, self.key_views = [], [], [], []
+        elif not self.holders and not self.plain:
+            return None
+        self.packed = array(self.packs)
+        self.referents = get_referents(*self.holders)
+        self.keys = list(flatten(self.key_views)) if self.key_views else []
+        return self
+
+    def changed(self) -> bool:
+        return self.blind or self.repacked() or self.relinked()
+
+    def repacked(self) -> bool:
+        try:
+            return pack(self.plain) != self.packed
+        except NOT_PLAIN:
+            return True
+
+    def relinked(self) -> bool:
+        now, before = get_referents(*self.holders), self.referents
+        if len(now) != len(before) or any(map(is_not, now, before)):
+            return True
+        return bool(self.key_views) and list(flatten(self.key_views)) != self.keys
+
+
+def combined(watches: list[Watch]) -> Watch:
+    """One watch that has changed exactly when one of these has, and is quicker to ask."""
+    whole = Watch()
+    whole.referents, whole.keys = [], []
+    for watch in watches:
+        whole.blind |= watch.blind
+        whole.plain += watch.plain
+        whole.packs += watch.packs
+        whole.holders += watch.holders
+        whole.referents += watch.referents
+        if watch.key_views:
+            whole.key_views += watch.key_views
+            whole.keys += watch.keys
+    whole.packed = array(whole.packs)
+    return whole

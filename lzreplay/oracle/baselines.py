@@ -156,7 +156,10 @@ def write_new_pair(pair: Pair, fixture: Fixture, outcome: Outcome) -> None:
         raise ReplayUsageError(
             f"{present[0]} already exists. Choose another name, or update it with `lzreplay corpus accept`."
         )
-    pair.folder.mkdir(parents=True, exist_ok=True)
+    try:
+        pair.folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ReplayUsageError(f"cannot make the folder {pair.folder}: {error.strerror}") from error
     _write_together({pair.fixture_path: fixture, pair.outcome_path: outcome}, overwrite=False)
 
 

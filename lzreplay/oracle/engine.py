@@ -2,6 +2,7 @@
 
 import inspect
 import uuid
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Protocol
@@ -44,6 +45,8 @@ class IdSource:
 
 
 class Run(Protocol):
+    # Inherited by a subclass that misspells it, this empty method would accept everything.
+    @abstractmethod
     def submit(self, action_id: str, params: Mapping[str, Any]) -> None:
         """Carry out an action, or raise `Rejected`."""
 
@@ -70,6 +73,13 @@ EngineFactory = Callable[[], Engine] | Engine
 def build_engine(factory: EngineFactory) -> Engine:
     """Call a factory, or take an engine as it is."""
     engine: Any = factory
+    # Other commands take the application itself, and merely building one writes to its real store.
+    lineage = (engine if isinstance(engine, type) else type(engine)).__mro__
+    if any(cls.__module__.startswith("eventsourcing.") for cls in lineage):
+        raise ReplaySubjectError(
+            f"{lineage[0].__name__} is not an engine. Wrap the application class in "
+            "lzreplay.oracle.application.ApplicationEngine, and name that."
+        )
     if isinstance(engine, type) or (callable(engine) and not hasattr(engine, "start")):
         try:
             engine = engine()

@@ -133,9 +133,9 @@ def play(engine: Engine, fixture: Fixture, version: str) -> tuple[Outcome, Crash
             playthrough.submit(run, action_id, submission.params or {})
         action_id, during = None, "concluding the run"
         return playthrough.conclude(run), None
-    except ReplaySubjectError:
+    except (ReplaySubjectError, KeyboardInterrupt):
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         return playthrough.cut_short(), Crash(len(playthrough.decisions), action_id, during, error)
 
 

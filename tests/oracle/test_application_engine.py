@@ -188,6 +188,8 @@ def test_the_environment_cannot_choose_the_store(tmp_path, monkeypatch, prefix, 
     monkeypatch.setenv(prefix + key, "eventsourcing.sqlite")
     monkeypatch.setenv(prefix + "SQLITE_DBNAME", str(store))
     assert reasons(tmp_path, engine()) == REASONS
+    with pytest.raises(ReplaySubjectError, match="Bank is not an engine"):
+        run_corpus(Bank, tmp_path)
     assert not store.exists()
     # The same settings work as ever outside the corpus.
     with Bank() as bank:
@@ -262,8 +264,9 @@ def test_an_open_sqlite_store_is_out_of_reach(tmp_path):
 
 @pytest.mark.service
 def test_an_open_postgres_store_is_out_of_reach(tmp_path):
+    url = service("LZREPLAY_POSTGRES_URL")
     from psycopg.conninfo import conninfo_to_dict
 
-    address = {"port": "5432", "password": ""} | conninfo_to_dict(service("LZREPLAY_POSTGRES_URL"))
+    address = {"port": "5432", "password": ""} | conninfo_to_dict(url)
     settings = {f"POSTGRES_{key.upper()}": value for key, value in address.items()}
     require_untouched(tmp_path, settings | {"PERSISTENCE_MODULE": "eventsourcing.postgres"})

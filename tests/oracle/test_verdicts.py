@@ -92,6 +92,7 @@ def test_an_early_change_does_not_hide_a_later_one(corpus):
         (CRASHING, 4, "was accepted, now raised KeyError: 'storey' (tower.py:"),
         (('Rejected("out_of_reach")', 'ValueError("out_of_reach")'), 2, "now raised ValueError"),
         (('state["floor"] += 1', "raise SystemExit(0)"), 4, "now raised SystemExit"),
+        (('state["floor"] += 1', "raise __import__('asyncio').CancelledError"), 4, "raised CancelledError"),
         (('config["seed"]', 'config["salt"]'), 0, "starting the run raised KeyError"),
         (('{"endingId": self.state()["ending"]}', "1 / 0"), 6, "concluding the run raised ZeroDivisionError"),
     ],

@@ -1,0 +1,71 @@
+"""The adapter's entry point. Every command loads it, so `eventsourcing` is imported only when needed."""
+
+import sys
+from typing import Any
+
+from lzreplay.errors import ReplayUsageError
+from lzreplay.replay.adapter import Claim, Driver, Option, Request, Source
+
+
+class AggregatesAdapter:
+    options = (
+        Option("projector", "A function that rebuilds immutable aggregates. Repeatable.", "code", "many"),
+        Option("application", "Give SUBJECT the whole ordered log of this application's store.", "code"),
+        Option("events_table", "The event store's table, if it has not the usual name.", metavar="NAME"),
+        Option(
+            "event_log",
+            "A stream that starts with this event is an EventSourcedLog. Repeatable.",
+            shape="many",
+            metavar="EVENT",
+        ),
+    )
+
+    def claim(self, request: Request) -> Claim:
+        is_ours = "application" in request.options or any(
+            map(_is_application, (request.subject, request.source))
+        )
+        return Claim.SUBJECT if is_ours else Claim.NONE
+
+    def open(self, request: Request) -> Source:
+        from lzreplay_adapters.aggregates.application import detached
+        from lzreplay_adapters.aggregates.source import AggregateSource, LogSource
+        from lzreplay_adapters.aggregates.stores import open_store
+
+        subject, source, options = request.subject, request.source, request.options
+        follows_log = subject is not None and not _is_application(subject)
+        _check_options(request, follows_log)
+        named = options.get("application", source if follows_log or subject is None else subject)
+        # An instance of the named class has the settings that the store was written with.
+        app = detached(source if type(source) is named else named)
+        store = open_store(source, app, options.get("events_table"), request.snapshot)
+        return (LogSource if follows_log else AggregateSource)(app, store, options.get("events_table"))
+
+    def driver(self, request: Request, source: Any) -> Driver:
+        from lzreplay.fingerprint.event import ReplayEvent
+        from lzreplay.replay.subject import SubjectDriver
+        from lzreplay_adapters.aggregates.driver import AggregateDriver
+
+        if _is_application(request.subject):
+            options = request.options
+            return AggregateDriver(source, options.get("projector", ()), options.get("event_log", ()))
+        decode = source.codec.decode
+        return SubjectDriver(request.subject, decode=lambda row: ReplayEvent(row.seq, row.name, decode(row)))
+
+
+def _is_application(given: object) -> bool:
+    """Whether this is an application's class or instance. If so, the library has been imported."""
+    module = sys.modules.get("eventsourcing.application")
+    cls = given if isinstance(given, type) else type(given)
+    return module is not None and issubclass(cls, module.Application)
+
+
+def _check_options(request: Request, follows_log: bool) -> None:
+    if _is_application(request.subject) and "application" in request.options:
+        raise ReplayUsageError(
+            "--application is for a subject with apply(event), and this subject is an application itself"
+        )
+    if follows_log and request.options.keys() & {"projector", "event_log"}:
+        raise ReplayUsageError("--projector and --event-log apply only where the subject is an application")
+
+
+ADAPTER = AggregatesAdapter()

@@ -1,0 +1,118 @@
+"""Build the user's application for its mapper and settings, with no store behind it.
+
+Building an `Application` writes: it creates tables and files, and its `__init__` may save. That code
+must still run, because it may set the cipher or add transcodings, so it is given stores in memory.
+"""
+
+import inspect
+import sqlite3
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import Any
+
+from eventsourcing.application import Application
+from eventsourcing.persistence import BaseInfrastructureFactory
+from eventsourcing.popo import POPOFactory
+from eventsourcing.sqlite import SQLiteDatastore
+
+from lzreplay.errors import ReplayUsageError
+from lzreplay.loading import raised_at
+from lzreplay.text import describe_exception
+
+_ONE_AT_A_TIME = threading.RLock()
+
+
+class _MemoryFactory(POPOFactory):
+    @cached_property
+    def datastore(self) -> SQLiteDatastore:
+        """For an application that keeps tables of its own beside its events."""
+        return SQLiteDatastore(":memory:")
+
+
+def detached(given: object) -> Application[Any]:
+    """An instance is used as it is. A class, or a function that makes an instance, is built in memory."""
+    if isinstance(given, Application):
+        return given
+    with _stores_in_memory():
+        return build(given, _build_detached)
+
+
+def build(given: Any, build_class: Callable[[type[Application[Any]]], object]) -> Application[Any]:
+    name = getattr(given, "__name__", type(given).__name__)
+    try:
+        made = build_class(given) if isinstance(given, type) and issubclass(given, Application) else given()
+    except (Exception, SystemExit) as error:
+        where = f" ({location})" if (location := raised_at(error)) else ""
+        raise ReplayUsageError(f"cannot build {name}: {describe_exception(error)}{where}") from error
+    if not isinstance(made, Application):
+        raise ReplayUsageError(f"{name} is not an eventsourcing Application")
+    return made
+
+
+def initialise(app: Application[Any]) -> Application[Any]:
+    """An `__init__` that needs collaborators, which nobody here can supply, is left out."""
+    needed = [
+        parameter.name
+        for parameter in inspect.signature(app.__init__).parameters.values()  # type: ignore[misc]
+        if parameter.default is parameter.empty
+        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    ]
+    if not needed:
+        type(app).__init__(app)
+    elif needed == ["env"]:
+        type(app).__init__(app, env={})
+    else:
+        Application.__init__(app)
+    return app
+
+
+def _build_detached(cls: type[Application[Any]]) -> Application[Any]:
+    app: Any = object.__new__(cls)
+    app.construct_factory = _MemoryFactory
+    app.construct_recorder = lambda: app.factory.process_recorder()
+    app.construct_snapshot_store = lambda: Application.construct_snapshot_store(app)
+    return initialise(app)
+
+
+@contextmanager
+def _stores_in_memory() -> Iterator[None]:
+    """Covers what `__init__` opens by itself, such as a second application."""
+    connect = sqlite3.connect
+
+    def connect_in_memory(database: object, *arguments: Any, **options: Any) -> Any:
+        return connect(":memory:", *arguments, **options)
+
+    def refuse_postgres(*_: object, **__: object) -> None:
+        raise RuntimeError("it opens a PostgresDatastore by itself, which could write. Name an instance.")
+
+    with _ONE_AT_A_TIME, ExitStack() as stack:
+        swaps: list[tuple[Any, str, Callable[..., Any]]] = [
+            (BaseInfrastructureFactory, "construct", lambda _, env=None: _MemoryFactory(env)),
+            (sqlite3, "connect", connect_in_memory),
+        ]
+        if postgres := sys.modules.get("eventsourcing.postgres"):
+            swaps.append((postgres.PostgresDatastore, "__init__", refuse_postgres))
+        for swap in swaps:
+            stack.enter_context(_swapped_for_this_thread(*swap))
+        yield
+
+
+@contextmanager
+def _swapped_for_this_thread(owner: object, name: str, stand_in: Callable[..., Any]) -> Iterator[None]:
+    """Another thread may be building a real application, whose events must not end up in memory."""
+    original, thread, active = vars(owner)[name], threading.get_ident(), True
+    function = getattr(original, "__func__", original)
+
+    def either(*arguments: Any, **options: Any) -> Any:
+        return (stand_in if active and threading.get_ident() == thread else function)(*arguments, **options)
+
+    setattr(owner, name, classmethod(either) if isinstance(original, classmethod) else either)
+    try:
+        yield
+    finally:
+        # A module imported meanwhile may have kept `either`.
+        active = False
+        setattr(owner, name, original)

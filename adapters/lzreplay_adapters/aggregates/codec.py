@@ -1,0 +1,160 @@
+"""From a stored row to what the log digest covers, and on to the application's own event.
+
+The digest covers the id, version, topic and state, after decrypting and decompressing but before
+decoding. So a new key or compressor leaves it alone, and so does a new upcaster.
+"""
+
+import copy
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+from uuid import UUID
+
+import msgpack
+from eventsourcing.compressor import ZlibCompressor
+from eventsourcing.persistence import JSONTranscoder, Mapper, MapperDeserialisationError, StoredEvent
+
+from lzreplay.errors import ReplaySourceError
+from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay.text import describe_exception
+from lzreplay_adapters.aggregates.tables import Row, is_uuid, stream_id
+
+MAX_DECOMPRESSED_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Entry(ReplayEvent):
+    """`payload` is [stream id, version, topic, plain state]."""
+
+    row: Any = None
+
+
+class Codec:
+    def __init__(self, mapper: Mapper[Any], *, text_ids: bool) -> None:
+        self._mapper, self._text_ids = mapper, text_ids
+        self._cipher = getattr(mapper, "cipher", None)
+        self._decompress = _decompressor(getattr(mapper, "compressor", None))
+        self._is_sealed = bool(self._cipher or self._decompress)
+        # A mapper of the user's own may seal some events only, so it is given them as they are stored.
+        self._is_standard = type(mapper).to_domain_event is Mapper.to_domain_event
+        self._decoder = copy.copy(mapper)
+        if self._is_standard:
+            self._decoder.cipher = self._decoder.compressor = None
+        self._is_json = self._is_standard and type(mapper.transcoder).decode is JSONTranscoder.decode
+        self._last_id: tuple[str | None, UUID | str] = None, ""
+
+    def entries(self, rows: Iterable[Row], stream: str | None) -> Iterator[Entry]:
+        """Numbered by version within a `stream`, and by position without one."""
+        for row in rows:
+            key, version, topic, state, position = row
+            if type(version) is not int or type(topic) is not str or type(state) is not bytes:
+                state = _checked_state(row)
+            if self._is_sealed or not (state[:2] == b'{"' and state.isascii()):
+                state = self._plain_state(row, state)
+            payload = [stream or stream_id(key), version, topic, state]
+            yield Entry(version if stream else position, event_name(topic), payload, row)
+
+    def decode(self, entry: Any) -> Any:
+        """A new domain event. This runs the user's transcodings and upcasters."""
+        _, version, topic, state = entry.payload
+        key = entry.row[0]
+        stored = StoredEvent(self._id(key), version, topic, state if self._is_standard else entry.row[3])
+        try:
+            return self._decoder.to_domain_event(stored)
+        except MapperDeserialisationError as error:
+            if self._is_json and not _parses(json.loads, state):
+                raise _unreadable(
+                    entry.row, f"is damaged ({describe_exception(error.__cause__ or error)})"
+                ) from None
+            # The cause names the user's line, and reads alike in every stream.
+            raise error.__cause__ or error from None
+
+    def _id(self, key: str) -> UUID | str:
+        if key != self._last_id[0]:
+            self._last_id = key, key if self._text_ids or not is_uuid(stream_id(key)) else UUID(key)
+        return self._last_id[1]
+
+    def _plain_state(self, row: Row, state: bytes) -> bytes:
+        try:
+            plain = self._unseal(row, state)
+            if self._is_readable(plain):
+                return plain
+            raise _unreadable(
+                row,
+                "is encrypted, compressed or damaged. Set CIPHER_KEY, CIPHER_TOPIC and COMPRESSOR_TOPIC "
+                "as they are where the application runs",
+            )
+        except ReplaySourceError:
+            stored = StoredEvent(self._id(row[0]), row[1], row[2], state)
+            if not self._is_standard and _parses(self._mapper.to_domain_event, stored):
+                return state
+            raise
+
+    def _unseal(self, row: Row, state: bytes) -> bytes:
+        try:
+            state = self._cipher.decrypt(state) if self._cipher else state
+        except Exception as error:
+            cause = f"cannot be decrypted ({describe_exception(error)}). Check CIPHER_KEY"
+            raise _unreadable(row, cause) from None
+        try:
+            return self._decompress(state) if self._decompress else state
+        except Exception as error:
+            settings = "COMPRESSOR_TOPIC" if self._cipher else "COMPRESSOR_TOPIC and CIPHER_KEY"
+            cause = f"cannot be decompressed ({describe_exception(error)}). Check {settings}"
+            raise _unreadable(row, cause) from None
+
+    def _is_readable(self, state: bytes) -> bool:
+        """Whether no key is missing. Where it can, this asks none of the code that is being checked."""
+        if state.lstrip()[:1] == b"{" and _parses(bytes.decode, state):
+            return True
+        if self._is_json:
+            return False
+        return _parses(_skip_msgpack, state) or _parses(self._mapper.transcoder.decode, state)
+
+
+@lru_cache(maxsize=4096)
+def event_name(topic: str) -> str:
+    return topic.partition(":")[2] or topic
+
+
+def _checked_state(row: Any) -> bytes:
+    _, version, topic, state, _ = row
+    if type(version) is int and type(topic) is str and type(state) is str:
+        # SQL such as replace() leaves text in a column of bytes.
+        return state.encode()
+    raise _unreadable(row, "lacks a whole-number version, a topic or a state")
+
+
+def _unreadable(row: Any, cause: str) -> ReplaySourceError:
+    return ReplaySourceError(f"version {row[1]} of {stream_id(row[0])} {cause}.")
+
+
+def _parses(parse: Callable[[Any], object], data: object) -> bool:
+    with suppress(Exception):
+        parse(data)
+        return True
+    return False
+
+
+def _skip_msgpack(state: bytes) -> None:
+    msgpack.unpackb(state, raw=True, strict_map_key=False, use_list=False)
+
+
+def _decompressor(compressor: Any) -> Callable[[bytes], bytes] | None:
+    if compressor is zlib or getattr(type(compressor), "decompress", None) is ZlibCompressor.decompress:
+        return _inflate
+    return compressor.decompress if compressor else None
+
+
+def _inflate(data: bytes) -> bytes:
+    inflater = zlib.decompressobj()
+    plain = inflater.decompress(data, MAX_DECOMPRESSED_BYTES + 1)
+    if len(plain) > MAX_DECOMPRESSED_BYTES:
+        raise ValueError(f"it is past the limit of {MAX_DECOMPRESSED_BYTES // 2**20} MiB for one event")
+    if not inflater.eof:
+        raise ValueError("it is cut short")
+    return plain

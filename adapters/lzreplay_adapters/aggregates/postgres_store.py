@@ -1,0 +1,109 @@
+"""A store in PostgreSQL, read in one REPEATABLE READ transaction by a role that may only SELECT."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from lzreplay.errors import ReplaySourceError, ReplayUsageError
+from lzreplay.loading import import_extra
+from lzreplay.text import redact
+from lzreplay_adapters.aggregates.tables import Store, Table, quote, snapshots_table
+
+_CONNECT_TIMEOUT_S = 15
+_COLUMNS = "originator_id::text AS id, originator_version, topic, state"
+_ID_TYPE = (
+    "SELECT atttypid::regtype::text FROM pg_attribute "
+    "WHERE attrelid = to_regclass(%s) AND attname = 'originator_id'"
+)
+_EVENT_TABLES = (
+    "SELECT attrelid::regclass::text FROM pg_attribute JOIN pg_class ON attrelid = oid "
+    "WHERE attname = 'originator_id' AND relkind IN ('r', 'p', 'v') AND relname !~ 'snapshots$' ORDER BY 1"
+)
+
+
+def url_settings(url: str) -> dict[str, Any]:
+    """libpq quotes what it cannot parse, which may be the password, so its complaints are not passed on."""
+    psycopg = import_extra("psycopg", "postgres")
+    rest = url.partition("://")[2]
+    try:
+        if not re.search("[@/]", rest.rpartition("@")[0]):
+            return dict(psycopg.conninfo.conninfo_to_dict(f"postgresql://{rest}"))
+    except psycopg.Error:
+        pass
+    raise ReplayUsageError(
+        f"{redact(url)} is not a valid PostgreSQL URL. Check its parameters, and in a password or "
+        "parameter write @ as %40, / as %2F and % as %25."
+    )
+
+
+class PostgresStore(Store):
+    """`view` names a snapshot that another connection has exported, and holds open."""
+
+    position, placeholder = "notification_id", "%s"
+
+    def __init__(
+        self, name: str, settings: dict[str, Any], schema: str | None, table: str, view: str | None
+    ) -> None:
+        self.name = name
+        self._psycopg = import_extra("psycopg", "postgres")
+        defaults = {"connect_timeout": _CONNECT_TIMEOUT_S, "fallback_application_name": "lzreplay"}
+        try:
+            # A pooler such as PgBouncer may not keep prepared statements.
+            self._connection = self._psycopg.connect(**defaults | settings, prepare_threshold=None)
+        except self._psycopg.Error as error:
+            raise self._failure(error) from None
+        try:
+            self._begin(view)
+            self._find_tables(f"{quote(schema)}." if schema else "", table)
+        except BaseException:
+            self.close()
+            raise
+
+    def _begin(self, view: str | None) -> None:
+        self._connection.read_only = True
+        self._connection.isolation_level = self._psycopg.IsolationLevel.REPEATABLE_READ
+        if view:
+            self.select(f"SET TRANSACTION SNAPSHOT {self._psycopg.sql.quote(view)}")
+        # The transaction is idle while the subject, or the workers, are busy.
+        self.select("SET LOCAL idle_in_transaction_session_timeout = 0")
+
+    def _find_tables(self, prefix: str, table: str) -> None:
+        events, snapshots = prefix + quote(table), prefix + quote(snapshots_table(table))
+        id_type = self.select(_ID_TYPE, [events])
+        if not id_type:
+            tables = ", ".join(name for (name,) in self.select(_EVENT_TABLES))
+            found = f"It has {tables}: pick one with --events-table, and its schema with POSTGRES_SCHEMA."
+            message = f"{self.name} has no events: there is no table {events}. {found if tables else ''}"
+            raise ReplaySourceError(message.strip())
+        self.text_ids = id_type != [("uuid",)]
+        self._events = events.replace("%", "%%")
+        self.events = Table(self, f"SELECT {_COLUMNS}, notification_id FROM {self._events} WHERE true")
+        query = f"SELECT {_COLUMNS}, 0 FROM {snapshots.replace('%', '%%')} WHERE true"
+        self.snapshots = Table(self, query) if self.select(_ID_TYPE, [snapshots]) else None
+
+    def exported_key(self, key: str) -> str:
+        return key if self.text_ids else key.replace("-", "")
+
+    def keys(self) -> list[str]:
+        query = f"SELECT originator_id::text FROM (SELECT DISTINCT originator_id FROM {self._events}) ids"
+        return [key for (key,) in self.select(query)]
+
+    def select(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        try:
+            cursor = self._connection.execute(query, parameters, binary=True)
+            return list(cursor.fetchall()) if cursor.description else []
+        except self._psycopg.Error as error:
+            raise self._failure(error) from None
+
+    def among(self, keys: list[str]) -> tuple[str, list[Any]]:
+        return "= ANY(?)", [keys]
+
+    def view(self) -> Any:
+        return self.select("SELECT pg_export_snapshot()")[0][0]
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _failure(self, error: Exception) -> ReplaySourceError:
+        cause = str(error).partition("\n")[0]
+        return ReplaySourceError(f"cannot read {self.name}: {redact(cause)}")

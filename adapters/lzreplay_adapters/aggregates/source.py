@@ -1,0 +1,150 @@
+"""A store as streams: one for each aggregate, or one for its whole ordered log."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from eventsourcing.application import Application
+
+from lzreplay.atomic import atomic_path
+from lzreplay.errors import ReplaySourceError, ReplayUsageError
+from lzreplay.fingerprint.divergence import SOLE_STREAM
+from lzreplay.replay.adapter import Source, Stream
+from lzreplay_adapters.aggregates.codec import Codec, Entry
+from lzreplay_adapters.aggregates.sqlite_store import write_store
+from lzreplay_adapters.aggregates.tables import Row, Store, Table
+
+Keep = Mapping[str, Collection[int] | None]
+
+_BATCH_STREAMS = 64
+_SAMPLE_EVENTS = 50
+
+
+class _Batch:
+    """The rows of a few streams. Short streams are fetched together, when the first is asked for."""
+
+    def __init__(self, table: Table | None, ids: Sequence[str]) -> None:
+        self._table, self._ids = table, ids
+        self._is_fetched = False
+        self._rows: dict[str, list[Row]] | None = None
+
+    def rows(self, stream: str) -> Iterable[Row]:
+        if self._table is None:
+            return ()
+        if not self._is_fetched:
+            self._rows, self._is_fetched = self._table.rows_of_each(self._ids), True
+        return self._table.rows(stream) if self._rows is None else self._rows.get(stream, ())
+
+
+@dataclass(slots=True)
+class AggregateStream:
+    id: str
+    codec: Codec
+    event_rows: _Batch
+    snapshot_rows: _Batch
+
+    def events(self) -> Iterator[Entry]:
+        return self.codec.entries(self.event_rows.rows(self.id), self.id)
+
+    def snapshots(self) -> Iterator[Entry]:
+        return self.codec.entries(self.snapshot_rows.rows(self.id), self.id)
+
+
+class StoreSource(Source):
+    export_suffix = ".db"
+
+    def __init__(self, app: Application[Any], store: Store, table: str | None) -> None:
+        self.app, self.codec = app, Codec(app.mapper, text_ids=store.text_ids)
+        self._store, self._table = store, table
+        self._has_key = False
+
+    def snapshot(self) -> Any:
+        return self._store.view()
+
+    def close(self) -> None:
+        self._store.close()
+
+    def _check_key(self) -> None:
+        """One error for a wrong key, rather than one for each stream. Exporting needs no key."""
+        errors = []
+        for row in () if self._has_key else islice(self._store.events.in_order(), _SAMPLE_EVENTS):
+            try:
+                next(self.codec.entries([row], None))
+            except ReplaySourceError as error:
+                errors.append(error)
+            else:
+                self._has_key = True
+                return
+        if errors:
+            raise ReplaySourceError(f"cannot read {self._store.name}: {errors[0]}")
+
+    def _aggregates(self, ids: Sequence[str]) -> Iterator[AggregateStream]:
+        for start in range(0, len(ids), _BATCH_STREAMS):
+            batch = ids[start : start + _BATCH_STREAMS]
+            events, snapshots = _Batch(self._store.events, batch), _Batch(self._store.snapshots, batch)
+            for id in batch:
+                yield AggregateStream(id, self.codec, events, snapshots)
+
+    def _write(self, path: Path, events: Iterable[Row], snapshots: Iterable[Row], overwrite: bool) -> None:
+        if path.exists() and os.path.exists(self._store.name) and path.samefile(self._store.name):
+            raise ReplayUsageError(f"{path} is the store itself, and will not be replaced")
+        if os.path.exists(f"{os.path.realpath(path)}-wal"):
+            raise ReplayUsageError(f"{path} is a database in use, with a -wal file. Choose another name.")
+        with atomic_path(path, overwrite=overwrite) as draft:
+            write_store(draft, self._table, self._as_sqlite(events), self._as_sqlite(snapshots))
+
+    def _as_sqlite(self, rows: Iterable[Row]) -> Iterable[Row]:
+        return ((self._store.exported_key(row[0]), *row[1:]) for row in rows)
+
+
+class AggregateSource(StoreSource):
+    can_drop_events = False
+
+    def stream_ids(self) -> Collection[str]:
+        return self._store.stream_ids()
+
+    def streams(self, ids: Sequence[str]) -> Iterator[AggregateStream]:
+        self._check_key()
+        return self._aggregates(ids)
+
+    def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
+        def kept(stream: str, batch: _Batch) -> Iterator[Row]:
+            seqs = keep[stream]
+            versions = None if seqs is None else set(seqs)
+            return (row for row in batch.rows(stream) if versions is None or row[1] in versions)
+
+        ids = sorted(keep)
+        events = (row for stream in self._aggregates(ids) for row in kept(stream.id, stream.event_rows))
+        snapshots = (row for stream in self._aggregates(ids) for row in kept(stream.id, stream.snapshot_rows))
+        self._write(destination, events, snapshots, overwrite)
+
+
+class LogSource(StoreSource):
+    """Both the source and its one stream, whose seqs are the notification ids."""
+
+    id = SOLE_STREAM
+    can_drop_events = True
+
+    def events(self) -> Iterator[Entry]:
+        return self.codec.entries(self._store.events.in_order(), None)
+
+    def stream_ids(self) -> Collection[str]:
+        return [self.id for _ in islice(self._store.events.in_order(), 1)]
+
+    def streams(self, ids: Sequence[str]) -> Iterator[Stream]:
+        self._check_key()
+        return (self for _ in ids)
+
+    def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
+        events: Iterable[Row] = self._store.events.in_order()
+        snapshots: Iterable[Row] = ()
+        if (seqs := keep[self.id]) is None:
+            streams = self._aggregates(self._store.stream_ids())
+            snapshots = (row for stream in streams for row in stream.snapshot_rows.rows(stream.id))
+        else:
+            positions = set(seqs)
+            events = (row for row in events if row[4] in positions)
+        self._write(destination, events, snapshots, overwrite)

@@ -1,0 +1,119 @@
+"""The two tables of a store, read in pages within one transaction."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from lzreplay.errors import ReplaySourceError
+
+# originator_id as stored, originator_version, topic, state, and the position (0 for a snapshot).
+Row = tuple[str, int, str, bytes, int]
+
+PAGE_ROWS = 2000
+_UNDASHED = re.compile(r"[0-9a-f]{32}").fullmatch
+_DASHED = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
+
+
+def stream_id(key: str) -> str:
+    """SQLite stores a UUID without its dashes, and PostgreSQL with them."""
+    return f"{key[:8]}-{key[8:12]}-{key[12:16]}-{key[16:20]}-{key[20:]}" if _UNDASHED(key) else key
+
+
+def is_uuid(stream: str) -> bool:
+    return _DASHED(stream) is not None
+
+
+def _spellings(stream: str) -> tuple[str, ...]:
+    return (stream.replace("-", ""), stream) if _DASHED(stream) else (stream,)
+
+
+def snapshots_table(events_table: str) -> str:
+    return events_table.removesuffix("events") + "snapshots"
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Table:
+    """`query` selects rows, and ends with a condition that others can be added to."""
+
+    def __init__(self, store: "Store", query: str) -> None:
+        self._store, self._query = store, query
+
+    def rows(self, stream: str) -> Iterator[Row]:
+        for key in _spellings(stream):
+            page = self._page("originator_id = ?", "originator_version", [key])
+            if not page:
+                continue
+            yield from page
+            while len(page) == PAGE_ROWS:
+                after = "originator_id = ? AND originator_version > ?"
+                yield from (page := self._page(after, "originator_version", [key, page[-1][1]]))
+            return
+
+    def rows_of_each(self, streams: Sequence[str]) -> dict[str, list[Row]] | None:
+        """In one round trip, or None if that is too much to hold."""
+        keys = [key for stream in streams for key in _spellings(stream)]
+        among, parameters = self._store.among(keys)
+        page = self._page(f"originator_id {among}", "originator_id, originator_version", parameters)
+        if len(page) == PAGE_ROWS:
+            return None
+        return {stream_id(key): list(rows) for key, rows in groupby(page, itemgetter(0))}
+
+    def in_order(self) -> Iterator[Row]:
+        position = self._store.position
+        yield from (page := self._page("1 = 1", position, []))
+        while len(page) == PAGE_ROWS:
+            yield from (page := self._page(f"{position} > ?", position, [page[-1][4]]))
+
+    def _page(self, condition: str, order: str, parameters: list[Any]) -> list[Row]:
+        condition = condition.replace("?", self._store.placeholder)
+        query = f"{self._query} AND {condition} ORDER BY {order} LIMIT {PAGE_ROWS}"
+        return self._store.select(query, parameters)
+
+
+class Store(ABC):
+    """`name` is safe to show. With `text_ids`, an id that reads as a UUID is still a str."""
+
+    name: str
+    events: Table
+    snapshots: Table | None
+    text_ids: bool
+    position: str
+    placeholder: str
+
+    def stream_ids(self) -> list[str]:
+        keys = self.keys()
+        if not all(type(key) is str for key in keys):
+            raise ReplaySourceError(f"{self.name} has an event whose originator_id is not text")
+        ids = list(map(stream_id, keys))
+        if len(set(ids)) < len(ids):
+            twice = min(stream_id(key) for key in set(keys).difference(ids) if stream_id(key) in keys)
+            raise ReplaySourceError(f"{self.name} has the id {twice} both with dashes and without")
+        return ids
+
+    def exported_key(self, key: str) -> str:
+        """The id as `eventsourcing` would store it in SQLite."""
+        return key
+
+    @abstractmethod
+    def keys(self) -> list[str]:
+        """Each originator_id, as stored."""
+
+    @abstractmethod
+    def select(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
+
+    @abstractmethod
+    def among(self, keys: list[str]) -> tuple[str, list[Any]]:
+        """The SQL that follows a column to test it against `keys`, and its parameters."""
+
+    @abstractmethod
+    def view(self) -> Any:
+        """A token with which another process sees the same rows."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,137 @@
+"""Read a SQLite file at one moment in time, and leave its bytes and its folder as they were.
+
+SQLite's own `mode=ro` falls short for a file in WAL mode. It leaves `-wal` and `-shm` files behind,
+and fails where it cannot make them. `immutable=1` makes none, but overlooks what a `-wal` holds.
+"""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+from lzreplay.errors import ReplaySourceError
+
+_LOCK_TIMEOUT_S = 30
+_COPY_ATTEMPTS = 3
+_FIRST_READ = "SELECT count(*) FROM sqlite_master"
+_READ_VERSION_OFFSET = 19
+_WAL_READ_VERSION = b"\x02"
+
+
+class ReadOnlyConnection(sqlite3.Connection):
+    """Closing it removes the side files that opening it made."""
+
+    tidy: Path | None = None
+    unlocked: tuple[Path, object] | None = None
+
+    def check_unchanged(self) -> None:
+        """Raise if a file that had to be read without a lock has been written since it was opened."""
+        if self.unlocked and _stamp(self.unlocked[0]) != self.unlocked[1]:
+            raise ReplaySourceError(
+                f"{self.unlocked[0]} was written while it was being read, and could not be locked without "
+                "the right to write there. Run again, or read a copy."
+            )
+
+    def close(self) -> None:
+        super().close()
+        if self.tidy:
+            _remove_side_files(self.tidy)
+        self.check_unchanged()
+
+
+def connect_read_only(path: str | os.PathLike[str]) -> ReadOnlyConnection:
+    """A connection that is already in a read transaction. Failures are `ReplaySourceError`s."""
+    file = Path(os.path.realpath(path))
+    try:
+        if not file.is_file():
+            raise ReplaySourceError(f"cannot read {path}: {'not a' if file.exists() else 'no such'} file")
+        for _ in range(_COPY_ATTEMPTS):
+            if connection := _connect(file):
+                return connection
+    except (sqlite3.Error, OSError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ReplaySourceError(f"cannot read {path} as a SQLite database: {cause}") from error
+    raise ReplaySourceError(f"cannot read {path}: another program is writing it, and admits no readers")
+
+
+def _connect(file: Path) -> ReadOnlyConnection | None:
+    if _beside(file, "-wal").exists():
+        return _begin(_uri(file, "mode=ro")) if _beside(file, "-shm").exists() else _begin_on_copy(file)
+    if os.access(file, os.W_OK) and os.access(file.parent, os.W_OK):
+        connection = _begin(_uri(file, "mode=ro"))
+        connection.tidy = file
+        return connection
+    if not _is_in_wal_mode(file):
+        return _begin(_uri(file, "mode=ro"))
+    stamp = _stamp(file)
+    connection = _begin(_uri(file, "mode=ro&immutable=1"))
+    connection.unlocked = file, stamp
+    return connection
+
+
+def _begin(uri: str, copy_of: sqlite3.Connection | None = None) -> ReadOnlyConnection:
+    connection = sqlite3.connect(
+        uri,
+        uri=True,
+        timeout=_LOCK_TIMEOUT_S,
+        isolation_level=None,
+        check_same_thread=False,
+        factory=ReadOnlyConnection,
+    )
+    try:
+        if copy_of:
+            copy_of.backup(connection)
+        connection.execute("PRAGMA query_only = ON")
+        connection.execute("BEGIN")
+        # The transaction takes its view of the file at its first read.
+        connection.execute(_FIRST_READ).fetchall()
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _begin_on_copy(file: Path) -> ReadOnlyConnection | None:
+    """For a `-wal` without its `-shm`, as in a backup. None if a writer got in the way."""
+    parts = [file, _beside(file, "-wal")]
+    with tempfile.TemporaryDirectory(prefix="lzreplay-") as folder, suppress(FileNotFoundError):
+        before = list(map(_stamp, parts))
+        copies = [shutil.copyfile(part, Path(folder, part.name)) for part in parts]
+        if before == list(map(_stamp, parts)):
+            with closing(sqlite3.connect(copies[0])) as copy:
+                # A database without a name is private, and is gone once closed, even by a kill.
+                return _begin("", copy)
+    return None
+
+
+def _remove_side_files(file: Path) -> None:
+    """Only SQLite can tell that nobody else is using them, and it tidies up only if it may write.
+
+    With an empty `-wal` it has nothing to write.
+    """
+    with suppress(OSError, sqlite3.Error):
+        if _beside(file, "-wal").stat().st_size == 0:
+            with closing(sqlite3.connect(_uri(file, "mode=rw"), uri=True, timeout=0)) as connection:
+                connection.execute(_FIRST_READ).fetchall()
+
+
+def _is_in_wal_mode(file: Path) -> bool:
+    # Closing a file drops this process's locks on it, so this is only for one that we cannot be writing.
+    with file.open("rb") as opened:
+        opened.seek(_READ_VERSION_OFFSET)
+        return opened.read(1) == _WAL_READ_VERSION
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _beside(file: Path, suffix: str) -> Path:
+    return file.with_name(file.name + suffix)
+
+
+def _uri(file: Path, query: str) -> str:
+    return f"{file.as_uri()}?{query}"

@@ -1,0 +1,76 @@
+"""Find one field in a record, and read it as a seq, a name or a stream id."""
+
+import json
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from lzreplay.fingerprint.event import MAX_SEQ
+from lzreplay_adapters.files.json_values import parse_text
+from lzreplay_adapters.files.records import BadRecord
+
+ABSENT: Any = object()
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LARGEST_EXACT_FLOAT = 2**53
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def find(record: dict[Any, Any], path: str) -> Any:
+    """A key with dots in it comes before a path of keys. A path may lead into JSON held as text."""
+    if (value := record.get(path, ABSENT)) is not ABSENT or "." not in path:
+        return value
+    for dot in re.finditer(r"\.", path):
+        inner = record.get(path[: dot.start()])
+        if type(inner) is str:
+            with suppress(json.JSONDecodeError):
+                inner = parse_text(inner)
+        if type(inner) is dict and (value := find(inner, path[dot.end() :])) is not ABSENT:
+            break
+    return value
+
+
+def as_seq(value: Any, field: str) -> int:
+    """Exports spell whole numbers in many ways. A time counts the microseconds since 1970."""
+    seq = value
+    if type(value) is str:
+        with suppress(ValueError):
+            seq = int(value) if value.isascii() and value.isdigit() else datetime.fromisoformat(value)
+    elif _is_whole(value):
+        seq = int(value)
+    if type(seq) is datetime:
+        seq = (seq.replace(tzinfo=seq.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+    if type(seq) is not int or not 0 <= seq <= MAX_SEQ:
+        raise BadRecord(
+            f"the seq in {field!r} is {show(value)}, and must be a whole number from 0 to 2**63 - 1, "
+            "or a time. If another field orders the events, name it with --seq-field."
+        )
+    return seq
+
+
+def _is_whole(value: Any) -> bool:
+    if type(value) is float:
+        return value.is_integer() and abs(value) < _LARGEST_EXACT_FLOAT
+    return type(value) is Decimal and value.is_finite() and value.adjusted() < 20 and value == int(value)
+
+
+def as_text(value: Any, what: str, field: str) -> str:
+    text = (
+        str(value) if type(value) in (int, UUID, Decimal) else value.hex() if type(value) is bytes else value
+    )
+    if type(text) is not str or not text or (not text.isascii() and SURROGATE.search(text)):
+        raise BadRecord(
+            f"the {what} in {field!r} is {show(value)}, and must be non-empty text. "
+            f"If another field holds it, name that with --{what}-field."
+        )
+    return text
+
+
+def show(value: object) -> str:
+    """Scalars only, since a message must not spill a payload."""
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "a list"
+    return "null" if value is None else repr(value)[:60]

@@ -1,0 +1,60 @@
+"""Decode JSON so that two different documents never give one value."""
+
+import json
+from decimal import Context, Decimal, InvalidOperation
+from typing import Any, Self
+
+from lzreplay.json_documents import MAX_NESTING, nests_too_deeply, unique_keys
+from lzreplay_adapters.files.records import TOO_DEEP, BadRecord
+
+_DIGITS_IN_ANY_FLOAT = 15
+
+
+class LongNumber(float):
+    """A number with more digits than a float holds.
+
+    It computes as the float that any JSON parser would give, and its `str` and its digest have
+    every digit. The names of the class and of its attribute are part of that digest.
+    """
+
+    digits: Decimal
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.digits = Context(prec=len(text), Emin=-(10**8), Emax=10**8).normalize(Decimal(text))
+        return number
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self),)
+
+    def __repr__(self) -> str:
+        return str(self.digits)
+
+
+def _parse_float(text: str) -> float:
+    number = float(text)
+    if (len(text) <= _DIGITS_IN_ANY_FLOAT and 1e-300 < abs(number) < 1e300) or repr(number) == text:
+        return number
+    try:
+        written = Decimal(text)
+    except InvalidOperation:
+        written = None
+    if written is None or abs(written.adjusted()) >= 10**7:
+        raise BadRecord(f"the exponent of {text[:40]} is out of range")
+    # Some writers print a float with more digits than it needs.
+    spellings = repr(number), f"{number:.{len(written.as_tuple().digits)}g}"
+    return number if written in map(Decimal, spellings) else LongNumber(text)
+
+
+DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, parse_float=_parse_float)
+
+
+def parse_text(text: str) -> Any:
+    """The value of JSON held in a field. Raises `json.JSONDecodeError` if the text is not JSON."""
+    try:
+        value = DECODER.decode(text)
+    except RecursionError:
+        raise BadRecord(TOO_DEEP) from None
+    if len(text) > MAX_NESTING and nests_too_deeply(value):
+        raise BadRecord(TOO_DEEP)
+    return value

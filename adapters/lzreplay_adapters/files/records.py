@@ -1,0 +1,27 @@
+"""What the readers of every format have in common."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from lzreplay.json_documents import MAX_NESTING
+
+MAX_RECORD_BYTES = 64 * 2**20
+CHUNK_BYTES = 2**16
+
+TOO_LARGE = f"the record is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB"
+TOO_DEEP = f"the record is nested deeper than the limit of {MAX_NESTING} levels"
+
+
+class BadRecord(ValueError):
+    """The cause alone. Whoever catches it adds the place."""
+
+
+class CutShort(BadRecord):
+    """The bytes end inside a record, as they do for a moment while it is being written."""
+
+
+class Records(Protocol):
+    def __iter__(self) -> Iterator[Any]: ...
+
+    def place(self) -> str:
+        """Where the record that is being read, or was last yielded, starts."""

@@ -1,0 +1,111 @@
+"""The source behind log files and tables: records, read once and then served from a spool."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+from lzreplay.errors import ReplaySourceError
+from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay.replay.adapter import Source
+from lzreplay.replay.run import Run
+from lzreplay.replay.subject import SubjectDriver
+from lzreplay_adapters.files.exported import write_exported
+from lzreplay_adapters.files.layout import Layout, out_of_order
+from lzreplay_adapters.files.records import Records
+from lzreplay_adapters.files.spool import Entry, Spool
+
+OpenRecords = Callable[[], AbstractContextManager[tuple[Records, Layout]]]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A worker on this machine shares `copy`. One elsewhere reads the source, and must find the same."""
+
+    copy: Path
+    count: int
+    checksum: bytes
+    unread_fields: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class SpooledStream:
+    id: str
+    spool: Spool
+
+    def events(self) -> Iterator[ReplayEvent]:
+        return self.spool.events(self.id)
+
+
+class RecordSource(Source):
+    can_drop_events = True
+    export_suffix = ".jsonl"
+
+    def __init__(self, spool: Spool, unread_fields: list[str], snapshot: Snapshot | None) -> None:
+        self._spool, self.unread_fields, self._snapshot = spool, unread_fields, snapshot
+        self._exits = ExitStack()
+        self._exits.callback(spool.close)
+
+    @classmethod
+    def open(cls, name: str, open_records: OpenRecords, snapshot: Snapshot | None) -> Self:
+        if snapshot and snapshot.copy.exists():
+            return cls(Spool.attach(snapshot.copy), snapshot.unread_fields, snapshot)
+        with ExitStack() as on_failure, open_records() as (records, layout):
+            spool = Spool.empty()
+            on_failure.callback(spool.close)
+            spool.fill(islice(layout.entries(records), snapshot.count if snapshot else None))
+            layout.finish()
+            if layout.table and (repeat := spool.first_repeat()):
+                stream, seq = repeat
+                raise ReplaySourceError(f"{name}: {out_of_order(seq, seq, stream)}")
+            if snapshot and spool.summary() != (snapshot.count, snapshot.checksum):
+                raise ReplaySourceError(
+                    f"{name} changed before a worker could read it. Check an export of it, which holds still."
+                )
+            on_failure.pop_all()
+        return cls(spool, layout.unread_fields(), snapshot)
+
+    def stream_ids(self) -> Collection[str]:
+        return self._spool.stream_ids()
+
+    def streams(self, ids: Sequence[str]) -> Iterator[SpooledStream]:
+        return (SpooledStream(stream, self._spool) for stream in ids)
+
+    def export(
+        self, destination: Path, keep: Mapping[str, Collection[int] | None], *, overwrite: bool
+    ) -> None:
+        write_exported(destination, self._kept(keep), overwrite=overwrite)
+
+    def snapshot(self) -> Snapshot:
+        if self._snapshot is None:
+            folder = TemporaryDirectory(prefix="lzreplay-", ignore_cleanup_errors=True)
+            copy = Path(self._exits.enter_context(folder), "events.db").absolute()
+            self._spool.copy_to(copy)
+            self._snapshot = Snapshot(copy, *self._spool.summary(), self.unread_fields)
+        return self._snapshot
+
+    def close(self) -> None:
+        self._exits.close()
+
+    def _kept(self, keep: Mapping[str, Collection[int] | None]) -> Iterator[Entry]:
+        for stream, seqs in keep.items():
+            wanted = None if seqs is None else set(seqs)
+            for event in self._spool.events(stream):
+                if wanted is None or event.seq in wanted:
+                    yield stream, event.seq, event.name, event.payload
+
+
+class RecordDriver(SubjectDriver):
+    """Has the report list the fields that the check leaves out."""
+
+    def __init__(self, subject: Any, source: RecordSource) -> None:
+        super().__init__(subject)
+        self._unread_fields = source.unread_fields
+
+    def replay(self, runs: Iterator[Run]) -> Iterator[Run]:
+        for run in super().replay(runs):
+            run.note("fields_not_read", self._unread_fields)
+            yield run

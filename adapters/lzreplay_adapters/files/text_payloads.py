@@ -1,0 +1,76 @@
+"""Payloads held as text, which may or may not be JSON."""
+
+import json
+from typing import Any
+
+from lzreplay.errors import ReplayUsageError
+from lzreplay_adapters.files.json_values import parse_text
+from lzreplay_adapters.files.records import BadRecord, Records
+
+_CHOICE = "Decode payloads with --payload-format json, or keep them as they are with --payload-format text."
+
+
+class TextPayloads:
+    """With no format given, a table's text is decoded if all of it is JSON, and a file's never is.
+
+    A file has strings of its own, so one whose payloads are all JSON objects in strings is ambiguous.
+    """
+
+    def __init__(self, payload_format: str | None, *, decode_by_default: bool) -> None:
+        if payload_format not in (None, "json", "text"):
+            raise ReplayUsageError(f"--payload-format is json or text, not {payload_format!r}")
+        self._format, self._decode_by_default = payload_format, decode_by_default
+        self._first_json: str | None = None
+        self._other_seen = False
+
+    def read(self, payload: Any, records: Records) -> Any:
+        if payload is None or self._format == "text":
+            return payload
+        if self._format == "json":
+            return _decode(payload) if type(payload) in (str, bytes) else payload
+        if self._decode_by_default:
+            return self._decode_if_json(payload, records) if type(payload) is str else payload
+        if not self._other_seen:
+            if type(payload) is str and payload.lstrip()[:1] in ("{", "[") and _is_json(payload):
+                self._first_json = self._first_json or records.place()
+            else:
+                self._other_seen = True
+        return payload
+
+    def faults(self) -> list[tuple[str, str]]:
+        """Places and causes, once every payload has been read."""
+        if self._first_json and not self._other_seen and not self._decode_by_default:
+            return [(self._first_json, f"every payload is a string with JSON in it. {_CHOICE}")]
+        return []
+
+    def _decode_if_json(self, text: str, records: Records) -> Any:
+        try:
+            payload = parse_text(text)
+        except json.JSONDecodeError as error:
+            if self._first_json or text.lstrip().startswith("{"):
+                raise BadRecord(_not_json(error)) from None
+            self._other_seen = True
+            return text
+        if self._other_seen:
+            raise BadRecord(f"this payload is JSON, and an earlier one is other text. {_CHOICE}")
+        self._first_json = self._first_json or records.place()
+        return payload
+
+
+def _decode(payload: str | bytes) -> Any:
+    try:
+        return parse_text(payload if isinstance(payload, str) else payload.decode())
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise BadRecord(_not_json(error)) from None
+
+
+def _not_json(error: ValueError) -> str:
+    return f"the payload is not valid JSON: {error}. To take payloads as they are, use --payload-format text."
+
+
+def _is_json(text: str) -> bool:
+    try:
+        parse_text(text)
+    except ValueError:
+        return False
+    return True

@@ -95,7 +95,7 @@ class Playthrough:
         index = len(self.decisions)
         try:
             # A copy, or an engine that pops a parameter would edit the fixture that is then saved.
-            returned = run.submit(action_id, copy.deepcopy(params))  # type: ignore[func-returns-value]
+            returned = run.submit(action_id, copy.deepcopy(params))
         except Rejected as rejection:
             reason = _identifier(getattr(rejection, "reason", None), "the reason of a rejection")
             self.decisions.append(Decision(index, None, action_id, False, reason))

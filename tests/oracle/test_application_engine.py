@@ -18,7 +18,7 @@ from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore, SQL
 from lzreplay.errors import ReplaySubjectError, ReplayUsageError
 from lzreplay.oracle import IdSource, ReplayCaptureError, Submission, add_fixture, run_corpus
 from lzreplay.oracle.application import ApplicationEngine
-from tests.support import service
+from tests.postgres import scratch_database
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -264,9 +264,5 @@ def test_an_open_sqlite_store_is_out_of_reach(tmp_path):
 
 @pytest.mark.service
 def test_an_open_postgres_store_is_out_of_reach(tmp_path):
-    url = service("LZREPLAY_POSTGRES_URL")
-    from psycopg.conninfo import conninfo_to_dict
-
-    address = {"port": "5432", "password": ""} | conninfo_to_dict(url)
-    settings = {f"POSTGRES_{key.upper()}": value for key, value in address.items()}
-    require_untouched(tmp_path, settings | {"PERSISTENCE_MODULE": "eventsourcing.postgres"})
+    with scratch_database() as database:
+        require_untouched(tmp_path, database.eventsourcing_env)

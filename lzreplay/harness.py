@@ -1,8 +1,9 @@
 """The front door for Python callers."""
 
 import io
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from lzreplay.errors import ReplayUsageError
 from lzreplay.fingerprint.divergence import ReplayDivergence
@@ -15,6 +16,21 @@ from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Target
 from lzreplay.replay.verify import as_recorded, verify_source
+
+_P = ParamSpec("_P")
+_Result = TypeVar("_Result")
+
+
+def _in_thread(
+    method: Callable[Concatenate["ReplayHarness", _P], _Result],
+) -> Callable[Concatenate["ReplayHarness", _P], Coroutine[Any, Any, _Result]]:
+    async def awaitable(harness: "ReplayHarness", /, *args: _P.args, **kwargs: _P.kwargs) -> _Result:
+        """The method of the same name without the `a`, run in a thread so that the event loop goes on."""
+        import asyncio
+
+        return await asyncio.to_thread(method, harness, *args, **kwargs)
+
+    return awaitable
 
 
 class ReplayHarness:
@@ -51,8 +67,7 @@ class ReplayHarness:
         return self._plan.stride
 
     def record(self, log: Any) -> ReplayFingerprint:
-        # Renames describe a change since some older fingerprint, so a new one takes today's names.
-        plan = Plan("record", self.stride, LabelRules(self._plan.rules.ignore))
+        plan = replace(self._plan, purpose="record")
         file = io.BytesIO()
         with self._target(log).open() as session:
             self.report = record_source(session, plan, file, values=self._values, workers=self._workers)
@@ -86,6 +101,11 @@ class ReplayHarness:
         self.report.raise_unless_passed()
         assert self.report.fingerprint
         return self.report.fingerprint
+
+    arecord = _in_thread(record)
+    averify = _in_thread(verify)
+    acheck = _in_thread(check)
+    aprove = _in_thread(prove)
 
     def _verify(self, log: Any, fingerprint: ReplayFingerprint, allow_appended: bool) -> Report:
         if not isinstance(fingerprint, ReplayFingerprint):

@@ -1,5 +1,6 @@
 """The arguments and options that the replaying commands share."""
 
+import functools
 import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping
@@ -8,9 +9,12 @@ from typing import Any, TypeVar
 
 import click
 
-from lzreplay.errors import ReplayUsageError
+from lzreplay.cli.conclusion import conclude
+from lzreplay.cli.verdict import Verdict
+from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.replay.adapter import Option
 from lzreplay.replay.registry import all_options
+from lzreplay.replay.report import Report
 from lzreplay.replay.session import Target
 from lzreplay.text import redact
 
@@ -27,7 +31,25 @@ ignore_option = click.option(
 rename_option = click.option(
     "--rename", multiple=True, metavar="OLD=NEW", help="A label or a class has a new name. Repeatable."
 )
-html_option = click.option("--html", type=FILE, help="Also write the report as one self-contained page.")
+
+
+def html_option(command: Callable[..., Verdict]) -> Callable[..., Verdict]:
+    """`html`, for `conclude`. A check that cannot start writes its page too, so no stale pass is left."""
+
+    @functools.wraps(command)
+    def with_page(**arguments: Any) -> Verdict:
+        html = arguments["html"]
+        refuse_to_replace_inputs(html, *(arguments[name] for name in ("source", "file") if name in arguments))
+        try:
+            return command(**arguments)
+        except ReplayProofError as error:
+            if html is None:
+                raise
+            return conclude(Report(command.__name__, errors=[(None, error)]), {}, html)
+
+    return click.option("--html", type=FILE, help="Also write the report as one self-contained page.")(
+        with_page
+    )
 
 
 def worker_options(command: _Command) -> _Command:

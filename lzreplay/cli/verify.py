@@ -11,7 +11,6 @@ from lzreplay.cli.options import (
     html_option,
     ignore_option,
     make_target,
-    refuse_to_replace_inputs,
     rename_option,
     source_options,
     stride_option,
@@ -60,7 +59,6 @@ def verify(
 
     The stride and the reading options are those that FILE was recorded with, unless given.
     """
-    refuse_to_replace_inputs(html, source, file)
     rules, workers = LabelRules(ignore, parse_renames(rename)), Workers(jobs, scheduler)
     with ReplayFingerprint.open(file) as fingerprint, show_progress() as progress:
         header = fingerprint.header

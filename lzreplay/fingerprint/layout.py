@@ -46,6 +46,8 @@ class Header:
     streams: tuple[str, ...] = ()
     options: dict[str, str | bool | tuple[str, ...]] = field(default_factory=dict)
     code_options: tuple[str, ...] = ()
+    # Renames that were made before recording, and so must not be undone when verifying.
+    renamed: tuple[tuple[str, str], ...] = ()
 
 
 class FingerprintWriter:

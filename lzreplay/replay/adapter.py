@@ -90,7 +90,10 @@ class Source(Protocol):
         """
 
     def snapshot(self) -> Any:
-        """A picklable token with which a worker sees what this reader sees."""
+        """A picklable token with which a worker sees what this reader sees.
+
+        For a source that cannot be pickled, the token holds the data and has a true `replaces_source`.
+        """
         return None
 
     def close(self) -> None: ...

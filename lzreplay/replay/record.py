@@ -1,10 +1,12 @@
 """Record a fingerprint of a whole source."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
 from lzreplay.fingerprint.checkpoints import CheckpointWriter, StreamRecord
+from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.layout import FingerprintWriter
 from lzreplay.replay.executors import Workers, open_executor
 from lzreplay.replay.report import Report
@@ -17,6 +19,8 @@ def record_source(session: Session, plan: Plan, file: BinaryIO, *, values: bool,
     ids = session.stream_ids()
     report = Report("record", rules=plan.rules)
     writer = FingerprintWriter(file, session.header(plan, values=values))
+    # A new fingerprint takes today's names.
+    plan = replace(plan, rules=LabelRules(plan.rules.ignore))
     with open_executor(session, workers, len(ids)) as executor:
         shares = executor.split(ids)
         session.begin("recording", len(ids))

@@ -69,7 +69,9 @@ class Session:
 
     def for_workers(self) -> Target:
         """A target that shows the source as this session sees it, for as long as the session is open."""
-        return replace(self.target, snapshot=self.source.snapshot())
+        snapshot = self.source.snapshot()
+        source = None if getattr(snapshot, "replaces_source", False) else self.target.source
+        return replace(self.target, source=source, snapshot=snapshot)
 
     def spelled_out(self) -> Target:
         """The target, with the options that it took from a fingerprint as its own."""
@@ -87,6 +89,7 @@ class Session:
             streams=tuple(sorted(set(self.target.streams))),
             options={name: value for name, value in given.items() if kinds[name] == "reading"},
             code_options=tuple(sorted(name for name in given if kinds[name] == "code")),
+            renamed=tuple(sorted(plan.rules.rename.items())),
         )
 
     def stream_ids(self, *, also_known: Collection[str] = ()) -> list[str]:

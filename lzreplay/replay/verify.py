@@ -8,6 +8,7 @@ from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplayStrideMis
 from lzreplay.fingerprint.checkpoints import StreamRecord
 from lzreplay.fingerprint.comparison import Comparison
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
+from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.layout import Header
 from lzreplay.replay.adapter import Option
 from lzreplay.replay.binding import check_binding
@@ -27,7 +28,8 @@ def verify_source(
 ) -> Report:
     # A label that was ignored when recording has no digests to compare with.
     ignore = tuple(dict.fromkeys((*fingerprint.header.ignore, *plan.rules.ignore)))
-    plan = replace(plan, rules=replace(plan.rules, ignore=ignore))
+    rename = dict(pair for pair in plan.rules.rename.items() if pair not in fingerprint.header.renamed)
+    plan = replace(plan, rules=LabelRules(ignore, rename))
     report = Report("verify", rules=plan.rules)
     present = session.stream_ids(also_known=fingerprint.stream_ids)
     recorded = _streams_to_check(session, fingerprint, present, report)

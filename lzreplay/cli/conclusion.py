@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import click
+
 from lzreplay.cli.verdict import Verdict
 from lzreplay.errors import ReplayProofError
 from lzreplay.replay.report import Report
 from lzreplay.report.document import report_document
-from lzreplay.report.terminal import report_lines
+from lzreplay.report.terminal import cost_advice, report_lines
+from lzreplay.text import printable
 
 
 def conclude(report: Report, next_steps: Mapping[str, str], html: Path | None = None) -> Verdict:
@@ -19,6 +22,9 @@ def conclude(report: Report, next_steps: Mapping[str, str], html: Path | None = 
             write_page(report, next_steps, html)
         except ReplayProofError as error:
             report.errors.append((None, error))
+    if advice := cost_advice(report):
+        # Timings vary, so they stay out of the report.
+        click.echo(printable(advice), err=True)
     lines = report_lines(report)
     if next_steps:
         lines.append("")

@@ -80,7 +80,10 @@ def _run(arguments: list[str]) -> Verdict | None:
         sys.exit(130)
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "lzreplay"
-        return _failure(f"{error.format_message()}\nFor help: {command} --help")
+        # A group without its command is answered with its whole help.
+        message = error.format_message()
+        cause = "a command is missing" if message.startswith("Usage:") else message
+        return _failure(f"{cause}\nFor help: {command} --help")
     except (ReplayProofError, OSError) as error:
         return _failure(str(error))
     except BaseException as error:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from lzreplay.atomic import atomic_write
+from lzreplay.atomic import atomic_write, refuse_existing
 from lzreplay.cli.conclusion import conclude
 from lzreplay.cli.options import (
     FILE,
@@ -62,6 +62,8 @@ def record(
     if extend:
         report = _extend(target, output, stride, ignore, values=values, workers=workers)
     else:
+        if not force:
+            refuse_existing(output)
         with show_progress() as progress, target.open(progress) as session:
             plan = Plan("record", stride or 1, LabelRules(ignore))
             report = _write(session, plan, output, overwrite=force, values=values, workers=workers)

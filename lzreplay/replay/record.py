@@ -8,6 +8,7 @@ from typing import BinaryIO
 from lzreplay.fingerprint.checkpoints import CheckpointWriter, StreamRecord
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.layout import FingerprintWriter
+from lzreplay.replay.costs import CheckpointCosts
 from lzreplay.replay.executors import Workers, open_executor
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
@@ -38,10 +39,11 @@ def record_source(session: Session, plan: Plan, file: BinaryIO, *, values: bool,
 def _record_share(
     session: Session, ids: Sequence[str], *, plan: Plan, values: bool
 ) -> tuple[Report, list[StreamRecord]]:
-    report, records = Report("record"), []
+    report, records, costs = Report("record"), [], CheckpointCosts()
     writers = {stream: CheckpointWriter(keep_values=values) for stream in ids}
-    for run in session.replay(plan, ids, writers.__getitem__):
+    for run in session.replay(plan, ids, writers.__getitem__, costs=costs):
         report.add_run(run)
         if run.log:
             records.append(writers.pop(run.stream.id).finish(run.stream.id, run.log))
+    report.add_costs(costs.elapsed_s(), costs.seconds_by_label())
     return report, sorted(records, key=lambda record: record.id)

@@ -19,6 +19,7 @@ from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.summary import LogSummary
 from lzreplay.loading import raised_at
 from lzreplay.replay.adapter import Stream
+from lzreplay.replay.costs import CheckpointCosts
 from lzreplay.text import describe_exception
 
 Cells = Mapping[str, object]
@@ -66,7 +67,13 @@ class Run:
     """
 
     def __init__(
-        self, stream: Stream, reading: Reading, plan: Plan, encoder: Encoder, sink: CheckpointSink
+        self,
+        stream: Stream,
+        reading: Reading,
+        plan: Plan,
+        encoder: Encoder,
+        sink: CheckpointSink,
+        costs: CheckpointCosts,
     ) -> None:
         self.stream, self.plan, self.encoder, self.sink = stream, plan, encoder, sink
         self.events = reading.events
@@ -76,7 +83,7 @@ class Run:
         self.log: LogSummary | None = None
         self.ended = self.changed = False
         self._stopped = self._observed = False
-        self._reading = reading
+        self._reading, self._costs = reading, costs
         self._changes = encoder.tracker(reading.key).changes
         self._cells: Cells = {}
         self._interval = 0 if plan.final_only else plan.stride
@@ -105,8 +112,10 @@ class Run:
         if self.plan.rules.ignore:
             cells = self.without_ignored(cells)
         self._cells = cells
+        costs = self._costs
+        costs.until_sample -= 1
         try:
-            changes = self._changes(cells)
+            changes = self._changes(cells) if costs.until_sample else costs.sample(self._changes, cells)
         except ReplayEncodingError as error:
             error.seq = seq
             raise

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from lzreplay.encoding import SCHEME, Encoder
@@ -15,6 +15,7 @@ from lzreplay.fingerprint.layout import Header
 from lzreplay.fingerprint.summary import LogReading, Selection
 from lzreplay.loading import load_object
 from lzreplay.replay.adapter import Adapter, Driver, Request, Source, Stream
+from lzreplay.replay.costs import CheckpointCosts
 from lzreplay.replay.memory import DigestedReading, MemorySource
 from lzreplay.replay.progress import Progress, counted
 from lzreplay.replay.registry import choose_adapter
@@ -127,9 +128,11 @@ class Session:
         ids: Sequence[str],
         sink_for: Callable[[str], CheckpointSink],
         seqs_of: SeqsOf = lambda _: None,
+        costs: CheckpointCosts | None = None,
     ) -> Iterator[Run]:
         """Yield one closed run for each id, in any order."""
         encoder = plan.rules.encoder()
+        start = partial(Run, plan=plan, encoder=encoder, costs=costs or CheckpointCosts())
         unreadable: list[Run] = []
 
         def runs() -> Iterator[Run]:
@@ -138,10 +141,10 @@ class Session:
                     reading = self.read(stream, encoder, plan, seqs_of(stream.id))
                 except ReplayProofError as error:
                     nothing = LogReading((), encoder, detailed=False)
-                    unreadable.append(Run(stream, nothing, plan, encoder, sink_for(stream.id)))
+                    unreadable.append(start(stream, nothing, sink=sink_for(stream.id)))
                     unreadable[-1].fail(error)
                 else:
-                    yield Run(stream, reading, plan, encoder, sink_for(stream.id))
+                    yield start(stream, reading, sink=sink_for(stream.id))
 
         waiting = set(ids)
         for batch in (self.driver.replay(runs()), unreadable):

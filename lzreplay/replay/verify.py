@@ -12,6 +12,7 @@ from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.layout import Header
 from lzreplay.replay.adapter import Option
 from lzreplay.replay.binding import check_binding
+from lzreplay.replay.costs import CheckpointCosts
 from lzreplay.replay.executors import Executor, Workers, open_executor
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
@@ -89,7 +90,7 @@ def _replay(
 def _verify_share(
     session: Session, share: Sequence[StreamRecord], *, plan: Plan, allow_appended: bool
 ) -> Report:
-    report = Report("verify")
+    report, costs = Report("verify"), CheckpointCosts()
     records = {record.id: record for record in share}
     comparisons: dict[str, Comparison] = {}
 
@@ -99,7 +100,7 @@ def _verify_share(
     def seqs_of(stream: str) -> Iterable[int] | None:
         return records[stream].log.seqs() if allow_appended else None
 
-    for run in session.replay(plan, list(records), compare, seqs_of):
+    for run in session.replay(plan, list(records), compare, seqs_of, costs):
         comparison = comparisons.pop(run.stream.id)
         if run.log and run.log.digest != records[run.stream.id].log.digest:
             # Its findings would blame the subject for another log.
@@ -111,4 +112,5 @@ def _verify_share(
             comparison.finish()
         run.note("ignored", comparison.ignored)
         report.add_run(run, comparison.findings)
+    report.add_costs(costs.elapsed_s(), costs.seconds_by_label())
     return report

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from lzreplay.atomic import atomic_write, refuse_existing
+from lzreplay.cli.progress import show_progress
 from lzreplay.cli.verdict import Verdict, force_option, json_option
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.loading import load_object
@@ -121,7 +122,7 @@ def run(
     """Run many seeds, and save a capsule for each distinct failure."""
     scenario = _load_scenario(reference, build, sut)
     wanted = seeds or (1000 if seed is None else 1)
-    with click.progressbar(length=wanted, file=sys.stderr, show_pos=True, update_min_steps=10) as bar:
+    with show_progress() as progress:
         result = search_seeds(
             scenario.case,
             range(seed or 0, (seed or 0) + wanted),
@@ -129,7 +130,7 @@ def run(
             watchdog_s=watchdog,
             fail_fast=fail_fast,
             time_limit_s=time_limit,
-            progress=lambda _: bar.update(1),
+            progress=progress,
         )
     saved = [_save(found, scenario, output, watchdog) for found in result.failures]
     outcome = "divergent" if saved else "error" if result.error else "ok"
@@ -222,6 +223,8 @@ def shrink(
     original = _replay(scenario, capsule, allow_changed)
     if original.failure and original.failure.kind == "replay_diverged":
         return Verdict("divergent", *describe_replay(original, path, allow_changed, whole_trace=False))
+    # The replay may have matched under this process's hash seed by luck.
+    original = dataclasses.replace(original, hashing=capsule.report.hashing)
     shrunk = shrink_sim_case(scenario.case, original, time_limit_s=time_limit, watchdog_s=watchdog)
     with atomic_write(output, overwrite=force) as file:
         file.write(ReplayCapsule.encode(shrunk, scenario.identity))

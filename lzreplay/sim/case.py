@@ -33,6 +33,8 @@ class SimCase:
 
     def __post_init__(self) -> None:
         checks = self.checks
+        if not isinstance(checks, Iterable):
+            raise ReplayUsageError("checks must be a list of functions, or a mapping of names to functions")
         if not isinstance(checks, Mapping):
             listed = list(checks)
             checks = {getattr(check, "__name__", "<lambda>"): check for check in listed}

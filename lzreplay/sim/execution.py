@@ -19,6 +19,8 @@ from lzreplay.sim.selectors import Selector
 from lzreplay.sim.tape import TraceEvent
 from lzreplay.sim.world import World
 
+# Ends a loop of plain code, which takes no steps, before it has filled the memory.
+MAX_TRACE_EVENTS = 2_000_000
 _WAITERS_SHOWN = 8
 
 
@@ -31,13 +33,14 @@ def execute(
     """Selections come from `selector` if there is one, and otherwise from the seed."""
     world = World(options.seed, seed_schedule=options.seed_schedule, faults=options.faults)
     world.selector, world.observer = selector or world.selector, observer
+    world.max_events = max(options.max_steps, MAX_TRACE_EVENTS)
     loop = SimLoop(world)  # type: ignore[abstract]
     with _running(loop):
         try:
             failure = _Execution(case, world, loop).run(options.max_steps)
             return RunReport(options, failure, world.trace(), world.tape())
         finally:
-            loop.close()
+            loop.wind_down()
 
 
 class _Execution:
@@ -55,11 +58,12 @@ class _Execution:
         # Whatever is raised here is kept in `world.fatal`.
         with suppress(ReplayProofError, RunAborted):
             loop.drive(lambda: bool(ended), max_steps)
+            loop.deliver_errors()
         failure = self._failure(stuck=not ended)
         with suppress(ReplayProofError):
             waited = failure is not None and (not ended or failure.error_type == "TimeoutError")
             if waited and set(threading.enumerate()) - earlier_threads:
-                loop.refuse("waiting for a thread")
+                loop.refuse_real("waiting for a thread")
             world.finish_replay()
         if failure and (world.fatal is None or world.fatal is self._error):
             return failure

@@ -8,25 +8,23 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
-from typing import Any, NoReturn
+from contextlib import suppress
+from typing import Any
 
-from lzreplay.sim.errors import StepLimitExceeded, UnsupportedInSimulation
+from blake3 import blake3
+
+from lzreplay.errors import ReplayProofError
+from lzreplay.sim.errors import StepLimitExceeded
 from lzreplay.sim.lifetime import LIFETIME, Lifetime, ProcessCrashed
 from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.refusals import RefusingLoop
 from lzreplay.sim.timers import Timers
 
 # A task may poll with sleep(0) until a timer fires, so a loop that is never idle must let time pass.
-_FREE_ITERATIONS = 1000
-_BUSY_ITERATION_NS = 100_000
-_CLEAN_UP_ROUNDS = 20
-_CLEAN_UP_STEPS = 10_000
-
-_REAL_IO = """
-    add_reader add_writer add_signal_handler connect_accepted_socket connect_read_pipe connect_write_pipe
-    create_connection create_datagram_endpoint create_server create_unix_connection create_unix_server
-    getaddrinfo getnameinfo sendfile sock_accept sock_connect sock_recv sock_recv_into sock_recvfrom
-    sock_recvfrom_into sock_sendall sock_sendfile sock_sendto start_tls subprocess_exec subprocess_shell
-"""
+# After these, each iteration takes a nanosecond longer than the last, so even long waits end soon.
+_FREE_ITERATIONS = 10_000
+_CLEAN_UP_ROUNDS = 10
+_CLEAN_UP_STEPS = 1000
 
 
 class _OrderedFuture(asyncio.Future[Any]):
@@ -49,18 +47,18 @@ class _OrderedTask(asyncio.Task[Any]):
         return self._hash
 
 
-class SimLoop(asyncio.AbstractEventLoop):
+class SimLoop(RefusingLoop):
     """`error` is the first exception that escaped a callback."""
 
     def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder)
         self.error: BaseException | None = None
-        self._recorder = recorder
         self._ready: deque[tuple[asyncio.Handle, Lifetime | None]] = deque()
         self._frozen: list[tuple[asyncio.Handle, Lifetime | None]] = []
         self._timers = Timers(recorder)
         # Held strongly, and in order, so that the garbage collector has no say in the run.
         self._tasks: dict[asyncio.Task[Any], Lifetime | None] = {}
-        self._raised: list[asyncio.Task[Any]] = []
+        self._raised: dict[asyncio.Task[Any], Lifetime | None] = {}
         self._generators: weakref.WeakKeyDictionary[AsyncGenerator[Any, Any], None] = (
             weakref.WeakKeyDictionary()
         )
@@ -78,8 +76,7 @@ class SimLoop(asyncio.AbstractEventLoop):
             before_ns = recorder.now_ns
             ready.extend((timer.handle, timer.lifetime) for timer in self._timers.fire(idle=not ready))
             busy_iterations = busy_iterations + 1 if recorder.now_ns == before_ns else 0
-            if busy_iterations > _FREE_ITERATIONS:
-                recorder.now_ns += _BUSY_ITERATION_NS
+            recorder.now_ns += max(0, busy_iterations - _FREE_ITERATIONS)
             for _ in range(len(ready)):
                 if (steps := steps + 1) > max_steps:
                     recorder.halt(StepLimitExceeded(f"the scenario has not ended after {max_steps:,} steps"))
@@ -90,13 +87,16 @@ class SimLoop(asyncio.AbstractEventLoop):
     def _step(self, handle: asyncio.Handle, lifetime: Lifetime | None) -> None:
         if handle.cancelled():
             return
-        if lifetime is None or self._judged or lifetime.survives_step():
-            try:
-                handle._run()
-            except SystemExit as error:
-                self.error = self.error or error
-        else:
+        if lifetime and not self._judged:
+            # Put by first, so that clean-up still finds the handle if the draw is a mismatch.
             self._frozen.append((handle, lifetime))
+            if not lifetime.survives_step():
+                return
+            self._frozen.pop()
+        try:
+            handle._run()
+        except SystemExit as error:
+            self.error = self.error or error
 
     def kill(self, lifetime: Lifetime) -> None:
         """Freeze the tasks of a process where they stand: no `finally` block runs at a crash."""
@@ -113,12 +113,20 @@ class SimLoop(asyncio.AbstractEventLoop):
         return [task for task, owner in self._tasks.items() if not task.done() and (not owner or owner.alive)]
 
     def unretrieved_error(self) -> BaseException | None:
-        """The first exception that ended a task which nobody has awaited."""
-        tasks = [*self._raised, *self._tasks]
-        errors = (task._exception for task in tasks if task._log_traceback)
-        return next((error for error in errors if not isinstance(error, ProcessCrashed)), None)
+        """The first exception that ended a task which nobody awaited, and whose process still lives."""
+        for task, owner in [*self._raised.items(), *self._tasks.items()]:
+            if task._log_traceback and (owner is None or owner.alive):
+                return task._exception
+        return None
 
-    def close(self) -> None:
+    def deliver_errors(self) -> None:
+        """The scenario may end just as an error is on its way to the task that would handle it."""
+        for _ in range(_CLEAN_UP_STEPS):
+            if not self._ready or self._recorder.fatal or self.error or not self.unretrieved_error():
+                return
+            self._step(*self._ready.popleft())
+
+    def wind_down(self) -> None:
         """Cancel what is left, as `asyncio.run` does, but give up on what will not end."""
         self._judged = True
         self._ready.extend(self._frozen)
@@ -150,7 +158,9 @@ class SimLoop(asyncio.AbstractEventLoop):
 
     def next_hash(self) -> int:
         serial = next(self._hashes)
-        return hash((self._hash_salt, serial)) if self._hash_salt else serial
+        if not self._hash_salt:
+            return serial
+        return int.from_bytes(blake3(b"%d %d" % (self._hash_salt, serial)).digest(3))
 
     def create_future(self) -> asyncio.Future[Any]:
         return _OrderedFuture(self)
@@ -159,7 +169,9 @@ class SimLoop(asyncio.AbstractEventLoop):
         number = next(self._task_numbers)
         if number == 2:
             # The order of a set of tasks is chance in real asyncio. With one task it cannot matter.
-            self._hash_salt = self._recorder.choose_int_less_than("scheduler.set_order", 256)
+            # A mismatch here ends the run after this step, rather than orphan the coroutine.
+            with suppress(ReplayProofError):
+                self._hash_salt = self._recorder.choose_int_less_than("scheduler.set_order", 256)
         options = {key: value for key, value in options.items() if value is not None}
         name = options.pop("name", f"Task-{number}")
         if self._task_factory is not None:
@@ -170,16 +182,16 @@ class SimLoop(asyncio.AbstractEventLoop):
         return task
 
     def _retire(self, task: asyncio.Task[Any]) -> None:
-        del self._tasks[task]
+        owner = self._tasks.pop(task)
         if task._log_traceback:
-            self._raised.append(task)
+            self._raised[task] = owner
 
     def time(self) -> float:
         return self._recorder.now_ns / 10**9
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
         if threading.get_ident() != self._thread:
-            self.refuse("a call from another thread")
+            self.refuse_real("a call from another thread")
         handle = asyncio.Handle(callback, args, self, context)
         self._ready.append((handle, _lifetime_of(context)))
         return handle
@@ -231,11 +243,14 @@ class SimLoop(asyncio.AbstractEventLoop):
 
     def set_task_factory(self, factory: Any) -> None:
         if factory is not None and factory is not getattr(asyncio, "eager_task_factory", None):
-            self.refuse("a task factory other than asyncio.eager_task_factory")
+            self.refuse("a custom task factory", "it makes the tasks itself, eager ones too")
         self._task_factory = factory
 
     def get_debug(self) -> bool:
         return False
+
+    def set_debug(self, enabled: bool) -> None:
+        """Debug mode times callbacks by the real clock, so it stays off."""
 
     def is_running(self) -> bool:
         return not self._closed
@@ -243,26 +258,6 @@ class SimLoop(asyncio.AbstractEventLoop):
     def is_closed(self) -> bool:
         return self._closed
 
-    def run_in_executor(self, *arguments: Any) -> NoReturn:  # type: ignore[override]
-        self.refuse("a thread (run_in_executor or to_thread)")
-
-    def refuse(self, what: str) -> NoReturn:
-        advice = "Give the code a stand-in, such as the endpoint and the disk of world.node(name)."
-        self._recorder.halt(
-            UnsupportedInSimulation(
-                f"the simulated event loop does not support {what}: real I/O and threads do not run on "
-                f"virtual time, and cannot be replayed. {advice}"
-            )
-        )
-
 
 def _lifetime_of(context: contextvars.Context | None) -> Lifetime | None:
     return LIFETIME.get() if context is None else context.get(LIFETIME)
-
-
-def _refusal(method: str) -> Callable[..., NoReturn]:
-    return lambda loop, *arguments, **options: loop.refuse(f"real I/O (loop.{method})")
-
-
-for _method in _REAL_IO.split():
-    setattr(SimLoop, _method, _refusal(_method))

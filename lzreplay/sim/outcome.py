@@ -79,9 +79,12 @@ class RunReport:
                 return not name.startswith(RESERVED_PREFIX)
             return any(fnmatchcase(name, pattern) for pattern in patterns)
 
-        return ReplayLog.from_records(
-            (event.name, event.payload) for event in self.trace if wanted(event.name)
-        )
+        records = [(event.name, event.payload) for event in self.trace if wanted(event.name)]
+        if not records:
+            raise ReplayUsageError(
+                "the trace has no event for a log. Add some with world.record, or take all with to_log('*')."
+            )
+        return ReplayLog.from_records(records)
 
 
 def divergence_failure(mismatch: ReplayMismatch) -> RunFailure:
@@ -89,7 +92,7 @@ def divergence_failure(mismatch: ReplayMismatch) -> RunFailure:
 
 
 def error_failure(error: BaseException, check: str | None = None) -> RunFailure:
-    full_story = redact("".join(traceback.format_exception(error)))
+    full_story = _format_traceback(error)
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, DecisionMismatch):
@@ -109,6 +112,13 @@ def error_failure(error: BaseException, check: str | None = None) -> RunFailure:
         raised_at(error),
         traceback=full_story,
     )
+
+
+def _format_traceback(error: BaseException) -> str:
+    entry = error.__traceback__
+    while entry and entry.tb_next and not is_user_file(entry.tb_frame.f_code.co_filename):
+        entry = entry.tb_next
+    return redact("".join(traceback.format_exception(type(error), error, entry)))
 
 
 def format_origin(places: Sequence[tuple[str, int]]) -> str | None:

@@ -1,5 +1,6 @@
 """The one authority for time and chance. Every participant draws through it."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
 
@@ -9,6 +10,7 @@ from lzreplay.sim.faults import Faults, require_probability, to_nanoseconds
 from lzreplay.sim.payloads import canonical_json, to_json
 from lzreplay.sim.selectors import Seeded, Selector
 from lzreplay.sim.tape import (
+    CHOICE_PREFIX,
     FAULT_PREFIX,
     MAX_CHOICE_BYTES,
     U64_LIMIT,
@@ -18,13 +20,12 @@ from lzreplay.sim.tape import (
     DecisionTape,
     TraceEvent,
     bytes_digest,
-    choice_event_name,
     require_int,
+    require_site_id,
 )
 
 T = TypeVar("T")
 
-MAX_TRACE_EVENTS = 5_000_000
 _CATCHES_BEFORE_ABORT = 1000
 _DELAY_STEPS = 1000
 _U64, _BOOL = Alternatives("u64"), Alternatives("bool")
@@ -40,6 +41,7 @@ class Recorder:
     def __init__(self, selector: Selector, faults: Faults) -> None:
         self.faults = faults
         self.now_ns = 0
+        self.max_events = sys.maxsize
         self.fatal: ReplayProofError | None = None
         self.selector = selector
         self.observer: Callable[[TraceEvent], None] | None = None
@@ -104,7 +106,8 @@ class Recorder:
             raise self.fatal
 
     def halt(self, error: ReplayProofError) -> NoReturn:
-        self.fatal = self.fatal or error
+        self._require_no_fatal()
+        self.fatal = error
         raise error
 
     def release(self) -> None:
@@ -113,17 +116,20 @@ class Recorder:
         self.faults = self.faults.calmed()
         self._trace, self._tape = [], []
 
-    def _require_running(self) -> None:
+    def _require_no_fatal(self) -> None:
         if self.fatal is not None:
             self._catches += 1
             if self._catches > _CATCHES_BEFORE_ABORT:
                 raise RunAborted(str(self.fatal))
             raise self.fatal.with_traceback(None)
-        if len(self._trace) >= MAX_TRACE_EVENTS:
-            self.halt(StepLimitExceeded(f"the trace has reached {MAX_TRACE_EVENTS:,} events"))
+
+    def _require_running(self) -> None:
+        self._require_no_fatal()
+        if len(self._trace) >= self.max_events:
+            self.halt(StepLimitExceeded(f"the trace has reached {self.max_events:,} events"))
 
     def _decide(self, site_id: str, alternatives: Alternatives, probability: float = 0.5) -> Decision:
-        name = choice_event_name(site_id)
+        require_site_id(site_id)
         self._require_running()
         trace, tape, now = self._trace, self._tape, self.now_ns
         microstep = tape[-1].microstep + 1 if tape and tape[-1].logical_time_ns == now else 0
@@ -138,7 +144,7 @@ class Recorder:
             (selection, None) if isinstance(selection, int) else (bytes_digest(selection), selection)
         )
         decision = Decision(site_id, now, microstep, preceding, alternatives, selected, data)
-        self._commit(TraceEvent(len(trace), now, name, str(selected)), decision)
+        self._commit(TraceEvent(len(trace), now, CHOICE_PREFIX + site_id, str(selected)), decision)
         return decision
 
     def _commit(self, event: TraceEvent, decision: Decision | None) -> None:

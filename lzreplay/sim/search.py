@@ -2,13 +2,14 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lzreplay.errors import ReplayUsageError, ReplayWorkerError
 from lzreplay.interpreter import Interpreter, Send, WorkerDied, WorkerSilent
+from lzreplay.replay.progress import Progress
 from lzreplay.sim.case import SimCase, Step, as_case
 from lzreplay.sim.comparison import compare_runs
 from lzreplay.sim.outcome import RunFailure, RunReport
@@ -64,7 +65,7 @@ def search_seeds(
     watchdog_s: float = DEFAULT_WATCHDOG_S,
     fail_fast: bool = False,
     time_limit_s: float | None = None,
-    progress: Callable[[int], None] | None = None,
+    progress: Progress | None = None,
 ) -> SearchResult:
     """With `jobs` above 0, run in that many workers, under the watchdog and a known hash seed.
 
@@ -74,6 +75,8 @@ def search_seeds(
     seeds = range(seeds) if isinstance(seeds, int) else seeds
     if not seeds or jobs < 0:
         raise ReplayUsageError("a search needs at least one seed, and a number of jobs that is 0 or more")
+    if progress:
+        progress.begin("simulating", len(seeds))
     result = SearchResult()
     found: dict[object, FoundFailure] = {}
     try:
@@ -81,7 +84,7 @@ def search_seeds(
             for run in runs:
                 _tally(run, result, found)
                 if progress:
-                    progress(result.seeds_run)
+                    progress.advance(streams=1, events=run.events)
                 out_of_time = time_limit_s is not None and time.monotonic() - started >= time_limit_s
                 if out_of_time or (run.failure and (fail_fast or run.failure.kind in _ENDS_THE_SEARCH)):
                     break
@@ -157,7 +160,8 @@ def _confirmed(case: SimCase, found: FoundFailure, watchdog_s: float) -> FoundFa
     if not report.tape_complete or found.failure.kind == "replay_diverged":
         return found
     options = dataclasses.replace(report.options, watchdog_s=watchdog_s)
-    divergence = compare_runs(report, execute_in_worker(case, options, Exact(report.tape), report.hashing))
+    fresh = execute_in_worker(case, options, Exact(report.tape), report.hashing, keep_prefix=False)
+    divergence = compare_runs(report, fresh)
     if divergence is None:
         return found
     message = f"it fails again in the same process, but not alike in a new one: {divergence.message}"

@@ -38,7 +38,10 @@ class SeedCutover(NamedTuple):
 
 
 def checked_schedule(seed_schedule: Iterable[tuple[int, int, int]]) -> tuple[SeedCutover, ...]:
-    schedule = tuple(SeedCutover(*cutover) for cutover in seed_schedule)
+    try:
+        schedule = tuple(SeedCutover(*cutover) for cutover in seed_schedule)
+    except TypeError:
+        raise ReplayUsageError("a seed schedule is a list of (time_ns, microstep, seed)") from None
     for cutover in schedule:
         for name, value in cutover._asdict().items():
             require_int(f"a cutover's {name}", value, 0, U64_LIMIT - 1)

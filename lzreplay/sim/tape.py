@@ -20,7 +20,7 @@ FAULT_PREFIX = "sim.fault."
 U64_LIMIT = 2**64
 MAX_CHOICE_BYTES = 16 * 2**20
 
-_SITE_ID = re.compile(r"[a-z0-9_]+(?:\.[a-z0-9_]+)*")
+_is_site_id = functools.lru_cache(maxsize=4096)(re.compile(r"[a-z0-9_]+(?:\.[a-z0-9_]+)*").fullmatch)
 
 
 class TraceEvent(Struct, frozen=True, gc=False):
@@ -96,15 +96,12 @@ def bytes_digest(data: bytes) -> int:
     return int.from_bytes(blake3(data).digest(8))
 
 
-@functools.lru_cache(maxsize=4096)
-def choice_event_name(site_id: str) -> str:
-    """Also the one place where a site id is validated."""
-    if not isinstance(site_id, str) or not _SITE_ID.fullmatch(site_id):
+def require_site_id(site_id: object) -> None:
+    if not isinstance(site_id, str) or not _is_site_id(site_id):
         raise ReplayUsageError(
             f"{site_id!r} is not a site id. Use words of a-z, 0-9 and _, joined by single dots, "
             "as in 'relay.batch_size'."
         )
-    return CHOICE_PREFIX + site_id
 
 
 def require_int(name: str, value: object, lowest: int, highest: int) -> None:
@@ -115,9 +112,13 @@ def require_int(name: str, value: object, lowest: int, highest: int) -> None:
 def validate_tape(tape: DecisionTape) -> None:
     """Refuse a tape that holds a selection which no run could have made."""
     for index, decision in enumerate(tape):
+        if not isinstance(decision, Decision):
+            raise ReplayUsageError(
+                f"entry {index} of the tape is a {type(decision).__name__}, not a Decision"
+            )
         kind, size, data = decision.alternatives.kind, decision.alternatives.size, decision.data
         try:
-            choice_event_name(decision.site_id)
+            require_site_id(decision.site_id)
             largest = {"int": U64_LIMIT, "bytes": MAX_CHOICE_BYTES}.get(kind, 0)
             require_int(f"the size of {kind}", size, int(kind == "int"), largest)
             require_int("the selection", decision.selected, 0, decision.alternatives.limit - 1)

@@ -16,11 +16,17 @@ START_UP_TIMEOUT_S = 120
 
 
 def execute_in_worker(
-    case: SimCase, options: RunOptions, selector: Selector | None, hashing: Hashing
+    case: SimCase,
+    options: RunOptions,
+    selector: Selector | None,
+    hashing: Hashing,
+    *,
+    keep_prefix: bool = True,
 ) -> RunReport:
+    """To keep a prefix, the worker sends each event as it happens, which slows it."""
     trace: list[TraceEvent] = []
     with Interpreter(hashing.environment) as worker:
-        worker.submit(_execute_and_send, case, options, selector)
+        worker.submit(_execute_and_send, case, options, selector, keep_prefix)
         worker_hashing = worker.receive(START_UP_TIMEOUT_S)
         try:
             return _await_report(worker, trace, options.watchdog_s)
@@ -48,6 +54,8 @@ def _await_report(worker: Interpreter, trace: list[TraceEvent], timeout_s: float
         trace.append(message)
 
 
-def _execute_and_send(send: Send, case: SimCase, options: RunOptions, selector: Selector | None) -> None:
+def _execute_and_send(
+    send: Send, case: SimCase, options: RunOptions, selector: Selector | None, keep_prefix: bool
+) -> None:
     send(Hashing.current())
-    send(execute(case, options, selector, observer=send))
+    send(execute(case, options, selector, observer=send if keep_prefix else None))

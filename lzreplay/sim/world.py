@@ -12,7 +12,7 @@ from lzreplay.sim.network import Network
 from lzreplay.sim.randomness import RecordedRandom
 from lzreplay.sim.recorder import Recorder
 from lzreplay.sim.selectors import Exact, Seeded
-from lzreplay.sim.tape import RESERVED_PREFIX, Decision, choice_event_name
+from lzreplay.sim.tape import RESERVED_PREFIX, Decision, require_site_id
 
 
 class World(Recorder):
@@ -51,7 +51,7 @@ class World(Recorder):
 
     def buggify(self, site_id: str, probability: float | None = None) -> bool:
         """Whether to take a rare path here. Never, and with no draw, while `faults.buggify` is 0."""
-        choice_event_name(site_id)
+        require_site_id(site_id)
         probability = self.faults.buggify if probability is None else probability
         require_probability("probability", probability)
         return self.faults.buggify > 0 and self.inject(site_id, probability)
@@ -97,6 +97,7 @@ class World(Recorder):
         self.faults = self.faults.calmed()
 
     def _machine(self, name: str) -> Machine:
+        require_alive()
         if name not in self._machines:
             raise ReplayUsageError(f"there is no node named {name!r}, only {sorted(self._machines)}")
         return self._machines[name]

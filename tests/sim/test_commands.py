@@ -1,0 +1,176 @@
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, lzreplay, lzreplay_json
+
+SCENARIOS = """
+import asyncio, os, time
+
+def two_bugs(world):
+    print("noise")
+    number = world.choose_int_less_than("number", 10)
+    assert number != 3, "three \\x1b[31m"
+    assert number != 7, f"seven {world.uuid4()}"
+
+def ambient(world):
+    world.record("token", os.urandom(8))
+
+def hangs(world):
+    world.record("before")
+    time.sleep(600 * world.choose_bool("hang", 0.3))
+
+def dies(world):
+    if world.choose_bool("die", 0.3):
+        os._exit(0)
+
+def constant(world):
+    world.record("same")
+
+async def threaded(world):
+    await asyncio.to_thread(int)
+
+RUNS = []
+def leaks(world):
+    RUNS.append(world.choose_u64("id"))
+    assert len(RUNS) < 5
+
+def hashed(world):
+    world.record("order", list(set("abcdefghij")))
+    assert world.choose_int_less_than("number", 100) < 50
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "cases.py").write_text(SCENARIOS)
+    shutil.copy(ROOT / "examples" / "simulation" / "outbox.py", tmp_path)
+    return tmp_path
+
+
+def printed(done, name):
+    [command] = re.findall(rf"^ *{name}: lzreplay (.*)$", done.stdout, re.MULTILINE)
+    return shlex.split(command)
+
+
+def search(project, name, *options, **keywords):
+    return lzreplay_json("sim", "run", f"cases:{name}", "--seeds", 40, *options, cwd=project, **keywords)
+
+
+def test_the_outbox_bug_is_found_shrunk_to_one_crash_and_replayed_by_the_printed_commands(project):
+    found = lzreplay("sim", "run", "outbox:buggy", "--seeds", 50, "-o", "-my capsules", cwd=project)
+    assert found.returncode == 1 and "each_deposit_counts_once at outbox.py:" in found.stdout
+    code, report = lzreplay_json(*printed(found, "replay"), cwd=project)
+    assert (code, report["exact"], report["findings"][0]["kind"]) == (1, True, "check_failed")
+
+    shrunk = lzreplay(*printed(found, "shrink"), cwd=project)
+    assert shrunk.returncode == 0 and shrunk.stdout.count("sim.fault.process.crash") == 1
+    assert "already exists" in lzreplay(*printed(found, "shrink"), cwd=project).stderr
+    for hash_seed in ("1", "2", "random"):
+        code, report = lzreplay_json(
+            *printed(shrunk, "replay"), cwd=project, env={"PYTHONHASHSEED": hash_seed}
+        )
+        [finding] = report["findings"]
+        assert (code, report["exact"], finding["injected_faults"]) == (1, True, 1)
+        assert finding["message"] == "AssertionError: the balance is 2, not 1"
+
+
+def test_the_fixed_outbox_passes_a_thousand_seeds(project):
+    code, report = lzreplay_json("sim", "run", "outbox:fixed", cwd=project)
+    assert (code, report["outcome"], report["streams"]) == (0, "ok", 1000)
+    assert not (project / "capsules").exists()
+
+
+def test_each_distinct_failure_gets_one_capsule_whatever_the_number_of_jobs(project):
+    code, report = search(project, "two_bugs", "--jobs", 1)
+    assert code == 1 and len(report["findings"]) == 2
+    assert search(project, "two_bugs", "--jobs", 3) == (code, report)
+    assert {str(path.relative_to(project)) for path in (project / "capsules").iterdir()} == {
+        finding["capsule"] for finding in report["findings"]
+    }
+    done = lzreplay("sim", "run", "cases:two_bugs", "--fail-fast", cwd=project)
+    assert "1 distinct failure" in done.stdout and "stopped early" in done.stdout
+    assert "\x1b" not in done.stdout and "noise" not in done.stdout
+
+
+def test_changed_code_is_refused_by_name_and_diverges_if_allowed(project):
+    command = shlex.split(search(project, "two_bugs")[1]["findings"][0]["commands"]["replay"])[1:]
+    (project / "cases.py").write_text("# moved\n" + SCENARIOS)
+    refused = lzreplay(*command, cwd=project)
+    assert (
+        refused.returncode == 2
+        and "build was" in refused.stderr
+        and "--allow-changed build" in refused.stderr
+    )
+    assert lzreplay_json(*command, "--allow-changed", "build", cwd=project)[1]["exact"]
+    (project / "cases.py").write_text(SCENARIOS.replace('"number", 10)', '"number", 11)'))
+    code, report = lzreplay_json(*command, "--allow-changed", "build", cwd=project)
+    [finding] = report["findings"]
+    assert (code, report["exact"], finding["kind"], finding["tape_index"]) == (1, False, "replay_diverged", 0)
+    assert "below 10" in finding["expected"] and "below 11" in finding["actual"]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("ambient", "replay_diverged"), ("hangs", "timeout"), ("dies", "worker_crashed")]
+)
+def test_a_failure_with_no_capsule_prints_a_command_that_shows_it_again(project, name, kind):
+    watchdog = ["--watchdog", 0.7] if name == "hangs" else []
+    code, report = search(project, name, *watchdog)
+    [finding] = report["findings"]
+    assert (code, finding["kind"], finding["capsule"], report["errors"]) == (1, kind, None, [])
+    code, again = lzreplay_json(*shlex.split(finding["commands"]["run again"])[1:], cwd=project)
+    assert (code, again["streams"], again["findings"][0]["kind"]) == (1, 1, kind)
+
+
+def test_a_failure_that_needs_the_earlier_seeds_is_put_down_to_shared_state(project):
+    [finding] = search(project, "leaks", "--jobs", 1)[1]["findings"]
+    assert (finding["kind"], finding["cause"], finding["capsule"]) == (
+        "replay_diverged",
+        "shared_state",
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("constant", "made no choice"), ("threaded", "cases.py:"), ("RUNS", "function of")]
+)
+def test_a_search_that_could_check_nothing_is_an_error(project, name, message):
+    code, report = search(project, name)
+    assert code == 2 and message in report["errors"][0]["message"]
+
+
+def test_a_capsule_replays_and_shrinks_under_another_hash_seed(project):
+    [finding] = search(project, "hashed", env={"PYTHONHASHSEED": "11"})[1]["findings"]
+    elsewhere = {"cwd": project, "env": {"PYTHONHASHSEED": "12"}}
+    assert lzreplay_json(*shlex.split(finding["commands"]["replay"])[1:], **elsewhere)[1]["exact"]
+    shrunk = lzreplay(*shlex.split(finding["commands"]["shrink"])[1:], **elsewhere)
+    assert lzreplay_json(*printed(shrunk, "replay"), **elsewhere)[1]["exact"]
+
+
+def test_a_hash_seed_that_was_never_known_is_named_as_the_suspect(project):
+    script = """
+import cases
+from lzreplay.sim import *
+print(save_capsule(run_sim_case(cases.hashed), ReplayIdentity("my build", "my sut"), "."))
+"""
+    environment = {**os.environ, "PYTHONHASHSEED": "random"}
+    path = subprocess.check_output([sys.executable, "-c", script], cwd=project, env=environment, text=True)
+    identity = ["--build", "my build", "--sut", "my sut"]
+    [finding] = lzreplay_json("sim", "replay", "cases:hashed", path.strip(), *identity, cwd=project)[1][
+        "findings"
+    ]
+    assert (finding["kind"], finding["cause"]) == ("replay_diverged", "hash_seed")
+    assert "PYTHONHASHSEED" in finding["message"]
+
+
+def test_an_unreadable_capsule_is_an_error_that_names_the_file(project):
+    (project / "other.json").write_text(json.dumps({"format": "other"}))
+    for name in ("other.json", "missing.json"):
+        code, report = lzreplay_json("sim", "replay", "cases:two_bugs", name, cwd=project)
+        assert code == 2 and name in report["errors"][0]["message"]

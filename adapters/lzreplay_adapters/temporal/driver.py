@@ -1,0 +1,194 @@
+"""Replay each run through the user's workflows, and judge what came of it."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from temporalio.client import WorkflowHistory
+from temporalio.workflow import NondeterminismError
+
+from lzreplay.errors import (
+    ReplayProofError,
+    ReplaySourceError,
+    ReplaySubjectError,
+    ReplayUsageError,
+    ReplayWorkerError,
+)
+from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.replay.adapter import Request
+from lzreplay.replay.run import Run
+from lzreplay_adapters.temporal.commands import Command
+from lzreplay_adapters.temporal.engine import Engine, describe_chain, location_of
+from lzreplay_adapters.temporal.findings import UNKNOWN_WORKFLOW_ID, CommandCheck
+from lzreplay_adapters.temporal.history import History
+from lzreplay_adapters.temporal.matching import match
+from lzreplay_adapters.temporal.payloads import Decoder, Values, unreadable_encoding
+from lzreplay_adapters.temporal.settings import replayer_settings
+from lzreplay_adapters.temporal.source import HistorySource
+from lzreplay_adapters.temporal.tap import TASK_EVENT, RunTap
+
+
+class WorkflowDriver:
+    def __init__(self, request: Request, source: HistorySource) -> None:
+        namespace = source.index.namespace or request.options.get("namespace") or "default"
+        self._settings = replayer_settings(request.subject, request.options, namespace)
+        self._queries = tuple(dict.fromkeys(request.options.get("observe_query", ())))
+        self._source = source
+
+    def replay(self, runs: Iterator[Run]) -> Iterator[Run]:
+        engine = None
+        try:
+            for run in runs:
+                if engine is None or engine.broken:
+                    engine = Engine(self._settings)
+                    workflows = _Workflows(engine.config["workflows"], self._queries)
+                try:
+                    self._replay(run, engine, workflows)
+                except ReplayProofError as error:
+                    run.fail(error)
+                if engine.broken:
+                    engine.close()
+                yield run
+        finally:
+            if engine:
+                engine.close()
+
+    def _replay(self, run: Run, engine: Engine, workflows: "_Workflows") -> None:
+        whole = self._source.history(run.stream.id)
+        history = _replayable(whole, sum(1 for _ in run.events))
+        declared = workflows.queries_of(history.start.workflow_type.name)
+        for topic, items in self._source.index.notes.items():
+            run.note(topic, items)
+        run.note("unobserved", (f"query {name}" for name in declared.difference(self._queries)))
+        if not whole.closed:
+            run.note(
+                "still_running",
+                [f"{whole.start.workflow_id or run.stream.id} (to event {len(whole.events)})"],
+            )
+
+        tap = RunTap(run, history, Values(engine.config["data_converter"], history.run_ids()), self._queries)
+        try:
+            failure = engine.replay(
+                WorkflowHistory(history.start.workflow_id or UNKNOWN_WORKFLOW_ID, history.events), tap
+            )
+        except ReplayWorkerError:
+            tap.detached = True
+            if not engine.logged.failure:
+                raise
+            _report_raised(run, tap, engine.logged.failure)
+            return
+        _judge(
+            run,
+            tap,
+            engine,
+            history,
+            failure,
+            at_end=len(history.events) == len(whole.events) and not whole.closed,
+        )
+        if not run.findings:
+            workflows.check_answers(run, declared, tap.answered)
+
+
+def _replayable(whole: History, length: int) -> History:
+    """Its first `length` events, less those after the last task that the workflow would be shown."""
+    tasks = [task for task in whole.tasks() if task.last <= length]
+    if not tasks:
+        raise ReplaySourceError(
+            "the history has no completed workflow task, so there is nothing to check: "
+            "it is cut, or no worker has run it"
+        )
+    last = tasks[-1].last
+    # The stock Replayer also runs a task that has only started, so we do. It would merge that task
+    # into the one before if nothing lay between them.
+    if whole.names[length - 1] == TASK_EVENT and length > last + 2 and length == len(whole.events):
+        last = length
+    return whole if last == len(whole.events) else History(whole.events[:last])
+
+
+def _judge(
+    run: Run, tap: RunTap, engine: Engine, history: History, failure: Exception | None, *, at_end: bool
+) -> None:
+    config, logged = engine.config, engine.logged
+    decoder = Decoder(config["data_converter"], history, config["namespace"])
+    plain = {"search_attributes"} | (
+        {"headers"} if config["header_codec_behavior"].name == "NO_CODEC" else set()
+    )
+
+    def decode(command: Command, name: str, value: Any) -> Any:
+        if not decoder.needed or name in plain or command.kind in plain:
+            return value
+        return engine.call(decoder.decoded(value, command))
+
+    check = CommandCheck(run, history, tap.values, decode)
+    matching = match(history, tap.issued.commands, idle=at_end and history.names[-1] != TASK_EVENT)
+    for rejection in tap.rejections:
+        check.report_rejection(*rejection)
+    if isinstance(failure, NondeterminismError) and not tap.failed:
+        check.report_nondeterminism(matching, tap.issued.commands, str(failure), tap.task)
+    elif failure and (logged.failure or tap.failed):
+        check.compare_pairs(matching, before=tap.task)
+        _report_raised(run, tap, logged.failure or failure)
+    elif failure:
+        raise ReplaySourceError(f"the Replayer cannot use this history: {failure}")
+    else:
+        check.compare_pairs(matching, before=len(history.events) + 1)
+        check.report_leftovers(matching, at_end=tap.last_task if at_end else None)
+
+    # The first worker may have dropped such a signal too, so it is no finding.
+    run.note(
+        "skipped", (f"a signal that cannot be decoded ({describe_chain(e)})" for e in logged.dropped_signals)
+    )
+    suspect = (run.findings or logged.dropped_signals) and not decoder.needed
+    if suspect and (encoding := unreadable_encoding(history, config["data_converter"])):
+        run.findings.clear()
+        raise ReplaySubjectError(
+            f"its payloads are encoded as {encoding}. Give the worker's --codec or --data-converter."
+        )
+
+
+def _report_raised(run: Run, tap: RunTap, error: BaseException) -> None:
+    if isinstance(error, ReplayProofError):
+        raise error
+    finding = ReplayDivergence(
+        seq=tap.task,
+        event=TASK_EVENT,
+        kind="raised",
+        actual=describe_chain(error),
+        location=location_of(error),
+    )
+    run.diverge(finding, fatal=True)
+
+
+class _Workflows:
+    """The workflow types that the Replayer knows, and their queries. The type None takes any other."""
+
+    def __init__(self, classes: list[type], asked: tuple[str, ...]) -> None:
+        definitions = [getattr(cls, "__temporal_workflow_definition") for cls in classes]
+        self._queries = {one.name: {name for name in one.queries if name} for one in definitions}
+        self._asked = asked
+        self._known = set().union(*self._queries.values())
+        for query in (one.queries[name] for one in definitions for name in asked if name in one.queries):
+            try:
+                inspect.signature(query.fn).bind(None)
+            except TypeError:
+                raise ReplayUsageError(
+                    f"the query {query.name} takes arguments, so it cannot be observed"
+                ) from None
+
+    def queries_of(self, workflow_type: str) -> set[str]:
+        queries = self._queries.get(workflow_type, self._queries.get(None))
+        if queries is None:
+            given = ", ".join(sorted(self._queries))
+            raise ReplaySubjectError(
+                f"the workflow type {workflow_type} is not among those given ({given}). "
+                "Add its class to the subject, or leave its runs out of the source."
+            )
+        return queries
+
+    def check_answers(self, run: Run, declared: set[str], answered: set[str]) -> None:
+        for name in set(self._asked) - answered:
+            if name in declared:
+                run.note("unobserved", [f"query {name} (it only raised)"])
+            elif name not in self._known:
+                known = ", ".join(sorted(self._known)) or "none"
+                raise ReplayUsageError(f"no workflow has a query named {name!r}. The queries are: {known}.")

@@ -1,0 +1,128 @@
+"""Histories as JSON files: find them, read them and write them."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from blake3 import blake3
+from temporalio.client import WorkflowHistory
+
+from lzreplay.atomic import atomic_write, refuse_existing
+from lzreplay.errors import ReplaySourceError, ReplayUsageError
+from lzreplay.json_documents import MAX_DOCUMENT_BYTES, parse_json
+from lzreplay_adapters.temporal.adapter import starts_like_a_history
+from lzreplay_adapters.temporal.history import History, checked_history
+
+_ERROR_CHARACTERS = 200
+_NAME_CHARACTERS = 80
+
+
+@dataclass(frozen=True)
+class HistoryFile:
+    path: Path
+    name: str
+
+    def read(self) -> History:
+        try:
+            with self.path.open("rb") as file:
+                data = file.read(min(os.fstat(file.fileno()).st_size or 2**63, MAX_DOCUMENT_BYTES) + 1)
+        except OSError as error:
+            raise ReplaySourceError(f"cannot read {self.name}: {error.strerror}") from None
+        if data.startswith(b"\x1f\x8b"):
+            raise ReplaySourceError(f"{self.name} is compressed. Unpack it first.")
+        document = parse_json(data, self.name, ReplaySourceError)
+        try:
+            return checked_history(_parse(_events_in(document)))
+        except ReplaySourceError as error:
+            raise ReplaySourceError(f"{self.name}: {error}") from None
+
+
+def find_files(source: str) -> Iterator[HistoryFile]:
+    if not os.path.isdir(source):
+        if not os.path.exists(source):
+            raise ReplaySourceError(f"there is no file or folder {source}")
+        yield HistoryFile(Path(source).absolute(), source)
+        return
+
+    def refuse(error: OSError) -> None:
+        raise ReplaySourceError(f"cannot read {error.filename}: {error.strerror}")
+
+    for folder, subfolders, names in os.walk(source, onerror=refuse, followlinks=True):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__")))
+        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+            named_as_one = path.name.lower().endswith((".json", ".json.gz"))
+            if named_as_one or (path.is_file() and starts_like_a_history(path)):
+                yield HistoryFile(path.absolute(), str(path))
+
+
+def _events_in(document: Any) -> list[Any]:
+    """The CLI, the UI and the SDKs write `{"events": [...]}`. The HTTP API wraps that in `history`."""
+    if isinstance(document, dict):
+        if document.get("nextPageToken") or document.get("next_page_token"):
+            raise ReplaySourceError("the history is cut: this is one page of several")
+        inner = document.get("history", document)
+        document = inner.get("events") if isinstance(inner, dict) else inner
+    if not isinstance(document, list) or not all(isinstance(event, dict) for event in document):
+        raise ReplaySourceError("not a Temporal history: it has no list of events")
+    return document
+
+
+def _parse(events: list[Any]) -> Any:
+    try:
+        # Given text, the SDK skips a deep copy that costs more than writing the text.
+        return WorkflowHistory.from_json("", json.dumps({"events": events})).events
+    except Exception as error:
+        # Each level of the message repeats the path, and the innermost one has the cause.
+        cause = re.sub(r"Failed to parse \w+ field: ", "", str(error)).rstrip(".")[:_ERROR_CHARACTERS]
+        raise ReplaySourceError(f"not a valid Temporal history: {cause}") from None
+
+
+def write_histories(
+    destination: Path, histories: Iterable[History], *, single: bool, overwrite: bool
+) -> None:
+    """A new folder appears whole or not at all. In an existing one, each file is replaced whole."""
+    if destination.suffix == ".json" and single and not destination.is_dir():
+        _write(destination, next(iter(histories)), overwrite=overwrite)
+    elif destination.is_dir():
+        if not overwrite and any(destination.iterdir()):
+            refuse_existing(destination)
+        for history in histories:
+            _write(destination / file_name(history), history, overwrite=overwrite)
+    elif os.path.lexists(destination):
+        raise ReplayUsageError(f"cannot write histories into {destination}: it is not a folder")
+    else:
+        _write_new_folder(destination, histories)
+
+
+def _write_new_folder(destination: Path, histories: Iterable[History]) -> None:
+    draft = destination.with_name(f".lzreplay-{secrets.token_hex(8)}.tmp")
+    try:
+        draft.mkdir(parents=True)
+        for history in histories:
+            _write(draft / file_name(history), history, overwrite=False)
+        draft.rename(destination)
+    except OSError as error:
+        raise ReplayUsageError(f"cannot write {destination}: {error.strerror}") from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _write(path: Path, history: History, *, overwrite: bool) -> None:
+    document = WorkflowHistory("", history.events).to_json_dict()
+    with atomic_write(path, overwrite=overwrite) as file:
+        file.write(json.dumps(document, indent=2).encode() + b"\n")
+
+
+def file_name(history: History) -> str:
+    """Ids are the user's text, so only a harmless part of them reaches the name."""
+    run_id = history.run_ids()[-1]
+    if not re.fullmatch(r"[0-9a-f-]{36}", run_id):
+        run_id = blake3(run_id.encode()).hexdigest(16)
+    words = re.findall(r"[A-Za-z0-9]+", history.start.workflow_id or history.start.workflow_type.name)
+    return f"{'-'.join(words)[:_NAME_CHARACTERS]}_{run_id}.json"

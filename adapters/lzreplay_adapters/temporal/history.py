@@ -1,0 +1,171 @@
+"""One run's history, checked for the faults that would hang or mislead the Replayer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from temporalio.api.enums.v1 import EventType
+from temporalio.api.history.v1 import HistoryEvent
+
+from lzreplay.errors import ReplaySourceError
+from lzreplay_adapters.temporal.log import attributes_of, log_event, name_of
+
+# Ten times the length at which a server terminates a run.
+MAX_EVENTS = 500_000
+
+ENDINGS = {
+    "WorkflowExecutionCompleted",
+    "WorkflowExecutionFailed",
+    "WorkflowExecutionCanceled",
+    "WorkflowExecutionContinuedAsNew",
+}
+_FORCED_ENDINGS = {"WorkflowExecutionTerminated", "WorkflowExecutionTimedOut"}
+_TASK_RESULTS = {"WorkflowTaskCompleted", "WorkflowTaskFailed", "WorkflowTaskTimedOut"}
+COMMAND_EVENTS = ENDINGS | {
+    "ActivityTaskCancelRequested",
+    "ActivityTaskScheduled",
+    "MarkerRecorded",
+    "NexusOperationCancelRequested",
+    "NexusOperationScheduled",
+    "RequestCancelExternalWorkflowExecutionInitiated",
+    "SignalExternalWorkflowExecutionInitiated",
+    "StartChildWorkflowExecutionInitiated",
+    "TimerCanceled",
+    "TimerStarted",
+    "UpsertWorkflowSearchAttributes",
+    "WorkflowExecutionUpdateAccepted",
+    "WorkflowExecutionUpdateCompleted",
+    "WorkflowPropertiesModified",
+}
+# The server writes each of these together with a workflow task, unless one is already due.
+_WAKING_EVENTS = {
+    "ActivityTaskCompleted",
+    "ActivityTaskFailed",
+    "ActivityTaskTimedOut",
+    "ChildWorkflowExecutionCompleted",
+    "ChildWorkflowExecutionFailed",
+    "ChildWorkflowExecutionStarted",
+    "TimerFired",
+}
+_PAUSE = "workflow_execution_paused_event_attributes"
+_ATTRIBUTES_OF_TYPE = {
+    number: f"{name.removeprefix('EVENT_TYPE_').lower()}_event_attributes"
+    for name, number in EventType.items()
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """A completed workflow task: the ids of its start, and of the last event that it wrote."""
+
+    started: int
+    last: int
+
+
+class History:
+    """Event ids count from 1, so event `n` is `events[n - 1]`."""
+
+    def __init__(self, events: Sequence[HistoryEvent]) -> None:
+        self.events = list(events)
+        self.names = list(map(name_of, self.events))
+
+    @property
+    def start(self) -> Any:
+        return self.events[0].workflow_execution_started_event_attributes
+
+    @property
+    def closed(self) -> bool:
+        return self.names[-1] in ENDINGS | _FORCED_ENDINGS
+
+    def attributes(self, name: str) -> list[Any]:
+        return [attributes_of(self.events[at]) for at, other in enumerate(self.names) if other == name]
+
+    def run_ids(self) -> list[str]:
+        """The first run's id, and then that of each reset. The last one names this run."""
+        resets = [failed.new_run_id for failed in self.attributes("WorkflowTaskFailed") if failed.new_run_id]
+        return [self.start.original_execution_run_id, *resets]
+
+    def tasks(self) -> list[Task]:
+        tasks: list[Task] = []
+        for event_id, name in enumerate(self.names, 1):
+            if name == "WorkflowTaskCompleted":
+                tasks.append(Task(event_id - 1, event_id))
+            elif name in COMMAND_EVENTS and tasks:
+                tasks[-1] = Task(tasks[-1].started, event_id)
+        return tasks
+
+    def extends(self, other: "History") -> bool:
+        shared = zip(self.events, other.events, strict=False)
+        return len(self.events) >= len(other.events) and all(log_event(a) == log_event(b) for a, b in shared)
+
+
+def checked_history(events: Sequence[HistoryEvent], workflow_id: str = "") -> History:
+    """`workflow_id` fills in for a server too old to have written it in the first event."""
+    if not events:
+        raise ReplaySourceError("the history has no events")
+    if len(events) > MAX_EVENTS:
+        raise ReplaySourceError(f"the history is longer than the limit of {MAX_EVENTS:,} events")
+    history = History(events)
+    _check_events(history)
+    _check_tasks(history.names)
+    _check_end(history)
+    history.start.workflow_id = history.start.workflow_id or workflow_id
+    return _without_retried_task(history)
+
+
+def _check_events(history: History) -> None:
+    for event_id, event in enumerate(history.events, 1):
+        if event.event_id != event_id:
+            raise ReplaySourceError(
+                f"event {event.event_id} stands where event {event_id} should: "
+                "the history is cut, out of order or missing a page"
+            )
+        stored = event.WhichOneof("attributes")
+        if stored != _ATTRIBUTES_OF_TYPE.get(event.event_type) and (stored or not event.worker_may_ignore):
+            raise ReplaySourceError(
+                f"event {event_id} has an unknown type, or lacks the attributes of its type. "
+                "If a newer server wrote it, upgrade temporalio."
+            )
+        if not event.HasField("event_time"):
+            raise ReplaySourceError(f"event {event_id} has no time")
+    if history.names[0] != "WorkflowExecutionStarted" or history.names.count(history.names[0]) > 1:
+        raise ReplaySourceError("a history has one WorkflowExecutionStarted event, and it comes first")
+    if not history.start.workflow_type.name or not history.start.original_execution_run_id:
+        raise ReplaySourceError("event 1 lacks the workflow type or the original run id")
+
+
+def _check_tasks(names: Sequence[str]) -> None:
+    scheduled = completed = False
+    for event_id, (before, name) in enumerate(pairwise(names), 2):
+        if (
+            before in ENDINGS | _FORCED_ENDINGS
+            or (before == "WorkflowTaskStarted" and name not in _TASK_RESULTS | _FORCED_ENDINGS)
+            or (name == "WorkflowTaskCompleted" and before != "WorkflowTaskStarted")
+            or (name == "WorkflowTaskStarted" and not scheduled)
+            or (name in COMMAND_EVENTS and not completed)
+        ):
+            raise ReplaySourceError(f"event {event_id}, {name}, cannot follow {before}")
+        scheduled = name == "WorkflowTaskScheduled" or (scheduled and name not in _TASK_RESULTS)
+        completed = name == "WorkflowTaskCompleted" or (completed and name != "WorkflowTaskStarted")
+
+
+def _check_end(history: History) -> None:
+    if history.names[-1] not in _WAKING_EVENTS:
+        return
+    last_task_event = next(
+        (name for name in reversed(history.names) if name.startswith("WorkflowTask")), None
+    )
+    paused = any(event.WhichOneof("attributes") == _PAUSE for event in history.events)
+    if last_task_event == "WorkflowTaskCompleted" and not paused:
+        raise ReplaySourceError(
+            f"the history is cut after event {len(history.names)}: no server stops at {history.names[-1]}"
+        )
+
+
+def _without_retried_task(history: History) -> History:
+    """A server shows the retry of a failed task before it stores it, and may then store another."""
+    length = len(history.names) - (history.names[-1] == "WorkflowTaskStarted")
+    if history.events[length - 1].workflow_task_scheduled_event_attributes.attempt > 1:
+        return History(history.events[: length - 1])
+    return history

@@ -1,0 +1,215 @@
+"""Turn payloads and failures into values that are equal when they mean the same."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import temporalio.converter
+from google.protobuf.message import Message
+from temporalio.api.common.v1 import Payload
+from temporalio.api.failure.v1 import Failure
+from temporalio.converter import DataConverter, DefaultPayloadConverter, PayloadCodec, PayloadConverter
+
+from lzreplay.encoding import canonical_bytes
+from lzreplay.errors import ReplaySubjectError
+from lzreplay.text import describe_exception
+from lzreplay_adapters.temporal.commands import Command
+from lzreplay_adapters.temporal.history import History
+
+# These say where a failure was raised, or are known only to some versions of the SDK.
+_INCIDENTAL = {
+    "stack_trace",
+    "source",
+    "identity",
+    "scheduled_event_id",
+    "started_event_id",
+    "initiated_event_id",
+}
+_CONTEXT_AWARE: Any = getattr(temporalio.converter, "WithSerializationContext", object)
+
+
+class _DecodingCodec(PayloadCodec, _CONTEXT_AWARE):  # type: ignore[misc]
+    def __init__(self, codec: Any) -> None:
+        self._codec = codec
+
+    def with_context(self, context: object) -> "_DecodingCodec":
+        aware = isinstance(self._codec, _CONTEXT_AWARE)
+        return _DecodingCodec(self._codec.with_context(context)) if aware else self
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return list(payloads)
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        try:
+            return list(await self._codec.decode(payloads))
+        except Exception as error:
+            raise ReplaySubjectError(
+                f"the codec cannot decode this history: {describe_exception(error)}"
+            ) from error
+
+
+def read_only(converter: DataConverter) -> DataConverter:
+    """A replay's commands go nowhere, and encoding them may write to a claim-check or payload store."""
+    changes: dict[str, Any] = {}
+    if converter.payload_codec:
+        changes["payload_codec"] = _DecodingCodec(converter.payload_codec)
+    if storage := getattr(converter, "external_storage", None):
+        changes["external_storage"] = dataclasses.replace(storage, payload_size_threshold=sys.maxsize)
+    return dataclasses.replace(converter, **changes)
+
+
+def message_fields(message: Any) -> dict[str, Any]:
+    """One level of a failure or another message, without what is incidental."""
+    failure_part = message.DESCRIPTOR.full_name.startswith("temporal.api.failure.")
+    fields = {}
+    for field, value in message.ListFields():
+        if failure_part and field.name in _INCIDENTAL:
+            continue
+        if hasattr(value, "items") and not isinstance(value, Message):
+            value = dict(value)
+        elif not isinstance(value, Message | str | bytes | int | float):
+            value = list(value)
+        fields[field.name] = value
+    return fields
+
+
+class Values:
+    """Reads the payloads of one run, once the codec is done with them.
+
+    A set is sent as a list in no fixed order. So `sets` gathers the sets that the workflow sent,
+    and a list with the same members as one of them is sorted.
+    """
+
+    def __init__(self, converter: DataConverter, run_ids: Sequence[str]) -> None:
+        self.sets: set[tuple[bytes, ...]] = set()
+        self._converter = converter
+        self._first_run_id, *self._reset_ids = (run_id.encode() for run_id in run_ids)
+
+    def add_set(self, payload: Payload) -> None:
+        if isinstance(members := self._payload(payload), list):
+            self.sets.add(tuple(sorted(map(canonical_bytes, members))))
+
+    def read(self, value: Any) -> Any:
+        if isinstance(value, Payload):
+            return self._payload(value)
+        if isinstance(value, Message):
+            fields = self.read(message_fields(value))
+            if isinstance(value, Failure) and isinstance(hidden := fields.get("encoded_attributes"), dict):
+                del fields["encoded_attributes"]
+                fields |= {name: part for name, part in hidden.items() if name not in _INCIDENTAL}
+            return fields.get("payloads", fields)
+        if isinstance(value, dict):
+            return {key: self.read(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return list(map(self.read, value))
+        return self._as_first_run(value.encode()).decode() if isinstance(value, str) else value
+
+    def _payload(self, payload: Payload) -> Any:
+        encoding = payload.metadata.get("encoding", b"")
+        try:
+            if encoding == b"json/plain":
+                value = json.loads(self._as_first_run(payload.data))
+                return self._with_sets_sorted(value) if self.sets else value
+            [value] = self._converter.payload_converter.from_payloads([payload])
+            if isinstance(value, Message):
+                return {value.DESCRIPTOR.full_name: self.read(value)}
+            canonical_bytes(value)
+        except Exception:
+            # Bytes can always be compared.
+            return {"encoding": encoding, "data": payload.data}
+        return value
+
+    def _as_first_run(self, data: bytes) -> bytes:
+        """A worker gives a reset run its new id, and the Replayer gives it the first."""
+        for run_id in self._reset_ids:
+            data = data.replace(run_id, self._first_run_id)
+        return data
+
+    def _with_sets_sorted(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._with_sets_sorted(member) for key, member in value.items()}
+        if not isinstance(value, list):
+            return value
+        members = list(map(self._with_sets_sorted, value))
+        ordered = sorted(members, key=canonical_bytes)
+        return ordered if tuple(map(canonical_bytes, ordered)) in self.sets else members
+
+
+class _Unconverted(PayloadConverter):
+    def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
+        return list(values)
+
+    def from_payloads(self, payloads: Sequence[Payload], type_hints: object = None) -> list[Any]:
+        return list(payloads)
+
+
+class Decoder:
+    """Undoes the codec and the external storage on what one history recorded."""
+
+    def __init__(self, converter: DataConverter, history: History, namespace: str) -> None:
+        self.needed = bool(converter.payload_codec or getattr(converter, "external_storage", None))
+        self._converter, self._start, self._namespace = converter, history.start, namespace
+
+    async def decoded(self, value: Any, command: Command | None) -> Any:
+        converter: Any = dataclasses.replace(self._converter, payload_converter_class=_Unconverted)
+        if _CONTEXT_AWARE is not object:
+            converter = converter.with_context(self._context(command))
+
+        async def decode(part: Any) -> Any:
+            if isinstance(part, Payload):
+                return (await decode([part]))[0]
+            if isinstance(part, list) and part and isinstance(part[0], Payload):
+                decoded: list[Payload] = await converter.decode(part)
+                return decoded
+            if isinstance(part, Message):
+                return type(part)(**await decode(message_fields(part)))
+            if isinstance(part, dict):
+                return {key: await decode(member) for key, member in part.items()}
+            return part
+
+        return await decode(value)
+
+    def _context(self, command: Command | None) -> object:
+        """What the SDK tells a codec that keeps a key for each workflow or activity."""
+        sdk: Any = temporalio.converter
+        fields = command.fields if command else {}
+        known = {
+            "namespace": self._namespace,
+            "workflow_id": fields.get("workflow_id", self._start.workflow_id),
+        }
+        context_type = sdk.WorkflowSerializationContext
+        if command and command.kind == "activity":
+            context_type = sdk.ActivitySerializationContext
+            known |= {"workflow_type": self._start.workflow_type.name, "is_local": False}
+            known |= {"activity_type": command.name, "activity_task_queue": fields["task_queue"]}
+            # The SDK knows the id only if the workflow chose it, and its own ids are numbers.
+            known["activity_id"] = None if command.key.isdigit() else command.key
+        elif command and command.kind == "nexus" and hasattr(sdk, "NexusSerializationContext"):
+            context_type = sdk.NexusSerializationContext
+            known = {"endpoint": fields["endpoint"], "service": fields["service"], "operation": command.name}
+        return context_type(**{part.name: known[part.name] for part in dataclasses.fields(context_type)})
+
+
+def unreadable_encoding(history: History, converter: DataConverter) -> str | None:
+    """An encoding in the history that needs a codec or a converter which was not given."""
+    known = {
+        b"",
+        *DefaultPayloadConverter().converters,
+        *getattr(converter.payload_converter_class(), "converters", ()),
+    }
+    found = {
+        payload.metadata.get("encoding", b"") for event in history.events for payload in _payloads(event)
+    }
+    return min(found - known).decode(errors="replace") if found - known else None
+
+
+def _payloads(value: Any) -> Iterator[Payload]:
+    if isinstance(value, Payload):
+        yield value
+    elif isinstance(value, Message):
+        yield from _payloads({name: part for name, part in message_fields(value).items() if name != "header"})
+    elif isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _payloads(member)

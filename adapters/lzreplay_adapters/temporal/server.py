@@ -1,0 +1,141 @@
+"""Read histories from a live server. Its only calls are to list runs and to get a history."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import (
+    GetWorkflowExecutionHistoryRequest,
+    ListWorkflowExecutionsRequest,
+)
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from lzreplay.errors import ReplaySourceError, ReplayUsageError
+from lzreplay.replay.awaiting import Awaiter
+from lzreplay.text import redact
+from lzreplay_adapters.temporal.history import MAX_EVENTS, History, checked_history
+
+DEFAULT_PORT = 7233
+CONNECT_TIMEOUT_S = 15
+CALL_TIMEOUT = timedelta(seconds=60)
+RUNS_PER_PAGE = 200
+EVENTS_PER_PAGE = 1000
+FETCHES_AT_ONCE = 8
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class ServerRun:
+    workflow_id: str
+    run_id: str
+
+    @property
+    def name(self) -> str:
+        return self.run_id
+
+
+def parse_url(url: str) -> tuple[str, str | None]:
+    """The address, and the namespace if the URL names one."""
+    try:
+        parts = urlsplit(url)
+        if parts.hostname and not (parts.query or parts.fragment or "@" in parts.netloc):
+            address = parts.netloc if parts.port else f"{parts.netloc}:{DEFAULT_PORT}"
+            return address, unquote(parts.path.strip("/")) or None
+    except ValueError:
+        pass
+    raise ReplayUsageError(
+        "a server is written temporal://host:port/namespace, and nothing more. Give a filter with --query, "
+        "and credentials in TEMPORAL_API_KEY, the TEMPORAL_TLS_* variables or a temporal.toml profile."
+    )
+
+
+class Server:
+    def __init__(self, source: str | Client) -> None:
+        self._awaiter = Awaiter()
+        self._name = redact(source) if isinstance(source, str) else "the Temporal server"
+        try:
+            self._client = self._call(_connect, source) if isinstance(source, str) else source
+        except BaseException:
+            self.close()
+            raise
+        self.namespace = self._client.namespace
+
+    def runs(self, query: str) -> list[ServerRun]:
+        return self._call(self._list, query)
+
+    def histories(self, runs: list[ServerRun]) -> Iterator[History | ReplaySourceError]:
+        async def fetch(batch: list[ServerRun]) -> list[History | ReplaySourceError]:
+            return await asyncio.gather(*map(self._history, batch))
+
+        for start in range(0, len(runs), FETCHES_AT_ONCE):
+            yield from self._call(fetch, runs[start : start + FETCHES_AT_ONCE])
+
+    def close(self) -> None:
+        self._awaiter.close()
+
+    def _call(self, function: Callable[[Any], Awaitable[_T]], argument: object) -> _T:
+        try:
+            result: _T = self._awaiter.call(function, argument)
+        except ReplayUsageError:
+            raise
+        except (RPCError, RuntimeError, OSError, ValueError) as error:
+            raise ReplaySourceError(
+                f"cannot read {self._name}: {str(error) or 'it did not answer'}"
+            ) from None
+        return result
+
+    async def _list(self, query: str) -> list[ServerRun]:
+        request = ListWorkflowExecutionsRequest(
+            namespace=self.namespace, query=query, page_size=RUNS_PER_PAGE
+        )
+        runs = [
+            ServerRun(info.execution.workflow_id, info.execution.run_id)
+            async for page in _pages(self._client.workflow_service.list_workflow_executions, request)
+            for info in page.executions
+        ]
+        # A run that closes while the list is read can appear on two pages.
+        return list(dict.fromkeys(runs))
+
+    async def _history(self, run: ServerRun) -> History | ReplaySourceError:
+        request = GetWorkflowExecutionHistoryRequest(
+            namespace=self.namespace,
+            execution=WorkflowExecution(workflow_id=run.workflow_id, run_id=run.run_id),
+            maximum_page_size=EVENTS_PER_PAGE,
+        )
+        events = []
+        try:
+            async for page in _pages(self._client.workflow_service.get_workflow_execution_history, request):
+                events += page.history.events
+                if len(events) > MAX_EVENTS:
+                    break
+            return checked_history(events, run.workflow_id)
+        except ReplaySourceError as error:
+            return error
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            return ReplaySourceError(f"the server lists this run, but has no history for it: {error}")
+
+
+async def _connect(url: str) -> Client:
+    address, namespace = parse_url(url)
+    settings: dict[str, Any] = {**ClientConfig.load_client_connect_config(), "target_host": address}
+    if namespace:
+        settings["namespace"] = namespace
+    return await asyncio.wait_for(Client.connect(**settings), CONNECT_TIMEOUT_S)
+
+
+async def _pages(call: Callable[..., Awaitable[Any]], request: Any) -> AsyncIterator[Any]:
+    while True:
+        page = await call(request, retry=True, timeout=CALL_TIMEOUT)
+        yield page
+        if not page.next_page_token:
+            return
+        request.next_page_token = page.next_page_token

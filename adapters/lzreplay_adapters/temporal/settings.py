@@ -1,0 +1,73 @@
+"""From the user's options to the Replayer's arguments."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from temporalio.common import HeaderCodecBehavior
+from temporalio.converter import DataConverter, PayloadCodec
+from temporalio.worker import Interceptor, Plugin, WorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from lzreplay.errors import ReplaySubjectError, ReplayUsageError
+from lzreplay.replay.adapter import Option
+from lzreplay.text import describe_exception
+from lzreplay_adapters.temporal.adapter import as_list, is_workflow
+
+
+def replayer_settings(subject: object, options: Mapping[str, Any], namespace: str) -> dict[str, Any]:
+    workflows = list(dict.fromkeys(as_list(subject)))
+    for candidate in workflows:
+        if not is_workflow(candidate):
+            raise ReplaySubjectError(f"{candidate!r} is listed with workflows, but has no @workflow.defn")
+
+    def given(name: str, expected: type) -> list[Any]:
+        values = (one for value in as_list(options.get(name, ())) for one in as_list(value))
+        return [made for value in values for made in _instances(value, name, expected)]
+
+    [converter, *_] = given("data_converter", DataConverter) or [DataConverter.default]
+    for codec in given("codec", PayloadCodec):
+        converter = dataclasses.replace(converter, payload_codec=codec)
+    [runner, *_] = given("runner", WorkflowRunner) or [SandboxedWorkflowRunner()]
+    if type(runner) is SandboxedWorkflowRunner:
+        # Otherwise `register_encoder` in a workflow's module would teach only the sandbox's copy of us.
+        runner = dataclasses.replace(
+            runner, restrictions=runner.restrictions.with_passthrough_modules("lzreplay")
+        )
+    return {
+        "workflows": workflows,
+        "namespace": namespace,
+        "data_converter": converter,
+        "workflow_runner": runner,
+        "interceptors": given("interceptor", Interceptor),
+        "plugins": given("plugin", Plugin),
+        "workflow_failure_exception_types": _failure_types(options),
+        "header_codec_behavior": HeaderCodecBehavior["CODEC" if options.get("header_codec") else "NO_CODEC"],
+    }
+
+
+def _instances(value: Any, name: str, expected: type) -> list[Any]:
+    """An option names an object, a list of them, or a class or function that makes either."""
+    flag = Option(name, "").flag
+    if inspect.isclass(value) or inspect.isroutine(value):
+        try:
+            value = value()
+        except Exception as error:
+            raise ReplayUsageError(
+                f"{flag}: calling it with no arguments raised {describe_exception(error)}"
+            ) from error
+    for made in as_list(value):
+        if not isinstance(made, expected):
+            raise ReplayUsageError(
+                f"{flag} takes a temporalio {expected.__name__}, not a {type(made).__name__}"
+            )
+    return as_list(value)
+
+
+def _failure_types(options: Mapping[str, Any]) -> list[type[BaseException]]:
+    types = [one for value in options.get("failure_type", ()) for one in as_list(value)]
+    for one in types:
+        if not (isinstance(one, type) and issubclass(one, BaseException)):
+            raise ReplayUsageError(f"--failure-type takes an exception class, not {one!r}")
+    return types

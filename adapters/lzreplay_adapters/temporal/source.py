@@ -1,0 +1,207 @@
+"""The runs of a file, a folder, a server or a list of `WorkflowHistory` objects, one stream each."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import Any
+
+from temporalio.api.history.v1 import History as StoredHistory
+from temporalio.client import Client, WorkflowHistory
+
+from lzreplay.errors import ReplaySourceError, ReplayUsageError
+from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay.replay.adapter import Request
+from lzreplay_adapters.temporal.adapter import URL_PREFIX, as_list
+from lzreplay_adapters.temporal.files import HistoryFile, find_files, write_histories
+from lzreplay_adapters.temporal.history import History, checked_history
+from lzreplay_adapters.temporal.log import log_event
+from lzreplay_adapters.temporal.server import Server, ServerRun
+
+_SPOOL_MEMORY_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Where a worker finds a run's history again, and how many events it had at first."""
+
+    origin: HistoryFile | ServerRun | bytes
+    length: int
+
+
+@dataclass
+class Index:
+    """What the source held when it was opened. It is also the snapshot that workers get."""
+
+    entries: dict[str, Entry | ReplaySourceError] = field(default_factory=dict)
+    notes: dict[str, set[str]] = field(default_factory=dict)
+    namespace: str | None = None
+    replaces_source: bool = False
+
+
+@dataclass(frozen=True)
+class RunStream:
+    id: str
+    source: "HistorySource"
+
+    def events(self) -> Iterator[ReplayEvent]:
+        return map(log_event, self.source.history(self.id).events)
+
+
+class HistorySource:
+    """Parses or fetches each history once, and keeps it in a nameless temporary file."""
+
+    can_drop_events = False
+    export_suffix = ""
+
+    def __init__(self, given: Any, index: Index) -> None:
+        self.index = index
+        self._given = given
+        self._server: Server | None = None
+        self._spool = SpooledTemporaryFile(_SPOOL_MEMORY_BYTES)  # noqa: SIM115
+        self._places: dict[str, tuple[int, int]] = {}
+        self._last: tuple[str, History] | None = None
+
+    def stream_ids(self) -> Collection[str]:
+        return self.index.entries.keys()
+
+    def streams(self, ids: Sequence[str]) -> Iterator[RunStream]:
+        return (RunStream(stream_id, self) for stream_id in ids)
+
+    def history(self, stream_id: str) -> History:
+        entry = self.index.entries[stream_id]
+        if isinstance(entry, ReplaySourceError):
+            raise ReplaySourceError(str(entry))
+        if stream_id not in self._places:
+            self._keep(stream_id, self._read_again(entry))
+        if not self._last or self._last[0] != stream_id:
+            self._last = stream_id, _unpack(self._stored(stream_id))
+        return self._last[1]
+
+    def export(
+        self, destination: Path, keep: Mapping[str, Collection[int] | None], *, overwrite: bool
+    ) -> None:
+        def kept(stream_id: str) -> History:
+            history, seqs = self.history(stream_id), keep[stream_id]
+            return history if seqs is None else History(history.events[: max(seqs)])
+
+        # An unreadable history stops the export before it has written anything.
+        for stream_id in keep:
+            self.history(stream_id)
+        write_histories(destination, map(kept, keep), single=len(keep) == 1, overwrite=overwrite)
+
+    def snapshot(self) -> Index:
+        if isinstance(self._given, str):
+            return self.index
+        entries = {
+            stream_id: Entry(self._stored(stream_id), entry.length) if isinstance(entry, Entry) else entry
+            for stream_id, entry in self.index.entries.items()
+        }
+        return Index(entries, self.index.notes, self.index.namespace, replaces_source=True)
+
+    def close(self) -> None:
+        self._spool.close()
+        if self._server:
+            self._server.close()
+
+    def add_files(self) -> None:
+        for file in find_files(self._given):
+            try:
+                self._add(file, file.read())
+            except ReplaySourceError as error:
+                self.index.entries[file.name] = error
+        if not self.index.entries:
+            raise ReplaySourceError(f"{self._given} holds no .json files, so there is nothing to check")
+
+    def add_objects(self) -> None:
+        for number, given in enumerate(as_list(self._given), 1):
+            if not isinstance(given, WorkflowHistory):
+                raise ReplayUsageError(
+                    "workflows are replayed from a path, a temporal:// URL, a Client or WorkflowHistory "
+                    f"objects, not from a {type(given).__name__}"
+                )
+            try:
+                self._add(b"", checked_history(StoredHistory(events=given.events).events, given.workflow_id))
+            except ReplaySourceError as error:
+                self.index.entries[f"history {number}"] = error
+
+    def add_server_runs(self, query: str) -> None:
+        server = self._connected()
+        self.index.namespace = server.namespace
+        runs = server.runs(query)
+        for run, history in zip(runs, server.histories(runs), strict=True):
+            if isinstance(history, ReplaySourceError):
+                self.index.entries[run.run_id] = history
+            elif history.tasks():
+                self._add(run, history)
+            else:
+                self.index.notes.setdefault("skipped", set()).add(f"{run.run_id} (no worker has run it)")
+        if not self.index.entries:
+            which = f"matches {query!r}" if query else f"is in namespace {server.namespace}"
+            raise ReplaySourceError(f"no run that a worker has begun {which}, so there is nothing to check")
+
+    def _add(self, origin: HistoryFile | ServerRun | bytes, history: History) -> None:
+        stream_id = history.run_ids()[-1]
+        if (earlier := self.index.entries.get(stream_id)) is not None:
+            if isinstance(earlier, ReplaySourceError) or self.history(stream_id).extends(history):
+                return
+            if not history.extends(self.history(stream_id)):
+                names = " and ".join(getattr(one, "name", "a history") for one in (earlier.origin, origin))
+                self.index.entries[stream_id] = ReplaySourceError(
+                    f"{names} have the same run id, and neither continues the other"
+                )
+                return
+        self.index.entries[stream_id] = Entry(origin, len(history.events))
+        self._keep(stream_id, history)
+
+    def _read_again(self, entry: Entry) -> History:
+        if isinstance(entry.origin, bytes):
+            return _unpack(entry.origin)
+        if isinstance(entry.origin, HistoryFile):
+            history: History | ReplaySourceError = entry.origin.read()
+        else:
+            [history] = self._connected().histories([entry.origin])
+        if isinstance(history, ReplaySourceError):
+            raise history
+        return History(history.events[: entry.length])
+
+    def _connected(self) -> Server:
+        self._server = self._server or Server(self._given)
+        return self._server
+
+    def _keep(self, stream_id: str, history: History) -> None:
+        packed = StoredHistory(events=history.events).SerializeToString()
+        try:
+            self._places[stream_id] = self._spool.seek(0, os.SEEK_END), self._spool.write(packed)
+        except OSError as error:
+            raise ReplayUsageError(f"cannot write to the temporary folder: {error.strerror}") from error
+        self._last = stream_id, history
+
+    def _stored(self, stream_id: str) -> bytes:
+        offset, size = self._places[stream_id]
+        self._spool.seek(offset)
+        return self._spool.read(size)
+
+
+def _unpack(packed: bytes) -> History:
+    return History(StoredHistory.FromString(packed).events)
+
+
+def open_source(request: Request) -> HistorySource:
+    given, query = request.source, request.options.get("query", "")
+    source = HistorySource(given, request.snapshot or Index())
+    if request.snapshot:
+        return source
+    try:
+        if isinstance(given, Client) or (isinstance(given, str) and given.startswith(URL_PREFIX)):
+            source.add_server_runs(query)
+            return source
+        if query:
+            # Not an error: a fingerprint recorded from a server brings its query to the exported files.
+            source.index.notes["not_applied"] = {"--query, which only a server can answer"}
+        source.add_files() if isinstance(given, str) else source.add_objects()
+    except BaseException:
+        source.close()
+        raise
+    return source

@@ -1,0 +1,119 @@
+"""A workflow's attributes as cells, without the machinery that runs it."""
+
+import asyncio
+import contextvars
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator
+from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType
+from typing import Any
+
+from google.protobuf.message import Message
+from temporalio import common, workflow
+from temporalio.converter import PayloadConverter
+from temporalio.exceptions import FailureError
+from temporalio.worker.workflow_sandbox._restrictions import RestrictionContext
+
+from lzreplay.encoding import attributes, canonical_bytes
+from lzreplay.errors import ReplayEncodingError
+
+LEFT_OUT = "<unobserved>"
+
+_PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
+_MACHINERY = (
+    *(asyncio.Future, asyncio.Handle, asyncio.AbstractEventLoop, asyncio.TaskGroup, asyncio.Timeout),
+    *(asyncio.Lock, asyncio.Semaphore, asyncio.Condition, asyncio.Barrier),
+    *(CoroutineType, GeneratorType, AsyncGeneratorType, contextvars.ContextVar, contextvars.Token),
+    *(workflow.ExternalWorkflowHandle, workflow.NexusClient, workflow.NexusOperationHandle, workflow.Info),
+    *(logging.Logger, logging.LoggerAdapter, common.MetricMeter, common.MetricCommon, PayloadConverter),
+)
+_FAILURE_PARTS = ("message", "type", "details", "non_retryable", "activity_type", "workflow_type", "cause")
+
+
+class State:
+    """`read_message` turns a protobuf message into a value. `left_out` names what was not observed."""
+
+    def __init__(self, read_message: Callable[[Message], object]) -> None:
+        self.left_out: set[str] = set()
+        self._read_message = read_message
+        self._label = ""
+        self._open: set[int] = set()
+
+    def cells(self, instance: object) -> dict[str, object]:
+        self._open = {id(instance)}
+        cells = {}
+        for self._label, value in attributes(instance).items():
+            if (cell := self._value(value, whole=True)) is not LEFT_OUT:
+                cells[self._label] = cell
+        return cells
+
+    def _value(self, value: Any, *, whole: bool = False) -> Any:
+        """`value` itself, unless something in it has to be left out or rewritten."""
+        if type(value) in _PLAIN:
+            return value
+        value = RestrictionContext.unwrap_if_proxied(value)
+        cls = type(value)
+        if id(value) in self._open:
+            # A helper often refers back to the workflow, whose state is observed already.
+            return LEFT_OUT
+        if issubclass(cls, _MACHINERY) or (cls is FunctionType and "<" in value.__qualname__):
+            what = cls.__name__.lstrip("_")
+            self.left_out.add(f"{self._label} ({what})" if whole else f"each {what} in {self._label}")
+            return LEFT_OUT
+        self._open.add(id(value))
+        try:
+            return self._rewritten(value, cls)
+        finally:
+            self._open.remove(id(value))
+
+    def _rewritten(self, value: Any, cls: type) -> Any:
+        if issubclass(cls, dict):
+            keys, members = self._members(value.keys()), self._members(value.values())
+            if keys:
+                return sorted(zip(keys, members or value.values(), strict=True), key=canonical_bytes)
+            return dict(zip(value, members, strict=True)) if members else value
+        if issubclass(cls, list | tuple | deque):
+            return self._members(value) or value
+        if issubclass(cls, set | frozenset):
+            return sorted(self._members(value), key=canonical_bytes) or value
+        if issubclass(cls, asyncio.Queue):
+            return self._members(value._queue) or value
+        if issubclass(cls, Message):
+            return {value.DESCRIPTOR.full_name: self._read_message(value)}
+        if issubclass(cls, FailureError):
+            # Its private attributes hold a stack trace, and change with the SDK's version.
+            parts = {name: getattr(value, name) for name in _FAILURE_PARTS if hasattr(value, name)}
+            own = {name: part for name, part in vars(value).items() if not name.startswith("_")}
+            return cls, self._value(parts | own)
+        parts = {"self": value.__self__, "function": value.__name__} if cls is MethodType else _parts(value)
+        members = self._members(parts.values())
+        return (cls, dict(zip(parts, members, strict=True))) if members else value
+
+    def _members(self, values: Any) -> list[Any]:
+        """The members rewritten, or nothing if none needs to be."""
+        if _PLAIN.issuperset(map(type, values)):
+            return []
+        members = list(map(self._value, values))
+        return members if any(new is not old for new, old in zip(members, values, strict=True)) else []
+
+
+def _parts(value: object) -> dict[str, object]:
+    try:
+        return {name: part for name, part in attributes(value).items() if part is not value}
+    except ReplayEncodingError:
+        return {}  # The checkpoint will refuse it, with its path.
+
+
+def sets_in(value: Any, depth: int = 50) -> Iterator[Any]:
+    """The sets in a value that the workflow sends, inner ones first."""
+    if type(value) in _PLAIN or not depth:
+        return
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        members: Any = value
+    else:
+        members = (value if isinstance(value, dict) else _parts(value)).values()
+    for member in members:
+        if type(member) not in _PLAIN:
+            yield from sets_in(member, depth - 1)
+    if isinstance(value, set | frozenset) and len(value) > 1:
+        yield value

@@ -1,0 +1,184 @@
+"""Watch one run's activations: gather its commands, and observe its state after each workflow task."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, cast
+
+from temporalio.api.failure.v1 import Failure
+from temporalio.worker import WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
+
+from lzreplay.errors import ReplayProofError, ReplaySubjectError
+from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.event import INITIAL_SEQ
+from lzreplay.replay.run import Run
+from lzreplay.text import describe_exception
+from lzreplay_adapters.temporal import bridge
+from lzreplay_adapters.temporal.bridge import Activation, Completion
+from lzreplay_adapters.temporal.commands import Command
+from lzreplay_adapters.temporal.history import History
+from lzreplay_adapters.temporal.interceptors import Inbound
+from lzreplay_adapters.temporal.payloads import Values
+from lzreplay_adapters.temporal.state import State
+
+TASK_EVENT = "WorkflowTaskStarted"
+
+
+class _Instance:
+    """The SDK keeps adding methods to `WorkflowInstance`, so all but one are passed through."""
+
+    def __init__(self, inner: WorkflowInstance, activate: Callable[[Activation], Completion]) -> None:
+        self._inner, self.activate = inner, activate
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+
+class RunTap:
+    """A task can take several activations, so it is observed when the next task or the eviction comes.
+
+    `task` is the id of the WorkflowTaskStarted event that the replay has reached. Any past
+    `last_task` has not completed on the server: it may raise, and otherwise does not count.
+    """
+
+    def __init__(self, run: Run, history: History, values: Values, queries: Sequence[str]) -> None:
+        tasks = history.tasks()
+        self.task, self.last_task = tasks[0].started, tasks[-1].started
+        self.instance: object = None
+        self.values = values
+        self.issued = bridge.IssuedCommands(history)
+        self.answered: set[str] = set()
+        self.rejections: list[tuple[str, str, Exception]] = []
+        self.failed = self.detached = False
+        self._run, self._history, self._queries = run, history, queries
+        self._state = State(values.read)
+        self._accepted = {
+            one.protocol_instance_id for one in history.attributes("WorkflowExecutionUpdateAccepted")
+        }
+        self._unobserved: Activation | None = None
+        self._steps = 0
+        self._recent: list[Command] = []
+
+    def instance_for(
+        self, runner: WorkflowRunner, details: WorkflowInstanceDetails, observed: Callable[[], None]
+    ) -> WorkflowInstance:
+        details = dataclasses.replace(
+            details,
+            info=dataclasses.replace(details.info, task_queue=self._history.start.task_queue.name),
+            interceptor_classes=[cast(Any, partial(Inbound, self)), *details.interceptor_classes],
+        )
+        with self._probed(INITIAL_SEQ):
+            self._inner = runner.create_instance(details)
+        self._run.begin(dict)
+        return cast(WorkflowInstance, _Instance(self._inner, partial(self._activate, observed)))
+
+    def rejected(self, update_id: str, name: str, error: Exception) -> None:
+        self.rejections.append((update_id, name, error))
+
+    def _activate(self, observed: Callable[[], None], activation: Activation) -> Completion:
+        evicting = bridge.is_eviction(activation)
+        if bridge.is_clean_eviction(activation) if evicting else activation.history_length != self.task:
+            self._observe(final=evicting or activation.history_length > self.last_task)
+        observed()
+        if evicting:
+            try:
+                return self._inner.activate(activation)
+            except Exception:
+                return bridge.no_commands()  # The SDK would retry for ever.
+        self.task, self._unobserved, self.failed = activation.history_length, None, True
+        if self._accepted:
+            bridge.run_validators(activation, self._accepted)
+        with self._probed(self.task):
+            completion = self._inner.activate(activation)
+        if completion.HasField("failed"):
+            return completion
+        self.failed = False
+        if self.task > self.last_task:
+            return bridge.no_commands()
+        self._recent += self.issued.add(completion, self.task)
+        self._unobserved = activation
+        return completion
+
+    def _observe(self, *, final: bool) -> None:
+        run, activation, self._unobserved = self._run, self._unobserved, None
+        if activation is None or run.error or self.detached:
+            return
+        cells = partial(self._cells, activation)
+        try:
+            with self._probed(self.task):
+                run.step(self.task, TASK_EVENT, cells)
+                if final:
+                    run.end(cells)
+        except ReplayProofError as error:
+            run.fail(error)
+        except Exception as error:
+            # It must not pass for the workflow's own.
+            what = describe_exception(error)
+            run.fail(ReplaySubjectError(f"the state after event {self.task} cannot be observed: {what}"))
+        run.note("unobserved", self._state.left_out)
+        self._steps += 1
+        if self._steps % run.plan.stride == 0:
+            self._recent = []
+
+    def _cells(self, activation: Activation) -> dict[str, object]:
+        cells = self._attributes()
+        if self._queries:
+            cells = self._with_answers(cells, activation)
+        # A workflow with no attributes has still been checked, by its commands.
+        cells["workflow.type"] = self._history.start.workflow_type.name
+        for command in self._recent:
+            for name, value in command.unrecorded.items():
+                cast(list[Any], cells.setdefault(f"{command.label}.{name}", [])).append(
+                    self.values.read(value)
+                )
+        return cells
+
+    def _attributes(self) -> dict[str, object]:
+        if self.instance is None:
+            return {}
+        return self._state.cells(self.instance)
+
+    def _with_answers(self, cells: dict[str, object], activation: Activation) -> dict[str, object]:
+        run, answers = self._run, {}
+        before = self._encoded(cells)
+        for name in self._queries:
+            answer = bridge.answer(self._inner.activate(bridge.as_query(activation, name)))
+            value = self.values.read(answer)
+            if not isinstance(answer, Failure):
+                self.answered.add(name)
+                answers[f"query.{name}"] = value
+            elif "expected but not found" not in value.get("message", ""):
+                answers[f"query.{name}"] = {"raised": value.get("application_failure_info", {}).get("type")}
+        after = self._encoded(cells := self._attributes())
+        for label in sorted(before.keys() | after.keys()):
+            if before.get(label) != after.get(label) and all(old.label != label for old in run.findings):
+                finding = ReplayDivergence(
+                    seq=self.task,
+                    event=TASK_EVENT,
+                    kind="value",
+                    label=label,
+                    cause="observation",
+                    detail=f"asking {' or '.join(self._queries)} changed it, and a query must change nothing",
+                )
+                run.diverge(finding.with_values(before.get(label), after.get(label)))
+        return cells | answers
+
+    def _encoded(self, cells: dict[str, object]) -> dict[str, bytes]:
+        encoded = {}
+        for label, value in self._run.without_ignored(cells).items():
+            try:
+                encoded[label] = self._run.encoder.encode(value)
+            except ReplayProofError:
+                continue  # The checkpoint will refuse it, by name.
+        return encoded
+
+    @contextmanager
+    def _probed(self, seq: int) -> Iterator[None]:
+        if probe := self._run.plan.probe:
+            probe.enter(self._run.stream.id, seq, None if seq == INITIAL_SEQ else TASK_EVENT)
+        try:
+            yield
+        finally:
+            if probe:
+                probe.leave(self.instance)

@@ -17,9 +17,7 @@ class Move(NamedTuple):
     sources: list[int]
 
     def apply(self, column: list[Any], new: object) -> list[Any]:
-        column.append(new)
-        moved = list(map(column.__getitem__, self.sources))
-        column.pop()
+        moved = [new if source == NEW else column[source] for source in self.sources]
         column[self.stretch] = moved
         return moved
 

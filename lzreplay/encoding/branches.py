@@ -3,11 +3,13 @@
 A branch assumes nothing about which container it is given next: a copy serves as well.
 """
 
+from functools import partial
+from gc import get_referents
 from typing import Any, Protocol
 
 from lzreplay.encoding import frames, tree
 from lzreplay.encoding.alignment import Move
-from lzreplay.encoding.column import Column, Follow
+from lzreplay.encoding.column import Column
 from lzreplay.encoding.forms import CONTAINERS, Fields, Form, Items, Name, Pairs
 from lzreplay.encoding.live_trees import Buckets, Chunks
 from lzreplay.encoding.rules import describe
@@ -17,9 +19,11 @@ from lzreplay.encoding.writer import PLAIN, QUICK_DEPTH, Writer, kind
 # A value that took more steps than this to encode gets a branch once it changes. Among many
 # siblings it must take more, since a branch is visited at every checkpoint.
 BRANCH_WORK = 48
-CROWDED_BRANCH_WORK = 512
+CROWD = 512
 LARGE_MEMBERS = 256
 REBUILD_CHANGES = 2048
+# A description makes these anew each time, so only a branch can carry anything over.
+TEMPORARY = CONTAINERS - {list, dict}
 DESCRIBED = CONTAINERS | PLAIN | {Name}
 
 
@@ -30,56 +34,51 @@ class Branch(Protocol):
 
 
 def follow(
-    writer: Writer, value: Any, before: Watch | None, depth: int, branch_work: int = BRANCH_WORK
+    writer: Writer, depth: int, value: Any, before: Watch | None = None, siblings: int = 0
 ) -> tuple[bytes, Watch | None]:
     """The summary of `value`, and the watch to pass along with whatever next takes its place."""
+    if summary := writer.immutable(value):
+        return summary, None
     cls = type(value)
     large = (cls is dict or cls is list) and len(value) >= LARGE_MEMBERS
-    if large or branch_work < 0 or (before and (before.branch or before.work > branch_work)):
-        shape = value
-        while type(shape) not in DESCRIBED:
-            shape = describe(shape)
-        if needed := BRANCHES.get(type(shape)):
-            if depth > QUICK_DEPTH:
-                raise RecursionError
-            if before and before.branch and type(before.branch) is needed:
-                return before.branch.summary(shape), before
-            watch = Watch()
-            watch.blind, watch.branch = True, needed(writer, depth)
-            return watch.branch.summary(shape), watch.sealed()
+    costly = before and (before.branch or before.work > BRANCH_WORK + min(siblings, CROWD))
+    if (large or costly or cls in TEMPORARY) and (followed := _by_branch(writer, depth, value, before)):
+        return followed
     watch = Watch(value)
-    return writer.value(value, watch, depth), watch.sealed()
+    return writer.other(value, watch, depth), watch.sealed()
 
 
-def _members_of(writer: Writer, depth: int) -> Follow:
-    def follow_member(value: Any, before: Watch | None, siblings: int) -> tuple[bytes, Watch | None]:
-        if summary := writer.scalar(value):
-            return summary, None
-        return follow(writer, value, before, depth + 1, min(BRANCH_WORK + siblings, CROWDED_BRANCH_WORK))
-
-    return follow_member
+def _by_branch(writer: Writer, depth: int, shape: Any, watch: Watch | None) -> tuple[bytes, Watch] | None:
+    if depth > QUICK_DEPTH:
+        raise RecursionError
+    while type(shape) not in DESCRIBED:
+        shape = describe(shape)
+    if not (needed := BRANCHES.get(type(shape))):
+        return None
+    if not watch or not watch.branch or type(watch.branch) is not needed:
+        watch = Watch()
+        watch.blind, watch.branch = True, needed(writer, depth)
+        watch.sealed()
+    return watch.branch.summary(shape), watch
 
 
 class FormBranch:
-    """A form is made anew each time. So are the containers in it, which therefore always get a branch."""
-
     def __init__(self, writer: Writer, depth: int) -> None:
-        self._writer, self._depth = writer, depth
+        self._follow = partial(follow, writer, depth + 1)
         self._watches: dict[int, Watch | None] = {}
 
     def summary(self, shape: Form) -> bytes:
         members = [kind(shape[0])]
         for position, part in enumerate(shape[1:]):
-            branch_work = -1 if type(part) in CONTAINERS else BRANCH_WORK
             before = self._watches.get(position)
-            member, self._watches[position] = follow(self._writer, part, before, self._depth + 1, branch_work)
+            member, self._watches[position] = self._follow(part, before)
             members.append(member)
         return tree.array(members)
 
 
 class SequenceBranch:
     def __init__(self, writer: Writer, depth: int) -> None:
-        self._members = Column(_members_of(writer, depth))
+        self._members = Column(partial(follow, writer, depth + 1))
         self._chunks = Chunks()
         self._summary = frames.array([])
 
@@ -99,14 +98,20 @@ class SequenceBranch:
 
 class MappingBranch:
     def __init__(self, writer: Writer, depth: int) -> None:
-        self._keys, self._values = Column(_members_of(writer, depth)), Column(_members_of(writer, depth))
+        self._keys, self._values = (
+            Column(partial(follow, writer, depth + 1)),
+            Column(partial(follow, writer, depth + 1)),
+        )
+        self._text_keys: list[str] | None = None
         self._entries: list[bytes] = []
         self._buckets: Buckets | None = None
         self._summary = frames.mapping([])
 
     def summary(self, shape: Any) -> bytes:
-        keys, values = shape if type(shape) is Pairs else (list(shape), list(shape.values()))
-        moves, changed = self._keys.update(keys)
+        if type(shape) is Pairs:
+            (moves, changed), values = self._keys.update(shape.keys), shape.values
+        else:
+            (moves, changed), values = self._update_keys(shape), list(shape.values())
         changed += self._values.update_after(moves, values)
         if not moves and not changed:
             return self._summary
@@ -118,8 +123,14 @@ class MappingBranch:
             )
         else:
             self._buckets = self._buckets or Buckets(self._entries)
-            self._summary = tree.reference(frames.map_head(len(keys)), self._buckets.root())
+            self._summary = tree.reference(frames.map_head(len(values)), self._buckets.root())
         return self._summary
+
+    def _update_keys(self, mapping: dict[Any, Any]) -> tuple[list[Move], list[int]]:
+        keys, before = list(mapping), self._text_keys
+        # The garbage collector lists no keys if all are exactly str, and for those == is evidence.
+        self._text_keys = keys if type(mapping) is dict and len(get_referents(mapping)) == len(keys) else None
+        return ([], []) if self._text_keys and keys == before else self._keys.update(keys)
 
     def _update_entries(self, moves: list[Move], changed: set[int]) -> None:
         entries, removed, added, reordered = self._entries, [], [], False

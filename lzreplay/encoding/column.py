@@ -1,13 +1,16 @@
 """The members of a large container, each with its summary and its watch."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-from lzreplay.encoding.alignment import Move, align, replaced
+from lzreplay.encoding.alignment import NEW, Move, align, replaced
 from lzreplay.encoding.packing import NOT_PLAIN, pack
-from lzreplay.encoding.watch import Watch, combined
+from lzreplay.encoding.watch import Watch
+from lzreplay.encoding.watch_list import WatchList
 
-GROUP_MEMBERS = 16
+FEW_MEMBERS = 8
+# Checkpoints in a row at which most members were new objects, before they are taken to be copies.
+FRESH_RUNS = 3
 ABSENT = object()
 
 Follow = Callable[[Any, Watch | None, int], tuple[bytes, Watch | None]]
@@ -25,8 +28,7 @@ class Column:
         self.size = 0
         self._follow = follow
         self._identities: list[Any] = []
-        self._watches: list[Watch | None] = []
-        self._groups: dict[int, Watch] = {}
+        self._watches = WatchList()
         self._packs: dict[bytes, bytes] | None = None
         self._fresh_runs = 0
 
@@ -50,7 +52,8 @@ class Column:
             packs = list(map(pack, values))
         except NOT_PLAIN:
             self._packs, self._identities = None, [ABSENT] * len(self._identities)
-            self._watches = [None] * len(self._watches)
+            self._watches = WatchList()
+            self._watches.move(Move(slice(0, 0), [NEW] * len(self._identities)))
             return values
         identities = list(map(self._packs.setdefault, packs, packs))
         if len(self._packs) > 2 * len(identities):
@@ -59,33 +62,30 @@ class Column:
 
     def _move(self, moves: list[Move]) -> None:
         for move in moves:
-            self.size -= sum(map(len, self.summaries[move.stretch]))
-            self.size += sum(map(len, move.apply(self.summaries, b"")))
+            removed = self.summaries[move.stretch]
+            self.size += len(b"".join(move.apply(self.summaries, b""))) - len(b"".join(removed))
             move.apply(self._identities, ABSENT)
-            move.apply(self._watches, None)
-        if moves and self._groups:
-            last = max(len(self._watches) // GROUP_MEMBERS, *self._groups)
-            self._regroup(range(moves[0].stretch.start // GROUP_MEMBERS, last + 1))
+            self._watches.move(move)
 
     def _refresh(self, values: list[Any], identities: list[Any], stale: list[int]) -> list[int]:
-        positions = {*stale, *self._changed_inside()} if self._groups else stale
-        summaries, watches, changed, regroup = self.summaries, self._watches, [], set()
-        for position in positions:
-            before = watches[position]
+        inside = self._watches.changed() if self._packs is None else []
+        summaries, changed = self.summaries, []
+        for position in {*stale, *inside} if inside else stale:
+            before = self._watches.watches[position]
             summary, watch = self._follow(values[position], before, len(values))
             self._identities[position] = identities[position]
             if watch is not before:
-                watches[position] = watch
-                regroup.add(position // GROUP_MEMBERS)
+                self._watches.put(position, watch)
             if summary != summaries[position]:
                 self.size += len(summary) - len(summaries[position])
                 summaries[position] = summary
                 changed.append(position)
-        if self._packs is None:
-            self._regroup(regroup)
-            self._fresh_runs = self._fresh_runs + 1 if len(stale) > max(len(values) // 2, 8) else 0
-            if self._fresh_runs == 3:
+        if len(stale) > FEW_MEMBERS and len(stale) > len(values) // 2 and self._packs is None:
+            self._fresh_runs += 1
+            if self._fresh_runs == FRESH_RUNS:
                 self._know_by_packs(values)
+        else:
+            self._fresh_runs = 0
         return changed
 
     def _know_by_packs(self, values: list[Any]) -> None:
@@ -93,28 +93,5 @@ class Column:
             packs = list(map(pack, values))
         except NOT_PLAIN:
             return
-        self._packs, self._groups = {}, {}
+        self._packs = {}
         self._identities = list(map(self._packs.setdefault, packs, packs))
-
-    def _regroup(self, groups: Iterable[int]) -> None:
-        for group in groups:
-            start = group * GROUP_MEMBERS
-            if watches := list(filter(None, self._watches[start : start + GROUP_MEMBERS])):
-                self._groups[group] = combined(watches)
-            else:
-                self._groups.pop(group, None)
-
-    def _changed_inside(self) -> list[int]:
-        found = []
-        for group, whole in self._groups.items():
-            if whole.blind or whole.relinked():
-                changed = Watch.changed
-            elif whole.repacked():
-                changed = Watch.repacked
-            else:
-                continue
-            start = group * GROUP_MEMBERS
-            for position, watch in enumerate(self._watches[start : start + GROUP_MEMBERS], start):
-                if watch and changed(watch):
-                    found.append(position)
-        return found

@@ -39,7 +39,7 @@ def canonical_digest(value: object) -> str:
 
 def cell_digest(value: object, key: bytes, old_names: Mapping[str, str] = NO_NAMES) -> bytes:
     """The digest that a fingerprint stores for one observed value."""
-    return blake3(key + write(value, tree, old_names)).digest()[:DIGEST_BYTES]
+    return blake3(write(value, tree, old_names), key=key).digest(DIGEST_BYTES)
 
 
 def write(value: object, containers: Containers, old_names: Mapping[str, str] = NO_NAMES) -> bytes:

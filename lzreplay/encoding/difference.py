@@ -3,10 +3,10 @@
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
-from os.path import commonprefix
+from itertools import compress, count, zip_longest
+from operator import ne
 
 from lzreplay.encoding.decoding import Node, decode, element_format
 from lzreplay.encoding.forms import CONTENTS
@@ -41,7 +41,7 @@ def first_difference(expected: bytes, actual: bytes) -> Difference | None:
         if not (step := next(_steps(left, right), None)):
             return Difference(path, *_contrast(left, right))
         path, left, right = path + step[0], step[1], step[2]
-    return Difference(path, left and show(left, VALUE_CHARACTERS), right and show(right, VALUE_CHARACTERS))
+    return Difference(path, *(show(side, VALUE_CHARACTERS) if side else None for side in (left, right)))
 
 
 def _same(left: Node | None, right: Node | None) -> bool:
@@ -104,7 +104,7 @@ def _element_difference(left: Node, right: Node) -> Difference | None:
     element = element_format(dtype.content)
     if not element or not _same(dtype, other_dtype) or not _same(shape, other_shape):
         return None
-    position = len(commonprefix([one.content, other.content])) // element.size
+    position = _shared(one.content, other.content) // element.size
     expected, actual = (
         show_element(element.unpack_from(side.content, position * element.size)) for side in (one, other)
     )
@@ -118,14 +118,14 @@ def _element_difference(left: Node, right: Node) -> Difference | None:
 def _contrast(left: Node, right: Node) -> tuple[str, str]:
     """Two texts that a reader can tell apart."""
     one, other = show(left, VALUE_CHARACTERS), show(right, VALUE_CHARACTERS)
-    if len(commonprefix([one, other])) > VALUE_CHARACTERS - LEAD_CHARACTERS:
+    if _shared(one, other) > VALUE_CHARACTERS - LEAD_CHARACTERS:
         one, other = show(left, sys.maxsize), show(right, sys.maxsize)
     if one == other == SECRET:
         return one, "<another secret>"
     if one != other and unicodedata.normalize("NFKC", one) == unicodedata.normalize("NFKC", other):
         one, other = (text.encode("ascii", "backslashreplace").decode() for text in (one, other))
     if max(len(one), len(other)) > VALUE_CHARACTERS:
-        start = max(len(commonprefix([one, other])) - LEAD_CHARACTERS, 0)
+        start = max(_shared(one, other) - LEAD_CHARACTERS, 0)
         one, other = _window(one, start), _window(other, start)
     return one, other if other != one else f"{other} (of another type, or differing in a hidden part)"
 
@@ -133,3 +133,8 @@ def _contrast(left: Node, right: Node) -> tuple[str, str]:
 def _window(text: str, start: int) -> str:
     end = start + VALUE_CHARACTERS - 2 * len(ELLIPSIS)
     return ELLIPSIS * (start > 0) + text[start:end] + ELLIPSIS * (end < len(text))
+
+
+def _shared(one: Sequence[object], other: Sequence[object]) -> int:
+    """The length of the common prefix."""
+    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))

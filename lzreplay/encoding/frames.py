@@ -6,6 +6,8 @@ NIL, FALSE, TRUE = b"\xc0", b"\xc2", b"\xc3"
 NAN = b"\xcb\x7f\xf8\0\0\0\0\0\0"
 KIND_EXTENSION, TREE_EXTENSION = 0, 1
 MAX_DEPTH = 400
+BYTES = [bytes([number]) for number in range(256)]
+FIXED_EXTENSIONS = {1: b"\xd4", 2: b"\xd5", 4: b"\xd6", 8: b"\xd7", 16: b"\xd8"}
 INTEGERS = range(-(1 << 63), 1 << 64)
 SIGNED = (0xD0, 1), (0xD1, 2), (0xD2, 4), (0xD3, 8)
 
@@ -13,12 +15,12 @@ SIGNED = (0xD0, 1), (0xD1, 2), (0xD2, 4), (0xD3, 8)
 def _sized(size: int, *markers: tuple[int, int]) -> bytes:
     for marker, width in markers:
         if size < 1 << 8 * width:
-            return bytes([marker]) + size.to_bytes(width)
+            return BYTES[marker] + size.to_bytes(width)
     raise OverflowError("a length must be under 2**32")
 
 
 def text_head(size: int) -> bytes:
-    return bytes([0xA0 | size]) if size < 32 else _sized(size, (0xD9, 1), (0xDA, 2), (0xDB, 4))
+    return BYTES[0xA0 | size] if size < 32 else _sized(size, (0xD9, 1), (0xDA, 2), (0xDB, 4))
 
 
 def binary_head(size: int) -> bytes:
@@ -26,16 +28,15 @@ def binary_head(size: int) -> bytes:
 
 
 def array_head(count: int) -> bytes:
-    return bytes([0x90 | count]) if count < 16 else _sized(count, (0xDC, 2), (0xDD, 4))
+    return BYTES[0x90 | count] if count < 16 else _sized(count, (0xDC, 2), (0xDD, 4))
 
 
 def map_head(count: int) -> bytes:
-    return bytes([0x80 | count]) if count < 16 else _sized(count, (0xDE, 2), (0xDF, 4))
+    return BYTES[0x80 | count] if count < 16 else _sized(count, (0xDE, 2), (0xDF, 4))
 
 
 def extension_head(size: int, code: int) -> bytes:
-    fixed = {1: b"\xd4", 2: b"\xd5", 4: b"\xd6", 8: b"\xd7", 16: b"\xd8"}
-    return fixed.get(size, bytes([0xC7, size])) + bytes([code])
+    return (FIXED_EXTENSIONS.get(size) or b"\xc7" + BYTES[size]) + BYTES[code]
 
 
 def text(value: str) -> bytes:
@@ -61,7 +62,7 @@ def integer(value: int) -> bytes:
     if value > 0:
         return _sized(value, (0xCC, 1), (0xCD, 2), (0xCE, 4), (0xCF, 8))
     marker, width = next(pair for pair in SIGNED if value >= -(1 << 8 * pair[1] - 1))
-    return bytes([marker]) + value.to_bytes(width, signed=True)
+    return BYTES[marker] + value.to_bytes(width, signed=True)
 
 
 def leaf(encoded: bytes) -> bytes:

@@ -40,21 +40,18 @@ class Buckets:
     def __init__(self, entries: Iterable[bytes]) -> None:
         self._entries = sorted(entries)
         # For each address prefix that is split, its children's hashes. Empty means stale.
-        self._children: dict[bytes, dict[int, bytes]] = {}
+        self._children: dict[bytes, list[bytes]] = {}
 
-    def replace(self, removed: Iterable[bytes], added: Iterable[bytes]) -> None:
+    def replace(self, removed: list[bytes], added: list[bytes]) -> None:
         for entry in removed:
             del self._entries[bisect_left(self._entries, entry)]
-            self._touch(entry)
         for entry in added:
             insort(self._entries, entry)
-            self._touch(entry)
-
-    def _touch(self, entry: bytes) -> None:
-        for depth in range(ADDRESS_DIGITS):
-            if not (children := self._children.get(entry[:depth])):
-                return
-            children[entry[depth]] = b""
+        for address in {entry[:ADDRESS_DIGITS] for entry in removed + added}:
+            depth = 0
+            while children := self._children.get(address[:depth]):
+                children[HEX_DIGITS.index(address[depth : depth + 1])] = b""
+                depth += 1
 
     def root(self, prefix: bytes = b"") -> bytes:
         entries = self._entries
@@ -63,8 +60,8 @@ class Buckets:
         if high - low <= BUCKET_ENTRIES or len(prefix) == ADDRESS_DIGITS:
             return node(tree.BUCKET, entries[low:high])
         if not (children := self._children.get(prefix)):
-            children = self._children[prefix] = dict.fromkeys(b"".join(HEX_DIGITS), b"")
-        for digit, child in children.items():
-            if not child:
-                children[digit] = self.root(prefix + bytes([digit]))
-        return node(tree.BUCKETS, list(children.values()))
+            children = self._children[prefix] = [b""] * len(HEX_DIGITS)
+        for _ in range(children.count(b"")):
+            stale = children.index(b"")
+            children[stale] = self.root(prefix + HEX_DIGITS[stale])
+        return node(tree.BUCKETS, children)

@@ -47,7 +47,7 @@ class Layout:
 
     def attributes(self, instance: Any) -> dict[str, Any]:
         state: dict[str, Any] = dict.copy(self.read_dict(instance)) if self.read_dict else {}
-        if not state.keys().isdisjoint(self.skipped):
+        if not self.skipped.isdisjoint(state):
             state = {name: value for name, value in state.items() if name not in self.skipped}
         if self.only_dict:
             return state

@@ -14,7 +14,8 @@ import msgspec.msgpack
 
 from lzreplay.encoding.definition import canonical_bytes
 from lzreplay.encoding.forms import Fields, Form, Items, Name, Pairs, Refusal
-from lzreplay.encoding.rules import describe
+from lzreplay.encoding.leaves import LEAVES
+from lzreplay.encoding.rules import PLANS, describe
 
 NOT_PLAIN = (TypeError, ValueError, OverflowError, BufferError, RecursionError)
 # Leaves room under the limit on nesting for the containers around a plain value.
@@ -23,13 +24,14 @@ PLAIN_DEPTH = 300
 # Neither runs Python code, so threads can share them.
 pack: Callable[[object], bytes] = msgpack.Packer(strict_types=True).pack
 _pack_sorted = msgspec.msgpack.Encoder(order="deterministic").encode
+_FLOAT = 0xCB
 _may_hold_nan = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]").search
 
 
 def canonical_if_plain(value: object, packed: bytes) -> bytes | None:
     """The canonical bytes of a value that packs to `packed`, unless they need the definition."""
     size = len(packed)
-    if (size > PLAIN_DEPTH and _is_deep(value)) or _may_hold_nan(packed):
+    if (size > PLAIN_DEPTH and _is_deep(value)) or (_FLOAT in packed and _may_hold_nan(packed)):
         return None
     try:
         encoded = _pack_sorted(value)
@@ -41,10 +43,7 @@ def canonical_if_plain(value: object, packed: bytes) -> bytes | None:
 
 def _is_deep(value: object) -> bool:
     level = [value]
-    for _ in range(PLAIN_DEPTH):
-        if not (level := get_referents(*level)):
-            return False
-    return True
+    return all(level := get_referents(*level) for _ in range(PLAIN_DEPTH))
 
 
 # No text or list of a user's begins with this in practice, so it sets forms apart from lists.
@@ -63,6 +62,11 @@ def _packable(value: Any) -> Any:
             return list(value)
         if cls is Name:
             return str(value)
+        if (leaf := LEAVES[cls]) and (encoded := leaf(value)):
+            return [_FORM, encoded]
+        plan = PLANS[cls]
+        if plan.simple_name and plan.layout:
+            return [_FORM, "object", plan.simple_name, plan.layout.attributes(value)]
         value = describe(value)
         if type(value) in _PACKABLE:
             return value

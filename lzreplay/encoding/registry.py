@@ -81,6 +81,8 @@ def private_prefix(name: str) -> str:
 
 def old_name(name: str, old_names: Mapping[str, str]) -> str:
     """Renaming a class also renames the classes nested in it, and its `__private` attributes."""
+    if not old_names:
+        return str(name)
     for new, old in old_names.items():
         if name.startswith(prefix := private_prefix(new)):
             return private_prefix(old) + name.removeprefix(prefix)

@@ -85,8 +85,11 @@ def _object_plan(cls: type, base: type, layout: Layout) -> Plan:
     private = tuple(prefixes)
 
     def rename(attribute: Any) -> Any:
-        if type(attribute) is not str or not attribute.startswith(private):
+        if not isinstance(attribute, str):
             return attribute
+        if not attribute.startswith(private):
+            # setattr keeps a name that is of a subclass of str, though nothing can tell.
+            return str.__str__(attribute)
         prefix = next(filter(attribute.startswith, private))
         return Name(prefixes[prefix] + attribute.removeprefix(prefix))
 

@@ -20,10 +20,11 @@ from lzreplay.errors import ReplayEncodingError
 class CellTracker:
     """Gives the same digests as `cell_digest`, but does not encode again what has not changed."""
 
-    __slots__ = ("_digests", "_key", "_seen", "_writer")
+    __slots__ = ("_digests", "_hasher", "_seen", "_writer")
 
     def __init__(self, key: bytes, writer: Writer) -> None:
-        self._key, self._writer = key, writer
+        # Resetting a hasher costs half as much as making one.
+        self._hasher, self._writer = blake3(key=key), writer
         self._digests: dict[str, bytes | None] = {}
         # For each label, the value itself if it can never change, its pack as a bytearray if it
         # is small and plain, and otherwise its Watch.
@@ -32,13 +33,14 @@ class CellTracker:
     def changes(self, cells: Mapping[str, object]) -> dict[str, bytes | None]:
         """The labels whose digest differs from the last call's, with None for those that are gone."""
         changed: dict[str, bytes | None] = {}
-        seen, digests = self._seen, self._digests
+        seen, digests, hasher = self._seen, self._digests, self._hasher
         try:
             for label, value in cells.items():
                 last = seen.get(label, ABSENT)
                 if last is value:
                     continue
-                cls, summary = type(value), None
+                cls = type(value)
+                summary: bytes | None = None
                 try:
                     if cls in SCALARS:
                         summary = pack(value)
@@ -52,18 +54,22 @@ class CellTracker:
                             continue
                         summary = canonical_if_plain(value, packed)
                         seen[label] = bytearray(packed)
+                    elif summary := self._writer.immutable(value):
+                        seen[label] = value
                 except NOT_PLAIN:
                     pass
                 if summary is None or len(summary) > INLINE_BYTES:
                     summary = self._summarize(label, value, last)
-                digest = blake3(self._key + summary).digest(DIGEST_BYTES)
+                hasher.reset()
+                hasher.update(summary)
+                digest = hasher.digest(DIGEST_BYTES)
                 if digest != digests.get(label):
                     changed[label if type(label) is str else _as_label(label)] = digest
         except BaseException:
             # The caller never hears of the changes found so far, so the next call must find them again.
             seen.clear()
             raise
-        digests.update(changed)
+        digests |= changed
         if len(digests) != len(cells):
             for label in [label for label in digests if label not in cells]:
                 changed[label] = None
@@ -73,7 +79,7 @@ class CellTracker:
 
     def _summarize(self, label: str, value: object, last: object) -> bytes:
         try:
-            summary, watch = follow(self._writer, value, last if type(last) is Watch else None, 0)
+            summary, watch = follow(self._writer, 0, value, last if type(last) is Watch else None)
         except GIVES_UP:
             self._seen[label] = ABSENT
         else:

@@ -1,8 +1,8 @@
 """The definition of a summary, which is what gets hashed.
 
-A summary is the canonical bytes with each long leaf replaced by its hash, and each large container
-by the root of a hash tree over its members' summaries. The tree's shape depends on the contents alone, never on their history, and
-one changed member changes only the nodes above it.
+A summary is the canonical bytes with each long leaf replaced by its hash, and each large container by
+the root of a hash tree over its members' summaries. The tree's shape depends on the contents alone,
+never on their history, and one changed member changes only the nodes above it.
 """
 
 from zlib import crc32
@@ -20,7 +20,7 @@ CHUNK, CHUNKS, BUCKET, BUCKETS, LEAF = b"\0", b"\1", b"\2", b"\3", b"\4"
 
 
 def node(role: bytes, children: list[bytes]) -> bytes:
-    return blake3(role + len(children).to_bytes(4) + b"".join(children)).digest()
+    return blake3(b"".join([role, len(children).to_bytes(4), *children])).digest()
 
 
 def reference(head: bytes, root: bytes) -> bytes:
@@ -32,9 +32,9 @@ def chunk_nodes(role: bytes, children: list[bytes]) -> list[bytes]:
 
 
 def chunks_root(level: list[bytes]) -> bytes:
-    while len(level) > 1:
+    while len(level) > CHUNK_MEMBERS:
         level = chunk_nodes(CHUNKS, level)
-    return level[0]
+    return node(CHUNKS, level) if len(level) > 1 else level[0]
 
 
 def addressed(key: bytes, value: bytes) -> bytes:

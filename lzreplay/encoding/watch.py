@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Follows each holder whose size can vary, so that a member cannot move to the next one unnoticed.
 FENCE = (object(),)
+NO_PACKS = array([])
 flatten = chain.from_iterable
 
 
@@ -61,25 +62,38 @@ class Watch:
             self.plain, self.packs, self.holders, self.key_views = [], [], [], []
         elif not self.holders and not self.plain:
             return None
-        self.packed = array(self.packs)
+        self.packed = array(self.packs) if self.packs else NO_PACKS
         self.referents = get_referents(*self.holders)
         self.keys = list(flatten(self.key_views)) if self.key_views else []
         return self
 
     def changed(self) -> bool:
-        return self.blind or self.repacked() or self.relinked()
-
-    def repacked(self) -> bool:
         try:
-            return pack(self.plain) != self.packed
+            if self.blind or (self.plain and pack(self.plain) != self.packed):
+                return True
         except NOT_PLAIN:
             return True
+        return self.relinked() if self.holders else False
 
     def relinked(self) -> bool:
         now, before = get_referents(*self.holders), self.referents
         if len(now) != len(before) or any(map(is_not, now, before)):
             return True
-        return bool(self.key_views) and list(flatten(self.key_views)) != self.keys
+        return [*flatten(self.key_views)] != self.keys if self.key_views else False
+
+    def has_parts_of(self, other: "Watch") -> bool:
+        """Whether the two differ in nothing but how their plain parts pack."""
+        return (
+            self.blind == other.blind
+            and identical(self.plain, other.plain)
+            and identical(self.holders, other.holders)
+            and identical(self.referents, other.referents)
+            and identical(self.keys, other.keys)
+        )
+
+
+def identical(one: list[Any], other: list[Any]) -> bool:
+    return len(one) == len(other) and not (one and any(map(is_not, one, other)))
 
 
 def combined(watches: list[Watch]) -> Watch:

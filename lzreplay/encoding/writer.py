@@ -13,7 +13,8 @@ from typing import Any
 
 from lzreplay.encoding import frames, tree
 from lzreplay.encoding.definition import Containers
-from lzreplay.encoding.forms import CONTAINERS, Change, Form, Items, Name, Pairs, Refusal
+from lzreplay.encoding.forms import Change, Fields, Form, Items, Name, Pairs, Refusal
+from lzreplay.encoding.leaves import LEAVES
 from lzreplay.encoding.packing import NOT_PLAIN, canonical_if_plain, pack
 from lzreplay.encoding.registry import old_name
 from lzreplay.encoding.rules import PLANS, Plan, describe
@@ -21,14 +22,15 @@ from lzreplay.encoding.watch import FENCE, Watch
 
 GIVES_UP = (Refusal, RecursionError)
 QUICK_DEPTH = 48
-CONSTANTS_KEPT = 4096
+ENTRIES_CACHED = 4096
 BYTES_PER_STEP = 512
 # Their strict pack is canonical. That of a float is not, because of NaN.
 SCALARS = frozenset({type(None), bool, int, str, bytes})
 PLAIN = SCALARS | {float, list, dict}
 
 kind = cache(frames.kind)
-OBJECT = frames.array_head(3) + kind("object")
+_OBJECT = frames.array_head(3) + kind("object")
+_SET = frames.array_head(2) + kind("set")
 
 
 class Writer:
@@ -38,50 +40,62 @@ class Writer:
         self._inline_bytes = tree.INLINE_BYTES if containers is tree else sys.maxsize
         # Enum members and zones, by id. An entry keeps its value alive, so that the id stays its own.
         self._constants: dict[int, tuple[bytes, object]] = {}
+        # For a simple object's attribute names, each name and its bytes in canonical order.
+        self._orders: dict[tuple[str, ...], list[tuple[str, bytes]]] = {}
 
-    def scalar(self, value: object) -> bytes | None:
-        """The bytes of an ordinary short scalar, which needs no watch."""
-        if type(value) not in SCALARS:
-            return None
-        try:
-            encoded = pack(value)
-        except NOT_PLAIN:
-            return None
-        return encoded if len(encoded) <= self._inline_bytes else None
-
-    def value(self, value: Any, watch: Watch, depth: int) -> bytes:
+    def immutable(self, value: Any) -> bytes | None:
+        """The bytes of a short value of a common immutable type, which needs no watch."""
         cls = type(value)
         if cls in SCALARS:
             try:
                 encoded = pack(value)
-            except OverflowError:
-                return self._form(describe(value), watch, depth)
-            except UnicodeEncodeError:
-                encoded = frames.text(value)
-            if len(encoded) <= self._inline_bytes:
-                return encoded
-            watch.work += len(encoded) // BYTES_PER_STEP
-            return self._containers.leaf(encoded)
+            except NOT_PLAIN:
+                return None
+            return encoded if len(encoded) <= self._inline_bytes else None
         if cls is float:
             return pack(value) if value == value else frames.NAN
+        if leaf := LEAVES[cls]:
+            return leaf(value)
+        known = self._constants.get(id(value)) if isinstance(value, (Enum, tzinfo)) else None
+        return known[0] if known else None
+
+    def value(self, value: Any, watch: Watch, depth: int) -> bytes:
+        return self.immutable(value) or self.other(value, watch, depth)
+
+    def other(self, value: Any, watch: Watch, depth: int) -> bytes:
+        """The bytes of a value that `immutable` has declined."""
         if depth > QUICK_DEPTH:
             raise RecursionError
-        if cls is dict or cls is list:
-            return self._plain(value, watch) or self._built_in(value, watch, depth)
+        cls = type(value)
+        if cls is list:
+            if encoded := self._plain(value, value, watch):
+                return encoded
+            watch.holders += value, FENCE
+            return self._array([], value, watch, depth)
+        if cls is dict:
+            if encoded := self._plain(value, value.values(), watch):
+                return encoded
+            watch.hold_dict(value)
+            return self._mapping(value, value.values(), watch, depth)
         if cls is Form:
-            return self._form(value, watch, depth)
-        if cls in CONTAINERS:
-            return self._part(value, watch, depth)
+            return self._array([kind(value[0])], value[1:], watch, depth)
+        if cls is Items:
+            return self._array([], value, watch, depth)
+        if cls is Fields:
+            return self._mapping(value, value.values(), watch, depth)
+        if cls is Pairs:
+            return self._mapping(value.keys, value.values, watch, depth)
         if cls is Name:
-            return self.value(old_name(value, self.old_names) if self.old_names else str(value), watch, depth)
+            return self.value(old_name(value, self.old_names), watch, depth)
+        if cls is str or cls is bytes:
+            watch.work += len(value) // BYTES_PER_STEP
+            return self._containers.leaf(frames.text(value) if cls is str else frames.binary(value))
         return self._described(value, PLANS[cls], watch, depth)
 
-    def _plain(self, value: Any, watch: Watch) -> bytes | None:
-        # A failed pack costs as much as several members, so look at one of them first.
-        for first in value.values() if type(value) is dict else value:
-            if type(first) not in PLAIN or len(value) > self._inline_bytes:
-                return None
-            break
+    def _plain(self, value: Any, members: Iterable[Any], watch: Watch) -> bytes | None:
+        # Looking at the members first is cheaper than a pack that fails.
+        if len(value) > self._inline_bytes or not PLAIN.issuperset(map(type, members)):
+            return None
         try:
             packed = pack(value)
         except NOT_PLAIN:
@@ -92,26 +106,9 @@ class Writer:
         watch.packs.append(packed)
         return encoded
 
-    def _built_in(self, value: Any, watch: Watch, depth: int) -> bytes:
-        if type(value) is dict:
-            watch.hold_dict(value)
-            return self._mapping(value, value.values(), watch, depth)
-        watch.holders += value, FENCE
-        return self._array([], value, watch, depth)
-
-    def _part(self, part: Any, watch: Watch, depth: int) -> bytes:
-        cls = type(part)
-        if cls is Items:
-            return self._array([], part, watch, depth)
-        keys, values = part if cls is Pairs else (part, part.values())
-        return self._mapping(keys, values, watch, depth)
-
-    def _form(self, form: Form, watch: Watch, depth: int) -> bytes:
-        return self._array([kind(form[0])], form[1:], watch, depth)
-
     def _array(self, members: list[bytes], values: Iterable[Any], watch: Watch, depth: int) -> bytes:
         for member in values:
-            members.append(self.value(member, watch, depth + 1))
+            members.append(self.immutable(member) or self.other(member, watch, depth + 1))
         watch.work += len(members)
         encoded = frames.array(members)
         return encoded if len(encoded) <= self._inline_bytes else self._containers.array(members)
@@ -124,48 +121,76 @@ class Writer:
         return self._containers.mapping(entries)
 
     def _described(self, value: Any, plan: Plan, watch: Watch, depth: int) -> bytes:
-        if plan.simple_name and not self.old_names and (encoded := self._simple(value, plan, watch, depth)):
-            return encoded
-        if isinstance(value, (Enum, tzinfo)) and (encoded := self._constant(value, plan)):
-            return encoded
         change = plan.change
-        if change is Change.NEVER:
-            watch = Watch()
+        if change is Change.MEMBERS:
+            if plan.simple_name and (encoded := self._simple_object(value, plan, watch, depth)):
+                return encoded
+            _hold(value, plan, watch)
+            if type(value) is set and (encoded := self._set_of_text(value)):
+                return encoded
         elif change is Change.ANYHOW:
             watch.blind = True
-        elif change is Change.MEMBERS:
-            _hold(value, plan, watch)
-        return self.value(describe(value), watch, depth)
+        elif isinstance(value, (Enum, tzinfo)) and (encoded := self._constant(value, depth)):
+            return encoded
+        return self.value(describe(value), Watch() if change is Change.NEVER else watch, depth)
 
-    def _simple(self, value: Any, plan: Plan, watch: Watch, depth: int) -> bytes | None:
+    def _set_of_text(self, members: set[Any]) -> bytes | None:
+        if len(members) > self._inline_bytes or not {str}.issuperset(map(type, members)):
+            return None
+        try:
+            encoded = _SET + pack(dict.fromkeys(sorted(members)))
+        except NOT_PLAIN:
+            return None
+        return encoded if len(encoded) <= self._inline_bytes else None
+
+    def _simple_object(self, value: Any, plan: Plan, watch: Watch, depth: int) -> bytes | None:
         layout: Any = plan.layout
         state = layout.read_dict(value)
-        if type(state) is not dict or not layout.skipped.isdisjoint(state) or plan.change is Change.ANYHOW:
+        if self.old_names or type(state) is not dict or not layout.skipped.isdisjoint(state):
+            return None
+        body = self._plain(state, state.values(), watch) or self._attributes(state, watch, depth + 1)
+        if body is None:
             return None
         watch.holders.append(value)
-        name, body = pack(plan.simple_name), self.value(state, watch, depth + 1)
-        encoded = OBJECT + name + body
+        name = pack(plan.simple_name)
+        encoded = _OBJECT + name + body
         if len(encoded) <= self._inline_bytes:
             return encoded
         return self._containers.array([kind("object"), name, body])
 
-    def _constant(self, value: Any, plan: Plan) -> bytes | None:
-        if known := self._constants.get(id(value)):
-            return known[0]
-        if plan.layout or plan.change is Change.ANYHOW:
-            return None
+    def _attributes(self, state: dict[str, Any], watch: Watch, depth: int) -> bytes | None:
+        if (order := self._orders.get(names := tuple(state))) is None:
+            if not {str}.issuperset(map(type, names)):
+                return None
+            order = [(name, self.value(name, watch, depth)) for name in sorted(names)]
+            _remember(self._orders, names, order)
+        watch.hold_dict(state)
+        watch.work += len(order)
+        parts = [frames.map_head(len(order))]
+        for name, key in order:
+            parts += key, self.immutable(member := state[name]) or self.other(member, watch, depth + 1)
+        encoded = b"".join(parts)
+        if len(encoded) <= self._inline_bytes:
+            return encoded
+        return self._containers.mapping(list(zip(parts[1::2], parts[2::2], strict=True)))
+
+    def _constant(self, value: Any, depth: int) -> bytes | None:
         parts = Watch()
-        encoded = self.value(describe(value), parts, QUICK_DEPTH // 2)
+        encoded = self.value(describe(value), parts, depth)
         if parts.sealed():
             return None
-        if len(self._constants) >= CONSTANTS_KEPT:
-            self._constants.clear()
-        self._constants[id(value)] = encoded, value
+        _remember(self._constants, id(value), (encoded, value))
         return encoded
 
 
+def _remember(known: dict[Any, Any], key: object, entry: object) -> None:
+    if len(known) >= ENTRIES_CACHED:
+        known.clear()
+    known[key] = entry
+
+
 def _hold(value: Any, plan: Plan, watch: Watch) -> None:
-    if isinstance(value, dict):
+    if issubclass(type(value), dict):
         watch.hold_dict(value)
     else:
         watch.holders += value, FENCE

@@ -27,6 +27,7 @@ from lzreplay.encoding import (
     witness,
 )
 from lzreplay.encoding.watch import Watch
+from lzreplay.encoding.writer import Writer
 from lzreplay.errors import ReplayEncodingError
 
 KEY = bytes(range(32))
@@ -241,7 +242,7 @@ def test_tracker_agrees_with_the_definition(seed, monkeypatch):
     run(seed)
 
 
-@pytest.mark.parametrize("check", ["repacked", "relinked"])
+@pytest.mark.parametrize("check", ["changed", "relinked"])
 def test_random_edits_catch_a_watch_that_looks_away(check, monkeypatch):
     monkeypatch.setattr(Watch, check, lambda watch: False)
     with pytest.raises(AssertionError):
@@ -305,8 +306,8 @@ def test_one_change_among_many_encodes_few_members(wrap, monkeypatch):
     for number in range(3):
         rows[number].a = None
         tracker.changes(cells)
-    followed, follow = [], branches.follow
-    monkeypatch.setattr(branches, "follow", lambda *given: followed.append(given[1]) or follow(*given))
+    encoded, other = [], Writer.other
+    monkeypatch.setattr(Writer, "other", lambda *given: encoded.append(given[1]) or other(*given))
     rows[500].b.append(1)
     assert tracker.changes(cells) == {"rows": cell_digest(cells["rows"], KEY)}
-    assert [value.a for value in followed if isinstance(value, Slotted)] == [500]
+    assert [value.a for value in encoded if isinstance(value, Slotted)] == [500]

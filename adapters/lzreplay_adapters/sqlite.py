@@ -13,6 +13,9 @@ from pathlib import Path
 
 from lzreplay.errors import ReplaySourceError
 
+# SQLite's complaint about a damaged file may quote bytes that are not text.
+SQLITE_ERRORS = (sqlite3.Error, UnicodeDecodeError)
+
 _LOCK_TIMEOUT_S = 30
 _COPY_ATTEMPTS = 3
 _FIRST_READ = "SELECT count(*) FROM sqlite_master"
@@ -50,7 +53,7 @@ def connect_read_only(path: str | os.PathLike[str]) -> ReadOnlyConnection:
         for _ in range(_COPY_ATTEMPTS):
             if connection := _connect(file):
                 return connection
-    except (sqlite3.Error, OSError) as error:
+    except (*SQLITE_ERRORS, OSError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ReplaySourceError(f"cannot read {path} as a SQLite database: {cause}") from error
     raise ReplaySourceError(f"cannot read {path}: another program is writing it, and admits no readers")

@@ -35,8 +35,9 @@ class AggregatesAdapter:
         follows_log = subject is not None and not _is_application(subject)
         _check_options(request, follows_log)
         named = options.get("application", source if follows_log or subject is None else subject)
-        # An instance of the named class has the settings that the store was written with.
-        app = detached(source if type(source) is named else named)
+        # An instance of the named class, or its stand-in, has the settings that the store was written with.
+        is_of_named = isinstance(named, type) and named in (type(source), getattr(source, "__base__", None))
+        app = detached(source if is_of_named else named)
         store = open_store(source, app, options.get("events_table"), request.snapshot)
         return (LogSource if follows_log else AggregateSource)(app, store, options.get("events_table"))
 

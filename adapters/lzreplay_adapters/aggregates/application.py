@@ -5,6 +5,7 @@ must still run, because it may set the cipher or add transcodings, so it is give
 """
 
 import inspect
+import os
 import sqlite3
 import sys
 import threading
@@ -17,6 +18,7 @@ from eventsourcing.application import Application
 from eventsourcing.persistence import BaseInfrastructureFactory
 from eventsourcing.popo import POPOFactory
 from eventsourcing.sqlite import SQLiteDatastore
+from eventsourcing.utils import Environment
 
 from lzreplay.errors import ReplayUsageError
 from lzreplay.loading import raised_at
@@ -38,6 +40,17 @@ def detached(given: object) -> Application[Any]:
         return given
     with _stores_in_memory():
         return build(given, _build_detached)
+
+
+def class_with_settings(app: Application[Any]) -> type:
+    """What a worker gets in place of an instance, which cannot be pickled."""
+    cls = type(app)
+    settings = {key: value for key, value in vars(app)["env"].items() if os.environ.get(key) != value}
+
+    def construct_env(_: object, name: str, env: object = None) -> Environment:
+        return Environment(name, {**os.environ, **settings})
+
+    return type(cls.__name__, (cls,), {"name": app.name, "construct_env": construct_env})
 
 
 def build(given: Any, build_class: Callable[[type[Application[Any]]], object]) -> Application[Any]:

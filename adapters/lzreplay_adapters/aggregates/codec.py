@@ -9,7 +9,6 @@ import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 from uuid import UUID
@@ -26,11 +25,17 @@ from lzreplay_adapters.aggregates.tables import Row, is_uuid, stream_id
 MAX_DECOMPRESSED_BYTES = 256 * 2**20
 
 
-@dataclass(frozen=True, slots=True)
 class Entry(ReplayEvent):
-    """`payload` is [stream id, version, topic, plain state]."""
+    """`payload` is [stream id, version, topic, plain state].
 
-    row: Any = None
+    One is made for each row at each reading, so it does without the freezing, which triples the cost.
+    """
+
+    __slots__ = ("row",)
+    __setattr__, __delattr__ = object.__setattr__, object.__delattr__
+
+    def __init__(self: Any, seq: int, name: str, payload: list[Any], row: Row) -> None:
+        self.seq, self.name, self.payload, self.row = seq, name, payload, row
 
 
 class Codec:
@@ -51,12 +56,14 @@ class Codec:
         """Numbered by version within a `stream`, and by position without one."""
         for row in rows:
             key, version, topic, state, position = row
-            if type(version) is not int or type(topic) is not str or type(state) is not bytes:
-                state = _checked_state(row)
+            if not (type(version) is int and version >= 0 and type(topic) is str and topic):
+                raise _unreadable(row, "lacks a topic, or a version that is a whole number")
+            if type(state) is not bytes:
+                state = _as_bytes(row)
             if self._is_sealed or not (state[:2] == b'{"' and state.isascii()):
                 state = self._plain_state(row, state)
-            payload = [stream or stream_id(key), version, topic, state]
-            yield Entry(version if stream else position, event_name(topic), payload, row)
+            payload = [stream or stream_id(str(key)), version, topic, state]
+            yield Entry(position if stream is None else version, event_name(topic), payload, row)
 
     def decode(self, entry: Any) -> Any:
         """A new domain event. This runs the user's transcodings and upcasters."""
@@ -121,16 +128,15 @@ def event_name(topic: str) -> str:
     return topic.partition(":")[2] or topic
 
 
-def _checked_state(row: Any) -> bytes:
-    _, version, topic, state, _ = row
-    if type(version) is int and type(topic) is str and type(state) is str:
-        # SQL such as replace() leaves text in a column of bytes.
-        return state.encode()
-    raise _unreadable(row, "lacks a whole-number version, a topic or a state")
+def _as_bytes(row: Any) -> bytes:
+    """SQL such as replace() leaves text in a column of bytes."""
+    if type(row[3]) is not str:
+        raise _unreadable(row, "has no state")
+    return row[3].encode()
 
 
 def _unreadable(row: Any, cause: str) -> ReplaySourceError:
-    return ReplaySourceError(f"version {row[1]} of {stream_id(row[0])} {cause}.")
+    return ReplaySourceError(f"version {row[1]} of {stream_id(str(row[0]))} {cause}.")
 
 
 def _parses(parse: Callable[[Any], object], data: object) -> bool:

@@ -20,8 +20,8 @@ from lzreplay_adapters.aggregates.state import cells_of
 
 class AggregateDriver:
     def __init__(self, source: AggregateSource, projectors: Sequence[Projector], logs: Sequence[str]) -> None:
-        self._projectors = Projectors(source.app, projectors)
-        self._logs = EventLogs(source, self._projectors, logs)
+        self._projectors = Projectors(source.app, projectors, source.first_events)
+        self._logs = EventLogs(source.app, self._projectors, logs)
 
     def replay(self, runs: Iterator[Run]) -> Iterator[Run]:
         for run in runs:

@@ -1,17 +1,14 @@
 """Tell the streams of an `EventSourcedLog`, which rebuild nothing, from aggregates that lack a projector."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import cached_property
 from typing import Any
 
-from eventsourcing.application import EventSourcedLog
+from eventsourcing.application import Application, EventSourcedLog
 from eventsourcing.domain import DomainEvent
 
 from lzreplay.errors import ReplayUsageError
 from lzreplay_adapters.aggregates.projectors import Projectors
-from lzreplay_adapters.aggregates.source import AggregateSource
 
 
 def latest_event(_: object, events: Iterable[Any]) -> Any:
@@ -23,9 +20,9 @@ def latest_event(_: object, events: Iterable[Any]) -> Any:
 class EventLogs:
     """`names` are globs for the first events of logs."""
 
-    def __init__(self, source: AggregateSource, projectors: Projectors, names: Sequence[str]) -> None:
-        self._source, self._projectors, self._names = source, projectors, names
-        logs = [value for value in vars(source.app).values() if isinstance(value, EventSourcedLog)]
+    def __init__(self, app: Application[Any], projectors: Projectors, names: Sequence[str]) -> None:
+        self._projectors, self._names = projectors, names
+        logs = [value for value in vars(app).values() if isinstance(value, EventSourcedLog)]
         self._ids = {str(log.originator_id) for log in logs}
 
     def declares(self, stream: str, name: str) -> bool:
@@ -33,17 +30,8 @@ class EventLogs:
 
     def require(self, event: object, name: str) -> None:
         """Raise unless an event that nothing projects is plainly from a log made on the fly."""
-        if not (isinstance(event, DomainEvent) and self._store_has_aggregates):
+        if not (isinstance(event, DomainEvent) and self._projectors.rebuild_some_stream):
             raise ReplayUsageError(
                 f"nothing rebuilds an aggregate from {name}. Name its projector function with --projector "
                 f"MODULE:NAME or, if it is from an EventSourcedLog, give --event-log {name}."
             )
-
-    @cached_property
-    def _store_has_aggregates(self) -> bool:
-        for stream in self._source.streams(sorted(self._source.stream_ids())):
-            with suppress(Exception):
-                event = stream.codec.decode(next(stream.events()))
-                if hasattr(event, "mutate") or self._projectors.start(event):
-                    return True
-        return False

@@ -31,7 +31,7 @@ def url_settings(url: str) -> dict[str, Any]:
     except psycopg.Error:
         pass
     raise ReplayUsageError(
-        f"{redact(url)} is not a valid PostgreSQL URL. Check its parameters, and in a password or "
+        "the source is not a valid PostgreSQL URL. Check its parameters, and in a password or "
         "parameter write @ as %40, / as %2F and % as %25."
     )
 

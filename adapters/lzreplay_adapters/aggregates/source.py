@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,7 @@ from lzreplay.atomic import atomic_path
 from lzreplay.errors import ReplaySourceError, ReplayUsageError
 from lzreplay.fingerprint.divergence import SOLE_STREAM
 from lzreplay.replay.adapter import Source, Stream
+from lzreplay_adapters.aggregates.application import class_with_settings
 from lzreplay_adapters.aggregates.codec import Codec, Entry
 from lzreplay_adapters.aggregates.sqlite_store import write_store
 from lzreplay_adapters.aggregates.tables import Row, Store, Table
@@ -64,6 +66,9 @@ class StoreSource(Source):
     def snapshot(self) -> Any:
         return self._store.view()
 
+    def stand_in(self, given: Any) -> Any:
+        return class_with_settings(given) if isinstance(given, Application) else given
+
     def close(self) -> None:
         self._store.close()
 
@@ -109,6 +114,12 @@ class AggregateSource(StoreSource):
     def streams(self, ids: Sequence[str]) -> Iterator[AggregateStream]:
         self._check_key()
         return self._aggregates(ids)
+
+    def first_events(self) -> Iterator[object]:
+        """The first domain event of each stream. One that cannot be decoded is reported by its own replay."""
+        for stream in self._aggregates(sorted(self.stream_ids())):
+            with suppress(Exception):
+                yield self.codec.decode(next(stream.events()))
 
     def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
         def kept(stream: str, batch: _Batch) -> Iterator[Row]:

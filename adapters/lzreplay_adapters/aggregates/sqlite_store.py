@@ -8,7 +8,7 @@ from typing import Any
 
 from lzreplay.errors import ReplaySourceError
 from lzreplay_adapters.aggregates.tables import Row, Store, Table, quote, snapshots_table
-from lzreplay_adapters.sqlite import connect_read_only
+from lzreplay_adapters.sqlite import SQLITE_ERRORS, connect_read_only
 
 EVENTS_TABLE = "stored_events"
 _COLUMNS = "originator_id, originator_version, topic, state"
@@ -59,7 +59,7 @@ class SqliteStore(Store):
     def select(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
         try:
             return self._connection.execute(query, parameters).fetchall()
-        except sqlite3.Error as error:
+        except SQLITE_ERRORS as error:
             raise ReplaySourceError(f"cannot read {self.name}: {error}") from error
         finally:
             self._connection.check_unchanged()

@@ -7,6 +7,7 @@ from lzreplay.encoding import Encoder, attributes
 from lzreplay.errors import ReplayEncodingError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.replay.run import Cells
+from lzreplay_adapters.aggregates.sameness import is_surely_same
 
 
 def cells_of(aggregate: object, usual_type: type) -> dict[str, object]:
@@ -26,6 +27,8 @@ def differences(
 ) -> Iterator[ReplayDivergence]:
     """A copy of `template` for each label that differs, with the path and both values."""
     for label in {**actual, **expected}:
+        if label in expected and label in actual and is_surely_same(expected[label], actual[label]):
+            continue
         try:
             sides = [encoder.encode(cells[label]) if label in cells else None for cells in (expected, actual)]
         except ReplayEncodingError as error:

@@ -40,7 +40,7 @@ def open_store(source: object, app: Application[Any], table: str | None, view: A
     if database in ("postgresql", "postgres"):
         return _open_postgres(redact(source), url_settings(source), app, table, view)
     raise ReplayUsageError(
-        f"cannot read {redact(source)}: only sqlite and postgresql URLs are known. To read the store that "
+        f"cannot read a {scheme} URL: only sqlite and postgresql are known. To read the store that "
         f"the application's own settings name, give {CONFIGURED} as the source."
     )
 

@@ -1,0 +1,108 @@
+"""Check each aggregate as it is saved, which catches state that was changed outside an event."""
+
+import inspect
+import threading
+from collections.abc import Iterable
+from types import FrameType, TracebackType
+from typing import Any, Self
+
+from eventsourcing.application import Application, ProcessingEvent
+
+from lzreplay.errors import ReplayDivergenceError, ReplayProofError, ReplaySubjectError, ReplayUsageError
+from lzreplay.fingerprint.labels import LabelRules
+from lzreplay_adapters.aggregates.live import live_differences
+from lzreplay_adapters.aggregates.projectors import Projector
+
+_lock = threading.Lock()
+_active: list["SaveCheck"] = []
+_record = Application._record
+
+
+class SaveCheck:
+    """`checked` counts the saved aggregates that have been compared."""
+
+    def __init__(
+        self, app: Any, projectors: Iterable[Projector], rules: LabelRules, *, may_be_idle: bool
+    ) -> None:
+        self.checked = 0
+        self._app, self._projectors, self._rules = app, tuple(projectors), rules
+        self._may_be_idle = may_be_idle
+        self._raised: list[ReplayProofError] = []
+        self._entered_from: FrameType | None = None
+
+    def __enter__(self) -> Self:
+        frame = inspect.currentframe()
+        self._entered_from = frame and frame.f_back
+        with _lock:
+            # `save` and a follower's `process_event` both go through `_record`.
+            Application._record = _record_and_check  # type: ignore[method-assign,assignment]
+            _active.append(self)
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        with _lock:
+            _active.remove(self)
+            if not _active:
+                Application._record = _record  # type: ignore[method-assign]
+        if error is None:
+            self._raise_what_was_swallowed()
+            if not self.checked and not self._may_be_idle:
+                raise ReplaySubjectError(
+                    "no aggregate was saved in this block, so nothing was checked. "
+                    "Pass an immutable aggregate to save() along with its events."
+                )
+
+    def _raise_what_was_swallowed(self) -> None:
+        """Application code may catch anything. Only the block itself, or a test, can expect an error."""
+        raised, self._raised = self._raised, []
+        for error in raised:
+            catcher = error.__traceback__ and error.__traceback__.tb_frame
+            if (
+                catcher
+                and catcher is not self._entered_from
+                and not catcher.f_code.co_name.startswith("test")
+            ):
+                error.add_note(f"It was first caught in {catcher.f_code.co_qualname}.")
+                raise error
+
+    def covers(self, app: Application[Any]) -> bool:
+        return isinstance(app, self._app) if isinstance(self._app, type) else app is self._app
+
+    def compare(self, app: Application[Any], aggregates: Iterable[object]) -> None:
+        __tracebackhide__ = True
+        findings = []
+        try:
+            for aggregate in aggregates:
+                self.checked += 1
+                findings += live_differences(app, aggregate, self._projectors, self._rules)
+            if findings:
+                raise ReplayDivergenceError(findings)
+        except ReplayProofError as error:
+            self._raised.append(error)
+            raise
+
+
+def check_saves(
+    app: Application[Any] | type[Application[Any]],
+    *,
+    projector: Projector | Iterable[Projector] = (),
+    ignore: str | Iterable[str] = (),
+) -> SaveCheck:
+    """In this block, `save` raises `ReplayDivergenceError` unless the stored events rebuild the aggregate.
+
+    The events have been stored by then. `app` is an application, or a class for all of its instances.
+    `projector` rebuilds immutable aggregates, and `ignore` holds globs for attributes to leave out.
+    """
+    if not issubclass(app if isinstance(app, type) else type(app), Application):
+        raise ReplayUsageError(f"check_saves takes an eventsourcing Application, not {type(app).__name__}")
+    rules = LabelRules((ignore,) if isinstance(ignore, str) else tuple(ignore))
+    return SaveCheck(app, [projector] if callable(projector) else projector, rules, may_be_idle=False)
+
+
+def _record_and_check(app: Application[Any], processing_event: ProcessingEvent[Any]) -> Any:
+    __tracebackhide__ = True
+    recordings = _record(app, processing_event)
+    # The innermost block decides, so that one test can have settings of its own.
+    if check := next((check for check in _active[::-1] if check.covers(app)), None):
+        check.compare(app, processing_event.aggregates.values())
+    return recordings

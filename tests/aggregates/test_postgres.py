@@ -1,0 +1,76 @@
+import pytest
+
+from lzreplay import ReplayHarness, ReplaySourceError, ReplayUsageError
+from tests.aggregates.models import Meter, Meters, Totals, write_meters
+from tests.support import ROOT, lzreplay
+
+psycopg = pytest.importorskip("psycopg")
+pytestmark = pytest.mark.service
+
+
+def test_a_row_that_commits_below_the_head_is_left_unchecked(database):
+    write_meters(database.eventsourcing_env, ["gas"])
+    late = Meters().mapper.to_stored_event(Meter("late").pending_events[0])
+    harness = ReplayHarness(Totals, application=Meters)
+    with psycopg.connect(database.url) as slow:
+        slow.execute("INSERT INTO meters_events VALUES (%s, %s, %s, %s)", list(vars(late).values()))
+        database.execute(
+            "INSERT INTO meters_events SELECT gen_random_uuid(), 1, topic, state FROM meters_events "
+            "WHERE originator_version = 1"
+        )
+        fingerprint = harness.record(database.reader_url)
+    assert [checkpoint.seq for checkpoint in fingerprint.checkpoints] == [-1, 1, 2, 3, 4, 5, 7]
+    harness.verify(database.reader_url, fingerprint, allow_appended=True)
+    assert harness.report.unchecked_events == 1
+
+
+def test_a_schema_and_a_table_are_quoted(database, monkeypatch):
+    write_meters(database.eventsourcing_env)
+    expected = ReplayHarness(Meters).record(database.reader_url)
+    database.execute(
+        'CREATE SCHEMA "My Shop"; ALTER TABLE meters_events SET SCHEMA "My Shop";'
+        'ALTER TABLE "My Shop".meters_events RENAME TO "100% ""odd""?"'
+    )
+    with pytest.raises(ReplaySourceError, match=r'no table "meters_events". It has "My Shop".'):
+        ReplayHarness(Meters).record(database.url)
+    monkeypatch.setenv("POSTGRES_SCHEMA", "My Shop")
+    ReplayHarness(Meters, events_table='100% "odd"?').verify(database.url, expected)
+
+
+def test_snapshots_that_the_role_may_not_read_are_an_error(database):
+    write_meters(database.eventsourcing_env)
+    database.execute(f"REVOKE ALL ON meters_snapshots FROM {database.reader}")
+    fingerprint = ReplayHarness(Meters).record(database.reader_url)
+    with pytest.raises(ReplaySourceError, match="permission denied for table meters_snapshots"):
+        ReplayHarness(Meters).verify(database.reader_url, fingerprint)
+
+
+def test_a_lost_connection_is_an_error(database, monkeypatch):
+    class Interrupted(Totals):
+        def apply(self, event):
+            database.execute(
+                "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE usename = %s",
+                [database.reader],
+            )
+            super().apply(event)
+
+    monkeypatch.setattr("lzreplay_adapters.aggregates.tables.PAGE_ROWS", 3)
+    write_meters(database.eventsourcing_env)
+    with pytest.raises(ReplaySourceError, match="cannot read postgresql://"):
+        ReplayHarness(Interrupted, application=Meters).record(database.reader_url)
+
+
+def test_the_password_is_never_printed_or_stored(database, tmp_path):
+    write_meters(database.eventsourcing_env)
+    file = tmp_path / "meters.lzfp"
+    for url, code in [(database.reader_url, 0), (database.reader_url + "_typo", 2)]:
+        done = lzreplay("record", "tests.aggregates.models:Meters", url, "-o", file, "--force", cwd=ROOT)
+        assert done.returncode == code
+        assert database.reader_password not in done.stdout + done.stderr + str(file.read_bytes())
+
+
+@pytest.mark.parametrize("password", ["hunter%zz", "x@hunter", "hunter/x", "hunter x/y"])
+def test_a_malformed_url_does_not_give_its_password_away(database, password):
+    with pytest.raises(ReplayUsageError, match="not a valid PostgreSQL URL") as raised:
+        ReplayHarness(Meters).record(database.reader_url.replace(database.reader_password, password))
+    assert "hunter" not in str(raised.value)

@@ -90,11 +90,12 @@ class Source(Protocol):
         """
 
     def snapshot(self) -> Any:
-        """A picklable token with which a worker sees what this reader sees.
-
-        For a source that cannot be pickled, the token holds the data and has a true `replaces_source`.
-        """
+        """A picklable token with which a worker sees what this reader sees."""
         return None
+
+    def stand_in(self, given: Any) -> Any:
+        """What a worker gets for the subject, the source or an option, where that cannot be pickled."""
+        return given
 
     def close(self) -> None: ...
 

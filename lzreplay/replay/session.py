@@ -70,9 +70,10 @@ class Session:
 
     def for_workers(self) -> Target:
         """A target that shows the source as this session sees it, for as long as the session is open."""
-        snapshot = self.source.snapshot()
-        source = None if getattr(snapshot, "replaces_source", False) else self.target.source
-        return replace(self.target, source=source, snapshot=snapshot)
+        target, stand_in = self.target, self.source.stand_in
+        options = {name: stand_in(value) for name, value in target.options.items()}
+        subject, source = stand_in(target.subject), stand_in(target.source)
+        return replace(target, subject=subject, source=source, options=options, snapshot=self.source.snapshot())
 
     def spelled_out(self) -> Target:
         """The target, with the options that it took from a fingerprint as its own."""

@@ -1,4 +1,4 @@
-"""Run functions in a fresh interpreter that cannot outlive this one."""
+"""A child Python and the pipes to it, from both ends."""
 
 import contextlib
 import os
@@ -9,9 +9,11 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import IO, Any, Concatenate, NoReturn, ParamSpec, Self
 
-from lzreplay.errors import ReplayProofError, ReplayWorkerError
+from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
+from lzreplay.interpreter.packing import dumps, pack, running_modules, unpack
 from lzreplay.text import describe_exception
 
 Send = Callable[[object], None]
@@ -21,9 +23,10 @@ _LENGTH_BYTES = 8
 _PR_SET_PDEATHSIG = 1
 # lzreplay is imported from the parent's own copy, before the given path can offer another.
 _BOOT = (
-    "import sys; sys.path.insert(0, sys.argv[1]); from lzreplay.interpreter import serve; "
+    "import sys; sys.path.insert(0, sys.argv[1]); from lzreplay.interpreter.process import serve; "
     "sys.path[:] = sys.argv[2:]; del sys.argv[1:]; serve()"
 )
+_is_worker = threading.Event()
 
 
 class WorkerDied(ReplayWorkerError):
@@ -42,8 +45,9 @@ class WorkerSilent(ReplayWorkerError):
 class Interpreter:
     """A child Python that runs submitted functions in turn. Its printing goes to standard error.
 
-    `environment` is laid over this process's, with None to unset. Close it before the thread
-    that made it ends, since Linux then kills it.
+    `environment` is laid over this process's, with None to unset. Unless `inherit` is false,
+    the first `submit` brings this process's own modules, encoders and old names with it. Close it
+    before the thread that made it ends, since Linux then kills it.
     """
 
     def __init__(
@@ -52,10 +56,18 @@ class Interpreter:
         *,
         path: Sequence[str] | None = None,
         cwd: str | None = None,
+        inherit: bool = True,
     ) -> None:
+        if _is_worker.is_set() and (modules := running_modules()):
+            # Its own workers would import the module too, and so on without end.
+            raise ReplayUsageError(
+                f"{modules[0].__name__} starts a check whenever it is imported. "
+                "Put that call under `if __name__ == '__main__':`."
+            )
+        self._inherit = inherit
         variables = {**os.environ, **(environment or {})}
         optimisation = ["-O"] * sys.flags.optimize
-        home = os.path.dirname(os.path.dirname(__file__))
+        home = str(Path(__file__).parents[2])
         search_path = [os.path.abspath(entry) for entry in (sys.path if path is None else path)]
         self._process = subprocess.Popen(
             [sys.executable, "-P", *optimisation, "-c", _BOOT, home, *search_path],
@@ -73,14 +85,8 @@ class Interpreter:
         self, function: Callable[Concatenate[Send, _P], object], /, *args: _P.args, **kwargs: _P.kwargs
     ) -> None:
         """Have the worker call `function(send, ...)`. What it passes to `send` comes from `receive`."""
-        import cloudpickle
-
-        try:
-            request = cloudpickle.dumps((function, args, kwargs))
-        except Exception as error:
-            raise ReplayWorkerError(
-                f"cannot send the work to a worker: {describe_exception(error)}"
-            ) from error
+        request = pack((function, args, kwargs), inherit=self._inherit)
+        self._inherit = False
         assert self._process.stdin
         # A worker that has died is reported by `receive`.
         with contextlib.suppress(OSError):
@@ -127,6 +133,7 @@ class Interpreter:
 
 def serve() -> NoReturn:
     """The worker's side."""
+    _is_worker.set()
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -136,13 +143,13 @@ def serve() -> NoReturn:
     one_at_a_time = threading.Lock()
 
     def send(value: object, error: ReplayProofError | None = None) -> None:
-        message = pickle.dumps((error, value))
+        message = dumps((error, value))
         with one_at_a_time:
             _write_message(replies, message)
 
     while True:
         try:
-            function, args, kwargs = pickle.loads(pending.get())
+            function, args, kwargs = unpack(pending.get())
             function(send, *args, **kwargs)
         except ReplayProofError as error:
             send(None, error)

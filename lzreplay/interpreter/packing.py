@@ -1,0 +1,194 @@
+"""Carry the user's objects to another interpreter, with what they need in order to work there.
+
+A class or function goes by name if its module can be loaded from a file, even one that is not on
+the path, as a test module often is not. Lambdas, closures and whatever `__main__` holds go by value.
+"""
+
+import functools
+import importlib
+import io
+import marshal
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
+from types import CodeType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from lzreplay.errors import ReplayProofError, ReplayWorkerError
+from lzreplay.loading import is_user_file
+from lzreplay.text import describe_exception
+
+# The registries are a layer above this one. If they were never imported, they are empty.
+_REGISTRIES = "lzreplay.encoding.registry"
+_CachedFunction = type(functools.cache(len))
+_Place = tuple[str, str]
+
+
+class CannotSend(ReplayWorkerError):
+    """A value could not be packed here, or unpacked there."""
+
+
+def pack(value: object, *, inherit: bool = True) -> bytes:
+    """With `inherit`, the receiver also gets this process's own modules, encoders and old names."""
+    with _running_modules_by_value():
+        inheritance = (_module_files(), *_registrations()) if inherit else None
+        try:
+            return pickle.dumps((inheritance, dumps(value)))
+        except Exception as error:
+            raise CannotSend(f"cannot send the work to a worker: {describe_exception(error)}") from error
+
+
+def unpack(packed: bytes) -> Any:
+    inheritance, body = pickle.loads(packed)
+    if inheritance:
+        _inherit(*inheritance)
+    try:
+        return pickle.loads(body)
+    except ReplayProofError:
+        raise
+    except BaseException as error:
+        raise CannotSend(f"a worker cannot load the work: {describe_exception(error)}") from error
+
+
+def dumps(value: object) -> bytes:
+    """The value alone, for `pickle.loads`."""
+    file = io.BytesIO()
+    _Pickler(file).dump(value)
+    return file.getvalue()
+
+
+def running_modules() -> list[ModuleType]:
+    """The user's modules whose top level is running now. Importing one would repeat the present call."""
+    frames = (frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
+    names = {
+        frame.f_globals.get("__name__")
+        for frame in frames
+        if frame.f_code.co_name == "<module>" and is_user_file(frame.f_code.co_filename)
+    }
+    return [sys.modules[name] for name in names if name in sys.modules and name != "__main__"]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:
+            # cloudpickle drops the file's name, which reports give with the line.
+            return marshal.loads, (marshal.dumps(value),)
+        if type(value) is _CachedFunction and _goes_by_value(value):
+            return _cache_again, (value.__wrapped__, value.cache_parameters())
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) > 2:
+            # cloudpickle drops it, and a nested class is encoded under it.
+            reduced[2][0]["__qualname__"] = value.__qualname__
+        return reduced
+
+
+def _goes_by_value(function: Any) -> bool:
+    by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    return function.__module__ in by_value or "<locals>" in function.__qualname__
+
+
+def _cache_again(function: Callable[..., object], parameters: dict[str, Any]) -> object:
+    return functools.lru_cache(**parameters)(function)
+
+
+@contextmanager
+def _running_modules_by_value() -> Iterator[None]:
+    already = cloudpickle.list_registry_pickle_by_value()
+    modules = [module for module in running_modules() if module.__name__ not in already]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _module_files() -> dict[str, str]:
+    files = {
+        name: vars(module).get("__file__")
+        for name, module in list(sys.modules.items())
+        if isinstance(module, ModuleType) and name != "__main__"
+    }
+    return {
+        name: os.path.abspath(file)
+        for name, file in files.items()
+        if isinstance(file, str) and file.endswith(".py") and is_user_file(file)
+    }
+
+
+def _registrations() -> tuple[dict[_Place, bytes | str], dict[_Place, str]]:
+    """Each encoder is packed apart, or replaced by why it cannot be: most are for other classes."""
+    if not (registries := sys.modules.get(_REGISTRIES)):
+        return {}, {}
+    encoders: dict[_Place, bytes | str] = {}
+    for place, function in _latest(registries.ENCODERS).items():
+        try:
+            encoders[place] = function.packed if isinstance(function, _LateEncoder) else dumps(function)
+        except Exception as error:
+            encoders[place] = describe_exception(error)
+    return encoders, _latest(registries.OLD_NAMES)
+
+
+def _latest(registry: Any) -> dict[_Place, Any]:
+    return {place: next(reversed(copies.values())) for place, copies in registry._entries.items()}
+
+
+def _inherit(
+    files: Mapping[str, str], encoders: Mapping[_Place, bytes | str], names: Mapping[_Place, str]
+) -> None:
+    present = {name: file for name, file in files.items() if os.path.isfile(file)}
+    sys.meta_path[:] = [_FromFiles(present), *sys.meta_path, _EmptyParents(present)]
+    if encoders or names:
+        registries = importlib.import_module(_REGISTRIES)
+        for place, packed in encoders.items():
+            registries.register_encoder(_namesake(place), _LateEncoder(packed))
+        for place, name in names.items():
+            registries.register_name(_namesake(place), name)
+
+
+def _namesake(place: _Place) -> type:
+    """A registration holds for every class of one module and name, so the real one need not be imported."""
+    return type("Namesake", (), {"__module__": place[0], "__qualname__": place[1]})
+
+
+class _LateEncoder:
+    """Unpacked on first use, so that an encoder that is never needed imports nothing."""
+
+    def __init__(self, packed: bytes | str) -> None:
+        self.packed = packed
+
+    @functools.cached_property
+    def _function(self) -> Any:
+        if isinstance(self.packed, str):
+            raise CannotSend(f"it cannot be sent to a worker ({self.packed}), so prove needs fresh=False")
+        return pickle.loads(self.packed)
+
+    def __call__(self, value: object) -> object:
+        return self._function(value)
+
+
+class _FromFiles:
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return spec_from_file_location(name, self._files[name]) if name in self._files else None
+
+
+class _EmptyParents:
+    """pytest names a test module after folders that need not be packages, or on the path."""
+
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        is_parent = any(module.startswith(f"{name}.") for module in self._files)
+        return ModuleSpec(name, None, is_package=True) if is_parent else None

@@ -1,0 +1,91 @@
+"""Find which factor is to blame for each difference, by varying one at a time."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from lzreplay.proof.conditions import CAUSES, CONTROL, WATCHED, Conditions, varying
+from lzreplay.proof.differences import Difference, Key, differences
+from lzreplay.proof.inputs import clock, timezone
+from lzreplay.proof.labs import Lab
+from lzreplay.proof.trial import Outcome
+
+_DETAILS = {
+    "addresses": "with objects at other addresses",
+    "random": "with other random numbers",
+    "warm": "when replayed a second time in one process",
+    "reverse": "with the streams in reverse order",
+    "final_only": "when the state is observed only at the end",
+}
+
+
+def describe(conditions: Conditions) -> str:
+    return ", ".join(_describe(factor, conditions.level(factor)) for factor in conditions.factors())
+
+
+def lay_blame(
+    lab: Lab, control: Outcome, guilty: Sequence[Sequence[Difference]], read: Iterable[str]
+) -> tuple[list[Difference], list[Outcome]]:
+    """Each finding's earliest difference under the fewest factors, and the trials that showed them.
+
+    `guilty` holds the differences of each variation that had some, and `read` the causes that
+    any run read. A difference from a repeat of the control comes back with no cause.
+    """
+    unread = set(WATCHED).difference(read)
+    inquiry = _Inquiry(lab, control)
+    # Addresses are never quite pinned, so they get a second chance to claim what is theirs.
+    first = [CONTROL, varying("addresses", 1), varying("addresses", 2)]
+    for found in guilty:
+        combined = found[0].other.conditions
+        singles = [combined.alone(factor) for factor in combined.factors() if factor not in unread]
+        blamed = {one.other.conditions.factors()[0] for one in inquiry.best.values() if one.finding.cause}
+        for batch in ([single for single in singles if blamed.issuperset(single.factors())], first + singles):
+            if not all(map(inquiry.explains, found)):
+                inquiry.try_out(batch)
+        for difference in found:
+            if not inquiry.explains(difference):
+                detail = f"no one factor explains it: it differs {describe(combined)}"
+                inquiry.best[difference.key] = difference.noting(detail=detail)
+    return list(inquiry.best.values()), inquiry.outcomes
+
+
+class _Inquiry:
+    def __init__(self, lab: Lab, control: Outcome) -> None:
+        self._lab, self._control = lab, control
+        self._trial = replace(control.trial, quiet=True, values=False)
+        self._tried: set[Conditions] = set()
+        self.best: dict[Key, Difference] = {}
+        self.outcomes: list[Outcome] = []
+
+    def explains(self, difference: Difference) -> bool:
+        known = self.best.get(difference.key)
+        return known is not None and known.finding.seq <= difference.finding.seq
+
+    def try_out(self, batch: Iterable[Conditions]) -> None:
+        new = [conditions for conditions in dict.fromkeys(batch) if conditions not in self._tried]
+        self._tried.update(new)
+        for outcome in self._lab.run(map(self._trial.under, new)):
+            conditions = outcome.trial.conditions
+            cause = next((CAUSES[factor] for factor in conditions.factors()), None)
+            for difference in differences(self._control, outcome):
+                if not self.explains(difference):
+                    self.best[difference.key] = difference.noting(cause=cause, detail=_detail(difference))
+            self.outcomes.append(replace(outcome, streams={}))
+
+
+def _detail(difference: Difference) -> str:
+    how = describe(difference.other.conditions) or "in a second run under the same conditions"
+    told = f"it does not happen {how}" if difference.in_base else f"seen {how}"
+    return "; ".join(filter(None, [difference.finding.detail, told]))
+
+
+def _describe(factor: str, level: int) -> str:
+    match factor:
+        case "clock":
+            return clock.describe(level)
+        case "timezone":
+            return timezone.describe(level)
+        case "hash_seed":
+            return f"with PYTHONHASHSEED={level} in place of 0"
+        case "environment":
+            return "with other values in the environment"
+    return _DETAILS[factor]

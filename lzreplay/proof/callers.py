@@ -1,0 +1,83 @@
+"""Work out from the stack on whose behalf a call is made."""
+
+import sys
+from dataclasses import dataclass
+from types import FrameType, ModuleType
+
+from lzreplay.loading import format_location, is_user_file
+
+_OURS = ("lzreplay", "lzreplay_adapters")
+_LOGGERS = ("logging", "structlog", "loguru", "warnings", "linecache", "traceback")
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """`frame` is the innermost one of the user's code, if any lies between the call and ours.
+
+    `via` is what stands between the two: `nothing`, `stdlib`, a `library`, the `import` of a
+    library, or `logging`. `at_import` says that a module of the user's is being imported.
+    """
+
+    frame: FrameType | None
+    via: str
+    at_import: bool = False
+
+
+class UserCode:
+    """`packages` count as the user's even where they are installed among the libraries."""
+
+    def __init__(self, packages: frozenset[str], copies: tuple[str, str] | None = None) -> None:
+        self._packages = packages.difference(_OURS, sys.stdlib_module_names, [""]) | {"__main__"}
+        self._copies = copies
+
+    def owns(self, frame: FrameType) -> bool:
+        filename = frame.f_code.co_filename
+        if filename.startswith("<"):
+            # Generated code, such as a dataclass's __init__, has no line to show.
+            return _package(frame) == "__main__" and frame.f_code.co_qualname.count("__create_fn__") == 0
+        return is_user_file(filename) or _package(frame) in self._packages
+
+    def owns_module(self, name: object) -> bool:
+        if not isinstance(name, str):
+            return False
+        module = sys.modules.get(name)
+        file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+        # A class that was sent by value may name a module that is not loaded.
+        return (
+            module is None
+            or name.partition(".")[0] in self._packages
+            or (isinstance(file, str) and is_user_file(file))
+        )
+
+    def caller(self, frame: FrameType | None) -> Caller:
+        via = "nothing"
+        while frame and (package := _package(frame)) not in _OURS:
+            if self.owns(frame):
+                return Caller(frame, via, self._is_importing(frame))
+            if package in _LOGGERS:
+                return Caller(None, "logging")
+            if frame.f_code.co_filename.startswith("<frozen importlib"):
+                via = "import"
+            elif package in sys.stdlib_module_names:
+                via = "stdlib" if via == "nothing" else via
+            elif via != "import" and not frame.f_code.co_filename.startswith("<"):
+                via = "library"
+            frame = frame.f_back
+        return Caller(None, via)
+
+    def location(self, frame: FrameType) -> str:
+        filename = frame.f_code.co_filename
+        return format_location(
+            filename.replace(*self._copies, 1) if self._copies else filename, frame.f_lineno
+        )
+
+    def _is_importing(self, frame: FrameType | None) -> bool:
+        while frame and _package(frame) not in _OURS:
+            if frame.f_code.co_name == "<module>" and self.owns(frame):
+                return True
+            frame = frame.f_back
+        return False
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

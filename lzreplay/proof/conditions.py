@@ -1,0 +1,75 @@
+"""What a replay runs under, and the fixed variations of it.
+
+Each factor has levels. Level 0 is the control, in which the clock, randomness and the hash seed
+are pinned, so that two control runs agree and a change of one factor has one explanation.
+"""
+
+from dataclasses import dataclass, replace
+
+# In order of blame. A factor that moves one input alone comes before one that may disturb others.
+CAUSES = {
+    "addresses": "object_identity",
+    "clock": "clock",
+    "random": "random",
+    "environment": "environment",
+    "timezone": "timezone",
+    "hash_seed": "hash_seed",
+    "warm": "shared_state",
+    "reverse": "shared_state",
+    "final_only": "observation",
+}
+# The factors whose reads are seen as they happen.
+WATCHED = ("clock", "random", "environment")
+FIRST_VARIATIONS = 5
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """`only` confines the change of a watched factor to the reads with that `Read.key`."""
+
+    addresses: int = 0
+    clock: int = 0
+    random: int = 0
+    environment: int = 0
+    timezone: int = 0
+    hash_seed: int = 0
+    warm: int = 0
+    reverse: int = 0
+    final_only: int = 0
+    only: str | None = None
+
+    def level(self, factor: str) -> int:
+        level: int = getattr(self, factor)
+        return level
+
+    def factors(self) -> list[str]:
+        """Those that differ from the control."""
+        return [factor for factor in CAUSES if self.level(factor)]
+
+    def alone(self, factor: str) -> "Conditions":
+        return varying(factor, self.level(factor))
+
+    def level_for(self, factor: str, key: str) -> int:
+        return self.level(factor) if self.only in (None, key) else 0
+
+
+CONTROL = Conditions()
+
+
+def varying(factor: str, level: int) -> Conditions:
+    return replace(CONTROL, **{factor: level})  # type: ignore[arg-type]
+
+
+def variation(level: int) -> Conditions:
+    """Many factors move at once, so that a pass takes few runs. They are parted only to lay blame."""
+    return Conditions(
+        addresses=level,
+        clock=level,
+        random=level,
+        environment=level,
+        timezone=level,
+        hash_seed=level,
+        warm=int(level == 2),
+        reverse=int(level == 3),
+        final_only=int(level == FIRST_VARIATIONS),
+    )

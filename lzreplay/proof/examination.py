@@ -1,0 +1,225 @@
+"""The proof of one share of the streams: a control, variations, and an inquiry if they differ."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+from lzreplay.errors import ReplayProofError, ReplayWorkerError
+from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.proof.blame import describe, lay_blame
+from lzreplay.proof.conditions import FIRST_VARIATIONS, WATCHED, Conditions, variation, varying
+from lzreplay.proof.differences import Difference, differences, key_of, new_errors, with_all_values
+from lzreplay.proof.inputs.environment import WHOLE_ENVIRONMENT
+from lzreplay.proof.inputs.outside import OUTPUT
+from lzreplay.proof.labs import Lab, ThisProcess, run_all
+from lzreplay.proof.lines import blame_reads, trace_lines
+from lzreplay.proof.reads import Read
+from lzreplay.proof.trial import Outcome, Trial
+from lzreplay.replay.report import Report
+
+# A subject that reads the clock or draws at random gets these levels too.
+_LEVELS_FOR_READERS = 8
+_LEVELS_FOR_A_PUZZLE = 16
+_STREAMS_REPLAYED_HERE = 200
+_OUTSIDE = ("filesystem", "network", "process")
+_ONLY_HERE = (
+    "this process gives another value than a fresh one does, so the subject depends on something "
+    "that was set or patched here. If that is meant, prove with fresh=False."
+)
+
+
+@dataclass
+class Examination:
+    """After `conduct`, `report` is complete, and `found` says between which trials its findings lie."""
+
+    lab: Lab
+    trial: Trial
+    report: Report = field(default_factory=lambda: Report("prove"))
+    found: list[Difference] = field(default_factory=list)
+    control: Outcome = field(init=False)
+    _guilty: list[list[Difference]] = field(default_factory=list)
+    _reads: dict[Read, None] = field(default_factory=dict)
+    _read_again: set[Read] = field(default_factory=set)
+    _shared: dict[str, bool] = field(default_factory=dict)
+    _levels: int = 0
+    _variable_levels: int = 0
+
+    def conduct(self, replays: int, here: ThisProcess | None) -> None:
+        """`here` is this process, where it is not the lab: it must agree with the fresh ones."""
+        self._screen(max(FIRST_VARIATIONS, replays - 1))
+        if self._has_doubts() and self.lab.width > 1 and self._reaches_outside():
+            # Runs that share a file or a server may have spoiled each other.
+            self.lab.width, self._levels = 1, 0
+            self._guilty.clear()
+            self.report.errors.clear()
+            self._screen(max(FIRST_VARIATIONS, replays - 1))
+        try:
+            self._inquire(here)
+        except ReplayProofError as error:
+            self.report.errors.append((None, error))
+            self.found = self.found or list(
+                {one.key: one for found in self._guilty for one in found}.values()
+            )
+        self._write_report()
+
+    def _inquire(self, here: ThisProcess | None) -> None:
+        if not self._has_doubts():
+            hidden = any(read.cause in WATCHED and read.location for read in self._varied_reads())
+            self._vary(max(_LEVELS_FOR_READERS * hidden, self._variable_levels))
+        if here and not self._has_doubts():
+            self._check_against(here)
+        if self._guilty:
+            self._explain()
+        if suspects := [name for name, suspect in self._shared.items() if suspect]:
+            self.found += class_differences(self.lab, replace(self._quiet(), suspects=suspects), self.found)
+
+    def _screen(self, levels: int) -> None:
+        trials = [self.trial, *self._variations(levels)]
+        with closing(self.lab.run(trials)) as outcomes:
+            self.control = next(outcomes)
+            self._absorb(self.control)
+            self._compare(trials[1:], outcomes)
+
+    def _vary(self, levels: int) -> None:
+        trials = self._variations(levels)
+        with closing(self.lab.run(trials)) as outcomes:
+            self._compare(trials, outcomes)
+
+    def _variations(self, levels: int) -> list[Trial]:
+        """Those up to `levels` that have not been run."""
+        conditions = [self._possible(variation(level + 1)) for level in range(self._levels, levels)]
+        self._levels = max(self._levels, levels)
+        return list(map(self._quiet().under, conditions))
+
+    def _possible(self, conditions: Conditions) -> Conditions:
+        if len(self.trial.streams) == 1:
+            conditions = replace(conditions, reverse=0)
+        return conditions if self.lab.fresh else replace(conditions, hash_seed=0)
+
+    def _quiet(self) -> Trial:
+        return replace(self.trial, quiet=True, values=False)
+
+    def _compare(self, trials: Sequence[Trial], outcomes: Iterator[Outcome]) -> None:
+        for trial in trials:
+            try:
+                outcome = next(outcomes)
+            except ReplayProofError as error:
+                failure = ReplayWorkerError(f"{error} (only in the run {describe(trial.conditions)})")
+                self.report.errors.append((None, failure))
+                return
+            self._absorb(outcome)
+            self._read_again.update(outcome.all_reads())
+            self._add_errors(new_errors(self.control, outcome))
+            if found := differences(self.control, outcome):
+                self._guilty.append(found)
+
+    def _absorb(self, outcome: Outcome) -> None:
+        self._reads |= dict.fromkeys(outcome.all_reads())
+        self._variable_levels = max(self._variable_levels, outcome.variable_levels)
+        for name, suspect in outcome.shared.items():
+            self._shared[name] = suspect or self._shared.get(name, False)
+
+    def _add_errors(self, errors: Iterable[tuple[str, ReplayProofError]]) -> None:
+        known = {stream for stream, _ in self.report.errors}
+        self.report.errors += [(stream, error) for stream, error in errors if stream not in known]
+
+    def _has_doubts(self) -> bool:
+        return bool(self._guilty or self.report.errors)
+
+    def _reaches_outside(self) -> bool:
+        return any(read.cause in (*_OUTSIDE, OUTPUT) and not read.early for read in self._reads)
+
+    def _varied_reads(self) -> list[Read]:
+        return [read for read in self._reads if not self._is_unvaried(read)]
+
+    def _is_unvaried(self, read: Read) -> bool:
+        if read.cause == "environment" and (read.early or read.name == WHOLE_ENVIRONMENT):
+            return True
+        # Within one process, what a cache took from the control is there for every later run.
+        remembered = not self.lab.fresh and read.cause in WATCHED and read not in self._read_again
+        return remembered or read.cause in _OUTSIDE
+
+    def _check_against(self, here: ThisProcess) -> None:
+        if any(replayed.findings or replayed.error for replayed in self.control.streams.values()):
+            return
+        sample = dict(list(self.trial.streams.items())[:_STREAMS_REPLAYED_HERE])
+        outcome = here.run_as_it_is(replace(self._quiet(), streams=sample))
+        self._add_errors(new_errors(self.control, outcome))
+        if found := differences(self.control, outcome):
+            # It may only have had a hash seed that the variations did not.
+            self._vary(_LEVELS_FOR_A_PUZZLE)
+            if not self._guilty:
+                self.found = [one.noting(cause="shared_state", detail=_ONLY_HERE) for one in found]
+
+    def _explain(self) -> None:
+        causes = {read.cause for read in self._reads}
+        self.found, outcomes = lay_blame(self.lab, self.control, self._guilty, causes)
+        self.found = with_all_values(self.lab, self.found)
+        for outcome in outcomes:
+            own = [one for one in self.found if one.other is outcome.trial and one.finding.cause in WATCHED]
+            located = {one.key: one for one in own and blame_reads(self.lab, self.control, outcome, own)}
+            self.found = [located.get(one.key, one) for one in self.found]
+        self.found = _without_echoes(trace_lines(self.lab, self.control, self.found))
+
+    def _write_report(self) -> None:
+        report, blamed = self.report, {difference.key for difference in self.found}
+        cells = {one.finding.label: one.finding for one in reversed(self.found) if one.key[1] == "cell"}
+        add_streams(report, self.control)
+        for replayed in self.control.streams.values():
+            steady = [_with_cause_of(cells, one) for one in replayed.findings if key_of(one) not in blamed]
+            self.found += [Difference(finding, self.trial, self.trial, in_base=True) for finding in steady]
+        report.findings += [difference.finding for difference in self.found]
+        report.note(
+            "not_varied", (str(read) for read in self._reads if read.location and self._is_unvaried(read))
+        )
+        if not report.findings:
+            report.note(
+                "read_without_effect", (str(read) for read in self._varied_reads() if _is_variable(read))
+            )
+            report.note("changed_without_effect", self._shared)
+
+
+def add_streams(report: Report, outcome: Outcome) -> None:
+    """Count the trial's streams and events, with its errors and notes."""
+    for stream, replayed in outcome.streams.items():
+        report.streams += 1
+        report.events += replayed.record.log.count if replayed.record else 0
+        report.errors += [(stream, replayed.error)] if replayed.error else []
+    for notes in [outcome.notes, *(replayed.notes for replayed in outcome.streams.values())]:
+        for topic, items in notes.items():
+            report.note(topic, items)
+
+
+def class_differences(lab: Lab, trial: Trial, known: Sequence[Difference] = ()) -> list[Difference]:
+    """The trial's `suspects` that are state on a class, unless their labels are `known` to differ."""
+    (outcome,) = run_all(lab, trial.under(varying("warm", 1)))
+    labels, rules = {difference.finding.label for difference in known}, trial.plan.rules
+    return [
+        Difference(finding, outcome.trial, outcome.trial)
+        for finding in outcome.class_findings
+        if finding.label not in labels and not rules.ignores(finding.label or "")
+    ]
+
+
+def _is_variable(read: Read) -> bool:
+    return read.cause == "environment"
+
+
+def _with_cause_of(cells: dict[str | None, ReplayDivergence], finding: ReplayDivergence) -> ReplayDivergence:
+    """A label that depends on a hidden input cannot be expected to match its snapshot either."""
+    cell = cells.get(finding.label) if finding.label else None
+    return replace(finding, cause=cell.cause, location=finding.location or cell.location) if cell else finding
+
+
+def _without_echoes(found: Sequence[Difference]) -> list[Difference]:
+    """One read that gave another value under one variation, and raised under the next, is one fault."""
+    shown = {
+        (one.finding.stream, one.finding.cause, one.finding.location) for one in found if one.key[1] == "cell"
+    }
+    return [
+        one
+        for one in found
+        if one.finding.kind != "raised"
+        or one.in_base
+        or (one.finding.stream, one.finding.cause, one.finding.location) not in shown
+    ]

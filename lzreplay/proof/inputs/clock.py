@@ -1,0 +1,112 @@
+"""A clock that starts at a fixed moment for each stream, and ticks whenever it is read."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from datetime import datetime
+from functools import partial
+from types import FrameType, ModuleType
+from typing import Any
+from zlib import crc32
+
+from lzreplay.proof.callers import Caller
+from lzreplay.proof.patching import stand_in
+from lzreplay.proof.reads import Reader
+
+_NS = 10**9
+_CENTURY_NS = 100 * 365 * 86_400 * _NS
+_IMPORT_LEAD_NS = 100 * _NS
+# A start, or None for the real time, and the seconds between two reads. Together they cover
+# every weekday, day and night, the ends of a month and a year, and both sides of any deadline.
+_SETTINGS = [
+    ("2031-03-12T10:20:30.123456Z", 0.001),
+    ("2088-02-29T03:07:11.500001Z", 1.7),
+    ("1999-12-31T23:59:58.000002Z", 3701.3),
+    ("2037-08-01T17:45:03.750003Z", 61.1),
+    ("2012-10-15T06:33:47.250004Z", 0.000013),
+    ("2043-06-23T21:12:24.900005Z", 90_000.7),
+    (None, 0.4),
+    ("2019-12-26T13:01:36.400007Z", 11.3),
+    ("2050-01-01T00:00:00.000008Z", 601.9),
+]
+_TIMERS = ("monotonic", "perf_counter", "process_time", "thread_time")
+
+
+def describe(level: int) -> str:
+    start, _ = _SETTINGS[level % len(_SETTINGS)]
+    return f"with the clock at {start[:19] + 'Z' if start else 'the real time'}"
+
+
+class Clock:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._ticks: Counter[str | None] = Counter()
+        self._slept_ns: Counter[str | None] = Counter()
+        self._settings = [
+            (
+                round(datetime.fromisoformat(start).timestamp() * _NS) if start else time.time_ns(),
+                int(tick * _NS),
+            )
+            for start, tick in _SETTINGS
+        ]
+
+    def install(self, stack: ExitStack) -> None:
+        """Raises RuntimeError if freezegun has the clock."""
+        time_machine = _import_time_machine()
+        # It patches the C functions themselves, so no way of importing them escapes.
+        traveller = stack.enter_context(time_machine.travel(0))
+        traveller.time_ns = partial(self._wall_ns, time_machine.escape_hatch.time.time_ns)
+        handlers: dict[str, Callable[..., Any]] = {
+            "sleep": self._sleep,
+            "ctime": self._text,
+            "asctime": self._text,
+        }
+        for timer in filter(partial(hasattr, time), _TIMERS):
+            handlers |= {timer: partial(self._timer, 1 / _NS), f"{timer}_ns": partial(self._timer, 1)}
+        stand_in(stack, self._reader.code, time, handlers)
+
+    def forget(self, stream: str) -> None:
+        del self._ticks[stream], self._slept_ns[stream]
+
+    def _wall_ns(self, real: Callable[[], int]) -> int:
+        caller = self._reader.subject(sys._getframe(1))
+        return self._read_ns(caller) if caller else real()
+
+    def _timer(self, scale: float, frame: FrameType, real: Callable[[], float]) -> float:
+        caller = self._reader.subject(frame)
+        # Event loops, locks and sockets time their waits with these.
+        if not caller or not caller.frame or caller.via != "nothing":
+            return real()
+        return self._read_ns(caller) * scale
+
+    def _text(self, frame: FrameType, real: Callable[..., str], *moment: object) -> str:
+        if moment in ((), (None,)) and (caller := self._reader.subject(frame)):
+            return time.asctime(time.localtime(self._read_ns(caller) // _NS))
+        return real(*moment)
+
+    def _sleep(self, frame: FrameType, real: Callable[[float], None], seconds: float) -> None:
+        real(seconds)
+        caller = self._reader.subject(frame)
+        if caller and caller.via == "nothing":
+            self._slept_ns[self._reader.place(caller)[0]] += int(seconds * _NS)
+
+    def _read_ns(self, caller: Caller) -> int:
+        level = self._reader.conditions.level_for("clock", self._reader.note("clock", caller).key)
+        start_ns, tick_ns = self._settings[level % len(_SETTINGS)]
+        stream, _ = self._reader.place(caller)
+        self._ticks[stream] += 1
+        # No two reads are equal, since code divides by the time between them.
+        offset_ns = -_IMPORT_LEAD_NS if stream is None else crc32(ascii(stream).encode()) % 100_000 * 1000
+        return start_ns + offset_ns + (self._ticks[stream] * tick_ns + self._slept_ns[stream]) % _CENTURY_NS
+
+
+def _import_time_machine() -> ModuleType:
+    # It imports pytest if it can, which would double the time that a worker takes to start.
+    with ExitStack() as stack:
+        if "pytest" not in sys.modules:
+            sys.modules["pytest"] = None  # type: ignore[assignment]
+            stack.callback(sys.modules.pop, "pytest")
+        import time_machine
+    return time_machine

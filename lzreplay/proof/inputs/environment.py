@@ -1,0 +1,88 @@
+"""Give the subject other values for the environment variables that it reads while replaying.
+
+The variables themselves never change, so connections and child processes are not affected.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any
+
+from lzreplay.proof.callers import Caller
+from lzreplay.proof.patching import set_for_now
+from lzreplay.proof.reads import Reader
+
+WHOLE_ENVIRONMENT = "the whole environment"
+# A number comes first: a value that differs says more than an exception does. None is unset.
+_VALUES = ("7", None, "1", "true", "0", "", "lzreplay")
+_CONSTANTS_TRIED = 8
+_CONSTANT_CHARACTERS = 40
+
+
+class Environment:
+    """`given` is what each variable was varied to, and `levels` how many values there are to try."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._values: dict[str, list[str | None]] = {}
+        self._own: set[str] = set()
+        self._listing: set[str] = set()
+        self.given: dict[str, str | None] = {}
+
+    @property
+    def levels(self) -> int:
+        return max(map(len, self._values.values()), default=0)
+
+    def install(self, stack: ExitStack) -> None:
+        kind: Any = type(os.environ)
+        get, put, listing = kind.__getitem__, kind.__setitem__, kind.__iter__
+
+        def get_varied(environ: Any, name: str | bytes) -> Any:
+            if not self._varies(os.fsdecode(name), sys._getframe(1)):
+                return get(environ, name)
+            if (value := self.given[os.fsdecode(name)]) is None:
+                raise KeyError(name)
+            return os.fsencode(value) if isinstance(name, bytes) else value
+
+        def put_own(environ: Any, name: str | bytes, value: object) -> None:
+            put(environ, name, value)
+            if (caller := self._caller(sys._getframe(1))) and self._reader.place(caller)[0] is not None:
+                self._own.add(os.fsdecode(name))
+
+        def list_noted(environ: Any) -> Iterator[Any]:
+            if caller := self._caller(sys._getframe(1)):
+                self._listing.add(self._reader.note("environment", caller, WHOLE_ENVIRONMENT).location or "")
+            return iter(list(listing(environ)))
+
+        for name, method in [("__getitem__", get_varied), ("__setitem__", put_own), ("__iter__", list_noted)]:
+            set_for_now(stack, kind, name, method)
+
+    def _caller(self, frame: FrameType) -> Caller | None:
+        caller = self._reader.subject(frame)
+        return caller if caller and caller.frame and caller.via != "import" else None
+
+    def _varies(self, name: str, frame: FrameType) -> bool:
+        caller = self._caller(frame)
+        if not caller or not caller.frame or name in self._own:
+            return False
+        if self._reader.code.location(caller.frame) in self._listing:
+            return False
+        if self._reader.note("environment", caller, name).early:
+            return False
+        values = self._values.setdefault(name, [*_VALUES, *_constants(caller.frame, name)])
+        if level := self._reader.conditions.level_for("environment", name):
+            self.given[name] = values[(level - 1) % len(values)]
+        return bool(level)
+
+
+def _constants(frame: FrameType, name: str) -> list[str]:
+    """The texts in the reading function, since it may compare the variable with one of them."""
+    found: list[object] = []
+    for constant in frame.f_code.co_consts:
+        found += sorted(constant, key=repr) if isinstance(constant, tuple | frozenset) else [constant]
+    texts = [text for text in found if isinstance(text, str) and len(text) <= _CONSTANT_CHARACTERS]
+    after_name = texts.index(name) if name in texts else 0
+    nearest_first = [*texts[after_name:], *reversed(texts[:after_name])]
+    return [text for text in dict.fromkeys(nearest_first) if text not in (name, *_VALUES)][:_CONSTANTS_TRIED]

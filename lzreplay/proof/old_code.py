@@ -1,0 +1,127 @@
+"""Make a worker run a git revision's code, while its working directory and source stay the real ones."""
+
+import builtins
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import spec_from_file_location
+from types import FrameType, ModuleType
+from typing import Any
+
+from lzreplay.errors import ReplayUsageError
+from lzreplay.loading import is_user_file
+from lzreplay.proof.patching import set_for_now, stand_in
+from lzreplay.proof.reads import Reader
+
+
+@dataclass(frozen=True)
+class OldCode:
+    """`root` is a copy of `checkout` at `revision`. `own_files` are those that git has or would add."""
+
+    revision: str
+    checkout: str
+    root: str
+    own_files: frozenset[str]
+
+    def in_copy(self, path: str) -> str | None:
+        """The counterpart of a path of the checkout, unless it is a library's, as in a `.venv` there."""
+        real = os.path.join(os.path.realpath(path), "")
+        if not real.startswith(os.path.join(self.checkout, "")) or not is_user_file(real):
+            return None
+        return os.path.normpath(self.root + real.removeprefix(self.checkout))
+
+    def in_checkout(self, path: str) -> str:
+        return self.checkout + path.removeprefix(self.root) if path.startswith(self.root) else path
+
+
+class OldImports:
+    """A finder that goes before all others, so that no kind of editable install leads past it."""
+
+    def __init__(self, code: OldCode, reader: Reader) -> None:
+        self._code, self._reader = code, reader
+        self._borrowed: set[str] = set()
+
+    def install(self, stack: ExitStack) -> None:
+        code, cwd = self._code, os.getcwd()
+        copies = [code.in_copy(entry) or entry for entry in (cwd, *sys.path)]
+        # The real folders stay at the end, for what git does not hold. The layout may have changed since.
+        sys.path[:] = dict.fromkeys([*copies, os.path.join(code.root, "src"), code.root, cwd, *sys.path])
+        sys.meta_path.insert(0, self)
+        stand_in(stack, self._reader.code, builtins, {"open": self._open})
+        set_for_now(stack, io, "open", builtins.open)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        finders = (finder for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        if spec is None and path:
+            spec = PathFinder.find_spec(name, list(map(self._code.in_checkout, path)))
+        if (
+            not spec
+            or not spec.origin
+            or not spec.has_location
+            or not (copy := self._code.in_copy(spec.origin))
+        ):
+            return spec
+        if os.path.isfile(copy):
+            return spec_from_file_location(name, copy)
+        file = os.path.relpath(os.path.realpath(spec.origin), self._code.checkout)
+        if file in self._code.own_files:
+            raise ModuleNotFoundError(f"{self._code.revision} has no {file}", name=name)
+        self._borrowed.add(file)
+        return spec
+
+    def check(self) -> set[str]:
+        """Raise unless the old code really ran. Returns the files used that git does not hold."""
+        files = dict(_loaded_files())
+        for name, file in files.items():
+            if "." not in name and self._is_installed_copy(name, file):
+                raise ReplayUsageError(
+                    f"{name} is imported from {os.path.dirname(file)}, not from the repository, so both "
+                    "sides would run the same code. Install the project with `pip install -e .`."
+                )
+        if not any(file.startswith(self._code.root) for file in files.values()):
+            raise ReplayUsageError(
+                f"the replay ran no code from the repository {self._code.checkout}, so nothing was compared"
+            )
+        return self._borrowed
+
+    def _is_installed_copy(self, name: str, file: str) -> bool:
+        code = self._code
+        if file.startswith(code.root) or code.in_copy(file) or name.startswith("lzreplay"):
+            return False
+        folders = {code.root, code.in_copy(os.getcwd()) or code.root}
+        homes = [os.path.join(folder, inner, name) for folder in folders for inner in ("", "src")]
+        held = any(
+            os.path.isfile(home + ending) for home in homes for ending in (".py", f"{os.sep}__init__.py")
+        )
+        return held and name not in sys.stdlib_module_names
+
+    def _open(
+        self,
+        frame: FrameType,
+        real: Callable[..., Any],
+        /,
+        file: Any,
+        mode: str = "r",
+        *more: Any,
+        **named: Any,
+    ) -> Any:
+        """A data file that the subject reads from the repository is part of the revision too."""
+        if isinstance(file, str | os.PathLike) and set(mode) <= set("rbt"):
+            caller = self._reader.subject(frame)
+            copy = self._code.in_copy(os.fsdecode(file)) if caller and caller.frame else None
+            if copy and os.path.isfile(copy):
+                file = copy
+        return real(file, mode, *more, **named)
+
+
+def _loaded_files() -> Iterator[tuple[str, str]]:
+    for name, module in list(sys.modules.items()):
+        if isinstance(module, ModuleType) and isinstance(file := vars(module).get("__file__"), str):
+            yield name, file

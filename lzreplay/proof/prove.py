@@ -1,0 +1,64 @@
+"""Check that a replay depends on its log alone."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from lzreplay.errors import ReplayUsageError
+from lzreplay.fingerprint.fingerprint import ReplayFingerprint
+from lzreplay.proof.examination import Examination
+from lzreplay.proof.labs import TIMEOUT_S, FreshInterpreters, ThisProcess
+from lzreplay.proof.shares import ShareResult, check_shares, records_of
+from lzreplay.proof.trial import Trial
+from lzreplay.replay.executors import Workers
+from lzreplay.replay.progress import Progress
+from lzreplay.replay.report import Report
+from lzreplay.replay.run import Plan
+from lzreplay.replay.session import Session, Target
+
+_NEEDS_A_FRESH_PROCESS = ("hash seed", "cold process", "values read at import")
+
+
+def prove_target(
+    target: Target,
+    plan: Plan,
+    *,
+    replays: int,
+    fresh: bool,
+    values: bool,
+    workers: Workers,
+    timeout_s: float = TIMEOUT_S,
+    progress: Progress | None = None,
+) -> Report:
+    """Replay at least `replays` times. On a pass, the report holds the fingerprint."""
+    if type(replays) is not int or replays < 2:
+        raise ReplayUsageError(f"a proof needs at least 2 replays, not {replays!r}")
+    report = Report("prove", rules=plan.rules)
+    check = partial(_prove_share, plan=plan, replays=replays, fresh=fresh, values=values, timeout_s=timeout_s)
+    with target.open(progress) as session:
+        records = check_shares(session, workers if fresh else Workers(), report, "proving", check)
+        if report.outcome == "ok":
+            header = session.header(plan, values=values)
+            report.fingerprint = ReplayFingerprint.from_records(header, records.values())
+    if report.streams == 1:
+        report.note("skipped", ["order of streams (there is only one)"])
+    if not fresh:
+        report.note("skipped", (f"{what} (fresh=False)" for what in _NEEDS_A_FRESH_PROCESS))
+    return report
+
+
+def _prove_share(
+    width: int,
+    session: Session,
+    ids: Sequence[str],
+    *,
+    plan: Plan,
+    replays: int,
+    fresh: bool,
+    values: bool,
+    timeout_s: float,
+) -> ShareResult:
+    here = ThisProcess(session)
+    lab = FreshInterpreters(session, width, timeout_s) if fresh else here
+    examination = Examination(lab, Trial(plan, dict.fromkeys(ids), quiet=False, values=values))
+    examination.conduct(replays, here if fresh else None)
+    return ShareResult(examination.report, records_of(examination.control))

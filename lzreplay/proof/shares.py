@@ -1,0 +1,57 @@
+"""Spread a check that runs trials over the workers, and gather its report."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from lzreplay.errors import ReplayProofError
+from lzreplay.fingerprint.checkpoints import StreamRecord
+from lzreplay.proof.labs import MOST_AT_ONCE, cores
+from lzreplay.proof.trial import Outcome
+from lzreplay.replay.executors import Workers, open_executor, split_evenly
+from lzreplay.replay.report import Report
+from lzreplay.replay.session import Session
+
+# Each share pays for several interpreters, and only streams in one share can be seen to affect each other.
+_FEWEST_STREAMS = 100
+MOST_STREAMS = 5000
+
+
+@dataclass
+class ShareResult:
+    report: Report
+    records: list[StreamRecord]
+
+
+def records_of(outcome: Outcome) -> list[StreamRecord]:
+    return [replayed.record for replayed in outcome.streams.values() if replayed.record]
+
+
+def check_shares(
+    session: Session,
+    workers: Workers,
+    report: Report,
+    phase: str,
+    check: Callable[[int, Session, Sequence[str]], ShareResult],
+) -> dict[str, StreamRecord]:
+    """Fill `report`, and return the expected records. `check` is told how many trials to run at once."""
+    ids, records = session.stream_ids(), dict[str, StreamRecord]()
+    most_shares = max(1, len(ids) // _FEWEST_STREAMS)
+    with open_executor(session, workers, most_shares) as executor:
+        at_once = min(most_shares, len(executor.split(ids)) if workers.scheduler else workers.jobs)
+        width = min(MOST_AT_ONCE, -(-max(cores() + 1, workers.jobs) // at_once))
+        session.begin(phase, len(ids))
+        try:
+            for result in executor.map(partial(check, width), split_evenly(ids, at_once, MOST_STREAMS)):
+                report.absorb(result.report)
+                records |= {record.id: record for record in result.records}
+                session.advance(result.report.streams)
+        except ReplayProofError as error:
+            # What was found before the failure still stands.
+            report.errors.append((None, error))
+    if session.target.streams:
+        report.note("only_streams", ids)
+    report.sort()
+    examples = report.example_streams() or ids[:1]
+    report.baselines = {stream: records[stream] for stream in examples if stream in records}
+    return records

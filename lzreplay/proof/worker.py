@@ -1,0 +1,63 @@
+"""A fresh interpreter's side of a trial."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from lzreplay.interpreter import Send, unpack
+from lzreplay.proof.callers import UserCode
+from lzreplay.proof.inputs.together import Inputs
+from lzreplay.proof.old_code import OldCode, OldImports
+from lzreplay.proof.reads import Reader
+from lzreplay.proof.trial import Trial, perform
+from lzreplay.proof.whereabouts import Whereabouts
+from lzreplay.replay.session import Session
+
+
+@dataclass(frozen=True)
+class Setup:
+    """`target` stays packed until the inputs are in place, since unpacking imports the user's modules."""
+
+    target: bytes
+    packages: frozenset[str]
+    old_code: OldCode | None
+
+
+@dataclass
+class _Stage:
+    session: Session
+    inputs: Inputs
+    whereabouts: Whereabouts
+    imports: OldImports | None
+
+
+# Open until the worker is killed.
+_held = ExitStack()
+_stages: list[_Stage] = []
+
+
+def set_up(_: Send, setup: Setup, trial: Trial, page: Path) -> None:
+    whereabouts = Whereabouts(page)
+    if trial.quiet:
+        # Whatever the subject prints has been shown once, by the control.
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, 1)
+        os.dup2(nowhere, 2)
+    old_code = setup.old_code if trial.old else None
+    code = UserCode(setup.packages, (old_code.root, old_code.checkout) if old_code else None)
+    inputs = Inputs(Reader(trial.conditions, code, fresh=True))
+    imports = OldImports(old_code, inputs.reader) if old_code else None
+    _held.enter_context(inputs.installed())
+    if imports:
+        imports.install(_held)
+    session = _held.enter_context(unpack(setup.target).open())
+    _stages.append(_Stage(session, inputs, whereabouts, imports))
+
+
+def run_trial(send: Send, trial: Trial) -> None:
+    stage = _stages[0]
+    outcome = perform(stage.session, trial, stage.inputs, stage.whereabouts)
+    if stage.imports:
+        outcome.notes["from_the_working_tree"] = stage.imports.check()
+    send(outcome)

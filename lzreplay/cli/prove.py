@@ -79,7 +79,5 @@ def prove(
     if report.outcome == "divergent":
         steps["To cut the log down to a test"] = command_line("shrink", target, ignore=ignore)
     elif report.outcome == "ok":
-        steps["To catch later changes"] = command_line(
-            "record", target, "-o", "replay.fingerprint", ignore=ignore
-        )
+        steps["To catch later changes"] = command_line("record", target, "-o", "replay.lzfp", ignore=ignore)
     return conclude(report, steps, html)

@@ -39,8 +39,9 @@ def blame_reads(lab: Lab, control: Outcome, varied: Outcome, found: Sequence[Dif
                 culprits[alone.key] = alone
     located = []
     for difference in found:
-        only = culprits[difference.key].other.conditions.only if difference.key in culprits else None
-        suspects = [read for read in reads if only in (None, read.key)]
+        if difference.key in culprits:
+            difference = replace(difference, other=culprits[difference.key].other)
+        suspects = [read for read in reads if difference.other.conditions.only in (None, read.key)]
         read = _latest(suspects, difference.finding, varied, control)
         located.append(_with_read(difference, read, varied) if read and read.location else difference)
     return located

@@ -3,6 +3,7 @@
 import builtins
 import io
 import os
+import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -20,12 +21,11 @@ from lzreplay.proof.reads import Reader
 
 @dataclass(frozen=True)
 class OldCode:
-    """`root` is a copy of `checkout` at `revision`. `own_files` are those that git has or would add."""
+    """`root` is a copy of `checkout` at `revision`."""
 
     revision: str
     checkout: str
     root: str
-    own_files: frozenset[str]
 
     def in_copy(self, path: str) -> str | None:
         """The counterpart of a path of the checkout, unless it is a library's, as in a `.venv` there."""
@@ -33,6 +33,21 @@ class OldCode:
         if not real.startswith(os.path.join(self.checkout, "")) or not is_user_file(real):
             return None
         return os.path.normpath(self.root + real.removeprefix(self.checkout))
+
+    def could_hold(self, file: str) -> bool:
+        """Whether git tracks the file or would add it, as it would not a built file or a submodule's."""
+        listing = [
+            "--literal-pathspecs",
+            "ls-files",
+            "--cached",
+            "--others",
+            "--exclude-standard",
+            "--",
+            file,
+        ]
+        return bool(
+            subprocess.run(["git", *listing], cwd=self.checkout, capture_output=True, check=True).stdout
+        )
 
     def in_checkout(self, path: str) -> str:
         return self.checkout + path.removeprefix(self.root) if path.startswith(self.root) else path
@@ -71,7 +86,7 @@ class OldImports:
         if os.path.isfile(copy):
             return spec_from_file_location(name, copy)
         file = os.path.relpath(os.path.realpath(spec.origin), self._code.checkout)
-        if file in self._code.own_files:
+        if self._code.could_hold(file):
             raise ModuleNotFoundError(f"{self._code.revision} has no {file}", name=name)
         self._borrowed.add(file)
         return spec

@@ -1,0 +1,136 @@
+import re
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lzreplay.atomic import atomic_write, refuse_existing
+from lzreplay.cli.conclusion import conclude
+from lzreplay.cli.options import (
+    ignore_option,
+    make_target,
+    refuse_to_replace_inputs,
+    rename_option,
+    source_options,
+)
+from lzreplay.cli.progress import show_progress
+from lzreplay.cli.prove import timeout_option
+from lzreplay.cli.verdict import Verdict, force_option, json_option
+from lzreplay.errors import ReplayProofError
+from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.labels import LabelRules, parse_renames
+from lzreplay.proof.compare import old_code_for
+from lzreplay.proof.reproduction import regression_test
+from lzreplay.proof.shrink import Shrinker
+from lzreplay.replay.report import Report
+from lzreplay.replay.run import Plan
+from lzreplay.text import count
+
+
+@dataclass(frozen=True)
+class _Files:
+    log: Path
+    test: Path
+    fingerprint: Path | None
+
+    @classmethod
+    def beside(cls, log: Path, *, compared: bool) -> "_Files":
+        name = re.sub(r"\W", "_", log.stem)
+        return cls(log, log.parent / f"test_{name}.py", log.parent / f"{log.stem}.lzfp" if compared else None)
+
+    def all(self) -> list[Path]:
+        return [path for path in (self.log, self.fingerprint, self.test) if path]
+
+
+@click.command()
+@click.argument("subject")
+@click.argument("source")
+@click.option(
+    "--output", "-o", type=click.Path(path_type=Path), help="The log to write. The test goes beside it."
+)
+@click.option("--against", metavar="REVISION", help="Shrink what compare finds, not what prove does.")
+@click.option("--label", help="Keep this label's divergence, not the first one.")
+@ignore_option
+@rename_option
+@timeout_option
+@force_option
+@json_option
+@source_options
+def shrink(
+    subject: str,
+    source: str,
+    output: Path | None,
+    against: str | None,
+    label: str | None,
+    ignore: tuple[str, ...],
+    rename: tuple[str, ...],
+    timeout_s: float,
+    force: bool,
+    **reading: Any,
+) -> Verdict:
+    """Cut SOURCE down to a minimal log that diverges in the same way, and write it with a pytest test.
+
+    The log keeps its stored form, and is named `shrunk` unless you choose.
+    """
+    if rename and not against:
+        raise click.UsageError("--rename applies only with --against.")
+    sys.dont_write_bytecode = bool(against) or sys.dont_write_bytecode
+    plan = Plan("compare" if against else "prove", rules=LabelRules(ignore, parse_renames(rename)))
+    with (
+        show_progress() as progress,
+        make_target(subject, source, reading).open(progress) as session,
+        old_code_for(session, against) if against else nullcontext() as old_code,
+    ):
+        files = _Files.beside(output or Path(f"shrunk{session.source.export_suffix}"), compared=bool(against))
+        for path in files.all():
+            refuse_to_replace_inputs(path, source)
+            if not force:
+                refuse_existing(path)
+        shrinker = Shrinker(session, plan, old_code, timeout_s)
+        report, difference = shrinker.find(label)
+        if not difference:
+            verdict = conclude(report, {})
+            return replace(verdict, lines=[*verdict.lines, "", "Nothing was written."])
+        keep = shrinker.shrink(difference)
+        session.source.export(files.log, keep, overwrite=force)
+        shrunk = _confirm_and_write_test(shrinker, difference.finding, files, force)
+    return _verdict(shrunk, keep, files)
+
+
+def _confirm_and_write_test(
+    shrinker: Shrinker, finding: ReplayDivergence, files: _Files, force: bool
+) -> Report:
+    """What is reported is a new check of the file, as the test will read it."""
+    target, rules = replace(shrinker.session.target, source=str(files.log), streams=()), shrinker.plan.rules
+    with target.open() as session:
+        again = replace(shrinker, session=session)
+        report, difference = again.find(None)
+        if not difference:
+            raise ReplayProofError(f"{files.log} was written, but does not diverge when it is read back")
+        if files.fingerprint:
+            again.old_fingerprint().save(files.fingerprint)
+    secret = {option.name for option in session.adapter.options if option.kind == "connection"}
+    given = {**target.options, "ignore": rules.ignore, "rename": dict(rules.rename)}
+    options = {name: value for name, value in given.items() if value and name not in secret}
+    with atomic_write(files.test, overwrite=force) as file:
+        file.write(regression_test(target.subject, options, finding, files.log, files.fingerprint).encode())
+    report.sort()
+    return report
+
+
+def _verdict(report: Report, keep: Mapping[str, Sequence[int]], files: _Files) -> Verdict:
+    verdict = conclude(report, {"To replay it": shlex.join(["pytest", str(files.test)])})
+    size = count(sum(map(len, keep.values())), "event") + f" in {len(keep)} streams" * (len(keep) > 1)
+    headline = f"{verdict.outcome}: shrunk to {size}, and wrote {', '.join(map(str, files.all()))}"
+    written = {
+        "kept": keep,
+        "output": str(files.log),
+        "test": str(files.test),
+        "fingerprint": files.fingerprint and str(files.fingerprint),
+    }
+    return Verdict(verdict.outcome, [headline, *verdict.lines[1:]], {**verdict.document, **written})

@@ -1,0 +1,111 @@
+"""Replay one source under a git revision and under the working tree.
+
+Both sides run under the control's conditions, so a difference comes from the code, not from chance.
+"""
+
+import inspect
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from lzreplay.errors import ReplayProofError, ReplayUsageError
+from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.loading import is_user_file
+from lzreplay.proof.conditions import WATCHED
+from lzreplay.proof.differences import Difference, differences, new_errors, symptom, with_all_values
+from lzreplay.proof.examination import add_streams
+from lzreplay.proof.labs import TIMEOUT_S, FreshInterpreters, Lab, run_all
+from lzreplay.proof.lines import trace_lines
+from lzreplay.proof.old_code import OldCode
+from lzreplay.proof.shares import ShareResult, check_shares, records_of
+from lzreplay.proof.trial import Outcome, Trial
+from lzreplay.replay.executors import Workers
+from lzreplay.replay.progress import Progress
+from lzreplay.replay.report import Report
+from lzreplay.replay.run import Plan
+from lzreplay.replay.session import Session, Target
+from lzreplay.revisions import copy_revision
+
+
+def compare_target(
+    target: Target,
+    plan: Plan,
+    revision: str,
+    *,
+    workers: Workers,
+    timeout_s: float = TIMEOUT_S,
+    progress: Progress | None = None,
+) -> Report:
+    """`expected` in a finding is the revision's value, and `actual` the working tree's."""
+    report = Report("compare", rules=plan.rules)
+    with target.open(progress) as session, old_code_for(session, revision) as old_code:
+        check = partial(_compare_share, plan=plan, old_code=old_code, timeout_s=timeout_s)
+        check_shares(session, workers, report, "comparing", check)
+    return report
+
+
+@contextmanager
+def old_code_for(session: Session, revision: str) -> Iterator[OldCode]:
+    if not isinstance(session.target.subject, str):
+        raise ReplayUsageError("to compare revisions, name the subject as module:name")
+    with copy_revision(revision, _inside_repository(session.target.subject)) as copy:
+        yield OldCode(revision, str(copy.checkout), str(copy.root))
+
+
+def both_sides(plan: Plan, streams: Mapping[str, Sequence[int] | None]) -> tuple[Trial, Trial]:
+    # The old code has the old names already.
+    old_plan = replace(plan, rules=LabelRules(plan.rules.ignore))
+    return Trial(old_plan, streams, old=True), Trial(plan, streams, quiet=False)
+
+
+def changes(lab: Lab, old: Outcome, new: Outcome, revision: str) -> list[Difference]:
+    """What differs between the sides, and what the working tree's driver found by itself."""
+    found = [one for one in differences(old, new) if one.key[1] == "cell"]
+    found = trace_lines(lab, new, with_all_values(lab, found))
+    for stream, after in new.streams.items():
+        before = old.streams[stream]
+        known = {(finding.seq, finding.kind, finding.label) for finding in before.findings}
+        for finding in after.findings:
+            is_old = (finding.seq, finding.kind, finding.label) in known
+            detail = "; ".join(filter(None, [finding.detail, f"also under {revision}" * is_old]))
+            base = new.trial if is_old else old.trial
+            found.append(Difference(replace(finding, detail=detail or None), base, new.trial, in_base=is_old))
+        # The rest of the stream has nothing to be compared with, which must not pass for agreement.
+        last = before.findings[-1] if before.findings and not before.ended else None
+        if last and not after.error and symptom(last)[:2] not in {symptom(one)[:2] for one in after.findings}:
+            detail = f"only under {revision}, so later events were not compared"
+            found.append(Difference(replace(last, detail=detail), old.trial, new.trial, in_base=True))
+    return found
+
+
+def _compare_share(
+    width: int, session: Session, ids: Sequence[str], *, plan: Plan, old_code: OldCode, timeout_s: float
+) -> ShareResult:
+    if not os.path.isdir(old_code.root):
+        raise ReplayUsageError(
+            f"a worker cannot see the copy of {old_code.revision} in {old_code.root}. "
+            "Set TMPDIR to a folder that the workers share, or use --jobs."
+        )
+    lab, report = FreshInterpreters(session, width, timeout_s, old_code), Report("compare")
+    old, new = run_all(lab, *both_sides(plan, dict.fromkeys(ids)))
+    add_streams(report, new)
+    report.findings = [difference.finding for difference in changes(lab, old, new, old_code.revision)]
+    for stream, error in new_errors(new, old):
+        report.errors.append((stream, ReplayProofError(f"under {old_code.revision}: {error}")))
+    for topic, items in old.notes.items():
+        report.note(topic, items)
+    hidden = (read for read in new.all_reads() if read.location and read.cause in WATCHED)
+    report.note("not_varied", map(str, hidden))
+    return ShareResult(report, records_of(old))
+
+
+def _inside_repository(subject: str) -> Path:
+    """The subject's own folder if a repository holds it, and otherwise the working directory."""
+    file = inspect.getfile(sys.modules[subject.partition(":")[0]])
+    folder = Path(file).resolve().parent
+    held = is_user_file(file) and any((parent / ".git").exists() for parent in (folder, *folder.parents))
+    return folder if held else Path.cwd()

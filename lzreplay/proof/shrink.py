@@ -1,0 +1,165 @@
+"""Find the fewest events that still diverge in the same way."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
+from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.fingerprint import ReplayFingerprint
+from lzreplay.proof.compare import both_sides, changes
+from lzreplay.proof.conditions import FIRST_VARIATIONS, varying
+from lzreplay.proof.differences import Difference, differences, key_of, symptom
+from lzreplay.proof.examination import Examination, add_streams, class_differences
+from lzreplay.proof.labs import MOST_AT_ONCE, FreshInterpreters, cores, run_all
+from lzreplay.proof.old_code import OldCode
+from lzreplay.proof.reduction import shortest_prefix, without_spares
+from lzreplay.proof.shares import MOST_STREAMS, records_of
+from lzreplay.proof.trial import Trial
+from lzreplay.replay.executors import split_evenly
+from lzreplay.replay.report import Report
+from lzreplay.replay.run import Plan
+from lzreplay.replay.session import Session
+
+Selection = Mapping[str, Sequence[int] | None]
+
+# Which runs show these faults is a matter of luck, so a short log is tried under more of them.
+_BY_CHANCE = ("addresses", "random", "hash_seed")
+_SHORT_LOG_EVENTS = 16
+
+
+@dataclass
+class Shrinker:
+    """Works under `prove`, or under `compare` if there is `old_code`."""
+
+    session: Session
+    plan: Plan
+    old_code: OldCode | None
+    timeout_s: float
+
+    def __post_init__(self) -> None:
+        width = min(MOST_AT_ONCE, cores() + 1)
+        self.lab = FreshInterpreters(self.session, width, self.timeout_s, self.old_code)
+
+    def find(self, label: str | None) -> tuple[Report, Difference | None]:
+        """The report so far and its first divergence, or the first of `label`."""
+        report, ids = Report(self.plan.purpose, rules=self.plan.rules), self.session.stream_ids()
+        self.session.begin("looking for a divergence", len(ids))
+        for share in split_evenly(ids, 1, MOST_STREAMS):
+            checked, found = self._check(dict.fromkeys(share))
+            report.absorb(checked)
+            self.session.advance(len(share))
+            if found := [one for one in found if label in (None, one.finding.label)]:
+                return report, min(found, key=lambda one: (one.finding.seq, one.finding.stream))
+        if report.findings:
+            labels = sorted({finding.label for finding in report.findings if finding.label})
+            raise ReplayUsageError(
+                f"{label!r} does not diverge. These labels do: {', '.join(labels) or 'none'}"
+            )
+        return report, None
+
+    def shrink(self, difference: Difference) -> dict[str, Sequence[int]]:
+        """The seqs to keep, by stream. There are several streams only if one affects another."""
+        stream, recurs = difference.finding.stream, partial(self._recurs, difference)
+        streams = [stream]
+        if not recurs({stream: None}):
+            others = [other for other in difference.base.streams if other != stream]
+            if not others or not recurs(difference.base.streams):
+                raise ReplayProofError(
+                    f"this does not happen every time, so it cannot be shrunk: {difference.finding}"
+                )
+            streams += without_spares(others, lambda some: recurs(dict.fromkeys([stream, *some])))
+        source = self.session.source
+        keep: dict[str, Sequence[int]] = {
+            opened.id: [event.seq for event in opened.events()] for opened in source.streams(streams)
+        }
+        self.session.begin("shrinking", len(keep))
+        for one in streams:
+            keep[one] = self._cut(difference, keep, one)
+            self.session.advance(1)
+        return keep
+
+    def old_fingerprint(self) -> ReplayFingerprint:
+        """What the old code rebuilds the source to, as digests alone."""
+        old, _ = both_sides(self.plan, dict.fromkeys(self.session.stream_ids()))
+        (outcome,) = run_all(self.lab, old)
+        if not all(replayed.ended for replayed in outcome.streams.values()):
+            raise ReplayProofError(
+                "the old code cannot replay the shrunk log, so a test has nothing to expect"
+            )
+        return ReplayFingerprint.from_records(
+            self.session.header(old.plan, values=False), records_of(outcome)
+        )
+
+    def _check(self, streams: Selection) -> tuple[Report, list[Difference]]:
+        if not self.old_code:
+            examination = Examination(self.lab, Trial(self.plan, streams))
+            examination.conduct(replays=2, here=None)
+            return examination.report, examination.found
+        old, new = run_all(self.lab, *(replace(side, quiet=True) for side in both_sides(self.plan, streams)))
+        found = changes(self.lab, old, new, self.old_code.revision)
+        report = Report("compare", findings=[difference.finding for difference in found])
+        add_streams(report, new)
+        report.errors += [(stream, side.error) for stream, side in old.streams.items() if side.error]
+        return report, found
+
+    def _cut(self, difference: Difference, keep: Selection, stream: str) -> Sequence[int]:
+        def holds(seqs: Sequence[int], thorough: bool = False) -> bool:
+            return self._recurs(
+                difference, {**keep, stream: seqs}, thorough and len(seqs) <= _SHORT_LOG_EVENTS
+            )
+
+        cut: Callable[[Sequence[int], Callable[[Sequence[int]], bool]], list[int]]
+        cut = without_spares if self.session.source.can_drop_events else shortest_prefix
+        seqs = keep[stream] or ()
+        # What follows the divergence is seldom needed.
+        upto = [seq for seq in seqs if seq <= max(difference.finding.seq, seqs[0])]
+        if len(upto) < len(seqs) and holds(upto):
+            seqs = upto
+        if difference.finding.cause != "shared_state":
+            # A quick draft in warm interpreters. Only a fresh one can confirm it.
+            with self.lab.keeping_workers():
+                draft = cut(seqs, holds)
+            seqs = draft if len(draft) == len(seqs) or holds(draft) else seqs
+        return cut(seqs, partial(holds, thorough=True))
+
+    def _recurs(self, difference: Difference, streams: Selection, thorough: bool = False) -> bool:
+        base, other = (
+            replace(trial, streams=streams, quiet=True, values=False)
+            for trial in (difference.base, difference.other)
+        )
+        is_it = partial(_is_same_fault, difference.finding)
+        try:
+            if base.suspects:
+                return any(is_it(one.finding) for one in class_differences(self.lab, base))
+            if difference.base is difference.other:
+                (outcome,) = run_all(self.lab, base)
+                return any(map(is_it, outcome.streams[difference.finding.stream].findings))
+            with closing(
+                self.lab.run([base, other, *(_other_chances(other) if thorough else ())])
+            ) as outcomes:
+                control = next(outcomes)
+                return any(
+                    is_it(one.finding) for outcome in outcomes for one in differences(control, outcome)
+                )
+        except ReplayWorkerError:
+            # Without the events that were dropped, the subject crashed or hung: that is another fault.
+            return False
+
+
+def _other_chances(trial: Trial) -> list[Trial]:
+    factors = trial.conditions.factors()
+    if len(factors) != 1 or factors[0] not in _BY_CHANCE:
+        return []
+    only = trial.conditions.only
+    levels = (replace(varying(factors[0], level + 1), only=only) for level in range(FIRST_VARIATIONS))
+    return [trial.under(conditions) for conditions in levels if conditions != trial.conditions]
+
+
+def _is_same_fault(original: ReplayDivergence, finding: ReplayDivergence) -> bool:
+    if (key_of(original), original.kind) != (key_of(finding), finding.kind):
+        return False
+    if original.kind == "raised":
+        return (original.event, symptom(original)[:2]) == (finding.event, symptom(finding)[:2])
+    return True

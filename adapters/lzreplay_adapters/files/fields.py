@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -21,16 +22,28 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 def find(record: dict[Any, Any], path: str) -> Any:
     """A key with dots in it comes before a path of keys. A path may lead into JSON held as text."""
-    if (value := record.get(path, ABSENT)) is not ABSENT or "." not in path:
+    if (value := record.get(path, ABSENT)) is not ABSENT or not record or "." not in path:
         return value
     for dot in re.finditer(r"\.", path):
-        inner = record.get(path[: dot.start()])
-        if type(inner) is str:
-            with suppress(json.JSONDecodeError):
-                inner = parse_text(inner)
-        if type(inner) is dict and (value := find(inner, path[dot.end() :])) is not ABSENT:
+        if (value := find(_members(record.get(path[: dot.start()])), path[dot.end() :])) is not ABSENT:
             break
     return value
+
+
+def field_paths(record: dict[Any, Any], branches: Collection[str], prefix: str = "") -> Iterator[str]:
+    """The record's keys, with the paths of their members in place of those that are `branches`."""
+    for key, value in record.items():
+        if (path := f"{prefix}{key}") in branches and (members := _members(value)):
+            yield from field_paths(members, branches, f"{path}.")
+        else:
+            yield path
+
+
+def _members(value: Any) -> dict[Any, Any]:
+    if type(value) is str:
+        with suppress(json.JSONDecodeError):
+            value = parse_text(value)
+    return value if type(value) is dict else {}
 
 
 def as_seq(value: Any, field: str) -> int:

@@ -1,13 +1,14 @@
 """Turn records into events as the field options say, and refuse whatever would be a guess."""
 
 import base64
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lzreplay.errors import ReplaySourceError, ReplayUsageError
 from lzreplay.fingerprint.divergence import SOLE_STREAM
 from lzreplay_adapters.files.exported import MARKER, read_exported
-from lzreplay_adapters.files.fields import ABSENT, as_seq, as_text, find, show
+from lzreplay_adapters.files.fields import ABSENT, as_seq, as_text, field_paths, find, show
 from lzreplay_adapters.files.records import BadRecord, Records
 from lzreplay_adapters.files.spool import Entry
 from lzreplay_adapters.files.text_payloads import TextPayloads
@@ -22,9 +23,9 @@ _MOST_FIELDS_LISTED = 20
 
 
 class Layout:
-    """One pass over one source. `table` says that records are rows: in no order, and with JSON as text."""
+    """One pass over one source. The records of a `table` come in no order, so they must have seqs."""
 
-    def __init__(self, options: Mapping[str, Any], *, table: bool = False) -> None:
+    def __init__(self, options: Mapping[str, Any], *, table: bool = False, decode_text: bool = False) -> None:
         for name, value in options.items():
             if type(value) is not str or not value:
                 raise ReplayUsageError(f"--{name.replace('_', '-')} must be non-empty text, not {value!r}")
@@ -33,9 +34,13 @@ class Layout:
         self._name: str = options.get("name_field", "name")
         self._payload: str = options.get("payload_field", "payload")
         self._stream: str | None = options.get("stream_field")
-        self._text = TextPayloads(options.get("payload_format"), decode_by_default=table)
-        self._read = {self._seq, self._name, self._payload, self._stream}
-        self._read |= {path.partition(".")[0] for path in self._read if path}
+        self._text = TextPayloads(options.get("payload_format"), decode_by_default=decode_text)
+        self._read = {self._seq, self._name, self._payload} | ({self._stream} if self._stream else set())
+        # The fields that paths lead through, whose own members are read or not.
+        self._branches = {
+            path[: dot.start()] for path in self._read for dot in re.finditer(r"(?<=.)\.", path)
+        }
+        self._branches -= self._read
         self._numbered: bool | None = None
         self._last_seqs: dict[str, int] = {}
         # The other fields of records that have a payload, and where those of the rest were first seen.
@@ -43,6 +48,9 @@ class Layout:
         self._strays: dict[Any, tuple[str, str]] = {}
         self._payload_seen = False
         self._first_without_payload: tuple[str, str] | None = None
+
+    def reads(self, field: str) -> bool:
+        return field in self._read or field in self._branches or self._payload == WHOLE_RECORD
 
     def unread_fields(self) -> list[str]:
         return sorted(map(str, self._envelope - self._read))[:_MOST_FIELDS_LISTED]
@@ -82,9 +90,12 @@ class Layout:
             self._last_seqs[stream] = seq
         return stream, seq, name, payload
 
+    def _fields(self, record: dict[Any, Any]) -> Iterable[Any]:
+        return field_paths(record, self._branches) if self._branches else record
+
     def _odd_name(self, name: Any, record: dict[Any, Any]) -> str:
         if name is ABSENT:
-            raise BadRecord(_missing("name", self._name, record))
+            raise BadRecord(_missing("name", self._name, self._fields(record)))
         if type(name) is not str and "name_field" not in self._given:
             # Only a field that was asked for is taken to hold type codes.
             raise BadRecord(
@@ -94,14 +105,14 @@ class Layout:
 
     def _stream_of(self, record: dict[Any, Any], field: str) -> str:
         if (stream := find(record, field)) is ABSENT:
-            raise BadRecord(_missing("stream", field, record))
+            raise BadRecord(_missing("stream", field, self._fields(record)))
         return as_text(stream, "stream", field)
 
     def _seq_of(self, record: dict[Any, Any], stream: str) -> int:
         seq = find(record, self._seq)
         if (numbered := seq is not ABSENT) is not self._numbered:
             if not numbered and (self.table or "seq_field" in self._given):
-                raise BadRecord(_missing("seq", self._seq, record))
+                raise BadRecord(_missing("seq", self._seq, self._fields(record)))
             if self._numbered is not None:
                 raise BadRecord(
                     f"this record has {'a' if numbered else 'no'} {self._seq!r}, unlike those before it. "
@@ -118,7 +129,7 @@ class Layout:
         if (payload := find(record, self._payload)) is ABSENT:
             return self._absent_payload(record, records)
         self._payload_seen = True
-        self._envelope.update(record)
+        self._envelope.update(self._fields(record))
         return self._text.read(payload, records)
 
     def _absent_payload(self, record: dict[Any, Any], records: Records) -> Any:
@@ -128,9 +139,9 @@ class Layout:
             self._payload_seen = True
             self._envelope.update(record.keys() - {"data_base64"})
             return _from_base64(record["data_base64"]) if "data_base64" in record else None
-        strays = [key for key in record if key not in self._read and key not in self._strays]
+        strays = [key for key in self._fields(record) if key not in self._read and key not in self._strays]
         if strays or not self._first_without_payload:
-            fault = records.place(), _missing("payload", self._payload, record)
+            fault = records.place(), _missing("payload", self._payload, self._fields(record))
             self._first_without_payload = self._first_without_payload or fault
             self._strays |= dict.fromkeys(strays, fault)
         return None
@@ -148,12 +159,14 @@ def out_of_order(seq: int, last: int, stream: str) -> str:
     )
 
 
-def _missing(role: str, field: str, record: dict[Any, Any]) -> str:
-    usual = (key for name in _USUAL_NAMES.get(role, ()) for key in record if str(key).lower() == name)
+def _missing(role: str, field: str, fields: Iterable[Any]) -> str:
+    keys = list(fields)
+    names = _USUAL_NAMES.get(role, ())
+    usual = (key for name in names for key in keys if str(key).rpartition(".")[2].lower() == name)
     advice = f"Say which holds the {role}, as in --{role}-field {next(usual, 'FIELD')}"
     if role == "payload":
         advice += f", or take the whole record with --payload-field {WHOLE_RECORD}"
-    listed = ", ".join(map(show, list(record)[:_MOST_FIELDS_LISTED])) or "none"
+    listed = ", ".join(map(show, keys[:_MOST_FIELDS_LISTED])) or "none"
     return f"there is no field {field!r}. The record's fields are: {listed}. {advice}"
 
 

@@ -1,0 +1,77 @@
+import gzip
+import json
+import tracemalloc
+
+import msgpack
+import pytest
+from lzreplay_adapters.files.log_file import MAX_EXPANDED_BYTES
+from lzreplay_adapters.files.records import MAX_RECORD_BYTES
+
+from lzreplay.json_documents import MAX_NESTING
+from tests.files.logs import export, lines, opened, payloads, refusal, write
+
+MIB = 2**20
+
+
+def nested_json(depth):
+    return '{"name": "a", "payload": ' + "[" * depth + "]" * depth + "}\n"
+
+
+def nested_msgpack(depth):
+    return b"\x82\xa4name\xa1a\xa7payload" + b"\x91" * (depth - 1) + b"\x90"
+
+
+def nested_text(depth):
+    return [{"name": "a", "payload": "[" * (depth + 1) + "]" * (depth + 1)}]
+
+
+@pytest.mark.parametrize("nested", [nested_json, nested_msgpack, nested_text])
+def test_nesting_is_read_up_to_the_limit_and_no_further(tmp_path, nested):
+    assert payloads(write(tmp_path, nested(MAX_NESTING - 1)), payload_format="json")
+    for depth in (MAX_NESTING, 100_000):
+        assert "nested deeper than the limit" in refusal(
+            write(tmp_path, nested(depth)), payload_format="json"
+        )
+
+
+def test_what_could_not_be_read_back_is_not_exported(tmp_path):
+    depth = MAX_NESTING // 2
+    path = write(tmp_path, '{"name": "a", "payload": ' + '{"$x": ' * depth + "1" + "}" * depth + "}")
+    with pytest.raises(ValueError, match=r"cannot export seq 0 .* nested deeper"):
+        export(path, tmp_path / "out.jsonl")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("start", [b'{"name": "a", "payload": "', b"\x81\xa1x\xdb\x7f\xff\xff\xff"])
+def test_a_record_past_the_limit_is_refused(tmp_path, start):
+    content = gzip.compress(start) + gzip.compress(b"x" * MIB) * (MAX_RECORD_BYTES // MIB + 1)
+    assert "larger than the limit of 64 MiB" in refusal(write(tmp_path, content))
+
+
+def test_a_record_of_some_megabytes_is_read(tmp_path):
+    payload = ["é" * MIB, list(range(200_000))]
+    assert payloads(write(tmp_path, [{"name": "a", "payload": payload}] * 2)) == [payload] * 2
+
+
+def test_a_gzip_bomb_is_refused_before_any_of_it_is_parsed(tmp_path):
+    content = gzip.compress(b"{not JSON") + gzip.compress(b" " * MIB) * (MAX_EXPANDED_BYTES // MIB + 1)
+    assert "expands past the limit of 256 MiB" in refusal(write(tmp_path, content))
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [lines, json.dumps, msgpack.packb, lambda records: gzip.compress(json.dumps(records).encode(), 1)],
+    ids=["lines", "array", "msgpack", "gzip"],
+)
+def test_a_log_is_never_held_whole(tmp_path, encode):
+    records = [{"id": n % 50, "name": "a", "payload": "x" * 4000} for n in range(2000)]
+    with opened(write(tmp_path, encode(records[:1]))):
+        path = write(tmp_path, encode(records))
+    tracemalloc.start()
+    try:
+        with opened(path, stream_field="id") as session:
+            streams = session.source.streams(session.stream_ids())
+            assert sum(1 for stream in streams for _ in stream.events()) == len(records)
+        assert tracemalloc.get_traced_memory()[1] < 3 * MIB
+    finally:
+        tracemalloc.stop()

@@ -1,0 +1,55 @@
+"""A SQLite file, which needs no extra."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from lzreplay.errors import ReplaySourceError
+from lzreplay_adapters.outbox.database import Column, Database, Table
+from lzreplay_adapters.sqlite import connect_read_only
+
+
+@contextmanager
+def open_sqlite(path: str) -> Iterator[Database]:
+    with closing(connect_read_only(path)) as connection:
+        # The default quotes the whole of a value that it cannot decode.
+        connection.text_factory = bytes.decode
+        try:
+            yield _SqliteDatabase(path, connection)
+        except sqlite3.Error as error:
+            raise ReplaySourceError(f"cannot read {path}: {error}") from None
+
+
+class _SqliteDatabase:
+    def __init__(self, path: str, connection: sqlite3.Connection) -> None:
+        self._path, self._connection = path, connection
+
+    def table_names(self) -> list[str]:
+        query = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
+        return [name for (name,) in self._connection.execute(query)]
+
+    def table(self, name: str) -> Table | None:
+        query = "SELECT name, upper(type), pk FROM pragma_table_xinfo(?) WHERE hidden != 1"
+        found = self._connection.execute(query, [name]).fetchall()
+        columns = [
+            Column(column, "json" if "JSON" in declared else "integer" if "INT" in declared else "other")
+            for column, declared, _ in found
+        ]
+        return (
+            Table(None, name, columns, [column for column, _, in_key in found if in_key]) if found else None
+        )
+
+    def rows(self, table: Table, columns: Sequence[Column], order: Sequence[str]) -> Iterator[Sequence[Any]]:
+        query = f"SELECT {', '.join(_quote(column.name) for column in columns)} FROM {_quote(table.name)}"
+        try:
+            yield from self._connection.execute(
+                f"{query} ORDER BY {', '.join(map(_quote, order))}" if order else query
+            )
+        except sqlite3.Error as error:
+            # Whoever takes the rows is writing to SQLite too, and must not take this for its own fault.
+            raise ReplaySourceError(f"cannot read {self._path}: {error}") from None
+
+
+def _quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

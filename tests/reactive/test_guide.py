@@ -1,0 +1,22 @@
+from tests.files.guides import blocks, follow_commands
+from tests.outbox.optional import import_lazily
+from tests.support import lzreplay_json
+
+
+def test_the_commands_pass_and_then_catch_the_stale_total(tmp_path):
+    folder = follow_commands("reactive.md", "reactive", tmp_path)
+    code = (folder / "basket.py").read_text()
+    assert code == blocks("reactive.md", "python")[0]
+    assert lzreplay_json("prove", "basket:basket", "clicks.jsonl", cwd=folder)[0] == 0
+    stale = code.replace(
+        'prices.set([*prices(), event.payload["cents"]])', 'prices().append(event.payload["cents"])'
+    )
+    (folder / "basket.py").write_text(stale)
+    _, report = lzreplay_json("verify", "basket:basket", "clicks.jsonl", "basket.lzfp", cwd=folder)
+    assert [(finding["seq"], finding["label"]) for finding in report["findings"]] == [(0, "total")]
+
+
+def test_the_lazily_example_runs():
+    import_lazily()
+    exec(blocks("reactive.md", "python")[1], names := {})
+    assert len(names["ReplayHarness"](names["quote"]).record(names["log"]).checkpoints) == 3

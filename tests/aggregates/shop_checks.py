@@ -1,10 +1,11 @@
 """Run in a folder with an edited shop: print what each check that needs one process only finds.
 
-Arguments: the store that the unedited shop wrote, its fingerprint, and an empty store that the
-environment names too.
+Arguments: the store that the unedited shop wrote, its fingerprint, an empty store that the
+environment names too, and the names of the checks (all by default).
 """
 
 import dataclasses
+import functools
 import json
 import os
 import sys
@@ -15,9 +16,8 @@ from shop.app import Shop
 
 from lzreplay import ReplayDivergenceError, ReplayFingerprint, ReplayHarness
 
-old_store, fingerprint_path, own_store = sys.argv[1:]
+old_store, fingerprint_path, own_store, *wanted = sys.argv[1:]
 old = ReplayFingerprint.load(fingerprint_path)
-found = {}
 
 
 def raised_by(check):
@@ -28,6 +28,7 @@ def raised_by(check):
     return ()
 
 
+@functools.cache
 def fill_checking_saves():
     """Go on after a finding, to fill the store."""
     findings = []
@@ -45,16 +46,32 @@ def fill_checking_saves():
     return findings
 
 
-found["old_fingerprint"] = ReplayHarness(Shop).check(old_store, old)
-found["snapshot_vs_replay_old_store"] = [
-    f for f in found["old_fingerprint"] if f.kind in ("snapshot", "raised")
-]
-proved = raised_by(lambda: ReplayHarness(Shop).prove(old_store, fresh=False))
-found["two_replays_one_process"] = [f for f in proved if f.kind != "snapshot"]
-found["event_changed_by_replay_old_store"] = [f for f in proved if f.kind == "event_mutated"]
-found["live_vs_rebuilt"] = fill_checking_saves()
-own = ReplayHarness(Shop).check(own_store, ReplayHarness(Shop).record(own_store))
-found["snapshot_vs_replay_own_store"] = [f for f in own if f.kind == "snapshot"]
-os.environ["SHOP_VAT"] = "0.19"
-found["old_fingerprint_with_SHOP_VAT=0.19"] = ReplayHarness(Shop).check(old_store, old)
-print(json.dumps({check: list(map(dataclasses.asdict, findings)) for check, findings in found.items()}))
+def verified(*kinds):
+    return [found for found in ReplayHarness(Shop).check(old_store, old) if not kinds or found.kind in kinds]
+
+
+def proved(*kinds):
+    findings = raised_by(lambda: ReplayHarness(Shop).prove(old_store, fresh=False))
+    return [found for found in findings if found.kind in kinds]
+
+
+def own_snapshots():
+    fill_checking_saves()
+    return ReplayHarness(Shop).check(own_store, ReplayHarness(Shop).record(own_store))
+
+
+def verified_with_vat():
+    os.environ["SHOP_VAT"] = "0.19"
+    return verified()
+
+
+CHECKS = {
+    "old_fingerprint": lambda: verified("value", "missing", "unexpected", "raised"),
+    "snapshot_vs_replay_old_store": lambda: verified("snapshot", "raised"),
+    "two_replays_one_process": lambda: proved("value", "missing", "unexpected", "raised"),
+    "event_changed_by_replay_old_store": lambda: proved("event_mutated"),
+    "live_vs_rebuilt": fill_checking_saves,
+    "snapshot_vs_replay_own_store": own_snapshots,
+    "old_fingerprint_with_SHOP_VAT=0.19": verified_with_vat,
+}
+print(json.dumps({name: list(map(dataclasses.asdict, CHECKS[name]())) for name in wanted or CHECKS}))

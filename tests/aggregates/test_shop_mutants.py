@@ -33,13 +33,13 @@ def old(request, tmp_path_factory):
         yield request.param, store.source, folder / "shop.lzfp"
 
 
-def run_checks(name, old, folder):
+def run_checks(name, old, folder, checks=()):
     kind, source, fingerprint = old
     copy_shop(folder, name)
     with ExitStack() as stack:
         own = new_store(kind, folder / "own.db", stack)
         done = subprocess.run(
-            [sys.executable, "-B", CHECKS, source, fingerprint, own.source],
+            [sys.executable, "-B", CHECKS, source, fingerprint, own.source, *checks],
             cwd=folder,
             env={**os.environ, **own.env, **HASH_SEED, "PYTHONPATH": str(folder)},
             capture_output=True,
@@ -64,7 +64,9 @@ def assert_found(findings, where):
 
 @pytest.mark.parametrize("name", of_kind("bug"))
 def test_a_bug_is_caught_by_each_check_that_lists_it(name, old, tmp_path):
-    found = run_checks(name, old, tmp_path)
+    found = run_checks(
+        name, old, tmp_path, sorted(MUTANTS[name]["caught_by"].keys() - {"two_fresh_processes"})
+    )
     for check, where in MUTANTS[name]["caught_by"].items():
         if check == "two_fresh_processes":
             _, report = lzreplay_json("prove", APP, old[1], cwd=tmp_path, env=HASH_SEED)

@@ -120,7 +120,9 @@ class Codec:
             return True
         if self._is_json:
             return False
-        return _parses(_skip_msgpack, state) or _parses(self._mapper.transcoder.decode, state)
+        return _parses(_skip_msgpack, state) or _parses(
+            lambda data: self._mapper.transcoder.decode(data), state
+        )
 
 
 @lru_cache(maxsize=4096)

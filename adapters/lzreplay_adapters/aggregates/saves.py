@@ -73,7 +73,6 @@ class SaveCheck:
         findings = []
         try:
             for aggregate in aggregates:
-                self.checked += 1
                 findings += live_differences(app, aggregate, self._projectors, self._rules)
             if findings:
                 raise ReplayDivergenceError(findings)
@@ -102,7 +101,10 @@ def check_saves(
 def _record_and_check(app: Application[Any], processing_event: ProcessingEvent[Any]) -> Any:
     __tracebackhide__ = True
     recordings = _record(app, processing_event)
+    checks = [check for check in list(_active) if check.covers(app)]
+    for check in checks:
+        check.checked += len(processing_event.aggregates)
     # The innermost block decides, so that one test can have settings of its own.
-    if check := next((check for check in _active[::-1] if check.covers(app)), None):
-        check.compare(app, processing_event.aggregates.values())
+    if checks:
+        checks[-1].compare(app, processing_event.aggregates.values())
     return recordings

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -92,8 +93,8 @@ class Store(ABC):
             raise ReplaySourceError(f"{self.name} has an event whose originator_id is not text")
         ids = list(map(stream_id, keys))
         if len(set(ids)) < len(ids):
-            twice = min(stream_id(key) for key in set(keys).difference(ids) if stream_id(key) in keys)
-            raise ReplaySourceError(f"{self.name} has the id {twice} both with dashes and without")
+            [(twice, _)] = Counter(ids).most_common(1)
+            raise ReplaySourceError(f"{self.name} lists the id {twice} twice, as with dashes and without")
         return ids
 
     def exported_key(self, key: str) -> str:

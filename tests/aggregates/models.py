@@ -49,6 +49,10 @@ class Meter(Aggregate):
         self.total += units + ("total" in FAULTS and units == 3)
         self.readings.append(units)
 
+    class Removed(Event):
+        def mutate(self, aggregate):
+            super().mutate(aggregate)
+
 
 class Meters(Application):
     snapshotting_intervals = {Meter: 3}  # noqa: RUF012

@@ -46,6 +46,14 @@ def test_sound_saves_pass_in_any_time_zone(monkeypatch):
     assert check.checked == 2
 
 
+def test_an_aggregate_that_an_event_discards_passes():
+    meter = Meter("gas")
+    meter.trigger_event(Meter.Removed)
+    with check_saves(Meters) as check:
+        Meters().save(meter)
+    assert check.checked == 1
+
+
 def test_ignored_attributes_and_other_applications_are_left_alone():
     app = Meters()
     with check_saves(app, ignore="read*") as check:

@@ -92,6 +92,16 @@ def test_what_init_sets_up_is_used(sqlite):
     assert harness.report.events == 2
 
 
+def test_a_function_that_returns_the_application_is_a_subject(sqlite, tmp_path, monkeypatch):
+    def make() -> "Meters":
+        return Meters(OTHER | KEY)
+
+    monkeypatch.chdir(tmp_path)
+    write_meters(sqlite.env | KEY)
+    assert len(ReplayHarness(make).record(sqlite.source).stream_ids) == 2
+    assert os.listdir(tmp_path) == ["store.db"]
+
+
 def test_another_thread_still_gets_its_real_store(sqlite, tmp_path):
     class Slow(Meters):
         def __init__(self):
@@ -168,6 +178,20 @@ def test_any_other_persistence_module_is_read_and_not_written(monkeypatch):
     fill_meters(Meters())
     assert len(ReplayHarness(Seeding).record("env:").stream_ids) == 2
     assert (ArchiveFactory.recorder.max_notification_id(), ArchiveFactory.created_tables) == (10, False)
+
+
+def test_another_module_makes_no_database_at_a_mistyped_path(tmp_path, monkeypatch):
+    engine = pytest.importorskip("sqlalchemy").create_engine(f"sqlite:///{tmp_path}/typo.db")
+    monkeypatch.setenv("PERSISTENCE_MODULE", get_topic(ArchiveFactory))
+    monkeypatch.setattr(ArchiveFactory.recorder, "max_notification_id", engine.connect)
+    with pytest.raises(ReplaySourceError, match="no such file"):
+        ReplayHarness(Meters).record("env:")
+    assert os.listdir(tmp_path) == []
+
+
+def test_settings_that_name_no_store_are_an_error():
+    with pytest.raises(ReplayUsageError, match="PERSISTENCE_MODULE is not set"):
+        ReplayHarness(Meters).record("env:")
 
 
 def test_a_mistyped_or_empty_store_is_an_error_that_creates_nothing(sqlite, tmp_path, monkeypatch):

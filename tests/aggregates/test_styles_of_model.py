@@ -65,6 +65,17 @@ def test_a_projector_may_raise_on_the_aggregates_that_are_not_its_own():
     assert (harness.report.streams, harness.report.notes) == (3, {})
 
 
+def test_being_discarded_is_a_state_at_any_stride(monkeypatch):
+    app, meter = Meters(), models.Meter("gas")
+    meter.trigger_event(meter.Removed)
+    app.save(meter)
+    fingerprint = ReplayHarness(app, 10).record(app)
+    monkeypatch.delattr(meter.Removed, "mutate")
+    assert ("missing", "__class__") in {
+        (f.kind, f.label) for f in ReplayHarness(app, 10).check(app, fingerprint)
+    }
+
+
 def test_text_ids_stay_text(store):
     ids = ["T-1", "../it's 100% ?", "é", id_of("hex").hex, str(id_of("dashed"))]
     with models.Tickets(store.env) as app:

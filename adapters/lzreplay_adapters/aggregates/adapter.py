@@ -1,6 +1,7 @@
 """The adapter's entry point. Every command loads it, so `eventsourcing` is imported only when needed."""
 
 import sys
+from types import FunctionType
 from typing import Any
 
 from lzreplay.errors import ReplayUsageError
@@ -54,8 +55,12 @@ class AggregatesAdapter:
 
 
 def _is_application(given: object) -> bool:
-    """Whether this is an application's class or instance. If so, the library has been imported."""
+    """Whether this is an application's class or instance, or a function annotated as returning one."""
+    # Where there is an application, the library has been imported.
     module = sys.modules.get("eventsourcing.application")
+    if isinstance(given, FunctionType):
+        returned = given.__annotations__.get("return")
+        given = given.__globals__.get(returned) if isinstance(returned, str) else returned
     cls = given if isinstance(given, type) else type(given)
     return module is not None and issubclass(cls, module.Application)
 

@@ -10,8 +10,8 @@ import sqlite3
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 from eventsourcing.application import Application
@@ -39,7 +39,28 @@ def detached(given: object) -> Application[Any]:
     if isinstance(given, Application):
         return given
     with _stores_in_memory():
-        return build(given, _build_detached)
+        return _build(given, _build_detached)
+
+
+@contextmanager
+def connected_for_reading(app: Application[Any]) -> Iterator[Application[Any]]:
+    """Another application like `app`, on the store that its settings name."""
+    connect = sqlite3.connect
+
+    def connect_if_there(database: Any, *arguments: Any, **options: Any) -> Any:
+        if database not in ("", ":memory:") and not options.get("uri") and not os.path.exists(database):
+            raise FileNotFoundError(f"no such file: {database}")
+        return connect(database, *arguments, **options)
+
+    # SQLAlchemy connects through `dbapi2`, and would make a database at a mistyped path.
+    with (
+        _ONE_AT_A_TIME,
+        _swapped_for_this_thread(sqlite3.dbapi2, "connect", connect_if_there),
+        closing(_build(type(app), partial(_build_for_reading, settings=vars(app)["env"]))) as connected,
+    ):
+        if type(connected.factory) is POPOFactory:
+            raise ReplayUsageError(f"the settings of {app.name} name no store: PERSISTENCE_MODULE is not set")
+        yield connected
 
 
 def class_with_settings(app: Application[Any]) -> type:
@@ -53,7 +74,7 @@ def class_with_settings(app: Application[Any]) -> type:
     return type(cls.__name__, (cls,), {"name": app.name, "construct_env": construct_env})
 
 
-def build(given: Any, build_class: Callable[[type[Application[Any]]], object]) -> Application[Any]:
+def _build(given: Any, build_class: Callable[[type[Application[Any]]], object]) -> Application[Any]:
     name = getattr(given, "__name__", type(given).__name__)
     try:
         made = build_class(given) if isinstance(given, type) and issubclass(given, Application) else given()
@@ -65,7 +86,7 @@ def build(given: Any, build_class: Callable[[type[Application[Any]]], object]) -
     return made
 
 
-def initialise(app: Application[Any]) -> Application[Any]:
+def _initialise(app: Application[Any]) -> Application[Any]:
     """An `__init__` that needs collaborators, which nobody here can supply, is left out."""
     needed = [
         parameter.name
@@ -87,7 +108,25 @@ def _build_detached(cls: type[Application[Any]]) -> Application[Any]:
     app.construct_factory = _MemoryFactory
     app.construct_recorder = lambda: app.factory.process_recorder()
     app.construct_snapshot_store = lambda: Application.construct_snapshot_store(app)
-    return initialise(app)
+    return _initialise(app)
+
+
+def _build_for_reading(cls: type[Application[Any]], settings: Environment) -> Application[Any]:
+    app: Any = object.__new__(cls)
+
+    def construct_factory(env: Environment) -> object:
+        env.update(settings | dict.fromkeys(env.create_keys("CREATE_TABLE"), "n"))
+        return cls.construct_factory(app, env)
+
+    def construct_event_store() -> object:
+        events = cls.construct_event_store(app)
+        # What `__init__` saves, such as a first aggregate, is dropped.
+        vars(events)["put"] = lambda *_, **__: []
+        return events
+
+    app.construct_factory, app.construct_event_store = construct_factory, construct_event_store
+    app.take_snapshot = lambda *_, **__: None
+    return _initialise(app)
 
 
 @contextmanager
@@ -105,6 +144,7 @@ def _stores_in_memory() -> Iterator[None]:
         swaps: list[tuple[Any, str, Callable[..., Any]]] = [
             (BaseInfrastructureFactory, "construct", lambda _, env=None: _MemoryFactory(env)),
             (sqlite3, "connect", connect_in_memory),
+            (sqlite3.dbapi2, "connect", connect_in_memory),
         ]
         if postgres := sys.modules.get("eventsourcing.postgres"):
             swaps.append((postgres.PostgresDatastore, "__init__", refuse_postgres))

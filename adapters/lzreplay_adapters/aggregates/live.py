@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NoReturn
 
 from eventsourcing.application import Application
 
@@ -14,7 +14,7 @@ from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.loading import raised_at
 from lzreplay.text import describe_exception
 from lzreplay_adapters.aggregates.codec import event_name
-from lzreplay_adapters.aggregates.projectors import Projector, Projectors
+from lzreplay_adapters.aggregates.projectors import Projector, Projectors, mutate
 from lzreplay_adapters.aggregates.state import cells_of, differences
 
 # The library stamps these in the zone of TZINFO_TOPIC, and stores only the offset.
@@ -29,29 +29,40 @@ def live_differences(
     stored_events = app.recorder.select_events(live.id, lte=live.version)
     if not stored_events:
         return [replace(place, detail="none of its events were saved")]
-    started: tuple[Projector, Any] | None = None
+    project: Projector | None = None
     for stored in stored_events:
+        name = event_name(stored.topic)
         try:
             event = app.mapper.to_domain_event(stored)
-            if started:
-                started = started[0], started[0](started[1], [event])
-            elif not (started := Projectors(app, projectors).start(event)):
-                raise ReplayUsageError(
-                    f"nothing rebuilds a {type(live).__name__} from {event_name(stored.topic)}. Give its "
-                    "projector function as check_saves(app, projector=...), or with --lzreplay-projector."
-                )
+            if project is None:
+                project, rebuilt = Projectors(app, projectors).start(event) or _refuse(live, name)
+            else:
+                rebuilt = project(rebuilt, [event])
         except ReplayProofError:
             raise
         except Exception as error:
-            place = replace(place, seq=stored.originator_version, event=event_name(stored.topic))
-            return [
-                replace(place, kind="raised", actual=describe_exception(error), location=raised_at(error))
-            ]
-    assert started
-    place = replace(place, event=event_name(stored.topic), detail="expected is live, and actual is rebuilt")
+            place = replace(place, seq=stored.originator_version, event=name, kind="raised")
+            return [replace(place, actual=describe_exception(error), location=raised_at(error))]
+    if rebuilt is None:
+        # An event whose `mutate` discards the aggregate leaves the caller's object behind.
+        return [] if project is mutate else [replace(place, event=name, detail="its events rebuild nothing")]
+    return _compare(live, rebuilt, rules, replace(place, event=name))
+
+
+def _refuse(live: object, first_event: str) -> NoReturn:
+    raise ReplayUsageError(
+        f"nothing rebuilds a {type(live).__name__} from {first_event}. Give its projector function as "
+        "check_saves(app, projector=...), or with --lzreplay-projector."
+    )
+
+
+def _compare(
+    live: object, rebuilt: object, rules: LabelRules, place: ReplayDivergence
+) -> list[ReplayDivergence]:
+    place = replace(place, detail="expected is live, and actual is rebuilt")
     expected, actual = (
         {label: value for label, value in cells_of(side, type(live)).items() if not rules.ignores(label)}
-        for side in (live, started[1])
+        for side in (live, rebuilt)
     )
     for label in _TIMESTAMPS:
         if label in expected and label in actual and _is_same_instant(expected[label], actual[label]):

@@ -38,7 +38,8 @@ class RecorderStore(SqliteStore):
             write_store(self._path, None, _events(app, last_versions), _snapshots(app, last_versions))
         except Exception as error:
             self._folder.cleanup()
-            raise ReplaySourceError(f"cannot read {name}: {describe_exception(error)}") from error
+            cause = describe_exception(error).partition("\n")[0]
+            raise ReplaySourceError(f"cannot read {name}: {cause}") from error
         super().__init__(str(self._path), None, text_ids=all(isinstance(id, str) for id in last_versions))
         self.name = name
 

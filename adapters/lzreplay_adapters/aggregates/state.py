@@ -13,7 +13,8 @@ from lzreplay_adapters.aggregates.sameness import is_surely_same
 def cells_of(aggregate: object, usual_type: type) -> dict[str, object]:
     """The class is part of the state only where it is not `usual_type`, so that it may be renamed."""
     if aggregate is None:
-        return {}
+        # An event has discarded it, which is a state too.
+        return {"__class__": None}
     is_record = type(aggregate) is dict and all(type(key) is str for key in aggregate)
     cells = dict(aggregate) if is_record else attributes(aggregate)  # type: ignore[call-overload]
     cells.pop("_pending_events", None)

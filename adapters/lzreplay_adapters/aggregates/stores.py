@@ -1,6 +1,5 @@
 """From what the user named as the source to an open store."""
 
-from contextlib import closing
 from typing import Any
 from urllib.parse import unquote
 
@@ -9,7 +8,7 @@ from eventsourcing.utils import Environment, resolve_topic
 
 from lzreplay.errors import ReplayUsageError
 from lzreplay.text import redact
-from lzreplay_adapters.aggregates.application import build, initialise
+from lzreplay_adapters.aggregates.application import connected_for_reading
 from lzreplay_adapters.aggregates.postgres_store import PostgresStore, url_settings
 from lzreplay_adapters.aggregates.recorder_store import Copy, RecorderStore
 from lzreplay_adapters.aggregates.sqlite_store import SqliteStore
@@ -69,7 +68,7 @@ def _open_configured(app: Application[Any], table: str | None, view: Any) -> Sto
         if topic := env.get("POSTGRES_GET_PASSWORD_TOPIC"):
             settings["password"] = resolve_topic(topic)()
         return _open_postgres(f"the database {settings['dbname']}", settings, app, table, view)
-    with closing(build(type(app), _build_for_reading)) as connected:
+    with connected_for_reading(app) as connected:
         return RecorderStore(connected)
 
 
@@ -85,21 +84,3 @@ def _persists_with(env: Environment, module: str) -> bool:
     classes = [member for member in [named, *vars(named).values()] if isinstance(member, type)]
     bases = (base for cls in classes for base in cls.__mro__)
     return any(base.__module__ == module and base.__name__.endswith("Factory") for base in bases)
-
-
-def _build_for_reading(cls: type[Application[Any]]) -> Application[Any]:
-    app: Any = object.__new__(cls)
-
-    def construct_factory(env: Environment) -> object:
-        env.update(dict.fromkeys(env.create_keys("CREATE_TABLE"), "n"))
-        return cls.construct_factory(app, env)
-
-    def construct_event_store() -> object:
-        events = cls.construct_event_store(app)
-        # What `__init__` saves, such as a first aggregate, is dropped.
-        vars(events)["put"] = lambda *_, **__: []
-        return events
-
-    app.construct_factory, app.construct_event_store = construct_factory, construct_event_store
-    app.take_snapshot = lambda *_, **__: None
-    return initialise(app)

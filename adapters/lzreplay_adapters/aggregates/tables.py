@@ -90,7 +90,10 @@ class Store(ABC):
     def stream_ids(self) -> list[str]:
         keys = self.keys()
         if not all(type(key) is str for key in keys):
-            raise ReplaySourceError(f"{self.name} has an event whose originator_id is not text")
+            raise ReplaySourceError(
+                f"{self.name} has an event whose originator_id is not text. If another persistence module "
+                "wrote it, give env: as the source."
+            )
         ids = list(map(stream_id, keys))
         if len(set(ids)) < len(ids):
             [(twice, _)] = Counter(ids).most_common(1)

@@ -125,8 +125,7 @@ class IssuedCommands:
             case "signal_external_workflow_execution":
                 return _signal(message)
             case "request_cancel_external_workflow_execution":
-                fields = commands.target(message.workflow_execution) | {"reason": message.reason}
-                return Command("cancel_workflow", "", "", fields)
+                return Command("cancel_workflow", "", "", commands.target(message.workflow_execution))
             case "schedule_nexus_operation":
                 return defaults.for_nexus(_nexus(message), self._history)
             case "upsert_workflow_search_attributes":

@@ -135,7 +135,7 @@ def _enum_name(enum: Any, number: int) -> str:
 
 def summaries(message: Any) -> Fields:
     metadata = message.user_metadata
-    return {f"summary.{part.name}": [payload] for part, payload in metadata.ListFields()}
+    return {part.name: [payload] for part, payload in metadata.ListFields()}
 
 
 def recorded_commands(history: History) -> Iterator[Command]:
@@ -185,8 +185,7 @@ def _recorded(name: str, stored: Any, earlier: Mapping[int, Command]) -> Command
             sent = {"input": list(stored.input.payloads), "headers": headers(stored.header.fields)}
             return Command("signal", "", stored.signal_name, target(stored.workflow_execution, stored) | sent)
         case "RequestCancelExternalWorkflowExecutionInitiated":
-            fields = target(stored.workflow_execution, stored) | {"reason": stored.reason}
-            return Command("cancel_workflow", "", "", fields)
+            return Command("cancel_workflow", "", "", target(stored.workflow_execution, stored))
         case "ActivityTaskCancelRequested" | "NexusOperationCancelRequested":
             started = earlier.get(stored.scheduled_event_id)
             return Command(f"cancel_{started.kind}", started.key, started.name) if started else None

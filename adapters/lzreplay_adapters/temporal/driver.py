@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from temporalio.client import WorkflowHistory
+from temporalio.common import HeaderCodecBehavior
 from temporalio.workflow import NondeterminismError
 
 from lzreplay.errors import (
@@ -22,7 +23,7 @@ from lzreplay_adapters.temporal.engine import Engine, describe_chain, location_o
 from lzreplay_adapters.temporal.findings import UNKNOWN_WORKFLOW_ID, CommandCheck
 from lzreplay_adapters.temporal.history import History
 from lzreplay_adapters.temporal.matching import match
-from lzreplay_adapters.temporal.payloads import Decoder, Values, unreadable_encoding
+from lzreplay_adapters.temporal.payloads import Decoder, Values, has_codec, unreadable_encoding
 from lzreplay_adapters.temporal.settings import replayer_settings
 from lzreplay_adapters.temporal.source import HistorySource
 from lzreplay_adapters.temporal.tap import TASK_EVENT, RunTap
@@ -55,95 +56,80 @@ class WorkflowDriver:
 
     def _replay(self, run: Run, engine: Engine, workflows: "_Workflows") -> None:
         whole = self._source.history(run.stream.id)
-        history = _replayable(whole, sum(1 for _ in run.events))
+        history = whole.completed_part(sum(1 for _ in run.events))
+        if history is None:
+            raise ReplaySourceError(
+                f"{self._source.name_of(run.stream.id)}: the history has no completed workflow task, so "
+                "there is nothing to check. It is cut, or no worker has run it."
+            )
         declared = workflows.queries_of(history.start.workflow_type.name)
         for topic, items in self._source.index.notes.items():
             run.note(topic, items)
         run.note("unobserved", (f"query {name}" for name in declared.difference(self._queries)))
         if not whole.closed:
-            run.note(
-                "still_running",
-                [f"{whole.start.workflow_id or run.stream.id} (to event {len(whole.events)})"],
-            )
+            name = whole.start.workflow_id or run.stream.id
+            run.note("still_running", [f"{name} (to event {len(whole.events)})"])
 
         tap = RunTap(run, history, Values(engine.config["data_converter"], history.run_ids()), self._queries)
+        workflow_id = history.start.workflow_id or UNKNOWN_WORKFLOW_ID
         try:
-            failure = engine.replay(
-                WorkflowHistory(history.start.workflow_id or UNKNOWN_WORKFLOW_ID, history.events), tap
-            )
+            failure = engine.replay(WorkflowHistory(workflow_id, history.events), tap)
         except ReplayWorkerError:
             tap.detached = True
             if not engine.logged.failure:
                 raise
             _report_raised(run, tap, engine.logged.failure)
             return
-        _judge(
-            run,
-            tap,
-            engine,
-            history,
-            failure,
-            at_end=len(history.events) == len(whole.events) and not whole.closed,
-        )
+        _judge(run, tap, engine, history, failure, idle=history is whole and not whole.closed)
+        _check_decoding(run, engine, history)
         if not run.findings:
             workflows.check_answers(run, declared, tap.answered)
 
 
-def _replayable(whole: History, length: int) -> History:
-    """Its first `length` events, less those after the last task that the workflow would be shown."""
-    tasks = [task for task in whole.tasks() if task.last <= length]
-    if not tasks:
-        raise ReplaySourceError(
-            "the history has no completed workflow task, so there is nothing to check: "
-            "it is cut, or no worker has run it"
-        )
-    last = tasks[-1].last
-    # The stock Replayer also runs a task that has only started, so we do. It would merge that task
-    # into the one before if nothing lay between them.
-    if whole.names[length - 1] == TASK_EVENT and length > last + 2 and length == len(whole.events):
-        last = length
-    return whole if last == len(whole.events) else History(whole.events[:last])
-
-
 def _judge(
-    run: Run, tap: RunTap, engine: Engine, history: History, failure: Exception | None, *, at_end: bool
+    run: Run, tap: RunTap, engine: Engine, history: History, failure: Exception | None, *, idle: bool
 ) -> None:
-    config, logged = engine.config, engine.logged
+    """`idle` says that the run is open, and that its history stops with the last task's commands."""
+    config = engine.config
     decoder = Decoder(config["data_converter"], history, config["namespace"])
-    plain = {"search_attributes"} | (
-        {"headers"} if config["header_codec_behavior"].name == "NO_CODEC" else set()
-    )
+    never_encoded = {"search_attributes"}
+    if config["header_codec_behavior"] == HeaderCodecBehavior.NO_CODEC:
+        never_encoded.add("headers")
 
     def decode(command: Command, name: str, value: Any) -> Any:
-        if not decoder.needed or name in plain or command.kind in plain:
+        if not decoder.needed or never_encoded & {name, command.kind}:
             return value
         return engine.call(decoder.decoded(value, command))
 
     check = CommandCheck(run, history, tap.values, decode)
-    matching = match(history, tap.issued.commands, idle=at_end and history.names[-1] != TASK_EVENT)
+    matching = match(history, tap.issued.commands, idle=idle)
     for rejection in tap.rejections:
         check.report_rejection(*rejection)
-    if isinstance(failure, NondeterminismError) and not tap.failed:
-        check.report_nondeterminism(matching, tap.issued.commands, str(failure), tap.task)
-    elif failure and (logged.failure or tap.failed):
+    if engine.logged.failure or tap.failed:
         check.compare_pairs(matching, before=tap.task)
-        _report_raised(run, tap, logged.failure or failure)
+        _report_raised(run, tap, engine.logged.failure or failure or RuntimeError("the workflow task failed"))
+    elif isinstance(failure, NondeterminismError):
+        check.report_nondeterminism(matching, tap.issued.commands, str(failure), tap.task)
     elif failure:
         raise ReplaySourceError(f"the Replayer cannot use this history: {failure}")
     else:
         check.compare_pairs(matching, before=len(history.events) + 1)
-        check.report_leftovers(matching, at_end=tap.last_task if at_end else None)
+        check.report_leftovers(matching, idle=idle)
 
-    # The first worker may have dropped such a signal too, so it is no finding.
-    run.note(
-        "skipped", (f"a signal that cannot be decoded ({describe_chain(e)})" for e in logged.dropped_signals)
-    )
-    suspect = (run.findings or logged.dropped_signals) and not decoder.needed
-    if suspect and (encoding := unreadable_encoding(history, config["data_converter"])):
+
+def _check_decoding(run: Run, engine: Engine, history: History) -> None:
+    """Without the right codec everything differs, and none of that is the code's fault."""
+    dropped, converter = engine.logged.dropped_signals, engine.config["data_converter"]
+    reasons = [*map(describe_chain, dropped), *(finding.actual or "" for finding in run.findings)]
+    # With a codec, the stored encodings say nothing of what the converter gets.
+    suspect = any("Unknown payload encoding" in why for why in reasons) if has_codec(converter) else reasons
+    if suspect and (encoding := unreadable_encoding(history, converter)):
         run.findings.clear()
         raise ReplaySubjectError(
             f"its payloads are encoded as {encoding}. Give the worker's --codec or --data-converter."
         )
+    # The first worker may have dropped such a signal too, so it is no finding.
+    run.note("skipped", (f"a signal that cannot be decoded ({type(error).__name__})" for error in dropped))
 
 
 def _report_raised(run: Run, tap: RunTap, error: BaseException) -> None:

@@ -18,7 +18,7 @@ from lzreplay_adapters.temporal.payloads import Values
 UNKNOWN_WORKFLOW_ID = "lzreplay-unknown-workflow-id"
 
 _SAFE_TO_DEPLOY = {"input", "result", "failure", "timeout", "retry_policy", "duration"}
-_PERHAPS_CUT = "If the history was cut right here, export it again."
+_PERHAPS_CUT = ". If it was cut short, export it again"
 
 # Given a recorded command, the name of one of its fields and a value of that field, the value decoded.
 Decode = Callable[[Command, str, Any], Any]
@@ -48,15 +48,17 @@ class CommandCheck:
             if recorded.fields != issued.fields:
                 self._compare_fields(recorded, issued)
 
-    def report_leftovers(self, matching: Matching, *, at_end: int | None) -> None:
-        """`at_end` is the task with which the history stops, if it could have been cut there."""
+    def report_leftovers(self, matching: Matching, *, idle: bool) -> None:
+        """A history that stops with an `idle` run looks the same as one cut amid its last commands."""
         for command in matching.missing:
             self._add(
                 command.event_id, self._label(command), str(command), "nothing", "the replay never does this"
             )
+        last_task = self._history.tasks[-1].started
         for command in matching.unexpected:
-            detail = "the history has no such command. " + _PERHAPS_CUT * (command.task == at_end)
-            self._add(command.task, self._label(command), "nothing", str(command), detail.rstrip(". "))
+            last = idle and (command.task == last_task or command.kind == "local_activity")
+            detail = "the history has no such command" + _PERHAPS_CUT * last
+            self._add(command.task, self._label(command), "nothing", str(command), detail)
 
     def report_rejection(self, update_id: str, name: str, error: Exception) -> None:
         event_id = next(
@@ -79,7 +81,8 @@ class CommandCheck:
         if recorded and recorded.task > task:
             recorded = None
         event_id = recorded.event_id if recorded else task
-        named = re.search(r"HistoryEvent\(id: (\d+)", message)
+        message = _plain(message)
+        named = re.search(r"event (\d+)$", message)
         if named and 0 < int(named[1]) <= len(self._history.names):
             event_id = int(named[1])
         elif marker := self._marker_named_in(message):
@@ -87,7 +90,6 @@ class CommandCheck:
         if recorded is None or recorded.event_id != event_id:
             recorded, given = next((one for one in matching.recorded if one.event_id == event_id), None), None
         self.compare_pairs(matching, before=event_id)
-        said = re.search(r'message: "(?:\[TMPRL1100\] )?((?:[^"\\]|\\.)*)"', message)
         finding = ReplayDivergence(
             seq=event_id,
             event=self._history.names[event_id - 1],
@@ -96,9 +98,7 @@ class CommandCheck:
             path="workflow.commands",
             expected=str(recorded or self._history.names[event_id - 1]),
             actual=str(given or "nothing that matches"),
-            detail=self._about(
-                f"open runs would get stuck. The Replayer says: {said[1] if said else message}"
-            ),
+            detail=self._about(f"open runs would get stuck. The Replayer says: {message}"),
         )
         self._run.diverge(finding, fatal=True)
 
@@ -129,7 +129,7 @@ class CommandCheck:
     def _compare_fields(self, recorded: Command, issued: Command) -> None:
         for name, stored in recorded.fields.items():
             field, dot, rest = name.partition(".")
-            if name not in issued.fields and field != "summary":
+            if name not in issued.fields:
                 continue
             candidates = [issued.fields.get(name), *issued.also.get(name, ())]
             label = f"{self._label(recorded)}.{field}"
@@ -153,12 +153,15 @@ class CommandCheck:
 
     def _encode(self, name: str, value: Any) -> bytes:
         value = self._values.read(value)
-        is_one_result = name.startswith(("result", "summary")) and isinstance(value, list) and len(value) < 2
+        is_one_result = (
+            name in ("result", "summary", "details") and isinstance(value, list) and len(value) < 2
+        )
         return self._run.encoder.encode(next(iter(value), None) if is_one_result else value)
 
     def _advice(self, command: Command, field: str) -> str:
-        label = self._label(command)
-        glob = shlex.quote(f"{command.kind}.*.{field}" if label.count(".") else f"{label}.{field}")
+        kind, dot, _ = self._label(command).partition(".")
+        # The first star takes in local activities.
+        glob = shlex.quote("*" * (kind == "activity") + kind + ".*" * bool(dot) + f".{field}")
         if field == "headers":
             return f"give the worker's --interceptor, or accept it with --ignore {glob}"
         verdict = (
@@ -193,6 +196,13 @@ class CommandCheck:
     def _about(self, detail: str) -> str:
         start = self._history.start
         return f"{start.workflow_type.name} {start.workflow_id}".strip() + f": {detail}" * bool(detail)
+
+
+def _plain(message: str) -> str:
+    """The core's sentence, without the dumps of the failure around it and the event at its end."""
+    said = re.search(r'message: "((?:[^"\\]|\\.)*)"', message)
+    sentence = (said[1] if said else message).rpartition("Nondeterminism error: ")[2]
+    return re.sub(r"(?:this event: |event )?HistoryEvent(?:\(| \{ event_)id: (\d+).*", r"event \1", sentence)
 
 
 def _sort(command: Command) -> tuple[str, object]:

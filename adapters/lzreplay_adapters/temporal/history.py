@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -86,6 +87,7 @@ class History:
         resets = [failed.new_run_id for failed in self.attributes("WorkflowTaskFailed") if failed.new_run_id]
         return [self.start.original_execution_run_id, *resets]
 
+    @cached_property
     def tasks(self) -> list[Task]:
         tasks: list[Task] = []
         for event_id, name in enumerate(self.names, 1):
@@ -94,6 +96,11 @@ class History:
             elif name in COMMAND_EVENTS and tasks:
                 tasks[-1] = Task(tasks[-1].started, event_id)
         return tasks
+
+    def completed_part(self, length: int) -> "History | None":
+        """Its first `length` events, up to the end of the last workflow task that they hold whole."""
+        end = max((task.last for task in self.tasks if task.last <= length), default=0)
+        return self if end == len(self.events) else History(self.events[:end]) if end else None
 
     def extends(self, other: "History") -> bool:
         shared = zip(self.events, other.events, strict=False)

@@ -50,6 +50,10 @@ class _DecodingCodec(PayloadCodec, _CONTEXT_AWARE):  # type: ignore[misc]
             ) from error
 
 
+def has_codec(converter: DataConverter) -> bool:
+    return bool(converter.payload_codec or getattr(converter, "external_storage", None))
+
+
 def read_only(converter: DataConverter) -> DataConverter:
     """A replay's commands go nowhere, and encoding them may write to a claim-check or payload store."""
     changes: dict[str, Any] = {}
@@ -149,7 +153,7 @@ class Decoder:
     """Undoes the codec and the external storage on what one history recorded."""
 
     def __init__(self, converter: DataConverter, history: History, namespace: str) -> None:
-        self.needed = bool(converter.payload_codec or getattr(converter, "external_storage", None))
+        self.needed = has_codec(converter)
         self._converter, self._start, self._namespace = converter, history.start, namespace
 
     async def decoded(self, value: Any, command: Command | None) -> Any:

@@ -36,10 +36,6 @@ class ServerRun:
     workflow_id: str
     run_id: str
 
-    @property
-    def name(self) -> str:
-        return self.run_id
-
 
 def parse_url(url: str) -> tuple[str, str | None]:
     """The address, and the namespace if the URL names one."""

@@ -37,7 +37,6 @@ class Index:
     entries: dict[str, Entry | ReplaySourceError] = field(default_factory=dict)
     notes: dict[str, set[str]] = field(default_factory=dict)
     namespace: str | None = None
-    replaces_source: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,11 @@ class RunStream:
     source: "HistorySource"
 
     def events(self) -> Iterator[ReplayEvent]:
-        return map(log_event, self.source.history(self.id).events)
+        events = self.source.history(self.id).events
+        try:
+            yield from map(log_event, events)
+        except ReplaySourceError as error:
+            raise ReplaySourceError(f"{self.source.name_of(self.id)}: {error}") from None
 
 
 class HistorySource:
@@ -68,6 +71,10 @@ class HistorySource:
 
     def streams(self, ids: Sequence[str]) -> Iterator[RunStream]:
         return (RunStream(stream_id, self) for stream_id in ids)
+
+    def name_of(self, stream_id: str) -> str:
+        entry = self.index.entries[stream_id]
+        return getattr(entry.origin, "name", stream_id) if isinstance(entry, Entry) else stream_id
 
     def history(self, stream_id: str) -> History:
         entry = self.index.entries[stream_id]
@@ -98,7 +105,11 @@ class HistorySource:
             stream_id: Entry(self._stored(stream_id), entry.length) if isinstance(entry, Entry) else entry
             for stream_id, entry in self.index.entries.items()
         }
-        return Index(entries, self.index.notes, self.index.namespace, replaces_source=True)
+        return Index(entries, self.index.notes, self.index.namespace)
+
+    def stand_in(self, given: Any) -> Any:
+        """A client or a history object cannot be pickled, so the snapshot has carried their events."""
+        return None if given is self._given and not isinstance(given, str) else given
 
     def close(self) -> None:
         self._spool.close()
@@ -133,7 +144,7 @@ class HistorySource:
         for run, history in zip(runs, server.histories(runs), strict=True):
             if isinstance(history, ReplaySourceError):
                 self.index.entries[run.run_id] = history
-            elif history.tasks():
+            elif history.tasks:
                 self._add(run, history)
             else:
                 self.index.notes.setdefault("skipped", set()).add(f"{run.run_id} (no worker has run it)")

@@ -1,6 +1,7 @@
 """Watch one run's activations: gather its commands, and observe its state after each workflow task."""
 
 import dataclasses
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -38,13 +39,12 @@ class _Instance:
 class RunTap:
     """A task can take several activations, so it is observed when the next task or the eviction comes.
 
-    `task` is the id of the WorkflowTaskStarted event that the replay has reached. Any past
-    `last_task` has not completed on the server: it may raise, and otherwise does not count.
+    `task` is the id of the WorkflowTaskStarted event that the replay has reached.
     """
 
     def __init__(self, run: Run, history: History, values: Values, queries: Sequence[str]) -> None:
-        tasks = history.tasks()
-        self.task, self.last_task = tasks[0].started, tasks[-1].started
+        self._task_ids = [task.started for task in history.tasks]
+        self.task = self._task_ids[0]
         self.instance: object = None
         self.values = values
         self.issued = bridge.IssuedCommands(history)
@@ -77,27 +77,28 @@ class RunTap:
         self.rejections.append((update_id, name, error))
 
     def _activate(self, observed: Callable[[], None], activation: Activation) -> Completion:
-        evicting = bridge.is_eviction(activation)
-        if bridge.is_clean_eviction(activation) if evicting else activation.history_length != self.task:
-            self._observe(final=evicting or activation.history_length > self.last_task)
-        observed()
-        if evicting:
+        if bridge.is_eviction(activation):
+            if bridge.is_clean_eviction(activation):
+                self._observe(final=True)
+            observed()
             try:
                 return self._inner.activate(activation)
             except Exception:
                 return bridge.no_commands()  # The SDK would retry for ever.
-        self.task, self._unobserved, self.failed = activation.history_length, None, True
+        # At the end of a history, the core may count events that came after the task's start.
+        task = self._task_ids[max(bisect(self._task_ids, activation.history_length) - 1, 0)]
+        activation.history_length = task
+        if task != self.task:
+            self._observe(final=False)
+        observed()
+        self.task, self._unobserved, self.failed = task, None, True
         if self._accepted:
             bridge.run_validators(activation, self._accepted)
-        with self._probed(self.task):
+        with self._probed(task):
             completion = self._inner.activate(activation)
-        if completion.HasField("failed"):
-            return completion
-        self.failed = False
-        if self.task > self.last_task:
-            return bridge.no_commands()
-        self._recent += self.issued.add(completion, self.task)
-        self._unobserved = activation
+        if not completion.HasField("failed"):
+            self._recent += self.issued.add(completion, task)
+            self._unobserved, self.failed = activation, False
         return completion
 
     def _observe(self, *, final: bool) -> None:
@@ -135,9 +136,7 @@ class RunTap:
         return cells
 
     def _attributes(self) -> dict[str, object]:
-        if self.instance is None:
-            return {}
-        return self._state.cells(self.instance)
+        return {} if self.instance is None else self._state.cells(self.instance)
 
     def _with_answers(self, cells: dict[str, object], activation: Activation) -> dict[str, object]:
         run, answers = self._run, {}

@@ -1,0 +1,151 @@
+"""What only a fingerprint sees."""
+
+import gc
+
+import pytest
+
+from lzreplay import ReplayEncodingError, ReplayHarness, ReplaySubjectError, ReplayUsageError
+from tests.temporal.histories import ORDER, TOUR, against_history, events_of, save
+
+DESK = TOUR / "desk-1.json"
+
+
+def differences(edited, history, *edit, **options):
+    name = history.stem.partition("-")[0].capitalize()
+    before, after = edited("tour_workflows"), edited("tour_workflows", *edit)
+    fingerprint = ReplayHarness(
+        getattr(before, name), values=True, interceptor=before.Tenant, **options
+    ).record(history)
+    harness = ReplayHarness(getattr(after, name), options.get("stride", 1), interceptor=after.Tenant)
+    return harness.check(history, fingerprint)
+
+
+@pytest.mark.parametrize(
+    ("history", "label", "old", "new"),
+    [
+        ("desk-1", "clerk", "served += 1", "served += 2"),
+        ("desk-1", "jobs", '"cost": 5', '"cost": 6'),
+        ("desk-1", "inbox", '("first", asyncio', '("second", asyncio'),
+        ("desk-1", "opened", "2026, 1, 5", "2026, 1, 6"),
+        ("desk-1", "handlers", '"add": self.add', '"add": self.nudge'),
+        ("desk-1", "last_error", "self.last_error = error", "self.last_error = error.cause"),
+        ("local-1", "local_activity.linger.input", "linger, 2.5", "linger, 25"),
+        ("local-1", "local_activity.shaky.retry_policy", "milliseconds=300", "milliseconds=400"),
+        ("limits-2", "continue_as_new.retry_policy", "maximum_attempts=2", "maximum_attempts=9"),
+        (
+            "limits-1",
+            "activity.echo.cancellation_type",
+            "echo, 1,",
+            "echo, 1, cancellation_type=workflow.ActivityCancellationType.ABANDON,",
+        ),
+    ],
+)
+def test_a_change_beside_the_machinery_is_caught(history, label, old, new, edited):
+    assert [finding.label for finding in differences(edited, TOUR / f"{history}.json", old, new)] == [label]
+
+
+def test_a_stride_still_sees_every_local_activity(edited):
+    [finding] = differences(edited, TOUR / "local-1.json", "linger, 2.5", "linger, 25", stride=100)
+    assert finding.label == "local_activity.linger.input"
+
+
+def test_machinery_and_unasked_queries_are_listed(edited):
+    harness = ReplayHarness(edited("tour_workflows").Desk, observe_query="status")
+    harness.record(DESK)
+    listed = harness.report.notes["unobserved"]
+    assert {"lock (Lock)", "alarm (Task)", "each ActivityHandle in jobs", "query has"} <= listed
+    assert "query status" not in listed
+
+
+def test_a_new_lock_is_no_change(edited):
+    assert differences(edited, DESK, "self.jobs = {}", "self.jobs, self.guard = {}, asyncio.Lock()") == ()
+
+
+def test_the_sandbox_does_not_show_in_the_fingerprint(edited):
+    from temporalio.worker import UnsandboxedWorkflowRunner
+
+    desk = edited("tour_workflows").Desk
+    fingerprint = ReplayHarness(desk).record(DESK)
+    assert ReplayHarness(desk, runner=UnsandboxedWorkflowRunner).check(DESK, fingerprint) == ()
+
+
+# The SDK drops the run's coroutine when the constructor raises.
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_the_sandbox_is_on(edited):
+    tour = edited("tour_workflows", "dt.datetime(2026, 1, 5, 9, 30)", "dt.datetime.now()")
+    [finding] = against_history(tour.Desk, DESK)
+    assert (finding.kind, finding.seq) == ("raised", 3)
+    assert "RestrictedWorkflowAccessError" in finding.actual
+    gc.collect()
+
+
+def test_a_workflow_with_no_attributes_is_checked(edited):
+    harness = ReplayHarness(edited("tour_workflows").Stateless)
+    harness.verify(TOUR / "stateless-2.json", harness.record(TOUR / "stateless-2.json"))
+    assert harness.report.outcome == "ok"
+
+
+def test_what_eviction_runs_is_not_state(edited):
+    old = "await workflow.wait_condition(lambda: False)"
+    assert differences(edited, DESK, old, f"try: {old}\n        finally: self.total = -1") == ()
+
+
+def test_a_value_with_no_encoding_is_an_error_until_it_is_taught(edited):
+    holding = (
+        "self.total = 0\n        self.approved",
+        "self.total, self.hash = 0, hashlib.md5()\n        self.approved",
+    )
+    with pytest.raises(ReplayEncodingError, match="cannot encode hash"):
+        ReplayHarness(
+            edited("tour_workflows", *holding, "import nexusrpc", "import hashlib, nexusrpc").Desk
+        ).record(DESK)
+    lesson = "import hashlib, lzreplay, nexusrpc\nlzreplay.register_encoder(type(hashlib.sha3_224()), lambda h: h.digest())"
+    taught = edited(
+        "tour_workflows", holding[0], holding[1].replace("md5", "sha3_224"), "import nexusrpc", lesson
+    )
+    assert against_history(taught.Desk, DESK) == []
+
+
+def test_a_query_that_changes_state_is_named(edited):
+    tour = edited(
+        "tour_workflows",
+        "def status(self) -> dict:",
+        "def status(self) -> dict:\n        self.clerk.served += 1",
+    )
+    [finding] = against_history(tour.Desk, DESK, observe_query="status")
+    assert (finding.label, finding.cause) == ("clerk", "observation")
+
+
+def test_a_query_that_raises_at_first_is_still_compared(edited):
+    answer = 'def status(self) -> dict:\n        return {"total": self.total, "tags": self.tags}'
+    late = "def status(self) -> dict:\n        return self.last_error.cause.message"
+    before, after = (edited("tour_workflows", answer, late + more).Desk for more in ("", ".upper()"))
+    fingerprint = ReplayHarness(before, observe_query="status").record(DESK)
+    [finding] = ReplayHarness(after).check(DESK, fingerprint)
+    assert (finding.label, finding.actual) == ("query.status", "'NO STOCK'")
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"), [("stats", "The queries are: has, status"), ("has", "takes arguments")]
+)
+def test_a_query_that_cannot_be_asked_is_an_error(query, cause, edited):
+    with pytest.raises(ReplayUsageError, match=cause):
+        ReplayHarness(edited("tour_workflows").Desk, observe_query=query).record(DESK)
+
+
+def test_ignoring_everything_is_no_pass(edited):
+    with pytest.raises(ReplaySubjectError, match="every label is ignored"):
+        ReplayHarness(edited("workflows").OrderSaga, ignore="*").record(ORDER)
+
+
+@pytest.mark.parametrize("length", [6, 21, 22, 24, 25, 26, 27, 30])
+def test_a_run_that_went_on_is_checked_as_far_as_it_was_recorded(length, edited, tmp_path):
+    earlier = save(tmp_path / "earlier.json", events_of(ORDER)[:length])
+    fingerprint = ReplayHarness(edited("workflows").OrderSaga).record(earlier)
+    harness = ReplayHarness(edited("workflows").OrderSaga)
+    assert harness.check(ORDER, fingerprint, allow_appended=True) == ()
+    assert harness.report.unchecked_events == 70 - length
+    changed = ReplayHarness(
+        edited("workflows", '"new"', '"fresh"', '"awaiting-approval"', '"waiting"').OrderSaga
+    )
+    assert changed.check(ORDER, fingerprint, allow_appended=True)[0].label == "status"

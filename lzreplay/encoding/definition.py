@@ -14,6 +14,7 @@ from lzreplay.encoding.rules import describe
 
 SCHEME = "lzreplay-blake3-tree-1"
 DIGEST_BYTES = 16
+FLATTEN = "Observe it in a flatter shape, such as a list of its nodes."
 NO_NAMES: Mapping[str, str] = MappingProxyType({})
 
 
@@ -27,13 +28,11 @@ class Containers(Protocol):
     def mapping(self, entries: list[tuple[bytes, bytes]]) -> bytes: ...
 
 
-def canonical_bytes(value: object) -> bytes:
-    """The same bytes for the same value, in every process and on every platform."""
+def defined_bytes(value: object) -> bytes:
     return write(value, frames)
 
 
-def canonical_digest(value: object) -> str:
-    """A hash of the value, in hexadecimal. It has no key, so a small value can be guessed from it."""
+def defined_digest(value: object) -> str:
     return blake3(write(value, tree)).hexdigest()
 
 
@@ -48,13 +47,14 @@ def write(value: object, containers: Containers, old_names: Mapping[str, str] = 
     except Refusal as refusal:
         raise refusal.explained() from refusal.__cause__
     except RecursionError:
-        raise _too_deep(value).explained() from None
+        reason = "it is nested deeper than the interpreter's recursion limit leaves room for"
+        raise Refusal(value, reason, FLATTEN).explained() from None
 
 
 def _too_deep(value: object) -> Refusal:
     limit = frames.MAX_DEPTH
     reason = f"it is nested deeper than the limit of {limit} lists and dicts, or {limit // 2} objects"
-    return Refusal(value, reason, "Observe it in a flatter shape, such as a list of its nodes.")
+    return Refusal(value, reason, FLATTEN)
 
 
 class _Walk:

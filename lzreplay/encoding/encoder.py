@@ -3,12 +3,23 @@
 from collections.abc import Mapping
 from typing import Any
 
+from blake3 import blake3
+
 from lzreplay.encoding import frames, tree
-from lzreplay.encoding.definition import NO_NAMES, write
+from lzreplay.encoding.definition import NO_NAMES
 from lzreplay.encoding.packing import NOT_PLAIN, canonical_if_plain, pack
 from lzreplay.encoding.tracker import CellTracker
-from lzreplay.encoding.watch import Watch
-from lzreplay.encoding.writer import GIVES_UP, Writer
+from lzreplay.encoding.writer import Writer
+
+
+def canonical_bytes(value: object) -> bytes:
+    """The same bytes for the same value, in every process and on every platform."""
+    return Writer(frames, NO_NAMES).write(value)
+
+
+def canonical_digest(value: object) -> str:
+    """A hash of the value, in hexadecimal. It has no key, so a small value can be guessed from it."""
+    return blake3(Writer(tree, NO_NAMES).write(value)).hexdigest()
 
 
 class Encoder:
@@ -19,11 +30,7 @@ class Encoder:
 
     def encode(self, value: object) -> bytes:
         """The canonical bytes."""
-        try:
-            return self._whole.value(value, Watch(), 0)
-        except GIVES_UP:
-            pass
-        return write(value, frames, self._whole.old_names)
+        return self._whole.write(value)
 
     def encode_each(self, values: list[Any]) -> bytes:
         """The canonical bytes of each value, one after another."""

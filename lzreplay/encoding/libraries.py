@@ -14,10 +14,10 @@ from lzreplay.encoding.registry import name_of
 
 
 def _secret(secret: Any) -> Form:
-    from lzreplay.encoding.definition import canonical_bytes
+    from lzreplay.encoding.definition import defined_bytes
 
     # --values stores canonical bytes, so they must not hold the secret itself.
-    return Form(("secret", blake3(canonical_bytes(secret.get_secret_value())).digest()))
+    return Form(("secret", blake3(defined_bytes(secret.get_secret_value())).digest()))
 
 
 def _message(message: Any) -> Form:

@@ -30,7 +30,8 @@ class Layout:
     """Reads the instances of `cls`. `rule` describes what they hold by being a `base`."""
 
     def __init__(self, cls: Any, base: type = object, rule: Rule | None = None) -> None:
-        self.field_order: tuple[str, ...] = getattr(cls, "_fields", ()) if base is tuple else ()
+        fields = getattr(cls, "_fields", None)
+        self.field_order: tuple[str, ...] = fields if base is tuple and type(fields) is tuple else ()
         self.skipped = BOOKKEEPING.union(_cached_properties(cls), _owned(base, rule))
         self.read_dict = _dict_reader(cls)
         self._contents = rule.describe if rule else None

@@ -12,7 +12,7 @@ from typing import Any
 import msgpack
 import msgspec.msgpack
 
-from lzreplay.encoding.definition import canonical_bytes
+from lzreplay.encoding.definition import defined_bytes
 from lzreplay.encoding.forms import Fields, Form, Items, Name, Pairs, Refusal
 from lzreplay.encoding.leaves import LEAVES
 from lzreplay.encoding.rules import PLANS, describe
@@ -91,4 +91,4 @@ def witness(value: object) -> bytes:
         pass
     finally:
         _idle_packers.append(packer)
-    return _FORM + canonical_bytes(value)
+    return _FORM + defined_bytes(value)

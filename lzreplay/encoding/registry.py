@@ -39,8 +39,8 @@ class Registry(Generic[T]):
         for cache in DEPENDENT_CACHES:
             cache.clear()
 
-    def get(self, cls: type) -> T | None:
-        copies = self._entries.get((cls.__module__, cls.__qualname__))
+    def get(self, cls: type, qualified_name: str | None = None) -> T | None:
+        copies = self._entries.get((cls.__module__, qualified_name or cls.__qualname__))
         return copies.get(cls, next(reversed(copies.values()))) if copies else None
 
 
@@ -71,7 +71,13 @@ def register_name(cls: type, name: str) -> None:
 
 
 def name_of(cls: type) -> Name:
-    return Name(OLD_NAMES.get(cls) or class_name(cls))
+    """The name to encode under. A class nested in a renamed one takes its old name too."""
+    outer = cls.__qualname__
+    while outer and not outer.endswith("<locals>"):
+        if old := OLD_NAMES.get(cls, outer):
+            return Name(old + cls.__qualname__.removeprefix(outer))
+        outer = outer.rpartition(".")[0]
+    return Name(class_name(cls))
 
 
 def private_prefix(name: str) -> str:

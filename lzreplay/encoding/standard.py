@@ -6,6 +6,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from enum import Flag
 from operator import attrgetter
+from random import Random
 from types import ModuleType
 from typing import Any
 
@@ -103,8 +104,6 @@ def _exception(error: Any) -> Form:
 
 
 def _random(generator: Any) -> Form:
-    from random import Random
-
     _, words, gauss_next = Random.getstate(generator)
     state = b"".join([word.to_bytes(4) for word in words])
     return record("Random", state=state, gauss_next=gauss_next)

@@ -5,10 +5,9 @@ from typing import Any
 
 from blake3 import blake3
 
-from lzreplay.encoding import tree
 from lzreplay.encoding.branches import follow
 from lzreplay.encoding.column import ABSENT
-from lzreplay.encoding.definition import DIGEST_BYTES, write
+from lzreplay.encoding.definition import DIGEST_BYTES
 from lzreplay.encoding.forms import class_name
 from lzreplay.encoding.packing import NOT_PLAIN, canonical_if_plain, pack
 from lzreplay.encoding.tree import INLINE_BYTES
@@ -86,7 +85,7 @@ class CellTracker:
             self._seen[label] = watch or value
             return summary
         try:
-            return write(value, tree, self._writer.old_names)
+            return self._writer.by_definition(value)
         except ReplayEncodingError as error:
             error.label = str(label)
             raise

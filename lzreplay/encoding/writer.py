@@ -11,8 +11,7 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
-from lzreplay.encoding import frames, tree
-from lzreplay.encoding.definition import Containers
+from lzreplay.encoding import definition, frames, tree
 from lzreplay.encoding.forms import Change, Fields, Form, Items, Name, Pairs, Refusal
 from lzreplay.encoding.leaves import LEAVES
 from lzreplay.encoding.packing import NOT_PLAIN, canonical_if_plain, pack
@@ -34,14 +33,24 @@ _SET = frames.array_head(2) + kind("set")
 
 
 class Writer:
-    def __init__(self, containers: Containers, old_names: Mapping[str, str]) -> None:
-        self._containers, self.old_names = containers, old_names
+    def __init__(self, containers: definition.Containers, old_names: Mapping[str, str]) -> None:
+        self._containers, self._old_names = containers, old_names
         # Up to this size, the containers write a value just as its canonical bytes.
         self._inline_bytes = tree.INLINE_BYTES if containers is tree else sys.maxsize
         # Enum members and zones, by id. An entry keeps its value alive, so that the id stays its own.
         self._constants: dict[int, tuple[bytes, object]] = {}
         # For a simple object's attribute names, each name and its bytes in canonical order.
         self._orders: dict[tuple[str, ...], list[tuple[str, bytes]]] = {}
+
+    def write(self, value: object) -> bytes:
+        try:
+            return self.value(value, Watch(), 0)
+        except GIVES_UP:
+            pass
+        return self.by_definition(value)
+
+    def by_definition(self, value: object) -> bytes:
+        return definition.write(value, self._containers, self._old_names)
 
     def immutable(self, value: Any) -> bytes | None:
         """The bytes of a short value of a common immutable type, which needs no watch."""
@@ -86,7 +95,7 @@ class Writer:
         if cls is Pairs:
             return self._mapping(value.keys, value.values, watch, depth)
         if cls is Name:
-            return self.value(old_name(value, self.old_names), watch, depth)
+            return self.value(old_name(value, self._old_names), watch, depth)
         if cls is str or cls is bytes:
             watch.work += len(value) // BYTES_PER_STEP
             return self._containers.leaf(frames.text(value) if cls is str else frames.binary(value))
@@ -98,8 +107,11 @@ class Writer:
             return None
         try:
             packed = pack(value)
-        except NOT_PLAIN:
+        except (TypeError, OverflowError, BufferError, UnicodeError):
             return None
+        except ValueError:
+            # Too deep or cyclic, which packing each level in turn would be slow to find out again.
+            raise RecursionError from None
         if len(packed) > self._inline_bytes or not (encoded := canonical_if_plain(value, packed)):
             return None
         watch.plain.append(value)
@@ -146,7 +158,7 @@ class Writer:
     def _simple_object(self, value: Any, plan: Plan, watch: Watch, depth: int) -> bytes | None:
         layout: Any = plan.layout
         state = layout.read_dict(value)
-        if self.old_names or type(state) is not dict or not layout.skipped.isdisjoint(state):
+        if self._old_names or type(state) is not dict or not layout.skipped.isdisjoint(state):
             return None
         body = self._plain(state, state.values(), watch) or self._attributes(state, watch, depth + 1)
         if body is None:

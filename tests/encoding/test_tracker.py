@@ -21,11 +21,11 @@ import pytest
 from lzreplay.encoding import (
     Encoder,
     branches,
-    canonical_bytes,
     cell_digest,
     register_encoder,
     witness,
 )
+from lzreplay.encoding.definition import defined_bytes
 from lzreplay.encoding.watch import Watch
 from lzreplay.encoding.writer import Writer
 from lzreplay.errors import ReplayEncodingError
@@ -222,7 +222,7 @@ def run(seed, steps=30):
         now = {label: cell_digest(value, KEY) for label, value in cells.items()}
         expected = {label: now.get(label) for label in now | before if now.get(label) != before.get(label)}
         assert tracker.changes(shown) == expected, f"seed {seed}, step {step}"
-        assert encoder.encode(cells.get("small")) == canonical_bytes(cells.get("small"))
+        assert encoder.encode(cells.get("small")) == defined_bytes(cells.get("small"))
         before, seen = now, witness(cells["large"])
         editor.plain &= step < steps - 12
         for _ in range(editor.random.randrange(3)):

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import shlex
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -225,11 +226,13 @@ def shrink(
         return Verdict("divergent", *describe_replay(original, path, allow_changed, whole_trace=False))
     # The replay may have matched under this process's hash seed by luck.
     original = dataclasses.replace(original, hashing=capsule.report.hashing)
+    started = time.monotonic()
     shrunk = shrink_sim_case(scenario.case, original, time_limit_s=time_limit, watchdog_s=watchdog)
+    out_of_time = time.monotonic() - started >= time_limit
     with atomic_write(output, overwrite=force) as file:
         file.write(ReplayCapsule.encode(shrunk, scenario.identity))
     command = scenario.command("replay", _argument(output))
-    return Verdict("recorded", *describe_shrink(original, shrunk, output, command))
+    return Verdict("recorded", *describe_shrink(original, shrunk, output, command, out_of_time))
 
 
 def _argument(path: Path) -> str:

@@ -78,11 +78,19 @@ def describe_replay(report: RunReport, path: Path, allowed: Sequence[str], whole
     return lines, _run_document(report, path) | {"exact": exact, "allowed_to_change": list(allowed)}
 
 
-def describe_shrink(original: RunReport, shrunk: RunReport, path: Path, command: str) -> Description:
-    lines = [f"shrank {describe_size(original)} to {describe_size(shrunk)}", "", *last_events(shrunk)]
+def describe_shrink(
+    original: RunReport, shrunk: RunReport, path: Path, command: str, out_of_time: bool
+) -> Description:
+    lines = [f"shrank {describe_size(original)} to {describe_size(shrunk)}"]
+    lines += ["The time limit was reached: shrinking the result may make it simpler still."] * out_of_time
+    lines += ["", *events] if (events := last_events(shrunk)) else []
     lines += ["", *_failure_lines(shrunk), f"  replay: {command}"]
     before = {"decisions": len(original.tape), "injected_faults": len(original.injected_faults)}
-    return lines, _run_document(shrunk, path) | {"before": before, "commands": {"replay": command}}
+    return lines, _run_document(shrunk, path) | {
+        "before": before,
+        "out_of_time": out_of_time,
+        "commands": {"replay": command},
+    }
 
 
 def _failure_lines(report: RunReport) -> list[str]:

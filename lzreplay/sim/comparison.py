@@ -1,6 +1,5 @@
 """Hold a second run to the first."""
 
-import dataclasses
 from itertools import zip_longest
 
 from lzreplay.sim.errors import ReplayMismatch
@@ -13,12 +12,12 @@ def compare_runs(first: RunReport, second: RunReport, *, lines_may_move: bool = 
     mismatch = _first_mismatch(first, second, lines_may_move)
     if mismatch is None:
         return None
-    failure = divergence_failure(mismatch)
-    endings = [("recording", first.failure), ("replay", second.failure)]
-    notes = [f"The {run} ended in {ending}" for run, ending in endings if ending and not ending.divergence]
-    if mismatch.part == "outcome":
-        return failure
-    return dataclasses.replace(failure, message=". ".join([failure.message, *notes]))
+    location = second.failure.location if second.failure and second.failure.divergence is mismatch else None
+    failure = divergence_failure(mismatch, location)
+    for run, ending in (("recording", first.failure), ("replay", second.failure)):
+        if ending and not ending.divergence and mismatch.part != "outcome":
+            failure = failure.adding(f"The {run} ended in {ending}")
+    return failure
 
 
 def _first_mismatch(first: RunReport, second: RunReport, lines_may_move: bool) -> ReplayMismatch | None:

@@ -5,23 +5,23 @@ import gc
 import inspect
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.loading import format_location, is_user_file
 from lzreplay.sim.case import RunOptions, SimCase, Step
 from lzreplay.sim.loop import SimLoop
-from lzreplay.sim.outcome import RunFailure, RunReport, error_failure, format_origin
+from lzreplay.sim.outcome import RunFailure, RunReport, error_failure
 from lzreplay.sim.recorder import RunAborted
 from lzreplay.sim.selectors import Selector
 from lzreplay.sim.tape import TraceEvent
+from lzreplay.sim.waiting import deadlock_failure, describe_waiters
 from lzreplay.sim.world import World
 
 # Ends a loop of plain code, which takes no steps, before it has filled the memory.
 MAX_TRACE_EVENTS = 2_000_000
-_WAITERS_SHOWN = 8
 
 
 def execute(
@@ -65,9 +65,12 @@ class _Execution:
             if waited and set(threading.enumerate()) - earlier_threads:
                 loop.refuse_real("waiting for a thread")
             world.finish_replay()
-        if failure and (world.fatal is None or world.fatal is self._error):
+        if world.fatal is None:
             return failure
-        return error_failure(world.fatal, self._check) if world.fatal else None
+        failure = error_failure(world.fatal, self._check)
+        if failure.kind == "step_limit" and not ended:
+            return failure.adding(f"Still running: {describe_waiters(loop.waiting_tasks())}")
+        return failure
 
     async def _main(self) -> None:
         case, world = self._case, self._world
@@ -95,7 +98,7 @@ class _Execution:
             return error_failure(self._error, self._check)
         if self._refuted:
             return RunFailure("check_failed", "the check returned a false value", self._check)
-        return _deadlock(self._loop.waiting_tasks(), self._check) if stuck else None
+        return deadlock_failure(self._loop.waiting_tasks(), self._check) if stuck else None
 
 
 async def _call(step: Step, *arguments: object) -> object:
@@ -107,33 +110,14 @@ async def _call(step: Step, *arguments: object) -> object:
     return await result if inspect.isawaitable(result) else result
 
 
-def _deadlock(tasks: list[asyncio.Task[Any]], check: str | None) -> RunFailure:
-    places = {task: _waiting_at(task) for task in tasks}
-    waiters = [
-        f"{task.get_name()} at {format_location(*place)}" if place else task.get_name()
-        for task, place in places.items()
-    ]
-    if len(waiters) > _WAITERS_SHOWN:
-        waiters[_WAITERS_SHOWN:] = [f"and {len(waiters) - _WAITERS_SHOWN:,} more"]
-    known = [place for place in places.values() if place]
-    return RunFailure(
-        "deadlock",
-        f"every task is waiting, and no timer is set: {', '.join(waiters)}",
-        check,
-        origin=format_origin(sorted(set(known))),
-        location=format_location(*known[-1]) if known else None,
-    )
-
-
-def _waiting_at(task: asyncio.Task[Any]) -> tuple[str, int] | None:
-    """The innermost line of the user's code in the task's chain of awaits."""
-    place = None
-    coroutine: Any = task.get_coro()
-    while frame := getattr(coroutine, "cr_frame", None):
+def scenario_line() -> str | None:
+    """The innermost line of the user's code that the current run is in."""
+    for frame, line in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code is execute.__code__:
+            break
         if is_user_file(frame.f_code.co_filename):
-            place = frame.f_code.co_filename, frame.f_lineno
-        coroutine = coroutine.cr_await
-    return place
+            return format_location(frame.f_code.co_filename, line)
+    return None
 
 
 @contextmanager

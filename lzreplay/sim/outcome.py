@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import traceback
 from collections.abc import Sequence
@@ -42,6 +43,9 @@ class RunFailure:
     def identity(self) -> tuple[str, str | None, str | None, str | None]:
         """Two runs fail the same way if this is equal. Messages may hold ids and addresses."""
         return self.kind, self.check, self.error_type, self.origin
+
+    def adding(self, sentence: str) -> RunFailure:
+        return dataclasses.replace(self, message=f"{self.message.rstrip('.')}. {sentence}")
 
     def __str__(self) -> str:
         check = f" in check {self.check}" if self.check else ""
@@ -87,8 +91,8 @@ class RunReport:
         return ReplayLog.from_records(records)
 
 
-def divergence_failure(mismatch: ReplayMismatch) -> RunFailure:
-    return RunFailure("replay_diverged", redact(str(mismatch)), divergence=mismatch)
+def divergence_failure(mismatch: ReplayMismatch, location: str | None) -> RunFailure:
+    return RunFailure("replay_diverged", redact(str(mismatch)), location=location, divergence=mismatch)
 
 
 def error_failure(error: BaseException, check: str | None = None) -> RunFailure:
@@ -96,11 +100,14 @@ def error_failure(error: BaseException, check: str | None = None) -> RunFailure:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, DecisionMismatch):
-        return divergence_failure(error.mismatch)
+        return divergence_failure(error.mismatch, raised_at(error))
     if isinstance(error, StepLimitExceeded):
         return RunFailure("step_limit", str(error), check)
     if isinstance(error, ReplayUsageError):
         return RunFailure("usage_error", redact(str(error)), check, location=raised_at(error))
+    if isinstance(error, RuntimeError) and "() cannot be called from a running event loop" in str(error):
+        advice = "a scenario is already on the simulated loop. Make it async, and await."
+        return RunFailure("usage_error", f"{error}: {advice}", check, location=raised_at(error))
     lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     return RunFailure(
         "check_failed" if check else "raised",

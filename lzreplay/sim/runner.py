@@ -1,6 +1,7 @@
 """Record a run and replay it, or replay a capsule."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
@@ -8,13 +9,19 @@ from lzreplay.errors import ReplayWorkerError
 from lzreplay.sim.capsule import ReplayCapsule, require_storable
 from lzreplay.sim.case import Checks, RunOptions, SimCase, Step, as_case
 from lzreplay.sim.comparison import compare_runs
-from lzreplay.sim.execution import execute
+from lzreplay.sim.execution import execute, scenario_line
 from lzreplay.sim.faults import Faults
 from lzreplay.sim.identity import ReplayIdentity, require_same_identity
 from lzreplay.sim.outcome import RunFailure, RunReport
 from lzreplay.sim.runtime import Hashing
-from lzreplay.sim.selectors import Exact, Selector, checked_schedule
+from lzreplay.sim.selectors import Exact, checked_schedule
+from lzreplay.sim.tape import TraceEvent
 from lzreplay.sim.watchdog import execute_in_worker
+
+_USUAL_CAUSES = (
+    "Look for chance that bypasses the world, such as the real clock or the random module, "
+    "and for state kept from an earlier run."
+)
 
 
 def run_sim_case(
@@ -42,11 +49,14 @@ def run_sim_case(
         watchdog_s=watchdog_s,
         metadata=dict(metadata or {}),
     )
-    first = _run(case, options, None, Hashing.current())
+    in_worker = watchdog_s is not None
+    first = execute_in_worker(case, options, None, Hashing.current()) if in_worker else execute(case, options)
     if first.failure and first.failure.kind == "usage_error":
         return first
-    second = _run(case, options, Exact(first.tape) if first.tape_complete else None, first.hashing)
-    return dataclasses.replace(first, failure=compare_runs(first, second) or first.failure)
+    _, divergence = _repeat(case, first, in_worker=in_worker)
+    return dataclasses.replace(
+        first, failure=divergence.adding(_USUAL_CAUSES) if divergence else first.failure
+    )
 
 
 def replay_sim_case(
@@ -65,23 +75,36 @@ def replay_sim_case(
     case, recorded = as_case(scenario, init=init, checks=checks), capsule.report
     require_storable(recorded)
     changed = require_same_identity(capsule.identity, recorded.runtime, identity, allow_changed)
-    selector = Exact(recorded.tape)
-    # In this process first, where a debugger can follow it.
-    replayed = _run(case, recorded.options, selector, recorded.hashing)
-    divergence = compare_runs(recorded, replayed, lines_may_move="build" in changed)
+    repeat = functools.partial(_repeat, case, recorded, lines_may_move="build" in changed)
+    # In this process if it can be, where a debugger can follow it.
+    replayed, divergence = repeat(in_worker=recorded.options.watchdog_s is not None)
     if divergence and replayed.hashing.probe != recorded.hashing.probe and recorded.hashing.seed is not None:
         with suppress(ReplayWorkerError):
-            replayed = execute_in_worker(case, recorded.options, selector, recorded.hashing)
-            divergence = compare_runs(recorded, replayed, lines_may_move="build" in changed)
+            replayed, divergence = repeat(in_worker=True)
     if divergence and replayed.hashing.probe != recorded.hashing.probe:
         divergence = _suspect_hash_seed(divergence, recorded.hashing)
     return dataclasses.replace(replayed, failure=divergence or replayed.failure, shrunk=recorded.shrunk)
 
 
-def _run(case: SimCase, options: RunOptions, selector: Selector | None, hashing: Hashing) -> RunReport:
-    if options.watchdog_s is None:
-        return execute(case, options, selector)
-    return execute_in_worker(case, options, selector, hashing)
+def _repeat(
+    case: SimCase, first: RunReport, *, in_worker: bool, lines_may_move: bool = False
+) -> tuple[RunReport, RunFailure | None]:
+    """The second run, and how it diverged. Without a whole tape, it starts from the same seed."""
+    selector = Exact(first.tape) if first.tape_complete else None
+    locations: list[str | None] = []
+
+    def locate_difference(event: TraceEvent) -> None:
+        if not locations and first.trace[event.index : event.index + 1] != (event,):
+            locations.append(scenario_line())
+
+    if in_worker:
+        second = execute_in_worker(case, first.options, selector, first.hashing)
+    else:
+        second = execute(case, first.options, selector, locate_difference)
+    divergence = compare_runs(first, second, lines_may_move=lines_may_move)
+    if divergence and locations:
+        divergence = dataclasses.replace(divergence, location=locations[0])
+    return second, divergence
 
 
 def _suspect_hash_seed(divergence: RunFailure, recorded: Hashing) -> RunFailure:
@@ -91,6 +114,4 @@ def _suspect_hash_seed(divergence: RunFailure, recorded: Hashing) -> RunFailure:
         else f"Replay with PYTHONHASHSEED={recorded.seed}."
     )
     suspicion = "The hash seed also differs from the capsule's, which reorders sets of strings."
-    return dataclasses.replace(
-        divergence, message=f"{divergence.message}. {suspicion} {advice}", cause="hash_seed"
-    )
+    return dataclasses.replace(divergence.adding(f"{suspicion} {advice}"), cause="hash_seed")

@@ -12,6 +12,7 @@ from lzreplay.interpreter import Interpreter, Send, WorkerDied, WorkerSilent
 from lzreplay.replay.progress import Progress
 from lzreplay.sim.case import SimCase, Step, as_case
 from lzreplay.sim.comparison import compare_runs
+from lzreplay.sim.execution import MAX_TRACE_EVENTS
 from lzreplay.sim.outcome import RunFailure, RunReport
 from lzreplay.sim.runner import run_sim_case
 from lzreplay.sim.runtime import Hashing
@@ -116,9 +117,11 @@ def _runs(
     for seed in seeds:
         report = run_sim_case(case, seed=seed, watchdog_s=watchdog_s)
         identity = report.failure and report.failure.identity
-        yield _Run(
-            seed, len(report.tape), len(report.trace), report.failure, None if identity in met else report
-        )
+        size = len(report.tape), len(report.trace)
+        if len(report.trace) >= MAX_TRACE_EVENTS:
+            # Too long for a capsule, and slow even to send to another process.
+            report = dataclasses.replace(report, trace=report.trace[:1000], tape=(), tape_complete=False)
+        yield _Run(seed, *size, report.failure, None if identity in met else report)
         met.add(identity)
 
 

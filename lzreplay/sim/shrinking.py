@@ -150,7 +150,10 @@ class _Shrinker:
                 self._try_lone_faults()
                 self._zero(lambda: [i for i, d in enumerate(self._best.tape) if d.selected and _is_narrow(d)])
                 self._delete_spans()
-                self._lower_selections()
+                self._lower_selections(narrow=True)
+                if before is self._best:
+                    # Last, since each of these takes dozens of runs and explains little.
+                    self._lower_selections(narrow=False)
         except _OutOfTime:
             pass
         return self._best
@@ -177,11 +180,11 @@ class _Shrinker:
             lambda start, stop: self._attempt(self._best.tape[:start] + self._best.tape[stop:]),
         )
 
-    def _lower_selections(self) -> None:
+    def _lower_selections(self, *, narrow: bool) -> None:
         index = 0
         while index < len(self._best.tape):
             decision = self._best.tape[index]
-            if decision.data is None and decision.selected:
+            if decision.data is None and decision.selected and _is_narrow(decision) == narrow:
                 self._lower(index, decision)
             index += 1
 

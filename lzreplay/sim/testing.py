@@ -18,11 +18,12 @@ from lzreplay.sim.narration import describe_size, last_events
 from lzreplay.sim.outcome import RunReport
 from lzreplay.sim.runner import replay_sim_case
 from lzreplay.sim.search import DEFAULT_WATCHDOG_S, SearchResult, search_seeds
-from lzreplay.sim.shrinking import DEFAULT_TIME_LIMIT_S, shrink_sim_case
+from lzreplay.sim.shrinking import shrink_sim_case
 from lzreplay.text import count
 
 CAPSULE_VARIABLE = "LZREPLAY_CAPSULE"
 ALLOW_CHANGED_VARIABLE = "LZREPLAY_ALLOW_CHANGED"
+_SHRINK_TIME_S = 20
 
 
 def sim_test(
@@ -100,13 +101,13 @@ def _judge(
     for found in result.failures:
         report, steps = found.report, []
         try:
-            time_limit_s = DEFAULT_TIME_LIMIT_S / len(result.failures)
+            time_limit_s = _SHRINK_TIME_S / len(result.failures)
             report = shrink_sim_case(case, report, time_limit_s=time_limit_s, watchdog_s=watchdog_s)
             path = save_capsule(report, identity, request.config.rootpath / capsules)
             test_id = request.config.cwd_relative_nodeid(request.node.nodeid)
             steps = [f"replay: {CAPSULE_VARIABLE}={shlex.quote(str(path))} {shlex.join(['pytest', test_id])}"]
         except (UnreproducibleRun, IncompleteDecisionTape):
-            steps = [f"no capsule, since it does not replay. To see it again, use seeds=[{report.seed}]."]
+            steps = [f"no capsule can hold this run. To see it again, use seeds=[{report.seed}]."]
         except ReplayUsageError as error:
             steps = [f"no capsule: {error}"]
         share = f"{len(found.seeds):,} of {count(result.seeds_run, 'seed')}"

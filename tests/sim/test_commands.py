@@ -120,7 +120,7 @@ def test_changed_code_is_refused_by_name_and_diverges_if_allowed(project):
     ("name", "kind"), [("ambient", "replay_diverged"), ("hangs", "timeout"), ("dies", "worker_crashed")]
 )
 def test_a_failure_with_no_capsule_prints_a_command_that_shows_it_again(project, name, kind):
-    watchdog = ["--watchdog", 0.7] if name == "hangs" else []
+    watchdog = ["--watchdog", 1] if name == "hangs" else []
     code, report = search(project, name, *watchdog)
     [finding] = report["findings"]
     assert (code, finding["kind"], finding["capsule"], report["errors"]) == (1, kind, None, [])

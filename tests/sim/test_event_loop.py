@@ -192,7 +192,8 @@ def test_a_livelock_meets_the_step_limit_even_if_it_ignores_cancellation():
             except asyncio.CancelledError:
                 continue
 
-    assert run_sim_case(scenario, max_steps=100).failure.kind == "step_limit"
+    failure = run_sim_case(scenario, max_steps=100).failure
+    assert failure.kind == "step_limit" and "Still running: scenario at" in failure.message
 
 
 async def explode():
@@ -241,6 +242,11 @@ def test_nor_does_one_that_is_being_handled_as_the_scenario_ends_or_the_process_
         await asyncio.sleep(3)
 
     assert orders(scenario) == orders(scenario, faults=Faults(process_crash=0.2)) == {""}
+
+
+def test_a_second_loop_is_a_mistake_and_not_a_bug_found():
+    failure = run_sim_case(lambda world: asyncio.run(None)).failure
+    assert failure.kind == "usage_error" and "Make it async" in failure.message
 
 
 @pytest.mark.parametrize("method", ["run_forever", "close"])

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from lzreplay import ReplayDivergenceError, ReplayHarness, ReplayUsageError, fold
-from lzreplay.sim import Faults, SimCase, execution, run_sim_case
+from lzreplay.sim import Faults, SimCase, execution, run_sim_case, search, search_seeds
 
 
 def changing(*behaviours):
@@ -79,6 +79,7 @@ def test_os_urandom_in_the_trace_diverges(then):
     failure = run_sim_case(scenario).failure
     assert failure.kind == "replay_diverged"
     assert (failure.divergence.tape_index, failure.divergence.trace_index) == (1, 2)
+    assert failure.location.endswith(f"test_runner.py:{scenario.__code__.co_firstlineno + 2}")
     assert failure.divergence.expected.payload != failure.divergence.actual.payload
 
 
@@ -133,6 +134,9 @@ def test_endless_choices_meet_the_trace_limit(monkeypatch):
             roll(world)
 
     assert run_sim_case(scenario, max_steps=10).failure.kind == "step_limit"
+    monkeypatch.setattr(search, "MAX_TRACE_EVENTS", 50)
+    result = search_seeds(SimCase(scenario, max_steps=10), 100)
+    assert result.seeds_run == 1 and not result.failures[0].report.tape_complete
 
 
 def test_a_scenario_that_would_never_run_does_not_pass():

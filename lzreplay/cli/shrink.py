@@ -26,7 +26,7 @@ from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.labels import LabelRules, parse_renames
 from lzreplay.proof.compare import old_code_for
 from lzreplay.proof.reproduction import regression_test
-from lzreplay.proof.shrink import Shrinker
+from lzreplay.proof.shrink import Shrinker, is_same_fault
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
 from lzreplay.text import count
@@ -109,9 +109,11 @@ def _confirm_and_write_test(
     target, rules = replace(shrinker.session.target, source=str(files.log), streams=()), shrinker.plan.rules
     with target.open() as session:
         again = replace(shrinker, session=session)
-        report, difference = again.find(None)
-        if not difference:
-            raise ReplayProofError(f"{files.log} was written, but does not diverge when it is read back")
+        report, _ = again.find(None)
+        if not any(is_same_fault(finding, found) for found in report.findings):
+            raise ReplayProofError(
+                f"{files.log} was written, but does not diverge in the same way when read back"
+            )
         if files.fingerprint:
             again.old_fingerprint().save(files.fingerprint)
     secret = {option.name for option in session.adapter.options if option.kind == "connection"}

@@ -91,7 +91,8 @@ def _compare_share(
             "Set TMPDIR to a folder that the workers share, or use --jobs."
         )
     lab, report = FreshInterpreters(session, width, timeout_s, old_code), Report("compare")
-    old, new = run_all(lab, *both_sides(plan, dict.fromkeys(ids)))
+    # The working tree first, so that an error of both sides is not put down to the revision.
+    new, old = run_all(lab, *reversed(both_sides(plan, dict.fromkeys(ids))))
     add_streams(report, new)
     report.findings = [difference.finding for difference in changes(lab, old, new, old_code.revision)]
     for stream, error in new_errors(new, old):

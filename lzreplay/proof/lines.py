@@ -164,7 +164,7 @@ def _by_elimination(lab: Lab, control: Outcome, difference: Difference, location
     if read := _latest(outside, finding, control):
         return difference.noting(cause=read.cause, location=read.location)
     by_address = lab.fresh or " at 0x" in (finding.actual or "")
-    return difference.noting(cause="object_identity" if by_address else "shared_state", location=location)
+    return difference.noting(cause="object_identity" if by_address else None, location=location)
 
 
 def _parted(expected: Sequence[Step], actual: Sequence[Step]) -> list[Step]:

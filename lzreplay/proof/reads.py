@@ -38,10 +38,9 @@ class Reader:
     """Decides whether a call is the subject's, and so whether a variation applies to it."""
 
     def __init__(self, conditions: Conditions, code: UserCode, *, fresh: bool) -> None:
-        self.conditions, self.code = conditions, code
+        self.conditions, self.code, self.fresh = conditions, code, fresh
         self.reads: ReadsByStream = {}
         self.active = True
-        self._fresh = fresh
         self._bystanders = {thread.ident for thread in threading.enumerate()} - {threading.get_ident()}
         self._places: dict[int, tuple[str, int]] = {}
 
@@ -59,7 +58,7 @@ class Reader:
             return None
         caller = self.code.caller(frame)
         # A library that is first imported here would keep a pinned value for the rest of the process.
-        if caller.via == "logging" or (caller.via == "import" and not self._fresh):
+        if caller.via == "logging" or (caller.via == "import" and not self.fresh):
             return None
         if inside:
             return caller

@@ -74,11 +74,13 @@ class Shrinker:
         keep: dict[str, Sequence[int]] = {
             opened.id: [event.seq for event in opened.events()] for opened in source.streams(streams)
         }
-        self.session.begin("shrinking", len(keep))
-        for one in streams:
-            keep[one] = self._cut(difference, keep, one)
-            self.session.advance(1)
-        return keep
+        while True:
+            before = dict(keep)
+            for one in streams:
+                keep[one] = self._cut(difference, keep, one)
+            # Cutting one stream may free events of another.
+            if len(streams) == 1 or keep == before:
+                return keep
 
     def old_fingerprint(self) -> ReplayFingerprint:
         """What the old code rebuilds the source to, as digests alone."""
@@ -129,7 +131,7 @@ class Shrinker:
             replace(trial, streams=streams, quiet=True, values=False)
             for trial in (difference.base, difference.other)
         )
-        is_it = partial(_is_same_fault, difference.finding)
+        is_it = partial(is_same_fault, difference.finding)
         try:
             if base.suspects:
                 return any(is_it(one.finding) for one in class_differences(self.lab, base))
@@ -157,7 +159,7 @@ def _other_chances(trial: Trial) -> list[Trial]:
     return [trial.under(conditions) for conditions in levels if conditions != trial.conditions]
 
 
-def _is_same_fault(original: ReplayDivergence, finding: ReplayDivergence) -> bool:
+def is_same_fault(original: ReplayDivergence, finding: ReplayDivergence) -> bool:
     if (key_of(original), original.kind) != (key_of(finding), finding.kind):
         return False
     if original.kind == "raised":

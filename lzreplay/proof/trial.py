@@ -9,11 +9,12 @@ from typing import Protocol
 from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.checkpoints import Changes, CheckpointWriter, StreamRecord, ValueOf
 from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.proof.conditions import CONTROL, Conditions
+from lzreplay.proof.class_state import ClassState
+from lzreplay.proof.conditions import CONTROL, WATCHED, Conditions
 from lzreplay.proof.inputs.addresses import scatter
 from lzreplay.proof.inputs.together import Inputs
 from lzreplay.proof.reads import Read, Reader, ReadsByStream
-from lzreplay.proof.sharing import ClassState, SharedState
+from lzreplay.proof.sharing import SharedState
 from lzreplay.proof.tracing import Step, Tracer
 from lzreplay.replay.run import Plan, Probe, Run
 from lzreplay.replay.session import Session
@@ -88,7 +89,9 @@ class Watcher(Probe, Protocol):
 
 def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> Outcome:
     reader, conditions = inputs.reader, trial.conditions
-    shared = SharedState(reader.code) if conditions == CONTROL or conditions.warm else None
+    shared = None
+    if conditions == CONTROL or conditions.warm or not reader.fresh:
+        shared = SharedState(reader.code, session.request.subject, undoable=not reader.fresh)
     tracer = Tracer(reader.code, trial.traced) if trial.traced else None
     classes = ClassState(reader.code, trial.suspects) if trial.suspects else None
     watchers: list[Watcher] = [watcher for watcher in (*more, shared, tracer, classes) if watcher]
@@ -98,7 +101,7 @@ def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> O
         for watcher in watchers:
             watcher.restart()
     streams = _replay(session, trial, plan, inputs)
-    return Outcome(
+    outcome = Outcome(
         trial=trial,
         streams=streams,
         reads=reader.reads,
@@ -109,6 +112,10 @@ def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> O
         steps=tracer.steps if tracer else {},
         notes={"skipped": inputs.skipped},
     )
+    if shared and not reader.fresh:
+        # A cache that kept a pinned value would hide it from the next trial, and pass it to the caller.
+        shared.undo(everything=any(read.cause in WATCHED for read in outcome.all_reads()))
+    return outcome
 
 
 def _replay(session: Session, trial: Trial, plan: Plan, inputs: Inputs) -> dict[str, Replayed]:

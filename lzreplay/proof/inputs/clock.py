@@ -54,7 +54,7 @@ class Clock:
 
     def install(self, stack: ExitStack) -> None:
         """Raises RuntimeError if freezegun has the clock."""
-        time_machine = _import_time_machine()
+        time_machine = _import_time_machine(bare=self._reader.fresh)
         # It patches the C functions themselves, so no way of importing them escapes.
         traveller = stack.enter_context(time_machine.travel(0))
         traveller.time_ns = partial(self._wall_ns, time_machine.escape_hatch.time.time_ns)
@@ -102,11 +102,11 @@ class Clock:
         return start_ns + offset_ns + (self._ticks[stream] * tick_ns + self._slept_ns[stream]) % _CENTURY_NS
 
 
-def _import_time_machine() -> ModuleType:
-    # It imports pytest if it can, which would double the time that a worker takes to start.
+def _import_time_machine(*, bare: bool) -> ModuleType:
+    """It imports pytest and dateutil if it can, which would double the time that a worker takes to start."""
     with ExitStack() as stack:
-        if "pytest" not in sys.modules:
-            sys.modules["pytest"] = None  # type: ignore[assignment]
-            stack.callback(sys.modules.pop, "pytest")
+        for extra in {"pytest", "dateutil"}.difference(sys.modules) if bare else ():
+            sys.modules[extra] = None  # type: ignore[assignment]
+            stack.callback(sys.modules.pop, extra)
         import time_machine
     return time_machine

@@ -3,12 +3,14 @@
 Models of pydantic, attrs and msgspec need none: they are objects with attributes.
 """
 
+import re
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 from blake3 import blake3
 
+from lzreplay.encoding import standard, times
 from lzreplay.encoding.forms import Change, Fields, Form, Items, Rule, ordered, record, unordered
 from lzreplay.encoding.registry import name_of
 
@@ -58,20 +60,29 @@ def _entries(mapping: Any) -> dict[Any, Any]:
 
 
 def _url(url: Any) -> Form:
-    # A URL is shown in reports, and may hold a password.
-    hosts = url.hosts() if hasattr(url, "hosts") else [{"password": url.password}]
-    text, passwords = str(url), [host["password"] for host in hosts if host["password"]]
-    for password in passwords:
-        text = text.replace(f":{password}@", ":***@")
-    hidden = [Form(("secret", blake3(password.encode()).digest())) for password in passwords]
-    return record("Url", text=text, passwords=hidden) if hidden else record("Url", text=text)
+    # A URL is shown in reports, and may hold passwords.
+    text = str(url)
+    hidden = [Form(("secret", blake3(password.encode()).digest())) for password in PASSWORD.findall(text)]
+    return (
+        record("Url", text=PASSWORD.sub("***", text), passwords=hidden)
+        if hidden
+        else record("Url", text=text)
+    )
 
 
+def _duration(value: Any) -> Form:
+    length = times.RULES["datetime.timedelta"].describe(value)
+    return record("Duration", length=length, months=value.months, years=value.years)
+
+
+PASSWORD = re.compile(r"(?<=:)[^:/?#@]+(?=@)")
+URL = Rule(_url, Change.NEVER, whole=True)
 SECRET = Rule(_secret, owns=frozenset({"_secret_value"}))
 REPEATED, MAP = Rule(Items, whole=True), Rule(_entries, whole=True)
 VECTOR = _collection("pvector", Items)
 
 RULES = {
+    "asyncpg.UUID": standard.RULES["uuid.UUID"],
     "google.protobuf.message.Message": Rule(_message, whole=True),
     "google._upb._message.Message": Rule(_message, whole=True),
     "google.MessageMap": MAP,
@@ -86,11 +97,15 @@ RULES = {
     "immutables.Map": _collection("Map", _entries),
     "msgspec.Raw": Rule(lambda raw: record("Raw", value=bytes(raw))),
     "msgspec.UnsetType": Rule(lambda _: Form(("constant", "UNSET")), Change.NEVER, whole=True),
+    "pendulum.Duration": Rule(_duration, Change.NEVER),
+    "pendulum.Interval": standard.fields("Interval", "start", "end", change=Change.NEVER),
     "pydantic.Secret": SECRET,
     "pydantic.SecretBytes": SECRET,
     "pydantic.SecretStr": SECRET,
-    "pydantic_core.MultiHostUrl": Rule(_url, Change.NEVER),
-    "pydantic_core.Url": Rule(_url, Change.NEVER),
+    "pydantic._BaseMultiHostUrl": URL,
+    "pydantic._BaseUrl": URL,
+    "pydantic_core.MultiHostUrl": URL,
+    "pydantic_core.Url": URL,
     "pvectorc.PVector": VECTOR,
     "pyrsistent.PBag": _collection("pbag", unordered),
     "pyrsistent.PDeque": Rule(lambda value: record("pdeque", items=Items(value), maxlen=value.maxlen)),
@@ -102,4 +117,5 @@ RULES = {
     "sortedcontainers.SortedKeyList": _sorted("SortedList", Items),
     "sortedcontainers.SortedList": _sorted("SortedList", Items),
     "sortedcontainers.SortedSet": _sorted("SortedSet", Items),
+    "yarl.URL": URL,
 }

@@ -19,6 +19,7 @@ BOOKKEEPING = frozenset(
         "__pydantic_fields_set__",
         "__pydantic_initialised__",
         "_attrs_cached_hash",
+        "_sa_adapter",
         "_sa_instance_state",
     }
 )

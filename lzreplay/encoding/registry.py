@@ -43,6 +43,10 @@ class Registry(Generic[T]):
         copies = self._entries.get((cls.__module__, qualified_name or cls.__qualname__))
         return copies.get(cls, next(reversed(copies.values()))) if copies else None
 
+    def latest(self) -> dict[tuple[str, str], T]:
+        """The newest entry for each module and class name, for worker processes to inherit."""
+        return {place: next(reversed(copies.values())) for place, copies in self._entries.items()}
+
 
 DEPENDENT_CACHES: list[dict[Any, Any]] = []
 ENCODERS = Registry[Callable[[Any], object]]()

@@ -7,8 +7,8 @@ from decimal import Decimal
 from enum import Flag
 from operator import attrgetter
 from random import Random
-from types import ModuleType
-from typing import Any
+from types import ModuleType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 from lzreplay.encoding.forms import (
     LEAVE_OUT,
@@ -90,6 +90,15 @@ def _method(method: Any) -> Form:
     return record("method", owner=owner, function=getattr(method, "__func__", method.__name__))
 
 
+def _type_hint(hint: Any) -> Form:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is None:
+        return Form(("constant", hint.__name__))
+    if origin is Union or origin is UnionType:
+        return record("union", args=unordered(arguments))
+    return record("type", origin=origin, args=list(arguments))
+
+
 def _exception(error: Any) -> Form:
     state = {"args": list(error.args), "__cause__": error.__cause__}
     for cls, names in (
@@ -158,7 +167,7 @@ NETWORK = _text(
 EVENT = _primitive("Event", is_set=lambda event: event.is_set())
 WEAK = refuse("what it holds depends on when garbage is collected", f"{LEAVE_OUT}, or keep ids instead.")
 METHOD = Rule(_method)
-TYPE_HINT = Rule(lambda hint: record("type", origin=hint.__origin__, args=list(hint.__args__)), whole=True)
+TYPE_HINT = Rule(_type_hint, Change.NEVER, whole=True)
 READ_ONCE = refuse("reading it would use it up", f"{LEAVE_OUT}, or keep its items in a list.")
 RESOURCE = refuse("it is a resource of the running process, and not state", f"{LEAVE_OUT}.")
 
@@ -256,6 +265,9 @@ RULES = {
     "threading.Semaphore": RESOURCE,
     "threading.Thread": RESOURCE,
     "types.GenericAlias": TYPE_HINT,
+    "types.UnionType": TYPE_HINT,
+    "typing.Union": TYPE_HINT,
+    "typing._Final": TYPE_HINT,
     "uuid.UUID": Rule(lambda value: Form(("uuid", value.int.to_bytes(16))), Change.NEVER),
     "weakref.CallableProxyType": WEAK,
     "weakref.ProxyType": WEAK,

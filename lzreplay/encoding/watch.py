@@ -10,7 +10,7 @@ from itertools import chain
 from operator import is_not
 from typing import TYPE_CHECKING, Any
 
-from lzreplay.encoding.frames import array
+from lzreplay.encoding.frames import array_head
 from lzreplay.encoding.packing import NOT_PLAIN, pack
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # Follows each holder whose size can vary, so that a member cannot move to the next one unnoticed.
 FENCE = (object(),)
-NO_PACKS = array([])
+NO_PACKS = array_head(0)
 flatten = chain.from_iterable
 
 
@@ -62,7 +62,8 @@ class Watch:
             self.plain, self.packs, self.holders, self.key_views = [], [], [], []
         elif not self.holders and not self.plain:
             return None
-        self.packed = array(self.packs) if self.packs else NO_PACKS
+        self.packs = [b"".join(self.packs)] if len(self.packs) > 1 else self.packs
+        self.packed = array_head(len(self.plain)) + self.packs[0] if self.packs else NO_PACKS
         self.referents = get_referents(*self.holders)
         self.keys = list(flatten(self.key_views)) if self.key_views else []
         return self
@@ -109,5 +110,5 @@ def combined(watches: list[Watch]) -> Watch:
         if watch.key_views:
             whole.key_views += watch.key_views
             whole.keys += watch.keys
-    whole.packed = array(whole.packs)
+    whole.packed = array_head(len(whole.plain)) + b"".join(whole.packs)
     return whole

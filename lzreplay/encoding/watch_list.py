@@ -6,6 +6,7 @@ from itertools import compress, count
 from operator import ne
 
 from lzreplay.encoding.alignment import Move
+from lzreplay.encoding.frames import array_head
 from lzreplay.encoding.packing import NOT_PLAIN, pack
 from lzreplay.encoding.watch import NO_PACKS, Watch, combined, identical
 
@@ -75,8 +76,20 @@ class WatchList:
         for group in suspects:
             found += [at for at, watch in self._members(group) if watch and watch.changed()]
         for group in set(compress(count(), map(ne, self._packed, before))) - suspects:
-            found += [at for at, watch in self._members(group) if watch and pack(watch.plain) != watch.packed]
+            found += self._repacked(group)
         return found
+
+    def _repacked(self, group: int) -> Iterator[int]:
+        """Walk the group's new pack, which holds its members' packs one after another."""
+        packed, offset = self._packed[group], len(array_head(len(self._plain[group])))
+        for position, watch in self._members(group):
+            if not watch or not watch.packs:
+                continue
+            if packed.startswith(before := watch.packs[0], offset):
+                offset += len(before)
+            else:
+                offset += sum(map(len, map(pack, watch.plain)))
+                yield position
 
     def _members(self, group: int) -> Iterator[tuple[int, Watch | None]]:
         start = group * GROUP_MEMBERS

@@ -23,6 +23,7 @@ GIVES_UP = (Refusal, RecursionError)
 QUICK_DEPTH = 48
 ENTRIES_CACHED = 4096
 BYTES_PER_STEP = 512
+STEPS_PER_OBJECT = 4
 # Their strict pack is canonical. That of a float is not, because of NaN.
 SCALARS = frozenset({type(None), bool, int, str, bytes})
 PLAIN = SCALARS | {float, list, dict}
@@ -134,6 +135,7 @@ class Writer:
 
     def _described(self, value: Any, plan: Plan, watch: Watch, depth: int) -> bytes:
         change = plan.change
+        watch.work += STEPS_PER_OBJECT
         if change is Change.MEMBERS:
             if plan.simple_name and (encoded := self._simple_object(value, plan, watch, depth)):
                 return encoded

@@ -90,13 +90,21 @@ class ReplayHarness:
             report.raise_unless_passed()
         return tuple(report.findings)
 
-    def prove(self, log: Any, *, replays: int = 2, fresh: bool = True) -> ReplayFingerprint:
+    def prove(
+        self, log: Any, *, replays: int = 2, fresh: bool = True, timeout_s: float = 30
+    ) -> ReplayFingerprint:
         """Raise unless the replay depends on its log alone. `fresh=False` stays in this process."""
         from lzreplay.proof import prove_target
 
         plan = Plan("prove", self.stride, LabelRules(self._plan.rules.ignore))
         self.report = prove_target(
-            self._target(log), plan, replays=replays, fresh=fresh, values=self._values, workers=self._workers
+            self._target(log),
+            plan,
+            replays=replays,
+            fresh=fresh,
+            values=self._values,
+            workers=self._workers,
+            timeout_s=timeout_s,
         )
         self.report.raise_unless_passed()
         assert self.report.fingerprint

@@ -69,7 +69,9 @@ class CheckpointWriter:
         digests = {}
         # Sorted, so that the order in which a subject lists its cells leaves the file alone.
         for label in sorted(changes):
-            digests[indexes.setdefault(label, len(indexes))] = changes[label]
+            if label not in indexes:
+                indexes[label] = len(indexes)
+            digests[indexes[label]] = changes[label]
         entry = (seq, digests) if self._values is None else (seq, digests, self._deltas(changes, value_of))
         self._body.write(self._pack(entry))
         self._count += 1

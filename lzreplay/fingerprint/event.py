@@ -9,7 +9,7 @@ INITIAL_SEQ = -1
 MAX_SEQ = 2**63 - 1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, init=False)
 class ReplayEvent:
     """`seq` is the source's own number. Seqs strictly increase within a stream, and may have gaps."""
 
@@ -17,10 +17,15 @@ class ReplayEvent:
     name: str
     payload: Any = None
 
-    def __post_init__(self) -> None:
-        if type(self.seq) is not int or not 0 <= self.seq <= MAX_SEQ:
-            raise ReplaySourceError(
-                f"an event's seq must be an integer from 0 to 2**63 - 1, not {self.seq!r}"
-            )
-        if not isinstance(self.name, str) or not self.name:
-            raise ReplaySourceError(f"the name of event {self.seq} must be non-empty text, not {self.name!r}")
+    def __init__(self, seq: int, name: str, payload: Any = None) -> None:
+        if type(seq) is not int or not 0 <= seq <= MAX_SEQ:
+            raise ReplaySourceError(f"an event's seq must be an integer from 0 to 2**63 - 1, not {seq!r}")
+        if not isinstance(name, str) or not name:
+            raise ReplaySourceError(f"the name of event {seq} must be non-empty text, not {name!r}")
+        _set_seq(self, seq)
+        _set_name(self, name)
+        _set_payload(self, payload)
+
+
+# Half the cost of the object.__setattr__ calls that a frozen dataclass makes for every event.
+_set_seq, _set_name, _set_payload = (vars(ReplayEvent)[slot].__set__ for slot in ("seq", "name", "payload"))

@@ -25,6 +25,7 @@ class ReplayLog(Sequence[ReplayEvent]):
                     f"entry {position} of the log is a {type(event).__name__}, not a ReplayEvent. "
                     "For (name, payload) pairs, use ReplayLog.from_records."
                 )
+        self._payloads = [event.payload for event in self.events]
         self._digest_payloads()
 
     @classmethod
@@ -42,13 +43,13 @@ class ReplayLog(Sequence[ReplayEvent]):
 
     def summarise(self) -> tuple[bytes, LogSummary]:
         """The stream's key and summary."""
-        if not is_untouched(self._payloads(), self._witness):
+        if not is_untouched(self._payloads, self._witness):
             self._digest_payloads()
         return self._key, self._summary
 
     def originals_if_touched(self) -> Iterator[tuple[ReplayEvent, bytes]]:
         """If a payload may have changed since the last summary, each event with its payload's bytes then."""
-        if is_untouched(self._payloads(), self._witness):
+        if is_untouched(self._payloads, self._witness):
             return
         encoded = bytes(self._encoded)
         cursor = msgpack.Unpacker(io.BytesIO(encoded), max_buffer_size=0)
@@ -62,10 +63,7 @@ class ReplayLog(Sequence[ReplayEvent]):
         self._encoded = bytearray()
         reading = LogReading(self.events, Encoder(), detailed=True, copy_to=self._encoded)
         self._key, self._summary = reading.key, reading.finish()
-        self._witness = witness(self._payloads())
-
-    def _payloads(self) -> list[object]:
-        return [event.payload for event in self.events]
+        self._witness = witness(self._payloads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A witness means nothing in another process.

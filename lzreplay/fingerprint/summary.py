@@ -83,10 +83,12 @@ class LogReading:
             yield block
 
     def _absorb(self, block: list[ReplayEvent], encoded: bytes) -> None:
+        last_seq = self._last_seq
         for event in block:
-            if event.seq != self._last_seq + 1:
-                self._skip_to(event.seq)
-            self._last_seq = event.seq
+            if event.seq != (last_seq := last_seq + 1):
+                self._last_seq, last_seq = last_seq - 1, event.seq
+                self._skip_to(last_seq)
+        self._last_seq = last_seq
         self._hasher.update(encoded)
         if self._copy is not None:
             self._copy += encoded

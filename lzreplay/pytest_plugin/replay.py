@@ -56,13 +56,12 @@ class Replay:
             self._test.user_properties += [(WROTE, self._shown(path)), *((REPLACED, id) for id in replacing)]
         return fingerprint
 
-    def prove(
-        self, subject: Any, log: Any, *, replays: int = 2, fresh: bool = True, **options: Any
-    ) -> ReplayFingerprint:
+    def prove(self, subject: Any, log: Any, **options: Any) -> ReplayFingerprint:
         __tracebackhide__ = True
+        proving = {name: options.pop(name) for name in ("replays", "fresh", "timeout_s") if name in options}
         harness = ReplayHarness(subject, **options)
         try:
-            return harness.prove(log, replays=replays, fresh=fresh)
+            return harness.prove(log, **proving)
         except ReplayProofError as error:
             raise error.with_traceback(None) from error.__cause__
         finally:

@@ -9,10 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import cloudpickle
-
 from lzreplay.errors import ReplayProofError, ReplayWorkerError
-from lzreplay.interpreter import Interpreter
+from lzreplay.interpreter import Interpreter, pack, unpack
 from lzreplay.loading import import_extra
 from lzreplay.replay.executors import Executor, loaded_code, open_in_worker, run_in_worker, split_evenly
 from lzreplay.replay.session import Session, Target
@@ -48,7 +46,7 @@ class _Setting:
 
     def pickled(self) -> tuple[bytes, str, list[str]]:
         # As bytes, so that neither the scheduler nor a worker's own process imports the user's code.
-        return cloudpickle.dumps(self), os.getcwd(), [os.path.abspath(entry) for entry in sys.path]
+        return pack(self), os.getcwd(), [os.path.abspath(entry) for entry in sys.path]
 
 
 @dataclass
@@ -63,7 +61,7 @@ class _Cluster:
         busy: deque[Any] = deque()
         most = self._most_in_flight()
         for share in shares:
-            work = cloudpickle.dumps((task, share))
+            work = pack((task, share), inherit=False)
             with _failures():
                 busy.append(
                     self.client.submit(_run_afresh, *self.setting, work, pure=False, retries=_RETRIES)
@@ -110,6 +108,6 @@ def _run_afresh(setting: bytes, cwd: str, path: list[str], work: bytes) -> Any:
 
 
 def _run_share(send: Callable[[object], None], setting: bytes, work: bytes) -> None:
-    opened: _Setting = cloudpickle.loads(setting)
+    opened: _Setting = unpack(setting)
     open_in_worker(send, opened.target, opened.code)
-    run_in_worker(send, *cloudpickle.loads(work))
+    run_in_worker(send, *unpack(work))

@@ -95,10 +95,10 @@ class Run:
             self.checkpoint(INITIAL_SEQ, None, observe())
 
     def step(self, seq: int, event: str, observe: Callable[[], Cells]) -> None:
-        self._unobserved_steps += 1
-        if self._unobserved_steps == self._interval:
+        if self._unobserved_steps + 1 == self._interval:
             self.checkpoint(seq, event, observe())
         else:
+            self._unobserved_steps += 1
             self._last = seq, event
 
     def end(self, observe: Callable[[], Cells]) -> None:

@@ -73,7 +73,9 @@ class Session:
         target, stand_in = self.target, self.source.stand_in
         options = {name: stand_in(value) for name, value in target.options.items()}
         subject, source = stand_in(target.subject), stand_in(target.source)
-        return replace(target, subject=subject, source=source, options=options, snapshot=self.source.snapshot())
+        return replace(
+            target, subject=subject, source=source, options=options, snapshot=self.source.snapshot()
+        )
 
     def spelled_out(self) -> Target:
         """The target, with the options that it took from a fingerprint as its own."""

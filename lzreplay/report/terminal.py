@@ -25,6 +25,9 @@ _TOPICS = {
     "not_varied": "Inputs that were not varied",
     "event_logs": "Events that rebuild no aggregate, and were only decoded",
     "unwatched_events": "Events that could not be watched for changes",
+    "read_without_effect": "Variables that were read, and varied without effect",
+    "changed_without_effect": "Shared state that changed without effect",
+    "from_the_working_tree": "Not in git, so both sides used the working tree's",
     "only_streams": "Only these streams",
     "options_not_repeated": "Recorded with options that were not given again",
 }

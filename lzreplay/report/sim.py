@@ -26,7 +26,7 @@ class SavedFailure:
 
 
 def describe_search(result: SearchResult, saved: Sequence[SavedFailure], seeds_wanted: int) -> Description:
-    seeds = count(result.seeds_run, "seed")
+    seeds, not_run = count(result.seeds_run, "seed"), seeds_wanted - result.seeds_run
     errors = [message for message in (result.error, *(each.problem for each in saved)) if message]
     if saved:
         failed = sum(len(each.found.seeds) for each in saved)
@@ -37,10 +37,8 @@ def describe_search(result: SearchResult, saved: Sequence[SavedFailure], seeds_w
             if errors
             else [f"ok: {seeds} passed and replayed exactly, with {count(result.choices, 'choice')}"]
         )
-    if lines and result.seeds_run < seeds_wanted:
-        lines.append(
-            f"The search stopped early: {seeds_wanted - result.seeds_run:,} of the seeds were not run."
-        )
+    if lines and not_run:
+        lines.append(f"The search stopped early: {not_run:,} of the seeds were not run.")
     for each in saved[:_FAILURES_SHOWN]:
         report = each.found.report
         size = f", after {describe_size(report)}" if report.tape_complete else ""
@@ -59,7 +57,7 @@ def describe_search(result: SearchResult, saved: Sequence[SavedFailure], seeds_w
         for each in saved
     ]
     document = _document(result.seeds_run, result.events, result.choices, findings, errors)
-    return [*lines, *(f"error: {message}" for message in errors)], document
+    return [*lines, *(f"error: {message}" for message in errors)], document | {"seeds_not_run": not_run}
 
 
 def describe_replay(report: RunReport, path: Path, allowed: Sequence[str], whole_trace: bool) -> Description:

@@ -47,7 +47,7 @@ class _Execution:
     def __init__(self, case: SimCase, world: World, loop: SimLoop) -> None:
         self._case, self._world, self._loop = case, world, loop
         self._check: str | None = None
-        self._refuted = False
+        self._refuted = self._awaited = False
         self._error: BaseException | None = None
 
     def run(self, max_steps: int) -> RunFailure | None:
@@ -68,25 +68,38 @@ class _Execution:
         if world.fatal is None:
             return failure
         failure = error_failure(world.fatal, self._check)
-        if failure.kind == "step_limit" and not ended:
-            return failure.adding(f"Still running: {describe_waiters(loop.waiting_tasks())}")
+        if failure.kind == "step_limit" and (waiting := loop.waiting_tasks()):
+            return failure.adding(f"Still running: {describe_waiters(waiting)}")
         return failure
 
     async def _main(self) -> None:
         case, world = self._case, self._world
         try:
-            arguments = (world,) if case.init is None else (world, await _call(case.init, world))
-            await _call(case.scenario, *arguments)
+            arguments = (world,) if case.init is None else (world, await self._call(case.init, world))
+            await self._call(case.scenario, *arguments)
             for self._check, check in case.named_checks.items():
                 world.emit("sim.check", self._check)
-                verdict = await _call(check, *arguments)
+                verdict = await self._call(check, *arguments)
                 if verdict is not None and not verdict:
                     self._refuted = True
-                    return
+                    break
+            if not self._awaited and self._loop.has_processes():
+                raise ReplayUsageError(
+                    "a process was spawned and never ran: make the scenario async, and await while it works"
+                )
         except KeyboardInterrupt:
             raise
         except BaseException as error:
             self._error = error
+
+    async def _call(self, step: Step, *arguments: object) -> object:
+        result = step(*arguments)
+        if inspect.isawaitable(result):
+            self._awaited = True
+            return await result
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
+            raise ReplayUsageError(f"{result.__name__} gave a generator, which would never run")
+        return result
 
     def _failure(self, *, stuck: bool) -> RunFailure | None:
         """A task that died unnoticed comes before the deadlock or failed check that it may have caused."""
@@ -99,15 +112,6 @@ class _Execution:
         if self._refuted:
             return RunFailure("check_failed", "the check returned a false value", self._check)
         return deadlock_failure(self._loop.waiting_tasks(), self._check) if stuck else None
-
-
-async def _call(step: Step, *arguments: object) -> object:
-    result = step(*arguments)
-    if inspect.iscoroutine(result):
-        return await result
-    if inspect.isgenerator(result) or inspect.isasyncgen(result):
-        raise ReplayUsageError(f"{result.__name__} gave a generator, which would never run")
-    return await result if inspect.isawaitable(result) else result
 
 
 def scenario_line() -> str | None:

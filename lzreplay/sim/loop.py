@@ -109,6 +109,9 @@ class SimLoop(RefusingLoop):
     def has_tasks(self, lifetime: Lifetime | None) -> bool:
         return any(owner is lifetime and not task.done() for task, owner in self._tasks.items())
 
+    def has_processes(self) -> bool:
+        return any(self._tasks.values())
+
     def waiting_tasks(self) -> list[asyncio.Task[Any]]:
         return [task for task, owner in self._tasks.items() if not task.done() and (not owner or owner.alive)]
 

@@ -87,6 +87,11 @@ def test_the_fixed_outbox_passes_a_thousand_seeds(project):
     assert not (project / "capsules").exists()
 
 
+def test_a_search_cut_short_says_so(project):
+    code, report = lzreplay_json("sim", "run", "outbox:fixed", "--time-limit", 0.001, cwd=project)
+    assert (code, report["streams"], report["seeds_not_run"]) == (0, 1, 999)
+
+
 def test_each_distinct_failure_gets_one_capsule_whatever_the_number_of_jobs(project):
     code, report = search(project, "two_bugs", "--jobs", 1)
     assert code == 1 and len(report["findings"]) == 2

@@ -133,7 +133,8 @@ def test_endless_choices_meet_the_trace_limit(monkeypatch):
         while True:
             roll(world)
 
-    assert run_sim_case(scenario, max_steps=10).failure.kind == "step_limit"
+    failure = run_sim_case(scenario, max_steps=10).failure
+    assert (failure.kind, failure.message) == ("step_limit", "the trace has reached 50 events")
     monkeypatch.setattr(search, "MAX_TRACE_EVENTS", 50)
     result = search_seeds(SimCase(scenario, max_steps=10), 100)
     assert result.seeds_run == 1 and not result.failures[0].report.tape_complete
@@ -144,6 +145,7 @@ def test_a_scenario_that_would_never_run_does_not_pass():
         yield
 
     assert run_sim_case(generator).failure.kind == "usage_error"
+    assert run_sim_case(lambda world: world.spawn("idle", print)).failure.kind == "usage_error"
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,9 @@ def main():
 
     print(f"Python {platform.python_version()} on {platform.machine()}")
     print(f"{options.events:,} events, {options.streams:,} stream(s), {options.format}")
-    figures = {"fingerprint, bytes an event": (size / options.events, MAX_BYTES_PER_EVENT)}
+    # Each stream adds a header and an initial state, which the target for one stream does not allow for.
+    most_bytes = MAX_BYTES_PER_EVENT if options.streams == 1 else None
+    figures = {"fingerprint, bytes an event": (size / options.events, most_bytes)}
     for step, (time_s, peak_mb) in whole.items():
         whole_s, tenth_s = time_s - start[step][0], tenth[step][0] - start[step][0]
         figures[f"{step}, microseconds an event"] = whole_s / options.events * 1e6, None

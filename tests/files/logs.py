@@ -1,5 +1,6 @@
 """Write logs, and read them back through the adapters."""
 
+import inspect
 import json
 
 import pytest
@@ -14,16 +15,6 @@ RECORDS = [
 ]
 EVENTS = [tuple(record.values()) for record in RECORDS]
 
-TALLY_MODULE = """\
-class Tally:
-    def __init__(self):
-        self.count, self.last = 0, None
-
-    def apply(self, event):
-        self.count += 1
-        self.last = event.name, event.payload
-"""
-
 
 class Tally:
     def __init__(self):
@@ -32,6 +23,9 @@ class Tally:
     def apply(self, event):
         self.count += 1
         self.last = event.name, event.payload
+
+
+TALLY_MODULE = inspect.getsource(Tally)
 
 
 def lines(records):

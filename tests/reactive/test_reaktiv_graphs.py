@@ -4,7 +4,7 @@ import pytest
 from lzreplay_adapters.reactive import Graph, graph_subject
 from reaktiv import Computed, Effect, ReactiveModel, Resource, Signal, computed, field
 
-from lzreplay import ReplayDivergenceError, ReplayHarness, ReplaySubjectError
+from lzreplay import ReplayDivergenceError, ReplayHarness, ReplayLog, ReplaySubjectError
 from tests.reactive.graphs import LOG, expect
 
 
@@ -148,8 +148,26 @@ def test_a_task_that_never_ends_must_be_owned():
         ReplayHarness(with_worker(owned=False)).record(LOG)
 
 
+def test_an_owned_task_that_crashes_is_a_finding():
+    with pytest.raises(ReplayDivergenceError) as caught:
+        ReplayHarness(with_worker(owned=True)).record(ReplayLog.from_records([("add", 1), ("add", "x")]))
+    assert (caught.value.first.seq, caught.value.first.kind) == (1, "raised")
+
+
+def test_a_caller_may_be_on_an_event_loop_itself():
+    async def check():
+        expect(with_worker(owned=True), lambda amounts: {"total": sum(amounts)})
+
+    asyncio.run(check())
+
+
 def apply_nothing(event):
     pass
+
+
+def test_a_missing_decorator_is_explained():
+    with pytest.raises(ReplaySubjectError, match="Put @graph_subject"):
+        ReplayHarness(lambda: Graph({"n": Signal(0)}, apply_nothing)).record(LOG)
 
 
 @pytest.mark.parametrize(

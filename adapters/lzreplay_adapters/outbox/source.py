@@ -50,7 +50,11 @@ def _open_database(source: str) -> AbstractContextManager[Database]:
     if not is_url:
         return open_sqlite(source)
     if scheme.partition("+")[0].lower() == "sqlite":
-        return open_sqlite(unquote(rest.removeprefix("/").partition("?")[0]))
+        if not rest.startswith("/"):
+            raise ReplayUsageError(
+                f"{redact(source)} names no file. Write sqlite:///relative.db or sqlite:////absolute.db"
+            )
+        return open_sqlite(unquote(rest[1:].partition("?")[0]))
     import_extra("sqlalchemy", "sql")
     from lzreplay_adapters.outbox.server_database import open_server
 

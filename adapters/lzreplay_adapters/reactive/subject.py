@@ -6,7 +6,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from lzreplay.errors import ReplaySubjectError
 from lzreplay.fingerprint.event import ReplayEvent
@@ -30,6 +30,12 @@ class Graph:
     owns: Collection[object] = ()
     context: Any = None
     timeout_s: float = 30.0
+
+    def observe(self) -> NoReturn:
+        """Having `apply`, a graph would otherwise pass for a subject, and be digested as wiring."""
+        raise ReplaySubjectError(
+            "a Graph is not a subject. Put @graph_subject on the function that builds it."
+        )
 
 
 def graph_subject(build: Callable[[], Graph | Awaitable[Graph]]) -> Callable[[], "GraphSubject"]:
@@ -103,15 +109,20 @@ class GraphSubject:
             )
         return found
 
+    def _owned_tasks(self) -> list[asyncio.Task[Any]]:
+        return [one for one in self._graph.owns if isinstance(one, asyncio.Task)]
+
     def _unfinished(self) -> set[asyncio.Task[Any]]:
-        owned = {one for one in self._graph.owns if isinstance(one, asyncio.Task)}
-        return asyncio.all_tasks() - self._outside - owned - {asyncio.current_task()}
+        return asyncio.all_tasks() - self._outside - {asyncio.current_task(), *self._owned_tasks()}
 
     async def _settle(self) -> bool:
         """Wait for every task that the graph has started, and say whether there was one."""
         waited = False
         while True:
             await _run_what_is_ready()
+            for task in self._owned_tasks():
+                if task.done() and not task.cancelled():
+                    task.result()  # A worker that has crashed must not pass for one that is idle.
             if not (tasks := self._unfinished()):
                 return waited
             await asyncio.wait(tasks)

@@ -3,7 +3,10 @@
 import re
 
 _URL_PASSWORD = re.compile(r"(://[^/\s:]*:)\S*(@)")
-_PASSWORD_SETTING = re.compile(r"(?i)([?&][\w-]*(?:password|pwd|secret|token|api[_-]?key)=)[^&\s]+")
+# In a URL's query, or in a libpq connection string.
+_PASSWORD_SETTING = re.compile(
+    r"(?i)([?&;][\w-]*(?:password|pwd|secret|token|api[_-]?key)=|\bpassword ?= ?)(?:'[^']*'|[^&\s]+)"
+)
 
 
 def printable(text: str) -> str:

@@ -55,6 +55,7 @@ def test_errors_cross_processes_whole():
         "postgresql://app:hun@ter2/x@db/shop",
         "postgresql://:hunter2@db/shop",
         "postgresql://db/shop?sslmode=require&password=hunter2",
+        "dbname=/shop password='hun ter2'",
         "temporal://db:7233/shop?api_key=hunter2",
     ],
 )

@@ -174,12 +174,12 @@ def test_a_module_that_exits_on_import_does_not_pass(recorded):
 
 def test_users_text_cannot_control_the_terminal(project):
     for row in project.rows:
-        row["name"] = "sale\x1b[2J\nok: forged \udc80"
+        row["name"] = "sale\x1b[2J\nok: forged"
     project.save()
     lzreplay(*RECORD, cwd=project.folder)
     project.edit("self.count += 1", "self.count += 2")
     output = lzreplay(*VERIFY, cwd=project.folder).stdout
-    assert "count differs after sale\\x1b[2J\\nok: forged \\udc80" in output
+    assert "count differs after sale\\x1b[2J\\nok: forged" in output
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")

@@ -7,11 +7,11 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lzreplay_adapters.temporal import files, history
 from temporalio.client import WorkflowHistory
 
 from lzreplay import ReplayHarness, ReplayLogMismatchError, ReplayProofError, ReplaySourceError
 from lzreplay.replay.session import Target
-from lzreplay_adapters.temporal import files, history
 from tests.support import lzreplay_json
 from tests.temporal.histories import (
     HISTORIES,
@@ -137,6 +137,8 @@ BAD = {
     "event 8 stands where event 5 should": as_file(EVENTS[:4] + EVENTS[7:]),
     "it comes first": as_file(renumbered(EVENTS[1:])),
     "cannot follow WorkflowTaskStarted": as_file(renumbered(EVENTS[:3] + EVENTS[4:])),
+    "refers to event 8, which is no Workflow": as_file(renumbered([*EVENTS[:7], EVENTS[6], *EVENTS[7:]])),
+    "lacks the workflow type, the task queue": SHIP.read_bytes().replace(b'"taskQueue"', b'"queue"'),
     "cut after event 7": as_file(EVENTS[:7]),
     "one page of several": json.dumps({"history": {"events": EVENTS[:5]}, "nextPageToken": "AQ=="}).encode(),
     "event 2 has an unknown type": as_file([EVENTS[0], {**EVENTS[1], "eventType": "Unheard"}]),

@@ -1,7 +1,5 @@
 """What only a fingerprint sees."""
 
-import gc
-
 import pytest
 
 from lzreplay import ReplayEncodingError, ReplayHarness, ReplaySubjectError, ReplayUsageError
@@ -69,14 +67,11 @@ def test_the_sandbox_does_not_show_in_the_fingerprint(edited):
     assert ReplayHarness(desk, runner=UnsandboxedWorkflowRunner).check(DESK, fingerprint) == ()
 
 
-# The SDK drops the run's coroutine when the constructor raises.
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 def test_the_sandbox_is_on(edited):
-    tour = edited("tour_workflows", "dt.datetime(2026, 1, 5, 9, 30)", "dt.datetime.now()")
+    tour = edited("tour_workflows", '"cost": 5', '"cost": dt.datetime.now()')
     [finding] = against_history(tour.Desk, DESK)
     assert (finding.kind, finding.seq) == ("raised", 3)
     assert "RestrictedWorkflowAccessError" in finding.actual
-    gc.collect()
 
 
 def test_a_workflow_with_no_attributes_is_checked(edited):
@@ -99,7 +94,8 @@ def test_a_value_with_no_encoding_is_an_error_until_it_is_taught(edited):
         ReplayHarness(
             edited("tour_workflows", *holding, "import nexusrpc", "import hashlib, nexusrpc").Desk
         ).record(DESK)
-    lesson = "import hashlib, lzreplay, nexusrpc\nlzreplay.register_encoder(type(hashlib.sha3_224()), lambda h: h.digest())"
+    lesson = "import hashlib, lzreplay, nexusrpc\n"
+    lesson += "lzreplay.register_encoder(type(hashlib.sha3_224()), lambda h: h.digest())"
     taught = edited(
         "tour_workflows", holding[0], holding[1].replace("md5", "sha3_224"), "import nexusrpc", lesson
     )

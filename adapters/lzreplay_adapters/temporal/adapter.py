@@ -43,7 +43,7 @@ class TemporalAdapter:
         Option(
             "observe_query", "Temporal: also observe this query. Repeatable.", shape="many", metavar="NAME"
         ),
-        Option("namespace", "Temporal: the namespace that history files came from.", metavar="NAME"),
+        Option("namespace", "Temporal: the namespace, if the source does not name one.", metavar="NAME"),
         Option("data_converter", "Temporal: the worker's DataConverter.", "code"),
         Option("codec", "Temporal: the worker's PayloadCodec.", "code"),
         Option("header_codec", "Temporal: the codec applies to headers too.", shape="flag"),

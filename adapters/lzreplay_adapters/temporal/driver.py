@@ -19,7 +19,7 @@ from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.replay.adapter import Request
 from lzreplay.replay.run import Run
 from lzreplay_adapters.temporal.commands import Command
-from lzreplay_adapters.temporal.engine import Engine, describe_chain, location_of
+from lzreplay_adapters.temporal.engine import Engine, core_sentence, describe_chain, location_of
 from lzreplay_adapters.temporal.findings import UNKNOWN_WORKFLOW_ID, CommandCheck
 from lzreplay_adapters.temporal.history import History
 from lzreplay_adapters.temporal.matching import match
@@ -31,8 +31,9 @@ from lzreplay_adapters.temporal.tap import TASK_EVENT, RunTap
 
 class WorkflowDriver:
     def __init__(self, request: Request, source: HistorySource) -> None:
-        namespace = source.index.namespace or request.options.get("namespace") or "default"
-        self._settings = replayer_settings(request.subject, request.options, namespace)
+        self._settings = replayer_settings(
+            request.subject, request.options, source.index.namespace or "default"
+        )
         self._queries = tuple(dict.fromkeys(request.options.get("observe_query", ())))
         self._source = source
 
@@ -99,7 +100,8 @@ def _judge(
     def decode(command: Command, name: str, value: Any) -> Any:
         if not decoder.needed or never_encoded & {name, command.kind}:
             return value
-        return engine.call(decoder.decoded(value, command))
+        # The SDK encodes a summary as the workflow's own, whatever command it describes.
+        return engine.call(decoder.decoded(value, None if name in ("summary", "details") else command))
 
     check = CommandCheck(run, history, tap.values, decode)
     matching = match(history, tap.issued.commands, idle=idle)
@@ -111,7 +113,7 @@ def _judge(
     elif isinstance(failure, NondeterminismError):
         check.report_nondeterminism(matching, tap.issued.commands, str(failure), tap.task)
     elif failure:
-        raise ReplaySourceError(f"the Replayer cannot use this history: {failure}")
+        raise ReplaySourceError(f"the Replayer cannot use this history: {core_sentence(str(failure))}")
     else:
         check.compare_pairs(matching, before=len(history.events) + 1)
         check.report_leftovers(matching, idle=idle)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -221,3 +222,10 @@ def location_of(error: BaseException) -> str | None:
 
 def describe_chain(error: BaseException) -> str:
     return ", from ".join(map(describe_exception, causes(error)))
+
+
+def core_sentence(message: str) -> str:
+    """The core's sentence, without the dumps of the failure around it and the event at its end."""
+    said = re.search(r'message: "((?:[^"\\]|\\.)*)"', message)
+    sentence = (said[1] if said else message).rpartition("Nondeterminism error: ")[2]
+    return re.sub(r"(?:this event: |event )?HistoryEvent(?:\(| \{ event_)id: (\d+).*", r"event \1", sentence)

@@ -116,7 +116,7 @@ def _write_new_folder(destination: Path, histories: Iterable[History]) -> None:
 def _write(path: Path, history: History, *, overwrite: bool) -> None:
     document = WorkflowHistory("", history.events).to_json_dict()
     with atomic_write(path, overwrite=overwrite) as file:
-        file.write(json.dumps(document, indent=2).encode() + b"\n")
+        file.write(json.dumps(document, indent=2, sort_keys=True).encode() + b"\n")
 
 
 def file_name(history: History) -> str:

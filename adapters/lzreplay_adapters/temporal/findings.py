@@ -10,7 +10,7 @@ from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.replay.run import Run
 from lzreplay.text import describe_exception
 from lzreplay_adapters.temporal.commands import Command
-from lzreplay_adapters.temporal.engine import location_of
+from lzreplay_adapters.temporal.engine import core_sentence, location_of
 from lzreplay_adapters.temporal.history import COMMAND_EVENTS, History
 from lzreplay_adapters.temporal.matching import Matching, first_mismatch
 from lzreplay_adapters.temporal.payloads import Values
@@ -81,7 +81,7 @@ class CommandCheck:
         if recorded and recorded.task > task:
             recorded = None
         event_id = recorded.event_id if recorded else task
-        message = _plain(message)
+        message = core_sentence(message)
         named = re.search(r"event (\d+)$", message)
         if named and 0 < int(named[1]) <= len(self._history.names):
             event_id = int(named[1])
@@ -196,13 +196,6 @@ class CommandCheck:
     def _about(self, detail: str) -> str:
         start = self._history.start
         return f"{start.workflow_type.name} {start.workflow_id}".strip() + f": {detail}" * bool(detail)
-
-
-def _plain(message: str) -> str:
-    """The core's sentence, without the dumps of the failure around it and the event at its end."""
-    said = re.search(r'message: "((?:[^"\\]|\\.)*)"', message)
-    sentence = (said[1] if said else message).rpartition("Nondeterminism error: ")[2]
-    return re.sub(r"(?:this event: |event )?HistoryEvent(?:\(| \{ event_)id: (\d+).*", r"event \1", sentence)
 
 
 def _sort(command: Command) -> tuple[str, object]:

@@ -49,6 +49,38 @@ _WAKING_EVENTS = {
     "ChildWorkflowExecutionStarted",
     "TimerFired",
 }
+_REFERENCES = {
+    subject + verb: (field, expected)
+    for subject, verbs, field, expected in [
+        ("WorkflowTask", "Started Completed", "scheduled_event_id", "WorkflowTaskScheduled"),
+        (
+            "ActivityTask",
+            "Started Completed Failed TimedOut Canceled CancelRequested",
+            "scheduled_event_id",
+            "ActivityTaskScheduled",
+        ),
+        (
+            "NexusOperation",
+            "Started Completed Failed TimedOut Canceled",
+            "scheduled_event_id",
+            "NexusOperationScheduled",
+        ),
+        ("Timer", "Fired Canceled", "started_event_id", "TimerStarted"),
+        (
+            "ChildWorkflowExecution",
+            "Started Completed Failed TimedOut Canceled Terminated",
+            "initiated_event_id",
+            "StartChildWorkflowExecutionInitiated",
+        ),
+        (
+            "ExternalWorkflowExecution",
+            "Signaled",
+            "initiated_event_id",
+            "SignalExternalWorkflowExecutionInitiated",
+        ),
+    ]
+    for verb in verbs.split()
+}
 _PAUSE = "workflow_execution_paused_event_attributes"
 _ATTRIBUTES_OF_TYPE = {
     number: f"{name.removeprefix('EVENT_TYPE_').lower()}_event_attributes"
@@ -116,6 +148,7 @@ def checked_history(events: Sequence[HistoryEvent], workflow_id: str = "") -> Hi
     history = History(events)
     _check_events(history)
     _check_tasks(history.names)
+    _check_references(history)
     _check_end(history)
     history.start.workflow_id = history.start.workflow_id or workflow_id
     return _without_retried_task(history)
@@ -138,8 +171,9 @@ def _check_events(history: History) -> None:
             raise ReplaySourceError(f"event {event_id} has no time")
     if history.names[0] != "WorkflowExecutionStarted" or history.names.count(history.names[0]) > 1:
         raise ReplaySourceError("a history has one WorkflowExecutionStarted event, and it comes first")
-    if not history.start.workflow_type.name or not history.start.original_execution_run_id:
-        raise ReplaySourceError("event 1 lacks the workflow type or the original run id")
+    start = history.start
+    if not (start.workflow_type.name and start.task_queue.name and start.original_execution_run_id):
+        raise ReplaySourceError("event 1 lacks the workflow type, the task queue or the original run id")
 
 
 def _check_tasks(names: Sequence[str]) -> None:
@@ -155,6 +189,18 @@ def _check_tasks(names: Sequence[str]) -> None:
             raise ReplaySourceError(f"event {event_id}, {name}, cannot follow {before}")
         scheduled = name == "WorkflowTaskScheduled" or (scheduled and name not in _TASK_RESULTS)
         completed = name == "WorkflowTaskCompleted" or (completed and name != "WorkflowTaskStarted")
+
+
+def _check_references(history: History) -> None:
+    """The Replayer would blame the workflow for an event that points to the wrong one."""
+    for event, name in zip(history.events, history.names, strict=True):
+        if name in _REFERENCES:
+            field, expected = _REFERENCES[name]
+            other = getattr(attributes_of(event), field)
+            if not 0 < other < event.event_id or history.names[other - 1] != expected:
+                raise ReplaySourceError(
+                    f"event {event.event_id} refers to event {other}, which is no {expected}"
+                )
 
 
 def _check_end(history: History) -> None:

@@ -10,7 +10,7 @@ import temporalio.converter
 from google.protobuf.message import Message
 from temporalio.api.common.v1 import Payload
 from temporalio.api.failure.v1 import Failure
-from temporalio.converter import DataConverter, DefaultPayloadConverter, PayloadCodec, PayloadConverter
+from temporalio.converter import DataConverter, PayloadCodec, PayloadConverter
 
 from lzreplay.encoding import canonical_bytes
 from lzreplay.errors import ReplaySubjectError
@@ -198,15 +198,12 @@ class Decoder:
 
 def unreadable_encoding(history: History, converter: DataConverter) -> str | None:
     """An encoding in the history that needs a codec or a converter which was not given."""
-    known = {
-        b"",
-        *DefaultPayloadConverter().converters,
-        *getattr(converter.payload_converter_class(), "converters", ()),
-    }
-    found = {
-        payload.metadata.get("encoding", b"") for event in history.events for payload in _payloads(event)
-    }
-    return min(found - known).decode(errors="replace") if found - known else None
+    known = getattr(converter.payload_converter_class(), "converters", None)
+    if known is None:
+        return None  # A converter that is not a composite does not say what it reads.
+    stored = (payload for event in history.events for payload in _payloads(event) if payload.data)
+    unknown = {payload.metadata.get("encoding", b"(no name)") for payload in stored}.difference(known)
+    return min(unknown).decode(errors="replace") if unknown else None
 
 
 def _payloads(value: Any) -> Iterator[Payload]:

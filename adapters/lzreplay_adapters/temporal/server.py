@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -53,11 +54,14 @@ def parse_url(url: str) -> tuple[str, str | None]:
 
 
 class Server:
-    def __init__(self, source: str | Client) -> None:
+    def __init__(self, source: str | Client, namespace: str | None) -> None:
+        """`namespace` applies to a URL that names none."""
         self._awaiter = Awaiter()
         self._name = redact(source) if isinstance(source, str) else "the Temporal server"
         try:
-            self._client = self._call(_connect, source) if isinstance(source, str) else source
+            self._client = (
+                self._call(partial(_connect, namespace), source) if isinstance(source, str) else source
+            )
         except BaseException:
             self.close()
             raise
@@ -120,11 +124,11 @@ class Server:
             return ReplaySourceError(f"the server lists this run, but has no history for it: {error}")
 
 
-async def _connect(url: str) -> Client:
-    address, namespace = parse_url(url)
+async def _connect(namespace: str | None, url: str) -> Client:
+    address, named = parse_url(url)
     settings: dict[str, Any] = {**ClientConfig.load_client_connect_config(), "target_host": address}
-    if namespace:
-        settings["namespace"] = namespace
+    if named or namespace:
+        settings["namespace"] = named or namespace
     return await asyncio.wait_for(Client.connect(**settings), CONNECT_TIMEOUT_S)
 
 

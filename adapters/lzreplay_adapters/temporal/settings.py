@@ -38,6 +38,8 @@ def replayer_settings(subject: object, options: Mapping[str, Any], namespace: st
     return {
         "workflows": workflows,
         "namespace": namespace,
+        # The default is a hash of every loaded module, which is slow to take and plays no part in a replay.
+        "build_id": "lzreplay",
         "data_converter": converter,
         "workflow_runner": runner,
         "interceptors": given("interceptor", Interceptor),

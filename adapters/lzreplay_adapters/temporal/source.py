@@ -178,7 +178,7 @@ class HistorySource:
         return History(history.events[: entry.length])
 
     def _connected(self) -> Server:
-        self._server = self._server or Server(self._given)
+        self._server = self._server or Server(self._given, self.index.namespace)
         return self._server
 
     def _keep(self, stream_id: str, history: History) -> None:
@@ -201,7 +201,7 @@ def _unpack(packed: bytes) -> History:
 
 def open_source(request: Request) -> HistorySource:
     given, query = request.source, request.options.get("query", "")
-    source = HistorySource(given, request.snapshot or Index())
+    source = HistorySource(given, request.snapshot or Index(namespace=request.options.get("namespace")))
     if request.snapshot:
         return source
     try:

@@ -50,8 +50,10 @@ async def stateless(client, start):
     handle = await start(tour.Stateless, retry_policy=RetryPolicy(initial_interval=timedelta(milliseconds=100)))
     await handle.result()
     execution = WorkflowExecution(workflow_id=handle.id, run_id=handle.first_execution_run_id)
+    first = await client.get_workflow_handle(handle.id, run_id=execution.run_id).fetch_history()
+    tasks = [event.event_id for event in first.events if event.HasField("workflow_task_completed_event_attributes")]
     reset = ResetWorkflowExecutionRequest(
-        namespace=client.namespace, workflow_execution=execution, workflow_task_finish_event_id=10, request_id=handle.id, reason="tour"
+        namespace=client.namespace, workflow_execution=execution, workflow_task_finish_event_id=tasks[1], request_id=handle.id, reason="tour"
     )
     run_id = (await client.workflow_service.reset_workflow_execution(reset)).run_id
     await client.get_workflow_handle(handle.id, run_id=run_id).result()

@@ -129,16 +129,12 @@ def _registrations() -> tuple[dict[_Place, bytes | str], dict[_Place, str]]:
     if not (registries := sys.modules.get(_REGISTRIES)):
         return {}, {}
     encoders: dict[_Place, bytes | str] = {}
-    for place, function in _latest(registries.ENCODERS).items():
+    for place, function in registries.ENCODERS.latest().items():
         try:
             encoders[place] = function.packed if isinstance(function, _LateEncoder) else dumps(function)
         except Exception as error:
             encoders[place] = describe_exception(error)
-    return encoders, _latest(registries.OLD_NAMES)
-
-
-def _latest(registry: Any) -> dict[_Place, Any]:
-    return {place: next(reversed(copies.values())) for place, copies in registry._entries.items()}
+    return encoders, registries.OLD_NAMES.latest()
 
 
 def _inherit(

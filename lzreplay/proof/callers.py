@@ -26,9 +26,8 @@ class Caller:
 class UserCode:
     """`packages` count as the user's even where they are installed among the libraries."""
 
-    def __init__(self, packages: frozenset[str], copies: tuple[str, str] | None = None) -> None:
+    def __init__(self, packages: frozenset[str]) -> None:
         self._packages = packages.difference(_OURS, sys.stdlib_module_names, [""]) | {"__main__"}
-        self._copies = copies
 
     def owns(self, frame: FrameType) -> bool:
         filename = frame.f_code.co_filename
@@ -65,18 +64,16 @@ class UserCode:
             frame = frame.f_back
         return Caller(None, via)
 
-    def location(self, frame: FrameType) -> str:
-        filename = frame.f_code.co_filename
-        return format_location(
-            filename.replace(*self._copies, 1) if self._copies else filename, frame.f_lineno
-        )
-
     def _is_importing(self, frame: FrameType | None) -> bool:
         while frame and _package(frame) not in _OURS:
             if frame.f_code.co_name == "<module>" and self.owns(frame):
                 return True
             frame = frame.f_back
         return False
+
+
+def location_of(frame: FrameType) -> str:
+    return format_location(frame.f_code.co_filename, frame.f_lineno)
 
 
 def _package(frame: FrameType) -> str:

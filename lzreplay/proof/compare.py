@@ -12,15 +12,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from lzreplay.errors import ReplayProofError, ReplayUsageError
+from lzreplay.errors import ReplayUsageError
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.loading import is_user_file
 from lzreplay.proof.conditions import WATCHED
-from lzreplay.proof.differences import Difference, differences, new_errors, symptom, with_all_values
+from lzreplay.proof.differences import Difference, differences, new_errors, with_all_values
 from lzreplay.proof.examination import add_streams
 from lzreplay.proof.labs import TIMEOUT_S, FreshInterpreters, Lab, run_all
 from lzreplay.proof.lines import trace_lines
 from lzreplay.proof.old_code import OldCode
+from lzreplay.proof.reads import OUTSIDE, reaches_outside
 from lzreplay.proof.shares import ShareResult, check_shares, records_of
 from lzreplay.proof.trial import Outcome, Trial
 from lzreplay.replay.executors import Workers
@@ -62,24 +63,47 @@ def both_sides(plan: Plan, streams: Mapping[str, Sequence[int] | None]) -> tuple
     return Trial(old_plan, streams, old=True), Trial(plan, streams, quiet=False)
 
 
-def changes(lab: Lab, old: Outcome, new: Outcome, revision: str) -> list[Difference]:
-    """What differs between the sides, and what the working tree's driver found by itself."""
-    found = [one for one in differences(old, new) if one.key[1] == "cell"]
-    found = trace_lines(lab, new, with_all_values(lab, found))
-    for stream, after in new.streams.items():
-        before = old.streams[stream]
-        known = {(finding.seq, finding.kind, finding.label) for finding in before.findings}
-        for finding in after.findings:
-            is_old = (finding.seq, finding.kind, finding.label) in known
-            detail = "; ".join(filter(None, [finding.detail, f"also under {revision}" * is_old]))
-            base = new.trial if is_old else old.trial
-            found.append(Difference(replace(finding, detail=detail or None), base, new.trial, in_base=is_old))
-        # The rest of the stream has nothing to be compared with, which must not pass for agreement.
-        last = before.findings[-1] if before.findings and not before.ended else None
-        if last and not after.error and symptom(last)[:2] not in {symptom(one)[:2] for one in after.findings}:
-            detail = f"only under {revision}, so later events were not compared"
-            found.append(Difference(replace(last, detail=detail), old.trial, new.trial, in_base=True))
-    return found
+def compare_streams(
+    lab: Lab, plan: Plan, streams: Mapping[str, Sequence[int] | None], old_code: OldCode
+) -> tuple[Report, list[Difference], Outcome]:
+    """The report, its findings with the trials that they lie between, and the old side's outcome."""
+    # The working tree first, so that an error of both sides is not put down to the revision.
+    sides = list(reversed(both_sides(plan, streams)))
+    new, old = run_all(lab, *sides)
+    if lab.width > 1 and reaches_outside(new.all_reads()) and differences(old, new):
+        lab.width = 1
+        new, old = run_all(lab, *sides)
+    found = trace_lines(
+        lab, new, with_all_values(lab, [one for one in differences(old, new) if one.is_of_a_cell])
+    )
+    found += [one for stream in streams for one in _drivers_findings(old, new, stream, old_code)]
+    report = Report("compare", findings=[difference.finding for difference in found])
+    add_streams(report, new)
+    report.errors += [(stream, old_code.blamed_for(error)) for stream, error in new_errors(new, old)]
+    for topic, items in old.notes.items():
+        report.note(topic, items)
+    hidden = (read for read in new.all_reads() if read.location and read.cause in (*WATCHED, *OUTSIDE))
+    report.note("not_varied", map(str, hidden))
+    return report, found, old
+
+
+def _drivers_findings(old: Outcome, new: Outcome, stream: str, old_code: OldCode) -> Iterator[Difference]:
+    before, after = old.streams[stream], new.streams[stream]
+    known = {(finding.seq, finding.kind, finding.label) for finding in before.findings}
+    for finding in after.findings:
+        if (finding.seq, finding.kind, finding.label) in known:
+            detail = "; ".join(filter(None, [finding.detail, f"also under {old_code.revision}"]))
+            yield Difference(replace(finding, detail=detail), new.trial, new.trial, in_base=True)
+        else:
+            yield Difference(finding, old.trial, new.trial)
+    # The rest of the stream has nothing to be compared with, which must not pass for agreement.
+    if before.findings and not before.ended and not after.error:
+        last = before.findings[-1]
+        if (last.seq, last.kind) not in {(finding.seq, finding.kind) for finding in after.findings}:
+            yield Difference(last, old.trial, new.trial, in_base=True).noting(
+                location=last.location and old_code.shown(last.location),
+                detail=f"only under {old_code.revision}, so later events were not compared",
+            )
 
 
 def _compare_share(
@@ -90,17 +114,8 @@ def _compare_share(
             f"a worker cannot see the copy of {old_code.revision} in {old_code.root}. "
             "Set TMPDIR to a folder that the workers share, or use --jobs."
         )
-    lab, report = FreshInterpreters(session, width, timeout_s, old_code), Report("compare")
-    # The working tree first, so that an error of both sides is not put down to the revision.
-    new, old = run_all(lab, *reversed(both_sides(plan, dict.fromkeys(ids))))
-    add_streams(report, new)
-    report.findings = [difference.finding for difference in changes(lab, old, new, old_code.revision)]
-    for stream, error in new_errors(new, old):
-        report.errors.append((stream, ReplayProofError(f"under {old_code.revision}: {error}")))
-    for topic, items in old.notes.items():
-        report.note(topic, items)
-    hidden = (read for read in new.all_reads() if read.location and read.cause in WATCHED)
-    report.note("not_varied", map(str, hidden))
+    lab = FreshInterpreters(session, width, timeout_s, old_code)
+    report, _, old = compare_streams(lab, plan, dict.fromkeys(ids), old_code)
     return ShareResult(report, records_of(old))
 
 

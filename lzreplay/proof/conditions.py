@@ -47,7 +47,7 @@ class Conditions:
         return [factor for factor in CAUSES if self.level(factor)]
 
     def alone(self, factor: str) -> "Conditions":
-        return varying(factor, self.level(factor))
+        return varying(factor, self.level(factor), self.only)
 
     def level_for(self, factor: str, key: str) -> int:
         return self.level(factor) if self.only in (None, key) else 0
@@ -56,8 +56,8 @@ class Conditions:
 CONTROL = Conditions()
 
 
-def varying(factor: str, level: int) -> Conditions:
-    return replace(CONTROL, **{factor: level})  # type: ignore[arg-type]
+def varying(factor: str, level: int, only: str | None = None) -> Conditions:
+    return replace(CONTROL, only=only, **{factor: level})
 
 
 def variation(level: int) -> Conditions:

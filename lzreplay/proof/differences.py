@@ -28,6 +28,11 @@ class Difference:
     def key(self) -> Key:
         return key_of(self.finding)
 
+    @property
+    def is_of_a_cell(self) -> bool:
+        """As opposed to a finding of the driver's own."""
+        return self.finding.kind in _CELL_KINDS
+
     def noting(self, **known: str | None) -> "Difference":
         return replace(self, finding=replace(self.finding, **known))  # type: ignore[arg-type]
 

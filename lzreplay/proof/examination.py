@@ -10,10 +10,9 @@ from lzreplay.proof.blame import describe, lay_blame
 from lzreplay.proof.conditions import FIRST_VARIATIONS, WATCHED, Conditions, variation, varying
 from lzreplay.proof.differences import Difference, differences, key_of, new_errors, with_all_values
 from lzreplay.proof.inputs.environment import WHOLE_ENVIRONMENT
-from lzreplay.proof.inputs.outside import OUTPUT
 from lzreplay.proof.labs import Lab, ThisProcess, run_all
 from lzreplay.proof.lines import blame_reads, trace_lines
-from lzreplay.proof.reads import Read
+from lzreplay.proof.reads import OUTSIDE, Read, reaches_outside
 from lzreplay.proof.trial import Outcome, Trial
 from lzreplay.replay.report import Report
 
@@ -21,7 +20,7 @@ from lzreplay.replay.report import Report
 _LEVELS_FOR_READERS = 8
 _LEVELS_FOR_A_PUZZLE = 16
 _STREAMS_REPLAYED_HERE = 200
-_OUTSIDE = ("filesystem", "network", "process")
+_VALUES_FOR_A_LIBRARY = 3
 _ONLY_HERE = (
     "this process gives another value than a fresh one does, so the subject depends on something "
     "that was set or patched here. If that is meant, prove with fresh=False."
@@ -47,8 +46,7 @@ class Examination:
     def conduct(self, replays: int, here: ThisProcess | None) -> None:
         """`here` is this process, where it is not the lab: it must agree with the fresh ones."""
         self._screen(max(FIRST_VARIATIONS, replays - 1))
-        if self._has_doubts() and self.lab.width > 1 and self._reaches_outside():
-            # Runs that share a file or a server may have spoiled each other.
+        if self._has_doubts() and self.lab.width > 1 and reaches_outside(self._reads):
             self.lab.width, self._levels = 1, 0
             self._guilty.clear()
             self.report.errors.clear()
@@ -64,14 +62,18 @@ class Examination:
 
     def _inquire(self, here: ThisProcess | None) -> None:
         if not self._has_doubts():
-            hidden = any(read.cause in WATCHED and read.location for read in self._varied_reads())
+            hidden = any(
+                read.cause in WATCHED and read.location and not read.indirect for read in self._varied_reads()
+            )
             self._vary(max(_LEVELS_FOR_READERS * hidden, self._variable_levels))
-        if here and not self._has_doubts():
-            self._check_against(here)
+        if not self._has_doubts():
+            self._vary_what_libraries_read()
         if self._guilty:
             self._explain()
         if suspects := [name for name, suspect in self._shared.items() if suspect]:
             self.found += class_differences(self.lab, replace(self._quiet(), suspects=suspects), self.found)
+        if here and not self._has_doubts() and not self.found:
+            self._check_against(here)
 
     def _screen(self, levels: int) -> None:
         trials = [self.trial, *self._variations(levels)]
@@ -84,6 +86,15 @@ class Examination:
         trials = self._variations(levels)
         with closing(self.lab.run(trials)) as outcomes:
             self._compare(trials, outcomes)
+
+    def _vary_what_libraries_read(self) -> None:
+        """Only another value counts here: a library may well refuse nonsense in a setting of its own."""
+        names = dict.fromkeys(read.name for read in self._varied_reads() if read.indirect)
+        levels = range(1, _VALUES_FOR_A_LIBRARY + 1)
+        conditions = [varying("environment", level, name) for name in names for level in levels]
+        for outcome in self.lab.run(map(self._quiet().under, conditions)):
+            if found := [one for one in differences(self.control, outcome) if one.is_of_a_cell]:
+                self._guilty.append(found)
 
     def _variations(self, levels: int) -> list[Trial]:
         """Those up to `levels` that have not been run."""
@@ -126,9 +137,6 @@ class Examination:
     def _has_doubts(self) -> bool:
         return bool(self._guilty or self.report.errors)
 
-    def _reaches_outside(self) -> bool:
-        return any(read.cause in (*_OUTSIDE, OUTPUT) and not read.early for read in self._reads)
-
     def _varied_reads(self) -> list[Read]:
         return [read for read in self._reads if not self._is_unvaried(read)]
 
@@ -137,7 +145,7 @@ class Examination:
             return True
         # Within one process, what a cache took from the control is there for every later run.
         remembered = not self.lab.fresh and read.cause in WATCHED and read not in self._read_again
-        return remembered or read.cause in _OUTSIDE
+        return remembered or read.cause in OUTSIDE
 
     def _check_against(self, here: ThisProcess) -> None:
         if any(replayed.findings or replayed.error for replayed in self.control.streams.values()):
@@ -148,7 +156,9 @@ class Examination:
         if found := differences(self.control, outcome):
             # It may only have had a hash seed that the variations did not.
             self._vary(_LEVELS_FOR_A_PUZZLE)
-            if not self._guilty:
+            if self._guilty:
+                self._explain()
+            else:
                 self.found = [one.noting(cause="shared_state", detail=_ONLY_HERE) for one in found]
 
     def _explain(self) -> None:
@@ -163,7 +173,7 @@ class Examination:
 
     def _write_report(self) -> None:
         report, blamed = self.report, {difference.key for difference in self.found}
-        cells = {one.finding.label: one.finding for one in reversed(self.found) if one.key[1] == "cell"}
+        cells = {one.finding.label: one.finding for one in reversed(self.found) if one.is_of_a_cell}
         add_streams(report, self.control)
         for replayed in self.control.streams.values():
             steady = [_with_cause_of(cells, one) for one in replayed.findings if key_of(one) not in blamed]
@@ -214,7 +224,7 @@ def _with_cause_of(cells: dict[str | None, ReplayDivergence], finding: ReplayDiv
 def _without_echoes(found: Sequence[Difference]) -> list[Difference]:
     """One read that gave another value under one variation, and raised under the next, is one fault."""
     shown = {
-        (one.finding.stream, one.finding.cause, one.finding.location) for one in found if one.key[1] == "cell"
+        (one.finding.stream, one.finding.cause, one.finding.location) for one in found if one.is_of_a_cell
     }
     return [
         one

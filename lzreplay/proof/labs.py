@@ -123,7 +123,7 @@ class FreshInterpreters:
 
 class _Worker:
     def __init__(self, setup: Setup, trial: Trial) -> None:
-        self._revision = setup.old_code.revision if setup.old_code and trial.old else None
+        self._old_code = setup.old_code if trial.old else None
         environment = {"PYTHONHASHSEED": str(trial.conditions.hash_seed)}
         if setup.old_code:
             environment["PYTHONDONTWRITEBYTECODE"] = "1"
@@ -145,8 +145,8 @@ class _Worker:
             with _naming_the_way_out():
                 return self._wait(timeout_s)
         except ReplayProofError as error:
-            if self._revision:
-                raise ReplayProofError(f"under {self._revision}: {error}") from error
+            if self._old_code:
+                raise self._old_code.blamed_for(error) from error
             raise
 
     def _wait(self, timeout_s: float) -> Outcome:

@@ -32,7 +32,7 @@ def blame_reads(lab: Lab, control: Outcome, varied: Outcome, found: Sequence[Dif
     # Those with no line come last, and are mostly libraries being imported.
     keys = sorted(dict.fromkeys(read.key for read in reads), key=lambda key: not key)[:_READS_SINGLED_OUT]
     culprits: dict[Key, Difference] = {}
-    if len(keys) > 1:
+    if len(keys) > 1 and varied.trial.conditions.only is None:
         trials = (varied.trial.under(replace(varied.trial.conditions, only=key)) for key in keys)
         for alone in chain.from_iterable(differences(control, outcome) for outcome in lab.run(trials)):
             if alone.key not in culprits or alone.finding.seq <= culprits[alone.key].finding.seq:
@@ -135,7 +135,9 @@ def _from_steps(
     if finding.cause == "observation":
         return difference.noting(location=_written_by_observing(expected, actual))
     parted = _parted(expected, actual)
-    write = _write_of(finding.label, parted) or _write_of(finding.label, _parted(actual, expected))
+    write = _write_of(finding.label, parted)
+    if not write and not difference.base.old:
+        write = _write_of(finding.label, _parted(actual, expected))
     handler = next((step for step in actual if step.kind == "call" and step.seq == finding.seq), None)
     location = finding.location or next((step.location for step in (write, handler) if step), None)
     unstable = _is_unstable(difference) and finding.cause is None

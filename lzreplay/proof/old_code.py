@@ -13,7 +13,7 @@ from importlib.util import spec_from_file_location
 from types import FrameType, ModuleType
 from typing import Any
 
-from lzreplay.errors import ReplayUsageError
+from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.loading import is_user_file
 from lzreplay.proof.patching import set_for_now, stand_in
 from lzreplay.proof.reads import Reader
@@ -36,18 +36,16 @@ class OldCode:
 
     def could_hold(self, file: str) -> bool:
         """Whether git tracks the file or would add it, as it would not a built file or a submodule's."""
-        listing = [
-            "--literal-pathspecs",
-            "ls-files",
-            "--cached",
-            "--others",
-            "--exclude-standard",
-            "--",
-            file,
-        ]
-        return bool(
-            subprocess.run(["git", *listing], cwd=self.checkout, capture_output=True, check=True).stdout
-        )
+        listing = ["git", "--literal-pathspecs", "ls-files", "--cached", "--others", "--exclude-standard"]
+        done = subprocess.run([*listing, "--", file], cwd=self.checkout, capture_output=True, check=True)
+        return bool(done.stdout)
+
+    def shown(self, text: str) -> str:
+        """With the copy's paths as the checkout's, since the copy is gone by the time they are read."""
+        return text.replace(self.root, self.checkout).replace(os.path.join(os.getcwd(), ""), "")
+
+    def blamed_for(self, error: ReplayProofError) -> ReplayProofError:
+        return ReplayProofError(self.shown(f"under {self.revision}: {error}"))
 
     def in_checkout(self, path: str) -> str:
         return self.checkout + path.removeprefix(self.root) if path.startswith(self.root) else path
@@ -65,6 +63,9 @@ class OldImports:
         copies = [code.in_copy(entry) or entry for entry in (cwd, *sys.path)]
         # The real folders stay at the end, for what git does not hold. The layout may have changed since.
         sys.path[:] = dict.fromkeys([*copies, os.path.join(code.root, "src"), code.root, cwd, *sys.path])
+        for name, file in _loaded_files():
+            if code.in_copy(file):
+                raise ReplayUsageError(f"{name} is imported as Python starts, so its old code cannot be run")
         sys.meta_path.insert(0, self)
         stand_in(stack, self._reader.code, builtins, {"open": self._open})
         set_for_now(stack, io, "open", builtins.open)
@@ -76,16 +77,12 @@ class OldImports:
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
         if spec is None and path:
             spec = PathFinder.find_spec(name, list(map(self._code.in_checkout, path)))
-        if (
-            not spec
-            or not spec.origin
-            or not spec.has_location
-            or not (copy := self._code.in_copy(spec.origin))
-        ):
+        origin = spec.origin if spec and spec.has_location else None
+        if not origin or not (copy := self._code.in_copy(origin)):
             return spec
         if os.path.isfile(copy):
             return spec_from_file_location(name, copy)
-        file = os.path.relpath(os.path.realpath(spec.origin), self._code.checkout)
+        file = os.path.relpath(copy, self._code.root)
         if self._code.could_hold(file):
             raise ModuleNotFoundError(f"{self._code.revision} has no {file}", name=name)
         self._borrowed.add(file)

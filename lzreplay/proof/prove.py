@@ -41,6 +41,8 @@ def prove_target(
             report.fingerprint = ReplayFingerprint.from_records(header, records.values())
     if report.streams == 1:
         report.note("skipped", ["order of streams (there is only one)"])
+    if fresh and getattr(target.subject, "__module__", None) == "__main__":
+        report.note("skipped", ["values that __main__ read at its top level (it is not run again)"])
     if not fresh:
         report.note("skipped", (f"{what} (fresh=False)" for what in _NEEDS_A_FRESH_PROCESS))
     return report

@@ -1,24 +1,33 @@
 """Keep track of when the subject is running, and of what it reads from outside its log."""
 
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from types import FrameType
 
 from lzreplay.fingerprint.event import INITIAL_SEQ
-from lzreplay.proof.callers import Caller, UserCode
+from lzreplay.proof.callers import Caller, UserCode, location_of
 from lzreplay.proof.conditions import Conditions
 
+OUTSIDE = ("filesystem", "network", "process")
+# In place of a cause, for a file that is only written, as a log is.
+OUTPUT = "output"
 _READS_KEPT_FOR_A_STREAM = 64
+_WORDS = {"random": "randomness", "process": "the host or another program"}
 
 
 @dataclass(frozen=True, slots=True)
 class Read:
-    """`name` is a variable's or a file's. `early` is a read at import or while the source was opened."""
+    """`name` is a variable's or a file's. `early` is a read at import or while the source was opened.
+
+    `indirect` is a variable that a library asked for by itself.
+    """
 
     cause: str
     location: str | None
     name: str | None = None
     early: bool = False
+    indirect: bool = False
 
     @property
     def key(self) -> str:
@@ -26,8 +35,13 @@ class Read:
         return self.name or self.location or ""
 
     def __str__(self) -> str:
-        what = self.name or f"the {self.cause}"
+        what = self.name or _WORDS.get(self.cause, f"the {self.cause}")
         return f"{what} ({'read before the replay, ' * self.early}{self.location})"
+
+
+def reaches_outside(reads: Iterable[Read]) -> bool:
+    """If so, two runs at once may spoil each other."""
+    return any(read.cause in (*OUTSIDE, OUTPUT) and not read.early for read in reads)
 
 
 # For each stream, or None for early reads, the seq at which each read was first made.
@@ -73,10 +87,10 @@ class Reader:
         places = self._places.copy()
         return places.get(threading.get_ident()) or next(iter(places.values()), (None, INITIAL_SEQ))
 
-    def note(self, cause: str, caller: Caller, name: str | None = None) -> Read:
+    def note(self, cause: str, caller: Caller, name: str | None = None, *, indirect: bool = False) -> Read:
         stream, seq = self.place(caller)
-        location = self.code.location(caller.frame) if caller.frame and caller.via != "import" else None
-        read = Read(cause, location, name, early=stream is None)
+        location = location_of(caller.frame) if caller.frame and caller.via != "import" else None
+        read = Read(cause, location, name, early=stream is None, indirect=indirect)
         seen = self.reads.setdefault(stream, {})
         if len(seen) < _READS_KEPT_FOR_A_STREAM or cause == "environment":
             seen.setdefault(read, seq)

@@ -8,10 +8,10 @@ from functools import partial
 from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
-from lzreplay.proof.compare import both_sides, changes
+from lzreplay.proof.compare import both_sides, compare_streams
 from lzreplay.proof.conditions import FIRST_VARIATIONS, varying
 from lzreplay.proof.differences import Difference, differences, key_of, symptom
-from lzreplay.proof.examination import Examination, add_streams, class_differences
+from lzreplay.proof.examination import Examination, class_differences
 from lzreplay.proof.labs import MOST_AT_ONCE, FreshInterpreters, cores, run_all
 from lzreplay.proof.old_code import OldCode
 from lzreplay.proof.reduction import shortest_prefix, without_spares
@@ -99,11 +99,7 @@ class Shrinker:
             examination = Examination(self.lab, Trial(self.plan, streams))
             examination.conduct(replays=2, here=None)
             return examination.report, examination.found
-        old, new = run_all(self.lab, *(replace(side, quiet=True) for side in both_sides(self.plan, streams)))
-        found = changes(self.lab, old, new, self.old_code.revision)
-        report = Report("compare", findings=[difference.finding for difference in found])
-        add_streams(report, new)
-        report.errors += [(stream, side.error) for stream, side in old.streams.items() if side.error]
+        report, found, _ = compare_streams(self.lab, self.plan, streams, self.old_code)
         return report, found
 
     def _cut(self, difference: Difference, keep: Selection, stream: str) -> Sequence[int]:
@@ -155,7 +151,7 @@ def _other_chances(trial: Trial) -> list[Trial]:
     if len(factors) != 1 or factors[0] not in _BY_CHANCE:
         return []
     only = trial.conditions.only
-    levels = (replace(varying(factors[0], level + 1), only=only) for level in range(FIRST_VARIATIONS))
+    levels = (varying(factors[0], level + 1, only) for level in range(FIRST_VARIATIONS))
     return [trial.under(conditions) for conditions in levels if conditions != trial.conditions]
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from lzreplay.encoding import attributes, canonical_digest
 from lzreplay.errors import ReplayEncodingError
-from lzreplay.proof.callers import UserCode
+from lzreplay.proof.callers import UserCode, location_of
 
 # Temporal takes a task that runs for two seconds to be deadlocked.
 _BUDGET_FOR_AN_EVENT_S = 0.5
@@ -60,10 +60,10 @@ class LineFollower:
             return None
         self._after_line(self._location, frame, argument if event == "return" else None)
         if event == "line":
-            self._location = self._code.location(frame)
+            self._location = location_of(frame)
         elif event == "return":
             outer = self._code.caller(frame.f_back).frame
-            self._location = self._code.location(outer) if outer else None
+            self._location = location_of(outer) if outer else None
         return self._trace
 
 
@@ -114,7 +114,7 @@ class _EventTrace:
         if time.monotonic() > self._deadline:
             return
         if location is None:
-            self._steps.append(Step(self._seq, "call", frame.f_code.co_name, self._code.location(frame)))
+            self._steps.append(Step(self._seq, "call", frame.f_code.co_name, location_of(frame)))
         if self._holder is None and frame.f_code.co_name == "__init__":
             self._holder = frame.f_locals.get("self")
         local_values = {**frame.f_locals, "return": returned}
@@ -135,7 +135,7 @@ class _EventTrace:
             # Libraries take ids and time their waits for reasons of their own.
             incidental = cause in ("object_identity", "clock") and caller.via != "nothing"
             if caller.frame and caller.via != "import" and not incidental:
-                self._steps.append(Step(self._seq, "read", cause, self._code.location(caller.frame)))
+                self._steps.append(Step(self._seq, "read", cause, location_of(caller.frame)))
 
 
 def _cause_of(function: Any) -> str | None:

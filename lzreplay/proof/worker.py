@@ -45,8 +45,7 @@ def set_up(_: Send, setup: Setup, trial: Trial, page: Path) -> None:
         os.dup2(nowhere, 1)
         os.dup2(nowhere, 2)
     old_code = setup.old_code if trial.old else None
-    code = UserCode(setup.packages, (old_code.root, old_code.checkout) if old_code else None)
-    inputs = Inputs(Reader(trial.conditions, code, fresh=True))
+    inputs = Inputs(Reader(trial.conditions, UserCode(setup.packages), fresh=True))
     imports = OldImports(old_code, inputs.reader) if old_code else None
     _held.enter_context(inputs.installed())
     if imports:

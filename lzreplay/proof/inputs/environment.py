@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
-from lzreplay.proof.callers import Caller
+from lzreplay.proof.callers import Caller, location_of
 from lzreplay.proof.patching import set_for_now
 from lzreplay.proof.reads import Reader
 
@@ -67,14 +67,25 @@ class Environment:
         caller = self._caller(frame)
         if not caller or not caller.frame or name in self._own:
             return False
-        if self._reader.code.location(caller.frame) in self._listing:
+        if location_of(caller.frame) in self._listing:
             return False
-        if self._reader.note("environment", caller, name).early:
+        read = self._reader.note(
+            "environment", caller, name, indirect=not _is_named_by(caller.frame, frame, name)
+        )
+        # Nonsense in a library's own setting may break it, so that is varied only in runs of its own.
+        if read.early or (read.indirect and self._reader.conditions.only != name):
             return False
         values = self._values.setdefault(name, [*_VALUES, *_constants(caller.frame, name)])
         if level := self._reader.conditions.level_for("environment", name):
             self.given[name] = values[(level - 1) % len(values)]
         return bool(level)
+
+
+def _is_named_by(user: FrameType, reading: FrameType, name: str) -> bool:
+    """Whether the user's code asked for this variable, by itself or through a settings library."""
+    while reading.f_back and reading.f_globals.get("__name__") in ("os", "collections.abc"):
+        reading = reading.f_back
+    return reading is user or name in user.f_code.co_consts
 
 
 def _constants(frame: FrameType, name: str) -> list[str]:

@@ -6,11 +6,9 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
-from lzreplay.proof.reads import Reader
+from lzreplay.proof.reads import OUTPUT, Reader
 from lzreplay.text import redact
 
-# A file that is only written, as a log is, is no input. But two runs at once may fight over it.
-OUTPUT = "output"
 _CAUSES = {
     "open": "filesystem",
     "os.listdir": "filesystem",

@@ -1,0 +1,165 @@
+import shutil
+import site
+
+import pytest
+
+from tests.shop import APP, copy_shop, fill_store, mutate, stream_of
+from tests.support import git
+
+TILL = """
+    from till.rates import RATE
+
+    class Till:
+        def apply(self, event):
+            self.tax = event.payload * RATE
+"""
+EDITABLE_FINDER = """
+    import sys
+    from importlib.util import spec_from_file_location
+
+    class Finder:
+        def find_spec(name, path, target=None):
+            return spec_from_file_location(name, {file!r}) if name == "till" else None
+
+    sys.meta_path.append(Finder)
+"""
+
+
+def write_till(project, under=""):
+    project.write(f"{under}till/__init__.py", TILL)
+    project.write(f"{under}till/rates.py", "RATE = 2\n")
+    project.write_log({"name": "sale", "payload": 10})
+    return project
+
+
+def compare(project, *more, **options):
+    return project.run("compare", "till:Till", "log.jsonl", "--against", "HEAD", *more, **options)
+
+
+def values(result):
+    code, report = result
+    return code, [(one["path"], one["expected"], one["actual"]) for one in report["findings"]]
+
+
+def error_of(result):
+    code, report = result
+    assert code == 2
+    return report["errors"][0]["message"]
+
+
+@pytest.fixture
+def shop(project):
+    fill_store(copy_shop(project.folder), orders=2)
+    project.commit("shop")
+    return project
+
+
+def test_rounding_shows_both_values_and_leaves_the_checkout_alone(shop):
+    shop.write("shop/__init__.py", "# stashed\n")
+    git("stash", "-q", cwd=shop.folder)
+    shop.write("shop/__init__.py", "# staged\n")
+    git("add", "shop", cwd=shop.folder)
+    mutate(shop.folder, "rounding")
+
+    def checkout():
+        files = {path: path.read_bytes() for path in shop.folder.rglob("*") if path.is_file()}
+        return {path: content for path, content in files.items() if not path.name.startswith("shop.db-")}
+
+    before = checkout()
+    code, report = shop.run(
+        "compare",
+        APP,
+        "shop.db",
+        "--against",
+        "HEAD",
+        env={"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": ""},
+    )
+    first = next(one for one in report["findings"] if one["stream"] == stream_of("Order SO-0"))
+    assert (code, first["seq"], first["path"], first["location"]) == (1, 4, "tax", "shop/domain.py:45")
+    assert (first["expected"], first["actual"]) == ("Decimal('0.52')", "Decimal('0.53')")
+    assert checkout() == before
+
+
+def test_a_moved_module_and_a_declared_rename_are_no_change(shop):
+    mutate(shop.folder, "moved_module", "renamed_value_class")
+    arguments = "compare", APP, "shop.db", "--against", "HEAD"
+    assert shop.run(*arguments)[0] == 1
+    assert values(shop.run(*arguments, "--rename", "Money=Amount")) == (0, [])
+
+
+def test_a_renamed_label_is_compared_with_its_old_self(project):
+    write_till(project).commit()
+    project.edit("till/__init__.py", "self.tax = event.payload", "self.vat = 1 + event.payload")
+    assert values(compare(project, "--rename", "tax=vat")) == (1, [("vat", "20", "21")])
+
+
+@pytest.mark.parametrize("install", ["path", "finder"])
+def test_the_old_side_gets_the_old_code_of_an_editable_install(project, install, tmp_path_factory):
+    write_till(project, "lib/python/").commit()
+    project.edit("lib/python/till/rates.py", "2", "3")
+    on_path = project.folder / "lib" / "python"
+    if install == "finder":
+        hook = type(project)(tmp_path_factory.mktemp("site"))
+        hook.write("sitecustomize.py", EDITABLE_FINDER.format(file=str(on_path / "till" / "__init__.py")))
+        on_path = hook.folder
+    assert values(compare(project, env={"PYTHONPATH": str(on_path)})) == (1, [("tax", "20", "30")])
+
+
+def test_an_installed_copy_is_refused(project, tmp_path_factory):
+    write_till(project, "src/").commit()
+    base = tmp_path_factory.mktemp("base")
+    installed = base / site.getusersitepackages().removeprefix(site.getuserbase()).lstrip("/")
+    shutil.copytree(project.folder / "src", installed)
+    result = compare(project, env={"PYTHONUSERBASE": str(base), "PYTHONPATH": str(installed)})
+    assert "pip install -e" in error_of(result)
+
+
+def test_data_files_are_the_revisions_and_built_files_the_working_trees(project):
+    write_till(project)
+    project.write(
+        "till/rates.py",
+        "from pathlib import Path\nfrom . import built\nRATE = int(Path('rate').read_text())\n",
+    )
+    project.write("till/built.py", "")
+    project.write(".gitignore", "built.py\n")
+    project.write("rate", "2")
+    project.commit()
+    project.write("rate", "3")
+    # The source is the working tree's on both sides, though the revision has another.
+    project.write_log({"name": "sale", "payload": 100})
+    result = compare(project)
+    assert values(result) == (1, [("tax", "200", "300")])
+    assert result[1]["notes"]["from_the_working_tree"] == ["till/built.py"]
+
+
+def test_a_subject_that_the_revision_lacks_is_an_error(project):
+    write_till(project).commit("log.jsonl")
+    assert "HEAD has no till/__init__.py" in error_of(compare(project))
+
+
+def test_an_unknown_revision_is_an_error(project):
+    write_till(project).commit()
+    assert "no revision 'nope'" in error_of(
+        project.run("compare", "till:Till", "log.jsonl", "--against", "nope")
+    )
+
+
+def test_an_exception_on_either_side_is_a_finding(project):
+    write_till(project).commit()
+    project.edit("till/rates.py", "2", "None")
+    (new,) = compare(project)[1]["findings"]
+    project.commit()
+    project.edit("till/rates.py", "None", "2")
+    (old,) = compare(project)[1]["findings"]
+    assert (new["kind"], new["location"], new["detail"]) == ("raised", "till/__init__.py:5", None)
+    assert (old["kind"], old["location"]) == ("raised", "till/__init__.py:5")
+    assert "only under HEAD" in old["detail"]
+
+
+def test_a_hidden_input_of_both_sides_is_listed_and_is_no_change(project):
+    write_till(project)
+    project.edit("till/__init__.py", "event.payload * RATE", "__import__('random').random()")
+    project.commit()
+    project.edit("till/__init__.py", "class", "# The lines move.\nclass")
+    code, report = compare(project)
+    assert (code, report["notes"]["not_varied"]) == (0, ["randomness (till/__init__.py:6)"])

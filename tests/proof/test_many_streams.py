@@ -1,0 +1,61 @@
+import distributed
+import pytest
+
+from lzreplay import ReplayHarness
+
+FIRST_PRICE_WINS = """
+    PRICES = {}
+
+    class Till:
+        def apply(self, event):
+            self.price = PRICES.setdefault("tea", event.payload)
+"""
+TILL = """
+    import random
+
+    class Till:
+        def apply(self, event):
+            self.last = random.random() if event.payload == 201 else event.payload
+"""
+
+
+def write_tills(project, tills):
+    project.write_log(
+        *({"till": f"{number:03}", "name": "sale", "payload": number} for number in range(tills))
+    )
+
+
+def test_a_cache_that_one_stream_fills_for_another_is_found_and_shrunk_to_two(project):
+    project.write("app.py", FIRST_PRICE_WINS)
+    write_tills(project, 3)
+    code, report = project.run("shrink", "app:Till", "log.jsonl", "--stream-field", "till")
+    assert (code, len(report["kept"])) == (1, 2)
+    assert {(one["cause"], one["location"]) for one in report["findings"]} == {("shared_state", "app.py:5")}
+    assert "reverse order" in report["findings"][0]["detail"]
+
+
+def test_jobs_share_the_streams(project):
+    project.write("app.py", TILL)
+    write_tills(project, 210)
+    code, report = project.run("prove", "app:Till", "log.jsonl", "--stream-field", "till", "--jobs", 2)
+    (finding,) = report["findings"]
+    assert (code, report["streams"], report["events"]) == (1, 210, 210)
+    assert (finding["stream"], finding["cause"], finding["location"]) == ("201", "random", "app.py:5")
+
+
+@pytest.fixture
+def scheduler():
+    settings = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None, "silence_logs": 60}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **settings) as cluster:
+        yield cluster.scheduler_address
+
+
+def test_a_cluster_gives_the_fingerprint_that_record_does(project, scheduler):
+    class Till:
+        def apply(self, event):
+            self.last = event.payload
+
+    write_tills(project, 3)
+    log = project.folder / "log.jsonl"
+    proved = ReplayHarness(Till, stream_field="till", scheduler=scheduler).prove(log)
+    assert proved == ReplayHarness(Till, stream_field="till").record(log)

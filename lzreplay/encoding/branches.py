@@ -45,7 +45,10 @@ def follow(
     if (large or costly or cls in TEMPORARY) and (followed := _by_branch(writer, depth, value, before)):
         return followed
     watch = Watch(value)
-    return writer.other(value, watch, depth), watch.sealed()
+    summary = writer.other(value, watch, depth)
+    # A large immutable value is watched too, since the next one is likely to share its members.
+    kept = watch.can_change() or (watch.work > BRANCH_WORK and cls not in PLAIN)
+    return summary, watch.sealed() if kept else None
 
 
 def _by_branch(writer: Writer, depth: int, shape: Any, watch: Watch | None) -> tuple[bytes, Watch] | None:
@@ -98,10 +101,8 @@ class SequenceBranch:
 
 class MappingBranch:
     def __init__(self, writer: Writer, depth: int) -> None:
-        self._keys, self._values = (
-            Column(partial(follow, writer, depth + 1)),
-            Column(partial(follow, writer, depth + 1)),
-        )
+        self._keys = Column(partial(follow, writer, depth + 1))
+        self._values = Column(partial(follow, writer, depth + 1))
         self._text_keys: list[str] | None = None
         self._entries: list[bytes] = []
         self._buckets: Buckets | None = None

@@ -20,6 +20,7 @@ from lzreplay.encoding.rules import PLANS, describe
 NOT_PLAIN = (TypeError, ValueError, OverflowError, BufferError, RecursionError)
 # Leaves room under the limit on nesting for the containers around a plain value.
 PLAIN_DEPTH = 300
+SHALLOW_DEPTH = 3
 
 # Neither runs Python code, so threads can share them.
 pack: Callable[[object], bytes] = msgpack.Packer(strict_types=True).pack
@@ -30,20 +31,26 @@ _may_hold_nan = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]").search
 
 def canonical_if_plain(value: object, packed: bytes) -> bytes | None:
     """The canonical bytes of a value that packs to `packed`, unless they need the definition."""
-    size = len(packed)
-    if (size > PLAIN_DEPTH and _is_deep(value)) or (_FLOAT in packed and _may_hold_nan(packed)):
+    if _FLOAT in packed and _may_hold_nan(packed):
         return None
     try:
         encoded = _pack_sorted(value)
     except NOT_PLAIN:
         return None
+    size = len(packed)
     # The strict pack also lets msgpack's ExtType through, which comes out longer here.
-    return encoded if len(encoded) == size else None
+    return None if len(encoded) != size or (size > PLAIN_DEPTH and _is_deep(value)) else encoded
 
 
 def _is_deep(value: object) -> bool:
     level = [value]
-    return all(level := get_referents(*level) for _ in range(PLAIN_DEPTH))
+    for depth in range(PLAIN_DEPTH):
+        if not (level := get_referents(*level)):
+            return False
+        # A memoryview leads on to arbitrary objects. Most data ends before weeding them out would pay.
+        if depth >= SHALLOW_DEPTH:
+            level = [member for member in level if type(member) is dict or type(member) is list]
+    return True
 
 
 # No text or list of a user's begins with this in practice, so it sets forms apart from lists.

@@ -50,7 +50,7 @@ def _plan(cls: type) -> Plan:
 
 
 def _custom_plan(cls: type, encoder: Callable[[Any], object]) -> Plan:
-    name = name_of(cls)
+    name, usual = name_of(cls), _default_plan(cls)
 
     def describe(value: object) -> Form:
         try:
@@ -59,7 +59,7 @@ def _custom_plan(cls: type, encoder: Callable[[Any], object]) -> Plan:
             reason = f"its registered encoder raised {type(error).__name__}: {error}"
             raise Refusal(value, reason, "Fix the function given to register_encoder.") from error
         # An encoder may return a tidied value of the same class, such as a rounded Decimal.
-        return Form(("custom", name, _default_plan(cls).describe(state) if type(state) is cls else state))
+        return Form(("custom", name, usual.describe(state) if type(state) is cls else state))
 
     return Plan(describe, Change.ANYHOW)
 
@@ -68,9 +68,9 @@ def _default_plan(cls: type) -> Plan:
     # An IntEnum is an int before it is an Enum.
     ancestors = (Enum,) if issubclass(cls, Enum) else cls.__mro__
     base, rule = next(((owner, rule) for owner in ancestors if (rule := _known(owner))), (object, None))
-    if rule and (
-        rule.whole or (base is cls and (rule.change is not Change.ANYHOW or not cls.__dictoffset__))
-    ):
+    # Even an instance of the known class itself may have been given attributes, as an exception can.
+    open_to_attributes = cls.__dictoffset__ and rule and rule.change is Change.ANYHOW
+    if rule and (rule.whole or (base is cls and not open_to_attributes)):
         return Plan(rule.describe, rule.change)
     if cls is object:
         return Plan(SENTINEL.describe, Change.ANYHOW)

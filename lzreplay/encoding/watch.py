@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from gc import get_referents
 from itertools import chain
 from operator import is_not
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from lzreplay.encoding.frames import array_head
 from lzreplay.encoding.packing import NOT_PLAIN, pack
@@ -56,12 +56,13 @@ class Watch:
         self.holders += mapping, FENCE
         self.key_views.append(dict.keys(mapping))
 
-    def sealed(self) -> "Watch | None":
-        """Remember how the parts stand now. None means that the value can never change."""
+    def can_change(self) -> bool:
+        return self.blind or bool(self.holders or self.plain)
+
+    def sealed(self) -> Self:
+        """Remember how the parts stand now."""
         if self.blind:
             self.plain, self.packs, self.holders, self.key_views = [], [], [], []
-        elif not self.holders and not self.plain:
-            return None
         self.packs = [b"".join(self.packs)] if len(self.packs) > 1 else self.packs
         self.packed = array_head(len(self.plain)) + self.packs[0] if self.packs else NO_PACKS
         self.referents = get_referents(*self.holders)

@@ -191,7 +191,7 @@ class Writer:
     def _constant(self, value: Any, depth: int) -> bytes | None:
         parts = Watch()
         encoded = self.value(describe(value), parts, depth)
-        if parts.sealed():
+        if parts.can_change():
             return None
         _remember(self._constants, id(value), (encoded, value))
         return encoded

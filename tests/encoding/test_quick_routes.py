@@ -141,6 +141,12 @@ def test_every_route_has_the_same_limit_on_nesting(route, wrap, most):
         route(nest(most + 1, wrap))
 
 
+@pytest.mark.parametrize("odd", [msgpack.ExtType(1, b"a"), memoryview(type("Buffer", (bytes,), {})(b"a"))])
+def test_measuring_depth_does_not_wander_out_of_the_value(odd):
+    value = ["x" * 400, odd]
+    assert canonical_bytes(value) == defined_bytes(value)
+
+
 def test_a_low_recursion_limit_gives_a_refusal():
     value, limit = nest(150, lambda inner: (inner,)), sys.getrecursionlimit()
     sys.setrecursionlimit(200)

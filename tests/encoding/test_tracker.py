@@ -250,6 +250,12 @@ def test_random_edits_catch_a_watch_that_looks_away(check, monkeypatch):
             run(seed)
 
 
+def spy_on_encoding(monkeypatch):
+    encoded, other = [], Writer.other
+    monkeypatch.setattr(Writer, "other", lambda *given: encoded.append(given[1]) or other(*given))
+    return encoded
+
+
 def changes_after(value, edit):
     tracker = Encoder().tracker(KEY)
     tracker.changes({"cell": value})
@@ -306,8 +312,66 @@ def test_one_change_among_many_encodes_few_members(wrap, monkeypatch):
     for number in range(3):
         rows[number].a = None
         tracker.changes(cells)
-    encoded, other = [], Writer.other
-    monkeypatch.setattr(Writer, "other", lambda *given: encoded.append(given[1]) or other(*given))
+    encoded = spy_on_encoding(monkeypatch)
     rows[500].b.append(1)
     assert tracker.changes(cells) == {"rows": cell_digest(cells["rows"], KEY)}
     assert [value.a for value in encoded if isinstance(value, Slotted)] == [500]
+
+
+def swap_key(rows):
+    rows[Size.A] = rows.pop("a")
+
+
+def rename_attribute(rows):
+    rows["a"].other = vars(rows["a"]).pop("tags")
+
+
+def change_neighbours(rows):
+    rows["k1"].tags.append("longer")
+    rows["k3"].n = 1.0
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        swap_key,
+        rename_attribute,
+        change_neighbours,
+        lambda rows: setattr(rows["a"], "n", True),
+        lambda rows: setattr(rows["a"], "n", Decimal(1)),
+        lambda rows: setattr(rows["a"], "tags", ()),
+        lambda rows: setattr(rows["a"], "__class__", OtherBag),
+        lambda rows: setattr(rows["a"], "__dict__", {"n": 1.0, "tags": []}),
+    ],
+)
+def test_a_small_edit_among_many_quiet_records_is_a_change(edit):
+    rows = {key: Bag() for key in [*(f"k{number}" for number in range(300)), "a"]}
+    for row in rows.values():
+        row.n, row.tags = 1, []
+    tracker = Encoder().tracker(KEY)
+    assert [bool(tracker.changes({"rows": rows})) for _ in range(4)] == [True, False, False, False]
+    edit(rows)
+    assert tracker.changes({"rows": rows}) == {"rows": cell_digest(rows, KEY)}
+    rows["a"].later = 1
+    assert tracker.changes({"rows": rows}) == {"rows": cell_digest(rows, KEY)}
+
+
+def test_a_tuple_that_grows_by_copying_is_not_all_encoded_again(monkeypatch):
+    lines, tracker = tuple((number,) for number in range(300)), Encoder().tracker(KEY)
+    for count in 298, 299:
+        tracker.changes({"lines": lines[:count]})
+    encoded = spy_on_encoding(monkeypatch)
+    assert tracker.changes({"lines": lines}) == {"lines": cell_digest(lines, KEY)}
+    assert [value for value in encoded if type(value) is tuple] == [(299,)]
+
+
+def test_members_that_observe_copies_are_not_all_encoded_again(monkeypatch):
+    rows, tracker = [{"n": number} for number in range(900)], Encoder().tracker(KEY)
+    for _ in range(5):
+        tracker.changes({"rows": copy.deepcopy(rows)})
+    encoded = spy_on_encoding(monkeypatch)
+    rows[1]["n"] = True
+    assert tracker.changes({"rows": copy.deepcopy(rows)}) == {"rows": cell_digest(rows, KEY)}
+    assert encoded == [{"n": True}]
+    rows[2]["n"] = Decimal(2)
+    assert tracker.changes({"rows": rows}) == {"rows": cell_digest(rows, KEY)}

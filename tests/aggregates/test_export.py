@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from lzreplay import ReplayHarness, ReplayUsageError
+from lzreplay import ReplayFingerprint, ReplayHarness, ReplayUsageError
 from lzreplay.replay.session import Target
 from tests.aggregates.models import KEY, Meters, Totals, id_of, write_meters
 from tests.aggregates.stores import contents, run_sql
@@ -28,6 +28,14 @@ def test_an_export_stays_encrypted_needs_no_key_and_gives_the_same_digests(store
         harness.verify(copy, harness.record(store.source))
     with Meters(sqlite_env(copy)) as app:
         assert app.repository.get(id_of("water")).total == 10
+
+
+def test_the_golden_export_still_has_its_digests(monkeypatch):
+    golden = ROOT / "tests" / "golden" / "aggregates"
+    monkeypatch.setenv("CIPHER_KEY", KEY["CIPHER_KEY"])
+    ReplayHarness(Meters).verify(golden / "meters.db", ReplayFingerprint.load(golden / "meters.lzfp"))
+    projection = ReplayHarness(Totals, application=Meters)
+    projection.verify(golden / "meters.db", ReplayFingerprint.load(golden / "totals.lzfp"))
 
 
 def test_part_of_a_stream_keeps_only_its_own_snapshots(sqlite, tmp_path):

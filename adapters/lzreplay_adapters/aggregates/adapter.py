@@ -1,6 +1,7 @@
 """The adapter's entry point. Every command loads it, so `eventsourcing` is imported only when needed."""
 
 import sys
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -59,8 +60,10 @@ def _is_application(given: object) -> bool:
     # Where there is an application, the library has been imported.
     module = sys.modules.get("eventsourcing.application")
     if isinstance(given, FunctionType):
-        returned = given.__annotations__.get("return")
-        given = given.__globals__.get(returned) if isinstance(returned, str) else returned
+        # From Python 3.14, reading annotations evaluates them.
+        with suppress(NameError):
+            returned = given.__annotations__.get("return")
+            given = given.__globals__.get(returned) if isinstance(returned, str) else returned
     cls = given if isinstance(given, type) else type(given)
     return module is not None and issubclass(cls, module.Application)
 

@@ -74,9 +74,7 @@ class Codec:
             return self._decoder.to_domain_event(stored)
         except MapperDeserialisationError as error:
             if self._is_json and not _parses(json.loads, state):
-                raise _unreadable(
-                    entry.row, f"is damaged ({describe_exception(error.__cause__ or error)})"
-                ) from None
+                raise _unreadable(entry.row, f"is damaged ({error.__cause__})") from None
             # The cause names the user's line, and reads alike in every stream.
             raise error.__cause__ or error from None
 
@@ -118,11 +116,8 @@ class Codec:
         """Whether no key is missing. Where it can, this asks none of the code that is being checked."""
         if state.lstrip()[:1] == b"{" and _parses(bytes.decode, state):
             return True
-        if self._is_json:
-            return False
-        return _parses(_skip_msgpack, state) or _parses(
-            lambda data: self._mapper.transcoder.decode(data), state
-        )
+        parsers: list[Any] = [_skip_msgpack, lambda data: self._mapper.transcoder.decode(data)]
+        return not self._is_json and any(_parses(parse, state) for parse in parsers)
 
 
 @lru_cache(maxsize=4096)

@@ -28,31 +28,42 @@ _SAMPLE_EVENTS = 50
 class _Batch:
     """The rows of a few streams. Short streams are fetched together, when the first is asked for."""
 
-    def __init__(self, table: Table | None, ids: Sequence[str]) -> None:
-        self._table, self._ids = table, ids
-        self._is_fetched = False
-        self._rows: dict[str, list[Row]] | None = None
+    def __init__(self, store: Store, ids: Sequence[str]) -> None:
+        self._store, self._keys = store, {id: store.likely_key(id) for id in ids}
+        self._fetched: dict[Table, dict[str, list[Row]] | None] = {}
 
-    def rows(self, stream: str) -> Iterable[Row]:
-        if self._table is None:
+    def rows(self, table: Table | None, stream: str) -> Iterable[Row]:
+        if table is None:
             return ()
-        if not self._is_fetched:
-            self._rows, self._is_fetched = self._table.rows_of_each(self._ids), True
-        return self._table.rows(stream) if self._rows is None else self._rows.get(stream, ())
+        key = self._keys[stream]
+        is_likely_spelling = key in (self._fetch(self._store.events) or ())
+        fetched = self._fetch(table) if is_likely_spelling else None
+        return table.rows(stream) if fetched is None else fetched.get(key, ())
+
+    def _fetch(self, table: Table) -> dict[str, list[Row]] | None:
+        if table not in self._fetched:
+            self._fetched[table] = table.rows_of_each(list(self._keys.values()))
+        return self._fetched[table]
 
 
 @dataclass(slots=True)
 class AggregateStream:
     id: str
     codec: Codec
-    event_rows: _Batch
-    snapshot_rows: _Batch
+    store: Store
+    batch: _Batch
+
+    def event_rows(self) -> Iterable[Row]:
+        return self.batch.rows(self.store.events, self.id)
+
+    def snapshot_rows(self) -> Iterable[Row]:
+        return self.batch.rows(self.store.snapshots, self.id)
 
     def events(self) -> Iterator[Entry]:
-        return self.codec.entries(self.event_rows.rows(self.id), self.id)
+        return self.codec.entries(self.event_rows(), self.id)
 
     def snapshots(self) -> Iterator[Entry]:
-        return self.codec.entries(self.snapshot_rows.rows(self.id), self.id)
+        return self.codec.entries(self.snapshot_rows(), self.id)
 
 
 class StoreSource(Source):
@@ -88,10 +99,10 @@ class StoreSource(Source):
 
     def _aggregates(self, ids: Sequence[str]) -> Iterator[AggregateStream]:
         for start in range(0, len(ids), _BATCH_STREAMS):
-            batch = ids[start : start + _BATCH_STREAMS]
-            events, snapshots = _Batch(self._store.events, batch), _Batch(self._store.snapshots, batch)
-            for id in batch:
-                yield AggregateStream(id, self.codec, events, snapshots)
+            some = ids[start : start + _BATCH_STREAMS]
+            batch = _Batch(self._store, some)
+            for id in some:
+                yield AggregateStream(id, self.codec, self._store, batch)
 
     def _write(self, path: Path, events: Iterable[Row], snapshots: Iterable[Row], overwrite: bool) -> None:
         if path.exists() and os.path.exists(self._store.name) and path.samefile(self._store.name):
@@ -122,14 +133,16 @@ class AggregateSource(StoreSource):
                 yield self.codec.decode(next(stream.events()))
 
     def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
-        def kept(stream: str, batch: _Batch) -> Iterator[Row]:
+        def kept(stream: str, rows: Iterable[Row]) -> Iterator[Row]:
             seqs = keep[stream]
             versions = None if seqs is None else set(seqs)
-            return (row for row in batch.rows(stream) if versions is None or row[1] in versions)
+            return (row for row in rows if versions is None or row[1] in versions)
 
         ids = sorted(keep)
-        events = (row for stream in self._aggregates(ids) for row in kept(stream.id, stream.event_rows))
-        snapshots = (row for stream in self._aggregates(ids) for row in kept(stream.id, stream.snapshot_rows))
+        events = (row for stream in self._aggregates(ids) for row in kept(stream.id, stream.event_rows()))
+        snapshots = (
+            row for stream in self._aggregates(ids) for row in kept(stream.id, stream.snapshot_rows())
+        )
         self._write(destination, events, snapshots, overwrite)
 
 
@@ -154,7 +167,7 @@ class LogSource(StoreSource):
         snapshots: Iterable[Row] = ()
         if (seqs := keep[self.id]) is None:
             streams = self._aggregates(self._store.stream_ids())
-            snapshots = (row for stream in streams for row in stream.snapshot_rows.rows(stream.id))
+            snapshots = (row for stream in streams for row in stream.snapshot_rows())
         else:
             positions = set(seqs)
             events = (row for row in events if row[4] in positions)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lzreplay.errors import ReplaySourceError
-from lzreplay_adapters.aggregates.tables import Row, Store, Table, quote, snapshots_table
+from lzreplay_adapters.aggregates.tables import Row, Store, Table, quote, snapshots_table, spellings
 from lzreplay_adapters.sqlite import SQLITE_ERRORS, connect_read_only
 
 EVENTS_TABLE = "stored_events"
@@ -51,6 +51,9 @@ class SqliteStore(Store):
             visible = "1 = 1" if head is None else f"NOT {of_later_event}"
             query = f"SELECT {_COLUMNS}, 0 FROM {quote(snapshots_table(table))} s WHERE {visible}"
             self.snapshots = Table(self, query)
+
+    def likely_key(self, stream: str) -> str:
+        return stream if self.text_ids else spellings(stream)[0]
 
     def keys(self) -> list[str]:
         query = f"SELECT DISTINCT originator_id FROM {self._events} WHERE {self._visible}"

@@ -27,7 +27,7 @@ def is_uuid(stream: str) -> bool:
     return _DASHED(stream) is not None
 
 
-def _spellings(stream: str) -> tuple[str, ...]:
+def spellings(stream: str) -> tuple[str, ...]:
     return (stream.replace("-", ""), stream) if _DASHED(stream) else (stream,)
 
 
@@ -46,7 +46,7 @@ class Table:
         self._store, self._query = store, query
 
     def rows(self, stream: str) -> Iterator[Row]:
-        for key in _spellings(stream):
+        for key in spellings(stream):
             page = self._page("originator_id = ?", "originator_version", [key])
             if not page:
                 continue
@@ -56,14 +56,13 @@ class Table:
                 yield from (page := self._page(after, "originator_version", [key, page[-1][1]]))
             return
 
-    def rows_of_each(self, streams: Sequence[str]) -> dict[str, list[Row]] | None:
-        """In one round trip, or None if that is too much to hold."""
-        keys = [key for stream in streams for key in _spellings(stream)]
+    def rows_of_each(self, keys: list[str]) -> dict[str, list[Row]] | None:
+        """By stored id, in one round trip, or None if that is too much to hold."""
         among, parameters = self._store.among(keys)
         page = self._page(f"originator_id {among}", "originator_id, originator_version", parameters)
         if len(page) == PAGE_ROWS:
             return None
-        return {stream_id(key): list(rows) for key, rows in groupby(page, itemgetter(0))}
+        return {key: list(rows) for key, rows in groupby(page, itemgetter(0))}
 
     def in_order(self) -> Iterator[Row]:
         position = self._store.position
@@ -99,6 +98,10 @@ class Store(ABC):
             [(twice, _)] = Counter(ids).most_common(1)
             raise ReplaySourceError(f"{self.name} lists the id {twice} twice, as with dashes and without")
         return ids
+
+    def likely_key(self, stream: str) -> str:
+        """How this store usually spells the id."""
+        return stream
 
     def exported_key(self, key: str) -> str:
         """The id as `eventsourcing` would store it in SQLite."""

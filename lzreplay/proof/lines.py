@@ -138,6 +138,8 @@ def _from_steps(
     write = _write_of(finding.label, parted)
     if not write and not difference.base.old:
         write = _write_of(finding.label, _parted(actual, expected))
+    # What happens by chance need not happen again when it is traced.
+    write = write or next((step for step in reversed(actual) if _writes(step, finding.label)), None)
     handler = next((step for step in actual if step.kind == "call" and step.seq == finding.seq), None)
     location = finding.location or next((step.location for step in (write, handler) if step), None)
     unstable = _is_unstable(difference) and finding.cause is None
@@ -149,11 +151,12 @@ def _from_steps(
         telling = [read for read in reads if read.name not in WATCHED]
     if telling:
         return difference.noting(cause=telling[-1].name, location=telling[-1].location)
-    return (
-        _by_elimination(lab, control, difference, location)
-        if unstable
-        else difference.noting(location=location)
-    )
+    if unstable:
+        return _by_elimination(lab, control, difference, location)
+    if finding.cause in (*WATCHED, "timezone") and parted:
+        # The read was inside a library, so the nearest sign of it is the first value that differs.
+        location = parted[0].location
+    return difference.noting(location=location)
 
 
 def _by_elimination(lab: Lab, control: Outcome, difference: Difference, location: str | None) -> Difference:
@@ -183,8 +186,11 @@ def _parted(expected: Sequence[Step], actual: Sequence[Step]) -> list[Step]:
 
 def _write_of(label: str | None, parted: Sequence[Step]) -> Step | None:
     cells = [step for step in parted if step.kind == "cell"]
-    named = [step for step in cells if step.name.lstrip("_") == (label or "").lstrip("_")]
-    return next(iter(named or cells or parted), None)
+    return next(iter([step for step in cells if _writes(step, label)] or cells or parted), None)
+
+
+def _writes(step: Step, label: str | None) -> bool:
+    return step.kind == "cell" and step.name.lstrip("_") == (label or "").lstrip("_")
 
 
 def _written_by_observing(observed: Sequence[Step], unobserved: Sequence[Step]) -> str | None:

@@ -7,7 +7,7 @@ from types import FrameType
 
 from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.proof.callers import Caller, UserCode, location_of
-from lzreplay.proof.conditions import Conditions
+from lzreplay.proof.conditions import WATCHED, Conditions
 
 OUTSIDE = ("filesystem", "network", "process")
 # In place of a cause, for a file that is only written, as a log is.
@@ -92,6 +92,7 @@ class Reader:
         location = location_of(caller.frame) if caller.frame and caller.via != "import" else None
         read = Read(cause, location, name, early=stream is None, indirect=indirect)
         seen = self.reads.setdefault(stream, {})
-        if len(seen) < _READS_KEPT_FOR_A_STREAM or cause == "environment":
+        # Files' names are often data, so there may be no end to them.
+        if cause in WATCHED or len(seen) < _READS_KEPT_FOR_A_STREAM:
             seen.setdefault(read, seq)
         return read

@@ -130,10 +130,13 @@ class _EventTrace:
             self._digests[key] = digest
 
     def _on_call(self, frame: FrameType, event: str, function: Any) -> None:
-        if event == "c_call" and (cause := _cause_of(function)) and time.monotonic() < self._deadline:
+        # An event loop's clock cannot be pinned, since the loop waits by it.
+        is_loop_time = event == "call" and frame.f_code.co_qualname == "BaseEventLoop.time"
+        cause = _cause_of(function) if event == "c_call" else "clock" if is_loop_time else None
+        if cause and time.monotonic() < self._deadline:
             caller = self._code.caller(frame)
-            # Libraries take ids and time their waits for reasons of their own.
-            incidental = cause in ("object_identity", "clock") and caller.via != "nothing"
+            # Libraries take ids for reasons of their own.
+            incidental = cause == "object_identity" and caller.via != "nothing"
             if caller.frame and caller.via != "import" and not incidental:
                 self._steps.append(Step(self._seq, "read", cause, location_of(caller.frame)))
 

@@ -1,6 +1,7 @@
 """Subjects with one planted fault each, on the line marked with the class's name, and harmless ones."""
 
 import asyncio
+import contextlib
 import functools
 import itertools
 import logging
@@ -281,6 +282,35 @@ class Harmless(Sound):
         self.value = self.doubles[number], SQUARES[number], cube(number), half, random.random()
         if os.environ.get("LZ_TEST_VERBOSE"):
             logger.warning("%s: %.1f events a second", uuid.uuid4(), 1 / (self.timer() - began))
+
+
+class FromACopy(Sound):
+    def add(self, payload):
+        settings = dict(os.environ)  # FromACopy
+        self.value = settings.get("LZ_TEST_RATE", "5")
+
+
+class LoopTime(Sound):
+    async def apply(self, event):
+        await asyncio.sleep(0.001)
+        if event.name == "add":
+            self.value = asyncio.get_running_loop().time()  # LoopTime
+
+
+class AfterManyFiles(Sound):
+    def add(self, payload):
+        for number in range(100):
+            with contextlib.suppress(OSError):
+                Path(f"no-such-file-{number}").read_text()
+        self.value = datetime.now()  # AfterManyFiles
+
+
+class InsideNumpy(Sound):
+    def add(self, payload):
+        import numpy.random
+
+        draw = numpy.random.rand()  # InsideNumpy
+        self.value = draw
 
 
 REMEMBERED = {}

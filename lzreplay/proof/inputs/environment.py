@@ -4,6 +4,7 @@ The variables themselves never change, so connections and child processes are no
 """
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -17,6 +18,7 @@ from lzreplay.proof.reads import Reader
 WHOLE_ENVIRONMENT = "the whole environment"
 # A number comes first: a value that differs says more than an exception does. None is unset.
 _VALUES = ("7", None, "1", "true", "0", "", "lzreplay")
+_VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
 _CONSTANTS_TRIED = 8
 _CONSTANT_CHARACTERS = 40
 
@@ -52,9 +54,11 @@ class Environment:
                 self._own.add(os.fsdecode(name))
 
         def list_noted(environ: Any) -> Iterator[Any]:
-            if caller := self._caller(sys._getframe(1)):
-                self._listing.add(self._reader.note("environment", caller, WHOLE_ENVIRONMENT).location or "")
-            return iter(list(listing(environ)))
+            names = dict.fromkeys(listing(environ))
+            for name in self._asked_of_a_copy(sys._getframe(1)) if environ is os.environ else ():
+                names.pop(name, None)
+                names |= {} if self.given[name] is None else {name: None}
+            return iter(names)
 
         for name, method in [("__getitem__", get_varied), ("__setitem__", put_own), ("__iter__", list_noted)]:
             set_for_now(stack, kind, name, method)
@@ -63,11 +67,21 @@ class Environment:
         caller = self._reader.subject(frame)
         return caller if caller and caller.frame and caller.via != "import" else None
 
+    def _asked_of_a_copy(self, frame: FrameType) -> list[str]:
+        """What is read from a copy cannot be watched, so the names in the copying function are varied."""
+        caller = self._caller(frame)
+        if not caller or not caller.frame:
+            return []
+        self._reader.note("environment", caller, WHOLE_ENVIRONMENT)
+        self._listing.add(location_of(caller.frame))
+        texts = (constant for constant in caller.frame.f_code.co_consts if isinstance(constant, str))
+        return [name for name in texts if _VARIABLE_NAME.fullmatch(name) and self._varies(name, frame)]
+
     def _varies(self, name: str, frame: FrameType) -> bool:
         caller = self._caller(frame)
         if not caller or not caller.frame or name in self._own:
             return False
-        if location_of(caller.frame) in self._listing:
+        if location_of(caller.frame) in self._listing and name not in caller.frame.f_code.co_consts:
             return False
         read = self._reader.note(
             "environment", caller, name, indirect=not _is_named_by(caller.frame, frame, name)

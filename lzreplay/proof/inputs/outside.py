@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
+from lzreplay.loading import is_user_file
 from lzreplay.proof.reads import OUTPUT, Reader
 from lzreplay.text import redact
 
@@ -50,6 +51,8 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         if not isinstance(arguments[0], str | bytes | os.PathLike) or arguments[0] == ":memory:":
             return
         name = redact(os.fsdecode(arguments[0]))
+        if os.path.isabs(name) and not is_user_file(name):
+            return
         if event == "open" and arguments[2] & os.O_WRONLY:
             cause = OUTPUT
     reader.note(cause, caller, name)

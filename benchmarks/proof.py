@@ -1,0 +1,86 @@
+"""Time `prove` against `record`, on a small log and a long one, and time `shrink`.
+
+    python benchmarks/proof.py [--events N] [--rounds N]
+
+Each measure is a whole command, with its workers, and the best of the rounds. The log to shrink has
+10,000 events, and its fault needs three of them.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SUBJECTS = """
+import time
+
+class Account:
+    def __init__(self):
+        self.balance, self.steps, self.closed_at = 0, 0, None
+
+    def apply(self, event):
+        self.balance += event.payload
+
+class Faulty(Account):
+    def apply(self, event):
+        super().apply(event)
+        if (event.name, self.steps) in [("freeze", 0), ("review", 1)]:
+            self.steps += 1
+        if event.name == "close" and self.steps == 2:
+            self.closed_at = time.time()
+"""
+NEEDED = {1234: "freeze", 5678: "review", 9876: "close"}
+
+
+def write_log(path: Path, events: int) -> str:
+    records = ({"seq": seq, "name": NEEDED.get(seq, "deposit"), "payload": seq} for seq in range(events))
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path.name
+
+
+def measure(folder: Path, rounds: int, outcome: str, *arguments: str) -> tuple[float, float, dict]:
+    """Seconds of wall time and of CPU, and the report."""
+    walls, cpus = [], []
+    for _ in range(rounds):
+        before, started = os.times(), time.perf_counter()
+        command = [sys.executable, "-m", "lzreplay", *arguments, "--json"]
+        report = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE).stdout)
+        walls.append(time.perf_counter() - started)
+        after = os.times()
+        cpus.append(
+            after.children_user + after.children_system - before.children_user - before.children_system
+        )
+        if report["outcome"] != outcome:
+            sys.exit(f"{arguments[0]} gave {report}")
+    return min(walls), min(cpus), report
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, default=100_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "bank.py").write_text(SUBJECTS)
+        for events in (100, options.events):
+            given = "bank:Account", write_log(folder / "log.jsonl", events)
+            base_wall_s, base_cpu_s, _ = measure(
+                folder, options.rounds, "recorded", "record", *given, "-o", "log.lzfp", "--force"
+            )
+            wall_s, cpu_s, _ = measure(folder, options.rounds, "ok", "prove", *given)
+            print(
+                f"prove, {events:,} events: {wall_s:.2f} s ({wall_s / base_wall_s:.1f} times record), "
+                f"CPU {cpu_s:.2f} s ({cpu_s / base_cpu_s:.1f} times record)"
+            )
+        log = write_log(folder / "log.jsonl", 10_000)
+        wall_s, cpu_s, report = measure(folder, 1, "divergent", "shrink", "bank:Faulty", log)
+        print(f"shrink, 10,000 events to {report['kept']['log']}: {wall_s:.1f} s, CPU {cpu_s:.1f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -14,7 +14,7 @@ from typing import Any
 from lzreplay.encoding import definition, frames, tree
 from lzreplay.encoding.forms import Change, Fields, Form, Items, Name, Pairs, Refusal
 from lzreplay.encoding.leaves import LEAVES
-from lzreplay.encoding.packing import NOT_PLAIN, canonical_if_plain, pack
+from lzreplay.encoding.packing import NOT_PLAIN, canonical_if_plain, pack, pack_scalar
 from lzreplay.encoding.registry import old_name
 from lzreplay.encoding.rules import PLANS, Plan, describe
 from lzreplay.encoding.watch import FENCE, Watch
@@ -58,7 +58,7 @@ class Writer:
         cls = type(value)
         if cls in SCALARS:
             try:
-                encoded = pack(value)
+                encoded = pack_scalar(value)
             except NOT_PLAIN:
                 return None
             return encoded if len(encoded) <= self._inline_bytes else None

@@ -22,10 +22,10 @@ NOT_PLAIN = (TypeError, ValueError, OverflowError, BufferError, RecursionError)
 PLAIN_DEPTH = 300
 SHALLOW_DEPTH = 3
 
-# None of these runs Python code on plain data, so threads can share them.
+# Threads share this one packer, so its output serves only as evidence and is never hashed.
 pack: Callable[[object], bytes] = msgpack.Packer(strict_types=True).pack
-# Half the cost of `pack` for a value known to be a scalar, but not strict.
-pack_scalar = msgspec.msgpack.Encoder().encode
+# These two are quicker but not strict, so they are for values whose types are known to be plain.
+pack_known = msgspec.msgpack.Encoder().encode
 _pack_sorted = msgspec.msgpack.Encoder(order="deterministic").encode
 _FLOAT = 0xCB
 _may_hold_nan = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]").search

@@ -9,7 +9,7 @@ from lzreplay.encoding.branches import follow
 from lzreplay.encoding.column import ABSENT
 from lzreplay.encoding.definition import DIGEST_BYTES
 from lzreplay.encoding.forms import class_name
-from lzreplay.encoding.packing import NOT_PLAIN, canonical_if_plain, pack, pack_scalar
+from lzreplay.encoding.packing import NOT_PLAIN, canonical_if_plain, pack, pack_known
 from lzreplay.encoding.tree import INLINE_BYTES
 from lzreplay.encoding.watch import Watch
 from lzreplay.encoding.writer import GIVES_UP, SCALARS, Writer
@@ -42,7 +42,7 @@ class CellTracker:
                 summary: bytes | None = None
                 try:
                     if cls in SCALARS:
-                        summary = pack_scalar(value)
+                        summary = pack_known(value)
                         seen[label] = value
                     elif type(last) is Watch:
                         if last.value is value and not last.changed():

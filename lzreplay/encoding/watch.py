@@ -42,6 +42,7 @@ class Watch:
     def __init__(self, value: object = None) -> None:
         self.value = value
         self.plain: list[object] = []
+        # The packs of `plain`, which sealing joins into one.
         self.packs: list[bytes] = []
         self.holders: list[object] = []
         # The garbage collector does not list a dict's keys while all of them are exactly str.

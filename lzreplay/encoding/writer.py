@@ -14,7 +14,7 @@ from typing import Any
 from lzreplay.encoding import definition, frames, tree
 from lzreplay.encoding.forms import Change, Fields, Form, Items, Name, Pairs, Refusal
 from lzreplay.encoding.leaves import LEAVES
-from lzreplay.encoding.packing import NOT_PLAIN, canonical_if_plain, pack, pack_scalar
+from lzreplay.encoding.packing import NOT_PLAIN, canonical_if_plain, pack, pack_known
 from lzreplay.encoding.registry import old_name
 from lzreplay.encoding.rules import PLANS, Plan, describe
 from lzreplay.encoding.watch import FENCE, Watch
@@ -58,12 +58,12 @@ class Writer:
         cls = type(value)
         if cls in SCALARS:
             try:
-                encoded = pack_scalar(value)
+                encoded = pack_known(value)
             except NOT_PLAIN:
                 return None
             return encoded if len(encoded) <= self._inline_bytes else None
         if cls is float:
-            return pack(value) if value == value else frames.NAN
+            return pack_known(value) if value == value else frames.NAN
         if leaf := LEAVES[cls]:
             return leaf(value)
         known = self._constants.get(id(value)) if isinstance(value, (Enum, tzinfo)) else None
@@ -152,7 +152,7 @@ class Writer:
         if len(members) > self._inline_bytes or not {str}.issuperset(map(type, members)):
             return None
         try:
-            encoded = _SET + pack(dict.fromkeys(sorted(members)))
+            encoded = _SET + pack_known(dict.fromkeys(sorted(members)))
         except NOT_PLAIN:
             return None
         return encoded if len(encoded) <= self._inline_bytes else None
@@ -166,7 +166,7 @@ class Writer:
         if body is None:
             return None
         watch.holders.append(value)
-        name = pack(plan.simple_name)
+        name = pack_known(plan.simple_name)
         encoded = _OBJECT + name + body
         if len(encoded) <= self._inline_bytes:
             return encoded

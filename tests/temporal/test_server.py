@@ -137,10 +137,10 @@ def test_a_connected_client_is_a_source_and_workers_read_the_server(address, url
         edited("tour_workflows").Cancels, query=f"{query} AND WorkflowType = 'Cancels'", **SETTINGS
     )
 
-    async def prove():
-        return await harness.aprove(await connect(address))
+    async def record():
+        return await harness.arecord(await connect(address))
 
-    assert asyncio.run(prove()).log_digest == harness.prove(url).log_digest
+    assert asyncio.run(record()).log_digest == harness.prove(url).log_digest
 
 
 @pytest.mark.service

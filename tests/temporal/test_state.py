@@ -59,6 +59,29 @@ def test_a_new_lock_is_no_change(edited):
     assert differences(edited, DESK, "self.jobs = {}", "self.jobs, self.guard = {}, asyncio.Lock()") == ()
 
 
+@pytest.mark.parametrize(
+    "held",
+    [
+        "workflow.random()",
+        "workflow.info()",
+        "workflow.logger",
+        "workflow.metric_meter().create_counter('served')",
+        "workflow.payload_converter()",
+        "[workflow.now(), workflow.uuid4(), RetryPolicy(), TIER]",
+        "{self.alarm, asyncio.Future()}",
+        "{self.alarm: 1, asyncio.Future(): 2}",
+        "__import__('functools').partial(self.add, 1)",
+        "__import__('pathlib').PurePosixPath('a')",
+        "[asyncio.Event(), asyncio.Semaphore(2), asyncio.PriorityQueue()]",
+        "asyncio.gather(self.alarm, return_exceptions=True)",
+    ],
+)
+def test_what_workflows_commonly_hold_needs_no_glue(held, edited):
+    first = "self.inbox.put_nowait("
+    harness = ReplayHarness(edited("tour_workflows", first, f"self.held = {held}; {first}").Desk)
+    assert harness.check(DESK, harness.record(DESK)) == ()
+
+
 def test_the_sandbox_does_not_show_in_the_fingerprint(edited):
     from temporalio.worker import UnsandboxedWorkflowRunner
 

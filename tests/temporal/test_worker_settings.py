@@ -184,6 +184,7 @@ def test_a_workflow_outside_the_sandbox_is_checked_too(edited):
 
 
 def test_a_dynamic_workflow_takes_any_type(written):
+    pytest.importorskip("temporalio", "1.30", reason="older SDKs want typing.Sequence")
     module = written(
         "from collections.abc import Sequence\n"
         "from datetime import timedelta\n"

@@ -136,8 +136,11 @@ class Engine:
         self._result: Future[Exception | None] = Future()
         self._loop = asyncio.new_event_loop()
         self._thread = _Thread(self, lambda: self._run(settings))
-        if error := self._wait(self._result):
+        error: BaseException | None = self._wait(self._result)
+        if error:
             self.close()
+            # An older SDK's clean-up trips over the real error.
+            error = error.__context__ or error if isinstance(error, UnboundLocalError) else error
             raise ReplaySubjectError(f"the workflows cannot be loaded: {describe_chain(error)}") from error
 
     def replay(self, history: WorkflowHistory, tap: Tap) -> Exception | None:

@@ -12,6 +12,7 @@ from lzreplay.text import describe_exception
 from lzreplay_adapters.temporal.commands import Command
 from lzreplay_adapters.temporal.engine import core_sentence, location_of
 from lzreplay_adapters.temporal.history import COMMAND_EVENTS, History
+from lzreplay_adapters.temporal.log import attributes_of
 from lzreplay_adapters.temporal.matching import Matching, first_mismatch
 from lzreplay_adapters.temporal.payloads import Values
 
@@ -31,8 +32,9 @@ class CommandCheck:
         self._run, self._history, self._values, self._decode = run, history, values, decode
         self._settled: set[str] = set()
         self._updates = {
-            accepted.protocol_instance_id: accepted.accepted_request.input.name
-            for accepted in history.attributes("WorkflowExecutionUpdateAccepted")
+            attributes_of(event).protocol_instance_id: event
+            for event, name in zip(history.events, history.names, strict=True)
+            if name == "WorkflowExecutionUpdateAccepted"
         }
 
     def compare_pairs(self, matching: Matching, before: int) -> None:
@@ -61,11 +63,7 @@ class CommandCheck:
             self._add(command.task, self._label(command), "nothing", str(command), detail)
 
     def report_rejection(self, update_id: str, name: str, error: Exception) -> None:
-        event_id = next(
-            event.event_id
-            for event in self._history.events
-            if event.workflow_execution_update_accepted_event_attributes.protocol_instance_id == update_id
-        )
+        event_id = self._updates[update_id].event_id
         rejection = f"rejected: {describe_exception(error)}"
         self._add(event_id, f"update.{name}.validator", "accepted", rejection, location=location_of(error))
 
@@ -173,7 +171,7 @@ class CommandCheck:
 
     def _label(self, command: Command) -> str:
         if command.kind == "update" and command.key in self._updates:
-            return f"update.{self._updates[command.key]}"
+            return f"update.{attributes_of(self._updates[command.key]).accepted_request.input.name}"
         return command.label
 
     def _add(

@@ -8,7 +8,7 @@ from typing import Any
 
 import temporalio.converter
 from google.protobuf.message import Message
-from temporalio.api.common.v1 import Payload
+from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.api.failure.v1 import Failure
 from temporalio.converter import DataConverter, PayloadCodec, PayloadConverter
 
@@ -103,7 +103,7 @@ class Values:
             if isinstance(value, Failure) and isinstance(hidden := fields.get("encoded_attributes"), dict):
                 del fields["encoded_attributes"]
                 fields |= {name: part for name, part in hidden.items() if name not in _INCIDENTAL}
-            return fields.get("payloads", fields)
+            return fields.get("payloads", []) if isinstance(value, Payloads) else fields
         if isinstance(value, dict):
             return {key: self.read(member) for key, member in value.items()}
         if isinstance(value, list):

@@ -5,6 +5,7 @@ import contextvars
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
@@ -85,7 +86,7 @@ class State:
             parts = {name: getattr(value, name) for name in _FAILURE_PARTS if hasattr(value, name)}
             own = {name: part for name, part in vars(value).items() if not name.startswith("_")}
             return cls, self._value(parts | own)
-        parts = {"self": value.__self__, "function": value.__name__} if cls is MethodType else _parts(value)
+        parts = _parts(value)
         members = self._members(parts.values())
         return (cls, dict(zip(parts, members, strict=True))) if members else value
 
@@ -97,7 +98,11 @@ class State:
         return members if any(new is not old for new, old in zip(members, values, strict=True)) else []
 
 
-def _parts(value: object) -> dict[str, object]:
+def _parts(value: Any) -> dict[str, object]:
+    if type(value) is MethodType:
+        return {"self": value.__self__, "function": value.__name__}
+    if type(value) is partial:
+        return {"func": value.func, "args": value.args, "keywords": value.keywords}
     try:
         return {name: part for name, part in attributes(value).items() if part is not value}
     except ReplayEncodingError:

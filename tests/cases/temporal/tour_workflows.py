@@ -120,7 +120,7 @@ class Cancels:
 
     @workflow.run
     async def run(self) -> str:
-        unsent = [call(echo, "unsent"), asyncio.create_task(workflow.sleep(60)), asyncio.create_task(workflow.start_child_workflow(Listener.run, "unsent"))]
+        unsent = [call(echo, "unsent"), asyncio.create_task(asyncio.sleep(60)), asyncio.create_task(workflow.start_child_workflow(Listener.run, "unsent"))]
         await asyncio.sleep(0)
         for task in unsent:
             task.cancel()
@@ -128,13 +128,13 @@ class Cancels:
         sent = [
             call(linger, 3),
             call(linger, 3, cancellation_type=workflow.ActivityCancellationType.ABANDON),
-            asyncio.create_task(workflow.sleep(600, summary="long wait")),
+            asyncio.create_task(workflow.wait_condition(lambda: False, timeout=600, timeout_summary="long wait")),
         ]
         await call(echo, "meanwhile")
         for task in sent:
             task.cancel()
         await asyncio.gather(*sent, return_exceptions=True)
-        asyncio.create_task(workflow.sleep(5)).cancel()
+        asyncio.create_task(asyncio.sleep(5)).cancel()
         call(echo, "left behind")
         return "cancelled"
 
@@ -190,7 +190,7 @@ class Desk:
     @workflow.run
     async def run(self) -> None:
         self.peer = workflow.get_external_workflow_handle("nobody")
-        self.alarm = asyncio.create_task(workflow.sleep(86400))
+        self.alarm = asyncio.create_task(asyncio.sleep(86400))
         self.jobs["tags"] = {"handle": call(echo, Tags(self.tags)), "cost": 5}
         self.inbox.put_nowait(("first", asyncio.Future()))
         try:

@@ -34,6 +34,8 @@ class Column:
 
     def update(self, values: list[Any]) -> tuple[list[Move], list[int]]:
         """How the members moved, and the positions whose summary then changed."""
+        if self._same_records(values):
+            return [], self._refresh(values, values, [], check_links=False)
         identities = self._identify(values)
         moves, stale = align(identities, self._identities)
         self._move(moves)
@@ -42,8 +44,13 @@ class Column:
     def update_after(self, moves: list[Move], values: list[Any]) -> list[int]:
         """The same for a mapping's values, which move as their keys do."""
         self._move(moves)
+        if self._same_records(values):
+            return self._refresh(values, values, [], check_links=False)
         identities = self._identify(values)
         return self._refresh(values, identities, replaced(identities, self._identities))
+
+    def _same_records(self, values: list[Any]) -> bool:
+        return self._packs is None and self._watches.same_records(values, self._identities)
 
     def _identify(self, values: list[Any]) -> list[Any]:
         if self._packs is None:
@@ -67,8 +74,10 @@ class Column:
             move.apply(self._identities, ABSENT)
             self._watches.move(move)
 
-    def _refresh(self, values: list[Any], identities: list[Any], stale: list[int]) -> list[int]:
-        inside = self._watches.changed() if self._packs is None else []
+    def _refresh(
+        self, values: list[Any], identities: list[Any], stale: list[int], check_links: bool = True
+    ) -> list[int]:
+        inside = self._watches.changed(check_links=check_links) if self._packs is None else []
         summaries, changed = self.summaries, []
         for position in {*stale, *inside} if inside else stale:
             before = self._watches.watches[position]

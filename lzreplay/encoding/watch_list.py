@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from gc import get_referents
 from itertools import compress, count
 from operator import ne
+from typing import Any
 
 from lzreplay.encoding.alignment import Move
 from lzreplay.encoding.frames import array_head
@@ -13,21 +14,21 @@ from lzreplay.encoding.watch import NO_PACKS, Watch, combined, identical
 GROUP_MEMBERS = 16
 
 
-class Links:
-    """Whether anything but the plain parts of a watch has changed."""
+class Records:
+    """The dict and class of each member, if all are objects that refer to nothing else.
 
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
-        # Records with plain attributes each refer to a dict and a class, and for classes == will do.
-        all_records = identical(watch.referents[1::2], list(map(type, watch.holders)))
-        self._dicts = watch.referents[::2] if all_records else None
+    Comparing these stands for comparing the members themselves and their links, at half the cost.
+    """
 
-    def changed(self) -> bool:
-        watch = self._watch
-        if watch.blind or self._dicts is None:
-            return watch.blind or watch.relinked()
-        now = get_referents(*watch.holders)
-        return not identical(now[::2], self._dicts) or now != watch.referents
+    def __init__(self, whole: Watch, members: list[Any]) -> None:
+        self._dicts, self._classes = whole.referents[::2], whole.referents[1::2]
+        self._apply = identical(whole.holders, members) and identical(self._classes, list(map(type, members)))
+
+    def match(self, values: list[Any]) -> bool:
+        if not self._apply:
+            return False
+        now = get_referents(*values)
+        return identical(now[::2], self._dicts) and now[1::2] == self._classes
 
 
 class WatchList:
@@ -40,7 +41,7 @@ class WatchList:
         # What the groups hold, laid out so that C can go through all of them at once.
         self._plain: list[list[object]] = []
         self._packed: list[bytes] = []
-        self._all_links: Links | None = None
+        self._records: Records | None = None
 
     def put(self, position: int, watch: Watch | None) -> None:
         before, self.watches[position] = self.watches[position], watch
@@ -54,17 +55,21 @@ class WatchList:
             last = max(length, len(self.watches)) // GROUP_MEMBERS
             self._outdated.update(range(move.stretch.start // GROUP_MEMBERS, last + 1))
 
-    def changed(self) -> list[int]:
+    def same_records(self, values: list[Any], before: list[Any]) -> bool:
+        """True only if each value is the member that it was, and nothing but its packs can differ."""
+        if self._outdated or not self._groups:
+            return False
+        if self._records is None:
+            self._records = Records(combined([self._groups[at] for at in sorted(self._groups)]), before)
+        return self._records.match(values)
+
+    def changed(self, *, check_links: bool) -> list[int]:
         if self._outdated:
             self._regroup()
-        elif not self._groups:
+        if not self._groups:
             return []
-        elif not self._all_links:
-            # Only worth its cost once the members have stopped being relinked.
-            self._all_links = Links(combined(list(self._groups.values())))
-        links = self._all_links
         suspects = set()
-        if not links or links.changed():
+        if check_links:
             suspects = {group for group, whole in self._groups.items() if whole.blind or whole.relinked()}
         before = self._packed
         try:
@@ -106,4 +111,4 @@ class WatchList:
             if not watches:
                 del self._groups[group]
         self._outdated.clear()
-        self._all_links = None
+        self._records = None

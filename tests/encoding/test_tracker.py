@@ -268,8 +268,10 @@ def test_a_member_that_moves_to_the_next_list_is_a_change():
     changes_after(([Size.A, Size.B], [Size.A]), lambda lists: lists[1].insert(0, lists[0].pop()))
 
 
-def test_a_key_that_becomes_an_equal_enum_is_a_change():
-    changes_after({"a": UUID(int=1)}, lambda mapping: mapping.update({Size.A: mapping.pop("a")}))
+@pytest.mark.parametrize("others", [0, 300])
+def test_a_key_that_becomes_an_equal_enum_is_a_change(others):
+    mapping = dict.fromkeys([*map(str, range(others)), "a"], UUID(int=1))
+    changes_after(mapping, lambda mapping: mapping.update({Size.A: mapping.pop("a")}))
 
 
 def test_keys_that_swap_equal_values_are_a_change():
@@ -318,10 +320,6 @@ def test_one_change_among_many_encodes_few_members(wrap, monkeypatch):
     assert [value.a for value in encoded if isinstance(value, Slotted)] == [500]
 
 
-def swap_key(rows):
-    rows[Size.A] = rows.pop("a")
-
-
 def rename_attribute(rows):
     rows["a"].other = vars(rows["a"]).pop("tags")
 
@@ -334,7 +332,8 @@ def change_neighbours(rows):
 @pytest.mark.parametrize(
     "edit",
     [
-        swap_key,
+        lambda rows: rows.update(k1=OtherBag()),
+        lambda rows: rows.pop("k1"),
         rename_attribute,
         change_neighbours,
         lambda rows: setattr(rows["a"], "n", True),
@@ -344,16 +343,16 @@ def change_neighbours(rows):
         lambda rows: setattr(rows["a"], "__dict__", {"n": 1.0, "tags": []}),
     ],
 )
-def test_a_small_edit_among_many_quiet_records_is_a_change(edit):
+@pytest.mark.parametrize("show", [dict, lambda rows: list(rows.values())])
+def test_a_small_edit_among_many_quiet_records_is_a_change(edit, show):
     rows = {key: Bag() for key in [*(f"k{number}" for number in range(300)), "a"]}
     for row in rows.values():
         row.n, row.tags = 1, []
     tracker = Encoder().tracker(KEY)
-    assert [bool(tracker.changes({"rows": rows})) for _ in range(4)] == [True, False, False, False]
-    edit(rows)
-    assert tracker.changes({"rows": rows}) == {"rows": cell_digest(rows, KEY)}
-    rows["a"].later = 1
-    assert tracker.changes({"rows": rows}) == {"rows": cell_digest(rows, KEY)}
+    assert [bool(tracker.changes({"rows": show(rows)})) for _ in range(4)] == [True, False, False, False]
+    for change in edit, lambda rows: setattr(rows["a"], "later", 1):
+        change(rows)
+        assert tracker.changes({"rows": show(rows)}) == {"rows": cell_digest(show(rows), KEY)}
 
 
 def test_a_tuple_that_grows_by_copying_is_not_all_encoded_again(monkeypatch):

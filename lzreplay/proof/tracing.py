@@ -17,8 +17,8 @@ from lzreplay.encoding import attributes, canonical_digest
 from lzreplay.errors import ReplayEncodingError
 from lzreplay.proof.callers import UserCode, location_of
 
-# Temporal takes a task that runs for two seconds to be deadlocked.
-_BUDGET_FOR_AN_EVENT_S = 0.5
+# Of our own work. Temporal takes a task that runs for two seconds to be deadlocked.
+_BUDGET_FOR_AN_EVENT_S = 0.3
 _PLAIN = (str, bytes, int, float, Decimal, date, list, tuple, dict)
 _CALLS = {
     "timezone": "fromtimestamp astimezone timestamp localtime mktime ctime now today strftime",
@@ -101,7 +101,7 @@ class _EventTrace:
     def __init__(self, code: UserCode, seq: int, holder: object, steps: list[Step]) -> None:
         self._code, self._seq, self._holder, self._steps = code, seq, holder, steps
         self._digests: dict[tuple[str, str], str | None] = {}
-        self._deadline = time.monotonic() + _BUDGET_FOR_AN_EVENT_S
+        self._left_s = _BUDGET_FOR_AN_EVENT_S
         self._profile = sys.getprofile()
         self._follower = LineFollower(code, self._after_line)
         sys.setprofile(self._on_call)
@@ -111,8 +111,12 @@ class _EventTrace:
         self._follower.stop()
 
     def _after_line(self, location: str | None, frame: FrameType, returned: object) -> None:
-        if time.monotonic() > self._deadline:
-            return
+        if self._left_s > 0:
+            started_at = time.thread_time()
+            self._note_changes(location, frame, returned)
+            self._left_s -= time.thread_time() - started_at
+
+    def _note_changes(self, location: str | None, frame: FrameType, returned: object) -> None:
         if location is None:
             self._steps.append(Step(self._seq, "call", frame.f_code.co_name, location_of(frame)))
         if self._holder is None and frame.f_code.co_name == "__init__":
@@ -133,7 +137,7 @@ class _EventTrace:
         # An event loop's clock cannot be pinned, since the loop waits by it.
         is_loop_time = event == "call" and frame.f_code.co_qualname == "BaseEventLoop.time"
         cause = _cause_of(function) if event == "c_call" else "clock" if is_loop_time else None
-        if cause and time.monotonic() < self._deadline:
+        if cause and self._left_s > 0:
             caller = self._code.caller(frame)
             # Libraries take ids for reasons of their own.
             incidental = cause == "object_identity" and caller.via != "nothing"

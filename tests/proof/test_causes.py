@@ -196,7 +196,7 @@ def test_this_process_is_left_as_it_was(caplog):
             os.urandom,
             s.pick,
             s.stopwatch,
-            type(os.environ).__getitem__,
+            type(os.environ),
         )
         return functions, random.getstate(), dict(os.environ), time.tzname, dict(s.REMEMBERED)
 

@@ -60,8 +60,11 @@ class Environment:
                 names |= {} if self.given[name] is None else {name: None}
             return iter(names)
 
-        for name, method in [("__getitem__", get_varied), ("__setitem__", put_own), ("__iter__", list_noted)]:
-            set_for_now(stack, kind, name, method)
+        # A subclass, since Python 3.13 stops noticing a class's new __getitem__ after a thousand changes.
+        methods = {"__getitem__": get_varied, "__setitem__": put_own, "__iter__": list_noted}
+        watched = type(kind.__name__, (kind,), methods)
+        for environ in (os.environ, getattr(os, "environb", os.environ)):
+            set_for_now(stack, environ, "__class__", watched)
 
     def _caller(self, frame: FrameType) -> Caller | None:
         caller = self._reader.subject(frame)

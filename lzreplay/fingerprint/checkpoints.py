@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import msgpack
+import msgspec.msgpack
 
 from lzreplay.errors import ReplayFormatError
 from lzreplay.fingerprint.delta import Piece, apply_delta, make_delta
@@ -18,6 +19,8 @@ ValueOf = Callable[[str], bytes | None]
 
 # Labels and stream ids are any Python text.
 TEXT_ERRORS = "surrogatepass"
+_ORDERS_KEPT = 256
+_pack = msgspec.msgpack.Encoder().encode
 
 
 class CheckpointSink(Protocol):
@@ -58,23 +61,26 @@ class StreamRecord:
 
 class CheckpointWriter:
     def __init__(self, *, keep_values: bool) -> None:
-        self._pack = msgpack.Packer().pack
         self._body = io.BytesIO()
         self._count = 0
         self._indexes: dict[str, int] = {}
+        self._orders: dict[tuple[str, ...], list[tuple[int, str]]] = {}
         self._values: dict[str, bytes] | None = {} if keep_values else None
 
     def accept(self, seq: int, event: str | None, changes: Changes, value_of: ValueOf) -> None:
-        indexes = self._indexes
         digests = {}
-        # Sorted, so that the order in which a subject lists its cells leaves the file alone.
-        for label in sorted(changes):
-            if label not in indexes:
-                indexes[label] = len(indexes)
-            digests[indexes[label]] = changes[label]
+        for index, label in self._orders.get(tuple(changes)) or self._order(changes):
+            digests[index] = changes[label]
         entry = (seq, digests) if self._values is None else (seq, digests, self._deltas(changes, value_of))
-        self._body.write(self._pack(entry))
+        self._body.write(_pack(entry))
         self._count += 1
+
+    def _order(self, changes: Changes) -> list[tuple[int, str]]:
+        """Sorted, so that the order in which a subject lists its cells leaves the file alone."""
+        order = [(self._indexes.setdefault(label, len(self._indexes)), label) for label in sorted(changes)]
+        if len(self._orders) < _ORDERS_KEPT:
+            self._orders[tuple(changes)] = order
+        return order
 
     def _deltas(self, changes: Changes, value_of: ValueOf) -> dict[int, list[Piece]]:
         assert self._values is not None
@@ -99,17 +105,23 @@ class CheckpointReader:
 
     def __iter__(self) -> Iterator[tuple[int, Changes]]:
         labels, body = self._record.labels, self._record.body
-        read_size = min(len(body), 2**16) or 1
         entries = msgpack.Unpacker(
-            io.BytesIO(body), read_size=read_size, max_buffer_size=0, strict_map_key=False
+            io.BytesIO(body),
+            read_size=min(len(body), 2**16) or 1,
+            max_buffer_size=0,
+            strict_map_key=False,
+            use_list=False,
         )
         try:
-            for _ in range(self._record.checkpoint_count):
-                entry = entries.unpack()
-                changes = {labels[index]: digest for index, digest in entry[1].items()}
+            for entry in entries:
+                changes = {}
+                for index, digest in entry[1].items():
+                    changes[labels[index]] = digest
                 if len(entry) > 2:
                     self._follow_values(entry[1], entry[2])
                 yield entry[0], changes
+            if entries.tell() != len(body):
+                raise ValueError("the last checkpoint is cut short")
         except (msgpack.UnpackException, ValueError, TypeError, LookupError, AttributeError) as error:
             raise ReplayFormatError(f"the checkpoints of stream {self._record.id} are damaged") from error
 

@@ -7,6 +7,8 @@ from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.fingerprint.labels import LabelRules
 
+_NO_CHECKPOINT: tuple[None, Changes] = (None, {})
+
 
 class Comparison:
     """A checkpoint sink that steps through the record beside the replay.
@@ -29,7 +31,7 @@ class Comparison:
         self.ignored: set[str] = set()
 
     def accept(self, seq: int, event: str | None, changes: Changes, value_of: ValueOf) -> None:
-        recorded_seq, expected = next(self._recorded, (None, {}))
+        recorded_seq, expected = next(self._recorded, _NO_CHECKPOINT)
         if recorded_seq != seq:
             self._lose_step(recorded_seq, seq)
         if self._rules.rename:
@@ -41,7 +43,7 @@ class Comparison:
                 if then != now:
                     kind = "missing" if now is None else "unexpected" if then is None else "value"
                     self._diverge(seq, event, label, kind, value_of)
-        self._digests.update(expected)
+        self._digests |= expected
         self._last_seq = seq
 
     def finish(self) -> None:

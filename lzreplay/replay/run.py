@@ -14,7 +14,7 @@ from lzreplay.errors import (
 )
 from lzreplay.fingerprint.checkpoints import CheckpointSink
 from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
+from lzreplay.fingerprint.event import INITIAL_SEQ, MAX_SEQ, ReplayEvent
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.summary import LogSummary
 from lzreplay.loading import raised_at
@@ -55,7 +55,7 @@ class Plan:
     probe: Probe | None = None
 
     def __post_init__(self) -> None:
-        if type(self.stride) is not int or not 1 <= self.stride < 2**63:
+        if type(self.stride) is not int or not 1 <= self.stride <= MAX_SEQ:
             raise ReplayUsageError(f"the stride must be a whole number of at least 1, not {self.stride!r}")
 
 
@@ -81,37 +81,28 @@ class Run:
         self.notes: dict[str, set[str]] = {}
         self.error: ReplayProofError | None = None
         self.log: LogSummary | None = None
-        self.ended = self.changed = False
-        self._stopped = self._observed = False
+        self.last_change_seq: int | None = None
+        self.ended = self._stopped = False
         self._reading, self._costs = reading, costs
         self._changes = encoder.tracker(reading.key).changes
         self._cells: Cells = {}
-        self._interval = 0 if plan.final_only else plan.stride
-        self._unobserved_steps = 0
+        # Bound once, since `step` runs for every event.
+        self._accept, self._value_of, self._ignoring = sink.accept, self._encode_cell, bool(plan.rules.ignore)
+        self._interval = self._steps_left = MAX_SEQ if plan.final_only else plan.stride
         self._last: tuple[int, str | None] = (INITIAL_SEQ, None)
 
     def begin(self, observe: Callable[[], Cells]) -> None:
         if not self.plan.final_only:
-            self.checkpoint(INITIAL_SEQ, None, observe())
+            self._steps_left = 1
+            self.step(INITIAL_SEQ, None, observe)
 
-    def step(self, seq: int, event: str, observe: Callable[[], Cells]) -> None:
-        if self._unobserved_steps + 1 == self._interval:
-            self.checkpoint(seq, event, observe())
-        else:
-            self._unobserved_steps += 1
+    def step(self, seq: int, event: str | None, observe: Callable[[], Cells]) -> None:
+        if self._steps_left > 1:
+            self._steps_left -= 1
             self._last = seq, event
-
-    def end(self, observe: Callable[[], Cells]) -> None:
-        if self._unobserved_steps:
-            self.checkpoint(*self._last, observe())
-        self.ended = True
-
-    def checkpoint(self, seq: int, event: str | None, cells: Cells) -> None:
-        """Digest `cells` at once, whatever the stride."""
-        self._unobserved_steps = 0
-        if self.plan.rules.ignore:
-            cells = self.without_ignored(cells)
-        self._cells = cells
+            return
+        self._steps_left = self._interval
+        self._cells = cells = self.without_ignored(observe()) if self._ignoring else observe()
         costs = self._costs
         costs.until_sample -= 1
         try:
@@ -120,9 +111,14 @@ class Run:
             error.seq = seq
             raise
         if changes:
-            self._observed = True
-            self.changed = seq != INITIAL_SEQ
-        self.sink.accept(seq, event, changes, self._value_of)
+            self.last_change_seq = seq
+        self._accept(seq, event, changes, self._value_of)
+
+    def end(self, observe: Callable[[], Cells]) -> None:
+        if self._steps_left < self._interval:
+            self._steps_left = 1
+            self.step(*self._last, observe)
+        self.ended = True
 
     def without_ignored(self, cells: Cells) -> Cells:
         ignored = {label for label in cells if isinstance(label, str) and self.plan.rules.ignores(label)}
@@ -157,6 +153,8 @@ class Run:
     def close(self) -> None:
         """Called for the driver once it has yielded the run."""
         self._cells = {}
+        # It refers back to the run, and would keep the stream's state alive until the next collection.
+        del self._value_of
         if self.error:
             return
         try:
@@ -166,12 +164,12 @@ class Run:
             return
         if not self.ended and not self._stopped:
             self.error = ReplaySubjectError("the replay stopped before the end of the log")
-        elif self.ended and not self._observed and not self.plan.final_only:
+        elif self.ended and self.last_change_seq is None and not self.plan.final_only:
             cause = "every label is ignored" if "ignored" in self.notes else "the subject shows no state"
             self.error = ReplaySubjectError(
                 f"nothing was observed, so nothing was checked: {cause}. "
                 "A subject's observe() returns a mapping of label to value."
             )
 
-    def _value_of(self, label: str) -> bytes | None:
+    def _encode_cell(self, label: str) -> bytes | None:
         return self.encoder.encode(self._cells[label]) if label in self._cells else None

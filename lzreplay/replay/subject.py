@@ -55,7 +55,7 @@ class SubjectDriver:
             fresh.check(event)
         if self._shared_log is not None:
             check_shared_log(run, self._shared_log)
-        if instance.dropped and run.ended and not run.changed and not run.plan.final_only:
+        if instance.dropped and run.ended and run.last_change_seq == INITIAL_SEQ:
             raise ReplaySubjectError(
                 f"apply returned a {instance.dropped.__name__} and the subject never changed, so nothing "
                 "was checked. If that value is the new state, use lzreplay.fold(initial, reducer)."

@@ -67,9 +67,9 @@ class Codec:
 
     def decode(self, entry: Any) -> Any:
         """A new domain event. This runs the user's transcodings and upcasters."""
-        _, version, topic, state = entry.payload
-        key = entry.row[0]
-        stored = StoredEvent(self._id(key), version, topic, state if self._is_standard else entry.row[3])
+        stream, version, topic, state = entry.payload
+        id = self._id(entry.row[0], stream)
+        stored = StoredEvent(id, version, topic, state if self._is_standard else entry.row[3])
         try:
             return self._decoder.to_domain_event(stored)
         except MapperDeserialisationError as error:
@@ -78,9 +78,9 @@ class Codec:
             # The cause names the user's line, and reads alike in every stream.
             raise error.__cause__ or error from None
 
-    def _id(self, key: str) -> UUID | str:
+    def _id(self, key: str, stream: str) -> UUID | str:
         if key != self._last_id[0]:
-            self._last_id = key, key if self._text_ids or not is_uuid(stream_id(key)) else UUID(key)
+            self._last_id = key, key if self._text_ids or not is_uuid(stream) else UUID(key)
         return self._last_id[1]
 
     def _plain_state(self, row: Row, state: bytes) -> bytes:
@@ -94,7 +94,7 @@ class Codec:
                 "as they are where the application runs",
             )
         except ReplaySourceError:
-            stored = StoredEvent(self._id(row[0]), row[1], row[2], state)
+            stored = StoredEvent(self._id(row[0], stream_id(str(row[0]))), row[1], row[2], state)
             if not self._is_standard and _parses(self._mapper.to_domain_event, stored):
                 return state
             raise

@@ -48,6 +48,9 @@ def _are_same(ones: Any, others: Any, depth: int) -> bool:
     if len(ones) != len(others):
         return False
     for one, other in zip(ones, others, strict=True):
-        if one is not other and not is_surely_same(one, other, depth - 1):
+        if type(one) is str:
+            if type(other) is not str or one != other:
+                return False
+        elif one is not other and not is_surely_same(one, other, depth - 1):
             return False
     return True

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
+from lzreplay.encoding.cached import cached_properties
 from lzreplay.encoding.forms import CONTENTS, Change, Rule
 
 POINTER_BYTES = struct.calcsize("P")
@@ -33,7 +34,9 @@ class Layout:
     def __init__(self, cls: Any, base: type = object, rule: Rule | None = None) -> None:
         fields = getattr(cls, "_fields", None)
         self.field_order: tuple[str, ...] = fields if base is tuple and type(fields) is tuple else ()
-        self.skipped = BOOKKEEPING.union(_cached_properties(cls), _owned(base, rule))
+        cached = cached_properties(cls)
+        self.skipped = BOOKKEEPING.union(cached, _cache_slots(cls), _owned(base, rule))
+        self._lazy = {name: is_state for name, is_state in cached.items() if is_state}
         self.read_dict = _dict_reader(cls)
         self._contents = rule.describe if rule else None
         self._slots = {
@@ -50,7 +53,7 @@ class Layout:
     def attributes(self, instance: Any) -> dict[str, Any]:
         state: dict[str, Any] = dict.copy(self.read_dict(instance)) if self.read_dict else {}
         if not self.skipped.isdisjoint(state):
-            state = {name: value for name, value in state.items() if name not in self.skipped}
+            state = {name: value for name, value in state.items() if self._counts(name, value)}
         if self.only_dict:
             return state
         for name, value in self._filled_slots(instance):
@@ -66,10 +69,16 @@ class Layout:
             _add(state, CONTENTS, self._contents(instance))
         return state
 
+    def _counts(self, name: str, value: object) -> bool:
+        return name not in self.skipped or (name in self._lazy and self._lazy[name](value))
+
     def dicts(self, instance: Any) -> list[dict[str, Any]] | None:
-        """The dicts that hold attributes, or None if a value could move to an empty slot unnoticed."""
+        """The dicts that hold attributes, or None if watching them is not enough.
+
+        A value could move to an empty slot unnoticed, and lazy state can begin to count.
+        """
         filled = self._filled_slots(instance)
-        if len(filled) < len(self._slots):
+        if len(filled) < len(self._slots) or self._lazy:
             return None
         stores = [value for name, value in filled if name in ATTRIBUTE_STORES and value is not None]
         return [self.read_dict(instance), *stores] if self.read_dict else stores
@@ -117,14 +126,9 @@ def _slots(cls: type) -> dict[str, Any]:
     }
 
 
-def _cached_properties(cls: type) -> Iterator[str]:
-    seen: set[str] = set()
+def _cache_slots(cls: type) -> Iterator[str]:
     for owner in cls.__mro__:
         members = vars(owner)
-        for name in members.keys() - seen:
-            if any(kind.__name__ == "cached_property" for kind in type(members[name]).__mro__):
-                yield name
-        seen.update(members)
         # attrs turns each cached property of a slotted class into a slot that __getattr__ fills.
         code = getattr(members.get("__getattr__"), "__code__", None)
         if code and code.co_filename.startswith("<attrs generated"):

@@ -99,6 +99,40 @@ def test_attributes_are_a_copy_without_cached_values():
     assert attributes(line) == {"price": 1}
 
 
+class Lazy:
+    n = 1
+    lines = functools.cached_property(lambda self: [])
+    count = functools.cached_property(lambda self: 0)
+    totals = functools.cached_property(lambda self: collections.defaultdict(int))
+    log = functools.cached_property(lambda self: logging.getLogger("lazy"))
+    derived = functools.cached_property(lambda self: [self.n for _ in "ab"])
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda lazy: lazy.lines.append(1),
+        lambda lazy: lazy.totals["a"],
+        lambda lazy: setattr(lazy, "count", lazy.count + 1),
+        lambda lazy: setattr(lazy, "count", False),
+    ],
+)
+def test_state_that_a_cached_property_makes_counts_once_it_changes(edit):
+    lazy, tracker = Lazy(), Encoder().tracker(KEY)
+    tracker.changes({"cell": lazy})
+    assert [lazy.lines, lazy.count, lazy.totals, lazy.log.name, lazy.derived] == [[], 0, {}, "lazy", [1, 1]]
+    assert attributes(lazy) == tracker.changes({"cell": lazy}) == {}
+    edit(lazy)
+    assert len(attributes(lazy)) == 1
+    assert tracker.changes({"cell": lazy}) == {"cell": cell_digest(lazy, KEY)}
+
+
+def test_a_lazily_made_helper_that_refers_back_is_left_out():
+    owner = type("Owner", (), {"helper": functools.cached_property(lambda self: Line(None))})()
+    owner.helper.price = owner
+    assert attributes(owner) == {}
+
+
 def test_attributes_refuse_native_state():
     class Subject(threading.local):
         pass

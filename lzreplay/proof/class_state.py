@@ -70,7 +70,6 @@ class ClassState:
     def _after_line(self, location: str | None, frame: FrameType, returned: object) -> None:
         if self._warm:
             for write in self._writes.values():
-                # `setdefault` is how a memo is written in one line.
                 write.repeated |= write.finding.location == location and not _is_memo_line(write.line)
             return
         for value in list(frame.f_locals.values()):
@@ -98,7 +97,9 @@ class ClassState:
 
 
 def _is_memo_line(line: str) -> bool:
-    return ".setdefault(" in line and not re.search(r"\)(\.\w+\(|\[)", line)
+    """A memo that is written in one line runs that line whether it is filled or not."""
+    only_sets_default = ".setdefault(" in line and not re.search(r"\)(\.\w+\(|\[)", line)
+    return only_sets_default or bool(re.search(r"\bif\b.* not in .*:.*=", line))
 
 
 def _encoded(value: object) -> bytes | None:

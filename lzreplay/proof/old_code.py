@@ -13,7 +13,7 @@ from importlib.util import spec_from_file_location
 from types import FrameType, ModuleType
 from typing import Any
 
-from lzreplay.errors import ReplayProofError, ReplayUsageError
+from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
 from lzreplay.loading import is_user_file
 from lzreplay.proof.patching import set_for_now, stand_in
 from lzreplay.proof.reads import Reader
@@ -45,7 +45,8 @@ class OldCode:
         return text.replace(self.root, self.checkout).replace(os.path.join(os.getcwd(), ""), "")
 
     def blamed_for(self, error: ReplayProofError) -> ReplayProofError:
-        return ReplayProofError(self.shown(f"under {self.revision}: {error}"))
+        kind = ReplayWorkerError if isinstance(error, ReplayWorkerError) else ReplayProofError
+        return kind(self.shown(f"under {self.revision}: {error}"))
 
     def in_checkout(self, path: str) -> str:
         return self.checkout + path.removeprefix(self.root) if path.startswith(self.root) else path

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lzreplay_adapters.temporal import files, history
+from lzreplay_adapters.temporal.proto_json import parse_plain_events
 from temporalio.client import WorkflowHistory
 
 from lzreplay import ReplayHarness, ReplayLogMismatchError, ReplayProofError, ReplaySourceError
@@ -18,6 +19,7 @@ from tests.temporal.histories import (
     ODD,
     ORDER,
     TEMPORAL,
+    TOUR,
     against_history,
     events_of,
     log_digests,
@@ -269,6 +271,34 @@ DAMAGE = st.tuples(
 )
 
 
+def damaged(damage):
+    events = parent = copy.deepcopy(EVENTS)
+    (*steps, last), value = damage
+    for step in steps:
+        parent = parent[step]
+    if value is REMOVE:
+        del parent[last]
+    else:
+        parent[last] = value
+    return events
+
+
+def test_the_quick_reader_gives_what_the_sdks_does():
+    for path in (*HISTORIES.iterdir(), *ODD.iterdir(), *TOUR.iterdir()):
+        assert parse_plain_events(events_of(path)) == WorkflowHistory.from_json("", path.read_text()).events
+
+
+@settings(max_examples=600)
+@given(DAMAGE)
+def test_the_quick_reader_takes_only_what_the_sdks_reads_alike(damage):
+    events = damaged(damage)
+    try:
+        quick = parse_plain_events(events)
+    except (ValueError, TypeError, AttributeError):
+        return
+    assert quick == WorkflowHistory.from_json("", {"events": events}).events
+
+
 def test_a_damaged_history_gives_a_typed_error_or_a_verdict_that_is_right(edited, tmp_path, monkeypatch):
     monkeypatch.setattr("lzreplay_adapters.temporal.engine.STALL_S", 10)
     harness = ReplayHarness(edited("workflows").Shipment, values=True)
@@ -277,14 +307,7 @@ def test_a_damaged_history_gives_a_typed_error_or_a_verdict_that_is_right(edited
     @settings(max_examples=100)
     @given(DAMAGE, st.booleans())
     def check(damage, renumber):
-        events = parent = copy.deepcopy(EVENTS)
-        (*steps, last), value = damage
-        for step in steps:
-            parent = parent[step]
-        if value is REMOVE:
-            del parent[last]
-        else:
-            parent[last] = value
+        events = damaged(damage)
         whole = renumber and all(isinstance(event, dict) for event in events)
         path = save(tmp_path / "damaged.json", renumbered(events) if whole else events)
         try:

@@ -111,6 +111,11 @@ def test_external_storage_is_read_and_never_written(edited):
     changed = edited("workflows", "print_label, address, speed", "print_label, address, 'slow'")
     [finding] = against_history(changed.Shipment, history, data_converter=converter)
     assert (finding.expected, finding.actual, len(stored)) == ("'standard'", "'slow'", 2)
+    with pytest.raises(ReplaySubjectError, match="references to external storage"):
+        against_history(changed.Shipment, history)
+    stored.clear()
+    with pytest.raises(ReplaySubjectError, match="cannot be retrieved"):
+        against_history(changed.Shipment, history, data_converter=converter)
 
 
 class Pickles(temporalio.converter.PayloadConverter):

@@ -137,6 +137,10 @@ def _check_decoding(run: Run, engine: Engine, history: History) -> None:
 def _report_raised(run: Run, tap: RunTap, error: BaseException) -> None:
     if isinstance(error, ReplayProofError):
         raise error
+    if type(error).__name__ == "ExternalStorageError":
+        raise ReplaySubjectError(
+            f"a payload cannot be retrieved. Check --data-converter: {describe_chain(error)}"
+        )
     finding = ReplayDivergence(
         seq=tap.task,
         event=TASK_EVENT,

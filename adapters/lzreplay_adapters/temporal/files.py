@@ -18,8 +18,8 @@ from lzreplay.errors import ReplaySourceError, ReplayUsageError
 from lzreplay.json_documents import MAX_DOCUMENT_BYTES, parse_json
 from lzreplay_adapters.temporal.adapter import starts_like_a_history
 from lzreplay_adapters.temporal.history import History, checked_history
+from lzreplay_adapters.temporal.proto_json import parse_events
 
-_ERROR_CHARACTERS = 200
 _NAME_CHARACTERS = 80
 
 
@@ -38,7 +38,7 @@ class HistoryFile:
             raise ReplaySourceError(f"{self.name} is compressed. Unpack it first.")
         document = parse_json(data, self.name, ReplaySourceError)
         try:
-            return checked_history(_parse(_events_in(document)))
+            return checked_history(parse_events(_events_in(document)))
         except ReplaySourceError as error:
             raise ReplaySourceError(f"{self.name}: {error}") from None
 
@@ -71,16 +71,6 @@ def _events_in(document: Any) -> list[Any]:
     if not isinstance(document, list) or not all(isinstance(event, dict) for event in document):
         raise ReplaySourceError("not a Temporal history: it has no list of events")
     return document
-
-
-def _parse(events: list[Any]) -> Any:
-    try:
-        # Given text, the SDK skips a deep copy that costs more than writing the text.
-        return WorkflowHistory.from_json("", json.dumps({"events": events})).events
-    except Exception as error:
-        # Each level of the message repeats the path, and the innermost one has the cause.
-        cause = re.sub(r"Failed to parse \w+ field: ", "", str(error)).rstrip(".")[:_ERROR_CHARACTERS]
-        raise ReplaySourceError(f"not a valid Temporal history: {cause}") from None
 
 
 def write_histories(

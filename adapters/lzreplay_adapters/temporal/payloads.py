@@ -173,7 +173,12 @@ class Decoder:
                 return {key: await decode(member) for key, member in part.items()}
             return part
 
-        return await decode(value)
+        try:
+            return await decode(value)
+        except ReplaySubjectError:
+            raise
+        except Exception as error:
+            raise ReplaySubjectError(f"a payload cannot be retrieved: {describe_exception(error)}") from error
 
     def _context(self, command: Command | None) -> object:
         """What the SDK tells a codec that keeps a key for each workflow or activity."""
@@ -201,7 +206,9 @@ def unreadable_encoding(history: History, converter: DataConverter) -> str | Non
     known = getattr(converter.payload_converter_class(), "converters", None)
     if known is None:
         return None  # A converter that is not a composite does not say what it reads.
-    stored = (payload for event in history.events for payload in _payloads(event) if payload.data)
+    stored = [payload for event in history.events for payload in _payloads(event) if payload.data]
+    if not has_codec(converter) and any(getattr(payload, "external_payloads", None) for payload in stored):
+        return "references to external storage"
     unknown = {payload.metadata.get("encoding", b"(no name)") for payload in stored}.difference(known)
     return min(unknown).decode(errors="replace") if unknown else None
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import Any
@@ -26,7 +26,7 @@ _SPOOL_MEMORY_BYTES = 32 * 2**20
 class Entry:
     """Where a worker finds a run's history again, and how many events it had at first."""
 
-    origin: HistoryFile | ServerRun | bytes
+    origin: HistoryFile | ServerRun | bytes | None
     length: int
 
 
@@ -99,13 +99,13 @@ class HistorySource:
         write_histories(destination, map(kept, keep), single=len(keep) == 1, overwrite=overwrite)
 
     def snapshot(self) -> Index:
-        if isinstance(self._given, str):
-            return self.index
-        entries = {
-            stream_id: Entry(self._stored(stream_id), entry.length) if isinstance(entry, Entry) else entry
+        """It carries the histories that a worker could not read again: those of objects and pipes."""
+        carried = {
+            stream_id: Entry(self._stored(stream_id), entry.length)
             for stream_id, entry in self.index.entries.items()
+            if isinstance(entry, Entry) and (entry.origin is None or not isinstance(self._given, str))
         }
-        return Index(entries, self.index.notes, self.index.namespace)
+        return replace(self.index, entries=self.index.entries | carried)
 
     def stand_in(self, given: Any) -> Any:
         """A client or a history object cannot be pickled, so the snapshot has carried their events."""
@@ -119,7 +119,7 @@ class HistorySource:
     def add_files(self) -> None:
         for file in find_files(self._given):
             try:
-                self._add(file, file.read())
+                self._add(file if file.path.is_file() else None, file.read())
             except ReplaySourceError as error:
                 self.index.entries[file.name] = error
         if not self.index.entries:
@@ -133,7 +133,7 @@ class HistorySource:
                     f"objects, not from a {type(given).__name__}"
                 )
             try:
-                self._add(b"", checked_history(StoredHistory(events=given.events).events, given.workflow_id))
+                self._add(None, checked_history(StoredHistory(events=given.events).events, given.workflow_id))
             except ReplaySourceError as error:
                 self.index.entries[f"history {number}"] = error
 
@@ -152,7 +152,7 @@ class HistorySource:
             which = f"matches {query!r}" if query else f"is in namespace {server.namespace}"
             raise ReplaySourceError(f"no run that a worker has begun {which}, so there is nothing to check")
 
-    def _add(self, origin: HistoryFile | ServerRun | bytes, history: History) -> None:
+    def _add(self, origin: HistoryFile | ServerRun | None, history: History) -> None:
         stream_id = history.run_ids()[-1]
         if (earlier := self.index.entries.get(stream_id)) is not None:
             if isinstance(earlier, ReplaySourceError) or self.history(stream_id).extends(history):
@@ -172,6 +172,7 @@ class HistorySource:
         if isinstance(entry.origin, HistoryFile):
             history: History | ReplaySourceError = entry.origin.read()
         else:
+            assert entry.origin
             [history] = self._connected().histories([entry.origin])
         if isinstance(history, ReplaySourceError):
             raise history
@@ -211,7 +212,10 @@ def open_source(request: Request) -> HistorySource:
         if query:
             # Not an error: a fingerprint recorded from a server brings its query to the exported files.
             source.index.notes["not_applied"] = {"--query, which only a server can answer"}
-        source.add_files() if isinstance(given, str) else source.add_objects()
+        if isinstance(given, str):
+            source.add_files()
+        else:
+            source.add_objects()
     except BaseException:
         source.close()
         raise

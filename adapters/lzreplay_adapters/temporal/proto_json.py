@@ -1,0 +1,108 @@
+"""From a history's JSON to its messages.
+
+The SDK's reader is the definition, and takes a sixth as long as the replay. Skipping it for the plain
+JSON that today's tools write is what pays for our own checks.
+"""
+
+import json
+import re
+from base64 import b64decode
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import Any
+
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from temporalio.api.history.v1 import History, HistoryEvent
+from temporalio.client import WorkflowHistory
+
+from lzreplay.errors import ReplaySourceError
+
+_ERROR_CHARACTERS = 200
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SECOND = timedelta(seconds=1)
+_TIME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?Z", re.ASCII)
+_DURATION = re.compile(r"(\d{1,11})(?:\.(\d{1,9}))?s", re.ASCII)
+
+_Convert = Callable[[Any], Any]
+
+
+def parse_events(events: list[Any]) -> Sequence[HistoryEvent]:
+    try:
+        return parse_plain_events(events)
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        pass  # An old spelling, a rare type or a fault, which the SDK reads or explains.
+    try:
+        # Given text, the SDK skips a deep copy that costs more than writing the text.
+        return WorkflowHistory.from_json("", json.dumps({"events": events})).events
+    except Exception as error:
+        # Each level of the message repeats the path, and the innermost one has the cause.
+        cause = re.sub(r"Failed to parse \w+ field: ", "", str(error)).rstrip(".")[:_ERROR_CHARACTERS]
+        raise ReplaySourceError(f"not a valid Temporal history: {cause}") from None
+
+
+def parse_plain_events(events: list[Any]) -> Sequence[HistoryEvent]:
+    return History(**_message(History.DESCRIPTOR)({"events": events})).events
+
+
+@cache
+def _message(descriptor: Descriptor) -> _Convert:
+    """A function from a JSON object to the message's constructor arguments."""
+    if descriptor.full_name.startswith("google.protobuf."):
+        return {"Timestamp": _time, "Duration": _duration}.get(descriptor.name, _unusual)
+    # Filled on first use, since a message can contain its own kind.
+    fields: dict[str, tuple[str, _Convert]] = {}
+
+    def convert(members: dict[str, Any]) -> dict[str, Any]:
+        if not fields:
+            fields.update(
+                {
+                    key: (one.name, _field(one))
+                    for one in descriptor.fields
+                    for key in (one.json_name, one.name)
+                }
+            )
+        return {
+            field[0]: field[1](value)
+            for key, value in members.items()
+            if value is not None and (field := fields.get(key))
+        }
+
+    return convert
+
+
+def _field(field: FieldDescriptor) -> _Convert:
+    member = field.message_type
+    if member and member.GetOptions().map_entry:
+        convert = _field(member.fields_by_name["value"])
+        return lambda entries: {key: convert(value) for key, value in entries.items()}
+    convert = _message(member) if member else _SCALARS.get(field.type, _same)
+    # Only a repeated field has a list for its default.
+    if field.default_value == []:
+        return lambda values: list(map(convert, list.__iter__(values)))
+    return convert
+
+
+def _time(text: str) -> dict[str, int]:
+    whole, fraction = (_TIME.fullmatch(text) or _unusual(text)).groups("")
+    seconds = (datetime.fromisoformat(whole + "Z") - _EPOCH) // _SECOND
+    return {"seconds": seconds, "nanos": int(fraction.ljust(9, "0"))}
+
+
+def _duration(text: str) -> dict[str, int]:
+    whole, fraction = (_DURATION.fullmatch(text) or _unusual(text)).groups("")
+    return {"seconds": int(whole), "nanos": int(fraction.ljust(9, "0"))}
+
+
+def _same(value: object) -> object:
+    return value
+
+
+def _unusual(value: object) -> Any:
+    raise ValueError(value)
+
+
+_SCALARS: dict[int, _Convert] = {
+    FieldDescriptor.TYPE_BYTES: lambda text: b64decode(text, validate=True),
+    FieldDescriptor.TYPE_INT64: lambda number: int(number) if type(number) is str else number,
+}

@@ -1,58 +1,36 @@
-"""Follow docs/corpus.md as a reader would."""
-
 import os
 import re
-import shlex
-import shutil
 import subprocess
 import sys
 import sysconfig
 
 import pytest
 
+from tests.guides import Guide, copy_example, edit, python
 from tests.support import ROOT, git, lzreplay
 
-GUIDE = (ROOT / "docs" / "corpus.md").read_text()
+GUIDE = Guide("docs/corpus.md")
 EXAMPLE = ROOT / "examples" / "corpus"
-
-
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", GUIDE, re.S | re.M)
 
 
 @pytest.fixture
 def example(tmp_path):
-    return shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("__pycache__", ".*"))
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
+    return copy_example("corpus", tmp_path / "example")
 
 
 def test_the_guide_quotes_the_examples_files():
     for language, name in (("python", "rules.py"), ("json", "taxi.json"), ("ini", "pytest.ini")):
-        assert blocks(language)[0] == (EXAMPLE / name).read_text()
+        assert GUIDE.blocks(language)[0] == (EXAMPLE / name).read_text()
 
 
 def test_the_walk_through_prints_what_the_guide_shows(example):
-    steps = re.findall(
-        r"^In `(\S+)`, change `(\S+)` to `(\S+)`|^\$ (.*)\n((?:(?!\$ |```).*\n)*)", GUIDE, re.M
-    )
-    assert len(steps) == 7
-    for file, old, new, command, shown in steps:
-        if file:
-            edit(example / file, old, new)
-            continue
-        done = lzreplay(*shlex.split(command)[1:], cwd=example)
-        assert re.fullmatch(".*".join(map(re.escape, shown.split("...\n"))), done.stdout, re.S), done
-    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=example, capture_output=True, text=True)
-    assert " 3 passed in " in done.stdout
+    GUIDE.follow(example)
+    assert " 3 passed in " in python("-m", "pytest", cwd=example).stdout
 
 
 def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks("python")[1:]), {})
+    exec("\n".join(GUIDE.blocks("python")[1:]), {})
     assert (tmp_path / "heists" / "second-try.outcome.json").exists()
 
 
@@ -79,7 +57,7 @@ def test_the_ci_commands_find_the_commit_that_changed_a_decision(example):
     commit("Ask for more receipts")
     commit("Raise the mileage rate", '"0.30"', '"0.45"')
 
-    ci_commands = re.findall(r"run: (lzreplay .*)", blocks("yaml")[0])
+    ci_commands = re.findall(r"run: (lzreplay .*)", GUIDE.blocks("yaml")[0])
     assert [shell(command).returncode for command in ci_commands] == [0, 1]
-    assert shell(blocks("sh")[0]).returncode == 0
+    assert shell(GUIDE.blocks("sh")[0]).returncode == 0
     assert git("log", "-1", "--format=%s", "refs/bisect/bad", cwd=example) == "Ask for more receipts\n"

@@ -1,13 +1,16 @@
-from tests.files.guides import blocks, follow_commands
+from tests.guides import Guide, copy_example
 from tests.outbox.optional import import_lazily
+
+GUIDE = Guide("docs/outboxes.md")
 
 
 def test_the_commands_print_what_the_guide_shows(tmp_path):
-    assert (follow_commands("outboxes.md", "outbox", tmp_path) / "billing.jsonl").exists()
+    GUIDE.follow(copy_example("outbox", tmp_path))
+    assert (tmp_path / "billing.jsonl").exists()
 
 
 def test_the_lazily_example_runs(tmp_path, monkeypatch):
     import_lazily()
     monkeypatch.chdir(tmp_path)
-    exec(blocks("outboxes.md", "python")[0], names := {})
+    exec(GUIDE.blocks("python")[0], names := {})
     assert [checkpoint.seq for checkpoint in names["fingerprint"].checkpoints] == [-1, 1]

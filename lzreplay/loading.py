@@ -1,12 +1,14 @@
 """Import the user's code, and tell it apart from libraries."""
 
 import functools
-import importlib
+import importlib.util
 import os
 import site
 import sys
 import sysconfig
 import traceback
+from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,6 +24,7 @@ def load_object(reference: str) -> Any:
         raise ReplayUsageError(f"{reference!r} is not of the form module:name, such as shop.app:Shop")
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
+    distrust_racy_bytecode()
     try:
         found: Any = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
@@ -34,6 +37,26 @@ def load_object(reference: str) -> Any:
         except AttributeError:
             raise ReplayUsageError(f"{module_name} has nothing named {attribute_path!r}") from None
     return found
+
+
+@functools.cache
+def distrust_racy_bytecode() -> None:
+    """Have this process compile a user's module afresh if its cached bytecode could be stale.
+
+    Python accepts a cache whose source has the same size and the same time to the second. So after
+    a quick edit or checkout, as under `git bisect run`, it would replay the old code, and pass.
+    """
+    path_stats = SourceFileLoader.path_stats
+
+    def stats_if_safe(loader: SourceFileLoader, path: str) -> Mapping[str, Any]:
+        stats = path_stats(loader, path)
+        cache = importlib.util.cache_from_source(path)
+        if is_user_file(path) and os.path.exists(cache) and 0 <= stats["mtime"] - os.stat(cache).st_mtime < 1:
+            # The loader takes this to mean that the cache can be neither read nor written.
+            raise OSError(f"{path} changed within a second of being cached")
+        return stats
+
+    SourceFileLoader.path_stats = stats_if_safe  # type: ignore[method-assign,assignment]
 
 
 def import_extra(module_name: str, extra: str) -> ModuleType:

@@ -22,6 +22,7 @@ class Scene:
     edit: tuple[str, str] | None = None
 
 
+_FILL = "import sys; sys.path.insert(0, ''); import bank; bank.fill_store()"
 _VERIFY = "verify bank:Bank bank.db bank.lzfp"
 SCENES = (
     Scene(
@@ -54,7 +55,7 @@ def play() -> list[tuple[Scene, list[str], bool]]:
     with tempfile.TemporaryDirectory(prefix="lzreplay-demo-") as scratch:
         application = Path(scratch, "bank.py")
         application.write_text(original, encoding="utf-8")
-        if (filled := _python(scratch, "-c", "import bank; bank.fill_store()")).returncode:
+        if (filled := _python(scratch, "-c", _FILL)).returncode:
             raise ReplayProofError(f"the demo cannot write its event store:\n{filled.stdout}")
         played = []
         for scene in SCENES:
@@ -68,12 +69,9 @@ def play() -> list[tuple[Scene, list[str], bool]]:
 
 
 def _python(folder: str, *arguments: str) -> subprocess.CompletedProcess[str]:
-    # Cached bytecode would hide an edit made within the same second.
-    settings = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONSAFEPATH": ""}
     return subprocess.run(
         [sys.executable, *arguments],
         cwd=folder,
-        env=os.environ | settings,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplayStrideMismatchError
+from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplayStrideMismatchError, ReplayUsageError
 from lzreplay.fingerprint.checkpoints import StreamRecord
 from lzreplay.fingerprint.comparison import Comparison
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
@@ -42,6 +42,8 @@ def verify_source(
                 expected_stride=fingerprint.stride, actual_stride=plan.stride
             )
             report.mismatches.append(mismatch)
+        if not report.mismatches and not recorded:
+            raise ReplayUsageError("the fingerprint has none of the streams that were picked")
         if not report.mismatches:
             ids = sorted(recorded.difference(stream for stream, _ in report.errors))
             _replay(session, executor, plan, fingerprint, ids, allow_appended, report)

@@ -109,6 +109,12 @@ def test_picking_streams_says_what_was_left(recorded):
     code, report = lzreplay_json(*VERIFY, "--stream", "till-1", cwd=recorded.folder)
     assert (code, report["streams"], report["unchecked"]) == (0, 1, {"streams": 2, "events": 8})
     assert lzreplay(*VERIFY, "--stream", "till-9", cwd=recorded.folder).returncode == 2
+    recorded.rows.append(recorded.row("till-9", 1))
+    recorded.save()
+    assert (
+        "none of the"
+        in lzreplay(*VERIFY, "--stream", "till-9", "--allow-appended", cwd=recorded.folder).stderr
+    )
 
 
 def test_recording_again_needs_force_and_gives_the_same_bytes(recorded):
@@ -165,6 +171,18 @@ def test_a_mistake_gets_a_message_and_exit_2(recorded, command, message):
     code, report = lzreplay_json(*command, cwd=recorded.folder)
     assert (code, report["outcome"]) == (2, "error")
     assert message in report["errors"][0]["message"]
+
+
+def test_an_edit_that_cached_bytecode_would_hide_is_seen(project):
+    caching, module = {"PYTHONDONTWRITEBYTECODE": ""}, project.folder / "till.py"
+    os.utime(module, (1000.1, 1000.1))
+    lzreplay(*RECORD, cwd=project.folder, env=caching)
+    (cache,) = project.folder.glob("__pycache__/till.*")
+    project.edit("self.count += 1", "self.count += 2")
+    os.utime(cache, (1000.4, 1000.4))
+    os.utime(module, (1000.7, 1000.7))
+    assert lzreplay(*VERIFY, "--jobs", 2, cwd=project.folder, env=caching).returncode == 1
+    assert lzreplay(*VERIFY, cwd=project.folder, env=caching).returncode == 1
 
 
 def test_a_module_that_exits_on_import_does_not_pass(recorded):

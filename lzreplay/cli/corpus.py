@@ -1,21 +1,30 @@
 """`lzreplay corpus`: run a regression corpus, accept one change, or add a fixture."""
 
-from __future__ import annotations
-
 import dataclasses
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from lzreplay.cli.verdict import Verdict, bisect_option, json_option
 from lzreplay.errors import ReplayUsageError
 from lzreplay.loading import load_object
-
-if TYPE_CHECKING:
-    from lzreplay.oracle import CorpusResult
-    from lzreplay.oracle.engine import EngineFactory
+from lzreplay.oracle import ReplayCaptureError, accept_fixture, add_fixture
+from lzreplay.oracle.corpus import CorpusResult, Unchecked, run_corpus
+from lzreplay.oracle.inputs import parse_config, read_inputs
+from lzreplay.oracle.pairs import Pair
+from lzreplay.oracle.verdicts import TIMEOUT_S
+from lzreplay.report.corpus import (
+    accepted_changes,
+    accepted_lines,
+    added_lines,
+    outcome_diff,
+    run_document,
+    run_lines,
+)
+from lzreplay.revisions import copy_revision
 
 _PATH = click.Path(path_type=Path)
 
@@ -29,15 +38,21 @@ def corpus() -> None:
 @click.argument("engine")
 @click.argument("folder", metavar="DIR", type=_PATH)
 @click.option("--corpus-from", "revision", metavar="REV", help="Take DIR from a git revision, such as a tag.")
+@click.option(
+    "--timeout",
+    "timeout_s",
+    type=click.FloatRange(0, min_open=True),
+    default=TIMEOUT_S,
+    show_default=True,
+    metavar="SECONDS",
+    help="Take a run to have hung if one submission lasts this long.",
+)
 @bisect_option
 @json_option
-def run(engine: str, folder: Path, revision: str | None) -> Verdict:
+def run(engine: str, folder: Path, revision: str | None, timeout_s: float) -> Verdict:
     """Run every fixture in DIR, and compare with its recorded outcome. DIR may also be one fixture."""
-    from lzreplay.oracle import run_corpus
-    from lzreplay.report.corpus import run_document, run_lines
-
-    factory = load_object(engine)
-    result = run_corpus(factory, folder) if revision is None else _run_revision(factory, folder, revision)
+    check = functools.partial(run_corpus, load_object(engine), timeout_s=timeout_s)
+    result = check(folder) if revision is None else _run_revision(check, folder, revision)
     return Verdict(result.outcome, run_lines(result, engine, revision), run_document(result))
 
 
@@ -47,9 +62,6 @@ def run(engine: str, folder: Path, revision: str | None) -> Verdict:
 @json_option
 def accept(engine: str, fixture: Path) -> Verdict:
     """Regenerate the outcome of FIXTURE, the path of one NAME.fixture.json, and show what changed."""
-    from lzreplay.oracle import ReplayCaptureError, accept_fixture
-    from lzreplay.report.corpus import accepted_changes, accepted_lines, outcome_diff
-
     try:
         accepted = accept_fixture(load_object(engine), fixture)
     except ReplayCaptureError as error:
@@ -69,7 +81,9 @@ def accept(engine: str, fixture: Path) -> Verdict:
 @click.argument("name")
 @click.argument("submissions", type=click.Path(allow_dash=True))
 @click.option("--config", metavar="JSON", help='The object that starts the run, such as \'{"seed": "7"}\'.')
-@click.option("--campaign-version", help="The content version, where the engine has several.")
+@click.option(
+    "--campaign-version", metavar="VERSION", help="The content version, where the engine has several."
+)
 @json_option
 def add(
     engine: str, folder: Path, name: str, submissions: str, config: str | None, campaign_version: str | None
@@ -79,11 +93,6 @@ def add(
     SUBMISSIONS is a JSON file, or - for standard input. It holds a list of {"actionId": ..., "params": ...},
     or an object with `submissions` and, if needed, `config` and `campaignVersion`.
     """
-    from lzreplay.oracle import ReplayCaptureError, add_fixture
-    from lzreplay.oracle.inputs import parse_config, read_inputs
-    from lzreplay.oracle.pairs import Pair
-    from lzreplay.report.corpus import added_lines
-
     inputs = read_inputs(submissions)
     try:
         outcome = add_fixture(
@@ -101,10 +110,7 @@ def add(
     return Verdict("recorded", added_lines(pair, outcome), _totals(len(outcome.decisions)) | document)
 
 
-def _run_revision(factory: EngineFactory, folder: Path, revision: str) -> CorpusResult:
-    from lzreplay.oracle.corpus import CorpusResult, Unchecked, run_corpus
-    from lzreplay.revisions import copy_revision
-
+def _run_revision(check: Callable[[Path], CorpusResult], folder: Path, revision: str) -> CorpusResult:
     # The corpus may have been moved or deleted since that revision.
     inside = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.is_dir())
     with copy_revision(revision, inside) as copy:
@@ -113,7 +119,7 @@ def _run_revision(factory: EngineFactory, folder: Path, revision: str) -> Corpus
             return str(message).replace(os.path.join(copy.root, ""), f"{revision}:")
 
         try:
-            result = run_corpus(factory, copy.counterpart(folder))
+            result = check(copy.counterpart(folder))
         except ReplayUsageError as error:
             raise ReplayUsageError(as_in_git(error)) from error
     return CorpusResult(

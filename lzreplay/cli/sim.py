@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from lzreplay.atomic import atomic_write, refuse_existing
+from lzreplay.cli.options import FILE, refuse_to_replace_inputs
 from lzreplay.cli.progress import show_progress
 from lzreplay.cli.verdict import Verdict, force_option, json_option
 from lzreplay.errors import ReplayProofError, ReplayUsageError
@@ -34,22 +35,25 @@ from lzreplay.sim.case import as_case
 from lzreplay.sim.identity import IDENTITY_FIELDS
 from lzreplay.sim.search import DEFAULT_WATCHDOG_S, FoundFailure
 from lzreplay.sim.shrinking import DEFAULT_TIME_LIMIT_S
+from lzreplay.sim.tape import U64_LIMIT
 
-_SECONDS = click.FloatRange(0, 10**5, min_open=True)
+_SECONDS = click.FloatRange(0, min_open=True)
 _capsule_argument = click.argument("path", metavar="CAPSULE", type=click.Path(path_type=Path))
-_watchdog_option = click.option(
-    "--watchdog",
+_timeout_option = click.option(
+    "--timeout",
+    "timeout_s",
     type=_SECONDS,
     default=DEFAULT_WATCHDOG_S,
     show_default=True,
     metavar="SECONDS",
-    help="Kill a run after this much real time.",
+    help="Take a run to have hung if it lasts this long.",
 )
 _allow_changed_option = click.option(
     "--allow-changed",
     type=click.Choice(IDENTITY_FIELDS),
+    metavar="FIELD",
     multiple=True,
-    help="Go on though this field of the identity differs. Repeatable.",
+    help="Go on though this field of the identity differs, such as build. Repeatable.",
 )
 
 
@@ -93,17 +97,26 @@ def sim() -> None:
 
 @sim.command()
 @_scenario_parameters
-@click.option("--seeds", type=click.IntRange(1, 2**62), help="How many seeds to run.  [default: 1000]")
-@click.option("--seed", type=click.IntRange(0, 2**64 - 1), help="Run only this seed, or start from it.")
-@click.option("-j", "--jobs", type=click.IntRange(1, 1024), help="Worker processes.  [default: one per core]")
+@click.option("--seeds", type=click.IntRange(1), metavar="N", help="Run N seeds.  [default: 1000]")
+@click.option(
+    "--seed", type=click.IntRange(0), metavar="SEED", help="Run only this seed, or start --seeds from it."
+)
+@click.option(
+    "--jobs",
+    "-j",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Spread seeds over N processes.  [default: one per core]",
+)
 @click.option("--fail-fast", is_flag=True, help="Stop at the first failure.")
 @click.option("--time-limit", type=_SECONDS, metavar="SECONDS", help="Start no seed after this long.")
-@_watchdog_option
+@_timeout_option
 @click.option(
     "-o",
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
     default="capsules",
+    metavar="DIR",
     show_default=True,
     help="The folder for capsules.",
 )
@@ -117,23 +130,25 @@ def run(
     jobs: int | None,
     fail_fast: bool,
     time_limit: float | None,
-    watchdog: float,
+    timeout_s: float,
     output: Path,
 ) -> Verdict:
     """Run many seeds, and save a capsule for each distinct failure."""
     scenario = _load_scenario(reference, build, sut)
     wanted = seeds or (1000 if seed is None else 1)
+    if wanted > sys.maxsize or (seed or 0) + wanted > U64_LIMIT:
+        raise ReplayUsageError("a seed must be below 2**64, and the number of seeds below 2**63")
     with show_progress() as progress:
         result = search_seeds(
             scenario.case,
             range(seed or 0, (seed or 0) + wanted),
             jobs=jobs or os.cpu_count() or 1,
-            watchdog_s=watchdog,
+            watchdog_s=timeout_s,
             fail_fast=fail_fast,
             time_limit_s=time_limit,
             progress=progress,
         )
-    saved = [_save(found, scenario, output, watchdog) for found in result.failures]
+    saved = [_save(found, scenario, output, timeout_s) for found in result.failures]
     outcome = "divergent" if saved else "error" if result.error else "ok"
     return Verdict(outcome, *describe_search(result, saved, wanted))
 
@@ -142,7 +157,7 @@ def _save(found: FoundFailure, scenario: _Scenario, folder: Path, watchdog_s: fl
     try:
         path = save_capsule(found.report, scenario.identity, folder)
     except ReplayProofError as error:
-        limit = [] if watchdog_s == DEFAULT_WATCHDOG_S else ["--watchdog", f"{watchdog_s:g}"]
+        limit = [] if watchdog_s == DEFAULT_WATCHDOG_S else ["--timeout", f"{watchdog_s:g}"]
         again = scenario.command("run", "--seed", found.report.seed, *limit)
         # The other errors only repeat the failure.
         problem = str(error) if isinstance(error, ReplayUsageError) else None
@@ -196,11 +211,11 @@ def _replay(scenario: _Scenario, capsule: ReplayCapsule, allow_changed: tuple[st
     metavar="SECONDS",
     help="Keep the best found by then.",
 )
-@_watchdog_option
+@_timeout_option
 @click.option(
     "-o",
     "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     help="The file to write.  [default: CAPSULE with .shrunk.json]",
 )
 @force_option
@@ -212,13 +227,14 @@ def shrink(
     path: Path,
     allow_changed: tuple[str, ...],
     time_limit: float,
-    watchdog: float,
+    timeout_s: float,
     output: Path | None,
     force: bool,
 ) -> Verdict:
     """Reduce a failing capsule to a simpler one that fails the same way."""
     scenario, capsule = _load_scenario(reference, build, sut), load_capsule(path)
     output = output or path.with_suffix(".shrunk.json")
+    refuse_to_replace_inputs(output, path)
     if not force:
         refuse_existing(output)
     original = _replay(scenario, capsule, allow_changed)
@@ -227,7 +243,7 @@ def shrink(
     # The replay may have matched under this process's hash seed by luck.
     original = dataclasses.replace(original, hashing=capsule.report.hashing)
     started = time.monotonic()
-    shrunk = shrink_sim_case(scenario.case, original, time_limit_s=time_limit, watchdog_s=watchdog)
+    shrunk = shrink_sim_case(scenario.case, original, time_limit_s=time_limit, watchdog_s=timeout_s)
     out_of_time = time.monotonic() - started >= time_limit
     with atomic_write(output, overwrite=force) as file:
         file.write(ReplayCapsule.encode(shrunk, scenario.identity))

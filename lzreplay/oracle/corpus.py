@@ -9,7 +9,7 @@ from lzreplay.errors import ReplayProofError, ReplaySubjectError, ReplayUsageErr
 from lzreplay.oracle.engine import EngineFactory, build_engine
 from lzreplay.oracle.pairs import Pair, find_pairs
 from lzreplay.oracle.playthrough import Unrunnable, resolve_version
-from lzreplay.oracle.verdicts import FixtureVerdict, run_fixture
+from lzreplay.oracle.verdicts import TIMEOUT_S, FixtureVerdict, run_fixture
 
 NOTHING_RAN = "nothing ran: every fixture is unrunnable"
 
@@ -51,12 +51,14 @@ class CorpusResult:
         return self.outcome == "ok"
 
 
-def run_corpus(engine: EngineFactory, path: str | os.PathLike[str]) -> CorpusResult:
+def run_corpus(
+    engine: EngineFactory, path: str | os.PathLike[str], *, timeout_s: float | None = TIMEOUT_S
+) -> CorpusResult:
     """One bad pair does not stop the rest. A factory is called for each, so that they share no state."""
     pairs = find_pairs(Path(path))
     # An engine that cannot be built is one error, not one for each fixture.
     build_engine(engine)
-    return CorpusResult(tuple(run_pair(engine, pair) for pair in pairs))
+    return CorpusResult(tuple(run_pair(engine, pair, timeout_s) for pair in pairs))
 
 
 def is_unrunnable(engine: EngineFactory, pair: Pair) -> bool:
@@ -66,12 +68,13 @@ def is_unrunnable(engine: EngineFactory, pair: Pair) -> bool:
     return isinstance(version, Unrunnable)
 
 
-def run_pair(engine: EngineFactory, pair: Pair) -> PairResult:
+def run_pair(engine: EngineFactory, pair: Pair, timeout_s: float | None = TIMEOUT_S) -> PairResult:
     try:
         fixture, expected = pair.load()
     except ReplayProofError as error:
         return PairResult(pair, Unchecked(str(error)))
     try:
-        return PairResult(pair, run_fixture(engine, fixture, expected), len(fixture.submissions))
+        verdict = run_fixture(engine, fixture, expected, timeout_s=timeout_s)
+        return PairResult(pair, verdict, len(fixture.submissions))
     except (ReplaySubjectError, ReplayUsageError) as error:
         return PairResult(pair, Unchecked(f"{pair.fixture_path}: {error}"))

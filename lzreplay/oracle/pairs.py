@@ -13,6 +13,7 @@ from lzreplay.oracle.documents import Fixture, Outcome
 FIXTURE_SUFFIX = ".fixture.json"
 OUTCOME_SUFFIX = ".outcome.json"
 
+_SUFFIXES = FIXTURE_SUFFIX, OUTCOME_SUFFIX
 _PORTABLE_NAME = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w.+ -]*")
 _MAX_NAME_BYTES = 200
 
@@ -94,7 +95,11 @@ def _corpus_files(root: Path) -> Iterator[Path]:
         # Names with a leading dot are editors' locks, macOS's attribute files and the like.
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         for name in files:
-            if name.endswith((FIXTURE_SUFFIX, OUTCOME_SUFFIX)) and not name.startswith("."):
+            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+                if not name.endswith(_SUFFIXES):
+                    raise ReplayUsageError(
+                        f"{Path(folder, name)} would never run: put its suffix in lower case"
+                    )
                 yield Path(folder, name)
 
 

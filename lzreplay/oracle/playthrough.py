@@ -7,7 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from lzreplay.alarm import Overdue, alarm
 from lzreplay.errors import ReplaySubjectError, ReplayUsageError
+from lzreplay.loading import raised_at
 from lzreplay.oracle.documents import Decision, Fixture, Outcome, as_json, campaign_id_of
 from lzreplay.oracle.engine import (
     Engine,
@@ -22,7 +24,7 @@ from lzreplay.oracle.engine import (
 
 @dataclass(frozen=True)
 class Unrunnable:
-    """The fixture's content is gone, which is a decision rather than a regression."""
+    """The engine has dropped the content that a fixture needs. Somebody chose that, so it does not fail."""
 
     kind: ClassVar[str] = "unrunnable"
     reason: Literal["campaign_withdrawn", "campaign_version_missing"]
@@ -37,15 +39,21 @@ class Unrunnable:
 
 @dataclass(frozen=True)
 class Crash:
-    """An exception other than a rejection. `action_id` is set if a submission raised it."""
+    """A hang, or an exception other than a rejection. `action_id` is set if it was a submission's."""
 
     at: int
     action_id: str | None
     during: str
     error: BaseException
 
+    @property
+    def summary(self) -> str:
+        if isinstance(self.error, Overdue):
+            return f"hung: it {self.error} ({raised_at(self.error) or 'in a library'})"
+        return f"raised {describe_failure(self.error)}"
+
     def __str__(self) -> str:
-        return f"{self.during} raised {describe_failure(self.error)}"
+        return f"{self.during} {self.summary}"
 
 
 def resolve_version(engine: Engine, config: dict[str, Any], pinned: str | None) -> str | Unrunnable:
@@ -118,25 +126,33 @@ class Playthrough:
             raise ReplaySubjectError(f"terminal() must give JSON data: {error}") from error
         return Outcome(status, self._accepted, tuple(self.decisions), achievements, terminal)
 
-    def cut_short(self) -> Outcome:
-        return Outcome("raised", self._accepted, tuple(self.decisions), ())
+    def cut_short(self, at: int) -> Outcome:
+        """An engine that swallows the alarm has decided submission `at`, but not in earnest."""
+        decisions = tuple(self.decisions[:at])
+        return Outcome("raised", sum(decision.accepted for decision in decisions), decisions, ())
 
 
-def play(engine: Engine, fixture: Fixture, version: str) -> tuple[Outcome, Crash | None]:
+def play(
+    engine: Engine, fixture: Fixture, version: str, timeout_s: float | None = None
+) -> tuple[Outcome, Crash | None]:
     """Submit everything, past any rejection. After a crash, the outcome goes as far as the run got."""
     playthrough = Playthrough()
-    action_id, during = None, "starting the run"
+    at, action_id, during = 0, None, "starting the run"
     try:
-        run = start_run(engine, fixture.config, version)
-        for index, submission in enumerate(fixture.submissions):
-            action_id, during = submission.action_id, f"submission {index}, `{submission.action_id}`:"
-            playthrough.submit(run, action_id, submission.params or {})
+        with alarm(timeout_s):
+            run = start_run(engine, fixture.config, version)
+        for submission in fixture.submissions:
+            action_id, during = submission.action_id, f"submission {at}, `{submission.action_id}`:"
+            with alarm(timeout_s):
+                playthrough.submit(run, action_id, submission.params or {})
+            at += 1
         action_id, during = None, "concluding the run"
-        return playthrough.conclude(run), None
-    except (ReplaySubjectError, KeyboardInterrupt):
-        raise
+        with alarm(timeout_s):
+            return playthrough.conclude(run), None
     except BaseException as error:
-        return playthrough.cut_short(), Crash(len(playthrough.decisions), action_id, during, error)
+        if isinstance(error, ReplaySubjectError | KeyboardInterrupt) and not isinstance(error, Overdue):
+            raise
+        return playthrough.cut_short(at), Crash(at, action_id, during, error)
 
 
 def _identifier(value: object, what: str) -> str:

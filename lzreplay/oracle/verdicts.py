@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from lzreplay.oracle.documents import Decision, Fixture, Outcome
-from lzreplay.oracle.engine import EngineFactory, build_engine, describe_failure
+from lzreplay.oracle.engine import EngineFactory, build_engine
 from lzreplay.oracle.playthrough import Crash, play, resolve_version
 from lzreplay.oracle.playthrough import Unrunnable as Unrunnable
+
+TIMEOUT_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,16 @@ class Diverged:
 FixtureVerdict = Match | Diverged | Unrunnable
 
 
-def run_fixture(engine: EngineFactory, fixture: Fixture, expected: Outcome) -> FixtureVerdict:
+def run_fixture(
+    engine: EngineFactory, fixture: Fixture, expected: Outcome, *, timeout_s: float | None = TIMEOUT_S
+) -> FixtureVerdict:
+    """A submission that lasts longer than `timeout_s` has hung, which is a divergence."""
     fixture.require_parallel(expected)
     built = build_engine(engine)
     version = resolve_version(built, fixture.config, fixture.campaign_version)
     if isinstance(version, Unrunnable):
         return version
-    actual, crash = play(built, fixture, version)
+    actual, crash = play(built, fixture, version, timeout_s)
     if found := differences(expected, actual, crash):
         return Diverged(fixture.captured_under, built.version, expected, actual, found)
     return Match()
@@ -84,21 +89,25 @@ def _decision_differences(expected: Outcome, actual: Outcome) -> Iterator[Differ
     for was, now in zip(expected.decisions, actual.decisions, strict=False):
         if was.reason != now.reason:
             change = f"was {_ruling(was)}, now {_ruling(now)}"
+            yield Difference(was.index, "decisions", was.action_id, change, _ruling(was), _ruling(now))
         elif was.seq != now.seq and agreed_so_far:
             change = f"`seq` was {was.seq}, now {now.seq}"
-        else:
-            continue
-        agreed_so_far = False
-        yield Difference(was.index, "decisions", was.action_id, change, _ruling(was), _ruling(now))
+            yield Difference(was.index, "decisions", was.action_id, change, was.seq, now.seq)
+        agreed_so_far &= was == now
 
 
 def _crash_difference(expected: Outcome, crash: Crash) -> Difference:
-    raised = f"raised {describe_failure(crash.error)}"
     if crash.action_id is None:
-        return Difference(crash.at, "run", None, str(crash), None, raised, crash.error)
+        return Difference(crash.at, "run", None, str(crash), None, crash.summary, crash.error)
     was = _ruling(expected.decisions[crash.at])
     return Difference(
-        crash.at, "decisions", crash.action_id, f"was {was}, now {raised}", was, raised, crash.error
+        crash.at,
+        "decisions",
+        crash.action_id,
+        f"was {was}, now {crash.summary}",
+        was,
+        crash.summary,
+        crash.error,
     )
 
 

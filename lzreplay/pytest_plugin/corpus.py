@@ -60,6 +60,7 @@ class _Corpus:
 
 
 _CORPORA = pytest.StashKey[list[_Corpus]]()
+_UNCONFIGURED = pytest.StashKey[set[Path]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -87,7 +88,20 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         return None
     if any(file_path.is_relative_to(corpus.folder) for corpus in parent.config.stash[_CORPORA]):
         return FixtureFile.from_parent(parent, path=file_path)
+    if file_path.with_name(file_path.name.removesuffix("fixture.json") + "outcome.json").exists():
+        parent.config.stash.setdefault(_UNCONFIGURED, set()).add(file_path.parent)
     return None
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    """Not a failure, since such a corpus may be run by the command, or be another tool's."""
+    for folder in sorted(config.stash.get(_UNCONFIGURED, set())):
+        from lzreplay.text import printable
+
+        name = printable(os.path.relpath(folder, config.rootpath))
+        terminalreporter.line(
+            f"lzreplay: the corpus in {name} was not run. Set {_SETTING} = ENGINE {name}", yellow=True
+        )
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -30,13 +30,11 @@ def describe_search(result: SearchResult, saved: Sequence[SavedFailure], seeds_w
     errors = [message for message in (result.error, *(each.problem for each in saved)) if message]
     if saved:
         failed = sum(len(each.found.seeds) for each in saved)
-        lines = [f"{count(len(saved), 'distinct failure')}, in {failed:,} of {seeds}"]
+        lines = [f"divergent: {count(len(saved), 'distinct failure')}, in {failed:,} of {seeds}"]
+    elif errors:
+        lines = []
     else:
-        lines = (
-            []
-            if errors
-            else [f"ok: {seeds} passed and replayed exactly, with {count(result.choices, 'choice')}"]
-        )
+        lines = [f"ok: {seeds} passed and replayed exactly, with {count(result.choices, 'choice')}"]
     if lines and not_run:
         lines.append(f"The search stopped early: {not_run:,} of the seeds were not run.")
     for each in saved[:_FAILURES_SHOWN]:
@@ -65,9 +63,9 @@ def describe_replay(report: RunReport, path: Path, allowed: Sequence[str], whole
     if report.failure is None:
         lines = [f"ok: the run replayed exactly and passed, with {describe_size(report)}"]
     elif exact:
-        lines = [f"the failure replayed exactly, with {describe_size(report)}"]
+        lines = [f"divergent: the failure replayed exactly, with {describe_size(report)}"]
     else:
-        lines = [f"the run no longer replays as {path} recorded it"]
+        lines = [f"divergent: the run no longer replays as {path} recorded it"]
     if allowed:
         lines.append(f"Not compared in the identity: {', '.join(allowed)}.")
     events = list(map(format_event, report.trace)) if whole_trace else last_events(report)
@@ -79,7 +77,7 @@ def describe_replay(report: RunReport, path: Path, allowed: Sequence[str], whole
 def describe_shrink(
     original: RunReport, shrunk: RunReport, path: Path, command: str, out_of_time: bool
 ) -> Description:
-    lines = [f"shrank {describe_size(original)} to {describe_size(shrunk)}"]
+    lines = [f"recorded {path}: {describe_size(shrunk)}, down from {describe_size(original)}"]
     lines += ["The time limit was reached: shrinking the result may make it simpler still."] * out_of_time
     lines += ["", *events] if (events := last_events(shrunk)) else []
     lines += ["", *_failure_lines(shrunk), f"  replay: {command}"]

@@ -1,7 +1,7 @@
 """Record the choices of a random execution, so that a failure found once replays exactly.
 
-It does not see chance that bypasses the world: the real clock, `os.urandom`, the `random` module,
-real files and threads. Those show only if they change the trace, as `replay_diverged`.
+It does not see chance that bypasses the world: the real clock, `os.urandom`, the `random` module
+and real files. Those show only if they change the trace, as `replay_diverged`.
 """
 
 from lzreplay.sim.allocator import Allocator

@@ -74,6 +74,13 @@ def _require_signature(role: str, function: Step, parameters: list[str]) -> None
         return
 
 
+def require_watchdog(watchdog_s: float) -> None:
+    if not 0 < to_nanoseconds("watchdog_s", watchdog_s) < 10**15:
+        raise ReplayUsageError(
+            f"the timeout (watchdog_s) must be above 0 and below a million, not {watchdog_s}"
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
     """The settings that a run really used."""
@@ -89,6 +96,6 @@ class RunOptions:
         require_int("the seed", self.seed, 0, U64_LIMIT - 1)
         require_int("max_steps", self.max_steps, 1, U64_LIMIT - 1)
         checked_schedule(self.seed_schedule)
-        if self.watchdog_s is not None and not 0 < to_nanoseconds("watchdog_s", self.watchdog_s) < 10**15:
-            raise ReplayUsageError(f"watchdog_s must be above 0 and below a million, not {self.watchdog_s}")
+        if self.watchdog_s is not None:
+            require_watchdog(self.watchdog_s)
         to_json(self.metadata)

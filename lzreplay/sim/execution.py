@@ -6,15 +6,18 @@ import inspect
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from lzreplay.alarm import Overdue, alarm
 from lzreplay.errors import ReplayProofError, ReplayUsageError
-from lzreplay.loading import format_location, is_user_file
+from lzreplay.loading import format_location, is_user_file, raised_at
 from lzreplay.sim.case import RunOptions, SimCase, Step
 from lzreplay.sim.loop import SimLoop
-from lzreplay.sim.outcome import RunFailure, RunReport, error_failure
+from lzreplay.sim.ordering import ordering_asyncio
+from lzreplay.sim.outcome import RunFailure, RunReport, error_failure, timeout_failure
 from lzreplay.sim.recorder import RunAborted
+from lzreplay.sim.refusals import refuse_blocking_calls
 from lzreplay.sim.selectors import Selector
 from lzreplay.sim.tape import TraceEvent
 from lzreplay.sim.waiting import deadlock_failure, describe_waiters
@@ -29,18 +32,28 @@ def execute(
     options: RunOptions,
     selector: Selector | None = None,
     observer: Callable[[TraceEvent], None] | None = None,
+    *,
+    alarm_s: float | None = None,
 ) -> RunReport:
-    """Selections come from `selector` if there is one, and otherwise from the seed."""
+    """Selections come from `selector` if there is one, and otherwise from the seed.
+
+    `alarm_s` stands in for the watchdog where there is no worker to kill.
+    """
     world = World(options.seed, seed_schedule=options.seed_schedule, faults=options.faults)
     world.selector, world.observer = selector or world.selector, observer
     world.max_events = max(options.max_steps, MAX_TRACE_EVENTS)
     loop = SimLoop(world)  # type: ignore[abstract]
     with _running(loop):
         try:
-            failure = _Execution(case, world, loop).run(options.max_steps)
+            with alarm(alarm_s):
+                failure = _Execution(case, world, loop).run(options.max_steps)
             return RunReport(options, failure, world.trace(), world.tape())
+        except Overdue as overdue:
+            failure = timeout_failure(alarm_s, raised_at(overdue))
+            return RunReport(options, failure, world.trace(), (), tape_complete=False)
         finally:
-            loop.wind_down()
+            with suppress(Overdue), alarm(alarm_s):
+                loop.wind_down()
 
 
 class _Execution:
@@ -93,7 +106,11 @@ class _Execution:
             self._error = error
 
     async def _call(self, step: Step, *arguments: object) -> object:
-        result = step(*arguments)
+        self._loop.in_plain_code = True
+        try:
+            result = step(*arguments)
+        finally:
+            self._loop.in_plain_code = False
         if inspect.isawaitable(result):
             self._awaited = True
             return await result
@@ -127,6 +144,7 @@ def scenario_line() -> str | None:
 @contextmanager
 def _running(loop: SimLoop) -> Iterator[None]:
     """Make `loop` the running loop, even inside another, and silence two sources of chance."""
+    refuse_blocking_calls()
     with ExitStack() as undo:
         outer_loop = asyncio._get_running_loop()
         if outer_loop and (outer_task := asyncio.current_task()):
@@ -140,13 +158,5 @@ def _running(loop: SimLoop) -> Iterator[None]:
         if gc.isenabled():
             gc.disable()
             undo.callback(gc.enable)
-        if "set" not in vars(asyncio.tasks):
-            vars(asyncio.tasks)["set"] = _set_keeping_coroutines_in_order
-            undo.callback(vars(asyncio.tasks).pop, "set", None)
+        undo.enter_context(ordering_asyncio())
         yield
-
-
-def _set_keeping_coroutines_in_order(members: Iterable[object] = ()) -> object:
-    """`as_completed` starts coroutines in the order of a `set`, which is that of their addresses."""
-    ordered = dict.fromkeys(members)
-    return ordered if any(map(asyncio.iscoroutine, ordered)) else set(ordered)

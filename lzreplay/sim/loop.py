@@ -16,6 +16,7 @@ from blake3 import blake3
 from lzreplay.errors import ReplayProofError
 from lzreplay.sim.errors import StepLimitExceeded
 from lzreplay.sim.lifetime import LIFETIME, Lifetime, ProcessCrashed
+from lzreplay.sim.ordering import OrderedFuture, OrderedTask
 from lzreplay.sim.recorder import Recorder
 from lzreplay.sim.refusals import RefusingLoop
 from lzreplay.sim.timers import Timers
@@ -25,26 +26,6 @@ from lzreplay.sim.timers import Timers
 _FREE_ITERATIONS = 10_000
 _CLEAN_UP_ROUNDS = 10
 _CLEAN_UP_STEPS = 1000
-
-
-class _OrderedFuture(asyncio.Future[Any]):
-    """asyncio keeps futures in sets. Hashed by address, they would come out in another order each run."""
-
-    def __init__(self, loop: "SimLoop") -> None:
-        self._hash = loop.next_hash()
-        super().__init__(loop=loop)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-
-class _OrderedTask(asyncio.Task[Any]):
-    def __init__(self, coro: Any, *, loop: "SimLoop", **options: Any) -> None:
-        self._hash = loop.next_hash()
-        super().__init__(coro, loop=loop, **options)
-
-    def __hash__(self) -> int:
-        return self._hash
 
 
 class SimLoop(RefusingLoop):
@@ -58,7 +39,7 @@ class SimLoop(RefusingLoop):
         self._timers = Timers(recorder)
         # Held strongly, and in order, so that the garbage collector has no say in the run.
         self._tasks: dict[asyncio.Task[Any], Lifetime | None] = {}
-        self._raised: dict[asyncio.Task[Any], Lifetime | None] = {}
+        self._raised: dict[asyncio.Future[Any], Lifetime | None] = {}
         self._generators: weakref.WeakKeyDictionary[AsyncGenerator[Any, Any], None] = (
             weakref.WeakKeyDictionary()
         )
@@ -166,7 +147,7 @@ class SimLoop(RefusingLoop):
         return int.from_bytes(blake3(b"%d %d" % (self._hash_salt, serial)).digest(3))
 
     def create_future(self) -> asyncio.Future[Any]:
-        return _OrderedFuture(self)
+        return OrderedFuture(loop=self)
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         number = next(self._task_numbers)
@@ -179,7 +160,7 @@ class SimLoop(RefusingLoop):
         name = options.pop("name", f"Task-{number}")
         if self._task_factory is not None:
             options.setdefault("eager_start", True)
-        task = _OrderedTask(coro, loop=self, name=name, **options)
+        task = OrderedTask(coro, loop=self, name=name, **options)
         self._tasks[task] = _lifetime_of(options.get("context"))
         task.add_done_callback(self._retire, context=contextvars.Context())
         return task
@@ -188,6 +169,9 @@ class SimLoop(RefusingLoop):
         owner = self._tasks.pop(task)
         if task._log_traceback:
             self._raised[task] = owner
+
+    def note_raised(self, future: asyncio.Future[Any]) -> None:
+        self._raised[future] = LIFETIME.get()
 
     def time(self) -> float:
         return self._recorder.now_ns / 10**9

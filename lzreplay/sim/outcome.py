@@ -95,6 +95,10 @@ def divergence_failure(mismatch: ReplayMismatch, location: str | None) -> RunFai
     return RunFailure("replay_diverged", redact(str(mismatch)), location=location, divergence=mismatch)
 
 
+def timeout_failure(limit_s: float | None, location: str | None = None) -> RunFailure:
+    return RunFailure("timeout", f"the run had not ended after {limit_s:g} s of real time", location=location)
+
+
 def error_failure(error: BaseException, check: str | None = None) -> RunFailure:
     full_story = _format_traceback(error)
     while isinstance(error, BaseExceptionGroup):
@@ -109,7 +113,7 @@ def error_failure(error: BaseException, check: str | None = None) -> RunFailure:
         advice = "a scenario is already on the simulated loop. Make it async, and await."
         return RunFailure("usage_error", f"{error}: {advice}", check, location=raised_at(error))
     lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    return RunFailure(
+    failure = RunFailure(
         "check_failed" if check else "raised",
         describe_exception(error),
         check,
@@ -119,6 +123,9 @@ def error_failure(error: BaseException, check: str | None = None) -> RunFailure:
         raised_at(error),
         traceback=full_story,
     )
+    # An instance that is raised again, as a mock's is, would bring this run's lines to the next.
+    error.__traceback__ = None
+    return failure
 
 
 def _format_traceback(error: BaseException) -> str:

@@ -49,11 +49,17 @@ def run_sim_case(
         watchdog_s=watchdog_s,
         metadata=dict(metadata or {}),
     )
-    in_worker = watchdog_s is not None
-    first = execute_in_worker(case, options, None, Hashing.current()) if in_worker else execute(case, options)
+    return record_and_replay(case, options)
+
+
+def record_and_replay(case: SimCase, options: RunOptions, alarm_s: float | None = None) -> RunReport:
+    if in_worker := options.watchdog_s is not None:
+        first = execute_in_worker(case, options, None, Hashing.current())
+    else:
+        first = execute(case, options, alarm_s=alarm_s)
     if first.failure and first.failure.kind == "usage_error":
         return first
-    _, divergence = _repeat(case, first, in_worker=in_worker)
+    _, divergence = _repeat(case, first, in_worker=in_worker, alarm_s=alarm_s)
     return dataclasses.replace(
         first, failure=divergence.adding(_USUAL_CAUSES) if divergence else first.failure
     )
@@ -87,7 +93,12 @@ def replay_sim_case(
 
 
 def _repeat(
-    case: SimCase, first: RunReport, *, in_worker: bool, lines_may_move: bool = False
+    case: SimCase,
+    first: RunReport,
+    *,
+    in_worker: bool,
+    lines_may_move: bool = False,
+    alarm_s: float | None = None,
 ) -> tuple[RunReport, RunFailure | None]:
     """The second run, and how it diverged. Without a whole tape, it starts from the same seed."""
     selector = Exact(first.tape) if first.tape_complete else None
@@ -100,7 +111,7 @@ def _repeat(
     if in_worker:
         second = execute_in_worker(case, first.options, selector, first.hashing)
     else:
-        second = execute(case, first.options, selector, locate_difference)
+        second = execute(case, first.options, selector, locate_difference, alarm_s=alarm_s)
     divergence = compare_runs(first, second, lines_may_move=lines_may_move)
     if divergence and locations:
         divergence = dataclasses.replace(divergence, location=locations[0])

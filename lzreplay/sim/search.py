@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,18 +10,19 @@ from typing import NamedTuple
 from lzreplay.errors import ReplayUsageError, ReplayWorkerError
 from lzreplay.interpreter import Interpreter, Send, WorkerDied, WorkerSilent
 from lzreplay.replay.progress import Progress
-from lzreplay.sim.case import SimCase, Step, as_case
+from lzreplay.sim.case import RunOptions, SimCase, Step, as_case, require_watchdog
 from lzreplay.sim.comparison import compare_runs
 from lzreplay.sim.execution import MAX_TRACE_EVENTS
 from lzreplay.sim.outcome import RunFailure, RunReport
-from lzreplay.sim.runner import run_sim_case
+from lzreplay.sim.runner import record_and_replay
 from lzreplay.sim.runtime import Hashing
 from lzreplay.sim.selectors import Exact
 from lzreplay.sim.watchdog import START_UP_TIMEOUT_S, execute_in_worker
 
 DEFAULT_WATCHDOG_S = 60.0
-# Each further seed that ended like this would cost a whole limit to run, or would say nothing new.
-_ENDS_THE_SEARCH = ("timeout", "worker_crashed", "step_limit", "usage_error")
+# A search goes on past runs that hang or die, until they have cost it about this long.
+_PATIENCE_S = 10
+_STEPS_PER_S = 100_000
 
 
 @dataclass
@@ -68,7 +69,7 @@ def search_seeds(
     time_limit_s: float | None = None,
     progress: Progress | None = None,
 ) -> SearchResult:
-    """With `jobs` above 0, run in that many workers, under the watchdog and a known hash seed.
+    """With `jobs` above 0, run in that many workers, under a known hash seed.
 
     Runs are judged in the order of `seeds`, so the result does not depend on `jobs`.
     """
@@ -76,18 +77,22 @@ def search_seeds(
     seeds = range(seeds) if isinstance(seeds, int) else seeds
     if not seeds or jobs < 0:
         raise ReplayUsageError("a search needs at least one seed, and a number of jobs that is 0 or more")
+    require_watchdog(watchdog_s)
     if progress:
         progress.begin("simulating", len(seeds))
     result = SearchResult()
     found: dict[object, FoundFailure] = {}
+    runs = _runs_in_workers(case, seeds, jobs, watchdog_s) if jobs else _runs(case, seeds, alarm_s=watchdog_s)
+    wasted_s = 0.0
     try:
-        with closing(_runs_in_workers(case, seeds, jobs, watchdog_s) if jobs else _runs(case, seeds)) as runs:
+        with closing(runs):
             for run in runs:
                 _tally(run, result, found)
                 if progress:
                     progress.advance(streams=1, events=run.events)
+                wasted_s += _waste_s(run.failure, case, watchdog_s)
                 out_of_time = time_limit_s is not None and time.monotonic() - started >= time_limit_s
-                if out_of_time or (run.failure and (fail_fast or run.failure.kind in _ENDS_THE_SEARCH)):
+                if out_of_time or wasted_s >= _PATIENCE_S or result.error or (run.failure and fail_fast):
                     break
     except ReplayWorkerError as error:
         result.error = str(error)
@@ -95,6 +100,12 @@ def search_seeds(
     if not (result.choices or result.failures or result.error):
         result.error = "the scenario made no choice through its world, so every seed is the same run"
     return result
+
+
+def _waste_s(failure: RunFailure | None, case: SimCase, watchdog_s: float) -> float:
+    """An estimate, since a measurement would let the machine's speed decide where a search stops."""
+    costs_s = {"worker_crashed": 1, "timeout": watchdog_s, "step_limit": case.max_steps / _STEPS_PER_S}
+    return max(costs_s[failure.kind], 1) if failure and failure.kind in costs_s else 0
 
 
 def _tally(run: _Run, result: SearchResult, found: dict[object, FoundFailure]) -> None:
@@ -111,11 +122,12 @@ def _tally(run: _Run, result: SearchResult, found: dict[object, FoundFailure]) -
 
 
 def _runs(
-    case: SimCase, seeds: Sequence[int], watchdog_s: float | None = None
+    case: SimCase, seeds: Sequence[int], *, watchdog_s: float | None = None, alarm_s: float | None = None
 ) -> Generator[_Run, None, None]:
     met: set[object] = {None}
     for seed in seeds:
-        report = run_sim_case(case, seed=seed, watchdog_s=watchdog_s)
+        options = RunOptions(seed=seed, faults=case.faults, max_steps=case.max_steps, watchdog_s=watchdog_s)
+        report = record_and_replay(case, options, alarm_s)
         identity = report.failure and report.failure.identity
         size = len(report.tape), len(report.trace)
         if len(report.trace) >= MAX_TRACE_EVENTS:
@@ -130,25 +142,30 @@ def _runs_in_workers(
 ) -> Generator[_Run, None, None]:
     jobs = len(seeds[:jobs])
     with ExitStack() as stack:
-        workers = [stack.enter_context(Interpreter(Hashing.current().environment)) for _ in range(jobs)]
-        for number, worker in enumerate(workers):
-            worker.submit(_send_runs, case, seeds[number::jobs])
+
+        def start(position: int) -> Interpreter:
+            worker = stack.enter_context(Interpreter(Hashing.current().environment))
+            worker.submit(_send_runs, case, seeds[position::jobs])
+            return worker
+
+        workers = [start(position) for position in range(jobs)]
         for worker in workers:
             worker.receive(START_UP_TIMEOUT_S)
         for position, seed in enumerate(seeds):
+            turn = position % jobs
             try:
                 # Each seed is recorded and then replayed.
-                yield workers[position % jobs].receive(2 * watchdog_s)
+                yield workers[turn].receive(2 * watchdog_s)
             except (WorkerDied, WorkerSilent) as trouble:
-                stack.close()
-                yield from _investigate(case, seed, watchdog_s, trouble)
-
-
-def _investigate(case: SimCase, seed: int, watchdog_s: float, trouble: ReplayWorkerError) -> Iterator[_Run]:
-    yield from _runs(case, [seed], watchdog_s)
-    raise ReplayWorkerError(
-        f"the search stopped at seed {seed}: {trouble}, though not when that seed ran alone"
-    )
+                workers[turn].close()
+                [alone] = _runs(case, [seed], watchdog_s=watchdog_s)
+                yield alone
+                if alone.report is None or alone.report.tape_complete:
+                    raise ReplayWorkerError(
+                        f"the search stopped at seed {seed}: {trouble}, though not when that seed ran alone"
+                    ) from trouble
+                workers[turn] = start(position + jobs)
+                workers[turn].receive(START_UP_TIMEOUT_S)
 
 
 def _send_runs(send: Send, case: SimCase, seeds: Sequence[int]) -> None:

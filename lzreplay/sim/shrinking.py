@@ -24,14 +24,14 @@ from msgspec.structs import replace
 from lzreplay.errors import ReplayUsageError
 from lzreplay.interpreter import Interpreter, Send, WorkerDied, WorkerSilent
 from lzreplay.sim.capsule import require_storable
-from lzreplay.sim.case import Checks, SimCase, Step, as_case
+from lzreplay.sim.case import Checks, SimCase, Step, as_case, require_watchdog
 from lzreplay.sim.comparison import compare_runs
 from lzreplay.sim.errors import StepLimitExceeded, UnreproducibleRun
 from lzreplay.sim.execution import execute
 from lzreplay.sim.outcome import RunReport
 from lzreplay.sim.runtime import Hashing
 from lzreplay.sim.search import DEFAULT_WATCHDOG_S
-from lzreplay.sim.selectors import Exact, Seeded
+from lzreplay.sim.selectors import Exact, Seeded, Selector
 from lzreplay.sim.tape import FAULT_PREFIX, U64_LIMIT, Boundary, Decision
 from lzreplay.sim.watchdog import START_UP_TIMEOUT_S
 
@@ -58,6 +58,8 @@ def shrink_sim_case(
     if report.failure is None:
         raise ReplayUsageError("the run passed, so there is no failure to shrink")
     watchdog_s = watchdog_s or report.options.watchdog_s
+    if watchdog_s is not None:
+        require_watchdog(watchdog_s)
     same_hashing = report.hashing.probe == Hashing.current().probe
     if watchdog_s is None and (same_hashing or report.hashing.seed is None):
         return _Shrinker(case, report, time_limit_s, lambda _: None).shrink()
@@ -214,18 +216,23 @@ class _Shrinker:
         if (signature := selector.signature()) in self._tried:
             return False
         self._tried.add(signature)
-        run = execute(self._case, best.options, selector)
+        run = self._execute(selector)
         assert best.failure
         better = (
             run.failure is not None
             and run.failure.identity == best.failure.identity
             and _complexity(run) < _complexity(best)
-            and compare_runs(run, execute(self._case, best.options, Exact(run.tape))) is None
+            and compare_runs(run, self._execute(Exact(run.tape))) is None
         )
         if better:
             self._best = dataclasses.replace(run, shrunk=True)
         self._notify(self._best if better else None)
         return better
+
+    def _execute(self, selector: Selector) -> RunReport:
+        """An edit may lead to a hang, which must not outlast the time limit."""
+        left_s = max(self._deadline - time.monotonic(), 1)
+        return execute(self._case, self._best.options, selector, alarm_s=left_s)
 
 
 def _sweep(length: Callable[[], int], remove: Callable[[int, int], bool]) -> None:

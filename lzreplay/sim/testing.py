@@ -41,7 +41,8 @@ def sim_test(
 ) -> Callable[..., Any]:
     """Make a scenario a test. It takes `world` first, then the state if there is an `init`, then fixtures.
 
-    `capsules` is a folder, relative to pytest's root. The watchdog applies when `jobs` is above 0.
+    `capsules` is a folder, relative to pytest's root. Workers (`jobs`) are not the default, since they
+    would run without the test's patches.
     """
 
     def decorate(test: Step) -> Callable[..., None]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from lzreplay.interpreter import Interpreter, Send, WorkerDied, WorkerSilent
 from lzreplay.sim.case import RunOptions, SimCase
 from lzreplay.sim.execution import execute
-from lzreplay.sim.outcome import RunFailure, RunReport
+from lzreplay.sim.outcome import RunFailure, RunReport, timeout_failure
 from lzreplay.sim.runtime import Hashing
 from lzreplay.sim.selectors import Selector
 from lzreplay.sim.tape import TraceEvent
@@ -33,9 +33,7 @@ def execute_in_worker(
         except WorkerDied as died:
             failure = RunFailure("worker_crashed", str(died), error_type=f"exit {died.returncode}")
         except WorkerSilent:
-            failure = RunFailure(
-                "timeout", f"the run had not ended after {options.watchdog_s:g} s of real time"
-            )
+            failure = timeout_failure(options.watchdog_s)
             worker.close()
             with suppress(WorkerDied):
                 return _await_report(worker, trace, None)

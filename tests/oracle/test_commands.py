@@ -1,6 +1,7 @@
 import json
 import shlex
 import shutil
+import sys
 
 import pytest
 
@@ -128,3 +129,20 @@ def test_an_earlier_tags_corpus_sees_a_change_that_was_accepted_since(corpus, tm
     assert "corpus accept" not in done.stdout
     assert not corpus.exists()
     assert lzreplay(*RUN, "--corpus-from", "v0", "--bisect", cwd=tmp_path).returncode == 125
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGALRM")
+def test_a_hang_is_a_divergence_at_its_submission(corpus, tmp_path):
+    write_tower(tmp_path, ('state["floor"] += 1', "while True: pass"))
+    code, report = lzreplay_json(*RUN, "--timeout", 0.5, cwd=tmp_path)
+    [verdict] = report["verdicts"]
+    assert (code, verdict["kind"], verdict["at"]) == (1, "diverged", 4)
+    assert "was accepted, now hung: it had not ended after 0.5 s (tower.py:" in verdict["message"]
+
+
+def test_a_pair_whose_suffixes_are_in_another_case_is_not_passed_over(corpus, tmp_path):
+    write_tower(tmp_path)
+    for part in ("fixture", "outcome"):
+        shutil.copy(corpus / f"ascent.{part}.json", corpus / f"other.{part}.JSON")
+    done = lzreplay(*RUN, cwd=tmp_path)
+    assert done.returncode == 2 and "lower case" in done.stderr

@@ -80,6 +80,13 @@ def test_a_corpus_that_cannot_be_checked_fails(project, spoil, outcomes, words):
     assert words in result.stdout.str()
 
 
+def test_a_corpus_that_is_not_in_the_setting_is_pointed_out(project):
+    notice = "the corpus in my corpus was not run"
+    assert notice not in project.runpytest_subprocess(".").stdout.str()
+    project.makeini("[pytest]")
+    assert notice in project.runpytest_subprocess(".").stdout.str()
+
+
 def test_without_the_setting_the_library_is_not_imported(project):
     project.makeini("[pytest]")
     project.makepyfile(test_light="import sys\ndef test_light(): assert 'lzreplay.oracle' not in sys.modules")

@@ -30,6 +30,10 @@ def dies(world):
     if world.choose_bool("die", 0.3):
         os._exit(0)
 
+def dies_and_fails(world):
+    dies(world)
+    assert not world.choose_bool("fail", 0.3)
+
 def constant(world):
     world.record("same")
 
@@ -100,7 +104,7 @@ def test_each_distinct_failure_gets_one_capsule_whatever_the_number_of_jobs(proj
         finding["capsule"] for finding in report["findings"]
     }
     done = lzreplay("sim", "run", "cases:two_bugs", "--fail-fast", cwd=project)
-    assert "1 distinct failure" in done.stdout and "stopped early" in done.stdout
+    assert done.stdout.startswith("divergent: 1 distinct failure") and "stopped early" in done.stdout
     assert "\x1b" not in done.stdout and "noise" not in done.stdout
 
 
@@ -125,12 +129,60 @@ def test_changed_code_is_refused_by_name_and_diverges_if_allowed(project):
     ("name", "kind"), [("ambient", "replay_diverged"), ("hangs", "timeout"), ("dies", "worker_crashed")]
 )
 def test_a_failure_with_no_capsule_prints_a_command_that_shows_it_again(project, name, kind):
-    watchdog = ["--watchdog", 1] if name == "hangs" else []
-    code, report = search(project, name, *watchdog)
+    timeout = ["--timeout", 0.5] if name == "hangs" else []
+    code, report = search(project, name, "--fail-fast", *timeout)
     [finding] = report["findings"]
     assert (code, finding["kind"], finding["capsule"], report["errors"]) == (1, kind, None, [])
     code, again = lzreplay_json(*shlex.split(finding["commands"]["run again"])[1:], cwd=project)
     assert (code, again["streams"], again["findings"][0]["kind"]) == (1, 1, kind)
+
+
+def test_a_search_goes_on_past_a_worker_that_dies(project):
+    code, report = search(project, "dies_and_fails", "--seeds", 12, "--jobs", 2)
+    seeds = {finding["kind"]: finding["seeds"] for finding in report["findings"]}
+    assert (code, report["streams"], report["errors"]) == (1, 12, [])
+    assert seeds["worker_crashed"][0] < seeds["raised"][-1]
+    assert search(project, "dies_and_fails", "--seeds", 12, "--jobs", 1) == (code, report)
+
+
+def test_shrink_never_replaces_its_input(project):
+    capsule = search(project, "two_bugs")[1]["findings"][0]["capsule"]
+    done = lzreplay("sim", "shrink", "cases:two_bugs", capsule, "-o", capsule, "--force", cwd=project)
+    assert done.returncode == 2 and "is an input" in done.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+@pytest.mark.parametrize("call", ["fsync", "replace"])
+def test_a_kill_while_a_capsule_is_written_leaves_the_earlier_one_whole(project, call):
+    first, second = (finding["capsule"] for finding in search(project, "two_bugs")[1]["findings"])
+    earlier = (project / second).read_bytes()
+    script = f"""
+import os
+from lzreplay.cli.main import main
+os.{call} = lambda *_: os.kill(os.getpid(), 9)
+main()
+"""
+    command = [
+        sys.executable,
+        "-c",
+        script,
+        "sim",
+        "shrink",
+        "cases:two_bugs",
+        first,
+        "-o",
+        second,
+        "--force",
+    ]
+    assert subprocess.run(command, cwd=project, capture_output=True).returncode == -9
+    assert (project / second).read_bytes() == earlier
+    assert len(list((project / "capsules").glob("*.json"))) == 2
+
+
+@pytest.mark.parametrize("options", [("--seed", 2**64), ("--seeds", 2**63), ("--timeout", "inf")])
+def test_a_number_out_of_range_is_an_error(project, options):
+    done = lzreplay("sim", "run", "cases:two_bugs", *options, cwd=project)
+    assert done.returncode == 2 and "must be" in done.stderr and "Traceback" not in done.stderr
 
 
 def test_a_failure_that_needs_the_earlier_seeds_is_put_down_to_shared_state(project):

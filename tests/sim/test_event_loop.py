@@ -1,8 +1,13 @@
 import asyncio
 import gc
+import os
+import socket
+import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -277,13 +282,71 @@ def test_real_io_is_refused_even_if_the_error_is_caught(real):
     assert failure.kind == "usage_error" and "real I/O and threads" in failure.message
 
 
+@pytest.mark.parametrize(
+    ("real", "what"),
+    [
+        (lambda: threading.Thread(target=int).start(), "a thread"),
+        (lambda: ThreadPoolExecutor().submit(int), "a thread"),
+        (lambda: subprocess.run([sys.executable, "-V"]), "a subprocess"),
+        (lambda: os.system("exit"), "a subprocess"),
+        (socket.socket, "a socket"),
+        (lambda: socket.getaddrinfo("127.0.0.1", None), "a name look-up"),
+    ],
+)
+def test_a_task_cannot_go_around_the_loop(real, what):
+    async def task():
+        with suppress(Exception):
+            real()
+
+    failure = run_sim_case(lambda world: asyncio.create_task(task())).failure
+    assert failure.kind == "usage_error" and what in failure.message
+    assert "test_event_loop.py" in failure.location
+
+
+def test_plain_steps_and_imports_may_block(tmp_path, monkeypatch):
+    (tmp_path / "probing_library.py").write_text("import socket\nsocket.socket().close()")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    async def scenario(world, state):
+        __import__("probing_library")
+
+    assert run_sim_case(scenario, init=lambda world: socket.socket().close()).failure is None
+
+
+@pytest.mark.parametrize("ending", ["forgotten", "awaited", "cancelled"])
+def test_an_error_in_a_gathering_fails_the_run_if_nobody_sees_it(ending):
+    async def fail():
+        await asyncio.sleep(1)
+        raise ValueError
+
+    async def scenario(world):
+        gathering = asyncio.gather(fail(), fail())
+        if ending == "cancelled":
+            gathering.cancel()
+        await asyncio.sleep(2)
+        if ending == "awaited":
+            with pytest.raises(ValueError):
+                await gathering
+
+    failure = run_sim_case(scenario).failure
+    assert (failure and failure.error_type) == ("ValueError" if ending == "forgotten" else None)
+
+
+def test_a_set_of_gatherings_has_an_order_that_replays():
+    async def scenario(world):
+        done, _ = await asyncio.wait([asyncio.gather(asyncio.sleep(1, name)) for name in "abcdefgh"])
+        world.record("".join(future.result()[0] for future in done))
+
+    assert len(orders(scenario, 20)) > 1
+
+
 def test_waiting_for_a_thread_is_not_called_a_deadlock():
     release = threading.Event()
     thread = threading.Thread(target=release.wait)
 
-    async def scenario(world):
+    def scenario(world):
         thread.start()
-        await asyncio.Event().wait()
+        return asyncio.Event().wait()
 
     failure = run_sim_case(scenario).failure
     release.set()

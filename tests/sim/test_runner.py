@@ -137,7 +137,16 @@ def test_endless_choices_meet_the_trace_limit(monkeypatch):
     assert (failure.kind, failure.message) == ("step_limit", "the trace has reached 50 events")
     monkeypatch.setattr(search, "MAX_TRACE_EVENTS", 50)
     result = search_seeds(SimCase(scenario, max_steps=10), 100)
-    assert result.seeds_run == 1 and not result.failures[0].report.tape_complete
+    assert result.seeds_run == 10 and not result.failures[0].report.tape_complete
+
+
+def test_an_exception_that_is_raised_in_every_run_fails_the_same_way():
+    error = ValueError("made once")
+
+    def scenario(world):
+        raise error
+
+    assert run_sim_case(scenario).failure.kind == "raised"
 
 
 def test_a_scenario_that_would_never_run_does_not_pass():

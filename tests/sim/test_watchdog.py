@@ -1,5 +1,6 @@
 import itertools
 import os
+import sys
 import time
 
 import pytest
@@ -11,9 +12,12 @@ from lzreplay.sim import (
     UnreproducibleRun,
     replay_sim_case,
     run_sim_case,
+    search_seeds,
+    shrink_sim_case,
 )
 
 IDENTITY = ReplayIdentity(build="build", sut="sut")
+needs_alarm = pytest.mark.skipif(sys.platform == "win32", reason="needs SIGALRM")
 
 
 def test_a_worker_that_completes_gives_the_same_report_and_a_capsule():
@@ -72,3 +76,27 @@ def test_deaths_must_match_exactly(tmp_path, second_time):
         os._exit(3)
 
     assert run_sim_case(scenario, watchdog_s=60).failure.kind == "replay_diverged"
+
+
+@needs_alarm
+def test_a_search_in_this_process_interrupts_a_hang_and_goes_on():
+    async def scenario(world):
+        number = world.choose_int_less_than("number", 4)
+        time.sleep(600 * (number == 0))
+        assert number != 1
+
+    result = search_seeds(scenario, 12, watchdog_s=0.3)
+    reports = {found.failure.kind: found.report for found in result.failures}
+    assert (result.seeds_run, set(reports)) == (12, {"timeout", "raised"})
+    hung = reports["timeout"]
+    assert hung.trace and not hung.tape_complete and "test_watchdog.py" in hung.failure.location
+
+
+@needs_alarm
+def test_shrinking_survives_an_edit_that_hangs():
+    def scenario(world):
+        time.sleep(600 * (world.choose_u64("number") == 0))
+        raise ValueError
+
+    report = run_sim_case(scenario)
+    assert shrink_sim_case(scenario, report, time_limit_s=0.5).failure.identity == report.failure.identity

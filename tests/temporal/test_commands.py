@@ -110,8 +110,17 @@ def test_an_end_that_vanishes_is_caught(edited):
 
 
 def test_a_changed_command_is_caught_where_nondeterminism_fails_the_workflow(edited):
-    tour = edited("tour_workflows", "echo, 1, schedule", "refuse, 1, schedule")
-    assert check(tour, "limits-1", failure_type=Exception)[0].seq == 5
+    changed = edited("workflows", "call(reserve,", "call(release,")
+    findings = against_history(changed.WORKFLOWS, HISTORIES, failure_type=Exception)
+    assert [finding.seq for finding in findings] == [9] * 4
+
+
+def test_a_failure_type_turns_an_exception_into_the_workflows_failure(edited):
+    tour = edited(
+        "tour_workflows", 'ApplicationError("first attempt", ["detail", 1], type="Warmup")', "KeyError()"
+    )
+    assert check(tour, "stateless-1")[0].kind == "raised"
+    assert check(tour, "stateless-1", failure_type=LookupError)[0].label == "workflow.failure"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lzreplay_adapters.temporal import files, history
-from lzreplay_adapters.temporal.proto_json import parse_plain_events
+from lzreplay_adapters.temporal.proto_json import NOT_PLAIN, parse_plain_events
 from temporalio.client import WorkflowHistory
 
 from lzreplay import ReplayHarness, ReplayLogMismatchError, ReplayProofError, ReplaySourceError
@@ -294,7 +294,7 @@ def test_the_quick_reader_takes_only_what_the_sdks_reads_alike(damage):
     events = damaged(damage)
     try:
         quick = parse_plain_events(events)
-    except (ValueError, TypeError, AttributeError):
+    except NOT_PLAIN:
         return
     assert quick == WorkflowHistory.from_json("", {"events": events}).events
 

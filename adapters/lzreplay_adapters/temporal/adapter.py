@@ -19,8 +19,13 @@ def as_list(given: object) -> list[Any]:
     return list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
 
 
+def definition(cls: type) -> Any:
+    """What `@workflow.defn` has left on the class, if anything."""
+    return getattr(cls, "__temporal_workflow_definition", None)
+
+
 def is_workflow(candidate: object) -> bool:
-    return isinstance(candidate, type) and hasattr(candidate, "__temporal_workflow_definition")
+    return isinstance(candidate, type) and definition(candidate) is not None
 
 
 def names_workflows(subject: object) -> bool:

@@ -18,6 +18,7 @@ from lzreplay.errors import (
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.replay.adapter import Request
 from lzreplay.replay.run import Run
+from lzreplay_adapters.temporal.adapter import definition
 from lzreplay_adapters.temporal.commands import Command
 from lzreplay_adapters.temporal.engine import Engine, core_sentence, describe_chain, location_of
 from lzreplay_adapters.temporal.findings import UNKNOWN_WORKFLOW_ID, CommandCheck
@@ -155,7 +156,7 @@ class _Workflows:
     """The workflow types that the Replayer knows, and their queries. The type None takes any other."""
 
     def __init__(self, classes: list[type], asked: tuple[str, ...]) -> None:
-        definitions = [getattr(cls, "__temporal_workflow_definition") for cls in classes]
+        definitions = list(map(definition, classes))
         self._queries = {one.name: {name for name in one.queries if name} for one in definitions}
         self._asked = asked
         self._known = set().union(*self._queries.values())

@@ -9,16 +9,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain
 from queue import SimpleQueue
 from typing import Any, Protocol, TypeVar
 
 from temporalio.client import WorkflowHistory
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.worker import Replayer, WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
+from temporalio.workflow import NondeterminismError
 
 from lzreplay.errors import ReplaySubjectError, ReplayWorkerError
 from lzreplay.loading import raised_at
 from lzreplay.text import describe_exception
+from lzreplay_adapters.temporal.adapter import definition
 from lzreplay_adapters.temporal.payloads import read_only
 
 STALL_S = 60.0
@@ -150,6 +153,8 @@ class Engine:
         failure = self._wait(self._result)
         if self.broken and failure:
             raise ReplayWorkerError(f"the Replayer stopped: {describe_chain(failure)}")
+        # An older core takes no further history once nondeterminism has failed a workflow.
+        self.broken = isinstance(failure, NondeterminismError) and isinstance(failure, self._failure_types())
         return failure
 
     def call(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
@@ -161,6 +166,10 @@ class Engine:
             self._loop.call_soon_threadsafe(self._histories.put_nowait, None)
         if not self.broken:
             self._thread.join(STALL_S)
+
+    def _failure_types(self) -> tuple[type[BaseException], ...]:
+        declared = (definition(cls).failure_exception_types for cls in self.config["workflows"])
+        return (*self.config["workflow_failure_exception_types"], *chain.from_iterable(declared))
 
     def _wait(self, future: Future[_T]) -> _T:
         progress = None
@@ -212,11 +221,11 @@ class Engine:
 
 
 def causes(error: BaseException | None) -> list[BaseException]:
-    chain: list[BaseException] = []
-    while error is not None and not any(error is seen for seen in chain):
-        chain.append(error)
+    found: list[BaseException] = []
+    while error is not None and not any(error is seen for seen in found):
+        found.append(error)
         error = error.__cause__
-    return chain
+    return found
 
 
 def location_of(error: BaseException) -> str | None:

@@ -24,13 +24,15 @@ _SECOND = timedelta(seconds=1)
 _TIME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?Z", re.ASCII)
 _DURATION = re.compile(r"(\d{1,11})(?:\.(\d{1,9}))?s", re.ASCII)
 
+NOT_PLAIN = (ValueError, TypeError, AttributeError, KeyError, OverflowError, RecursionError)
+
 _Convert = Callable[[Any], Any]
 
 
 def parse_events(events: list[Any]) -> Sequence[HistoryEvent]:
     try:
         return parse_plain_events(events)
-    except (ValueError, TypeError, AttributeError, RecursionError):
+    except NOT_PLAIN:
         pass  # An old spelling, a rare type or a fault, which the SDK reads or explains.
     try:
         # Given text, the SDK skips a deep copy that costs more than writing the text.
@@ -75,8 +77,11 @@ def _field(field: FieldDescriptor) -> _Convert:
     member = field.message_type
     if member and member.GetOptions().map_entry:
         convert = _field(member.fields_by_name["value"])
-        return lambda entries: {key: convert(value) for key, value in entries.items()}
-    convert = _message(member) if member else _SCALARS.get(field.type, _same)
+        return lambda entries: {_text(key): convert(value) for key, value in entries.items()}
+    if field.enum_type:
+        convert = {value.name: value.number for value in field.enum_type.values}.__getitem__
+    else:
+        convert = _message(member) if member else _SCALARS.get(field.type, _unusual)
     # Only a repeated field has a list for its default.
     if field.default_value == []:
         return lambda values: list(map(convert, list.__iter__(values)))
@@ -94,15 +99,27 @@ def _duration(text: str) -> dict[str, int]:
     return {"seconds": int(whole), "nanos": int(fraction.ljust(9, "0"))}
 
 
-def _same(value: object) -> object:
-    return value
+def _text(text: str) -> str:
+    str.encode(text)  # Refuses a lone surrogate.
+    return text
+
+
+def _exactly(*types: type) -> _Convert:
+    return lambda value: value if type(value) in types else _unusual(value)
 
 
 def _unusual(value: object) -> Any:
     raise ValueError(value)
 
 
+# Every value is checked here, since protobuf's constructors can crash the process on a wrong one.
 _SCALARS: dict[int, _Convert] = {
+    FieldDescriptor.TYPE_STRING: _text,
     FieldDescriptor.TYPE_BYTES: lambda text: b64decode(text, validate=True),
-    FieldDescriptor.TYPE_INT64: lambda number: int(number) if type(number) is str else number,
+    FieldDescriptor.TYPE_BOOL: _exactly(bool),
+    FieldDescriptor.TYPE_INT32: _exactly(int),
+    FieldDescriptor.TYPE_UINT32: _exactly(int),
+    FieldDescriptor.TYPE_INT64: lambda number: number if type(number) is int else int(_text(number)),
+    FieldDescriptor.TYPE_DOUBLE: _exactly(int, float),
+    FieldDescriptor.TYPE_FLOAT: _exactly(int, float),
 }

@@ -161,9 +161,12 @@ class SimLoop(RefusingLoop):
         if self._task_factory is not None:
             options.setdefault("eager_start", True)
         task = OrderedTask(coro, loop=self, name=name, **options)
-        self._tasks[task] = _lifetime_of(options.get("context"))
-        task.add_done_callback(self._retire, context=contextvars.Context())
+        self._adopt(task, options.get("context"))
         return task
+
+    def _adopt(self, task: asyncio.Task[Any], context: contextvars.Context | None) -> None:
+        self._tasks[task] = _lifetime_of(context)
+        task.add_done_callback(self._retire, context=contextvars.Context())
 
     def _retire(self, task: asyncio.Task[Any]) -> None:
         owner = self._tasks.pop(task)
@@ -179,6 +182,10 @@ class SimLoop(RefusingLoop):
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
         if threading.get_ident() != self._thread:
             self.refuse_real("a call from another thread")
+        task = getattr(callback, "__self__", None)
+        # One that was made with `asyncio.Task(...)` first shows itself here.
+        if type(task) is asyncio.Task and task not in self._tasks and not task.done():
+            self._adopt(task, context)
         handle = asyncio.Handle(callback, args, self, context)
         self._ready.append((handle, _lifetime_of(context)))
         return handle

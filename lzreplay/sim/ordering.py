@@ -16,7 +16,17 @@ class _Ordered:
         return self._hash
 
 
-class OrderedFuture(_Ordered, asyncio.Future[Any]):
+class _Watched(_Ordered):
+    """`gather` and `shield` take an error from its task, so only their future shows if anybody sees it."""
+
+    def set_exception(self: Any, error: Any) -> None:
+        super().set_exception(error)  # type: ignore[misc]
+        was_raised = isinstance(error, Exception) and error.__traceback__
+        if was_raised and hasattr(self.get_loop(), "note_raised"):
+            self.get_loop().note_raised(self)
+
+
+class OrderedFuture(_Watched, asyncio.Future[Any]):
     pass
 
 
@@ -24,12 +34,8 @@ class OrderedTask(_Ordered, asyncio.Task[Any]):
     pass
 
 
-class _OrderedGathering(_Ordered, asyncio.tasks._GatheringFuture):  # type: ignore[misc,name-defined]
-    def set_exception(self, error: BaseException) -> None:
-        super().set_exception(error)
-        # `gather` has taken the error from its task, so only this future shows if anybody sees it.
-        if hasattr(self._loop, "note_raised") and not isinstance(error, asyncio.CancelledError):
-            self._loop.note_raised(self)
+class _OrderedGathering(_Watched, asyncio.tasks._GatheringFuture):  # type: ignore[misc,name-defined]
+    pass
 
 
 def _set_keeping_coroutines_in_order(members: Iterable[object] = ()) -> object:

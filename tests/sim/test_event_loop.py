@@ -314,19 +314,21 @@ def test_plain_steps_and_imports_may_block(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("ending", ["forgotten", "awaited", "cancelled"])
-def test_an_error_in_a_gathering_fails_the_run_if_nobody_sees_it(ending):
+@pytest.mark.parametrize("start", [asyncio.gather, asyncio.shield, asyncio.Task])
+def test_an_error_fails_the_run_if_nobody_sees_it(start, ending):
     async def fail():
         await asyncio.sleep(1)
         raise ValueError
 
     async def scenario(world):
-        gathering = asyncio.gather(fail(), fail())
+        future = start(fail())
         if ending == "cancelled":
-            gathering.cancel()
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
         await asyncio.sleep(2)
         if ending == "awaited":
             with pytest.raises(ValueError):
-                await gathering
+                await future
 
     failure = run_sim_case(scenario).failure
     assert (failure and failure.error_type) == ("ValueError" if ending == "forgotten" else None)

@@ -47,6 +47,8 @@ def distrust_racy_bytecode() -> None:
     a quick edit or checkout, as under `git bisect run`, it would replay the old code, and pass.
     """
     path_stats = SourceFileLoader.path_stats
+    # Finding them imports a module, which must not come back here.
+    _library_folders()
 
     def stats_if_safe(loader: SourceFileLoader, path: str) -> Mapping[str, Any]:
         stats = path_stats(loader, path)

@@ -52,6 +52,7 @@ def cli() -> None:
 def main() -> NoReturn:
     arguments = sys.argv[1:] or ["--help"]
     json_output = _reserve_stdout() if "--json" in arguments else None
+    _forbid_silent_exit()
     verdict = _run(arguments)
     if verdict is None:
         sys.exit(0)
@@ -71,6 +72,18 @@ def _reserve_stdout() -> TextIO:
     reserved = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     return reserved
+
+
+def _forbid_silent_exit() -> None:
+    """The subject's os._exit(0) would be read as a pass. It becomes a SystemExit, which is reported."""
+    exit_at_once, this_process = os._exit, os.getpid()
+
+    def exit_visibly(status: int) -> NoReturn:
+        if os.getpid() != this_process:
+            exit_at_once(status)
+        raise SystemExit(status)
+
+    os._exit = exit_visibly
 
 
 def _run(arguments: list[str]) -> Verdict | None:

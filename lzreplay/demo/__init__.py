@@ -1,6 +1,5 @@
 """A tour that runs the real commands on a real event store, in a temporary folder."""
 
-import os
 import subprocess
 import sys
 import tempfile

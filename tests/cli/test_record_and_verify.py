@@ -185,7 +185,9 @@ def test_an_edit_that_cached_bytecode_would_hide_is_seen(project):
     assert lzreplay(*VERIFY, cwd=project.folder, env=caching).returncode == 1
 
 
-def test_a_module_that_exits_on_import_does_not_pass(recorded):
+def test_a_subject_that_exits_does_not_pass(recorded):
+    recorded.edit("self.count += 1", "import os; os._exit(0)")
+    assert lzreplay_json(*VERIFY, cwd=recorded.folder)[1]["findings"][0]["kind"] == "raised"
     recorded.edit("class Till:", "raise SystemExit(0)\nclass Till:")
     assert lzreplay(*VERIFY, cwd=recorded.folder).returncode == 2
 

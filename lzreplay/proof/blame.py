@@ -12,6 +12,8 @@ from lzreplay.proof.trial import Outcome
 _DETAILS = {
     "addresses": "with objects at other addresses",
     "random": "with other random numbers",
+    "listing": "with a folder's entries in another order",
+    "host": "with another host name",
     "warm": "when replayed a second time in one process",
     "reverse": "with the streams in reverse order",
     "final_only": "when the state is observed only at the end",
@@ -38,7 +40,12 @@ def lay_blame(
         combined = found[0].other.conditions
         singles = [combined.alone(factor) for factor in combined.factors() if factor not in unread]
         blamed = {one.other.conditions.factors()[0] for one in inquiry.best.values() if one.finding.cause}
-        for batch in ([single for single in singles if blamed.issuperset(single.factors())], first + singles):
+        likely = [single for single in singles if blamed.issuperset(single.factors())]
+        # A branch on the local day or hour may be taken only by this time in this zone.
+        local_time = (
+            [] if "clock" in unread else [replace(combined.alone("clock"), timezone=combined.timezone)]
+        )
+        for batch in (likely, first + singles, local_time):
             if not all(map(inquiry.explains, found)):
                 inquiry.try_out(batch)
         for difference in found:

@@ -1,6 +1,7 @@
 """Work out from the stack on whose behalf a call is made."""
 
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType, ModuleType
 
@@ -52,7 +53,7 @@ class UserCode:
         via = "nothing"
         while frame and (package := _package(frame)) not in _OURS:
             if self.owns(frame):
-                return Caller(frame, via, self._is_importing(frame))
+                return Caller(frame, via, any(one.f_code.co_name == "<module>" for one in self.frames(frame)))
             if package in _LOGGERS:
                 return Caller(None, "logging")
             if frame.f_code.co_filename.startswith("<frozen importlib"):
@@ -64,12 +65,12 @@ class UserCode:
             frame = frame.f_back
         return Caller(None, via)
 
-    def _is_importing(self, frame: FrameType | None) -> bool:
+    def frames(self, frame: FrameType | None) -> Iterator[FrameType]:
+        """The user's frames from here outwards, as far as ours."""
         while frame and _package(frame) not in _OURS:
-            if frame.f_code.co_name == "<module>" and self.owns(frame):
-                return True
+            if self.owns(frame):
+                yield frame
             frame = frame.f_back
-        return False
 
 
 def location_of(frame: FrameType) -> str:

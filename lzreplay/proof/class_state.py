@@ -61,7 +61,8 @@ class ClassState:
         return [write.finding for write in self._writes.values() if write.repeated]
 
     def _suspects_of(self, holder: object) -> Iterator[tuple[str, object]]:
-        for cls in type(holder).__mro__:
+        # An `observe` says what counts as state, and what it shows would differ by itself.
+        for cls in () if hasattr(type(holder), "observe") else type(holder).__mro__:
             for name in self._suspects:
                 owner, _, attribute = name.rpartition(".")
                 if owner == full_name(cls) and attribute in vars(cls):
@@ -70,7 +71,7 @@ class ClassState:
     def _after_line(self, location: str | None, frame: FrameType, returned: object) -> None:
         if self._warm:
             for write in self._writes.values():
-                write.repeated |= write.finding.location == location and not _is_memo_line(write.line)
+                write.repeated |= write.finding.location == location and not _is_deliberate(write)
             return
         for value in list(frame.f_locals.values()):
             for name, container in self._suspects_of(value):
@@ -96,10 +97,12 @@ class ClassState:
         )
 
 
-def _is_memo_line(line: str) -> bool:
-    """A memo that is written in one line runs that line whether it is filled or not."""
+def _is_deliberate(write: _Write) -> bool:
+    """Reaching it through the class shows that sharing is meant. A one-line memo runs even when filled."""
+    line = write.line
+    through_class = re.search(rf"(\b[A-Z]\w*|\bcls|__class__|type\(self\))\.{write.finding.label}\b", line)
     only_sets_default = ".setdefault(" in line and not re.search(r"\)(\.\w+\(|\[)", line)
-    return only_sets_default or bool(re.search(r"\bif\b.* not in .*:.*=", line))
+    return bool(through_class or only_sets_default or re.search(r"\bif\b.* not in .*:.*=", line))
 
 
 def _encoded(value: object) -> bytes | None:

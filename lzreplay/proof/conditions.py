@@ -12,6 +12,8 @@ CAUSES = {
     "clock": "clock",
     "random": "random",
     "environment": "environment",
+    "listing": "filesystem",
+    "host": "host",
     "timezone": "timezone",
     "hash_seed": "hash_seed",
     "warm": "shared_state",
@@ -19,7 +21,7 @@ CAUSES = {
     "final_only": "observation",
 }
 # The factors whose reads are seen as they happen.
-WATCHED = ("clock", "random", "environment")
+WATCHED = ("clock", "random", "environment", "listing", "host")
 FIRST_VARIATIONS = 5
 
 
@@ -31,6 +33,8 @@ class Conditions:
     clock: int = 0
     random: int = 0
     environment: int = 0
+    listing: int = 0
+    host: int = 0
     timezone: int = 0
     hash_seed: int = 0
     warm: int = 0
@@ -67,6 +71,8 @@ def variation(level: int) -> Conditions:
         clock=level,
         random=level,
         environment=level,
+        listing=level,
+        host=level,
         timezone=level,
         hash_seed=level,
         warm=int(level == 2),

@@ -16,7 +16,7 @@ from lzreplay.proof.reads import OUTSIDE, Read, reaches_outside
 from lzreplay.proof.trial import Outcome, Trial
 from lzreplay.replay.report import Report
 
-# A subject that reads the clock or draws at random gets these levels too.
+# A subject that reads the clock, draws at random or uses sets gets these levels too.
 _LEVELS_FOR_READERS = 8
 _LEVELS_FOR_A_PUZZLE = 16
 _STREAMS_REPLAYED_HERE = 200
@@ -62,7 +62,7 @@ class Examination:
 
     def _inquire(self, here: ThisProcess | None) -> None:
         if not self._has_doubts():
-            hidden = any(
+            hidden = self.control.uses_sets or any(
                 read.cause in WATCHED and read.location and not read.indirect for read in self._varied_reads()
             )
             self._vary(max(_LEVELS_FOR_READERS * hidden, self._variable_levels))
@@ -166,9 +166,10 @@ class Examination:
         self.found, outcomes = lay_blame(self.lab, self.control, self._guilty, causes)
         self.found = with_all_values(self.lab, self.found)
         for outcome in outcomes:
-            own = [one for one in self.found if one.other is outcome.trial and one.finding.cause in WATCHED]
-            located = {one.key: one for one in own and blame_reads(self.lab, self.control, outcome, own)}
-            self.found = [located.get(one.key, one) for one in self.found]
+            own = [one for one in self.found if one.other is outcome.trial]
+            if own and any(map(outcome.trial.conditions.level, WATCHED)):
+                located = {one.key: one for one in blame_reads(self.lab, self.control, outcome, own)}
+                self.found = [located.get(one.key, one) for one in self.found]
         self.found = _without_echoes(trace_lines(self.lab, self.control, self.found))
 
     def _write_report(self) -> None:
@@ -183,9 +184,8 @@ class Examination:
             "not_varied", (str(read) for read in self._reads if read.location and self._is_unvaried(read))
         )
         if not report.findings:
-            report.note(
-                "read_without_effect", (str(read) for read in self._varied_reads() if _is_variable(read))
-            )
+            varied = (read for read in self._varied_reads() if read.location)
+            report.note("read_without_effect", map(str, varied))
             report.note("changed_without_effect", self._shared)
 
 
@@ -209,10 +209,6 @@ def class_differences(lab: Lab, trial: Trial, known: Sequence[Difference] = ()) 
         for finding in outcome.class_findings
         if finding.label not in labels and not rules.ignores(finding.label or "")
     ]
-
-
-def _is_variable(read: Read) -> bool:
-    return read.cause == "environment"
 
 
 def _with_cause_of(cells: dict[str | None, ReplayDivergence], finding: ReplayDivergence) -> ReplayDivergence:

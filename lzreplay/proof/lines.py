@@ -27,7 +27,7 @@ _UNPINNED = ("filesystem", "network", "process", "concurrency", "object_identity
 
 def blame_reads(lab: Lab, control: Outcome, varied: Outcome, found: Sequence[Difference]) -> list[Difference]:
     """`found` are the differences that `varied` showed, under one of the watched factors."""
-    (cause,) = varied.trial.conditions.factors()
+    cause = varied.trial.conditions.factors()[0]
     reads = [read for read in (*varied.all_reads(), *control.all_reads()) if _is_varied(read, cause)]
     # Those with no line come last, and are mostly libraries being imported.
     keys = sorted(dict.fromkeys(read.key for read in reads), key=lambda key: not key)[:_READS_SINGLED_OUT]
@@ -86,7 +86,7 @@ def _latest(reads: Collection[Read], finding: ReplayDivergence, *outcomes: Outco
 def _with_read(difference: Difference, read: Read, varied: Outcome) -> Difference:
     finding = difference.finding
     details = [finding.detail, "the line ran before the replay began" if read.early else None]
-    if read.name:
+    if read.cause == "environment" and read.name:
         value = varied.variables.get(read.name)
         how = f"with {read.name} unset" if value is None else f"with {read.name}={value!r}"
         details = [(finding.detail or "").replace("with other values in the environment", how)]

@@ -1,22 +1,20 @@
 """Make a worker run a git revision's code, while its working directory and source stay the real ones."""
 
-import builtins
-import io
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec, PathFinder
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
-from types import FrameType, ModuleType
-from typing import Any
+from pathlib import PurePath
+from types import CodeType, ModuleType
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
 from lzreplay.loading import is_user_file
-from lzreplay.proof.patching import set_for_now, stand_in
-from lzreplay.proof.reads import Reader
+from lzreplay.proof.patching import set_for_now
 
 
 @dataclass(frozen=True)
@@ -34,11 +32,9 @@ class OldCode:
             return None
         return os.path.normpath(self.root + real.removeprefix(self.checkout))
 
-    def could_hold(self, file: str) -> bool:
-        """Whether git tracks the file or would add it, as it would not a built file or a submodule's."""
-        listing = ["git", "--literal-pathspecs", "ls-files", "--cached", "--others", "--exclude-standard"]
-        done = subprocess.run([*listing, "--", file], cwd=self.checkout, capture_output=True, check=True)
-        return bool(done.stdout)
+    def was_added(self, copy: str) -> bool:
+        """Whether this path of the copy is missing, while git tracks today's or would add it."""
+        return copy in _held_today(self) and not os.path.lexists(copy)
 
     def shown(self, text: str) -> str:
         """With the copy's paths as the checkout's, since the copy is gone by the time they are read."""
@@ -52,14 +48,42 @@ class OldCode:
         return self.checkout + path.removeprefix(self.root) if path.startswith(self.root) else path
 
 
+@cache
+def _held_today(code: OldCode) -> frozenset[str]:
+    """As paths of the copy, folders included. Built files and those of submodules are not among them."""
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    done = subprocess.run(listing, cwd=code.checkout, capture_output=True, check=True)
+    files = [PurePath(code.root, os.fsdecode(name)) for name in done.stdout.split(b"\0")]
+    return frozenset(map(str, {*files, *(folder for file in files for folder in file.parents)}))
+
+
+def compile_from_source(stack: ExitStack, old_code: OldCode | None) -> None:
+    """Python trusts cached bytecode after an edit that keeps a file's size and its time to the second."""
+    get_code = SourceFileLoader.get_code
+
+    @cache
+    def compiled(path: str) -> CodeType:
+        # A file that is loaded by its path comes past every finder.
+        copy = old_code and old_code.in_copy(path)
+        path = copy if copy and os.path.isfile(copy) else path
+        loader = SourceFileLoader("", path)
+        return loader.source_to_code(loader.get_data(path), path)
+
+    def get_current_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        is_plain = type(loader) is SourceFileLoader and is_user_file(loader.path)
+        return compiled(loader.path) if is_plain else get_code(loader, name)
+
+    set_for_now(stack, SourceFileLoader, "get_code", get_current_code)
+
+
 class OldImports:
     """A finder that goes before all others, so that no kind of editable install leads past it."""
 
-    def __init__(self, code: OldCode, reader: Reader) -> None:
-        self._code, self._reader = code, reader
+    def __init__(self, code: OldCode) -> None:
+        self._code = code
         self._borrowed: set[str] = set()
 
-    def install(self, stack: ExitStack) -> None:
+    def install(self) -> None:
         code, cwd = self._code, os.getcwd()
         copies = [code.in_copy(entry) or entry for entry in (cwd, *sys.path)]
         # The real folders stay at the end, for what git does not hold. The layout may have changed since.
@@ -68,8 +92,6 @@ class OldImports:
             if code.in_copy(file):
                 raise ReplayUsageError(f"{name} is imported as Python starts, so its old code cannot be run")
         sys.meta_path.insert(0, self)
-        stand_in(stack, self._reader.code, builtins, {"open": self._open})
-        set_for_now(stack, io, "open", builtins.open)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -84,7 +106,7 @@ class OldImports:
         if os.path.isfile(copy):
             return spec_from_file_location(name, copy)
         file = os.path.relpath(copy, self._code.root)
-        if self._code.could_hold(file):
+        if self._code.was_added(copy):
             raise ModuleNotFoundError(f"{self._code.revision} has no {file}", name=name)
         self._borrowed.add(file)
         return spec
@@ -114,24 +136,6 @@ class OldImports:
             os.path.isfile(home + ending) for home in homes for ending in (".py", f"{os.sep}__init__.py")
         )
         return held and name not in sys.stdlib_module_names
-
-    def _open(
-        self,
-        frame: FrameType,
-        real: Callable[..., Any],
-        /,
-        file: Any,
-        mode: str = "r",
-        *more: Any,
-        **named: Any,
-    ) -> Any:
-        """A data file that the subject reads from the repository is part of the revision too."""
-        if isinstance(file, str | os.PathLike) and set(mode) <= set("rbt"):
-            caller = self._reader.subject(frame)
-            copy = self._code.in_copy(os.fsdecode(file)) if caller and caller.frame else None
-            if copy and os.path.isfile(copy):
-                file = copy
-        return real(file, mode, *more, **named)
 
 
 def _loaded_files() -> Iterator[tuple[str, str]]:

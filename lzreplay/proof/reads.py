@@ -13,7 +13,7 @@ OUTSIDE = ("filesystem", "network", "process")
 # In place of a cause, for a file that is only written, as a log is.
 OUTPUT = "output"
 _READS_KEPT_FOR_A_STREAM = 64
-_WORDS = {"random": "randomness", "process": "the host or another program"}
+_WORDS = {"random": "randomness", "process": "another program", "listing": "a folder's order"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,8 +12,7 @@ from lzreplay.replay.executors import Workers, open_executor, split_evenly
 from lzreplay.replay.report import Report
 from lzreplay.replay.session import Session
 
-# Each share pays for several interpreters, and only streams in one share can be seen to affect each other.
-_FEWEST_STREAMS = 100
+# Only streams in one share can be seen to affect each other, so the shares never depend on the workers.
 MOST_STREAMS = 5000
 
 
@@ -36,13 +35,13 @@ def check_shares(
 ) -> dict[str, StreamRecord]:
     """Fill `report`, and return the expected records. `check` is told how many trials to run at once."""
     ids, records = session.stream_ids(), dict[str, StreamRecord]()
-    most_shares = max(1, len(ids) // _FEWEST_STREAMS)
-    with open_executor(session, workers, most_shares) as executor:
-        at_once = min(most_shares, len(executor.split(ids)) if workers.scheduler else workers.jobs)
+    shares = split_evenly(ids, 1, MOST_STREAMS)
+    with open_executor(session, workers, len(shares)) as executor:
+        at_once = max(1, min(len(shares), len(executor.split(ids)) if workers.scheduler else workers.jobs))
         width = min(MOST_AT_ONCE, -(-max(cores() + 1, workers.jobs) // at_once))
         session.begin(phase, len(ids))
         try:
-            for result in executor.map(partial(check, width), split_evenly(ids, at_once, MOST_STREAMS)):
+            for result in executor.map(partial(check, width), shares):
                 report.absorb(result.report)
                 records |= {record.id: record for record in result.records}
                 session.advance(result.report.streams)

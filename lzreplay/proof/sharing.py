@@ -23,7 +23,7 @@ _SCALARS = (type(None), bool, int, str, bytes)
 _CachedFunction = type(functools.cache(len))
 _DEPTH = 4
 _MEMBERS = 200
-_SHARED_ON_PURPOSE = re.compile(r"(?i:cache|memo(?!s$|r)|logger)|^[A-Z_0-9]+$")
+_SHARED_ON_PURPOSE = re.compile(r"(?i:cache|memo(?!s$|r)|logger|metric|timing|telemetry)|^[A-Z_0-9]+$")
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,8 @@ class SharedState:
 
     def _is_suspect(self, space: _Namespace, name: str) -> bool:
         is_on_subject = space.name in self._holders and _is_state(space.entries[name], self._code)
-        return is_on_subject and not _SHARED_ON_PURPOSE.search(name)
+        declared = str(space.entries.get("__annotations__", {}).get(name))
+        return is_on_subject and not _SHARED_ON_PURPOSE.search(name) and "ClassVar" not in declared
 
     def _watch_globals(self, name: str, entries: dict[str, Any]) -> None:
         self._watch(id(entries), name, entries, entries.__setitem__)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from io import BytesIO, IOBase, StringIO
+from io import IOBase
 from types import FrameType
 from typing import Any
 
@@ -25,7 +25,7 @@ _CALLS = {
     "filesystem": "open stat lstat access listdir scandir getcwd",
     "network": "getaddrinfo gethostbyname",
     "object_identity": "id hash",
-    "process": "getpid getppid get_ident get_native_id gethostname uname cpu_count getrusage times",
+    "process": "getpid getppid get_ident get_native_id gethostname uname cpu_count getrusage times waitpid",
     "clock": "monotonic monotonic_ns perf_counter perf_counter_ns process_time clock_gettime",
     "random": "urandom getrandom",
 }
@@ -152,7 +152,9 @@ def _cause_of(function: Any) -> str | None:
     if issubclass(owner, socket.SocketType):
         return "network"
     if issubclass(owner, IOBase):
-        return "filesystem" if name.startswith("read") and owner not in (BytesIO, StringIO) else None
+        # A pipe or a buffer in memory has no path.
+        has_path = not isinstance(getattr(function.__self__, "name", 0), int)
+        return "filesystem" if name.startswith("read") and has_path else None
     return "filesystem" if owner.__module__ == "sqlite3" else _CAUSE_OF_CALL.get(name)
 
 

@@ -14,6 +14,7 @@ from lzreplay.proof.conditions import CONTROL, WATCHED, Conditions
 from lzreplay.proof.inputs.addresses import scatter
 from lzreplay.proof.inputs.together import Inputs
 from lzreplay.proof.reads import Read, Reader, ReadsByStream
+from lzreplay.proof.set_use import SetUse
 from lzreplay.proof.sharing import SharedState
 from lzreplay.proof.tracing import Step, Tracer
 from lzreplay.replay.run import Plan, Probe, Run
@@ -73,6 +74,7 @@ class Outcome:
     reads: ReadsByStream
     variables: dict[str, str | None]
     variable_levels: int
+    uses_sets: bool
     shared: dict[str, bool]
     class_findings: list[ReplayDivergence]
     steps: dict[str, list[Step]]
@@ -94,7 +96,9 @@ def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> O
         shared = SharedState(reader.code, session.request.subject, undoable=not reader.fresh)
     tracer = Tracer(reader.code, trial.traced) if trial.traced else None
     classes = ClassState(reader.code, trial.suspects) if trial.suspects else None
-    watchers: list[Watcher] = [watcher for watcher in (*more, shared, tracer, classes) if watcher]
+    is_control = conditions == CONTROL and reader.fresh and not tracer
+    sets = SetUse(reader.code) if is_control and trial.plan.purpose == "prove" else None
+    watchers: list[Watcher] = [watcher for watcher in (*more, shared, tracer, classes, sets) if watcher]
     plan = replace(trial.plan, final_only=bool(conditions.final_only), probe=_Probe(reader, watchers))
     if conditions.warm:
         _replay(session, trial, plan, inputs)
@@ -107,6 +111,7 @@ def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> O
         reads=reader.reads,
         variables=inputs.environment.given,
         variable_levels=inputs.environment.levels,
+        uses_sets=bool(sets and sets.seen),
         shared=shared.changed() if shared else {},
         class_findings=classes.findings() if classes else [],
         steps=tracer.steps if tracer else {},

@@ -8,7 +8,8 @@ from pathlib import Path
 from lzreplay.interpreter import Send, unpack
 from lzreplay.proof.callers import UserCode
 from lzreplay.proof.inputs.together import Inputs
-from lzreplay.proof.old_code import OldCode, OldImports
+from lzreplay.proof.old_code import OldCode, OldImports, compile_from_source
+from lzreplay.proof.old_files import OldFiles
 from lzreplay.proof.reads import Reader
 from lzreplay.proof.trial import Trial, perform
 from lzreplay.proof.whereabouts import Whereabouts
@@ -46,10 +47,13 @@ def set_up(_: Send, setup: Setup, trial: Trial, page: Path) -> None:
         os.dup2(nowhere, 2)
     old_code = setup.old_code if trial.old else None
     inputs = Inputs(Reader(trial.conditions, UserCode(setup.packages), fresh=True))
-    imports = OldImports(old_code, inputs.reader) if old_code else None
+    imports = OldImports(old_code) if old_code else None
     _held.enter_context(inputs.installed())
-    if imports:
-        imports.install(_held)
+    if setup.old_code:
+        compile_from_source(_held, old_code)
+    if imports and old_code:
+        imports.install()
+        OldFiles(old_code, inputs.reader).install(_held)
     session = _held.enter_context(unpack(setup.target).open())
     _stages.append(_Stage(session, inputs, whereabouts, imports))
 

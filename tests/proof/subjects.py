@@ -8,20 +8,25 @@ import logging
 import os
 import random
 import secrets
+import socket
+import sqlite3
 import threading
 import time
 import uuid
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
+from enum import StrEnum
 from os import getenv
 from pathlib import Path
 from random import choice as pick
 from time import perf_counter as stopwatch
+from typing import ClassVar
 
 from lzreplay import ReplayLog
 
 logger = logging.getLogger(__name__)
+CASES = Path(__file__).parents[1] / "cases"
 
 
 def log():
@@ -258,6 +263,9 @@ class Harmless(Sound):
     doubles = {}  # noqa: RUF012
     halves = {}  # noqa: RUF012
     recent_cache = OrderedDict()  # noqa: RUF012
+    names: ClassVar[list] = []
+    metrics = Counter()  # noqa: RUF012
+    amounts = []  # noqa: RUF012
     built = 0
     timer = time.monotonic
 
@@ -276,6 +284,10 @@ class Harmless(Sound):
         self.recent_cache[number] = number
         half = self.halves.setdefault(number, number / 2)
         HANDLED.append(number)
+        self.names.append("add")
+        self.metrics["add"] += 1
+        Harmless.amounts.append(number)
+        self.files = sorted(os.listdir(CASES)), socket.gethostname() != ""
         deadline = time.time() + 0.02
         while time.time() < deadline:
             time.sleep(0.01)
@@ -321,3 +333,67 @@ class RememberedDay(Sound):
         if "day" not in REMEMBERED:
             REMEMBERED["day"] = date.today()  # RememberedDay
         self.value = REMEMBERED["day"]
+
+
+class December(Sound):
+    def add(self, payload):
+        self.value = datetime.now(UTC).month == 12  # December
+
+
+class LocalHour(Sound):
+    """Only one variation's clock, in that variation's zone, takes the branch."""
+
+    def add(self, payload):
+        now = datetime.now()  # LocalHour
+        self.value = (now.year, now.hour, now.minute) == (1999, 12, 29)
+
+
+class InSqlite(Sound):
+    def add(self, payload):
+        with contextlib.closing(sqlite3.connect(":memory:")) as database:
+            database.execute("CREATE TABLE rows (day, added DEFAULT CURRENT_DATE)")
+            database.execute("INSERT INTO rows (day) VALUES (date('2020-02-28', '+1 day'))")  # InSqlite
+            day, self.value = database.execute("SELECT * FROM rows").fetchone()
+        assert day == "2020-02-29"
+
+
+class FolderOrder(Sound):
+    def add(self, payload):
+        names = os.listdir(CASES)  # FolderOrder
+        self.value = names[0]
+
+
+class GlobOrder(Sound):
+    def add(self, payload):
+        self.value = [path.name for path in CASES.glob("*")]  # GlobOrder
+
+
+class HostName(Sound):
+    def add(self, payload):
+        self.value = socket.gethostname()  # HostName
+
+
+RATES = {"de": 19}
+
+
+class Tier(StrEnum):
+    GOLD = "gold"
+
+
+class KeyOfATable(Sound):
+    def add(self, payload):
+        self.value = RATES.get(getenv("LZ_TEST_COUNTRY"))  # KeyOfATable
+
+
+def setting(name):
+    return getenv(name)  # ThroughAHelper
+
+
+class ThroughAHelper(Sound):
+    def add(self, payload):
+        self.value = setting("LZ_TEST_TIER") == Tier.GOLD
+
+
+class ComparedWithPayload(Sound):
+    def add(self, payload):
+        self.value = getenv("LZ_TEST_BLOCKED") in payload["tags"]  # ComparedWithPayload

@@ -29,22 +29,33 @@ SEEN_IN_ONE_PROCESS = {
         s.Async,
         s.LoopTime,
         s.AfterManyFiles,
+        s.December,
+        s.LocalHour,
+        s.InSqlite,
     ],
     "random": [s.DefaultFactory, s.CoinFlip, s.RareSample, s.Token, s.UnseededGenerator, s.InThread],
     "timezone": [s.LocalTime],
-    "environment": [s.Rate, s.Mode, s.FromACopy, s.RaisesOnOtherValues],
+    "environment": [
+        s.Rate,
+        s.Mode,
+        s.FromACopy,
+        s.RaisesOnOtherValues,
+        s.KeyOfATable,
+        s.ThroughAHelper,
+        s.ComparedWithPayload,
+    ],
+    "filesystem": [s.FolderOrder, s.GlobOrder],
+    "host": [s.HostName],
     "object_identity": [s.Address],
     "shared_state": [s.Serial, s.MutableDefault, s.ClassList, s.ClassSet],
     "observation": [s.CountsLooks],
 }
 SEEN_IN_FRESH_ONES = {
     "clock": [s.ClockAtImport],
-    "timezone": [s.LocalTime],
     "random": [s.InsideNumpy],
     "hash_seed": [s.SetOrder],
     "object_identity": [s.ObjectOrder],
     "shared_state": [s.Serial],
-    "observation": [s.CountsLooks],
     "process": [s.ProcessId],
 }
 CASES = [
@@ -91,6 +102,16 @@ def test_todays_date_is_the_clocks_doing_in_any_time_zone(zone, monkeypatch):
     finally:
         monkeypatch.undo()
         time.tzset()
+
+
+def test_a_subject_that_uses_sets_gets_more_hash_seeds():
+    class Pair(s.Sound):
+        def add(self, payload):
+            # These two have one order under the first six seeds.
+            first, second = "a12", "b12"
+            self.value = next(iter({first, second}))
+
+    assert findings(Pair, fresh=True)[0].cause == "hash_seed"
 
 
 def test_two_faults_each_get_their_own_cause():
@@ -181,6 +202,14 @@ def test_a_reused_instance_is_refused(fresh):
 
 def test_a_class_attribute_can_be_ignored():
     assert ReplayHarness(s.ClassList, ignore="history").prove(s.log(), fresh=False)
+
+
+def test_a_class_attribute_that_observe_leaves_out_is_no_state():
+    class Observed(s.ClassList):
+        def observe(self):
+            return {"total": self.total}
+
+    assert ReplayHarness(Observed).prove(s.log(), fresh=False)
 
 
 def test_one_replay_proves_nothing():

@@ -1,5 +1,9 @@
+import os
+import py_compile
 import shutil
 import site
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -130,6 +134,62 @@ def test_data_files_are_the_revisions_and_built_files_the_working_trees(project)
     result = compare(project)
     assert values(result) == (1, [("tax", "200", "300")])
     assert result[1]["notes"]["from_the_working_tree"] == ["till/built.py"]
+
+
+READS_FILES = """
+    import glob, importlib.util, os, runpy, sqlite3
+    from pathlib import Path
+
+    class Till:
+        def apply(self, event):
+            self.listed = glob.glob("rules/*")
+            self.added, self.removed = os.path.exists("rules/new"), Path("rules/old").is_file()
+            self.queried = sqlite3.connect("rates.db").execute("PRAGMA user_version").fetchone()[0]
+            self.run = runpy.run_path("plugin.py")["RATE"]
+            spec = importlib.util.spec_from_file_location("plugin", "plugin.py")
+            spec.loader.exec_module(plugin := importlib.util.module_from_spec(spec))
+            self.loaded = plugin.RATE
+            self.ignored = (Path(__file__).parent / "rules" / "local").read_text()
+            os.makedirs("out", exist_ok=True)
+            Path("out/audit").write_text("")
+            self.written = os.listdir("out")
+"""
+
+
+def test_the_old_side_finds_the_revisions_files_however_it_looks(project):
+    def set_rate(rate):
+        project.write("plugin.py", f"RATE = {rate}")
+        with closing(sqlite3.connect(project.folder / "rates.db")) as database:
+            database.execute(f"PRAGMA user_version = {rate}")
+
+    write_till(project).write("till.py", READS_FILES)
+    shutil.rmtree(project.folder / "till")
+    for name, text in {".gitignore": "local", "rules/old": "", "rules/local": "mine"}.items():
+        project.write(name, text)
+    set_rate(2)
+    project.commit()
+    set_rate(3)
+    project.write("out/audit", "")
+    (project.folder / "rules/old").rename(project.folder / "rules/new")
+    assert sorted(values(compare(project))[1]) == [
+        ("added", "False", "True"),
+        ("listed[1]", "'rules/old'", "'rules/new'"),
+        ("loaded", "2", "3"),
+        ("queried", "2", "3"),
+        ("removed", "True", "False"),
+        ("run", "2", "3"),
+    ]
+
+
+def test_stale_bytecode_does_not_hide_an_edit(project, monkeypatch):
+    write_till(project).commit()
+    rates = project.folder / "till" / "rates.py"
+    monkeypatch.setattr("sys.pycache_prefix", os.environ["PYTHONPYCACHEPREFIX"])
+    py_compile.compile(rates, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    before = rates.stat()
+    project.edit("till/rates.py", "2", "3")
+    os.utime(rates, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert values(compare(project)) == (1, [("tax", "20", "30")])
 
 
 def test_a_subject_that_the_revision_lacks_is_an_error(project):

@@ -1,7 +1,10 @@
+import os
+
 import distributed
 import pytest
 
-from lzreplay import ReplayHarness
+from lzreplay import ReplayDivergenceError, ReplayHarness
+from lzreplay.proof import shares
 
 FIRST_PRICE_WINS = """
     PRICES = {}
@@ -9,13 +12,6 @@ FIRST_PRICE_WINS = """
     class Till:
         def apply(self, event):
             self.price = PRICES.setdefault("tea", event.payload)
-"""
-TILL = """
-    import random
-
-    class Till:
-        def apply(self, event):
-            self.last = random.random() if event.payload == 201 else event.payload
 """
 
 
@@ -34,13 +30,25 @@ def test_a_cache_that_one_stream_fills_for_another_is_found_and_shrunk_to_two(pr
     assert "reverse order" in report["findings"][0]["detail"]
 
 
-def test_jobs_share_the_streams(project):
-    project.write("app.py", TILL)
+def test_jobs_share_the_streams(project, monkeypatch):
+    class Till:
+        def apply(self, event):
+            self.last = os.getpid() if event.payload == 3 else event.payload
+
+    monkeypatch.setattr(shares, "MOST_STREAMS", 2)
+    write_tills(project, 4)
+    harness = ReplayHarness(Till, stream_field="till", jobs=2)
+    with pytest.raises(ReplayDivergenceError) as caught:
+        harness.prove(project.folder / "log.jsonl")
+    assert [(one.stream, one.cause) for one in caught.value.divergences] == [("003", "process")]
+    assert harness.report.streams == 4
+
+
+def test_jobs_do_not_part_streams_that_affect_each_other(project):
+    project.write("app.py", FIRST_PRICE_WINS.replace('"tea"', "event.payload % 209"))
     write_tills(project, 210)
     code, report = project.run("prove", "app:Till", "log.jsonl", "--stream-field", "till", "--jobs", 2)
-    (finding,) = report["findings"]
-    assert (code, report["streams"], report["events"]) == (1, 210, 210)
-    assert (finding["stream"], finding["cause"], finding["location"]) == ("201", "random", "app.py:5")
+    assert (code, {one["stream"] for one in report["findings"]}) == (1, {"000", "209"})
 
 
 @pytest.fixture

@@ -1,7 +1,10 @@
 import itertools
+import locale
 import socket
 import socketserver
+import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +53,27 @@ def test_a_file_that_stays_the_same_is_listed_and_a_log_file_is_not(tmp_path):
     harness.prove(s.log(), fresh=False)
     (listed,) = harness.report.notes["not_varied"]
     assert listed.startswith(str(tmp_path / "rates"))
+
+
+def test_the_working_directory_and_the_locale_are_listed():
+    class Asks(s.Sound):
+        def add(self, payload):
+            self.value = str(Path.cwd()), locale.getlocale()
+
+    harness = ReplayHarness(Asks)
+    harness.prove(s.log(), fresh=False)
+    listed = sorted(item.partition(" (")[0] for item in harness.report.notes["not_varied"])
+    assert listed == ["the locale", "the working directory"]
+
+
+def test_another_program_is_not_taken_for_a_file():
+    class Runs(s.Sound):
+        def add(self, payload):
+            self.value = subprocess.check_output(["sh", "-c", "echo $$"])
+
+    with pytest.raises(ReplayDivergenceError) as caught:
+        ReplayHarness(Runs).prove(s.log(), fresh=False)
+    assert caught.value.first.cause == "process"
 
 
 def test_a_socket_is_named():

@@ -12,6 +12,7 @@ from typing import Any
 from zlib import crc32
 
 from lzreplay.proof.callers import Caller
+from lzreplay.proof.inputs import sqlite_clock
 from lzreplay.proof.patching import stand_in
 from lzreplay.proof.reads import Reader
 
@@ -57,7 +58,9 @@ class Clock:
         time_machine = _import_time_machine(bare=self._reader.fresh)
         # It patches the C functions themselves, so no way of importing them escapes.
         traveller = stack.enter_context(time_machine.travel(0))
-        traveller.time_ns = partial(self._wall_ns, time_machine.escape_hatch.time.time_ns)
+        now_ns = partial(self._wall_ns, time_machine.escape_hatch.time.time_ns)
+        traveller.time_ns = lambda: now_ns(sys._getframe(1))
+        sqlite_clock.install(stack, self._reader, now_ns)
         handlers: dict[str, Callable[..., Any]] = {
             "sleep": self._sleep,
             "ctime": self._text,
@@ -70,8 +73,8 @@ class Clock:
     def forget(self, stream: str) -> None:
         del self._ticks[stream], self._slept_ns[stream]
 
-    def _wall_ns(self, real: Callable[[], int]) -> int:
-        caller = self._reader.subject(sys._getframe(1))
+    def _wall_ns(self, real: Callable[[], int], frame: FrameType) -> int:
+        caller = self._reader.subject(frame)
         return self._read_ns(caller) if caller else real()
 
     def _timer(self, scale: float, frame: FrameType, real: Callable[[], float]) -> float:
@@ -96,10 +99,11 @@ class Clock:
         level = self._reader.conditions.level_for("clock", self._reader.note("clock", caller).key)
         start_ns, tick_ns = self._settings[level % len(_SETTINGS)]
         stream, _ = self._reader.place(caller)
-        self._ticks[stream] += 1
         # No two reads are equal, since code divides by the time between them.
+        elapsed_ns = self._ticks[stream] * tick_ns + self._slept_ns[stream]
+        self._ticks[stream] += 1
         offset_ns = -_IMPORT_LEAD_NS if stream is None else crc32(ascii(stream).encode()) % 100_000 * 1000
-        return start_ns + offset_ns + (self._ticks[stream] * tick_ns + self._slept_ns[stream]) % _CENTURY_NS
+        return start_ns + offset_ns + elapsed_ns % _CENTURY_NS
 
 
 def _import_time_machine(*, bare: bool) -> ModuleType:

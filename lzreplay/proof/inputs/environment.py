@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any
 
 from lzreplay.proof.callers import Caller, location_of
+from lzreplay.proof.inputs.candidates import texts_near
 from lzreplay.proof.patching import set_for_now
 from lzreplay.proof.reads import Reader
 
@@ -19,8 +20,7 @@ WHOLE_ENVIRONMENT = "the whole environment"
 # A number comes first: a value that differs says more than an exception does. None is unset.
 _VALUES = ("7", None, "1", "true", "0", "", "lzreplay")
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
-_CONSTANTS_TRIED = 8
-_CONSTANT_CHARACTERS = 40
+_TEXTS_TRIED = 12
 
 
 class Environment:
@@ -92,7 +92,11 @@ class Environment:
         # Nonsense in a library's own setting may break it, so that is varied only in runs of its own.
         if read.early or (read.indirect and self._reader.conditions.only != name):
             return False
-        values = self._values.setdefault(name, [*_VALUES, *_constants(caller.frame, name)])
+        if name not in self._values:
+            texts = () if read.indirect else texts_near(caller.frame, name, self._reader.code)
+            distinct = dict.fromkeys([*_VALUES, *(text for text in texts if text != name)])
+            self._values[name] = list(distinct)[: len(_VALUES) + _TEXTS_TRIED]
+        values = self._values[name]
         if level := self._reader.conditions.level_for("environment", name):
             self.given[name] = values[(level - 1) % len(values)]
         return bool(level)
@@ -103,14 +107,3 @@ def _is_named_by(user: FrameType, reading: FrameType, name: str) -> bool:
     while reading.f_back and reading.f_globals.get("__name__") in ("os", "collections.abc"):
         reading = reading.f_back
     return reading is user or name in user.f_code.co_consts
-
-
-def _constants(frame: FrameType, name: str) -> list[str]:
-    """The texts in the reading function, since it may compare the variable with one of them."""
-    found: list[object] = []
-    for constant in frame.f_code.co_consts:
-        found += sorted(constant, key=repr) if isinstance(constant, tuple | frozenset) else [constant]
-    texts = [text for text in found if isinstance(text, str) and len(text) <= _CONSTANT_CHARACTERS]
-    after_name = texts.index(name) if name in texts else 0
-    nearest_first = [*texts[after_name:], *reversed(texts[:after_name])]
-    return [text for text in dict.fromkeys(nearest_first) if text not in (name, *_VALUES)][:_CONSTANTS_TRIED]

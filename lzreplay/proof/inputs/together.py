@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from lzreplay.proof.inputs import outside, timezone
+from lzreplay.proof.inputs import host, listings, outside, timezone
 from lzreplay.proof.inputs.clock import Clock
 from lzreplay.proof.inputs.environment import Environment
 from lzreplay.proof.inputs.randomness import Randomness
@@ -33,6 +33,8 @@ class Inputs:
                 self.skipped.add(f"clock ({error})")
             self._randomness.install(stack)
             self.environment.install(stack)
+            listings.install(stack, self.reader)
+            host.install(stack, self.reader)
             outside.install(stack, self.reader)
             yield
 

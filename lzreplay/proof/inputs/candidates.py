@@ -1,0 +1,64 @@
+"""Guess the values that the user's code may compare an environment variable with."""
+
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from itertools import islice
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay.proof.callers import UserCode
+
+_CHARACTERS = 40
+_MEMBERS = 8
+_DEPTH = 3
+_FROM_THE_EVENT = 4
+
+
+def texts_near(frame: FrameType, name: str, code: UserCode) -> Iterator[str]:
+    """Nearest first: the reading function's, the event's, its callers', and their objects' methods'."""
+    frames = list(code.frames(frame))
+    functions = [(one.f_code, one.f_globals) for one in frames]
+    classes = [vars(cls) for one in frames for cls in type(one.f_locals.get("self")).__mro__]
+    methods = (value for entries in classes for value in entries.values() if type(value) is FunctionType)
+    functions += [(one.__code__, one.__globals__) for one in methods if code.owns_module(one.__module__)]
+    events = [value for one in frames for value in one.f_locals.values() if type(value) is ReplayEvent]
+    for function, module in functions:
+        own = list(_texts(function.co_consts, (), code))
+        after_name = own.index(name) if name in own else 0
+        yield from (*own[after_name:], *reversed(own[:after_name]))
+        names = function.co_names
+        named = [entries[key] for entries in (module, *classes) for key in names if key in entries]
+        yield from _texts(named, names, code)
+        if function is frame.f_code:
+            yield from islice(_texts([event.payload for event in events], (), code), _FROM_THE_EVENT)
+
+
+def _texts(
+    values: Iterable[object], names: tuple[str, ...], code: UserCode, depth: int = _DEPTH
+) -> Iterator[str]:
+    for value in values:
+        if type(value) is str:
+            yield from [value] * (len(value) <= _CHARACTERS and " " not in value)
+        elif depth:
+            yield from _texts(islice(_parts(value, names, code), _MEMBERS), names, code, depth - 1)
+
+
+def _parts(value: Any, names: tuple[str, ...], code: UserCode) -> Iterable[object]:
+    kind = type(value)
+    if kind in (set, frozenset):
+        return sorted(member for member in value if type(member) is str)
+    if kind is dict:
+        # A table is looked up by its keys, and a payload holds its data in its values.
+        return list(islice(value if names else value.values(), _MEMBERS))
+    if kind in (tuple, list) or issubclass(kind, type(Enum)):
+        return list(islice(value, _MEMBERS))
+    if kind is CodeType:
+        return list(value.co_consts)
+    if issubclass(kind, Enum):
+        return [vars(value)["_value_"]]
+    if issubclass(kind, type | ModuleType):
+        entries = vars(value)
+        if code.owns_module(entries.get("__module__", entries.get("__name__"))):
+            return [entries[key] for key in names if key in entries]
+    return ()

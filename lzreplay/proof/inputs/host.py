@@ -1,0 +1,44 @@
+"""Give the subject another host name, and list what else it asks about the machine."""
+
+import locale
+import os
+import platform
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from lzreplay.proof.patching import stand_in
+from lzreplay.proof.reads import Reader
+
+# Both resolve without a name server, in case the subject looks its own name up.
+_NAMES = ("127.0.0.1", "localhost")
+_NOT_VARIED = [
+    (os, "getcwd", "the working directory"),
+    (os, "cpu_count", "the number of cores"),
+    (locale, "getlocale", "the locale"),
+    (locale, "setlocale", "the locale"),
+]
+
+
+def install(stack: ExitStack, reader: Reader) -> None:
+    def name(frame: FrameType, real: Callable[[], str]) -> str:
+        caller = reader.subject(frame)
+        if caller and caller.frame and caller.via == "nothing":
+            level = reader.conditions.level_for("host", reader.note("host", caller).key)
+            return _NAMES[level % len(_NAMES)] if level else real()
+        return real()
+
+    def listed(what: str, frame: FrameType, real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        # The standard library asks on its own account, except in `Path.cwd`.
+        asker = frame.f_back if frame.f_code.co_name == "cwd" else frame
+        if asker and reader.code.owns(asker) and (caller := reader.subject(asker)):
+            reader.note("process", caller, what)
+        return real(*args, **kwargs)
+
+    stand_in(stack, reader.code, socket, {"gethostname": name})
+    stand_in(stack, reader.code, platform, {"node": name})
+    for module, function, what in _NOT_VARIED:
+        stand_in(stack, reader.code, module, {function: partial(listed, what)})

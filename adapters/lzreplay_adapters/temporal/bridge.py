@@ -24,6 +24,7 @@ __all__ = [
     "is_clean_eviction",
     "is_eviction",
     "no_commands",
+    "run_validators",
 ]
 
 _CANCELS = {

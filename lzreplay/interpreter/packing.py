@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
-from types import CodeType, ModuleType
+from types import BuiltinFunctionType, CodeType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -28,6 +28,8 @@ from lzreplay.text import describe_exception
 # The registries are a layer above this one. If they were never imported, they are empty.
 _REGISTRIES = "lzreplay.encoding.registry"
 _CachedFunction = type(functools.cache(len))
+# What these offer is defined elsewhere, or bound to an object that would be copied with it.
+_FACADES = ("random", "os", "socket", "sqlite3")
 _Place = tuple[str, str]
 
 
@@ -82,6 +84,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         if type(value) is _CachedFunction and _goes_by_value(value):
             return _cache_again, (value.__wrapped__, value.cache_parameters())
+        if type(value) in (BuiltinFunctionType, MethodType):
+            name = getattr(value, "__name__", "")
+            for module in map(sys.modules.get, _FACADES):
+                if getattr(module, name, None) is value:
+                    return getattr, (module, name)
         reduced = super().reducer_override(value)
         if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) > 2:
             # cloudpickle drops it, and a nested class is encoded under it.

@@ -29,6 +29,8 @@ class UserCode:
 
     def __init__(self, packages: frozenset[str]) -> None:
         self._packages = packages.difference(_OURS, sys.stdlib_module_names, [""]) | {"__main__"}
+        self._loaded: list[str] = []
+        self._own: list[str] = []
 
     def owns(self, frame: FrameType) -> bool:
         filename = frame.f_code.co_filename
@@ -48,6 +50,12 @@ class UserCode:
             or name.partition(".")[0] in self._packages
             or (isinstance(file, str) and is_user_file(file))
         )
+
+    def modules(self) -> dict[str, ModuleType]:
+        """The user's modules that are loaded now."""
+        if self._loaded != (loaded := list(sys.modules)):
+            self._loaded, self._own = loaded, list(filter(self.owns_module, loaded))
+        return {name: module for name in self._own if isinstance(module := sys.modules.get(name), ModuleType)}
 
     def caller(self, frame: FrameType | None) -> Caller:
         via = "nothing"

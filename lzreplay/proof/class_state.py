@@ -4,6 +4,7 @@ Every instance shares such a container, and none is observed to have it, so no t
 It gives itself away in that the line which writes it runs again when it is already filled.
 """
 
+import inspect
 import linecache
 import re
 import threading
@@ -65,7 +66,7 @@ class ClassState:
         for cls in () if hasattr(type(holder), "observe") else type(holder).__mro__:
             for name in self._suspects:
                 owner, _, attribute = name.rpartition(".")
-                if owner == full_name(cls) and attribute in vars(cls):
+                if owner == full_name(cls) and attribute in vars(cls) and not _is_class_var(cls, attribute):
                     yield name, vars(cls)[attribute]
 
     def _after_line(self, location: str | None, frame: FrameType, returned: object) -> None:
@@ -95,6 +96,14 @@ class ClassState:
             location=location,
             detail=f"{name} belongs to the class, so every instance shares it. Set it in __init__.",
         )
+
+
+def _is_class_var(cls: type, attribute: str) -> bool:
+    try:
+        return "ClassVar" in str(inspect.get_annotations(cls).get(attribute))
+    except NameError:
+        # Python 3.14 evaluates annotations only now, and one may name what is imported for type checkers.
+        return False
 
 
 def _is_deliberate(write: _Write) -> bool:

@@ -31,11 +31,10 @@ def stand_in(
         original = getattr(module, name)
         stand_ins[id(original)] = _calling(handler, original)
         set_for_now(stack, module, name, stand_ins[id(original)])
-    for name, loaded in list(sys.modules.items()):
-        if isinstance(loaded, ModuleType) and code.owns_module(name):
-            for alias, value in list(vars(loaded).items()):
-                if id(value) in stand_ins:
-                    set_for_now(stack, loaded, alias, stand_ins[id(value)])
+    for loaded in code.modules().values():
+        for alias, value in list(vars(loaded).items()):
+            if id(value) in stand_ins:
+                set_for_now(stack, loaded, alias, stand_ins[id(value)])
 
 
 def _calling(handler: Callable[..., Any], original: Callable[..., Any]) -> MethodType:

@@ -9,7 +9,7 @@ from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.proof.callers import Caller, UserCode, location_of
 from lzreplay.proof.conditions import WATCHED, Conditions
 
-OUTSIDE = ("filesystem", "network", "process")
+OUTSIDE = ("filesystem", "network", "process", "machine")
 # In place of a cause, for a file that is only written, as a log is.
 OUTPUT = "output"
 _READS_KEPT_FOR_A_STREAM = 64

@@ -9,7 +9,6 @@ import functools
 import itertools
 import random
 import re
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -49,8 +48,8 @@ class SharedState:
         self._namespaces: dict[object, _Namespace] = {}
         self._holders: set[str] = set()
         self._last_kind: type = type(None)
-        for name, module in list(sys.modules.items()):
-            if isinstance(module, ModuleType) and name != "__main__" and code.owns_module(name):
+        for name, module in code.modules().items():
+            if name != "__main__":
                 self._watch_globals(name, vars(module))
         self._watch_globals("the subject", {"factory": subject})
 
@@ -91,8 +90,7 @@ class SharedState:
 
     def _is_suspect(self, space: _Namespace, name: str) -> bool:
         is_on_subject = space.name in self._holders and _is_state(space.entries[name], self._code)
-        declared = str(space.entries.get("__annotations__", {}).get(name))
-        return is_on_subject and not _SHARED_ON_PURPOSE.search(name) and "ClassVar" not in declared
+        return is_on_subject and not _SHARED_ON_PURPOSE.search(name)
 
     def _watch_globals(self, name: str, entries: dict[str, Any]) -> None:
         self._watch(id(entries), name, entries, entries.__setitem__)

@@ -48,6 +48,8 @@ def test_a_script_that_proves_its_own_classes_gets_their_lines(project):
         """
         import functools
         from datetime import datetime
+        from random import random
+        from socket import gethostname
         from lzreplay import ReplayDivergenceError, ReplayHarness, ReplayLog
 
         @functools.cache
@@ -57,15 +59,17 @@ def test_a_script_that_proves_its_own_classes_gets_their_lines(project):
         class Account:
             def apply(self, event):
                 self.at = stamp()
+                self.draw = random()
+                self.host = gethostname()
 
         try:
             ReplayHarness(lambda: Account()).prove(ReplayLog.from_records([("open", 1)]))
         except ReplayDivergenceError as error:
-            print(error.first.cause, error.first.location)
+            print(*(f"{one.cause} {one.location}" for one in error.divergences), sep=", ")
         """,
     )
     done = subprocess.run([sys.executable, "script.py"], cwd=project.folder, capture_output=True, text=True)
-    assert done.stdout == "clock script.py:7\n", done.stderr
+    assert done.stdout == "clock script.py:9, random script.py:14, host script.py:15\n", done.stderr
 
 
 def test_a_factory_that_cannot_be_sent_names_the_way_out():

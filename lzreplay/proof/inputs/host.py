@@ -32,10 +32,10 @@ def install(stack: ExitStack, reader: Reader) -> None:
         return real()
 
     def listed(what: str, frame: FrameType, real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        # The standard library asks on its own account, except in `Path.cwd`.
-        asker = frame.f_back if frame.f_code.co_name == "cwd" else frame
-        if asker and reader.code.owns(asker) and (caller := reader.subject(asker)):
-            reader.note("process", caller, what)
+        # The rest of the standard library asks on its own account.
+        is_asked = reader.code.owns(frame) or str(frame.f_globals.get("__name__")).startswith("pathlib")
+        if is_asked and (caller := reader.subject(frame)) and caller.frame and caller.via != "import":
+            reader.note("machine", caller, what)
         return real(*args, **kwargs)
 
     stand_in(stack, reader.code, socket, {"gethostname": name})

@@ -18,6 +18,10 @@ _PASSES = {
     "prove": "{} replayed the same each time",
     "compare": "{} replayed the same under both versions",
 }
+_SIDES = {
+    "prove": "Expected values are the control run's, and actual ones the varied run's.",
+    "compare": "Expected values are the revision's, and actual ones the working tree's.",
+}
 _TOPICS = {
     "ignored": "Ignored",
     "unobserved": "Not observed",
@@ -25,7 +29,7 @@ _TOPICS = {
     "not_varied": "Inputs that were not varied",
     "event_logs": "Events that rebuild no aggregate, and were only decoded",
     "unwatched_events": "Events that could not be watched for changes",
-    "read_without_effect": "Variables that were read, and varied without effect",
+    "read_without_effect": "Inputs that were read, and varied without effect",
     "changed_without_effect": "Shared state that changed without effect",
     "from_the_working_tree": "Not in git, so both sides used the working tree's",
     "only_streams": "Only these streams",
@@ -86,8 +90,9 @@ def problem_lines(report: Report) -> list[str]:
 
 
 def note_lines(report: Report) -> list[str]:
-    """What the check left out."""
-    lines = []
+    """How to read the values, and what the check left out."""
+    has_values = any(finding.kind == "value" for finding in report.findings)
+    lines = [_SIDES[report.purpose]] if has_values and report.purpose in _SIDES else []
     if report.rules.ignore and not report.mismatches:
         globs, labels = report.rules.ignore, sorted(report.notes.get("ignored", ()))
         matching = f" (by --ignore {', '.join(globs)})" * (sorted(globs) != labels)

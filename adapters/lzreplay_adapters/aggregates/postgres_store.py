@@ -1,10 +1,9 @@
 """A store in PostgreSQL, read in one REPEATABLE READ transaction by a role that may only SELECT."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
-from lzreplay.errors import ReplaySourceError, ReplayUsageError
+from lzreplay.errors import ReplaySourceError
 from lzreplay.loading import import_extra
 from lzreplay.text import redact
 from lzreplay_adapters.aggregates.tables import Store, Table, quote, snapshots_table
@@ -19,21 +18,6 @@ _EVENT_TABLES = (
     "SELECT attrelid::regclass::text FROM pg_attribute JOIN pg_class ON attrelid = oid "
     "WHERE attname = 'originator_id' AND relkind IN ('r', 'p', 'v') AND relname !~ 'snapshots$' ORDER BY 1"
 )
-
-
-def url_settings(url: str) -> dict[str, Any]:
-    """libpq quotes what it cannot parse, which may be the password, so its complaints are not passed on."""
-    psycopg = import_extra("psycopg", "postgres")
-    rest = url.partition("://")[2]
-    try:
-        if not re.search("[@/]", rest.rpartition("@")[0]):
-            return dict(psycopg.conninfo.conninfo_to_dict(f"postgresql://{rest}"))
-    except psycopg.Error:
-        pass
-    raise ReplayUsageError(
-        "the source is not a valid PostgreSQL URL. Check its parameters, and in a password or "
-        "parameter write @ as %40, / as %2F and % as %25."
-    )
 
 
 class PostgresStore(Store):

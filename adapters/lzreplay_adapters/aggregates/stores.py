@@ -9,10 +9,11 @@ from eventsourcing.utils import Environment, resolve_topic
 from lzreplay.errors import ReplayUsageError
 from lzreplay.text import redact
 from lzreplay_adapters.aggregates.application import connected_for_reading
-from lzreplay_adapters.aggregates.postgres_store import PostgresStore, url_settings
+from lzreplay_adapters.aggregates.postgres_store import PostgresStore
 from lzreplay_adapters.aggregates.recorder_store import Copy, RecorderStore
 from lzreplay_adapters.aggregates.sqlite_store import SqliteStore
 from lzreplay_adapters.aggregates.tables import Store
+from lzreplay_adapters.postgres import url_settings
 
 CONFIGURED = "env:"
 _POSTGRES_SETTINGS = ("dbname", "host", "port", "user", "password")

@@ -14,8 +14,8 @@ from sqlalchemy import types
 from lzreplay.errors import ReplaySourceError, ReplayUsageError
 from lzreplay.loading import import_extra
 from lzreplay.text import redact
-from lzreplay_adapters.aggregates.postgres_store import url_settings
 from lzreplay_adapters.outbox.database import Column, Database, Table
+from lzreplay_adapters.postgres import url_settings
 
 _PAGE_ROWS = 500
 _CONNECT_TIMEOUT_S = 15

@@ -68,7 +68,7 @@ DIES_AT_THE_THIRD_FILE = """
 import itertools, os, sys
 from lzreplay.cli.main import main
 calls = itertools.count(1)
-os.fsync = lambda _: next(calls) == 3 and os._exit(9)
+os.fsync = lambda _: next(calls) == 3 and os.kill(os.getpid(), 9)
 main()
 """
 
@@ -80,7 +80,7 @@ def test_a_killed_export_leaves_no_part_of_a_file_or_of_a_new_folder(existing, t
         export(HISTORIES, out)
     before = contents(out)
     arguments = ["export", HISTORIES, "-o", out, "--force"]
-    assert subprocess.run([sys.executable, "-c", DIES_AT_THE_THIRD_FILE, *arguments]).returncode == 9
+    assert abs(subprocess.run([sys.executable, "-c", DIES_AT_THE_THIRD_FILE, *arguments]).returncode) == 9
     assert (out.exists(), contents(out)) == (existing, before)
     if existing:
         assert log_digests(out) == log_digests(HISTORIES)

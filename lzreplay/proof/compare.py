@@ -31,6 +31,9 @@ from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session, Target
 from lzreplay.revisions import copy_revision
 
+# A folder that was listed is among the files already.
+_HIDDEN = {*WATCHED, *OUTSIDE} - {"listing"}
+
 
 def compare_target(
     target: Target,
@@ -70,7 +73,7 @@ def compare_streams(
     # The working tree first, so that an error of both sides is not put down to the revision.
     sides = list(reversed(both_sides(plan, streams)))
     new, old = run_all(lab, *sides)
-    if lab.width > 1 and reaches_outside(new.all_reads()) and differences(old, new):
+    if lab.width > 1 and reaches_outside(new.all_reads()) and (differences(old, new) or _stopped(new)):
         lab.width = 1
         new, old = run_all(lab, *sides)
     found = trace_lines(
@@ -82,9 +85,13 @@ def compare_streams(
     report.errors += [(stream, old_code.blamed_for(error)) for stream, error in new_errors(new, old)]
     for topic, items in old.notes.items():
         report.note(topic, items)
-    hidden = (read for read in new.all_reads() if read.location and read.cause in (*WATCHED, *OUTSIDE))
+    hidden = (read for read in new.all_reads() if read.location and read.cause in _HIDDEN)
     report.note("not_varied", map(str, hidden))
     return report, found, old
+
+
+def _stopped(outcome: Outcome) -> bool:
+    return not all(replayed.ended for replayed in outcome.streams.values())
 
 
 def _drivers_findings(old: Outcome, new: Outcome, stream: str, old_code: OldCode) -> Iterator[Difference]:

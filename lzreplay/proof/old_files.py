@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, Literal
 
 from lzreplay.proof.inputs.listings import Entries, replace_listings
 from lzreplay.proof.old_code import OldCode
@@ -22,7 +22,10 @@ from lzreplay.proof.reads import Reader
 class OldFiles:
     def __init__(self, code: OldCode, reader: Reader) -> None:
         self._code, self._reader = code, reader
-        self._written: set[str | None] = set()
+        # Paths of the copy. What the code wrote anew is the checkout's from then on, and what it
+        # found missing or removed is the copy's, where it can be made again from nothing.
+        self._written: set[str] = set()
+        self._absent: set[str] = set()
 
     def install(self, stack: ExitStack) -> None:
         code = self._reader.code
@@ -32,6 +35,8 @@ class OldFiles:
         stand_in(stack, code, sqlite3, {"connect": partial(self._use, "database")})
         set_for_now(stack, sqlite3.dbapi2, "connect", sqlite3.connect)
         stand_in(stack, code, os, dict.fromkeys(["stat", "lstat", "access"], self._probe))
+        stand_in(stack, code, os, dict.fromkeys(["remove", "unlink"], self._remove))
+        stand_in(stack, code, os, dict.fromkeys(["rename", "replace"], self._rename))
         replace_listings(stack, self._reader, self._listdir, self._scandir)
 
     def _places(self, frame: FrameType, path: object) -> tuple[str, str] | None:
@@ -43,12 +48,15 @@ class OldFiles:
         copy = self._code.in_copy(today)
         return (copy, today) if copy and copy not in self._written else None
 
-    def _resolve(self, frame: FrameType, path: Any, *, hide_added: bool = False) -> Any:
+    def _resolve(self, frame: FrameType, path: Any, purpose: Literal["read", "probe", "make"]) -> Any:
         if not (places := self._places(frame, path)):
             return path
         copy, today = places
         # A new folder stays, since the code may be about to make it.
-        if os.path.lexists(copy) or (hide_added and os.path.isfile(today) and self._code.was_added(copy)):
+        if purpose == "probe" and os.path.isfile(today) and self._code.was_added(copy):
+            self._absent.add(copy)
+            os.makedirs(os.path.dirname(copy), exist_ok=True)
+        if os.path.lexists(copy) or (copy in self._absent and purpose != "read"):
             return copy
         return today if today != os.fsdecode(path) and os.path.lexists(today) else path
 
@@ -63,22 +71,39 @@ class OldFiles:
         **named: Any,
     ) -> Any:
         if set(mode) <= set("rbt"):
-            file = self._resolve(frame, file)
+            file = self._resolve(frame, file, "read")
         elif places := self._places(frame, file):
-            self._written.add(places[0])
+            if places[0] in self._absent and "w" not in mode:
+                file = places[0]
+            else:
+                self._written.add(places[0])
         return real(file, mode, *more, **named)
+
+    def _remove(self, frame: FrameType, real: Callable[..., None], /, path: Any, **named: Any) -> None:
+        places = None if named.get("dir_fd") else self._places(frame, path)
+        if places and os.path.lexists(places[0]):
+            path = places[0]
+            self._absent.add(path)
+        real(path, **named)
+
+    def _rename(
+        self, frame: FrameType, real: Callable[..., None], /, src: Any, dst: Any, **named: Any
+    ) -> None:
+        real(src, dst, **named)
+        if places := self._places(frame, dst):
+            self._written.add(places[0])
 
     def _use(
         self, keyword: str, frame: FrameType, real: Callable[..., Any], /, *args: Any, **named: Any
     ) -> Any:
         path, *more = args or [named.pop(keyword)]
-        return real(self._resolve(frame, path), *more, **named)
+        return real(self._resolve(frame, path, "make"), *more, **named)
 
     def _probe(
         self, frame: FrameType, real: Callable[..., Any], /, path: Any, *more: Any, **named: Any
     ) -> Any:
         if named.get("dir_fd") is None:
-            path = self._resolve(frame, path, hide_added=True)
+            path = self._resolve(frame, path, "probe")
         return real(path, *more, **named)
 
     def _listdir(self, frame: FrameType, real: Callable[..., Any], path: Any = None) -> Any:

@@ -150,6 +150,7 @@ READS_FILES = """
             spec.loader.exec_module(plugin := importlib.util.module_from_spec(spec))
             self.loaded = plugin.RATE
             self.ignored = (Path(__file__).parent / "rules" / "local").read_text()
+            self.untracked = Path("local.ini").resolve().read_text()
             os.makedirs("out", exist_ok=True)
             Path("out/audit").write_text("")
             self.written = os.listdir("out")
@@ -170,6 +171,7 @@ def test_the_old_side_finds_the_revisions_files_however_it_looks(project):
     project.commit()
     set_rate(3)
     project.write("out/audit", "")
+    project.write("local.ini", "mine")
     (project.folder / "rules/old").rename(project.folder / "rules/new")
     assert sorted(values(compare(project))[1]) == [
         ("added", "False", "True"),
@@ -179,6 +181,35 @@ def test_the_old_side_finds_the_revisions_files_however_it_looks(project):
         ("removed", "True", "False"),
         ("run", "2", "3"),
     ]
+
+
+WRITES_FILES = """
+    import os, sqlite3
+    from pathlib import Path
+
+    class Till:
+        def apply(self, event):
+            for name in ("tracked.db", "untracked.db", "journal"):
+                if os.path.exists(name):
+                    os.remove(name)
+            for name in ("tracked.db", "untracked.db"):
+                sqlite3.connect(name).execute("CREATE TABLE sales (amount)")
+            with open("journal", "a") as journal:
+                journal.write("sale")
+            Path("total.tmp").write_text("new")
+            os.replace("total.tmp", "total")
+            self.read_back = Path("journal").read_text(), Path("total").read_text()
+"""
+
+
+def test_files_that_the_subject_makes_for_itself_are_no_change(project):
+    write_till(project).write("till/__init__.py", WRITES_FILES)
+    project.write("total", "old")
+    project.write("tracked.db", "old")
+    project.commit()
+    project.write("untracked.db", "left over")
+    project.write("journal", "left over")
+    assert values(compare(project)) == (0, [])
 
 
 def test_stale_bytecode_does_not_hide_an_edit(project, monkeypatch):

@@ -16,10 +16,10 @@ from lzreplay.cli.options import (
     worker_options,
 )
 from lzreplay.cli.progress import show_progress
-from lzreplay.cli.prove import timeout_option
-from lzreplay.cli.verdict import Verdict, bisect_option, json_option
+from lzreplay.cli.verdict import Verdict, bisect_option, json_option, timeout_option
 from lzreplay.fingerprint.labels import LabelRules, parse_renames
 from lzreplay.proof.compare import compare_target
+from lzreplay.proof.labs import TIMEOUT_S
 from lzreplay.replay.executors import Workers
 from lzreplay.replay.run import Plan
 
@@ -31,7 +31,7 @@ from lzreplay.replay.run import Plan
 @stride_option
 @ignore_option
 @rename_option
-@timeout_option
+@timeout_option(TIMEOUT_S, "event")
 @worker_options
 @json_option
 @html_option

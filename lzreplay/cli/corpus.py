@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from lzreplay.cli.verdict import Verdict, bisect_option, json_option
+from lzreplay.cli.verdict import Verdict, bisect_option, json_option, timeout_option
 from lzreplay.errors import ReplayUsageError
 from lzreplay.loading import load_object
 from lzreplay.oracle import ReplayCaptureError, accept_fixture, add_fixture
@@ -38,15 +38,7 @@ def corpus() -> None:
 @click.argument("engine")
 @click.argument("folder", metavar="DIR", type=_PATH)
 @click.option("--corpus-from", "revision", metavar="REV", help="Take DIR from a git revision, such as a tag.")
-@click.option(
-    "--timeout",
-    "timeout_s",
-    type=click.FloatRange(0, min_open=True),
-    default=TIMEOUT_S,
-    show_default=True,
-    metavar="SECONDS",
-    help="Take a run to have hung if one submission lasts this long.",
-)
+@timeout_option(TIMEOUT_S, "submission")
 @bisect_option
 @json_option
 def run(engine: str, folder: Path, revision: str | None, timeout_s: float) -> Verdict:

@@ -14,22 +14,12 @@ from lzreplay.cli.options import (
     worker_options,
 )
 from lzreplay.cli.progress import show_progress
-from lzreplay.cli.verdict import Verdict, bisect_option, json_option
+from lzreplay.cli.verdict import Verdict, bisect_option, json_option, timeout_option
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.proof import prove_target
 from lzreplay.proof.labs import TIMEOUT_S
 from lzreplay.replay.executors import Workers
 from lzreplay.replay.run import Plan
-
-timeout_option = click.option(
-    "--timeout",
-    "timeout_s",
-    type=click.FloatRange(0, min_open=True),
-    default=TIMEOUT_S,
-    show_default=True,
-    metavar="SECONDS",
-    help="Take a replay to have hung if one event lasts this long.",
-)
 
 
 @click.command()
@@ -40,7 +30,7 @@ timeout_option = click.option(
 )
 @stride_option
 @ignore_option
-@timeout_option
+@timeout_option(TIMEOUT_S, "event")
 @worker_options
 @json_option
 @html_option

@@ -19,12 +19,12 @@ from lzreplay.cli.options import (
     source_options,
 )
 from lzreplay.cli.progress import show_progress
-from lzreplay.cli.prove import timeout_option
-from lzreplay.cli.verdict import Verdict, force_option, json_option
+from lzreplay.cli.verdict import Verdict, force_option, json_option, timeout_option
 from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.labels import LabelRules, parse_renames
 from lzreplay.proof.compare import old_code_for
+from lzreplay.proof.labs import TIMEOUT_S
 from lzreplay.proof.reproduction import regression_test
 from lzreplay.proof.shrink import Shrinker, is_same_fault
 from lzreplay.replay.report import Report
@@ -57,7 +57,7 @@ class _Files:
 @click.option("--label", help="Keep this label's divergence, not the first one.")
 @ignore_option
 @rename_option
-@timeout_option
+@timeout_option(TIMEOUT_S, "event")
 @force_option
 @json_option
 @source_options

@@ -14,7 +14,7 @@ import click
 from lzreplay.atomic import atomic_write, refuse_existing
 from lzreplay.cli.options import FILE, refuse_to_replace_inputs
 from lzreplay.cli.progress import show_progress
-from lzreplay.cli.verdict import Verdict, force_option, json_option
+from lzreplay.cli.verdict import Verdict, force_option, json_option, timeout_option
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.loading import load_object
 from lzreplay.report.sim import SavedFailure, describe_replay, describe_search, describe_shrink
@@ -39,15 +39,6 @@ from lzreplay.sim.tape import U64_LIMIT
 
 _SECONDS = click.FloatRange(0, min_open=True)
 _capsule_argument = click.argument("path", metavar="CAPSULE", type=click.Path(path_type=Path))
-_timeout_option = click.option(
-    "--timeout",
-    "timeout_s",
-    type=_SECONDS,
-    default=DEFAULT_WATCHDOG_S,
-    show_default=True,
-    metavar="SECONDS",
-    help="Take a run to have hung if it lasts this long.",
-)
 _allow_changed_option = click.option(
     "--allow-changed",
     type=click.Choice(IDENTITY_FIELDS),
@@ -110,7 +101,7 @@ def sim() -> None:
 )
 @click.option("--fail-fast", is_flag=True, help="Stop at the first failure.")
 @click.option("--time-limit", type=_SECONDS, metavar="SECONDS", help="Start no seed after this long.")
-@_timeout_option
+@timeout_option(DEFAULT_WATCHDOG_S, "run")
 @click.option(
     "-o",
     "--output",
@@ -211,7 +202,7 @@ def _replay(scenario: _Scenario, capsule: ReplayCapsule, allow_changed: tuple[st
     metavar="SECONDS",
     help="Keep the best found by then.",
 )
-@_timeout_option
+@timeout_option(DEFAULT_WATCHDOG_S, "run")
 @click.option(
     "-o",
     "--output",

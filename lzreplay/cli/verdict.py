@@ -1,9 +1,12 @@
-"""What every command returns, and the options that decide how it is delivered."""
+"""What every command returns, and the options that commands of every kind share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import click
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 EXIT_CODES = {"ok": 0, "recorded": 0, "divergent": 1, "error": 2, "log_mismatch": 3, "stride_mismatch": 3}
 BISECT_SKIP = 125
@@ -27,3 +30,15 @@ bisect_option = click.option(
     "--bisect", is_flag=True, expose_value=False, help="Exit 125 if the check cannot run, for git bisect run."
 )
 force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
+
+
+def timeout_option(default_s: float, step: str) -> Callable[[_Command], _Command]:
+    return click.option(
+        "--timeout",
+        "timeout_s",
+        type=click.FloatRange(0, min_open=True),
+        default=default_s,
+        show_default=True,
+        metavar="SECONDS",
+        help=f"Take one {step} that lasts this long to have hung.",
+    )

@@ -52,7 +52,7 @@ class Layout:
 
     def attributes(self, instance: Any) -> dict[str, Any]:
         state: dict[str, Any] = dict.copy(self.read_dict(instance)) if self.read_dict else {}
-        if not self.skipped.isdisjoint(state):
+        if not state.keys().isdisjoint(self.skipped):
             state = {name: value for name, value in state.items() if self._counts(name, value)}
         if self.only_dict:
             return state

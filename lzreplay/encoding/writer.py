@@ -66,7 +66,7 @@ class Writer:
             return pack_known(value) if value == value else frames.NAN
         if leaf := LEAVES[cls]:
             return leaf(value)
-        known = self._constants.get(id(value)) if isinstance(value, (Enum, tzinfo)) else None
+        known = self._constants.get(id(value))
         return known[0] if known else None
 
     def value(self, value: Any, watch: Watch, depth: int) -> bytes:

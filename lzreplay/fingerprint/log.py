@@ -39,13 +39,12 @@ class ReplayLog(Sequence[ReplayEvent]):
 
     @property
     def digest(self) -> str:
-        return self.summarise()[1].digest.hex()
+        return self.summarise().digest.hex()
 
-    def summarise(self) -> tuple[bytes, LogSummary]:
-        """The stream's key and summary."""
+    def summarise(self) -> LogSummary:
         if not is_untouched(self._payloads, self._witness):
             self._digest_payloads()
-        return self._key, self._summary
+        return self._summary
 
     def originals_if_touched(self) -> Iterator[tuple[ReplayEvent, bytes]]:
         """If a payload may have changed since the last summary, each event with its payload's bytes then."""
@@ -62,7 +61,7 @@ class ReplayLog(Sequence[ReplayEvent]):
     def _digest_payloads(self) -> None:
         self._encoded = bytearray()
         reading = LogReading(self.events, Encoder(), detailed=True, copy_to=self._encoded)
-        self._key, self._summary = reading.key, reading.finish()
+        self._summary = reading.finish()
         self._witness = witness(self._payloads)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -56,8 +56,8 @@ class LogReading:
         self._encoder, self._detailed, self._copy = encoder, detailed, copy_to
         self._source = iter(events)
         first = list(islice(self._source, 1))
-        encoded = self._encode(first)
-        self.key = blake3(_KEY_CONTEXT + encoded).digest()
+        encoded = _encode(first, encoder)
+        self.key = _stream_key(encoded)
         self._hasher = blake3(key=self.key)
         self._count = self._run_start = self._run_gap = 0
         self._last_seq = INITIAL_SEQ
@@ -77,9 +77,9 @@ class LogReading:
         while block := list(islice(self._source, BLOCK_EVENTS - self._count % BLOCK_EVENTS)):
             if self._detailed and self._count < BLOCK_EVENTS:
                 for event in block:
-                    self._absorb([event], self._encode([event]))
+                    self._absorb([event], _encode([event], self._encoder))
             else:
-                self._absorb(block, self._encode(block))
+                self._absorb(block, _encode(block, self._encoder))
             yield block
 
     def _absorb(self, block: list[ReplayEvent], encoded: bytes) -> None:
@@ -107,13 +107,32 @@ class LogReading:
         length = self._last_seq + 1 - self._run_start
         return msgpack.packb(self._run_gap) + msgpack.packb(length) if length else b""
 
-    def _encode(self, block: list[ReplayEvent]) -> bytes:
-        try:
-            return self._encoder.encode_each([[event.seq, event.name, event.payload] for event in block])
-        except ReplayEncodingError:
-            for event in block:
-                encode_payload(event, self._encoder)
-            raise
+
+class DigestedReading:
+    """A pass over a log whose summary is known already."""
+
+    def __init__(self, events: Iterable[ReplayEvent], encoder: Encoder, summary: LogSummary) -> None:
+        rest = iter(events)
+        first = list(islice(rest, 1))
+        self.key = _stream_key(_encode(first, encoder))
+        self.events: Iterator[ReplayEvent] = chain(first, rest)
+        self._summary = summary
+
+    def finish(self) -> LogSummary:
+        return self._summary
+
+
+def _stream_key(first_event: bytes) -> bytes:
+    return blake3(_KEY_CONTEXT + first_event).digest()
+
+
+def _encode(block: list[ReplayEvent], encoder: Encoder) -> bytes:
+    try:
+        return encoder.encode_each([[event.seq, event.name, event.payload] for event in block])
+    except ReplayEncodingError:
+        for event in block:
+            encode_payload(event, encoder)
+        raise
 
 
 def encode_payload(event: ReplayEvent, encoder: Encoder) -> bytes:

@@ -75,6 +75,8 @@ class Source(Protocol):
     can_drop_events: bool
     # The ending of what `export` writes, or "" for a folder.
     export_suffix: str
+    # Whether it is certain that two readings give the same events, as within a transaction.
+    holds_still: bool = False
 
     def stream_ids(self) -> Collection[str]: ...
 

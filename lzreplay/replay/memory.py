@@ -7,20 +7,8 @@ from pathlib import Path
 from lzreplay.errors import ReplayUsageError
 from lzreplay.fingerprint.divergence import SOLE_STREAM
 from lzreplay.fingerprint.log import ReplayEvent, ReplayLog
-from lzreplay.fingerprint.summary import LogSummary
 from lzreplay.replay.adapter import Claim, Driver, Option, Request, Source, Stream
 from lzreplay.replay.subject import SubjectDriver
-
-
-class DigestedReading:
-    """A pass over a log that knows its digest already."""
-
-    def __init__(self, log: ReplayLog) -> None:
-        self.key, self._summary = log.summarise()
-        self.events = iter(log)
-
-    def finish(self) -> LogSummary:
-        return self._summary
 
 
 @dataclass

@@ -12,11 +12,11 @@ from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplayUsageErro
 from lzreplay.fingerprint.checkpoints import CheckpointSink
 from lzreplay.fingerprint.event import ReplayEvent
 from lzreplay.fingerprint.layout import Header
-from lzreplay.fingerprint.summary import LogReading, Selection
+from lzreplay.fingerprint.summary import DigestedReading, LogReading, LogSummary, Selection
 from lzreplay.loading import load_object
 from lzreplay.replay.adapter import Adapter, Driver, Request, Source, Stream
 from lzreplay.replay.costs import CheckpointCosts
-from lzreplay.replay.memory import DigestedReading, MemorySource
+from lzreplay.replay.memory import MemorySource
 from lzreplay.replay.progress import Progress, counted
 from lzreplay.replay.registry import choose_adapter
 from lzreplay.replay.run import Plan, Reading, Run
@@ -118,11 +118,18 @@ class Session:
         return counted(stream.events(), self.progress) if self.progress else stream.events()
 
     def read(
-        self, stream: Stream, encoder: Encoder, plan: Plan, seqs: Iterable[int] | None = None
+        self,
+        stream: Stream,
+        encoder: Encoder,
+        plan: Plan,
+        seqs: Iterable[int] | None = None,
+        known: LogSummary | None = None,
     ) -> Reading:
-        if isinstance(stream, MemorySource) and seqs is None and not plan.rules.rename:
-            return DigestedReading(stream.log)
+        if not known and isinstance(stream, MemorySource) and seqs is None and not plan.rules.rename:
+            known = stream.log.summarise()
         events = self.events(stream) if seqs is None else Selection(self.events(stream), seqs)
+        if known:
+            return DigestedReading(events, encoder, known)
         return LogReading(events, encoder, detailed=plan.purpose != "verify")
 
     def replay(
@@ -132,16 +139,18 @@ class Session:
         sink_for: Callable[[str], CheckpointSink],
         seqs_of: SeqsOf = lambda _: None,
         costs: CheckpointCosts | None = None,
+        known: Mapping[str, LogSummary] | None = None,
     ) -> Iterator[Run]:
-        """Yield one closed run for each id, in any order."""
+        """Yield one closed run for each id, in any order. A log that is `known` is not digested again."""
         encoder = plan.rules.encoder()
         start = partial(Run, plan=plan, encoder=encoder, costs=costs or CheckpointCosts())
         unreadable: list[Run] = []
 
         def runs() -> Iterator[Run]:
             for stream in self.source.streams(ids):
+                summary = known[stream.id] if known else None
                 try:
-                    reading = self.read(stream, encoder, plan, seqs_of(stream.id))
+                    reading = self.read(stream, encoder, plan, seqs_of(stream.id), summary)
                 except ReplayProofError as error:
                     nothing = LogReading((), encoder, detailed=False)
                     unreadable.append(start(stream, nothing, sink=sink_for(stream.id)))

@@ -1,6 +1,6 @@
 """Verify a whole source against its fingerprint."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -46,7 +46,10 @@ def verify_source(
             raise ReplayUsageError("the fingerprint has none of the streams that were picked")
         if not report.mismatches:
             ids = sorted(recorded.difference(stream for stream, _ in report.errors))
-            _replay(session, executor, plan, fingerprint, ids, allow_appended, report)
+            # Workers have readers of their own, so one may replay a log that another digested.
+            is_bound = session.source.holds_still and workers == Workers()
+            task = partial(_verify_share, plan=plan, allow_appended=allow_appended, is_bound=is_bound)
+            _replay(session, executor, task, fingerprint, ids, report)
     report.sort()
     examples = report.example_streams() or sorted(recorded)[:1]
     report.baselines = {stream: fingerprint.stream(stream) for stream in examples}
@@ -72,16 +75,15 @@ def _streams_to_check(
 def _replay(
     session: Session,
     executor: Executor,
-    plan: Plan,
+    task: Callable[[Session, Sequence[StreamRecord]], Report],
     fingerprint: ReplayFingerprint,
     ids: Sequence[str],
-    allow_appended: bool,
     report: Report,
 ) -> None:
     shares = ([fingerprint.stream(stream) for stream in share] for share in executor.split(ids))
     session.begin("verifying", len(ids))
     try:
-        for found in executor.map(partial(_verify_share, plan=plan, allow_appended=allow_appended), shares):
+        for found in executor.map(task, shares):
             report.absorb(found)
             session.advance(found.streams)
     except ReplayProofError as error:
@@ -90,8 +92,9 @@ def _replay(
 
 
 def _verify_share(
-    session: Session, share: Sequence[StreamRecord], *, plan: Plan, allow_appended: bool
+    session: Session, share: Sequence[StreamRecord], *, plan: Plan, allow_appended: bool, is_bound: bool
 ) -> Report:
+    """Unless the logs are surely those that were digested before, they are digested again."""
     report, costs = Report("verify"), CheckpointCosts()
     records = {record.id: record for record in share}
     comparisons: dict[str, Comparison] = {}
@@ -102,7 +105,8 @@ def _verify_share(
     def seqs_of(stream: str) -> Iterable[int] | None:
         return records[stream].log.seqs() if allow_appended else None
 
-    for run in session.replay(plan, list(records), compare, seqs_of, costs):
+    known = {record.id: record.log for record in share} if is_bound else None
+    for run in session.replay(plan, list(records), compare, seqs_of, costs, known):
         comparison = comparisons.pop(run.stream.id)
         if run.log and run.log.digest != records[run.stream.id].log.digest:
             # Its findings would blame the subject for another log.

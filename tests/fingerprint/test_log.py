@@ -45,7 +45,7 @@ def test_the_digest_covers_seq_name_and_payload():
 
 @given(st.sets(st.integers(0, 400) | st.integers(0, 2**63 - 1), min_size=1, max_size=300))
 def test_a_summary_remembers_every_seq(seqs):
-    assert list(sales(sorted(seqs)).summarise()[1].seqs()) == sorted(seqs)
+    assert list(sales(sorted(seqs)).summarise().seqs()) == sorted(seqs)
 
 
 @pytest.mark.parametrize(

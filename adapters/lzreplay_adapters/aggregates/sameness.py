@@ -1,5 +1,6 @@
 """A quick proof that two values would encode alike, which spares encoding both sides of each snapshot."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Any
@@ -33,24 +34,29 @@ def is_surely_same(one: Any, other: Any, depth: int = _DEPTH) -> bool:
     if not depth:
         return False
     if cls is dict:
-        return _are_same(one, other, depth) and _are_same(one.values(), other.values(), depth)
+        return {str}.issuperset(map(type, [*one, *other])) and are_surely_same_cells(one, other, depth)
     if cls is list or cls is tuple:
-        return _are_same(one, other, depth)
+        return len(one) == len(other) and _are_same(one, iter(other), depth)
     if not hasattr(cls, "__dataclass_fields__") or cls.__base__ is not object:
         return False
     try:
-        return is_surely_same(attributes(one), attributes(other), depth - 1)
+        return are_surely_same_cells(attributes(one), attributes(other), depth)
     except ReplayEncodingError:
         return False
 
 
-def _are_same(ones: Any, others: Any, depth: int) -> bool:
-    if len(ones) != len(others):
-        return False
-    for one, other in zip(ones, others, strict=True):
-        if type(one) is str:
-            if type(other) is not str or one != other:
+def are_surely_same_cells(ones: Mapping[str, Any], others: Mapping[str, Any], depth: int = _DEPTH) -> bool:
+    return ones.keys() == others.keys() and _are_same(ones.values(), map(others.__getitem__, ones), depth)
+
+
+def _are_same(ones: Iterable[Any], others: Iterator[Any], depth: int) -> bool:
+    for one in ones:
+        other = next(others)
+        if one is other:
+            continue
+        if (cls := type(one)) in _EXACT:
+            if cls is not type(other) or one != other:
                 return False
-        elif one is not other and not is_surely_same(one, other, depth - 1):
+        elif not is_surely_same(one, other, depth - 1):
             return False
     return True

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.divergence import ReplayDivergence
@@ -10,6 +11,7 @@ from lzreplay.loading import raised_at
 from lzreplay.replay.run import Cells, Run
 from lzreplay.text import describe_exception
 from lzreplay_adapters.aggregates.codec import Entry
+from lzreplay_adapters.aggregates.sameness import are_surely_same_cells
 from lzreplay_adapters.aggregates.source import AggregateStream
 from lzreplay_adapters.aggregates.state import differences
 
@@ -30,9 +32,7 @@ class SnapshotCheck:
     def reach(self, version: int, event: str, observe: Callable[[], Cells]) -> None:
         while self._next and self.due <= version:
             if self.due == version:
-                self._compare(
-                    self._next, ReplayDivergence(seq=version, event=event, kind="snapshot"), observe()
-                )
+                self._compare(self._next, event, observe())
             else:
                 self._passed_over.append(self.due)
             self._advance()
@@ -51,18 +51,21 @@ class SnapshotCheck:
         self._next = next(self._snapshots, None)
         self.due = self._next.seq if self._next else MAX_SEQ
 
-    def _compare(self, snapshot: Entry, template: ReplayDivergence, replayed: Cells) -> None:
+    def _compare(self, snapshot: Entry, event: str, replayed: Cells) -> None:
+        template = partial(ReplayDivergence, seq=snapshot.seq, event=event, kind="snapshot")
         try:
             stored = self._restore(snapshot)
         except ReplayProofError:
             raise
         except Exception as error:
             detail = f"the snapshot does not load: {describe_exception(error)}"
-            self._report(replace(template, detail=detail, location=raised_at(error)))
+            self._report(template(detail=detail, location=raised_at(error)))
+            return
+        if are_surely_same_cells(stored, replayed):
             return
         if self._run.plan.rules.ignore:
             stored, replayed = self._run.without_ignored(stored), self._run.without_ignored(replayed)
-        for finding in differences(stored, replayed, self._run.encoder, template):
+        for finding in differences(stored, replayed, self._run.encoder, template()):
             if finding.label not in stored:
                 finding = replace(finding, detail="the snapshot lacks it")
             elif finding.label not in replayed:

@@ -68,6 +68,7 @@ class AggregateStream:
 
 class StoreSource(Source):
     export_suffix = ".db"
+    holds_still = True
 
     def __init__(self, app: Application[Any], store: Store, table: str | None) -> None:
         self.app, self.codec = app, Codec(app.mapper, text_ids=store.text_ids)

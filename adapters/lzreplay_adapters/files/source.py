@@ -42,6 +42,7 @@ class SpooledStream:
 
 class RecordSource(Source):
     can_drop_events = True
+    holds_still = True
     export_suffix = ".jsonl"
 
     def __init__(self, spool: Spool, unread_fields: list[str], snapshot: Snapshot | None) -> None:

@@ -12,7 +12,7 @@ from temporalio.client import Client, WorkflowHistory
 
 from lzreplay.errors import ReplaySourceError, ReplayUsageError
 from lzreplay.fingerprint.event import ReplayEvent
-from lzreplay.replay.adapter import Request
+from lzreplay.replay.adapter import Request, Source
 from lzreplay_adapters.temporal.adapter import URL_PREFIX, as_list
 from lzreplay_adapters.temporal.files import HistoryFile, find_files, write_histories
 from lzreplay_adapters.temporal.history import History, checked_history
@@ -52,7 +52,7 @@ class RunStream:
             raise ReplaySourceError(f"{self.source.name_of(self.id)}: {error}") from None
 
 
-class HistorySource:
+class HistorySource(Source):
     """Parses or fetches each history once, and keeps it in a nameless temporary file."""
 
     can_drop_events = False

@@ -58,7 +58,7 @@ class Guide:
 def _run(command, shown, folder):
     """The lines shown must be printed in that order, with anything in place of `...`."""
     program, *words = shlex.split(command)
-    arguments = [next(folder.glob(word)) if "*" in word else word for word in words]
+    arguments = [next(folder.glob(word), word) if "*" in word else word for word in words]
     done = python(*_PROGRAMS[program], *arguments, cwd=folder)
     parts = [part for line in shown.splitlines() for part in line.split("...")]
     assert re.search(".*?".join(map(re.escape, parts)), done.stdout, re.S), done

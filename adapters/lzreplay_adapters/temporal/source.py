@@ -1,6 +1,8 @@
 """The runs of a file, a folder, a server or a list of `WorkflowHistory` objects, one stream each."""
 
+import atexit
 import os
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,6 +22,10 @@ from lzreplay_adapters.temporal.log import log_event
 from lzreplay_adapters.temporal.server import Server, ServerRun
 
 _SPOOL_MEMORY_BYTES = 32 * 2**20
+
+# The SDK's native thread stays inside Python for a moment after a replay or a request. With older SDKs,
+# such as 1.26, an interpreter that ends in that moment aborts, and the verdict's exit code is lost.
+atexit.register(time.sleep, 0.1)
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,7 @@ main()
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")
 @pytest.mark.parametrize(
     ("fault", "events", "exit_code", "message"),
-    [("kill", 100, -9, ""), ("full", 100, 2, "cannot write out.jsonl"), ("full", 5000, 2, "TMPDIR")],
+    [("kill", 400, -9, ""), ("full", 100, 2, "cannot write out.jsonl"), ("full", 5000, 2, "TMPDIR")],
 )
 def test_the_earlier_export_survives_a_kill_and_a_full_disk(tmp_path, fault, events, exit_code, message):
     out = export(write(tmp_path, RECORDS), tmp_path / "out.jsonl")

@@ -12,7 +12,7 @@ import click
 from lzreplay.cli.conclusion import conclude
 from lzreplay.cli.verdict import Verdict
 from lzreplay.errors import ReplayProofError, ReplayUsageError
-from lzreplay.replay.adapter import Option
+from lzreplay.replay.adapter import flag_of
 from lzreplay.replay.registry import all_options
 from lzreplay.replay.report import Report
 from lzreplay.replay.session import Target
@@ -92,14 +92,16 @@ def command_line(command: str, target: Target, *more: str | Path, ignore: Iterab
     words = ["lzreplay", command, *filter(None, [target.subject]), redact(target.source), *map(str, more)]
     for name, value in [*target.options.items(), ("stream", target.streams), ("ignore", tuple(ignore))]:
         for one in () if name in secret else value if isinstance(value, tuple) else (value,):
-            words += [Option(name, "").flag] if one is True else [Option(name, "").flag, one]
+            words += [flag_of(name)] if one is True else [flag_of(name), one]
     return shlex.join(words)
 
 
 def refuse_to_replace_inputs(output: Path | None, *inputs: str | Path) -> None:
     """Not even --force lets a slip of the hand replace a store."""
-    for given in inputs if output and output.exists() else ():
+    if not output or not output.exists():
+        return
+    for given in inputs:
         # A database URL ends with its file's path.
         path = str(given).partition(":///")[2].partition("?")[0] or given
-        if output and os.path.exists(path) and output.samefile(path):
+        if os.path.exists(path) and output.samefile(path):
             raise ReplayUsageError(f"{output} is an input of this command, and will not be replaced")

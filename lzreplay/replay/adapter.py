@@ -30,7 +30,11 @@ class Option:
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return flag_of(self.name)
+
+
+def flag_of(option_name: str) -> str:
+    return "--" + option_name.replace("_", "-")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 from lzreplay.errors import ReplayUsageError
 from lzreplay.fingerprint.layout import Header
 from lzreplay.fingerprint.log import ReplayLog
-from lzreplay.replay.adapter import Adapter, Claim, Option, Request
+from lzreplay.replay.adapter import Adapter, Claim, Option, Request, flag_of
 from lzreplay.replay.memory import MemoryAdapter
 from lzreplay.text import redact
 
@@ -56,8 +56,7 @@ def _shape(name: str, adapter: Adapter, options: Mapping[str, Any]) -> dict[str,
     for key, value in options.items():
         if key not in known:
             takes = ", ".join(option.flag for option in known.values()) or "no options"
-            flag = Option(key, "").flag
-            raise ReplayUsageError(f"{flag} does not apply here: the {name} adapter takes {takes}")
+            raise ReplayUsageError(f"{flag_of(key)} does not apply here: the {name} adapter takes {takes}")
         if known[key].shape == "many":
             value = tuple(value) if isinstance(value, list | tuple) else (value,)
         shaped[key] = value

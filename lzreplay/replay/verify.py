@@ -10,7 +10,7 @@ from lzreplay.fingerprint.comparison import Comparison
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.layout import Header
-from lzreplay.replay.adapter import Option
+from lzreplay.replay.adapter import flag_of
 from lzreplay.replay.binding import check_binding
 from lzreplay.replay.costs import CheckpointCosts
 from lzreplay.replay.executors import Executor, Workers, open_executor
@@ -35,8 +35,16 @@ def verify_source(
     present = session.stream_ids(also_known=fingerprint.stream_ids)
     recorded = _streams_to_check(session, fingerprint, present, report)
     with open_executor(session, workers, len(present)) as executor:
-        binding = partial(check_binding, present=present, recorded=recorded, allow_appended=allow_appended)
-        report.absorb(binding(session, executor, plan, fingerprint))
+        bound = check_binding(
+            session,
+            executor,
+            plan,
+            fingerprint,
+            present=present,
+            recorded=recorded,
+            allow_appended=allow_appended,
+        )
+        report.absorb(bound)
         if not report.mismatches and plan.stride != fingerprint.stride:
             mismatch = ReplayStrideMismatchError(
                 expected_stride=fingerprint.stride, actual_stride=plan.stride
@@ -55,7 +63,7 @@ def verify_source(
     report.baselines = {stream: fingerprint.stream(stream) for stream in examples}
     if report.outcome != "ok":
         omitted = set(fingerprint.header.code_options).difference(session.request.options)
-        report.note("options_not_repeated", (Option(name, "").flag for name in omitted))
+        report.note("options_not_repeated", map(flag_of, omitted))
     return report
 
 

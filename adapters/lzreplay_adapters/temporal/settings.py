@@ -11,7 +11,7 @@ from temporalio.worker import Interceptor, Plugin, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from lzreplay.errors import ReplaySubjectError, ReplayUsageError
-from lzreplay.replay.adapter import Option
+from lzreplay.replay.adapter import flag_of
 from lzreplay.text import describe_exception
 from lzreplay_adapters.temporal.adapter import as_list, is_workflow
 
@@ -51,7 +51,7 @@ def replayer_settings(subject: object, options: Mapping[str, Any], namespace: st
 
 def _instances(value: Any, name: str, expected: type) -> list[Any]:
     """An option names an object, a list of them, or a class or function that makes either."""
-    flag = Option(name, "").flag
+    flag = flag_of(name)
     if inspect.isclass(value) or inspect.isroutine(value):
         try:
             value = value()

@@ -1,17 +1,18 @@
 """From a value to canonical bytes to a digest, and from two encodings to where they differ."""
 
-from lzreplay.encoding.definition import DIGEST_BYTES, SCHEME, cell_digest
+from lzreplay.encoding.definition import DIGEST_BYTES, SCHEMES, cell_digest
 from lzreplay.encoding.difference import Difference, first_difference
 from lzreplay.encoding.encoder import Encoder, canonical_bytes, canonical_digest
 from lzreplay.encoding.packing import witness
 from lzreplay.encoding.registry import register_encoder, register_name
 from lzreplay.encoding.rendering import render
-from lzreplay.encoding.rules import attributes
+from lzreplay.encoding.rules import VERSION, attributes
 from lzreplay.encoding.tracker import CellTracker
 
 __all__ = [
     "DIGEST_BYTES",
-    "SCHEME",
+    "SCHEMES",
+    "VERSION",
     "CellTracker",
     "Difference",
     "Encoder",

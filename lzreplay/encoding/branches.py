@@ -12,7 +12,6 @@ from lzreplay.encoding.alignment import Move
 from lzreplay.encoding.column import Column
 from lzreplay.encoding.forms import CONTAINERS, Fields, Form, Items, Name, Pairs
 from lzreplay.encoding.live_trees import Buckets, Chunks
-from lzreplay.encoding.rules import describe
 from lzreplay.encoding.watch import Watch
 from lzreplay.encoding.writer import PLAIN, QUICK_DEPTH, Writer, kind
 
@@ -55,7 +54,7 @@ def _by_branch(writer: Writer, depth: int, shape: Any, watch: Watch | None) -> t
     if depth > QUICK_DEPTH:
         raise RecursionError
     while type(shape) not in DESCRIBED:
-        shape = describe(shape)
+        shape = writer.rules.describe(shape)
     if not (needed := BRANCHES.get(type(shape))):
         return None
     if not watch or not watch.branch or type(watch.branch) is not needed:

@@ -10,9 +10,9 @@ from lzreplay.encoding import frames, tree
 from lzreplay.encoding.forms import CONTAINERS, CONTENTS, LEAVE_OUT, Fields, Form, Items, Name, Pairs, Refusal
 from lzreplay.encoding.registry import old_name
 from lzreplay.encoding.rendering import render
-from lzreplay.encoding.rules import describe
+from lzreplay.encoding.rules import CURRENT, RULEBOOKS, Rulebook
 
-SCHEME = "lzreplay-blake3-tree-1"
+SCHEMES = {version: f"lzreplay-blake3-tree-{version}" for version in RULEBOOKS}
 DIGEST_BYTES = 16
 FLATTEN = "Observe it in a flatter shape, such as a list of its nodes."
 NO_NAMES: Mapping[str, str] = MappingProxyType({})
@@ -41,9 +41,11 @@ def cell_digest(value: object, key: bytes, old_names: Mapping[str, str] = NO_NAM
     return blake3(write(value, tree, old_names), key=key).digest(DIGEST_BYTES)
 
 
-def write(value: object, containers: Containers, old_names: Mapping[str, str] = NO_NAMES) -> bytes:
+def write(
+    value: object, containers: Containers, old_names: Mapping[str, str] = NO_NAMES, rules: Rulebook = CURRENT
+) -> bytes:
     try:
-        return _Walk(containers, old_names).value(value, 0)
+        return _Walk(containers, old_names, rules).value(value, 0)
     except Refusal as refusal:
         raise refusal.explained() from refusal.__cause__
     except RecursionError:
@@ -58,8 +60,8 @@ def _too_deep(value: object) -> Refusal:
 
 
 class _Walk:
-    def __init__(self, containers: Containers, old_names: Mapping[str, str]) -> None:
-        self._containers, self._old_names = containers, old_names
+    def __init__(self, containers: Containers, old_names: Mapping[str, str], rules: Rulebook) -> None:
+        self._containers, self._old_names, self._rules = containers, old_names, rules
         self._open: set[int] = set()
 
     def value(self, value: Any, depth: int) -> bytes:
@@ -78,7 +80,7 @@ class _Walk:
         self._open.add(identity)
         cls, shape = type(value), value
         while cls not in CONTAINERS and (leaf := self._leaf(shape)) is None:
-            shape = describe(shape)
+            shape = self._rules.describe(shape)
             cls = type(shape)
         if cls is Form:
             members = [frames.kind(shape[0])]

@@ -8,6 +8,7 @@ from blake3 import blake3
 from lzreplay.encoding import frames, tree
 from lzreplay.encoding.definition import NO_NAMES
 from lzreplay.encoding.packing import NOT_PLAIN, canonical_if_plain, pack
+from lzreplay.encoding.rules import RULEBOOKS, VERSION
 from lzreplay.encoding.tracker import CellTracker
 from lzreplay.encoding.writer import Writer
 
@@ -23,10 +24,16 @@ def canonical_digest(value: object) -> str:
 
 
 class Encoder:
-    """`old_names` maps a class's present name to the name to encode it under."""
+    """`old_names` maps a class's present name to the name to encode it under.
 
-    def __init__(self, old_names: Mapping[str, str] = NO_NAMES) -> None:
-        self._whole, self._summaries = Writer(frames, dict(old_names)), Writer(tree, dict(old_names))
+    `version` is that of the digest scheme. `attributes` reads an object's state under its rules.
+    """
+
+    def __init__(self, old_names: Mapping[str, str] = NO_NAMES, version: int = VERSION) -> None:
+        rules = RULEBOOKS[version]
+        self.attributes = rules.attributes
+        self._whole = Writer(frames, dict(old_names), rules)
+        self._summaries = Writer(tree, dict(old_names), rules)
 
     def encode(self, value: object) -> bytes:
         """The canonical bytes."""

@@ -10,7 +10,7 @@ import msgspec.json
 from lzreplay.encoding import frames, standard
 from lzreplay.encoding.forms import Change
 from lzreplay.encoding.registry import DEPENDENT_CACHES, ClassCache
-from lzreplay.encoding.rules import PLANS
+from lzreplay.encoding.rules import CURRENT
 
 # Gives None for a value that needs the general route.
 Leaf = Callable[[Any], bytes | None]
@@ -49,11 +49,11 @@ def _uuid(value: Any) -> bytes:
 
 
 def _leaf_for(cls: type) -> Leaf | None:
-    plan = PLANS[cls]
+    plan = CURRENT.plans[cls]
     # A registered encoder makes a plan ANYHOW.
     if plan.change is Change.ANYHOW:
         return None
-    if cls is datetime and PLANS[timezone].change is Change.NEVER:
+    if cls is datetime and CURRENT.plans[timezone].change is Change.NEVER:
         return _datetime
     if cls is Decimal:
         return _decimal

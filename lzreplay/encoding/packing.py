@@ -15,7 +15,7 @@ import msgspec.msgpack
 from lzreplay.encoding.definition import defined_bytes
 from lzreplay.encoding.forms import Fields, Form, Items, Name, Pairs, Refusal
 from lzreplay.encoding.leaves import LEAVES
-from lzreplay.encoding.rules import PLANS, describe
+from lzreplay.encoding.rules import CURRENT
 
 NOT_PLAIN = (TypeError, ValueError, OverflowError, BufferError, RecursionError)
 # Leaves room under the limit on nesting for the containers around a plain value.
@@ -73,10 +73,10 @@ def _packable(value: Any) -> Any:
             return str(value)
         if (leaf := LEAVES[cls]) and (encoded := leaf(value)):
             return [_FORM, encoded]
-        plan = PLANS[cls]
+        plan = CURRENT.plans[cls]
         if plan.simple_name and plan.layout:
             return [_FORM, "object", plan.simple_name, plan.layout.attributes(value)]
-        value = describe(value)
+        value = CURRENT.describe(value)
         if type(value) in _PACKABLE:
             return value
 

@@ -104,30 +104,42 @@ def _object_plan(cls: type, base: type, layout: Layout) -> Plan:
     return Plan(describe, layout.change, layout, str(name) if layout.only_dict and not renamed else None)
 
 
-PLANS = ClassCache(_plan)
-DEPENDENT_CACHES.append(PLANS)
+class Rulebook:
+    """The rules of one version of the digest scheme.
+
+    An older fingerprint is verified under the rules that recorded it, so those never change.
+    """
+
+    def __init__(self, version: int) -> None:
+        self.version = version
+        self.plans = ClassCache(_plan)
+        DEPENDENT_CACHES.append(self.plans)
+
+    def describe(self, value: object) -> Any:
+        """One step towards plain data: a `Form`, or another value to encode in this one's place."""
+        try:
+            return self.plans[type(value)].describe(value)
+        except (Refusal, RecursionError, MemoryError):
+            raise
+        except Exception as error:
+            raise Refusal(value, f"reading it raised {class_name(type(error))}: {error}") from error
+
+    def attributes(self, instance: object) -> dict[str, object]:
+        """All of an object's state by label. A value that is not made of attributes is one cell."""
+        layout = self.plans[type(instance)].layout
+        try:
+            if layout:
+                return layout.attributes(instance)
+            shape = self.describe(instance)
+        except Refusal as refusal:
+            raise refusal.explained() from refusal.__cause__
+        state = shape[2] if type(shape) is Form and shape[0] in ("object", "custom") else None
+        if isinstance(state, dict) and all(type(label) is str for label in state):
+            return dict(state)
+        return {CONTENTS: instance}
 
 
-def describe(value: object) -> Any:
-    """One step towards plain data: a `Form`, or another value to encode in this one's place."""
-    try:
-        return PLANS[type(value)].describe(value)
-    except (Refusal, RecursionError, MemoryError):
-        raise
-    except Exception as error:
-        raise Refusal(value, f"reading it raised {class_name(type(error))}: {error}") from error
-
-
-def attributes(instance: object) -> dict[str, object]:
-    """All of an object's state by label. A value that is not made of attributes is one cell."""
-    layout = PLANS[type(instance)].layout
-    try:
-        if layout:
-            return layout.attributes(instance)
-        shape = describe(instance)
-    except Refusal as refusal:
-        raise refusal.explained() from refusal.__cause__
-    state = shape[2] if type(shape) is Form and shape[0] in ("object", "custom") else None
-    if isinstance(state, dict) and all(type(label) is str for label in state):
-        return dict(state)
-    return {CONTENTS: instance}
+VERSION = 2
+RULEBOOKS = {version: Rulebook(version) for version in (1, VERSION)}
+CURRENT = RULEBOOKS[VERSION]
+attributes = CURRENT.attributes

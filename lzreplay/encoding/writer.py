@@ -16,7 +16,7 @@ from lzreplay.encoding.forms import Change, Fields, Form, Items, Name, Pairs, Re
 from lzreplay.encoding.leaves import LEAVES
 from lzreplay.encoding.packing import NOT_PLAIN, canonical_if_plain, pack, pack_known
 from lzreplay.encoding.registry import old_name
-from lzreplay.encoding.rules import PLANS, Plan, describe
+from lzreplay.encoding.rules import CURRENT, Plan, Rulebook
 from lzreplay.encoding.watch import FENCE, Watch
 
 GIVES_UP = (Refusal, RecursionError)
@@ -34,8 +34,10 @@ _SET = frames.array_head(2) + kind("set")
 
 
 class Writer:
-    def __init__(self, containers: definition.Containers, old_names: Mapping[str, str]) -> None:
-        self._containers, self._old_names = containers, old_names
+    def __init__(
+        self, containers: definition.Containers, old_names: Mapping[str, str], rules: Rulebook = CURRENT
+    ) -> None:
+        self._containers, self._old_names, self.rules = containers, old_names, rules
         # Up to this size, the containers write a value just as its canonical bytes.
         self._inline_bytes = tree.INLINE_BYTES if containers is tree else sys.maxsize
         # Enum members and zones, by id. An entry keeps its value alive, so that the id stays its own.
@@ -51,7 +53,7 @@ class Writer:
         return self.by_definition(value)
 
     def by_definition(self, value: object) -> bytes:
-        return definition.write(value, self._containers, self._old_names)
+        return definition.write(value, self._containers, self._old_names, self.rules)
 
     def immutable(self, value: Any) -> bytes | None:
         """The bytes of a short value of a common immutable type, which needs no watch."""
@@ -100,7 +102,7 @@ class Writer:
         if cls is str or cls is bytes:
             watch.work += len(value) // BYTES_PER_STEP
             return self._containers.leaf(frames.text(value) if cls is str else frames.binary(value))
-        return self._described(value, PLANS[cls], watch, depth)
+        return self._described(value, self.rules.plans[cls], watch, depth)
 
     def _plain(self, value: Any, members: Iterable[Any], watch: Watch) -> bytes | None:
         # Looking at the members first is cheaper than a pack that fails.
@@ -146,7 +148,7 @@ class Writer:
             watch.blind = True
         elif isinstance(value, (Enum, tzinfo)) and (encoded := self._constant(value, depth)):
             return encoded
-        return self.value(describe(value), Watch() if change is Change.NEVER else watch, depth)
+        return self.value(self.rules.describe(value), Watch() if change is Change.NEVER else watch, depth)
 
     def _set_of_text(self, members: set[Any]) -> bytes | None:
         if len(members) > self._inline_bytes or not {str}.issuperset(map(type, members)):
@@ -190,7 +192,7 @@ class Writer:
 
     def _constant(self, value: Any, depth: int) -> bytes | None:
         parts = Watch()
-        encoded = self.value(describe(value), parts, depth)
+        encoded = self.value(self.rules.describe(value), parts, depth)
         if parts.can_change():
             return None
         _remember(self._constants, id(value), (encoded, value))

@@ -27,9 +27,15 @@ class ReplayDivergence:
 
     `path` starts at the label. `expected` and `actual` are the values there, as text. `window`
     is the first and last seq that may be at fault, where the stride hides which one is.
+    `type` is the aggregate's class or the workflow's type.
+
+    The user's data goes in `path`, `expected` and `actual` alone, since only those can be withheld.
+    A driver may word the headline itself, as `title`. A `blocking` finding fails a check even where
+    the baseline has it too.
     """
 
     stream: str = SOLE_STREAM
+    type: str | None = None
     seq: int
     event: str | None = None
     kind: str
@@ -41,6 +47,8 @@ class ReplayDivergence:
     location: str | None = None
     window: tuple[int, int] | None = None
     detail: str | None = None
+    title: str | None = None
+    blocking: bool = False
 
     def with_values(self, expected: bytes | None, actual: bytes | None) -> Self:
         """Fill in the path and both values from canonical bytes, where a side has them."""
@@ -57,6 +65,8 @@ class ReplayDivergence:
     @property
     def headline(self) -> str:
         """The finding without its stream, seq or values, so that like findings read alike."""
+        if self.title:
+            return self.title
         event = self.event or "an event"
         initial = self.seq == INITIAL_SEQ
         return _PHRASES.get(self.kind, "{label} diverges {when}").format(

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from lzreplay.encoding import Encoder
 from lzreplay.errors import ReplayUsageError
 
 
@@ -28,9 +27,6 @@ class LabelRules:
 
     def ignores(self, label: str) -> bool:
         return bool(self.ignore) and _matches(label, self.ignore)
-
-    def encoder(self) -> Encoder:
-        return Encoder(self.old_names)
 
 
 def parse_renames(renames: Iterable[str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ import msgpack
 import msgspec
 from blake3 import blake3
 
-from lzreplay.encoding import SCHEME
+from lzreplay.encoding import SCHEMES
 from lzreplay.errors import ReplayFormatError
 from lzreplay.fingerprint.checkpoints import TEXT_ERRORS, StreamRecord
 from lzreplay.fingerprint.summary import LogSummary
@@ -48,6 +48,10 @@ class Header:
     code_options: tuple[str, ...] = ()
     # Renames that were made before recording, and so must not be undone when verifying.
     renamed: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def version(self) -> int:
+        return next(version for version, scheme in SCHEMES.items() if scheme == self.scheme)
 
 
 class FingerprintWriter:
@@ -93,7 +97,7 @@ class FingerprintReader:
         self._end = file.seek(0, os.SEEK_END) - _CHECKSUM_BYTES
         self._check_envelope()
         self.header = self._decode(Header)
-        if self.header.scheme != SCHEME:
+        if self.header.scheme not in SCHEMES.values():
             self._refuse_newer(f"digest scheme {self.header.scheme!r}")
         self.offsets: dict[str, int] = {}
         self.events = self.checkpoints = 0

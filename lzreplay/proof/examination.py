@@ -175,11 +175,11 @@ class Examination:
     def _write_report(self) -> None:
         report, blamed = self.report, {difference.key for difference in self.found}
         cells = {one.finding.label: one.finding for one in reversed(self.found) if one.is_of_a_cell}
-        add_streams(report, self.control)
         for replayed in self.control.streams.values():
             steady = [_with_cause_of(cells, one) for one in replayed.findings if key_of(one) not in blamed]
             self.found += [Difference(finding, self.trial, self.trial, in_base=True) for finding in steady]
         report.findings += [difference.finding for difference in self.found]
+        add_streams(report, self.control)
         report.note(
             "not_varied", (str(read) for read in self._reads if read.location and self._is_unvaried(read))
         )
@@ -190,9 +190,11 @@ class Examination:
 
 
 def add_streams(report: Report, outcome: Outcome) -> None:
-    """Count the trial's streams and events, with its errors and notes."""
+    """Count the trial's streams and events, with its errors and notes. Call it once the findings are in."""
+    report.findings = [outcome.streams[one.stream].facts.added_to(one) for one in report.findings]
     for stream, replayed in outcome.streams.items():
         report.streams += 1
+        report.changed_by_an_event |= replayed.facts.changed_by_an_event
         report.events += replayed.record.log.count if replayed.record else 0
         report.errors += [(stream, replayed.error)] if replayed.error else []
     for notes in [outcome.notes, *(replayed.notes for replayed in outcome.streams.values())]:

@@ -14,7 +14,7 @@ from types import CodeType, ModuleType
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
 from lzreplay.loading import is_user_file
-from lzreplay.proof.patching import set_for_now
+from lzreplay.patches import set_for_now
 
 
 @dataclass(frozen=True)

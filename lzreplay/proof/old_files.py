@@ -13,9 +13,9 @@ from functools import partial
 from types import FrameType
 from typing import Any, Literal
 
+from lzreplay.patches import set_for_now, stand_in
 from lzreplay.proof.inputs.listings import Entries, replace_listings
 from lzreplay.proof.old_code import OldCode
-from lzreplay.proof.patching import set_for_now, stand_in
 from lzreplay.proof.reads import Reader
 
 
@@ -29,14 +29,14 @@ class OldFiles:
 
     def install(self, stack: ExitStack) -> None:
         code = self._reader.code
-        stand_in(stack, code, builtins, {"open": self._open})
+        stand_in(stack, code.modules().values(), builtins, {"open": self._open})
         set_for_now(stack, io, "open", builtins.open)
-        stand_in(stack, code, io, {"open_code": partial(self._use, "path")})
-        stand_in(stack, code, sqlite3, {"connect": partial(self._use, "database")})
+        stand_in(stack, code.modules().values(), io, {"open_code": partial(self._use, "path")})
+        stand_in(stack, code.modules().values(), sqlite3, {"connect": partial(self._use, "database")})
         set_for_now(stack, sqlite3.dbapi2, "connect", sqlite3.connect)
-        stand_in(stack, code, os, dict.fromkeys(["stat", "lstat", "access"], self._probe))
-        stand_in(stack, code, os, dict.fromkeys(["remove", "unlink"], self._remove))
-        stand_in(stack, code, os, dict.fromkeys(["rename", "replace"], self._rename))
+        stand_in(stack, code.modules().values(), os, dict.fromkeys(["stat", "lstat", "access"], self._probe))
+        stand_in(stack, code.modules().values(), os, dict.fromkeys(["remove", "unlink"], self._remove))
+        stand_in(stack, code.modules().values(), os, dict.fromkeys(["rename", "replace"], self._rename))
         replace_listings(stack, self._reader, self._listdir, self._scandir)
 
     def _places(self, frame: FrameType, path: object) -> tuple[str, str] | None:

@@ -17,7 +17,7 @@ from lzreplay.proof.reads import Read, Reader, ReadsByStream
 from lzreplay.proof.set_use import SetUse
 from lzreplay.proof.sharing import SharedState
 from lzreplay.proof.tracing import Step, Tracer
-from lzreplay.replay.run import Plan, Probe, Run
+from lzreplay.replay.run import Plan, Probe, Run, StreamFacts
 from lzreplay.replay.session import Session
 
 # Keeping a value costs its whole size at each change. Past this, they are kept only on request.
@@ -58,6 +58,7 @@ class Replayed:
     notes: dict[str, set[str]]
     error: ReplayProofError | None
     ended: bool
+    facts: StreamFacts
 
     def value_at(self, label: str, seq: int) -> bytes | None:
         history = self.values.get(label, [])
@@ -184,7 +185,9 @@ class _Sink:
 
     def finish(self, run: Run) -> Replayed:
         record = self._writer.finish(run.stream.id, run.log) if run.log else None
-        return Replayed(record, self._events, self._values, run.findings, run.notes, run.error, run.ended)
+        return Replayed(
+            record, self._events, self._values, run.findings, run.notes, run.error, run.ended, run.facts
+        )
 
     def _keep(self, label: str, seq: int, value: bytes | None) -> None:
         self._values.setdefault(label, []).append((seq, value))

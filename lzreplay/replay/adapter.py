@@ -81,6 +81,8 @@ class Source(Protocol):
     export_suffix: str
     # Whether it is certain that two readings give the same events, as within a transaction.
     holds_still: bool = False
+    # Whether a cipher or a codec decodes it. Reports then withhold its values, except on a terminal.
+    encrypted: bool = False
 
     def stream_ids(self) -> Collection[str]: ...
 

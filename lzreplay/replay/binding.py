@@ -54,7 +54,7 @@ def check_binding(
 def _bind_share(
     session: Session, share: Mapping[str, LogSummary | None], *, plan: Plan, allow_appended: bool
 ) -> tuple[Report, int]:
-    report, encoder = Report("verify"), plan.rules.encoder()
+    report, encoder = Report("verify"), plan.encoder()
     for stream in session.source.streams(list(share)):
         recorded = share[stream.id]
         try:

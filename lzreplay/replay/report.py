@@ -34,6 +34,7 @@ class Report:
     mismatches: list[ReplayLogMismatchError | ReplayStrideMismatchError] = field(default_factory=list)
     notes: dict[str, set[str]] = field(default_factory=dict)
     rules: LabelRules = field(default_factory=LabelRules)
+    changed_by_an_event: bool = False
     unchecked_streams: int = 0
     unchecked_events: int = 0
     baselines: dict[str, StreamRecord] = field(default_factory=dict)
@@ -63,7 +64,10 @@ class Report:
         """`compared` is what its sink found."""
         self.streams += 1
         self.events += run.log.count if run.log else 0
-        self.findings += sorted([*compared, *run.findings], key=lambda finding: finding.seq)
+        self.findings += sorted(
+            map(run.facts.added_to, [*compared, *run.findings]), key=lambda finding: finding.seq
+        )
+        self.changed_by_an_event |= run.facts.changed_by_an_event
         if run.error:
             self.errors.append((run.stream.id, run.error))
         for topic, items in run.notes.items():
@@ -79,6 +83,7 @@ class Report:
         self.streams += other.streams
         self.events += other.events
         self.findings += other.findings
+        self.changed_by_an_event |= other.changed_by_an_event
         self.errors += other.errors
         self.mismatches += other.mismatches
         self.unchecked_streams += other.unchecked_streams
@@ -96,7 +101,9 @@ class Report:
         """Like findings together, with the group that starts earliest in its stream first."""
         groups: dict[tuple[str | None, ...], list[ReplayDivergence]] = {}
         for finding in self.findings:
-            groups.setdefault((finding.headline, finding.cause, finding.location), []).append(finding)
+            groups.setdefault((finding.type, finding.headline, finding.cause, finding.location), []).append(
+                finding
+            )
         return sorted(groups.values(), key=lambda group: group[0].seq)
 
     def example_streams(self) -> list[str]:

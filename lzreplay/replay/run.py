@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
-from lzreplay.encoding import Encoder
+from lzreplay.encoding import VERSION, Encoder
 from lzreplay.errors import (
     ReplayDivergenceError,
     ReplayEncodingError,
@@ -53,10 +53,32 @@ class Plan:
     # Observe only the final state, to learn whether observing changes it.
     final_only: bool = False
     probe: Probe | None = None
+    # That of the fingerprint being verified. A driver observes only what that version recorded.
+    version: int = VERSION
 
     def __post_init__(self) -> None:
         if type(self.stride) is not int or not 1 <= self.stride <= MAX_SEQ:
             raise ReplayUsageError(f"the stride must be a whole number of at least 1, not {self.stride!r}")
+
+    def encoder(self) -> Encoder:
+        return Encoder(self.rules.old_names, self.version)
+
+
+@dataclass
+class StreamFacts:
+    """What a run knows of its stream, beyond the checkpoints.
+
+    A driver sets `type`, the aggregate's class or the workflow's type. It may also fill `lines`,
+    with the `file:line` that produced a label's value at a seq.
+    """
+
+    type: str | None = None
+    lines: dict[tuple[str | None, int], str] = field(default_factory=dict)
+    changed_by_an_event: bool = False
+
+    def added_to(self, finding: ReplayDivergence) -> ReplayDivergence:
+        location = finding.location or self.lines.get((finding.label, finding.seq))
+        return replace(finding, type=finding.type or self.type, location=location)
 
 
 class Run:
@@ -78,6 +100,7 @@ class Run:
         self.stream, self.plan, self.encoder, self.sink = stream, plan, encoder, sink
         self.events = reading.events
         self.findings: list[ReplayDivergence] = []
+        self.facts = StreamFacts()
         self.notes: dict[str, set[str]] = {}
         self.error: ReplayProofError | None = None
         self.log: LogSummary | None = None
@@ -155,6 +178,7 @@ class Run:
         self._cells = {}
         # It refers back to the run, and would keep the stream's state alive until the next collection.
         del self._value_of
+        self.facts.changed_by_an_event = self.last_change_seq not in (None, INITIAL_SEQ)
         if self.error:
             return
         try:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-from lzreplay.encoding import SCHEME, Encoder
+from lzreplay.encoding import SCHEMES, Encoder
 from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplayUsageError
 from lzreplay.fingerprint.checkpoints import CheckpointSink
 from lzreplay.fingerprint.event import ReplayEvent
@@ -85,7 +85,7 @@ class Session:
         given = self.request.options
         kinds = {option.name: option.kind for option in self.adapter.options}
         return Header(
-            scheme=SCHEME,
+            scheme=SCHEMES[plan.version],
             adapter=self.adapter_name,
             stride=plan.stride,
             values=values,
@@ -142,7 +142,7 @@ class Session:
         known: Mapping[str, LogSummary] | None = None,
     ) -> Iterator[Run]:
         """Yield one closed run for each id, in any order. A log that is `known` is not digested again."""
-        encoder = plan.rules.encoder()
+        encoder = plan.encoder()
         start = partial(Run, plan=plan, encoder=encoder, costs=costs or CheckpointCosts())
         unreadable: list[Run] = []
 

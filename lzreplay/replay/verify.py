@@ -30,7 +30,7 @@ def verify_source(
     # A label that was ignored when recording has no digests to compare with.
     ignore = tuple(dict.fromkeys((*fingerprint.header.ignore, *plan.rules.ignore)))
     rename = dict(pair for pair in plan.rules.rename.items() if pair not in fingerprint.header.renamed)
-    plan = replace(plan, rules=LabelRules(ignore, rename))
+    plan = replace(plan, rules=LabelRules(ignore, rename), version=fingerprint.header.version)
     report = Report("verify", rules=plan.rules)
     present = session.stream_ids(also_known=fingerprint.stream_ids)
     recorded = _streams_to_check(session, fingerprint, present, report)

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from lzreplay.errors import ReplayLogMismatchError, ReplayStrideMismatchError
+from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.replay.report import Report
 from lzreplay.text import redact
 
@@ -11,7 +12,7 @@ def report_document(report: Report) -> dict[str, object]:
     return {
         "streams": report.streams,
         "events": report.events,
-        "findings": [asdict(finding) for finding in report.findings],
+        "findings": list(map(_finding, report.findings)),
         "errors": [{"stream": stream, "message": redact(str(error))} for stream, error in report.errors],
         "mismatches": [_mismatch(mismatch) for mismatch in report.mismatches],
         "ignore": list(report.rules.ignore),
@@ -19,6 +20,10 @@ def report_document(report: Report) -> dict[str, object]:
         "unchecked": {"streams": report.unchecked_streams, "events": report.unchecked_events},
         "notes": {topic: sorted(items) for topic, items in sorted(report.notes.items())},
     }
+
+
+def _finding(finding: ReplayDivergence) -> dict[str, object]:
+    return {name: value for name, value in asdict(finding).items() if name not in ("title", "blocking")}
 
 
 def _mismatch(mismatch: ReplayLogMismatchError | ReplayStrideMismatchError) -> dict[str, object]:

@@ -35,6 +35,17 @@ _TOPICS = {
     "only_streams": "Only these streams",
     "options_not_repeated": "Recorded with options that were not given again",
 }
+# A note on any other topic says that part of the check was left out, so it qualifies a pass.
+_REMARKS = {
+    "changed_without_effect",
+    "event_logs",
+    "from_the_working_tree",
+    "not_varied",
+    "only_streams",
+    "read_without_effect",
+    "still_running",
+    "unwatched_events",
+}
 
 
 def report_lines(report: Report) -> list[str]:
@@ -66,7 +77,7 @@ def headline(report: Report) -> str:
         case "log_mismatch" | "stride_mismatch":
             text = "the fingerprint does not belong to this run, so nothing was replayed"
         case _:
-            partial = report.unchecked_events or report.notes.keys() & {"ignored", "unobserved", "skipped"}
+            partial = report.unchecked_events or report.notes.keys() - _REMARKS
             text = _PASSES[report.purpose].format(size) + ", apart from what is listed below" * bool(partial)
     return f"{report.outcome}: {text}"
 
@@ -108,9 +119,7 @@ def note_lines(report: Report) -> list[str]:
         lines.append(f"Left unchecked: {count(report.unchecked_events, 'event')}{streams}")
     for topic, items in sorted(report.notes.items()):
         if topic != "ignored":
-            lines.append(
-                f"{_TOPICS.get(topic, topic.replace('_', ' ').capitalize())}: {_listed(sorted(items))}"
-            )
+            lines.append(f"{_TOPICS.get(topic, _as_title(topic))}: {_listed(sorted(items))}")
     return lines
 
 
@@ -123,6 +132,10 @@ def cost_advice(report: Report) -> str | None:
         f"Checkpoints of {label} took about {min(seconds / report.replay_s, 0.99):.0%} of the replay, since "
         "mutable state is scanned each time. Observe less of it, or use --stride."
     )
+
+
+def _as_title(topic: str) -> str:
+    return topic[:1].upper() + topic[1:].replace("_", " ")
 
 
 def _example(finding: ReplayDivergence) -> Iterator[str]:

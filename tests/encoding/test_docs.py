@@ -1,7 +1,7 @@
 import doctest
 import re
 
-from lzreplay.encoding import SCHEME
+from lzreplay.encoding import SCHEMES
 from lzreplay.encoding.decoding import PARTS
 from tests.support import ROOT
 
@@ -16,4 +16,4 @@ def test_the_examples_run():
 
 
 def test_the_page_specifies_every_kind():
-    assert {SCHEME, *PARTS} <= set(re.findall(r"`([\w-]+)`", PAGE.read_text(encoding="utf-8")))
+    assert {SCHEMES[1], *PARTS} <= set(re.findall(r"`([\w-]+)`", PAGE.read_text(encoding="utf-8")))

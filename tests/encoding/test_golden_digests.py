@@ -11,7 +11,7 @@ from decimal import Decimal
 
 import pytest
 
-from lzreplay.encoding import SCHEME, Encoder, canonical_bytes, canonical_digest
+from lzreplay.encoding import SCHEMES, Encoder, canonical_bytes, canonical_digest
 from lzreplay.encoding.decoding import PARTS
 from lzreplay.encoding.frames import kind
 from tests.cases.value_pairs import STDLIB, THIRD_PARTY, Line
@@ -44,7 +44,7 @@ def test_golden_row(name):
 def test_the_table_covers_every_built_in_kind():
     everything = b"".join(canonical_bytes(MAKERS[name]()) for name in GOLDEN["rows"])
     assert {name for name in PARTS if kind(name) not in everything} == {"custom"}
-    assert GOLDEN["scheme"] == SCHEME
+    assert GOLDEN["scheme"] == SCHEMES[1]
 
 
 @pytest.mark.parametrize("seed", ["1", "2"])

@@ -11,9 +11,9 @@ from types import FrameType, ModuleType
 from typing import Any
 from zlib import crc32
 
+from lzreplay.patches import stand_in
 from lzreplay.proof.callers import Caller
 from lzreplay.proof.inputs import sqlite_clock
-from lzreplay.proof.patching import stand_in
 from lzreplay.proof.reads import Reader
 
 _NS = 10**9
@@ -68,7 +68,7 @@ class Clock:
         }
         for timer in filter(partial(hasattr, time), _TIMERS):
             handlers |= {timer: partial(self._timer, 1 / _NS), f"{timer}_ns": partial(self._timer, 1)}
-        stand_in(stack, self._reader.code, time, handlers)
+        stand_in(stack, self._reader.code.modules().values(), time, handlers)
 
     def forget(self, stream: str) -> None:
         del self._ticks[stream], self._slept_ns[stream]

@@ -11,9 +11,9 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
+from lzreplay.patches import set_for_now
 from lzreplay.proof.callers import Caller, location_of
 from lzreplay.proof.inputs.candidates import texts_near
-from lzreplay.proof.patching import set_for_now
 from lzreplay.proof.reads import Reader
 
 WHOLE_ENVIRONMENT = "the whole environment"

@@ -10,7 +10,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from lzreplay.proof.patching import stand_in
+from lzreplay.patches import stand_in
 from lzreplay.proof.reads import Reader
 
 # Both resolve without a name server, in case the subject looks its own name up.
@@ -38,7 +38,7 @@ def install(stack: ExitStack, reader: Reader) -> None:
             reader.note("machine", caller, what)
         return real(*args, **kwargs)
 
-    stand_in(stack, reader.code, socket, {"gethostname": name})
-    stand_in(stack, reader.code, platform, {"node": name})
+    stand_in(stack, reader.code.modules().values(), socket, {"gethostname": name})
+    stand_in(stack, reader.code.modules().values(), platform, {"node": name})
     for module, function, what in _NOT_VARIED:
-        stand_in(stack, reader.code, module, {function: partial(listed, what)})
+        stand_in(stack, reader.code.modules().values(), module, {function: partial(listed, what)})

@@ -8,8 +8,8 @@ from operator import attrgetter
 from types import FrameType
 from typing import Any, Self
 
+from lzreplay.patches import set_for_now, stand_in
 from lzreplay.proof.inputs.outside import note_file
-from lzreplay.proof.patching import set_for_now, stand_in
 from lzreplay.proof.reads import Reader
 
 
@@ -59,6 +59,6 @@ def replace_listings(
     # Python 3.13's pathlib keeps hold of the function.
     globber: Any = getattr(glob, "_StringGlobber", None)
     is_held = getattr(globber, "scandir", None) is os.scandir
-    stand_in(stack, reader.code, os, {"listdir": listdir, "scandir": scandir})
+    stand_in(stack, reader.code.modules().values(), os, {"listdir": listdir, "scandir": scandir})
     if is_held:
         set_for_now(stack, globber, "scandir", os.scandir)

@@ -13,9 +13,9 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
+from lzreplay.patches import set_for_now, stand_in
 from lzreplay.proof.callers import Caller
 from lzreplay.proof.conditions import FIRST_VARIATIONS
-from lzreplay.proof.patching import set_for_now, stand_in
 from lzreplay.proof.reads import Reader
 
 _LOWEST, _HIGHEST = FIRST_VARIATIONS + 1, FIRST_VARIATIONS + 2
@@ -52,10 +52,12 @@ class Randomness:
             seed(generator, a, version)
 
         set_for_now(stack, random.Random, "seed", seed_unless_given)
-        stand_in(stack, code, os, {"urandom": self._entropy})
+        stand_in(stack, code.modules().values(), os, {"urandom": self._entropy})
         # `secrets` and `SystemRandom` draw through this name.
         set_for_now(stack, random, "_urandom", os.urandom)
-        stand_in(stack, code, random, {name: partial(self._draw, name) for name in _FUNCTIONS})
+        stand_in(
+            stack, code.modules().values(), random, {name: partial(self._draw, name) for name in _FUNCTIONS}
+        )
 
     def forget(self, stream: str) -> None:
         self._generators.pop(stream, None)

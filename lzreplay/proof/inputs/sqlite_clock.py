@@ -9,8 +9,8 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
+from lzreplay.patches import set_for_now, stand_in
 from lzreplay.proof.inputs.outside import note_file
-from lzreplay.proof.patching import set_for_now, stand_in
 from lzreplay.proof.reads import Reader
 
 # Each function, and where among its arguments a time may stand. It is now if left out.
@@ -38,6 +38,6 @@ def install(stack: ExitStack, reader: Reader, now_ns: Callable[[FrameType], int]
         with closing(sqlite3.Connection(":memory:")) as plain:
             return plain.execute(f"SELECT {function}({places})", arguments).fetchone()[0]
 
-    stand_in(stack, reader.code, sqlite3, {"connect": connect})
+    stand_in(stack, reader.code.modules().values(), sqlite3, {"connect": connect})
     # SQLAlchemy connects through this name.
     set_for_now(stack, sqlite3.dbapi2, "connect", sqlite3.connect)

@@ -2,12 +2,10 @@
 
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from types import MethodType, ModuleType
 from typing import Any, Self
-
-from lzreplay.proof.callers import UserCode
 
 
 class _Home(ModuleType):
@@ -23,15 +21,21 @@ def set_for_now(stack: ExitStack, owner: object, name: str, value: object) -> No
 
 
 def stand_in(
-    stack: ExitStack, code: UserCode, module: ModuleType, handlers: Mapping[str, Callable[..., Any]]
+    stack: ExitStack,
+    importers: Iterable[ModuleType],
+    module: ModuleType,
+    handlers: Mapping[str, Callable[..., Any]],
 ) -> None:
-    """A call of each function named becomes `handler(calling_frame, original, *arguments)`."""
+    """A call of each function named becomes `handler(calling_frame, original, *arguments)`.
+
+    That holds too where one of `importers` has taken the function with `from module import`.
+    """
     stand_ins = {}
     for name, handler in handlers.items():
         original = getattr(module, name)
         stand_ins[id(original)] = _calling(handler, original)
         set_for_now(stack, module, name, stand_ins[id(original)])
-    for loaded in code.modules().values():
+    for loaded in importers:
         for alias, value in list(vars(loaded).items()):
             if id(value) in stand_ins:
                 set_for_now(stack, loaded, alias, stand_ins[id(value)])

@@ -1,10 +1,16 @@
-"""Read a PostgreSQL URL without ever showing its password."""
+"""What every reader of PostgreSQL needs: its URL, all of a table's rows, and errors with no password."""
 
 import re
 from typing import Any
 
 from lzreplay.errors import ReplayUsageError
 from lzreplay.loading import import_extra
+from lzreplay.text import redact
+
+# As in pg_dump, a query then fails where a policy would have left rows out without a word.
+REFUSE_HIDDEN_ROWS = "SET LOCAL row_security = off"
+
+_INSUFFICIENT_PRIVILEGE = "42501"
 
 
 def url_settings(url: str) -> dict[str, Any]:
@@ -20,3 +26,11 @@ def url_settings(url: str) -> dict[str, Any]:
         "the source is not a valid PostgreSQL URL. Check its parameters, and in a password or "
         "parameter write @ as %40, / as %2F and % as %25."
     )
+
+
+def failure_cause(error: BaseException) -> str:
+    """The first line of a driver's error, since later ones may quote rows, and what to do about it."""
+    cause = redact(str(error).partition("\n")[0])
+    if getattr(error, "sqlstate", None) == _INSUFFICIENT_PRIVILEGE:
+        cause += ". Use a role that may SELECT every row, which under row-level security takes BYPASSRLS."
+    return cause

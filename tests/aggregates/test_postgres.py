@@ -31,10 +31,38 @@ def test_a_schema_and_a_table_are_quoted(database, monkeypatch):
         'CREATE SCHEMA "My Shop"; ALTER TABLE meters_events SET SCHEMA "My Shop";'
         'ALTER TABLE "My Shop".meters_events RENAME TO "100% ""odd""?"'
     )
-    with pytest.raises(ReplaySourceError, match=r'no table "meters_events". It has "My Shop".'):
+    with pytest.raises(ReplaySourceError, match=r'no table "public"."meters_events". It has "My Shop".'):
         ReplayHarness(Meters).record(database.url)
     monkeypatch.setenv("POSTGRES_SCHEMA", "My Shop")
     ReplayHarness(Meters, events_table='100% "odd"?').verify(database.url, expected)
+
+
+@pytest.mark.parametrize("source", ["env:", "url"])
+def test_the_schema_is_the_librarys_whatever_the_search_path(database, monkeypatch, source):
+    env = database.eventsourcing_env
+    database.execute(f"CREATE SCHEMA older; ALTER DATABASE {env['POSTGRES_DBNAME']} SET search_path = older")
+    write_meters(env, ["gas", "water"])
+    write_meters(env | {"POSTGRES_SCHEMA": "older"}, ["gas"])
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    for schema, streams in [("", 2), (" ", 2), (" older ", 1)]:
+        monkeypatch.setenv("METERS_POSTGRES_SCHEMA", schema)
+        fingerprint = ReplayHarness(Meters).record(database.url if source == "url" else source)
+        assert len(fingerprint.stream_ids) == streams
+
+
+@pytest.mark.parametrize("table", ["meters_events", "meters_snapshots"])
+def test_a_table_whose_rows_a_policy_hides_is_refused(database, table):
+    write_meters(database.eventsourcing_env)
+    fingerprint = ReplayHarness(Meters).record(database.reader_url)
+    database.execute(
+        f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY;"
+        f"CREATE POLICY early ON {table} USING (originator_version < 3)"
+    )
+    with pytest.raises(ReplaySourceError, match=f'row-level security policy for table "{table}".*BYPASSRLS'):
+        ReplayHarness(Meters).verify(database.reader_url, fingerprint)
+    database.execute(f"ALTER ROLE {database.reader} BYPASSRLS")
+    ReplayHarness(Meters).verify(database.reader_url, fingerprint)
 
 
 def test_snapshots_that_the_role_may_not_read_are_an_error(database):

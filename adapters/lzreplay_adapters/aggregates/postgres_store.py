@@ -5,8 +5,8 @@ from typing import Any
 
 from lzreplay.errors import ReplaySourceError
 from lzreplay.loading import import_extra
-from lzreplay.text import redact
 from lzreplay_adapters.aggregates.tables import Store, Table, quote, snapshots_table
+from lzreplay_adapters.postgres import REFUSE_HIDDEN_ROWS, failure_cause
 
 _CONNECT_TIMEOUT_S = 15
 _COLUMNS = "originator_id::text AS id, originator_version, topic, state"
@@ -15,7 +15,8 @@ _ID_TYPE = (
     "WHERE attrelid = to_regclass(%s) AND attname = 'originator_id'"
 )
 _EVENT_TABLES = (
-    "SELECT attrelid::regclass::text FROM pg_attribute JOIN pg_class ON attrelid = oid "
+    "SELECT relnamespace::regnamespace::text || '.' || quote_ident(relname) "
+    "FROM pg_attribute JOIN pg_class ON attrelid = oid "
     "WHERE attname = 'originator_id' AND relkind IN ('r', 'p', 'v') AND relname !~ 'snapshots$' ORDER BY 1"
 )
 
@@ -26,7 +27,7 @@ class PostgresStore(Store):
     position, placeholder = "notification_id", "%s"
 
     def __init__(
-        self, name: str, settings: dict[str, Any], schema: str | None, table: str, view: str | None
+        self, name: str, settings: dict[str, Any], schema: str, table: str, view: str | None
     ) -> None:
         self.name = name
         self._psycopg = import_extra("psycopg", "postgres")
@@ -38,7 +39,7 @@ class PostgresStore(Store):
             raise self._failure(error) from None
         try:
             self._begin(view)
-            self._find_tables(f"{quote(schema)}." if schema else "", table)
+            self._find_tables(schema, table)
         except BaseException:
             self.close()
             raise
@@ -50,9 +51,10 @@ class PostgresStore(Store):
             self.select(f"SET TRANSACTION SNAPSHOT {self._psycopg.sql.quote(view)}")
         # The transaction is idle while the subject, or the workers, are busy.
         self.select("SET LOCAL idle_in_transaction_session_timeout = 0")
+        self.select(REFUSE_HIDDEN_ROWS)
 
-    def _find_tables(self, prefix: str, table: str) -> None:
-        events, snapshots = prefix + quote(table), prefix + quote(snapshots_table(table))
+    def _find_tables(self, schema: str, table: str) -> None:
+        events, snapshots = (f"{quote(schema)}.{quote(name)}" for name in (table, snapshots_table(table)))
         id_type = self.select(_ID_TYPE, [events])
         if not id_type:
             tables = ", ".join(name for (name,) in self.select(_EVENT_TABLES))
@@ -89,5 +91,4 @@ class PostgresStore(Store):
         self._connection.close()
 
     def _failure(self, error: Exception) -> ReplaySourceError:
-        cause = str(error).partition("\n")[0]
-        return ReplaySourceError(f"cannot read {self.name}: {redact(cause)}")
+        return ReplaySourceError(f"cannot read {self.name}: {failure_cause(error)}")

@@ -53,8 +53,10 @@ def _open_sqlite(path: str, app: Application[Any], table: str | None, head: int 
 def _open_postgres(
     name: str, settings: dict[str, Any], app: Application[Any], table: str | None, view: str | None
 ) -> Store:
-    table = table or f"{app.name.lower() or 'stored'}_events"
-    return PostgresStore(name, settings, app.env.get("POSTGRES_SCHEMA"), table, view)
+    # The library names its schema in every query, so the role's search path plays no part.
+    schema = (app.env.get("POSTGRES_SCHEMA") or "").strip() or "public"
+    table = table or f"{app.env.name.lower() or 'stored'}_events"
+    return PostgresStore(name, settings, schema, table, view)
 
 
 def _open_configured(app: Application[Any], table: str | None, view: Any) -> Store:

@@ -55,6 +55,19 @@ class RefusingLoop(asyncio.AbstractEventLoop):
         )
 
 
+class _Worker(threading.local):
+    loop: RefusingLoop | None = None
+
+
+WORKER = _Worker()
+
+
+def simulated_loop() -> RefusingLoop | None:
+    """The simulated loop that runs on this thread, or whose executor this thread works for."""
+    loop = asyncio._get_running_loop()
+    return loop if isinstance(loop, RefusingLoop) else WORKER.loop
+
+
 @functools.cache
 def refuse_blocking_calls() -> None:
     """An audit hook cannot be removed, so it is added once, and acts only on a simulated loop's thread."""
@@ -73,8 +86,8 @@ def refuse_blocking_calls() -> None:
 def _audit(event: str, arguments: object) -> None:
     if event not in _AUDITED:
         return
-    loop = asyncio._get_running_loop()
-    if isinstance(loop, RefusingLoop) and not loop.in_plain_code and not _is_importing():
+    loop = simulated_loop()
+    if loop is not None and not loop.in_plain_code and not _is_importing():
         loop.refuse_real(_AUDITED[event])
 
 

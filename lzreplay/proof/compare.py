@@ -13,11 +13,13 @@ from functools import partial
 from pathlib import Path
 
 from lzreplay.errors import ReplayUsageError
+from lzreplay.fingerprint.checkpoints import StreamRecord
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.loading import is_user_file
 from lzreplay.proof.conditions import WATCHED
 from lzreplay.proof.differences import Difference, differences, new_errors, with_all_values
 from lzreplay.proof.examination import add_streams
+from lzreplay.proof.faults import nothing_was_checked, sort_faults
 from lzreplay.proof.labs import TIMEOUT_S, FreshInterpreters, Lab, run_all
 from lzreplay.proof.lines import trace_lines
 from lzreplay.proof.old_code import OldCode
@@ -48,7 +50,9 @@ def compare_target(
     report = Report("compare", rules=plan.rules)
     with target.open(progress) as session, old_code_for(session, revision) as old_code:
         check = partial(_compare_share, plan=plan, old_code=old_code, timeout_s=timeout_s)
-        check_shares(session, workers, report, "comparing", check)
+        sound = check_shares(session, workers, report, "comparing", check)
+    if not (sound or report.findings or report.errors):
+        report.errors.append((None, nothing_was_checked(revision)))
     return report
 
 
@@ -68,8 +72,11 @@ def both_sides(plan: Plan, streams: Mapping[str, Sequence[int] | None]) -> tuple
 
 def compare_streams(
     lab: Lab, plan: Plan, streams: Mapping[str, Sequence[int] | None], old_code: OldCode
-) -> tuple[Report, list[Difference], Outcome]:
-    """The report, its findings with the trials that they lie between, and the old side's outcome."""
+) -> tuple[Report, list[Difference], list[StreamRecord]]:
+    """The report, its findings with the trials that they lie between, and the old side's records.
+
+    A stream whose only result is a fault that both sides share has no record.
+    """
     # The working tree first, so that an error of both sides is not put down to the revision.
     sides = list(reversed(both_sides(plan, streams)))
     new, old = run_all(lab, *sides)
@@ -79,38 +86,22 @@ def compare_streams(
     found = trace_lines(
         lab, new, with_all_values(lab, [one for one in differences(old, new) if one.is_of_a_cell])
     )
-    found += [one for stream in streams for one in _drivers_findings(old, new, stream, old_code)]
+    faults = sort_faults(old, new, old_code)
+    found += faults.caused
     report = Report("compare", findings=[difference.finding for difference in found])
     add_streams(report, new)
+    faults.list_in(report)
     report.errors += [(stream, old_code.blamed_for(error)) for stream, error in new_errors(new, old)]
     for topic, items in old.notes.items():
         report.note(topic, items)
     hidden = (read for read in new.all_reads() if read.location and read.cause in _HIDDEN)
     report.note("not_varied", map(str, hidden))
-    return report, found, old
+    set_aside = faults.unsound - {finding.stream for finding in report.findings}
+    return report, found, [record for record in records_of(old) if record.id not in set_aside]
 
 
 def _stopped(outcome: Outcome) -> bool:
     return not all(replayed.ended for replayed in outcome.streams.values())
-
-
-def _drivers_findings(old: Outcome, new: Outcome, stream: str, old_code: OldCode) -> Iterator[Difference]:
-    before, after = old.streams[stream], new.streams[stream]
-    known = {(finding.seq, finding.kind, finding.label) for finding in before.findings}
-    for finding in after.findings:
-        if (finding.seq, finding.kind, finding.label) in known:
-            detail = "; ".join(filter(None, [finding.detail, f"also under {old_code.revision}"]))
-            yield Difference(replace(finding, detail=detail), new.trial, new.trial, in_base=True)
-        else:
-            yield Difference(finding, old.trial, new.trial)
-    # The rest of the stream has nothing to be compared with, which must not pass for agreement.
-    if before.findings and not before.ended and not after.error:
-        last = before.findings[-1]
-        if (last.seq, last.kind) not in {(finding.seq, finding.kind) for finding in after.findings}:
-            yield Difference(last, old.trial, new.trial, in_base=True).noting(
-                location=last.location and old_code.shown(last.location),
-                detail=f"only under {old_code.revision}, so later events were not compared",
-            )
 
 
 def _compare_share(
@@ -122,8 +113,8 @@ def _compare_share(
             "Set TMPDIR to a folder that the workers share, or use --jobs."
         )
     lab = FreshInterpreters(session, width, timeout_s, old_code)
-    report, _, old = compare_streams(lab, plan, dict.fromkeys(ids), old_code)
-    return ShareResult(report, records_of(old))
+    report, _, records = compare_streams(lab, plan, dict.fromkeys(ids), old_code)
+    return ShareResult(report, records)
 
 
 def _inside_repository(subject: str) -> Path:

@@ -247,6 +247,51 @@ def test_an_exception_on_either_side_is_a_finding(project):
     assert "only under HEAD" in old["detail"]
 
 
+REFUSES_REFUNDS = """
+    class Till:
+        def apply(self, event):
+            if event.name == "refund":
+                raise ValueError(f"{self} takes no refunds, see {__file__}")
+            self.tax = event.payload * 2
+"""
+
+
+def write_two_tills(project):
+    project.write("till.py", REFUSES_REFUNDS)
+    sales = [("a", "sale"), ("a", "refund"), ("a", "sale"), ("b", "sale")]
+    project.write_log(*({"stream": stream, "name": name, "payload": 10} for stream, name in sales))
+    project.commit()
+
+
+BY_STREAM = ("--stream-field", "stream")
+
+
+def test_a_fault_of_both_sides_is_listed_and_hides_no_change_before_it(project):
+    write_two_tills(project)
+    project.edit("till.py", "class", "# The lines move.\nclass")
+    code, report = compare(project, *BY_STREAM)
+    assert (code, report["events"], report["unchecked"]["events"]) == (0, 2, 2)
+    (listed,) = report["notes"]["faults_under_both_versions"]
+    assert listed == "the replay raised on refund (stream a, seq 1, till.py:5)"
+    project.edit("till.py", "* 2", "* 3")
+    assert values(compare(project, *BY_STREAM, "--stream", "a")) == (1, [("tax", "20", "30")])
+
+
+def test_nothing_was_checked_if_every_stream_has_a_fault_of_both_sides(project):
+    write_two_tills(project)
+    assert "nothing was checked" in error_of(compare(project, *BY_STREAM, "--stream", "a"))
+
+
+def test_a_fault_that_changes_is_a_finding(project):
+    write_two_tills(project)
+    project.edit("till.py", "takes no refunds", "is broken")
+    code, report = compare(project, *BY_STREAM)
+    assert (code, [one["detail"] for one in report["findings"]]) == (
+        1,
+        ["under HEAD it goes wrong in another way"],
+    )
+
+
 def test_a_hidden_input_of_both_sides_is_listed_and_is_no_change(project):
     write_till(project)
     project.edit("till/__init__.py", "event.payload * RATE", "__import__('random').random()")

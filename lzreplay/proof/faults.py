@@ -1,0 +1,120 @@
+"""Sort a driver's findings, such as exceptions and snapshot results, by whether the change caused them."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from lzreplay.errors import ReplayProofError
+from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.proof.differences import Difference
+from lzreplay.proof.old_code import OldCode
+from lzreplay.proof.trial import Outcome, Replayed
+from lzreplay.replay.report import Report
+
+_ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+")
+
+
+@dataclass
+class Faults:
+    """`caused` fail the check. `shared` are alike on both sides, and `mended` are the revision's alone.
+
+    `unsound` holds the streams that have a shared fault.
+    """
+
+    caused: list[Difference] = field(default_factory=list)
+    shared: list[ReplayDivergence] = field(default_factory=list)
+    mended: list[ReplayDivergence] = field(default_factory=list)
+    unsound: set[str] = field(default_factory=set)
+    unreached_events: int = 0
+
+    def list_in(self, report: Report) -> None:
+        report.note("faults_under_both_versions", map(_without_values, self.shared))
+        report.note("faults_that_the_change_mends", map(_without_values, self.mended))
+        report.events -= self.unreached_events
+        report.unchecked_events += self.unreached_events
+
+
+def sort_faults(old: Outcome, new: Outcome, old_code: OldCode) -> Faults:
+    faults = Faults()
+    for stream, replayed in new.streams.items():
+        if replayed.findings or old.streams[stream].findings:
+            _sort_stream(faults, old, new, stream, old_code)
+    return faults
+
+
+def nothing_was_checked(revision: str) -> ReplayProofError:
+    return ReplayProofError(
+        f"every stream has a fault that it also has under {revision}, so nothing was checked in full. "
+        "Run `lzreplay prove` with the same subject and source to see the faults."
+    )
+
+
+def _sort_stream(faults: Faults, old: Outcome, new: Outcome, stream: str, old_code: OldCode) -> None:
+    before, after, revision = old.streams[stream], new.streams[stream], old_code.revision
+    rename = new.trial.plan.rules.rename
+    known = {_symptom(one, old_code): one for one in before.findings}
+    renamed = {
+        _symptom(_relabelled(one, rename.get(one.label or "")), old_code): one for one in known.values()
+    }
+    gone = list(known.values())
+    for finding in after.findings:
+        symptom = _symptom(finding, old_code)
+        twin = known.get(symptom) or renamed.get(symptom)
+        rivals = [twin] if twin else [one for one in gone if _place(one) == _place(finding)]
+        gone = [one for one in gone if one not in rivals]
+        if not twin:
+            remark = f"under {revision} it goes wrong in another way" if rivals else None
+            faults.caused.append(Difference(_remarking(finding, remark), old.trial, new.trial))
+        elif finding.blocking:
+            finding = _remarking(finding, f"also under {revision}")
+            faults.caused.append(Difference(finding, new.trial, new.trial, in_base=True))
+        else:
+            faults.shared.append(finding)
+            # A command that differs from the history, and is safe, is no fault: the replay goes on.
+            if finding.kind != "command" or not after.ended:
+                faults.unsound.add(stream)
+            if finding is _stop_of(after) and after.record:
+                faults.unreached_events += sum(seq >= finding.seq for seq in after.record.log.seqs())
+    if after.error:
+        return
+    stop = _stop_of(after)
+    for finding in (one for one in gone if not stop or one.seq <= stop.seq):
+        shown = replace(finding, location=finding.location and old_code.shown(finding.location))
+        if finding is _stop_of(before):
+            # The rest of the stream has nothing to be compared with, which must not pass for agreement.
+            shown = _remarking(shown, f"only under {revision}, so later events were not compared")
+            faults.caused.append(Difference(shown, old.trial, new.trial, in_base=True))
+        else:
+            faults.mended.append(shown)
+
+
+def _stop_of(replayed: Replayed) -> ReplayDivergence | None:
+    """The finding that ended the replay early, if one did."""
+    if replayed.ended or replayed.error:
+        return None
+    return max(reversed(replayed.findings), key=lambda one: (one.kind == "raised", one.seq), default=None)
+
+
+def _place(finding: ReplayDivergence) -> tuple[object, ...]:
+    return finding.seq, finding.kind, finding.label
+
+
+def _symptom(finding: ReplayDivergence, old_code: OldCode) -> tuple[object, ...]:
+    """What is alike in a fault that both sides share. Its line may move, and so may objects and files."""
+    texts = (finding.path, finding.expected, finding.actual, finding.title, finding.detail)
+    return *_place(finding), *(text and _ADDRESS.sub("", old_code.shown(text)) for text in texts)
+
+
+def _relabelled(finding: ReplayDivergence, label: str | None) -> ReplayDivergence:
+    if not label or not (old := finding.label):
+        return finding
+    path, title = (text and text.replace(old, label, 1) for text in (finding.path, finding.title))
+    return replace(finding, label=label, path=path, title=title)
+
+
+def _remarking(finding: ReplayDivergence, remark: str | None) -> ReplayDivergence:
+    return replace(finding, detail="; ".join(filter(None, [finding.detail, remark])) or None)
+
+
+def _without_values(finding: ReplayDivergence) -> str:
+    place = ", ".join(filter(None, [finding.place, finding.location]))
+    return f"{finding.headline} ({place})"

@@ -17,8 +17,11 @@ def refuse_existing(path: Path) -> None:
 
 
 @contextmanager
-def atomic_path(path: Path, *, overwrite: bool) -> Iterator[Path]:
-    """Yield the path of an empty draft, which takes the place of `path` if the block ends well."""
+def atomic_path(path: Path, *, overwrite: bool, private: bool = False) -> Iterator[Path]:
+    """Yield the path of an empty draft, which takes the place of `path` if the block ends well.
+
+    Only its owner can read a `private` file, which is right for a copy of anybody's events.
+    """
     if not overwrite:
         refuse_existing(path)
     destination = Path(os.path.realpath(path))
@@ -26,11 +29,11 @@ def atomic_path(path: Path, *, overwrite: bool) -> Iterator[Path]:
         raise ReplayUsageError(f"cannot write {path}: it is not a regular file")
     draft = destination.with_name(f".lzreplay-{secrets.token_hex(8)}.tmp")
     try:
-        draft.touch(exist_ok=False)
+        draft.touch(0o600 if private else 0o666, exist_ok=False)
     except OSError as error:
         raise ReplayUsageError(f"cannot write {path}: {error.strerror}") from error
     try:
-        if destination.exists():
+        if destination.exists() and not private:
             shutil.copymode(destination, draft)
         yield draft
         with draft.open("rb+") as written:
@@ -47,6 +50,6 @@ def atomic_path(path: Path, *, overwrite: bool) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_write(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
-    with atomic_path(path, overwrite=overwrite) as draft, draft.open("wb") as file:
+def atomic_write(path: Path, *, overwrite: bool, private: bool = False) -> Iterator[BinaryIO]:
+    with atomic_path(path, overwrite=overwrite, private=private) as draft, draft.open("wb") as file:
         yield file

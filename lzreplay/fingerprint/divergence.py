@@ -9,6 +9,9 @@ from lzreplay.text import printable
 
 SOLE_STREAM = "log"
 
+# The kinds that comparing checkpoints gives. Any other is a driver's own.
+CELL_KINDS = ("value", "missing", "unexpected")
+
 _PHRASES = {
     "value": "{label} differs {when}",
     "missing": "{label} is missing {when}",
@@ -84,6 +87,7 @@ class ReplayDivergence:
     def facts(self) -> list[tuple[str, str]]:
         """What else is known, as (name, text) pairs."""
         known = {
+            "type": self.type,
             "path": self.path if self.path != self.label else None,
             "expected": self.expected,
             "error" if self.kind == "raised" else "actual": self.actual,

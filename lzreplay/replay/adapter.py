@@ -83,6 +83,8 @@ class Source(Protocol):
     holds_still: bool = False
     # Whether a cipher or a codec decodes it. Reports then withhold its values, except on a terminal.
     encrypted: bool = False
+    # Whether subjects get the payloads' mappings as they are, and so can tell the order of their keys.
+    shows_key_order: bool = False
 
     def stream_ids(self) -> Collection[str]: ...
 

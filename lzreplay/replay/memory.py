@@ -18,6 +18,7 @@ class MemorySource(Source):
     log: ReplayLog
     id = SOLE_STREAM
     can_drop_events = True
+    shows_key_order = True
     export_suffix = ""
 
     def events(self) -> Iterator[ReplayEvent]:

@@ -8,11 +8,13 @@ from lzreplay.errors import (
     ReplayLogMismatchError,
     ReplayProofError,
     ReplayStrideMismatchError,
+    ReplaySubjectError,
 )
 from lzreplay.fingerprint.checkpoints import StreamRecord
-from lzreplay.fingerprint.divergence import SOLE_STREAM, ReplayDivergence
+from lzreplay.fingerprint.divergence import CELL_KINDS, SOLE_STREAM, ReplayDivergence
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.replay.adapter import Source
 from lzreplay.replay.run import Run
 
 MAX_TIMELINES = 12
@@ -35,6 +37,10 @@ class Report:
     notes: dict[str, set[str]] = field(default_factory=dict)
     rules: LabelRules = field(default_factory=LabelRules)
     changed_by_an_event: bool = False
+    encrypted: bool = False
+    values_withheld: bool = False
+    # The streams that have events beyond the recorded ones.
+    grown: list[str] = field(default_factory=list)
     unchecked_streams: int = 0
     unchecked_events: int = 0
     baselines: dict[str, StreamRecord] = field(default_factory=dict)
@@ -55,6 +61,13 @@ class Report:
         if self.errors or not self.events:
             return "error"
         return "recorded" if self.purpose == "record" else "ok"
+
+    @property
+    def recording_would_clear(self) -> bool:
+        """Whether a new fingerprint would pass. It cannot mend an exception or a stored snapshot."""
+        return (
+            bool(self.findings) and not self.errors and all(one.kind in CELL_KINDS for one in self.findings)
+        )
 
     def note(self, topic: str, items: Iterable[str]) -> None:
         if items := set(items):
@@ -85,11 +98,24 @@ class Report:
         self.findings += other.findings
         self.changed_by_an_event |= other.changed_by_an_event
         self.errors += other.errors
+        self.grown += other.grown
         self.mismatches += other.mismatches
         self.unchecked_streams += other.unchecked_streams
         self.unchecked_events += other.unchecked_events
         for topic, items in other.notes.items():
             self.note(topic, items)
+
+    def finish(self, source: Source) -> None:
+        """Call this once every stream is in."""
+        self.encrypted = source.encrypted
+        if self.outcome in ("ok", "recorded") and not self.changed_by_an_event:
+            ignored = " or is ignored" if "ignored" in self.notes else ""
+            message = (
+                "no event changed any observed value, so nothing was checked. If the state that they "
+                f"change is kept elsewhere (in a database, on a class){ignored}, return it from observe()."
+            )
+            self.errors.append((None, ReplaySubjectError(message)))
+        self.sort()
 
     def sort(self) -> None:
         """Put everything in order of stream, so that how the work was split does not show."""

@@ -9,8 +9,9 @@ from typing import Any
 
 from lzreplay.encoding import SCHEMES, Encoder
 from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplayUsageError
-from lzreplay.fingerprint.checkpoints import CheckpointSink
+from lzreplay.fingerprint.checkpoints import CheckpointSink, StreamRecord
 from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.layout import Header
 from lzreplay.fingerprint.summary import DigestedReading, LogReading, LogSummary, Selection
 from lzreplay.loading import load_object
@@ -95,6 +96,14 @@ class Session:
             code_options=tuple(sorted(name for name in given if kinds[name] == "code")),
             renamed=tuple(sorted(plan.rules.rename.items())),
         )
+
+    def keyed(self, plan: Plan, ids: Sequence[str]) -> Plan:
+        """The plan for a new fingerprint of these streams, each of which is keyed by its first event."""
+        return plan
+
+    def fingerprint(self, plan: Plan, records: Iterable[StreamRecord], *, values: bool) -> ReplayFingerprint:
+        """Make a fingerprint of records that were replayed under a `keyed` plan."""
+        return ReplayFingerprint.from_records(self.header(plan, values=values), records)
 
     def stream_ids(self, *, also_known: Collection[str] = ()) -> list[str]:
         """The ids to check, sorted. A picked id may be one that is only `also_known`."""

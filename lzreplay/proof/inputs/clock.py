@@ -1,19 +1,18 @@
 """A clock that starts at a fixed moment for each stream, and ticks whenever it is read."""
 
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import datetime
-from functools import partial
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 from zlib import crc32
 
-from lzreplay.patches import stand_in
+from lzreplay.interception.clock import intercept_clock
+from lzreplay.interception.sqlite_clock import intercept_sqlite_clock
 from lzreplay.proof.callers import Caller
-from lzreplay.proof.inputs import sqlite_clock
+from lzreplay.proof.inputs.outside import note_file
 from lzreplay.proof.reads import Reader
 
 _NS = 10**9
@@ -32,7 +31,6 @@ _SETTINGS = [
     ("2019-12-26T13:01:36.400007Z", 11.3),
     ("2050-01-01T00:00:00.000008Z", 601.9),
 ]
-_TIMERS = ("monotonic", "perf_counter", "process_time", "thread_time")
 
 
 def describe(level: int) -> str:
@@ -55,45 +53,32 @@ class Clock:
 
     def install(self, stack: ExitStack) -> None:
         """Raises RuntimeError if freezegun has the clock."""
-        time_machine = _import_time_machine(bare=self._reader.fresh)
-        # It patches the C functions themselves, so no way of importing them escapes.
-        traveller = stack.enter_context(time_machine.travel(0))
-        now_ns = partial(self._wall_ns, time_machine.escape_hatch.time.time_ns)
-        traveller.time_ns = lambda: now_ns(sys._getframe(1))
-        sqlite_clock.install(stack, self._reader, now_ns)
-        handlers: dict[str, Callable[..., Any]] = {
-            "sleep": self._sleep,
-            "ctime": self._text,
-            "asctime": self._text,
-        }
-        for timer in filter(partial(hasattr, time), _TIMERS):
-            handlers |= {timer: partial(self._timer, 1 / _NS), f"{timer}_ns": partial(self._timer, 1)}
-        stand_in(stack, self._reader.code.modules().values(), time, handlers)
+        intercept_clock(stack, self, bare=self._reader.fresh)
+        intercept_sqlite_clock(stack, self, self._note_database)
 
     def forget(self, stream: str) -> None:
         del self._ticks[stream], self._slept_ns[stream]
 
-    def _wall_ns(self, real: Callable[[], int], frame: FrameType) -> int:
+    def wall_ns(self, frame: FrameType | None) -> int | None:
         caller = self._reader.subject(frame)
-        return self._read_ns(caller) if caller else real()
+        return self._read_ns(caller) if caller else None
 
-    def _timer(self, scale: float, frame: FrameType, real: Callable[[], float]) -> float:
+    def timer_ns(self, frame: FrameType | None) -> int | None:
         caller = self._reader.subject(frame)
         # Event loops, locks and sockets time their waits with these.
         if not caller or not caller.frame or caller.via != "nothing":
-            return real()
-        return self._read_ns(caller) * scale
+            return None
+        return self._read_ns(caller)
 
-    def _text(self, frame: FrameType, real: Callable[..., str], *moment: object) -> str:
-        if moment in ((), (None,)) and (caller := self._reader.subject(frame)):
-            return time.asctime(time.localtime(self._read_ns(caller) // _NS))
-        return real(*moment)
-
-    def _sleep(self, frame: FrameType, real: Callable[[float], None], seconds: float) -> None:
+    def sleep(self, frame: FrameType | None, real: Callable[[float], None], seconds: float) -> None:
         real(seconds)
         caller = self._reader.subject(frame)
         if caller and caller.via == "nothing":
             self._slept_ns[self._reader.place(caller)[0]] += int(seconds * _NS)
+
+    def _note_database(self, frame: FrameType | None, database: Any) -> None:
+        if (caller := self._reader.subject(frame)) and caller.frame:
+            note_file(self._reader, caller, database)
 
     def _read_ns(self, caller: Caller) -> int:
         level = self._reader.conditions.level_for("clock", self._reader.note("clock", caller).key)
@@ -104,13 +89,3 @@ class Clock:
         self._ticks[stream] += 1
         offset_ns = -_IMPORT_LEAD_NS if stream is None else crc32(ascii(stream).encode()) % 100_000 * 1000
         return start_ns + offset_ns + elapsed_ns % _CENTURY_NS
-
-
-def _import_time_machine(*, bare: bool) -> ModuleType:
-    """It imports pytest and dateutil if it can, which would double the time that a worker takes to start."""
-    with ExitStack() as stack:
-        for extra in {"pytest", "dateutil"}.difference(sys.modules) if bare else ():
-            sys.modules[extra] = None  # type: ignore[assignment]
-            stack.callback(sys.modules.pop, extra)
-        import time_machine
-    return time_machine

@@ -4,23 +4,19 @@ So one line can be varied while the others stay as they were. A subject that see
 module itself gets what it would get anywhere.
 """
 
-import os
 import random
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from types import FrameType
 from typing import Any
 
-from lzreplay.patches import set_for_now, stand_in
+from lzreplay.interception.chance import intercept_chance, intercept_seeding
 from lzreplay.proof.callers import Caller
 from lzreplay.proof.conditions import FIRST_VARIATIONS
 from lzreplay.proof.reads import Reader
 
 _LOWEST, _HIGHEST = FIRST_VARIATIONS + 1, FIRST_VARIATIONS + 2
 _SEEDING = ("seed", "setstate")
-_FUNCTIONS = [name for name in random.__all__ if name.islower()]
 
 
 class _Extreme(random.Random):
@@ -44,31 +40,19 @@ class Randomness:
         self._seeded: dict[str | None, random.Random] = {}
 
     def install(self, stack: ExitStack) -> None:
-        code, seed = self._reader.code, random.Random.seed
-
-        def seed_unless_given(generator: random.Random, a: Any = None, version: int = 2) -> None:
-            if a is None and (caller := self._reader.subject(sys._getframe(1))):
-                a = self._generator(caller).getrandbits(128)
-            seed(generator, a, version)
-
-        set_for_now(stack, random.Random, "seed", seed_unless_given)
-        stand_in(stack, code.modules().values(), os, {"urandom": self._entropy})
-        # `secrets` and `SystemRandom` draw through this name.
-        set_for_now(stack, random, "_urandom", os.urandom)
-        stand_in(
-            stack, code.modules().values(), random, {name: partial(self._draw, name) for name in _FUNCTIONS}
-        )
+        intercept_chance(stack, self)
+        intercept_seeding(stack, self)
 
     def forget(self, stream: str) -> None:
         self._generators.pop(stream, None)
         self._seeded.pop(stream, None)
 
-    def _entropy(self, frame: FrameType, real: Callable[[int], bytes], size: int) -> bytes:
+    def entropy(self, frame: FrameType | None) -> random.Random | None:
         caller = self._reader.subject(frame)
-        return self._generator(caller).randbytes(size) if caller else real(size)
+        return self._generator(caller) if caller else None
 
-    def _draw(
-        self, name: str, frame: FrameType, real: Callable[..., Any], /, *args: Any, **kwargs: Any
+    def draw(
+        self, name: str, frame: FrameType | None, real: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
         if not (caller := self._reader.subject(frame)):
             return real(*args, **kwargs)

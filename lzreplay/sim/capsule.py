@@ -12,6 +12,7 @@ from lzreplay.errors import ReplayFormatError, ReplayUsageError
 from lzreplay.json_documents import MAX_DOCUMENT_BYTES, parse_json
 from lzreplay.sim.case import RunOptions
 from lzreplay.sim.errors import IncompleteDecisionTape, UnreproducibleRun
+from lzreplay.sim.faults import ADDED_IN_MODEL_2
 from lzreplay.sim.identity import ReplayIdentity
 from lzreplay.sim.outcome import RunFailure, RunReport, StorableKind
 from lzreplay.sim.payloads import canonical_json, from_json, to_json
@@ -85,6 +86,9 @@ class ReplayCapsule:
     def encode(report: RunReport, identity: ReplayIdentity) -> bytes:
         require_storable(report)
         document = msgspec.to_builtins(_envelope(report, identity))
+        if report.runtime.fault_model_version == 1:
+            for name in ADDED_IN_MODEL_2:
+                del document["options"]["faults"][name]
         document["checksum"] = _checksum(document)
         data = f"{_lay_out(document)}\n".encode()
         if len(data) > MAX_DOCUMENT_BYTES:

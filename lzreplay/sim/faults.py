@@ -7,7 +7,8 @@ from lzreplay.errors import ReplayUsageError
 from lzreplay.sim.tape import U64_LIMIT, require_int
 
 # Raise this whenever a participant draws differently, or the same draws come to mean something else.
-FAULT_MODEL_VERSION = 1
+FAULT_MODEL_VERSION = 2
+ADDED_IN_MODEL_2 = ("stream_split", "stream_merge", "connection_reset", "silent_crash", "max_thread_delay_s")
 
 _RATES = (
     "buggify",
@@ -16,8 +17,11 @@ _RATES = (
     "disk_error",
     "allocation_failure",
     "process_crash",
+    "stream_split",
+    "stream_merge",
+    "connection_reset",
 )
-_AFTER_A_CRASH = ("lost_write", "torn_write")
+_AFTER_A_CRASH = ("lost_write", "torn_write", "silent_crash")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +41,11 @@ class Faults:
     max_timer_lateness_s: float = 0.0
     restart_delay_s: float = 1.0
     memory_budget_bytes: int | None = None
+    stream_split: float = 0.25
+    stream_merge: float = 0.25
+    connection_reset: float = 0.0
+    silent_crash: float = 0.0
+    max_thread_delay_s: float = 0.01
 
     def __post_init__(self) -> None:
         for name in (*_RATES, *_AFTER_A_CRASH):

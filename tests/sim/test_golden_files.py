@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import math
 import runpy
@@ -8,11 +7,12 @@ from decimal import Decimal
 import pytest
 from blake3 import blake3
 
-from lzreplay.sim import ReplayCapsule, World, load_capsule, replay_sim_case, run_sim_case
+from lzreplay.sim import ReplayCapsule, ReplayIdentityMismatch, World, load_capsule, replay_sim_case
 from tests.support import ROOT
 
 GOLDEN = ROOT / "tests" / "golden" / "capsule"
 CASE = runpy.run_path(str(GOLDEN / "golden_scenario.py"))["case"]
+ELSEWHERE = ["python_implementation", "python_version", "platform"]
 
 
 @pytest.mark.parametrize("row", json.loads((GOLDEN / "seeds.json").read_bytes()))
@@ -46,17 +46,7 @@ def test_version_1_opens_whole_and_is_written_back_the_same():
     assert ReplayCapsule.encode(report, capsule.identity).decode() == (GOLDEN / "v1.json").read_text()
 
 
-def test_version_1_replays_from_its_tape_and_from_its_seed():
-    """If this fails after a change to a participant, FAULT_MODEL_VERSION must be raised."""
+def test_a_capsule_of_fault_model_1_is_refused_by_that_field():
     capsule = load_capsule(GOLDEN / "v1.json")
-    recorded = capsule.report
-    elsewhere = ["python_implementation", "python_version", "platform"]
-    replayed = replay_sim_case(CASE, capsule, capsule.identity, allow_changed=elsewhere)
-    reseeded = run_sim_case(CASE, seed=recorded.seed, seed_schedule=recorded.options.seed_schedule)
-    for report in (replayed, reseeded):
-        assert (report.failure, report.tape, report.trace) == (
-            recorded.failure,
-            recorded.tape,
-            recorded.trace,
-        )
-    assert dataclasses.replace(reseeded.options, metadata=recorded.options.metadata) == recorded.options
+    with pytest.raises(ReplayIdentityMismatch, match="fault_model_version was 1 and is 2"):
+        replay_sim_case(CASE, capsule, capsule.identity, allow_changed=ELSEWHERE)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from lzreplay.errors import ReplayUsageError
-from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.proof.examination import Examination
 from lzreplay.proof.labs import TIMEOUT_S, FreshInterpreters, ThisProcess
 from lzreplay.proof.shares import ShareResult, check_shares, records_of
@@ -33,12 +32,14 @@ def prove_target(
     if type(replays) is not int or replays < 2:
         raise ReplayUsageError(f"a proof needs at least 2 replays, not {replays!r}")
     report = Report("prove", rules=plan.rules)
-    check = partial(_prove_share, plan=plan, replays=replays, fresh=fresh, values=values, timeout_s=timeout_s)
     with target.open(progress) as session:
+        plan = session.keyed(plan, session.stream_ids())
+        check = partial(
+            _prove_share, plan=plan, replays=replays, fresh=fresh, values=values, timeout_s=timeout_s
+        )
         records = check_shares(session, workers if fresh else Workers(), report, "proving", check)
         if report.outcome == "ok":
-            header = session.header(plan, values=values)
-            report.fingerprint = ReplayFingerprint.from_records(header, records.values())
+            report.fingerprint = session.fingerprint(plan, records.values(), values=values)
     if report.streams == 1:
         report.note("skipped", ["order of streams (there is only one)"])
     if fresh and getattr(target.subject, "__module__", None) == "__main__":

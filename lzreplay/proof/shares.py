@@ -50,7 +50,7 @@ def check_shares(
             report.errors.append((None, error))
     if session.target.streams:
         report.note("only_streams", ids)
-    report.sort()
+    report.finish(session.source)
     examples = report.example_streams() or ids[:1]
     report.baselines = {stream: records[stream] for stream in examples if stream in records}
     return records

@@ -88,7 +88,7 @@ class ReplayCapsule:
         document = msgspec.to_builtins(_envelope(report, identity))
         if report.runtime.fault_model_version == 1:
             for name in ADDED_IN_MODEL_2:
-                del document["options"]["faults"][name]
+                document["options"]["faults"].pop(name, None)
         document["checksum"] = _checksum(document)
         data = f"{_lay_out(document)}\n".encode()
         if len(data) > MAX_DOCUMENT_BYTES:

@@ -94,6 +94,7 @@ def shrink(
         shrinker = Shrinker(session, plan, old_code, timeout_s)
         report, difference = shrinker.find(label)
         if not difference:
+            report.finish(session.source)
             verdict = conclude(report, {})
             return replace(verdict, lines=[*verdict.lines, "", "Nothing was written."])
         keep = shrinker.shrink(difference)
@@ -114,6 +115,7 @@ def _confirm_and_write_test(
             raise ReplayProofError(
                 f"{files.log} was written, but does not diverge in the same way when read back"
             )
+        report.finish(session.source)
         if files.fingerprint:
             again.old_fingerprint().save(files.fingerprint)
     secret = {option.name for option in session.adapter.options if option.kind == "connection"}
@@ -121,7 +123,6 @@ def _confirm_and_write_test(
     options = {name: value for name, value in given.items() if value and name not in secret}
     with atomic_write(files.test, overwrite=force) as file:
         file.write(regression_test(target.subject, options, finding, files.log, files.fingerprint).encode())
-    report.sort()
     return report
 
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from lzreplay.errors import ReplayProofError, ReplaySourceError
 from lzreplay.fingerprint.checkpoints import CheckpointReader, StreamRecord
 from lzreplay.fingerprint.comparison import compare_records
-from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.divergence import CELL_KINDS, ReplayDivergence
 from lzreplay.proof.labs import Lab, run_all
 from lzreplay.proof.trial import Outcome, Replayed, Trial
 
-_CELL_KINDS = ("value", "missing", "unexpected")
 # A stream, a kind of finding, and a label.
 Key = tuple[str, str, str | None]
 
@@ -31,14 +30,14 @@ class Difference:
     @property
     def is_of_a_cell(self) -> bool:
         """As opposed to a finding of the driver's own."""
-        return self.finding.kind in _CELL_KINDS
+        return self.finding.kind in CELL_KINDS
 
     def noting(self, **known: str | None) -> "Difference":
         return replace(self, finding=replace(self.finding, **known))  # type: ignore[arg-type]
 
 
 def key_of(finding: ReplayDivergence) -> Key:
-    return finding.stream, "cell" if finding.kind in _CELL_KINDS else finding.kind, finding.label
+    return finding.stream, "cell" if finding.kind in CELL_KINDS else finding.kind, finding.label
 
 
 def symptom(finding: ReplayDivergence) -> tuple[object, ...]:
@@ -101,7 +100,7 @@ def pairs_of(found: Sequence[Difference]) -> list[tuple[Trial, Trial]]:
 def _lacks_values(finding: ReplayDivergence) -> bool:
     if finding.kind == "value":
         return finding.path is None
-    return finding.kind in _CELL_KINDS and bool(finding.label) and not (finding.expected or finding.actual)
+    return finding.kind in CELL_KINDS and bool(finding.label) and not (finding.expected or finding.actual)
 
 
 def _is_same_log(control: Replayed, varied: Replayed) -> bool:

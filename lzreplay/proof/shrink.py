@@ -84,15 +84,15 @@ class Shrinker:
 
     def old_fingerprint(self) -> ReplayFingerprint:
         """What the old code rebuilds the source to, as digests alone."""
-        old, _ = both_sides(self.plan, dict.fromkeys(self.session.stream_ids()))
+        ids = self.session.stream_ids()
+        old, _ = both_sides(self.plan, dict.fromkeys(ids))
+        old = replace(old, plan=self.session.keyed(old.plan, ids))
         (outcome,) = run_all(self.lab, old)
         if not all(replayed.ended for replayed in outcome.streams.values()):
             raise ReplayProofError(
                 "the old code cannot replay the shrunk log, so a test has nothing to expect"
             )
-        return ReplayFingerprint.from_records(
-            self.session.header(old.plan, values=False), records_of(outcome)
-        )
+        return self.session.fingerprint(old.plan, records_of(outcome), values=False)
 
     def _check(self, streams: Selection) -> tuple[Report, list[Difference]]:
         if not self.old_code:

@@ -25,7 +25,8 @@ class Records:
         self._apply = identical(whole.holders, members) and identical(self._classes, list(map(type, members)))
 
     def match(self, values: list[Any]) -> bool:
-        if not self._apply:
+        # A member that refers to nothing, such as None, leaves no trace among the referents.
+        if not self._apply or not identical(list(map(type, values)), self._classes):
             return False
         now = get_referents(*values)
         return identical(now[::2], self._dicts) and now[1::2] == self._classes

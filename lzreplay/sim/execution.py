@@ -42,8 +42,8 @@ def execute(
     world = World(options.seed, seed_schedule=options.seed_schedule, faults=options.faults)
     world.selector, world.observer = selector or world.selector, observer
     world.max_events = max(options.max_steps, MAX_TRACE_EVENTS)
-    loop = SimLoop(world)  # type: ignore[abstract]
-    with _running(loop):
+    loop = SimLoop(world)
+    with _running(loop, world):
         try:
             with alarm(alarm_s):
                 failure = _Execution(case, world, loop).run(options.max_steps)
@@ -75,7 +75,7 @@ class _Execution:
         failure = self._failure(stuck=not ended)
         with suppress(ReplayProofError):
             waited = failure is not None and (not ended or failure.error_type == "TimeoutError")
-            if waited and set(threading.enumerate()) - earlier_threads:
+            if waited and set(threading.enumerate()) - earlier_threads - set(loop.threads.workers):
                 loop.refuse_real("waiting for a thread")
             world.finish_replay()
         if world.fatal is None:
@@ -142,7 +142,7 @@ def scenario_line() -> str | None:
 
 
 @contextmanager
-def _running(loop: SimLoop) -> Iterator[None]:
+def _running(loop: SimLoop, world: World) -> Iterator[None]:
     """Make `loop` the running loop, even inside another, and silence two sources of chance."""
     refuse_blocking_calls()
     with ExitStack() as undo:
@@ -159,4 +159,5 @@ def _running(loop: SimLoop) -> Iterator[None]:
             gc.disable()
             undo.callback(gc.enable)
         undo.enter_context(ordering_asyncio())
+        loop.simulate_io(undo, world._network)
         yield

@@ -15,10 +15,11 @@ from blake3 import blake3
 
 from lzreplay.errors import ReplayProofError
 from lzreplay.sim.errors import StepLimitExceeded
+from lzreplay.sim.io_loop import IoLoop
 from lzreplay.sim.lifetime import LIFETIME, Lifetime, ProcessCrashed
 from lzreplay.sim.ordering import OrderedFuture, OrderedTask
 from lzreplay.sim.recorder import Recorder
-from lzreplay.sim.refusals import RefusingLoop
+from lzreplay.sim.refusals import WORKER
 from lzreplay.sim.timers import Timers
 
 # A task may poll with sleep(0) until a timer fires, so a loop that is never idle must let time pass.
@@ -28,7 +29,7 @@ _CLEAN_UP_ROUNDS = 10
 _CLEAN_UP_STEPS = 1000
 
 
-class SimLoop(RefusingLoop):
+class SimLoop(IoLoop):
     """`error` is the first exception that escaped a callback."""
 
     def __init__(self, recorder: Recorder) -> None:
@@ -53,9 +54,16 @@ class SimLoop(RefusingLoop):
         """Run until `finished`, until something fatal happens, or until nothing is left to run."""
         recorder, ready = self._recorder, self._ready
         steps = busy_iterations = 0
-        while not finished() and (ready or self._timers.pending()):
+        while not finished():
+            ready.extend(self.ready_io())
+            if not ready and not self._timers.pending():
+                return
             before_ns = recorder.now_ns
-            ready.extend((timer.handle, timer.lifetime) for timer in self._timers.fire(idle=not ready))
+            due = self._timers.fire(idle=not ready)
+            if recorder.now_ns != before_ns:
+                # As in asyncio, what arrived while the loop slept comes before the timers.
+                ready.extend(self.ready_io())
+            ready.extend((timer.handle, timer.lifetime) for timer in due)
             busy_iterations = busy_iterations + 1 if recorder.now_ns == before_ns else 0
             recorder.now_ns += max(0, busy_iterations - _FREE_ITERATIONS)
             for _ in range(len(ready)):
@@ -90,6 +98,9 @@ class SimLoop(RefusingLoop):
     def has_tasks(self, lifetime: Lifetime | None) -> bool:
         return any(owner is lifetime and not task.done() for task, owner in self._tasks.items())
 
+    def tasks_of(self, lifetime: Lifetime) -> list[asyncio.Task[Any]]:
+        return [task for task, owner in self._tasks.items() if owner is lifetime and not task.done()]
+
     def has_processes(self) -> bool:
         return any(self._tasks.values())
 
@@ -116,6 +127,7 @@ class SimLoop(RefusingLoop):
         self._ready.extend(self._frozen)
         for _ in range(_CLEAN_UP_ROUNDS):
             self._recorder.release()
+            self.abort_connections()
             if not self._tasks and not self._ready:
                 if not self._generators:
                     break
@@ -180,7 +192,7 @@ class SimLoop(RefusingLoop):
         return self._recorder.now_ns / 10**9
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
-        if threading.get_ident() != self._thread:
+        if threading.get_ident() != self._thread and WORKER.loop is not self:
             self.refuse_real("a call from another thread")
         task = getattr(callback, "__self__", None)
         # One that was made with `asyncio.Task(...)` first shows itself here.

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from lzreplay.errors import ReplayUsageError
 from lzreplay.sim.allocator import Allocator
 from lzreplay.sim.disk import Disk, File, lose_power
-from lzreplay.sim.lifetime import LIFETIME, Lifetime
+from lzreplay.sim.lifetime import LIFETIME
 from lzreplay.sim.loop import SimLoop
 from lzreplay.sim.network import Endpoint, Network
+from lzreplay.sim.process import Process, as_signal
 from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.refusals import simulated_loop
+from lzreplay.sim.streams.hosts import SCENARIO
 from lzreplay.sim.tape import FAULT_PREFIX
 
 
@@ -31,9 +34,10 @@ class Machine:
         self._recorder, self._network = recorder, network
         self._files: dict[str, File] = {}
         self._main: Callable[[Node], object] | None = None
-        self._lifetime: Lifetime | None = None
+        self._process: Process | None = None
         self._pending_restart: asyncio.Handle | None = None
         self._crashes = True
+        network.hosts.add(name)
         self.node = Node(
             name, Endpoint(network, name), Disk(recorder, name, self._files), Allocator(recorder, name)
         )
@@ -55,43 +59,93 @@ class Machine:
     def restart(self) -> None:
         if self._main is None:
             raise ReplayUsageError(f"node {self.node.name!r} has no process: spawn one first")
-        if self._lifetime is None:
+        if self._process is None:
             self._network.discard_arrived(self.node.name)
             self._start(self._main)
 
+    def signal(self, number: int) -> None:
+        loop, name = running_loop(), self.node.name
+        if self._main is None and name != SCENARIO:
+            raise ReplayUsageError(f"node {name!r} has no process: spawn one first")
+        self._recorder.emit(FAULT_PREFIX + "process.signal", {"node": name, "signal": as_signal(number).name})
+        if process := loop.scenario if self._main is None else self._process:
+            process.context.copy().run(process.take_signal, number)
+
     def _start(self, main: Callable[[Node], object]) -> None:
-        loop = _running_loop()
+        loop = running_loop()
         self._recorder.emit("sim.process.start", {"node": self.node.name})
         self._cancel_restart()
-        self._lifetime = Lifetime(self._risk_crash)
+        self._network.wake(self.node.name)
         context = contextvars.copy_context()
-        context.run(LIFETIME.set, self._lifetime)
-        task = loop.create_task(self._live(main), name=self.node.name, context=context)
+        self._process = process = Process(
+            self._risk_crash, node=self.node.name, exit=self._exit, context=context
+        )
+        context.run(LIFETIME.set, process)
+        process.main = loop.create_task(self._live(main, process), name=self.node.name, context=context)
         # The loop takes an error in a callback for the end of the run.
-        task.add_done_callback(lambda task: task.cancelled() or task.result(), context=context)
+        process.main.add_done_callback(lambda task: task.cancelled() or task.result(), context=context)
 
-    async def _live(self, main: Callable[[Node], object]) -> None:
-        if inspect.isawaitable(started := main(self.node)):
-            await started
+    async def _live(self, main: Callable[[Node], object], process: Process) -> None:
+        """A process outlives `main`, which may only have started things, unless a signal has ended `main`."""
+        try:
+            if inspect.isawaitable(started := main(self.node)):
+                await started
+        except (asyncio.CancelledError, SystemExit):
+            if not process.signalled:
+                raise
+        if process.signalled and process.alive:
+            # As `asyncio.run` does.
+            others = [task for task in running_loop().tasks_of(process) if task is not process.main]
+            for task in others:
+                task.cancel()
+            if others:
+                await asyncio.wait(others)
+            await asyncio.sleep(0)
+            self._exit()
 
     def _risk_crash(self) -> None:
         faults = self._recorder.faults
-        if not (self._crashes and faults.process_crash and _running_loop().has_tasks(self._lifetime)):
+        if not (self._crashes and faults.process_crash and self._is_busy()):
             return
         if self._recorder.inject("process.crash", faults.process_crash, node=self.node.name):
             self._stop()
-            self._pending_restart = _running_loop().call_later(
+            self._pending_restart = running_loop().call_later(
                 faults.restart_delay_s, self.restart, context=contextvars.Context()
             )
 
+    def _is_busy(self) -> bool:
+        loop = running_loop()
+        return loop.has_tasks(self._process) or bool(self._process and loop.kernel.sockets_of(self._process))
+
     def _stop(self) -> None:
         self._cancel_restart()
-        if self._lifetime is not None:
-            _running_loop().kill(self._lifetime)
-            self._lifetime = None
+        recorder = self._recorder
+        silent = self._process is not None and recorder.inject(
+            "process.silent_crash", recorder.faults.silent_crash, node=self.node.name
+        )
+        self._end_process(silent=silent)
+        lose_power(recorder, self.node.name, self._files)
+
+    def _exit(self) -> None:
+        """Unlike a crash, this leaves the machine running, so what was written and not synced is kept."""
+        if self._process is not None:
+            self._recorder.emit("sim.process.exit", {"node": self.node.name})
+            self._end_process(silent=False)
+
+    def _end_process(self, *, silent: bool) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            loop = running_loop()
+            loop.kill(process)
+            for each in loop.kernel.sockets_of(process):
+                if silent:
+                    each.vanish()
+                else:
+                    each.close()
+        if silent:
+            self._network.silence(self.node.name)
         self._network.discard_arrived(self.node.name)
         self.node.allocator.used_bytes = 0
-        lose_power(self._recorder, self.node.name, self._files)
 
     def _cancel_restart(self) -> None:
         if self._pending_restart is not None:
@@ -99,8 +153,8 @@ class Machine:
             self._pending_restart = None
 
 
-def _running_loop() -> SimLoop:
-    loop = asyncio._get_running_loop()
+def running_loop() -> SimLoop:
+    loop = simulated_loop()
     if not isinstance(loop, SimLoop):
         raise ReplayUsageError("a process needs the simulated event loop: spawn it within run_sim_case")
     return loop

@@ -1,16 +1,17 @@
-"""Datagrams between named nodes: delayed, and so reordered, and at times lost or duplicated."""
+"""Which nodes can reach each other, and messages between them: delayed, and at times lost or duplicated."""
 
 import asyncio
 import copy
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lzreplay.sim.lifetime import crash_point, require_alive
 from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.streams.hosts import Hosts
 from lzreplay.sim.tape import FAULT_PREFIX
 
 
@@ -32,11 +33,29 @@ class _Mailbox:
 
 
 class Network:
+    """`on_change` is called when a route has been cut or mended."""
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._mailboxes: defaultdict[str, _Mailbox] = defaultdict(_Mailbox)
         self._cut: set[tuple[str, str]] = set()
+        self._silent: set[str] = set()
         self._serials = itertools.count()
+        self.hosts = Hosts()
+        self.on_change: Callable[[], None] = lambda: None
+
+    def connects(self, sender: str, receiver: str) -> bool:
+        return (sender, receiver) not in self._cut and receiver not in self._silent
+
+    def silence(self, name: str) -> None:
+        """The node answers nothing, not even to refuse a connection, until `wake`."""
+        self._silent.add(name)
+        self.on_change()
+
+    def wake(self, name: str) -> None:
+        if name in self._silent:
+            self._silent.remove(name)
+            self.on_change()
 
     def partition(self, side: Collection[str], other_side: Collection[str]) -> None:
         self._recorder.emit(FAULT_PREFIX + "network.partition", [sorted(side), sorted(other_side)])
@@ -48,10 +67,12 @@ class Network:
                 for each in mailbox.deliveries
                 if each.arrival_ns <= now or (each.message.sender, name) not in self._cut
             )
+        self.on_change()
 
     def heal(self) -> None:
         self._recorder.emit("sim.network.heal", None)
         self._cut.clear()
+        self.on_change()
 
     def discard_arrived(self, name: str) -> None:
         deliveries = self._mailboxes[name].deliveries

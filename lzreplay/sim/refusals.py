@@ -6,27 +6,25 @@ import inspect
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from lzreplay.sim.errors import UnsupportedInSimulation
 from lzreplay.sim.recorder import Recorder
 
-_REAL_IO_AND_THREADS = """
-    add_reader add_signal_handler add_writer connect_accepted_socket connect_read_pipe connect_write_pipe
-    create_connection create_datagram_endpoint create_server create_unix_connection create_unix_server
-    getaddrinfo getnameinfo remove_reader remove_signal_handler remove_writer run_in_executor sendfile
-    set_default_executor sock_accept sock_connect sock_recv sock_recv_into sock_recvfrom sock_recvfrom_into
-    sock_sendall sock_sendfile sock_sendto start_tls subprocess_exec subprocess_shell
+_REAL_IO = """
+    connect_read_pipe connect_write_pipe create_datagram_endpoint create_unix_connection create_unix_server
+    subprocess_exec subprocess_shell
 """
 _CONTROL = "close run_forever run_until_complete shutdown_asyncgens shutdown_default_executor stop"
-# By audit event. Files and `time.sleep` are left alone, since neither lets anything else run meanwhile.
+# By audit event. Files are left alone, since nothing else runs while one is read.
 _AUDITED = {
     event: what
     for what, events in {
         "a thread": "_thread.start_new_thread _thread.start_joinable_thread",
         "a subprocess": "os.fork os.forkpty os.posix_spawn os.spawn os.system subprocess.Popen",
-        "a socket": "socket.__new__ socket.bind socket.connect socket.sendmsg socket.sendto",
+        "a real socket": "socket.__new__ socket.bind socket.connect socket.sendmsg socket.sendto",
         "a name look-up": "socket.getaddrinfo socket.gethostbyaddr socket.gethostbyname socket.getnameinfo",
     }.items()
     for event in events.split()
@@ -51,8 +49,16 @@ class RefusingLoop(asyncio.AbstractEventLoop):
         self.refuse(
             what,
             "real I/O and threads do not run on virtual time, and cannot be replayed. "
-            "Give the code a stand-in, such as the endpoint and the disk of world.node(name).",
+            "Use TCP, asyncio.to_thread, or a stand-in such as the endpoint and disk of world.node(name).",
         )
+
+    @contextmanager
+    def allowing_real_calls(self) -> Iterator[None]:
+        before, self.in_plain_code = self.in_plain_code, True
+        try:
+            yield
+        finally:
+            self.in_plain_code = before
 
 
 class _Worker(threading.local):
@@ -66,6 +72,12 @@ def simulated_loop() -> RefusingLoop | None:
     """The simulated loop that runs on this thread, or whose executor this thread works for."""
     loop = asyncio._get_running_loop()
     return loop if isinstance(loop, RefusingLoop) else WORKER.loop
+
+
+def strict_loop() -> RefusingLoop | None:
+    """The simulated loop, unless the calling code may reach the real machine: a plain step, or an import."""
+    loop = simulated_loop()
+    return None if loop is None or loop.in_plain_code or _is_importing() else loop
 
 
 @functools.cache
@@ -84,10 +96,7 @@ def refuse_blocking_calls() -> None:
 
 
 def _audit(event: str, arguments: object) -> None:
-    if event not in _AUDITED:
-        return
-    loop = simulated_loop()
-    if loop is not None and not loop.in_plain_code and not _is_importing():
+    if event in _AUDITED and (loop := strict_loop()):
         loop.refuse_real(_AUDITED[event])
 
 
@@ -110,5 +119,5 @@ def _refusal(method: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-for _method in (_REAL_IO_AND_THREADS + _CONTROL).split():
+for _method in (_REAL_IO + _CONTROL).split():
     setattr(RefusingLoop, _method, _refusal(_method))

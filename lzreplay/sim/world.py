@@ -7,12 +7,13 @@ from lzreplay.errors import ReplayUsageError
 from lzreplay.sim.clock import Clock
 from lzreplay.sim.faults import Faults, require_probability
 from lzreplay.sim.lifetime import require_alive
-from lzreplay.sim.machine import Machine, Node
+from lzreplay.sim.machine import Machine, Node, running_loop
 from lzreplay.sim.network import Network
 from lzreplay.sim.randomness import RecordedRandom
 from lzreplay.sim.recorder import Recorder
 from lzreplay.sim.selectors import Exact, Seeded
-from lzreplay.sim.tape import RESERVED_PREFIX, Decision, require_site_id
+from lzreplay.sim.streams.hosts import SCENARIO
+from lzreplay.sim.tape import FAULT_PREFIX, RESERVED_PREFIX, Decision, require_site_id
 
 
 class World(Recorder):
@@ -83,10 +84,20 @@ class World(Recorder):
         """Start the node's process if it is down."""
         self._machine(name).restart()
 
+    def signal(self, name: str, number: int) -> None:
+        """Send a signal, such as `signal.SIGTERM`, to the node's process."""
+        self._machine(name).signal(number)
+        require_alive()
+
     def partition(self, side: str | Iterable[str], other_side: str | Iterable[str]) -> None:
         """Drop all messages between the two sides, those in flight included, until `heal`."""
-        sides = [[names] if isinstance(names, str) else names for names in (side, other_side)]
-        self._network.partition(*([self._machine(name).node.name for name in names] for names in sides))
+        self._network.partition(self._names(side), self._names(other_side))
+
+    def reset_connections(self, side: str | Iterable[str], other_side: str | Iterable[str]) -> None:
+        """Break every TCP connection between the two sides. Both ends see a reset."""
+        sides = self._names(side), self._names(other_side)
+        self.emit(FAULT_PREFIX + "network.reset", [sorted(names) for names in sides])
+        running_loop().kernel.reset_connections(*sides)
 
     def heal(self) -> None:
         self._network.heal()
@@ -96,8 +107,13 @@ class World(Recorder):
         self.emit("sim.faults_stopped", None)
         self.faults = self.faults.calmed()
 
+    def _names(self, side: str | Iterable[str]) -> list[str]:
+        return [self._machine(name).node.name for name in ([side] if isinstance(side, str) else side)]
+
     def _machine(self, name: str) -> Machine:
         require_alive()
+        if name == SCENARIO:
+            self.node(name)
         if name not in self._machines:
             raise ReplayUsageError(f"there is no node named {name!r}, only {sorted(self._machines)}")
         return self._machines[name]

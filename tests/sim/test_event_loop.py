@@ -263,11 +263,8 @@ def test_a_scenario_cannot_take_over_the_loop(method):
 @pytest.mark.parametrize(
     "real",
     [
-        lambda: asyncio.to_thread(int),
-        lambda: asyncio.open_connection("localhost", 1),
-        lambda: asyncio.start_server(print, "localhost", 0),
         lambda: asyncio.create_subprocess_exec(sys.executable),
-        lambda: asyncio.get_running_loop().getaddrinfo("localhost", 1),
+        lambda: asyncio.open_unix_connection("no.sock"),
     ],
 )
 def test_real_io_is_refused_even_if_the_error_is_caught(real):
@@ -289,8 +286,8 @@ def test_real_io_is_refused_even_if_the_error_is_caught(real):
         (lambda: ThreadPoolExecutor().submit(int), "a thread"),
         (lambda: subprocess.run([sys.executable, "-V"]), "a subprocess"),
         (lambda: os.system("exit"), "a subprocess"),
-        (socket.socket, "a socket"),
-        (lambda: socket.getaddrinfo("127.0.0.1", None), "a name look-up"),
+        (lambda: socket.socketpair(), "a socket pair"),
+        (lambda: socket.gethostbyname_ex("127.0.0.1"), "a name look-up"),
     ],
 )
 def test_a_task_cannot_go_around_the_loop(real, what):

@@ -1,12 +1,24 @@
 """Make users' text safe to show."""
 
 import re
+from typing import Self
 
 _URL_PASSWORD = re.compile(r"(://[^/\s:]*:)\S*(@)")
 # In a URL's query, or in a libpq connection string.
 _PASSWORD_SETTING = re.compile(
     r"(?i)([?&;][\w-]*(?:password|pwd|secret|token|api[_-]?key)=|\bpassword ?= ?)(?:'[^']*'|[^&\s]+)"
 )
+
+
+class Shown(str):
+    """A value as text. `type_name` is what a report may say of it when the value is private."""
+
+    type_name: str
+
+    def __new__(cls, text: str, type_name: str = "value") -> Self:
+        shown = super().__new__(cls, text)
+        shown.type_name = type_name
+        return shown
 
 
 def printable(text: str) -> str:
@@ -30,4 +42,5 @@ def describe_exception(error: BaseException) -> str:
 
     # Unlike str(error), this survives a __str__ that raises.
     message = str(traceback.TracebackException(type(error), error, None, compact=True))
-    return redact(f"{type(error).__name__}: {message}" if message else type(error).__name__)
+    name = type(error).__name__
+    return Shown(redact(f"{name}: {message}" if message else name), name)

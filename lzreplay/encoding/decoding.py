@@ -1,5 +1,6 @@
 """Read canonical bytes back as a tree of nodes. No class is imported and no user code runs."""
 
+import io
 import re
 import struct
 from dataclasses import dataclass
@@ -63,6 +64,9 @@ ELEMENT_FORMATS = {
     "m8": "q",
     "M8": "q",
 }
+_WORTH_ABRIDGING_BYTES = 1024
+_MAP_MARKERS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
+_ARRAY_MARKERS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +89,32 @@ def decode(encoded: bytes) -> Node:
     if node.encoded != encoded:
         raise ReplayFormatError("a stored value is damaged: it is not in canonical form")
     return node
+
+
+def abridged(encoded: bytes, most_members: int, depth: int = 0) -> bytes:
+    """The value with each large container cut short, so that showing its start does not read it all."""
+    if len(encoded) < _WORTH_ABRIDGING_BYTES or depth >= frames.MAX_DEPTH:
+        return encoded
+    is_map = encoded[0] in _MAP_MARKERS
+    if not is_map and encoded[0] not in _ARRAY_MARKERS:
+        return encoded
+    cursor = msgpack.Unpacker(io.BytesIO(encoded), max_buffer_size=0, read_size=2**14)
+    members = []
+    try:
+        kept = min(cursor.read_map_header() if is_map else cursor.read_array_header(), max(most_members, 4))
+        for _ in range(2 * kept if is_map else kept):
+            start = cursor.tell()
+            cursor.skip()
+            members.append(encoded[start : cursor.tell()])
+    except (ValueError, msgpack.UnpackException):
+        return encoded  # `decode` says how it is damaged.
+    # An array's elements must fit its shape, and a named tuple's fields are shown in another order.
+    if members[:1] in ([frames.kind("ndarray")], [frames.kind("namedtuple")]):
+        return encoded
+    step = 2 if is_map else 1
+    for index in range(step - 1, len(members), step):
+        members[index] = abridged(members[index], most_members, depth + 1)
+    return (frames.map_head if is_map else frames.array_head)(kept) + b"".join(members)
 
 
 def _node(value: Any, depth: int) -> Node:

@@ -10,7 +10,8 @@ from operator import ne
 
 from lzreplay.encoding.decoding import Node, decode, element_format
 from lzreplay.encoding.forms import CONTENTS
-from lzreplay.encoding.rendering import ELLIPSIS, SECRET, printable, show, show_element
+from lzreplay.encoding.rendering import ELLIPSIS, SECRET, printable, show, show_element, type_name
+from lzreplay.text import Shown
 
 VALUE_CHARACTERS = 200
 KEY_CHARACTERS = 80
@@ -39,9 +40,13 @@ def first_difference(expected: bytes, actual: bytes) -> Difference | None:
         if element := _element_difference(left, right):
             return Difference(path + element.path, element.expected, element.actual)
         if not (step := next(_steps(left, right), None)):
-            return Difference(path, *_contrast(left, right))
+            one, other = _contrast(left, right)
+            return Difference(path, Shown(one, type_name(left)), Shown(other, type_name(right)))
         path, left, right = path + step[0], step[1], step[2]
-    return Difference(path, *(show(side, VALUE_CHARACTERS) if side else None for side in (left, right)))
+    return Difference(
+        path,
+        *(Shown(show(side, VALUE_CHARACTERS), type_name(side)) if side else None for side in (left, right)),
+    )
 
 
 def _same(left: Node | None, right: Node | None) -> bool:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
-from lzreplay.encoding.decoding import Node, decode, element_format
+from lzreplay.encoding.decoding import Node, abridged, decode, element_format
 from lzreplay.encoding.forms import CONTENTS
+from lzreplay.text import Shown
 
 ELLIPSIS = "..."
 SECRET = "<secret>"
@@ -29,7 +30,15 @@ Piece = str | Node
 
 def render(encoded: bytes, limit: int = 200) -> str:
     """At most `limit` characters. Attributes and keys are in the encoding's order, which is sorted."""
-    return show(decode(encoded), limit)
+    # Each member takes three characters at least, with its comma.
+    node = decode(abridged(encoded, limit // 3 + 1))
+    return Shown(show(node, limit), type_name(node))
+
+
+def type_name(node: Node) -> str:
+    if node.kind in ("object", "record", "namedtuple", "custom", "enum"):
+        return printable(node.content[0].content)
+    return {"none": "None", "int64": "int", "decimal": "Decimal", "uuid": "UUID"}.get(node.kind, node.kind)
 
 
 def show(node: Node, limit: int) -> str:

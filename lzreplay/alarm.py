@@ -9,11 +9,13 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 _LONGEST_S = 10**8
+_LOOKS_AT_PROGRESS = 4
 
 
 class Overdue(KeyboardInterrupt):
@@ -21,23 +23,32 @@ class Overdue(KeyboardInterrupt):
 
 
 @contextmanager
-def alarm(limit_s: float | None) -> Iterator[None]:
-    """Raise `Overdue` in the block each time that `limit_s` passes, and after it if it was swallowed."""
+def alarm(limit_s: float | None, progress: Callable[[], object] | None = None) -> Iterator[None]:
+    """Raise `Overdue` in the block each time that `limit_s` passes, and after it if it was swallowed.
+
+    With `progress`, the time counts only while that gives the same answer.
+    """
     if limit_s is None or sys.platform == "win32" or threading.current_thread() != threading.main_thread():
         yield
         return
     raised: list[Overdue] = []
     armed = True
+    looks = _LOOKS_AT_PROGRESS if progress else 1
+    answers: deque[object] = deque(maxlen=looks + 1)
 
     def ring(_: int, frame: FrameType | None) -> None:
         nonlocal armed
+        if progress:
+            answers.append(progress())
+            if answers.count(answers[-1]) <= looks:
+                return
         # Somebody at a breakpoint is not a hang.
         armed &= not any(each.f_globals.get("__name__") == "bdb" for each, _ in traceback.walk_stack(frame))
         if armed:
             raised.append(Overdue(f"had not ended after {limit_s:g} s"))
             raise raised[-1]
 
-    started, period_s = time.monotonic(), min(limit_s, _LONGEST_S)
+    started, period_s = time.monotonic(), min(limit_s, _LONGEST_S) / looks
     outer_handler = signal.signal(signal.SIGALRM, ring)
     outer_delay_s, outer_period_s = signal.setitimer(signal.ITIMER_REAL, period_s, period_s)
     try:

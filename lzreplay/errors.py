@@ -70,17 +70,9 @@ class ReplayLogMismatchError(ReplayProofError):
     """
 
     def __init__(
-        self,
-        message: str,
-        *,
-        change: str,
-        stream: str | None = None,
-        seq: int | None = None,
-        expected_digest: str | None = None,
-        actual_digest: str | None = None,
+        self, message: str, *, change: str, stream: str | None = None, seq: int | None = None
     ) -> None:
         self.change, self.stream, self.seq = change, stream, seq
-        self.expected_digest, self.actual_digest = expected_digest, actual_digest
         super().__init__(message)
 
 

@@ -1,6 +1,7 @@
 """The front door for Python callers."""
 
 import io
+import sys
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -11,10 +12,12 @@ from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.labels import LabelRules, parse_renames
 from lzreplay.fingerprint.log import ReplayEvent, ReplayLog
 from lzreplay.replay.executors import Workers
+from lzreplay.replay.privacy import as_shown
 from lzreplay.replay.record import record_source
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Target
+from lzreplay.replay.time_limit import TIMEOUT_S
 from lzreplay.replay.verify import as_recorded, verify_source
 
 _P = ParamSpec("_P")
@@ -53,6 +56,8 @@ class ReplayHarness:
         streams: str | Iterable[str] = (),
         jobs: int = 1,
         scheduler: str | None = None,
+        redact: bool = False,
+        show_values: bool = False,
         **options: Any,
     ) -> None:
         renames = dict(rename) if isinstance(rename, Mapping) else parse_renames(_texts(rename))
@@ -60,44 +65,57 @@ class ReplayHarness:
         self._subject, self._values, self._streams = subject, values, _texts(streams)
         self._options = {name: value for name, value in options.items() if value is not None}
         self._workers = Workers(jobs, scheduler)
+        self._redact, self._show_values = redact, show_values
         self.report: Report | None = None
 
     @property
     def stride(self) -> int:
         return self._plan.stride
 
-    def record(self, log: Any) -> ReplayFingerprint:
+    def record(self, log: Any, *, timeout_s: float = TIMEOUT_S) -> ReplayFingerprint:
         plan = replace(self._plan, purpose="record")
         file = io.BytesIO()
         with self._target(log).open() as session:
-            self.report = record_source(session, plan, file, values=self._values, workers=self._workers)
-        self.report.raise_unless_passed()
+            report = record_source(
+                session, plan, file, values=self._values, workers=self._workers, timeout_s=timeout_s
+            )
+        self._keep(report).raise_unless_passed()
         return ReplayFingerprint(file)
 
     def verify(
-        self, log: Any, fingerprint: ReplayFingerprint, *, allow_appended: bool = False
+        self,
+        log: Any,
+        fingerprint: ReplayFingerprint,
+        *,
+        allow_appended: bool = False,
+        timeout_s: float = TIMEOUT_S,
     ) -> ReplayFingerprint:
         """Return `fingerprint` if the replay matches it, and raise otherwise."""
-        self._verify(log, fingerprint, allow_appended).raise_unless_passed()
+        self._verify(log, fingerprint, allow_appended, timeout_s).raise_unless_passed()
         return fingerprint
 
     def check(
-        self, log: Any, fingerprint: ReplayFingerprint, *, allow_appended: bool = False
+        self,
+        log: Any,
+        fingerprint: ReplayFingerprint,
+        *,
+        allow_appended: bool = False,
+        timeout_s: float = TIMEOUT_S,
     ) -> tuple[ReplayDivergence, ...]:
         """Like `verify`, but divergences are returned. Mismatches and errors are still raised."""
-        report = self._verify(log, fingerprint, allow_appended)
+        report = self._verify(log, fingerprint, allow_appended, timeout_s)
         if report.outcome != "divergent":
             report.raise_unless_passed()
         return tuple(report.findings)
 
     def prove(
-        self, log: Any, *, replays: int = 2, fresh: bool = True, timeout_s: float = 30
+        self, log: Any, *, replays: int = 2, fresh: bool = True, timeout_s: float = TIMEOUT_S
     ) -> ReplayFingerprint:
         """Raise unless the replay depends on its log alone. `fresh=False` stays in this process."""
         from lzreplay.proof import prove_target
 
         plan = Plan("prove", self.stride, LabelRules(self._plan.rules.ignore))
-        self.report = prove_target(
+        report = prove_target(
             self._target(log),
             plan,
             replays=replays,
@@ -106,25 +124,38 @@ class ReplayHarness:
             workers=self._workers,
             timeout_s=timeout_s,
         )
-        self.report.raise_unless_passed()
-        assert self.report.fingerprint
-        return self.report.fingerprint
+        self._keep(report).raise_unless_passed()
+        assert report.fingerprint
+        return report.fingerprint
 
     arecord = _in_thread(record)
     averify = _in_thread(verify)
     acheck = _in_thread(check)
     aprove = _in_thread(prove)
 
-    def _verify(self, log: Any, fingerprint: ReplayFingerprint, allow_appended: bool) -> Report:
+    def _verify(
+        self, log: Any, fingerprint: ReplayFingerprint, allow_appended: bool, timeout_s: float
+    ) -> Report:
         if not isinstance(fingerprint, ReplayFingerprint):
             raise ReplayUsageError(
                 f"expected a ReplayFingerprint, not a {type(fingerprint).__name__}. "
                 "For a file, use ReplayFingerprint.load(path)."
             )
         with as_recorded(self._target(log), fingerprint.header).open() as session:
-            self.report = verify_source(
-                session, self._plan, fingerprint, allow_appended=allow_appended, workers=self._workers
+            report = verify_source(
+                session,
+                self._plan,
+                fingerprint,
+                allow_appended=allow_appended,
+                workers=self._workers,
+                timeout_s=timeout_s,
             )
+        return self._keep(report)
+
+    def _keep(self, report: Report) -> Report:
+        self.report = as_shown(
+            report, redact=self._redact, show_values=self._show_values or sys.stderr.isatty()
+        )
         return self.report
 
     def _target(self, log: Any) -> Target:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,12 @@ def lzreplay_json(*arguments, **options):
     done = lzreplay(*arguments, "--json", **options)
     assert "Traceback" not in done.stderr, done.stderr
     return done.returncode, json.loads(done.stdout)
+
+
+def suggested(output, command):
+    """The arguments of the one `lzreplay COMMAND` that a report offers."""
+    (line,) = [line for line in output.splitlines() if line.startswith(f"  lzreplay {command} ")]
+    return shlex.split(line)[1:]
 
 
 def service(variable):

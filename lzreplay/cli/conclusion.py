@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
-from lzreplay.cli.verdict import Verdict
+from lzreplay.cli.verdict import Verdict, privacy, report_goes_to_terminal
 from lzreplay.errors import ReplayProofError
+from lzreplay.replay.privacy import as_shown
 from lzreplay.replay.report import Report
 from lzreplay.report.document import report_document
 from lzreplay.report.terminal import cost_advice, report_lines
@@ -19,9 +20,10 @@ def conclude(report: Report, next_steps: Mapping[str, str], html: Path | None = 
         from lzreplay.report.page import write_page
 
         try:
-            write_page(report, next_steps, html)
+            write_page(as_shown(report, **privacy()), next_steps, html)
         except ReplayProofError as error:
             report.errors.append((None, error))
+    report = as_shown(report, **privacy(on_terminal=report_goes_to_terminal()))
     if advice := cost_advice(report):
         # Timings vary, so they stay out of the report.
         click.echo(printable(advice), err=True)

@@ -7,8 +7,10 @@ from typing import NoReturn, TextIO
 
 import click
 
+from lzreplay.cli.lifetime import Lifetime
 from lzreplay.cli.verdict import BISECT_SKIP, EXIT_CODES, Verdict
 from lzreplay.errors import ReplayProofError
+from lzreplay.output import forgiving
 from lzreplay.text import describe_exception, printable, redact
 
 # Each is `lzreplay.cli.<name>:<name>`, imported only when run, so that --help starts quickly.
@@ -50,47 +52,38 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
-    arguments = sys.argv[1:] or ["--help"]
+    arguments, lifetime = sys.argv[1:] or ["--help"], Lifetime()
     json_output = _reserve_stdout() if "--json" in arguments else None
-    _forbid_silent_exit()
-    verdict = _run(arguments)
+    sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
+    try:
+        verdict = _run(arguments)
+    except (click.Abort, KeyboardInterrupt):
+        lifetime.end_interrupted()
+    lifetime.leave_if_forked()
     if verdict is None:
-        sys.exit(0)
+        lifetime.end(0)
     code = EXIT_CODES[verdict.outcome]
     if json_output:
         import json
 
-        with json_output:
-            print(json.dumps({"outcome": verdict.outcome, **verdict.document}), file=json_output)
+        print(json.dumps({"outcome": verdict.outcome, **verdict.document}), file=json_output)
     else:
         _print_lines(verdict, code)
-    sys.exit(BISECT_SKIP if code > 1 and "--bisect" in arguments else code)
+    lifetime.end(BISECT_SKIP if code > 1 and "--bisect" in arguments else code)
 
 
 def _reserve_stdout() -> TextIO:
     """Keep standard output for the report: whatever else is written there goes to standard error."""
-    reserved = os.fdopen(os.dup(1), "w")
+    reserved = forgiving(sys.stdout, os.dup(1))
     os.dup2(2, 1)
     return reserved
-
-
-def _forbid_silent_exit() -> None:
-    """The subject's os._exit(0) would be read as a pass. It becomes a SystemExit, which is reported."""
-    exit_at_once, this_process = os._exit, os.getpid()
-
-    def exit_visibly(status: int) -> NoReturn:
-        if os.getpid() != this_process:
-            exit_at_once(status)
-        raise SystemExit(status)
-
-    os._exit = exit_visibly
 
 
 def _run(arguments: list[str]) -> Verdict | None:
     try:
         result = cli.main(arguments, "lzreplay", standalone_mode=False)
-    except click.Abort:
-        sys.exit(130)
+    except (click.Abort, KeyboardInterrupt):
+        raise
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "lzreplay"
         # A group without its command is answered with its whole help.
@@ -109,6 +102,8 @@ def _run(arguments: list[str]) -> Verdict | None:
 def _failure(message: str) -> Verdict:
     message = redact(message)
     document = {"streams": 0, "events": 0, "findings": [], "errors": [{"stream": None, "message": message}]}
+    document |= {"mismatches": [], "ignore": [], "rename": {}, "notes": {}}
+    document["unchecked"] = {"streams": 0, "events": 0}
     return Verdict("error", f"error: {message}".split("\n"), document)
 
 
@@ -117,5 +112,4 @@ def _print_lines(verdict: Verdict, code: int) -> None:
     headline, *rest = map(printable, verdict.lines)
     if not os.environ.get("NO_COLOR"):
         headline = click.style(headline, fg=_COLOURS.get(code, "yellow"), bold=True)
-    stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     click.echo("\n".join([headline, *rest]), file=stream)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from lzreplay.cli.conclusion import conclude
-from lzreplay.cli.verdict import Verdict
+from lzreplay.cli.verdict import Verdict, privacy, privacy_options
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.replay.adapter import flag_of
 from lzreplay.replay.registry import all_options
@@ -39,7 +39,10 @@ def html_option(command: Callable[..., Verdict]) -> Callable[..., Verdict]:
     @functools.wraps(command)
     def with_page(**arguments: Any) -> Verdict:
         html = arguments["html"]
-        refuse_to_replace_inputs(html, *(arguments[name] for name in ("source", "file") if name in arguments))
+        if html:
+            from lzreplay.report.page import refuse_other_file
+
+            refuse_other_file(html)
         try:
             return command(**arguments)
         except ReplayProofError as error:
@@ -67,7 +70,11 @@ def worker_options(command: _Command) -> _Command:
 
 
 def source_options(command: _Command) -> _Command:
-    """`--stream` and every adapter's options. The command takes them as `**reading`, for `make_target`."""
+    """`--stream` and every adapter's options, which the command takes as `**reading`, for `make_target`.
+
+    What is read may be private, so the options that govern showing it come too.
+    """
+    command = privacy_options(command)
     for option in reversed(all_options()):
         command = click.option(
             option.flag,
@@ -93,7 +100,12 @@ def command_line(command: str, target: Target, *more: str | Path, ignore: Iterab
     for name, value in [*target.options.items(), ("stream", target.streams), ("ignore", tuple(ignore))]:
         for one in () if name in secret else value if isinstance(value, tuple) else (value,):
             words += [flag_of(name)] if one is True else [flag_of(name), one]
+    words += [flag_of(name) for name, given in privacy().items() if given]
     return shlex.join(words)
+
+
+def rename_flags(rename: Mapping[str, str]) -> list[str]:
+    return [word for old, new in rename.items() for word in ("--rename", f"{old}={new}")]
 
 
 def refuse_to_replace_inputs(output: Path | None, *inputs: str | Path) -> None:

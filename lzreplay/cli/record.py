@@ -1,4 +1,4 @@
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +12,22 @@ from lzreplay.cli.options import (
     ignore_option,
     make_target,
     refuse_to_replace_inputs,
+    rename_option,
     source_options,
     stride_option,
     worker_options,
 )
 from lzreplay.cli.progress import show_progress
-from lzreplay.cli.verdict import Verdict, force_option, json_option
+from lzreplay.cli.verdict import Verdict, force_option, json_option, timeout_option
+from lzreplay.encoding import VERSION
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
-from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.fingerprint.labels import LabelRules, parse_renames
 from lzreplay.replay.executors import Workers
 from lzreplay.replay.record import record_source
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session, Target
+from lzreplay.replay.time_limit import TIMEOUT_S
 from lzreplay.replay.verify import as_recorded, verify_source
 
 
@@ -37,6 +40,8 @@ from lzreplay.replay.verify import as_recorded, verify_source
 @force_option
 @click.option("--extend", is_flag=True, help="Verify the fingerprint that is there, then add the new events.")
 @ignore_option
+@rename_option
+@timeout_option(TIMEOUT_S, "event")
 @worker_options
 @json_option
 @source_options
@@ -49,6 +54,8 @@ def record(
     force: bool,
     extend: bool,
     ignore: tuple[str, ...],
+    rename: tuple[str, ...],
+    timeout_s: float,
     jobs: int,
     scheduler: str | None,
     **reading: Any,
@@ -59,14 +66,17 @@ def record(
     """
     target, workers = make_target(subject, source, reading), Workers(jobs, scheduler)
     refuse_to_replace_inputs(output, source)
+    rules = LabelRules(ignore, parse_renames(rename))
     if extend:
-        report = _extend(target, output, stride, ignore, values=values, workers=workers)
+        report = _extend(target, output, stride, rules, values=values, workers=workers, timeout_s=timeout_s)
     else:
         if not force:
             refuse_existing(output)
         with show_progress() as progress, target.open(progress) as session:
-            plan = Plan("record", stride or 1, LabelRules(ignore))
-            report = _write(session, plan, output, overwrite=force, values=values, workers=workers)
+            plan = Plan("record", stride or 1, rules)
+            report = _write(
+                session, plan, output, overwrite=force, values=values, workers=workers, timeout_s=timeout_s
+            )
     steps = {"To check your next change": command_line("verify", target, output)}
     return conclude(report, steps if report.outcome == "recorded" else {})
 
@@ -75,26 +85,43 @@ def _extend(
     target: Target,
     output: Path,
     stride: int | None,
-    ignore: tuple[str, ...],
+    rules: LabelRules,
     *,
     values: bool,
     workers: Workers,
+    timeout_s: float,
 ) -> Report:
     with ReplayFingerprint.open(output) as earlier:
         header = earlier.header
-    if not set(ignore) <= set(header.ignore) or (target.streams and target.streams != header.streams):
+    if not set(rules.ignore) <= set(header.ignore) or (target.streams and target.streams != header.streams):
         raise click.UsageError(
             "--extend keeps all that was recorded, so it takes no new --ignore or --stream."
         )
     # One session, so that what is added comes from the snapshot that was verified.
-    with show_progress() as progress, as_recorded(target, header).open(progress) as session:
+    with show_progress() as progress, ExitStack() as sessions:
+        session = sessions.enter_context(as_recorded(target, header).open(progress))
         with ReplayFingerprint.open(output) as earlier:
-            plan = Plan("verify", stride or header.stride)
-            verified = verify_source(session, plan, earlier, allow_appended=True, workers=workers)
+            plan = Plan("verify", stride or header.stride, rules)
+            verified = verify_source(
+                session, plan, earlier, allow_appended=True, workers=workers, timeout_s=timeout_s
+            )
         if verified.outcome != "ok":
             return verified
-        plan = Plan("record", header.stride, LabelRules(header.ignore))
-        return _write(session, plan, output, overwrite=True, values=values or header.values, workers=workers)
+        if header.version < VERSION:
+            # An adapter may read logs differently for the newer version.
+            session = sessions.enter_context(session.spelled_out().open(progress))
+        plan = Plan(
+            "record", header.stride, LabelRules(header.ignore, dict(header.renamed) | dict(rules.rename))
+        )
+        return _write(
+            session,
+            plan,
+            output,
+            overwrite=True,
+            values=values or header.values,
+            workers=workers,
+            timeout_s=timeout_s,
+        )
 
 
 class _Discard(Exception):
@@ -102,10 +129,17 @@ class _Discard(Exception):
 
 
 def _write(
-    session: Session, plan: Plan, output: Path, *, overwrite: bool, values: bool, workers: Workers
+    session: Session,
+    plan: Plan,
+    output: Path,
+    *,
+    overwrite: bool,
+    values: bool,
+    workers: Workers,
+    timeout_s: float,
 ) -> Report:
     with suppress(_Discard), atomic_write(output, overwrite=overwrite) as file:
-        report = record_source(session, plan, file, values=values, workers=workers)
+        report = record_source(session, plan, file, values=values, workers=workers, timeout_s=timeout_s)
         if report.outcome != "recorded":
             raise _Discard
     return report

@@ -5,11 +5,11 @@ from typing import Any
 import click
 
 from lzreplay.cli.options import FILE
-from lzreplay.cli.verdict import Verdict, json_option
+from lzreplay.cli.verdict import Verdict, json_option, privacy, privacy_options, report_goes_to_terminal
 from lzreplay.encoding import render
 from lzreplay.fingerprint.checkpoints import CheckpointReader, StreamRecord
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
-from lzreplay.fingerprint.layout import VERSION
+from lzreplay.replay.privacy import withholds
 from lzreplay.replay.session import pick_streams
 from lzreplay.text import count
 
@@ -19,6 +19,7 @@ _STREAMS_SHOWN = 10
 @click.command()
 @click.argument("file", type=FILE)
 @click.option("--stream", metavar="ID", help="List this stream's checkpoints, with the cells that changed.")
+@privacy_options
 @json_option
 def show(file: Path, stream: str | None) -> Verdict:
     """Describe the fingerprint in FILE. A source with one log has the stream id `log`."""
@@ -26,7 +27,9 @@ def show(file: Path, stream: str | None) -> Verdict:
         if stream is None:
             return _overview(fingerprint, file)
         (picked,) = pick_streams([stream], fingerprint.stream_ids)
-        return _checkpoints(fingerprint.stream(picked))
+        asked = privacy(on_terminal=report_goes_to_terminal())
+        private = withholds(encrypted=fingerprint.header.encrypted, **asked)
+        return _checkpoints(fingerprint.stream(picked), with_values=not private)
 
 
 def _overview(fingerprint: ReplayFingerprint, file: Path) -> Verdict:
@@ -34,7 +37,7 @@ def _overview(fingerprint: ReplayFingerprint, file: Path) -> Verdict:
     labels = sorted({label for stream in ids for label in fingerprint.stream(stream).labels})
     logs = {stream: reader.log(stream) for stream in ids}
     facts: dict[str, Any] = {
-        "version": VERSION,
+        "version": reader.version,
         **asdict(fingerprint.header),
         "log_digest": fingerprint.log_digest,
         "checkpoints": reader.checkpoints,
@@ -53,12 +56,14 @@ def _overview(fingerprint: ReplayFingerprint, file: Path) -> Verdict:
     return Verdict("ok", lines, {"streams": len(ids), "events": reader.events, **facts, "logs": listed})
 
 
-def _checkpoints(record: StreamRecord) -> Verdict:
+def _checkpoints(record: StreamRecord, *, with_values: bool) -> Verdict:
     reader = CheckpointReader(record)
     lines, checkpoints = [f"stream {record.id}: {count(record.log.count, 'event')}"], []
     for seq, changes in reader:
         cells = {
-            label: render(reader.values[label]) if label in reader.values else digest and digest.hex()
+            label: render(reader.values[label])
+            if with_values and label in reader.values
+            else digest and digest.hex()
             for label, digest in changes.items()
         }
         checkpoints.append({"seq": seq, "changed": cells})
@@ -71,4 +76,4 @@ def _text(value: object) -> str:
         return ", ".join(f"{name}={_text(member)}" for name, member in value.items())
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return ", ".join(value) if isinstance(value, list | tuple) else str(value)
+    return ", ".join(map(_text, value)) if isinstance(value, list | tuple) else str(value)

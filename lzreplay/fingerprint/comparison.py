@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from lzreplay.fingerprint.checkpoints import Changes, CheckpointReader, StreamRecord, ValueOf
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import INITIAL_SEQ
-from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.fingerprint.labels import DEFAULT_SUFFIX, LabelRules
 
 _NO_CHECKPOINT: tuple[None, Changes] = (None, {})
 
@@ -53,6 +53,9 @@ class Comparison:
 
     def _diverge(self, seq: int, event: str | None, recorded: str, kind: str, value_of: ValueOf) -> None:
         self._settled.add(recorded)
+        if kind == "unexpected" and recorded.endswith(DEFAULT_SUFFIX):
+            # Nothing could have read a field that did not exist.
+            return
         label = self._replayed_as.get(recorded, recorded)
         if any(map(self._rules.ignores, (label, recorded, self._rules.rename.get(recorded, label)))):
             self.ignored.add(label)
@@ -80,9 +83,9 @@ class Comparison:
 
     def _under_recorded_labels(self, changes: Changes) -> Changes:
         if unseen := changes.keys() - self._recorded_as.keys():
-            old_names = self._rules.old_names
-            for label in sorted(unseen, key=lambda label: (label not in old_names, label)):
-                self._pair(label, old_names.get(label))
+            old_label = self._rules.old_label
+            for label in sorted(unseen, key=lambda label: (old_label(label) is None, label)):
+                self._pair(label, old_label(label))
         return {self._recorded_as[label]: digest for label, digest in changes.items()}
 
     def _pair(self, label: str, old: str | None) -> None:

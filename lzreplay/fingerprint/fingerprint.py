@@ -13,7 +13,8 @@ from lzreplay.atomic import atomic_write
 from lzreplay.encoding import canonical_digest
 from lzreplay.errors import ReplayFormatError, ReplayUsageError
 from lzreplay.fingerprint.checkpoints import ReplayCheckpoint, StreamRecord
-from lzreplay.fingerprint.layout import VERSION, FingerprintReader, FingerprintWriter, Header
+from lzreplay.fingerprint.keys import SourceKey
+from lzreplay.fingerprint.layout import FingerprintReader, FingerprintWriter, Header
 
 
 class ReplayFingerprint:
@@ -23,9 +24,9 @@ class ReplayFingerprint:
         self.reader = FingerprintReader(file, name)
 
     @classmethod
-    def from_records(cls, header: Header, records: Iterable[StreamRecord]) -> Self:
+    def from_records(cls, header: Header, key: SourceKey, records: Iterable[StreamRecord]) -> Self:
         file = io.BytesIO()
-        writer = FingerprintWriter(file, header)
+        writer = FingerprintWriter(file, header, key)
         for record in sorted(records, key=lambda record: record.id):
             writer.add(record)
         writer.finish()
@@ -51,7 +52,12 @@ class ReplayFingerprint:
     def to_wire(self) -> dict[str, Any]:
         """A form that JSON can hold."""
         content = base64.b64encode(self.reader.content()).decode()
-        return {"version": VERSION, "log_digest": self.log_digest, "stride": self.stride, "content": content}
+        return {
+            "version": self.reader.version,
+            "log_digest": self.log_digest,
+            "stride": self.stride,
+            "content": content,
+        }
 
     @classmethod
     def from_wire(cls, wire: Mapping[str, Any]) -> Self:
@@ -84,8 +90,7 @@ class ReplayFingerprint:
     @cached_property
     def log_digest(self) -> str:
         """The digest of the log or, for many streams, of all their ids and log digests."""
-        digests = {stream: self.reader.log(stream).digest for stream in self.reader.offsets}
-        return digests.popitem()[1].hex() if len(digests) == 1 else canonical_digest(digests)
+        return self.reader.source_digest().hex()
 
     @cached_property
     def checkpoints(self) -> tuple[ReplayCheckpoint, ...]:

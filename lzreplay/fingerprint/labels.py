@@ -7,6 +7,9 @@ from functools import lru_cache
 
 from lzreplay.errors import ReplayUsageError
 
+# Ends the label of a field that a stored event lacks, and that its class's default supplies.
+DEFAULT_SUFFIX = " (default)"
+
 
 @dataclass(frozen=True)
 class LabelRules:
@@ -24,6 +27,15 @@ class LabelRules:
     @property
     def old_names(self) -> dict[str, str]:
         return {new: old for old, new in self.rename.items()}
+
+    def old_label(self, label: str) -> str | None:
+        """What a renamed label was called. A rename also reaches the last part of a dotted one."""
+        old_names = self.old_names
+        if label in old_names:
+            return old_names[label]
+        plain = label.removesuffix(DEFAULT_SUFFIX)
+        head, dot, last = plain.rpartition(".")
+        return f"{head}{dot}{old_names[last]}{label[len(plain) :]}" if last in old_names else None
 
     def ignores(self, label: str) -> bool:
         return bool(self.ignore) and _matches(label, self.ignore)

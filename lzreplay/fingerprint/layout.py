@@ -1,24 +1,25 @@
 """The bytes of a fingerprint file, as docs/fingerprints.md specifies them."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, BinaryIO, NamedTuple, NoReturn, TypeVar
 
 import msgpack
 import msgspec
 from blake3 import blake3
 
-from lzreplay.encoding import SCHEMES
+from lzreplay.encoding import SCHEMES, VERSION, canonical_digest
 from lzreplay.errors import ReplayFormatError
 from lzreplay.fingerprint.checkpoints import TEXT_ERRORS, StreamRecord
+from lzreplay.fingerprint.keys import Lock, SourceKey
 from lzreplay.fingerprint.summary import LogSummary
 
 # The NUL makes git treat the file as binary, and so leave its line ends alone.
 MAGIC = b"\x89LZFP\x00\r\n"
-VERSION = 1
 _VERSION_BYTES = 2
 _LENGTH_BYTES = 8
 _CHECKSUM_BYTES = 32
+_DIGEST_BYTES = 32
 _CHUNK_BYTES = 2**20
 
 _T = TypeVar("_T")
@@ -32,6 +33,12 @@ class _StreamHead(NamedTuple):
     marks: bytes
     labels: tuple[str, ...]
     checkpoints: int
+    # Version 1 lacks it.
+    key_order: bytes = b""
+
+    @property
+    def log(self) -> LogSummary:
+        return LogSummary(self.log_digest, self.events, self.seq_runs, self.marks, self.key_order)
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,7 @@ class Header:
     code_options: tuple[str, ...] = ()
     # Renames that were made before recording, and so must not be undone when verifying.
     renamed: tuple[tuple[str, str], ...] = ()
+    encrypted: bool = False
 
     @property
     def version(self) -> int:
@@ -57,14 +65,17 @@ class Header:
 class FingerprintWriter:
     """Streams must be added in order of id."""
 
-    def __init__(self, file: BinaryIO, header: Header) -> None:
-        self._file, self._checksum = file, blake3()
+    def __init__(self, file: BinaryIO, header: Header, key: SourceKey) -> None:
+        self._file, self._checksum, self._key = file, blake3(), key
+        self._log_digests: dict[str, bytes] = {}
         self._pack = msgpack.Packer(unicode_errors=TEXT_ERRORS).pack
         self._write(MAGIC + VERSION.to_bytes(_VERSION_BYTES))
         self._frame(self._pack(vars(header) | {"options": dict(sorted(header.options.items()))}))
+        self._frame(self._pack(asdict(key.lock)))
 
     def add(self, record: StreamRecord) -> None:
-        log = record.log
+        self._log_digests[record.id] = record.log.digest
+        log = self._key.seal(record.id, record.log)
         head = (
             record.id,
             log.digest,
@@ -73,11 +84,14 @@ class FingerprintWriter:
             log.marks,
             record.labels,
             record.checkpoint_count,
+            log.key_order,
         )
         self._frame(self._pack(head))
         self._frame(record.body)
 
     def finish(self) -> None:
+        whole = _source_digest(self._log_digests)
+        self._write(self._key.seal_digest("", whole) if self._key.lock.needs_secret else whole)
         self._file.write(self._checksum.digest())
 
     def _frame(self, content: bytes) -> None:
@@ -95,14 +109,20 @@ class FingerprintReader:
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._file, self._name = file, name
         self._end = file.seek(0, os.SEEK_END) - _CHECKSUM_BYTES
-        self._check_envelope()
+        self.version = self._check_envelope()
         self.header = self._decode(Header)
         if self.header.scheme not in SCHEMES.values():
             self._refuse_newer(f"digest scheme {self.header.scheme!r}")
+        if self.header.version != self.version:
+            self._refuse_damaged("its digest scheme is that of another version")
+        self.lock = None
+        if self.version > 1:
+            self._end -= _DIGEST_BYTES
+            self.lock = self._decode(Lock)
         self.offsets: dict[str, int] = {}
         self.events = self.checkpoints = 0
         while (offset := file.tell()) < self._end:
-            stream, _, events, _, _, _, checkpoints = self._decode(_StreamHead)
+            stream, _, events, _, _, _, checkpoints, _ = self._decode(_StreamHead)
             if self.offsets.setdefault(stream, offset) != offset or events < 1 or checkpoints < 1:
                 self._refuse_damaged(f"stream {stream} is empty or repeated")
             self.events += events
@@ -113,19 +133,26 @@ class FingerprintReader:
 
     def log(self, stream: str) -> LogSummary:
         self._file.seek(self.offsets[stream])
-        return LogSummary(*self._decode(_StreamHead)[1:5])
+        return self._decode(_StreamHead).log
 
     def record(self, stream: str) -> StreamRecord:
         self._file.seek(self.offsets[stream])
-        _, digest, events, seq_runs, marks, labels, checkpoints = self._decode(_StreamHead)
-        log = LogSummary(digest, events, seq_runs, marks)
-        return StreamRecord(stream, log, labels, checkpoints, self._file.read(self._frame_length()))
+        head = self._decode(_StreamHead)
+        body = self._file.read(self._frame_length())
+        return StreamRecord(stream, head.log, head.labels, head.checkpoints, body)
+
+    def source_digest(self) -> bytes:
+        if self.version == 1:
+            return _source_digest({stream: self.log(stream).digest for stream in self.offsets})
+        self._file.seek(self._end)
+        return self._file.read(_DIGEST_BYTES)
 
     def content(self) -> bytes:
         self._file.seek(0)
         return self._file.read()
 
-    def _check_envelope(self) -> None:
+    def _check_envelope(self) -> int:
+        """Return the format's version."""
         file = self._file
         file.seek(0)
         if file.read(len(MAGIC)) != MAGIC:
@@ -137,8 +164,9 @@ class FingerprintReader:
         if file.read() != checksum.digest():
             self._refuse_damaged("its checksum does not match")
         file.seek(len(MAGIC))
-        if (version := int.from_bytes(file.read(_VERSION_BYTES))) != VERSION:
+        if (version := int.from_bytes(file.read(_VERSION_BYTES))) not in SCHEMES:
             self._refuse_newer(f"format version {version}")
+        return version
 
     def _frame_length(self) -> int:
         length = int.from_bytes(self._file.read(_LENGTH_BYTES))
@@ -159,3 +187,9 @@ class FingerprintReader:
 
     def _refuse_newer(self, feature: str) -> NoReturn:
         raise ReplayFormatError(f"{self._name} comes from a newer lzreplay ({feature}). Upgrade to read it.")
+
+
+def _source_digest(log_digests: dict[str, bytes]) -> bytes:
+    if len(log_digests) == 1:
+        return next(iter(log_digests.values()))
+    return bytes.fromhex(canonical_digest(log_digests))

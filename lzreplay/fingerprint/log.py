@@ -60,7 +60,7 @@ class ReplayLog(Sequence[ReplayEvent]):
 
     def _digest_payloads(self) -> None:
         self._encoded = bytearray()
-        reading = LogReading(self.events, Encoder(), detailed=True, copy_to=self._encoded)
+        reading = LogReading(self.events, Encoder(), detailed=True, key_order=True, copy_to=self._encoded)
         self._summary = reading.finish()
         self._witness = witness(self._payloads)
 

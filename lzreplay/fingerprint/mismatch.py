@@ -1,38 +1,59 @@
 """Say how a log differs from the one that a fingerprint was recorded from."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import islice, zip_longest
 
 from lzreplay.encoding import Encoder
 from lzreplay.errors import ReplayLogMismatchError
 from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay.fingerprint.keys import SECRET_VARIABLE, Lock
 from lzreplay.fingerprint.summary import MARK_BYTES, LogReading, LogSummary, Selection, marked_count
 from lzreplay.text import count
 
 
 def explain_mismatch(
-    stream: str, recorded: LogSummary, read: Callable[[], Iterable[ReplayEvent]], encoder: Encoder
-) -> ReplayLogMismatchError:
-    whole = LogReading(read(), encoder, detailed=False).finish()
+    stream: str,
+    recorded: LogSummary,
+    read: Callable[[], Iterable[ReplayEvent]],
+    encoder: Encoder,
+    as_stored: Callable[[LogSummary], LogSummary] | None,
+) -> ReplayLogMismatchError | None:
+    """Without `as_stored` the key is lost. Only seqs can then be compared, and may show nothing."""
     selection = Selection(read(), recorded.seqs())
     kept = LogReading(selection, encoder, detailed=True).finish()
+    if as_stored:
+        kept = as_stored(kept)
+    elif kept.count == recorded.count:
+        return None
+    else:
+        kept = replace(kept, marks=recorded.marks)
     seq: int | None
     if kept.digest == recorded.digest:
         change, seq = "grew", selection.first_left_out
         message = f"the log grew by {count(selection.left_out, 'event')}, from seq {seq}"
     else:
-        change = "shrank" if whole.count < recorded.count else "changed"
+        events = kept.count + selection.left_out
+        change = "shrank" if events < recorded.count else "changed"
         seq, where = _first_change(recorded, kept)
-        sizes = f" from {recorded.count:,} to {count(whole.count, 'event')}" * (whole.count != recorded.count)
+        sizes = f" from {recorded.count:,} to {count(events, 'event')}" if events != recorded.count else ""
         message = f"the log {change}{sizes}: {where}"
-    return ReplayLogMismatchError(
-        message,
-        change=change,
-        stream=stream,
-        seq=seq,
-        expected_digest=recorded.digest.hex(),
-        actual_digest=whole.digest.hex(),
-    )
+    return ReplayLogMismatchError(message, change=change, stream=stream, seq=seq)
+
+
+def explain_lost_key(lock: Lock) -> ReplayLogMismatchError:
+    """Every part that holds the key has changed, so the first one has."""
+    pieces = lock.parts[0].pieces if lock.parts else ()
+    stream, seq, where = None, None, ""
+    if len(pieces) == 1 and pieces[0][1]:
+        stream, seqs = pieces[0]
+        seq = seqs[0]
+        where = f" at seq {seqs[0]}" if len(seqs) == 1 else f" between seq {seqs[0]} and seq {seqs[-1]}"
+    if lock.needs_secret:
+        message = f"{SECRET_VARIABLE} is not the one that recorded the fingerprint, or the log changed{where}"
+    else:
+        message = f"the log changed{where}. To give no payload away, the fingerprint cannot say just where."
+    return ReplayLogMismatchError(message, change="changed", stream=stream, seq=seq)
 
 
 def _first_change(recorded: LogSummary, kept: LogSummary) -> tuple[int, str]:

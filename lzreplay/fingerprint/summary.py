@@ -13,17 +13,23 @@ from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
 
 BLOCK_EVENTS = 128
 MARK_BYTES = 4
+ORDER_BYTES = 8
+_BLOCK_BYTES = 2**18
 _KEY_CONTEXT = b"lzreplay stream key\x00"
 
 
 @dataclass(frozen=True, slots=True)
 class LogSummary:
-    """`seq_runs` packs (gap, length) pairs. `marks` holds short digests of the log's prefixes."""
+    """`seq_runs` packs (gap, length) pairs. `marks` holds short digests of the log's prefixes.
+
+    The order of a payload's keys is no part of `digest`. `key_order` covers it, where it was asked for.
+    """
 
     digest: bytes
     count: int
     seq_runs: bytes
     marks: bytes
+    key_order: bytes = b""
 
     def seqs(self) -> Iterator[int]:
         numbers = msgpack.Unpacker(max_buffer_size=0, read_size=len(self.seq_runs) or 1)
@@ -41,8 +47,8 @@ def marked_count(mark_index: int) -> int:
 class LogReading:
     """One pass over a log. Each event is digested before it is handed on, and none is kept.
 
-    `key` comes from the first event and is never stored, so that a stored digest cannot be
-    matched against guesses. Marks and seqs are gathered only if `detailed`.
+    `key` comes from the first event. Marks and seqs are gathered only if `detailed`, and the order
+    of the payloads' keys only if `key_order`.
     """
 
     def __init__(
@@ -51,10 +57,13 @@ class LogReading:
         encoder: Encoder,
         *,
         detailed: bool,
+        key_order: bool = False,
         copy_to: bytearray | None = None,
     ) -> None:
         self._encoder, self._detailed, self._copy = encoder, detailed, copy_to
         self._source = iter(events)
+        self._key_order = _KeyOrder() if key_order else None
+        self._event_bytes = 1
         first = list(islice(self._source, 1))
         encoded = _encode(first, encoder)
         self.key = _stream_key(encoded)
@@ -71,16 +80,21 @@ class LogReading:
         for _ in self._blocks:
             pass
         seq_runs = bytes(self._seq_runs) + self._open_run() if self._detailed else b""
-        return LogSummary(self._hasher.digest(), self._count, seq_runs, bytes(self._marks))
+        key_order = self._key_order.digest() if self._key_order else b""
+        return LogSummary(self._hasher.digest(), self._count, seq_runs, bytes(self._marks), key_order)
 
     def _read_blocks(self) -> Iterator[list[ReplayEvent]]:
-        while block := list(islice(self._source, BLOCK_EVENTS - self._count % BLOCK_EVENTS)):
+        while block := list(islice(self._source, self._block_events())):
             if self._detailed and self._count < BLOCK_EVENTS:
                 for event in block:
                     self._absorb([event], _encode([event], self._encoder))
             else:
                 self._absorb(block, _encode(block, self._encoder))
             yield block
+
+    def _block_events(self) -> int:
+        """As far as the next mark, unless the last events were so large that fewer should be held."""
+        return min(BLOCK_EVENTS - self._count % BLOCK_EVENTS, _BLOCK_BYTES // self._event_bytes + 1)
 
     def _absorb(self, block: list[ReplayEvent], encoded: bytes) -> None:
         last_seq = self._last_seq
@@ -92,7 +106,10 @@ class LogReading:
         self._hasher.update(encoded)
         if self._copy is not None:
             self._copy += encoded
+        if self._key_order:
+            self._key_order.absorb(block)
         self._count += len(block)
+        self._event_bytes = len(encoded) // (len(block) or 1) + 1
         if self._detailed and block and (self._count < BLOCK_EVENTS or self._count % BLOCK_EVENTS == 0):
             self._marks += self._hasher.digest(MARK_BYTES)
 
@@ -106,6 +123,22 @@ class LogReading:
     def _open_run(self) -> bytes:
         length = self._last_seq + 1 - self._run_start
         return msgpack.packb(self._run_gap) + msgpack.packb(length) if length else b""
+
+
+class _KeyOrder:
+    """A digest of the payloads' plain parts, with the keys of each mapping in the order that it has."""
+
+    def __init__(self) -> None:
+        self._hasher = blake3()
+        self._pack = msgpack.Packer(default=lambda _: None, unicode_errors="surrogatepass").pack
+
+    def absorb(self, block: list[ReplayEvent]) -> None:
+        packed = self._pack([event.payload for event in block])
+        # Without the list's head, so that the size of the blocks does not show.
+        self._hasher.update(packed[1 if len(block) < 16 else 3 :])
+
+    def digest(self) -> bytes:
+        return self._hasher.digest(ORDER_BYTES)
 
 
 class DigestedReading:

@@ -14,6 +14,7 @@ from typing import IO, Any, Concatenate, NoReturn, ParamSpec, Self
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
 from lzreplay.interpreter.packing import dumps, pack, running_modules, unpack
+from lzreplay.output import forgiving
 from lzreplay.text import describe_exception
 
 Send = Callable[[object], None]
@@ -137,7 +138,7 @@ def serve() -> NoReturn:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    sys.stdout = sys.stderr
+    sys.stdout = sys.stderr = forgiving(sys.stderr)
     pending: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     _die_with_parent(requests, pending)
     one_at_a_time = threading.Lock()

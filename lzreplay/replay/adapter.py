@@ -8,6 +8,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from lzreplay.encoding import VERSION
+
 if TYPE_CHECKING:
     from lzreplay.fingerprint.event import ReplayEvent
     from lzreplay.replay.run import Run
@@ -50,6 +52,8 @@ class Request:
     source: Any
     options: Mapping[str, Any]
     snapshot: Any = None
+    # That of the fingerprint being verified, whose logs must be read as that version read them.
+    version: int = VERSION
 
 
 class Claim(IntEnum):

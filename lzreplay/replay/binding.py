@@ -1,12 +1,14 @@
 """Check that a source holds the logs that a fingerprint was recorded from, before anything runs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from lzreplay.encoding import Encoder
 from lzreplay.errors import ReplayLogMismatchError, ReplayProofError, ReplaySourceError
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
-from lzreplay.fingerprint.mismatch import explain_mismatch
+from lzreplay.fingerprint.keys import recover_key
+from lzreplay.fingerprint.mismatch import explain_lost_key, explain_mismatch
 from lzreplay.fingerprint.summary import LogReading, LogSummary, Selection
 from lzreplay.replay.adapter import Stream
 from lzreplay.replay.executors import Executor
@@ -14,6 +16,29 @@ from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session
 from lzreplay.text import count
+
+
+def with_its_key(session: Session, plan: Plan, fingerprint: ReplayFingerprint) -> Plan:
+    """The plan, with the fingerprint's key if it has one and the source still gives it."""
+    if not (lock := fingerprint.reader.lock):
+        return plan
+    present = set(session.source.stream_ids())
+    key = recover_key(lock, lambda id: session.events_of(id) if id in present else (), plan.encoder())
+    return replace(plan, key=key)
+
+
+def is_recorded_log(plan: Plan, stream: str, log: LogSummary, recorded: LogSummary) -> bool:
+    return (plan.key.seal_digest(stream, log.digest) if plan.key else log.digest) == recorded.digest
+
+
+def reordered_keys(session: Session, plan: Plan, stream: str, recorded: LogSummary) -> bool:
+    """Whether the log was saved again with the keys of its payloads in another order."""
+    if not plan.key or not session.source.shows_key_order:
+        return False
+    events = Selection(session.events_of(stream), recorded.seqs())
+    log = plan.key.seal(stream, LogReading(events, plan.encoder(), detailed=False, key_order=True).finish())
+    # A log in memory may have been changed by the subject, which is a finding.
+    return log.digest == recorded.digest and log.key_order != recorded.key_order
 
 
 def check_binding(
@@ -28,14 +53,13 @@ def check_binding(
 ) -> Report:
     """`present` are the source's streams, and `recorded` those that it should have."""
     report = Report("verify")
+    lost = None if plan.key else fingerprint.reader.lock
     shares = (
         {stream: fingerprint.reader.log(stream) if stream in recorded else None for stream in ids}
         for ids in executor.split(present)
     )
     session.begin("reading", len(present))
-    for found, streams in executor.map(
-        partial(_bind_share, plan=plan, allow_appended=allow_appended), shares
-    ):
+    for found, streams in executor.map(_Binding(plan, allow_appended, has_lost_key=bool(lost)), shares):
         report.absorb(found)
         session.advance(streams)
     # A file that cannot be read cannot say which stream it holds.
@@ -48,47 +72,61 @@ def check_binding(
         else:
             message = f"the stream is gone, with its {count(fingerprint.reader.log(stream).count, 'event')}"
             report.mismatches.append(ReplayLogMismatchError(message, change="shrank", stream=stream))
+    changes = {mismatch.change for mismatch in report.mismatches if hasattr(mismatch, "change")}
+    if lost and report.errors:
+        message = "no stream was replayed, since the fingerprint's key comes from what could not be read"
+        report.errors.append((None, ReplaySourceError(message)))
+    elif lost and changes <= {"grew"}:
+        report.mismatches.append(explain_lost_key(lost))
     return report
 
 
-def _bind_share(
-    session: Session, share: Mapping[str, LogSummary | None], *, plan: Plan, allow_appended: bool
-) -> tuple[Report, int]:
-    report, encoder = Report("verify"), plan.encoder()
-    for stream in session.source.streams(list(share)):
-        recorded = share[stream.id]
-        try:
-            if recorded is None:
-                _note_new_stream(report, session, stream, allow_appended)
-            elif not _matches(report, session, stream, recorded, encoder, plan, allow_appended):
-                report.mismatches.append(explain_mismatch(stream.id, recorded, stream.events, encoder))
-        except ReplayProofError as error:
-            report.errors.append((stream.id, error))
-    return report, len(share)
+@dataclass(frozen=True)
+class _Binding:
+    plan: Plan
+    allow_appended: bool
+    has_lost_key: bool
 
+    def __call__(self, session: Session, share: Mapping[str, LogSummary | None]) -> tuple[Report, int]:
+        report, encoder = Report("verify"), self.plan.encoder()
+        for stream in session.source.streams(list(share)):
+            recorded = share[stream.id]
+            try:
+                if recorded is None:
+                    self._note_new_stream(report, session, stream)
+                elif self.has_lost_key or not self._matches(report, session, stream, recorded, encoder):
+                    report.mismatches += self._explained(stream, recorded, encoder)
+            except ReplayProofError as error:
+                report.errors.append((stream.id, error))
+        return report, len(share)
 
-def _matches(
-    report: Report,
-    session: Session,
-    stream: Stream,
-    recorded: LogSummary,
-    encoder: Encoder,
-    plan: Plan,
-    allow_appended: bool,
-) -> bool:
-    if not allow_appended:
-        return session.read(stream, encoder, plan).finish().digest == recorded.digest
-    selection = Selection(session.events(stream), recorded.seqs())
-    digest = LogReading(selection, encoder, detailed=False).finish().digest
-    report.unchecked_events += selection.left_out
-    return digest == recorded.digest
+    def _matches(
+        self, report: Report, session: Session, stream: Stream, recorded: LogSummary, encoder: Encoder
+    ) -> bool:
+        if self.allow_appended:
+            selection = Selection(session.events(stream), recorded.seqs())
+            log = LogReading(selection, encoder, detailed=False).finish()
+            if selection.left_out:
+                report.unchecked_events += selection.left_out
+                report.grown.append(stream.id)
+        else:
+            log = session.read(stream, encoder, self.plan).finish()
+        return is_recorded_log(self.plan, stream.id, log, recorded)
 
+    def _explained(
+        self, stream: Stream, recorded: LogSummary, encoder: Encoder
+    ) -> list[ReplayLogMismatchError]:
+        key = self.plan.key
+        as_stored = None if self.has_lost_key else partial(key.seal, stream.id) if key else lambda log: log
+        mismatch = explain_mismatch(stream.id, recorded, stream.events, encoder, as_stored)
+        return [mismatch] if mismatch else []
 
-def _note_new_stream(report: Report, session: Session, stream: Stream, allow_appended: bool) -> None:
-    events = sum(1 for _ in session.events(stream))
-    if allow_appended:
-        report.unchecked_streams += 1
-        report.unchecked_events += events
-    else:
-        message = f"the log grew: the stream is new, with {count(events, 'event')}"
-        report.mismatches.append(ReplayLogMismatchError(message, change="grew", stream=stream.id))
+    def _note_new_stream(self, report: Report, session: Session, stream: Stream) -> None:
+        events = sum(1 for _ in session.events(stream))
+        if self.allow_appended:
+            report.unchecked_streams += 1
+            report.unchecked_events += events
+            report.grown.append(stream.id)
+        else:
+            message = f"the log grew: the stream is new, with {count(events, 'event')}"
+            report.mismatches.append(ReplayLogMismatchError(message, change="grew", stream=stream.id))

@@ -100,10 +100,14 @@ class _Processes:
 
 
 def loaded_code() -> dict[str, bytes]:
-    """A digest of each of the user's modules that is loaded."""
+    return {name: blake3(text).digest() for name, text in user_sources().items()}
+
+
+def user_sources() -> dict[str, bytes]:
+    """The file of each of the user's modules that is loaded."""
     files = {name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if module}
     return {
-        name: blake3(Path(file).read_bytes()).digest()
+        name: Path(file).read_bytes()
         for name, file in files.items()
         if name != "__main__" and isinstance(file, str) and is_user_file(file) and Path(file).is_file()
     }

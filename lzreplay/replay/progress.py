@@ -1,7 +1,6 @@
 """Tell whoever waits how far a check has come."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import Protocol
 
 from lzreplay.fingerprint.event import ReplayEvent
@@ -15,6 +14,9 @@ class Progress(Protocol):
 
 
 def counted(events: Iterator[ReplayEvent], progress: Progress) -> Iterator[ReplayEvent]:
-    while block := list(islice(events, BLOCK_EVENTS)):
-        progress.advance(events=len(block))
-        yield from block
+    count = 0
+    for count, event in enumerate(events, 1):
+        if count % BLOCK_EVENTS == 0:
+            progress.advance(events=BLOCK_EVENTS)
+        yield event
+    progress.advance(events=count % BLOCK_EVENTS)

@@ -13,37 +13,45 @@ from lzreplay.replay.executors import Workers, open_executor
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session
+from lzreplay.replay.time_limit import TimeLimit
 
 
-def record_source(session: Session, plan: Plan, file: BinaryIO, *, values: bool, workers: Workers) -> Report:
+def record_source(
+    session: Session, plan: Plan, file: BinaryIO, *, values: bool, workers: Workers, timeout_s: float
+) -> Report:
     """What is written to `file` is a fingerprint only if the report's outcome is `recorded`."""
     ids = session.stream_ids()
     report = Report("record", rules=plan.rules)
-    writer = FingerprintWriter(file, session.header(plan, values=values))
+    header = session.header(plan, values=values)
     # A new fingerprint takes today's names.
-    plan = replace(plan, rules=LabelRules(plan.rules.ignore))
+    plan = session.keyed(replace(plan, rules=LabelRules(plan.rules.ignore)), ids)
+    assert plan.key
+    writer = FingerprintWriter(file, header, plan.key)
     with open_executor(session, workers, len(ids)) as executor:
         shares = executor.split(ids)
+        task = partial(_record_share, plan=plan, values=values, timeout_s=timeout_s)
         session.begin("recording", len(ids))
-        for found, records in executor.map(partial(_record_share, plan=plan, values=values), shares):
+        for found, records in executor.map(task, shares):
             report.absorb(found)
             session.advance(found.streams)
             for record in records:
                 writer.add(record)
-    report.sort()
+    report.finish(session.source)
     if report.outcome == "recorded":
         writer.finish()
     return report
 
 
 def _record_share(
-    session: Session, ids: Sequence[str], *, plan: Plan, values: bool
+    session: Session, ids: Sequence[str], *, plan: Plan, values: bool, timeout_s: float
 ) -> tuple[Report, list[StreamRecord]]:
     report, records, costs = Report("record"), [], CheckpointCosts()
     writers = {stream: CheckpointWriter(keep_values=values) for stream in ids}
-    for run in session.replay(plan, ids, writers.__getitem__, costs=costs):
-        report.add_run(run)
-        if run.log:
-            records.append(writers.pop(run.stream.id).finish(run.stream.id, run.log))
+    limit = TimeLimit(timeout_s)
+    with limit.enforced():
+        for run in session.replay(plan, ids, writers.__getitem__, costs=costs, limit=limit):
+            report.add_run(run)
+            if run.log:
+                records.append(writers.pop(run.stream.id).finish(run.stream.id, run.log))
     report.add_costs(costs.elapsed_s(), costs.seconds_by_label())
     return report, sorted(records, key=lambda record: record.id)

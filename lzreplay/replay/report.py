@@ -11,7 +11,7 @@ from lzreplay.errors import (
     ReplaySubjectError,
 )
 from lzreplay.fingerprint.checkpoints import StreamRecord
-from lzreplay.fingerprint.divergence import CELL_KINDS, SOLE_STREAM, ReplayDivergence
+from lzreplay.fingerprint.divergence import SOLE_STREAM, ReplayDivergence
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.replay.adapter import Source
@@ -37,6 +37,8 @@ class Report:
     notes: dict[str, set[str]] = field(default_factory=dict)
     rules: LabelRules = field(default_factory=LabelRules)
     changed_by_an_event: bool = False
+    # Whether a finding came from a driver, rather than from comparing checkpoints.
+    has_faults: bool = False
     encrypted: bool = False
     values_withheld: bool = False
     # The streams that have events beyond the recorded ones.
@@ -65,9 +67,7 @@ class Report:
     @property
     def recording_would_clear(self) -> bool:
         """Whether a new fingerprint would pass. It cannot mend an exception or a stored snapshot."""
-        return (
-            bool(self.findings) and not self.errors and all(one.kind in CELL_KINDS for one in self.findings)
-        )
+        return bool(self.findings) and not self.errors and not self.has_faults
 
     def note(self, topic: str, items: Iterable[str]) -> None:
         if items := set(items):
@@ -80,6 +80,7 @@ class Report:
         self.findings += sorted(
             map(run.facts.added_to, [*compared, *run.findings]), key=lambda finding: finding.seq
         )
+        self.has_faults |= bool(run.findings)
         self.changed_by_an_event |= run.facts.changed_by_an_event
         if run.error:
             self.errors.append((run.stream.id, run.error))
@@ -99,6 +100,7 @@ class Report:
         self.changed_by_an_event |= other.changed_by_an_event
         self.errors += other.errors
         self.grown += other.grown
+        self.has_faults |= other.has_faults
         self.mismatches += other.mismatches
         self.unchecked_streams += other.unchecked_streams
         self.unchecked_events += other.unchecked_events

@@ -1,5 +1,6 @@
 """One stream's replay, into which a driver pushes what it observes."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
@@ -15,6 +16,7 @@ from lzreplay.errors import (
 from lzreplay.fingerprint.checkpoints import CheckpointSink
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import INITIAL_SEQ, MAX_SEQ, ReplayEvent
+from lzreplay.fingerprint.keys import SourceKey
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.summary import LogSummary
 from lzreplay.loading import raised_at
@@ -55,10 +57,16 @@ class Plan:
     probe: Probe | None = None
     # That of the fingerprint being verified. A driver observes only what that version recorded.
     version: int = VERSION
+    # Needed only where the digests are stored, or compared with stored ones.
+    key: SourceKey | None = None
 
     def __post_init__(self) -> None:
         if type(self.stride) is not int or not 1 <= self.stride <= MAX_SEQ:
             raise ReplayUsageError(f"the stride must be a whole number of at least 1, not {self.stride!r}")
+
+    @property
+    def encodes_as_usual(self) -> bool:
+        return self.version == VERSION and not self.rules.rename
 
     def encoder(self) -> Encoder:
         return Encoder(self.rules.old_names, self.version)
@@ -105,9 +113,13 @@ class Run:
         self.error: ReplayProofError | None = None
         self.log: LogSummary | None = None
         self.last_change_seq: int | None = None
+        # The last seq that was stepped past, and the event that an interrupt cut short.
+        self.reached_seq: int | None = None
+        self.interrupted_at: tuple[int, str | None] | None = None
+        self._pid = os.getpid()
         self.ended = self._stopped = False
         self._reading, self._costs = reading, costs
-        self._changes = encoder.tracker(reading.key).changes
+        self._changes = encoder.tracker(plan.key.for_stream(stream.id) if plan.key else reading.key).changes
         self._cells: Cells = {}
         # Bound once, since `step` runs for every event.
         self._accept, self._value_of, self._ignoring = sink.accept, self._encode_cell, bool(plan.rules.ignore)
@@ -120,6 +132,7 @@ class Run:
             self.step(INITIAL_SEQ, None, observe)
 
     def step(self, seq: int, event: str | None, observe: Callable[[], Cells]) -> None:
+        self.reached_seq = seq
         if self._steps_left > 1:
             self._steps_left -= 1
             self._last = seq, event
@@ -158,7 +171,9 @@ class Run:
 
     def fail(self, error: BaseException, seq: int = INITIAL_SEQ, event: str | None = None) -> None:
         """Stop the run. One of our errors means that the check could not run; any other is the subject's."""
+        self._leave_if_forked(error)
         if isinstance(error, KeyboardInterrupt):
+            self.interrupted_at = self.interrupted_at or (seq, event)
             raise error
         if isinstance(error, ReplayProofError) and not isinstance(error, ReplayDivergenceError):
             self.error = self.error or error
@@ -175,6 +190,7 @@ class Run:
 
     def close(self) -> None:
         """Called for the driver once it has yielded the run."""
+        self._leave_if_forked(None)
         self._cells = {}
         # It refers back to the run, and would keep the stream's state alive until the next collection.
         del self._value_of
@@ -194,6 +210,12 @@ class Run:
                 f"nothing was observed, so nothing was checked: {cause}. "
                 "A subject's observe() returns a mapping of label to value."
             )
+
+    def _leave_if_forked(self, error: BaseException | None) -> None:
+        """A process that the subject forked must not go on with the check, nor clean up after it."""
+        if os.getpid() != self._pid:
+            status = error.code if isinstance(error, SystemExit) else error
+            os._exit(status if isinstance(status, int) else int(status is not None))
 
     def _encode_cell(self, label: str) -> bytes | None:
         return self.encoder.encode(self._cells[label]) if label in self._cells else None

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-from lzreplay.encoding import SCHEMES, Encoder
+from lzreplay.encoding import SCHEMES, VERSION, Encoder
 from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplayUsageError
 from lzreplay.fingerprint.checkpoints import CheckpointSink, StreamRecord
 from lzreplay.fingerprint.event import ReplayEvent
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
+from lzreplay.fingerprint.keys import make_key
 from lzreplay.fingerprint.layout import Header
 from lzreplay.fingerprint.summary import DigestedReading, LogReading, LogSummary, Selection
 from lzreplay.loading import load_object
@@ -21,6 +22,7 @@ from lzreplay.replay.memory import MemorySource
 from lzreplay.replay.progress import Progress, counted
 from lzreplay.replay.registry import choose_adapter
 from lzreplay.replay.run import Plan, Reading, Run
+from lzreplay.replay.time_limit import TimeLimit
 from lzreplay.text import redact
 
 # For a stream's id, the seqs to replay in rising order, or None for all.
@@ -45,7 +47,8 @@ class Target:
     @contextmanager
     def open(self, progress: Progress | None = None) -> Iterator["Session"]:
         source = os.fspath(self.source) if isinstance(self.source, os.PathLike) else self.source
-        asked = Request(_load(self.subject), source, self.options, self.snapshot)
+        version = self.recorded.version if self.recorded else VERSION
+        asked = Request(_load(self.subject), source, self.options, self.snapshot, version)
         name, adapter, options = choose_adapter(asked, self.recorded)
         for option in adapter.options:
             if option.kind == "code" and option.name in options:
@@ -95,15 +98,21 @@ class Session:
             options={name: value for name, value in given.items() if kinds[name] == "reading"},
             code_options=tuple(sorted(name for name in given if kinds[name] == "code")),
             renamed=tuple(sorted(plan.rules.rename.items())),
+            encrypted=self.source.encrypted,
         )
 
     def keyed(self, plan: Plan, ids: Sequence[str]) -> Plan:
-        """The plan for a new fingerprint of these streams, each of which is keyed by its first event."""
-        return plan
+        """The plan, with the key of a new fingerprint of these streams."""
+        return replace(plan, key=make_key(ids, self.events_of, plan.encoder()))
 
     def fingerprint(self, plan: Plan, records: Iterable[StreamRecord], *, values: bool) -> ReplayFingerprint:
         """Make a fingerprint of records that were replayed under a `keyed` plan."""
-        return ReplayFingerprint.from_records(self.header(plan, values=values), records)
+        assert plan.key
+        return ReplayFingerprint.from_records(self.header(plan, values=values), plan.key, records)
+
+    def events_of(self, stream_id: str) -> Iterator[ReplayEvent]:
+        for stream in self.source.streams([stream_id]):
+            yield from stream.events()
 
     def stream_ids(self, *, also_known: Collection[str] = ()) -> list[str]:
         """The ids to check, sorted. A picked id may be one that is only `also_known`."""
@@ -134,12 +143,15 @@ class Session:
         seqs: Iterable[int] | None = None,
         known: LogSummary | None = None,
     ) -> Reading:
-        if not known and isinstance(stream, MemorySource) and seqs is None and not plan.rules.rename:
+        if not known and isinstance(stream, MemorySource) and seqs is None and plan.encodes_as_usual:
             known = stream.log.summarise()
         events = self.events(stream) if seqs is None else Selection(self.events(stream), seqs)
         if known:
             return DigestedReading(events, encoder, known)
-        return LogReading(events, encoder, detailed=plan.purpose != "verify")
+        detailed = plan.purpose != "verify"
+        return LogReading(
+            events, encoder, detailed=detailed, key_order=detailed and self.source.shows_key_order
+        )
 
     def replay(
         self,
@@ -149,11 +161,13 @@ class Session:
         seqs_of: SeqsOf = lambda _: None,
         costs: CheckpointCosts | None = None,
         known: Mapping[str, LogSummary] | None = None,
+        limit: TimeLimit | None = None,
     ) -> Iterator[Run]:
         """Yield one closed run for each id, in any order. A log that is `known` is not digested again."""
         encoder = plan.encoder()
         start = partial(Run, plan=plan, encoder=encoder, costs=costs or CheckpointCosts())
         unreadable: list[Run] = []
+        limit = limit or TimeLimit(None)
 
         def runs() -> Iterator[Run]:
             for stream in self.source.streams(ids):
@@ -165,11 +179,13 @@ class Session:
                     unreadable.append(start(stream, nothing, sink=sink_for(stream.id)))
                     unreadable[-1].fail(error)
                 else:
-                    yield start(stream, reading, sink=sink_for(stream.id))
+                    limit.run = start(stream, reading, sink=sink_for(stream.id))
+                    yield limit.run
 
         waiting = set(ids)
         for batch in (self.driver.replay(runs()), unreadable):
             for run in batch:
+                limit.run = None
                 run.close()
                 waiting.remove(run.stream.id)
                 yield run

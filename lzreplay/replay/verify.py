@@ -1,22 +1,37 @@
 """Verify a whole source against its fingerprint."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplayStrideMismatchError, ReplayUsageError
-from lzreplay.fingerprint.checkpoints import StreamRecord
+from lzreplay.encoding import VERSION
+from lzreplay.errors import (
+    ReplayLogMismatchError,
+    ReplayProofError,
+    ReplaySourceError,
+    ReplayStrideMismatchError,
+    ReplayUsageError,
+    ReplayWorkerError,
+)
+from lzreplay.fingerprint.checkpoints import CheckpointWriter, StreamRecord
 from lzreplay.fingerprint.comparison import Comparison
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.layout import Header
 from lzreplay.replay.adapter import flag_of
-from lzreplay.replay.binding import check_binding
+from lzreplay.replay.binding import check_binding, is_recorded_log, reordered_keys, with_its_key
 from lzreplay.replay.costs import CheckpointCosts
 from lzreplay.replay.executors import Executor, Workers, open_executor
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import Plan
+from lzreplay.replay.run import Plan, Run
 from lzreplay.replay.session import Session, Target, pick_streams
+from lzreplay.replay.time_limit import TimeLimit
+
+# Adapters add to this note what version 1 did not observe of their subjects.
+_VERSION_1_LACKS = (
+    "a key that keeps its payloads from being guessed",
+    "the order of payloads' keys",
+    "some state of cached properties, ORM objects and pandas values",
+)
 
 
 def as_recorded(target: Target, header: Header) -> Target:
@@ -25,7 +40,13 @@ def as_recorded(target: Target, header: Header) -> Target:
 
 
 def verify_source(
-    session: Session, plan: Plan, fingerprint: ReplayFingerprint, *, allow_appended: bool, workers: Workers
+    session: Session,
+    plan: Plan,
+    fingerprint: ReplayFingerprint,
+    *,
+    allow_appended: bool,
+    workers: Workers,
+    timeout_s: float,
 ) -> Report:
     # A label that was ignored when recording has no digests to compare with.
     ignore = tuple(dict.fromkeys((*fingerprint.header.ignore, *plan.rules.ignore)))
@@ -34,6 +55,7 @@ def verify_source(
     report = Report("verify", rules=plan.rules)
     present = session.stream_ids(also_known=fingerprint.stream_ids)
     recorded = _streams_to_check(session, fingerprint, present, report)
+    plan = with_its_key(session, plan, fingerprint)
     with open_executor(session, workers, len(present)) as executor:
         bound = check_binding(
             session,
@@ -52,14 +74,15 @@ def verify_source(
             report.mismatches.append(mismatch)
         if not report.mismatches and not recorded:
             raise ReplayUsageError("the fingerprint has none of the streams that were picked")
-        if not report.mismatches:
-            ids = sorted(recorded.difference(stream for stream, _ in report.errors))
+        if not report.mismatches and (plan.key or not fingerprint.reader.lock):
             # Workers have readers of their own, so one may replay a log that another digested.
             is_bound = session.source.holds_still and workers == Workers()
-            task = partial(_verify_share, plan=plan, allow_appended=allow_appended, is_bound=is_bound)
-            _replay(session, executor, task, fingerprint, ids, report)
-    report.sort()
-    examples = report.example_streams() or sorted(recorded)[:1]
+            replay = _Replay(plan, allow_appended, is_bound, timeout_s)
+            replay.into(report, session, executor, fingerprint, recorded)
+    if plan.version == 1:
+        report.note("version_1_lacks", _VERSION_1_LACKS)
+    report.finish(session.source)
+    examples = [stream for stream in report.example_streams() if stream in recorded] or sorted(recorded)[:1]
     report.baselines = {stream: fingerprint.stream(stream) for stream in examples}
     if report.outcome != "ok":
         omitted = set(fingerprint.header.code_options).difference(session.request.options)
@@ -80,51 +103,99 @@ def _streams_to_check(
     return recorded & picked
 
 
-def _replay(
-    session: Session,
-    executor: Executor,
-    task: Callable[[Session, Sequence[StreamRecord]], Report],
-    fingerprint: ReplayFingerprint,
-    ids: Sequence[str],
-    report: Report,
-) -> None:
-    shares = ([fingerprint.stream(stream) for stream in share] for share in executor.split(ids))
-    session.begin("verifying", len(ids))
-    try:
-        for found in executor.map(task, shares):
-            report.absorb(found)
-            session.advance(found.streams)
-    except ReplayProofError as error:
-        # What was found before the failure still stands.
-        report.errors.append((None, error))
+@dataclass(frozen=True)
+class _Replay:
+    """`is_bound` says that the logs are surely those that were digested before."""
 
+    plan: Plan
+    allow_appended: bool
+    is_bound: bool
+    timeout_s: float
 
-def _verify_share(
-    session: Session, share: Sequence[StreamRecord], *, plan: Plan, allow_appended: bool, is_bound: bool
-) -> Report:
-    """Unless the logs are surely those that were digested before, they are digested again."""
-    report, costs = Report("verify"), CheckpointCosts()
-    records = {record.id: record for record in share}
-    comparisons: dict[str, Comparison] = {}
+    def into(
+        self,
+        report: Report,
+        session: Session,
+        executor: Executor,
+        fingerprint: ReplayFingerprint,
+        ids: set[str],
+    ) -> None:
+        unreadable = {stream for stream, _ in report.errors}
+        shares = executor.split(sorted(ids - unreadable))
+        records = ([fingerprint.stream(stream) for stream in share] for share in shares)
+        session.begin("verifying", len(ids))
+        try:
+            for found in executor.map(self._recorded, records):
+                report.absorb(found)
+                session.advance(found.streams)
+            if grown := sorted(set(report.grown).difference(stream for stream, _ in report.errors)):
+                session.begin("replaying what is new", len(grown))
+                for found in executor.map(self._whole, executor.split(grown)):
+                    _add_new_faults(report, found)
+                    session.advance(found.streams)
+        except ReplayProofError as error:
+            # What was found before the failure still stands.
+            report.errors.append((None, error))
 
-    def compare(stream: str) -> Comparison:
-        return comparisons.setdefault(stream, Comparison(records[stream], plan.rules, plan.stride))
+    def _recorded(self, session: Session, share: Sequence[StreamRecord]) -> Report:
+        plan, report, costs, limit = self.plan, Report("verify"), CheckpointCosts(), TimeLimit(self.timeout_s)
+        records = {record.id: record for record in share}
+        comparisons: dict[str, Comparison] = {}
 
-    def seqs_of(stream: str) -> Iterable[int] | None:
-        return records[stream].log.seqs() if allow_appended else None
+        def compare(stream: str) -> Comparison:
+            return comparisons.setdefault(stream, Comparison(records[stream], plan.rules, plan.stride))
 
-    known = {record.id: record.log for record in share} if is_bound else None
-    for run in session.replay(plan, list(records), compare, seqs_of, costs, known):
-        comparison = comparisons.pop(run.stream.id)
-        if run.log and run.log.digest != records[run.stream.id].log.digest:
-            # Its findings would blame the subject for another log.
-            report.errors.append(
-                (run.stream.id, ReplaySourceError("the log changed while it was being checked"))
-            )
-            continue
+        def seqs_of(stream: str) -> Iterable[int] | None:
+            return records[stream].log.seqs() if self.allow_appended else None
+
+        known = {record.id: record.log for record in share} if self.is_bound else None
+        try:
+            with limit.enforced():
+                for run in session.replay(plan, list(records), compare, seqs_of, costs, known, limit):
+                    self._judge(report, session, run, records[run.stream.id], comparisons.pop(run.stream.id))
+        except ReplayWorkerError as error:
+            if hung := limit.run:
+                report.findings += map(hung.facts.added_to, comparisons[hung.stream.id].findings)
+            if not report.findings:
+                raise
+            report.errors.append((None, error))
+        report.add_costs(costs.elapsed_s(), costs.seconds_by_label())
+        return report
+
+    def _judge(
+        self, report: Report, session: Session, run: Run, record: StreamRecord, comparison: Comparison
+    ) -> None:
+        """The subject is never blamed for what it did with another log."""
+        if run.log and not self.is_bound and not is_recorded_log(self.plan, record.id, run.log, record.log):
+            report.errors.append((record.id, ReplaySourceError("the log changed while it was being checked")))
+            return
         if run.ended:
             comparison.finish()
         run.note("ignored", comparison.ignored)
+        if (comparison.findings or run.findings) and reordered_keys(
+            session, self.plan, record.id, record.log
+        ):
+            message = (
+                "the keys of its payloads are in another order than when it was recorded, and it now "
+                "rebuilds differently. Check the log as it was first saved."
+            )
+            report.mismatches.append(ReplayLogMismatchError(message, change="changed", stream=record.id))
+            run.findings.clear()
+            comparison.findings.clear()
         report.add_run(run, comparison.findings)
-    report.add_costs(costs.elapsed_s(), costs.seconds_by_label())
-    return report
+
+    def _whole(self, session: Session, ids: Sequence[str]) -> Report:
+        """New events have no values to be compared with, but they can still raise or belie a snapshot."""
+        report, limit = Report("verify"), TimeLimit(self.timeout_s)
+        plan = replace(self.plan, final_only=True, version=VERSION)
+        with limit.enforced():
+            for run in session.replay(plan, ids, lambda _: CheckpointWriter(keep_values=False), limit=limit):
+                report.add_run(run)
+        return report
+
+
+def _add_new_faults(report: Report, whole: Report) -> None:
+    """Those of the recorded events are in the report already, and so are the counts."""
+    known = {(one.stream, one.kind, one.label) for one in report.findings}
+    findings = [one for one in whole.findings if (one.stream, one.kind, one.label) not in known]
+    report.absorb(replace(whole, findings=findings, streams=0, events=0, changed_by_an_event=False))

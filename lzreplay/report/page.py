@@ -1,19 +1,32 @@
 """A report as one self-contained HTML page."""
 
 import linecache
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
 
 from lzreplay.atomic import atomic_write
+from lzreplay.errors import ReplayUsageError
 from lzreplay.replay.report import Report
 from lzreplay.report.terminal import group_title, headline, note_lines, problem_lines
 from lzreplay.report.timeline import build_timeline
-from lzreplay.text import printable
+from lzreplay.text import Shown, printable
 
 _MOST_LISTED = 200
 _CONTEXT_LINES = 2
+_OUR_PAGE = re.compile(rb"<!doctype html>.*<title>lzreplay \w+: ", re.S)
+_HEAD_BYTES = 1024
+
+
+def refuse_other_file(path: Path) -> None:
+    """A page replaces only an earlier page, or a file that holds nothing."""
+    if path.is_file():
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+        if head and not _OUR_PAGE.match(head):
+            raise ReplayUsageError(f"{path} is not a report of lzreplay's, so --html will not replace it")
 
 
 def write_page(report: Report, next_steps: Mapping[str, str], path: Path) -> None:
@@ -21,7 +34,7 @@ def write_page(report: Report, next_steps: Mapping[str, str], path: Path) -> Non
         loader=jinja2.PackageLoader("lzreplay.report", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) in (str, Shown) else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )
@@ -41,6 +54,7 @@ def write_page(report: Report, next_steps: Mapping[str, str], path: Path) -> Non
         source_lines=_source_lines,
         most=_MOST_LISTED,
     )
+    refuse_other_file(path)
     with atomic_write(path, overwrite=True) as file:
         file.write(page.encode())
 

@@ -32,6 +32,7 @@ _TOPICS = {
     "read_without_effect": "Inputs that were read, and varied without effect",
     "changed_without_effect": "Shared state that changed without effect",
     "from_the_working_tree": "Not in git, so both sides used the working tree's",
+    "version_1_lacks": "Until `record --extend` upgrades it, this version 1 fingerprint lacks",
     "only_streams": "Only these streams",
     "options_not_repeated": "Recorded with options that were not given again",
 }
@@ -56,7 +57,10 @@ def report_lines(report: Report) -> list[str]:
     if rest := groups[_GROUPS_IN_FULL:]:
         lines += [
             "",
-            *(f"{group_title(group, report)} ({group[0].place})" for group in rest[:_GROUPS_IN_BRIEF]),
+            *(
+                f"{group_title(group, report)} ({_brief_place(group[0])})"
+                for group in rest[:_GROUPS_IN_BRIEF]
+            ),
         ]
         lines += _more(len(rest) - _GROUPS_IN_BRIEF)
     problems = problem_lines(report)
@@ -75,7 +79,9 @@ def headline(report: Report) -> str:
         case "error":
             text = "the check could not run" + f" in full ({size} were read)" * (report.events > 0)
         case "log_mismatch" | "stride_mismatch":
-            text = "the fingerprint does not belong to this run, so nothing was replayed"
+            text = "the fingerprint does not belong to this run"
+            if not report.streams:
+                text += ", so nothing was replayed"
         case _:
             partial = report.unchecked_events or report.notes.keys() - _REMARKS
             text = _PASSES[report.purpose].format(size) + ", apart from what is listed below" * bool(partial)
@@ -113,10 +119,14 @@ def note_lines(report: Report) -> list[str]:
             "Renamed: " + ", ".join(f"{old} is now {new}" for old, new in report.rules.rename.items())
         )
     if report.unchecked_events:
-        streams = f", including {count(report.unchecked_streams, 'whole stream')}" * bool(
-            report.unchecked_streams
-        )
-        lines.append(f"Left unchecked: {count(report.unchecked_events, 'event')}{streams}")
+        line = f"Left unchecked: {count(report.unchecked_events, 'event')}"
+        if report.unchecked_streams:
+            line += f", including {count(report.unchecked_streams, 'whole stream')}"
+        if report.grown and not report.mismatches:
+            line += ". New events were replayed too, but have no recorded values."
+        lines.append(line)
+    if report.values_withheld and report.findings:
+        lines.append("Values are withheld. To see them, give --show-values in place of any --redact.")
     for topic, items in sorted(report.notes.items()):
         if topic != "ignored":
             lines.append(f"{_TOPICS.get(topic, _as_title(topic))}: {_listed(sorted(items))}")
@@ -136,6 +146,10 @@ def cost_advice(report: Report) -> str | None:
 
 def _as_title(topic: str) -> str:
     return topic[:1].upper() + topic[1:].replace("_", " ")
+
+
+def _brief_place(finding: ReplayDivergence) -> str:
+    return f"{finding.type}, {finding.place}" if finding.type else finding.place
 
 
 def _example(finding: ReplayDivergence) -> Iterator[str]:

@@ -1,16 +1,10 @@
 import os
-import shlex
 import sys
 
 import pytest
 
 from tests.subjects import RECORD, VERIFY
-from tests.support import lzreplay, lzreplay_json
-
-
-def suggested(output, command):
-    (line,) = [line for line in output.splitlines() if line.startswith(f"  lzreplay {command} ")]
-    return shlex.split(line)[1:]
+from tests.support import lzreplay, lzreplay_json, suggested
 
 
 def test_verify_reads_with_the_recorded_options_and_stride(project):
@@ -72,7 +66,7 @@ def test_a_mismatch_anywhere_stops_every_replay(recorded):
     recorded.save()
     code, report = lzreplay_json(*VERIFY, cwd=recorded.folder)
     assert (code, report["outcome"], report["findings"]) == (3, "log_mismatch", [])
-    assert [(m["stream"], m["change"], m["seq"]) for m in report["mismatches"]] == [("till-2", "changed", 4)]
+    assert [mismatch["change"] for mismatch in report["mismatches"]] == ["changed"]
     assert not (recorded.folder / "ran").exists()
     assert lzreplay(*VERIFY, "--bisect", cwd=recorded.folder).returncode == 125
 
@@ -130,9 +124,11 @@ def test_no_output_replaces_an_input(recorded):
     for command in (
         ("record", "till:Till", "log.jsonl", "-o", "./log.jsonl", "--force"),
         ("export", "log.jsonl", "-o", "log.jsonl", "--force"),
-        (*VERIFY, "--html", "till.lzfp"),
     ):
         assert "is an input" in lzreplay(*command, cwd=recorded.folder).stderr
+    for name in ("till.lzfp", "till.py", "log.jsonl"):
+        refused = lzreplay(*VERIFY, "--html", name, cwd=recorded.folder)
+        assert (refused.returncode, "will not replace it" in refused.stderr) == (2, True)
     assert {path: path.read_bytes() for path in recorded.folder.iterdir()} == before
 
 
@@ -171,6 +167,7 @@ def test_a_mistake_gets_a_message_and_exit_2(recorded, command, message):
     code, report = lzreplay_json(*command, cwd=recorded.folder)
     assert (code, report["outcome"]) == (2, "error")
     assert message in report["errors"][0]["message"]
+    assert report.keys() == lzreplay_json(*VERIFY, cwd=recorded.folder)[1].keys()
 
 
 def test_an_edit_that_cached_bytecode_would_hide_is_seen(project):

@@ -61,8 +61,8 @@ def test_values_and_payloads_stay_out_unless_asked_for():
     assert b"private" in content(subject, log, values=True)
 
 
-def test_digests_are_keyed_by_the_first_event():
-    constant = fold(42, lambda state, event: state)
+def test_digests_are_keyed_by_the_log():
+    constant = fold(0, lambda state, event: 42)
     one, other = (ReplayHarness(constant).record(ReplayLog.of(sale(0, cents))) for cents in (1, 2))
     assert one.final.as_dict()["state"] != other.final.as_dict()["state"]
     assert len(bytes.fromhex(one.final.as_dict()["state"])) >= 16
@@ -98,7 +98,7 @@ def test_any_damaged_or_missing_byte_is_refused():
                 ReplayFingerprint(io.BytesIO(damaged))
 
 
-@pytest.mark.parametrize(("old", "new"), [(b"\r\n\x00\x01", b"\r\n\x00\x02"), (b"tree-1", b"tree-9")])
+@pytest.mark.parametrize(("old", "new"), [(b"\r\n\x00\x02", b"\r\n\x00\x03"), (b"tree-2", b"tree-9")])
 def test_a_newer_file_is_refused_as_such(old, new):
     with pytest.raises(ReplayFormatError, match="newer lzreplay"):
         ReplayFingerprint(resealed(content().replace(old, new, 1)))
@@ -123,11 +123,30 @@ def golden_log():
     return ReplayLog([*map(sale, range(3, 140)), ReplayEvent(2**40, "refund \N{EURO SIGN}", {"cents": -5})])
 
 
-@pytest.mark.parametrize(
-    ("name", "options"), [("v1.lzfp", {"stride": 7}), ("v1-values.lzfp", {"values": True})]
+GOLDEN_OPTIONS = pytest.mark.parametrize(
+    ("ending", "options"), [(".lzfp", {"stride": 7}), ("-values.lzfp", {"values": True})]
 )
-def test_golden_files_verify_and_are_reproduced(name, options):
-    fingerprint = ReplayFingerprint.load(GOLDEN / name)
+
+
+@GOLDEN_OPTIONS
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_golden_files_verify(version, ending, options):
+    fingerprint = ReplayFingerprint.load(GOLDEN / f"{version}{ending}")
+    assert fingerprint.log_digest == golden_log().digest
+    assert ReplayFingerprint.from_wire(fingerprint.to_wire()) == fingerprint
     assert ReplayHarness(Till, **options).verify(golden_log(), fingerprint)
     assert ReplayHarness(overcharging(9), **options).check(golden_log(), fingerprint)[0].seq == 9
-    assert content(log=golden_log(), **options) == (GOLDEN / name).read_bytes()
+
+
+@GOLDEN_OPTIONS
+def test_the_newest_golden_files_are_reproduced(ending, options):
+    assert content(log=golden_log(), **options) == (GOLDEN / f"v2{ending}").read_bytes()
+
+
+def test_version_1_says_what_it_lacks_and_where_its_log_changed():
+    fingerprint, harness = ReplayFingerprint.load(GOLDEN / "v1.lzfp"), ReplayHarness(Till, 7)
+    harness.verify(golden_log(), fingerprint)
+    assert any("guessed" in lack for lack in harness.report.notes["version_1_lacks"])
+    rewritten = [sale(9, cents=1) if event.seq == 9 else event for event in golden_log()]
+    with pytest.raises(ReplayProofError, match="at seq 9"):
+        harness.verify(rewritten, fingerprint)

@@ -56,9 +56,10 @@ def test_a_summary_remembers_every_seq(seqs):
         (sales(5), sales(3), "shrank", 3, "from seq 3 on are gone"),
         (sales(5), sales([2, 3, 4]), "shrank", 0, "prefix was truncated"),
         (sales(5), sales([0, 1, 3, 4]), "shrank", 2, "seq 2 is gone"),
-        (sales(5), rewritten(5, at=0), "changed", 0, "at seq 0"),
-        (sales(100), rewritten(100, at=57), "changed", 57, "at seq 57"),
-        (sales(5), rewritten(9, at=4), "changed", 4, "from 5 to 9 events"),
+        (sales(5), rewritten(5, at=3), "changed", 0, "between seq 0 and seq 4"),
+        (sales(300), rewritten(300, at=0), "changed", 0, "at seq 0"),
+        (sales(300), rewritten(300, at=57), "changed", 57, "at seq 57"),
+        (sales(300), rewritten(309, at=4), "changed", 4, "from 300 to 309 events"),
         (sales(900), rewritten(900, at=500), "changed", 384, "between seq 384 and seq 511"),
         (sales(900), rewritten(900, at=899), "changed", 896, "between seq 896 and seq 899"),
     ],
@@ -67,7 +68,6 @@ def test_a_mismatch_says_how_and_about_where(recorded, log, change, seq, words):
     error = mismatch(recorded, log)
     assert (error.change, error.seq) == (change, seq)
     assert words in str(error)
-    assert (error.expected_digest, error.actual_digest) == (recorded.digest, log.digest)
 
 
 def test_allow_appended_picks_the_recorded_events_by_seq():

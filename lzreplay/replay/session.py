@@ -187,6 +187,8 @@ class Session:
             for run in batch:
                 limit.run = None
                 run.close()
+                if plan.stride > 1:
+                    run.note("between_checkpoints", [f"--stride {plan.stride}"])
                 waiting.remove(run.stream.id)
                 yield run
         if waiting:

@@ -33,6 +33,7 @@ _TOPICS = {
     "changed_without_effect": "Shared state that changed without effect",
     "from_the_working_tree": "Not in git, so both sides used the working tree's",
     "version_1_lacks": "Until `record --extend` upgrades it, this version 1 fingerprint lacks",
+    "between_checkpoints": "A difference that comes and goes between checkpoints is not seen",
     "only_streams": "Only these streams",
     "options_not_repeated": "Recorded with options that were not given again",
 }

@@ -56,7 +56,8 @@ def test_a_version_1_fingerprint_is_upgraded_by_the_command_that_its_report_give
     old = lzreplay(*check, **options)
     assert (old.returncode, "this version 1 fingerprint lacks" in old.stdout) == (0, True)
     assert lzreplay(*suggested(old.stdout, "record"), **options).returncode == 0
-    assert lzreplay(*check, **options).stdout == "ok: 138 events in 1 stream replayed as recorded\n"
+    code, report = lzreplay_json(*check, **options)
+    assert (code, report["events"], report["notes"]) == (0, 138, {"between_checkpoints": ["--stride 7"]})
     assert lzreplay_json("show", "v1.lzfp", **options)[1]["version"] == 2
 
 

@@ -25,6 +25,8 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 
 $(VENV)/.installed-test: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[test]'
+	@# Its pins of protobuf and grpcio clash with temporalio's, and it runs without them.
+	$(BIN)/python -m pip install --quiet --no-deps aioraft-ng==0.1.5
 	$(BIN)/python -m compileall -q lzreplay adapters
 	touch $@
 

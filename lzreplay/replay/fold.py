@@ -21,18 +21,20 @@ def fold(
     `initial` is copied for each replay, or called if it is a class or a function. Without
     `observe`, a record is observed by its fields, and any other state as the one cell `state`.
     """
-    return partial(Fold, initial, reducer, observe or _observe_state)
+    return partial(Fold, initial, reducer, observe)
 
 
 class Fold:
     def __init__(
-        self, initial: Any, reducer: Callable[[Any, ReplayEvent], Any], observe: Callable[[Any], Any]
+        self, initial: Any, reducer: Callable[[Any, ReplayEvent], Any], observe: Callable[[Any], Any] | None
     ):
         self.state = (
             initial() if inspect.isclass(initial) or inspect.isroutine(initial) else copy.deepcopy(initial)
         )
         self._reducer, self._observe = reducer, observe
         self._started = False
+        # A replay puts its own reader here, which follows the rules of the fingerprint's version.
+        self.attributes = attributes
 
     def apply(self, event: ReplayEvent) -> Awaitable[None] | None:
         state = self._reducer(self.state, event)
@@ -42,7 +44,13 @@ class Fold:
         return None
 
     def observe(self) -> Any:
-        return self._observe(self.state)
+        state = self.state
+        if self._observe:
+            return self._observe(state)
+        # A mapping's keys are often data, and labels are stored in clear.
+        if hasattr(type(state), "__dataclass_fields__") or hasattr(type(state), "_fields"):
+            return {**self.attributes(state), "__class__": type(state)}
+        return {"state": state}
 
     async def _become_later(self, state: Awaitable[Any]) -> None:
         self._become(await state)
@@ -53,10 +61,3 @@ class Fold:
                 "the reducer returned None for the first event. It must return the new state."
             )
         self.state, self._started = state, True
-
-
-def _observe_state(state: object) -> Mapping[str, object]:
-    # A mapping's keys are often data, and labels are stored in clear.
-    if hasattr(type(state), "__dataclass_fields__") or hasattr(type(state), "_fields"):
-        return {**attributes(state), "__class__": type(state)}
-    return {"state": state}

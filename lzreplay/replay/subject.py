@@ -12,7 +12,8 @@ from lzreplay.replay.run import Run
 
 
 class SubjectDriver:
-    """`decode` turns a stored event into the one that the subject sees, as part of its replay.
+    """`decode` turns a stored event into the one that the subject sees, as part of its replay. With
+    `guards_decoded`, a change to a decoded payload is noticed at once, and not only under `prove`.
 
     `shared_log` is the log, if its events are the caller's own objects rather than read afresh.
     """
@@ -22,10 +23,12 @@ class SubjectDriver:
         factory: Callable[[], object],
         *,
         decode: Decode | None = None,
+        guards_decoded: bool = False,
         shared_log: ReplayLog | None = None,
     ) -> None:
         check_factory(factory)
         self._factory, self._decode, self._shared_log = factory, decode, shared_log
+        self._guards_decoded = guards_decoded
 
     def replay(self, runs: Iterator[Run]) -> Iterator[Run]:
         for run in runs:
@@ -36,7 +39,7 @@ class SubjectDriver:
             yield run
 
     def _replay(self, run: Run) -> None:
-        instance = Instance()
+        instance = Instance(run)
         fresh = FreshPayloads(run, self._decode)
         applied: list[ReplayEvent] = []
         apply = self._watched(run, instance, fresh, applied)
@@ -75,7 +78,8 @@ class SubjectDriver:
 
         if run.plan.purpose == "prove":
             return keep_and_apply
-        return (lambda event: instance.apply(decode(event))) if decode else fresh.guard(instance.apply)
+        apply = fresh.guard(instance.apply) if self._guards_decoded or not decode else instance.apply
+        return (lambda event: apply(decode(event))) if decode else apply
 
 
 def check_factory(factory: object) -> None:

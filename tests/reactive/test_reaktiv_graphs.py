@@ -186,3 +186,25 @@ def test_a_missing_decorator_is_explained():
 def test_a_graph_that_would_check_nothing_is_refused(build, cause):
     with pytest.raises(ReplaySubjectError, match=cause):
         ReplayHarness(graph_subject(build)).record(LOG)
+
+
+def debounced(rate):
+    @graph_subject
+    def build():
+        typed, searched, timers = Signal(0), Signal(0), []
+
+        def apply(event):
+            typed.set(event.payload)
+            while timers:
+                timers.pop().cancel()
+            timers.append(asyncio.get_running_loop().call_later(0.0001, searched.set, event.payload * rate))
+
+        return Graph({"typed": typed, "searched": searched}, apply)
+
+    return build
+
+
+def test_a_debounced_cell_does_not_depend_on_timing():
+    expect(debounced(1), lambda amounts: dict.fromkeys(["typed", "searched"], [0, *amounts][-1]))
+    fingerprint = ReplayHarness(debounced(1)).prove(LOG, fresh=False)
+    assert ReplayHarness(debounced(2)).check(LOG, fingerprint)[0].label == "searched"

@@ -6,10 +6,11 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 from lzreplay.errors import ReplaySubjectError
 from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay.replay.settling import BRIEF_TIMER_S, SettlingLoop, name_of
 from lzreplay.replay.subject import check_factory
 from lzreplay_adapters.reactive.nodes import NodeReader, resolved
 
@@ -54,7 +55,7 @@ class GraphSubject:
         self._build = build
 
     async def __aenter__(self) -> Self:
-        self._outside = asyncio.all_tasks()
+        self._loop = cast(SettlingLoop, asyncio.get_running_loop())
         graph = await resolved(self._build())
         if not isinstance(graph, Graph):
             raise ReplaySubjectError(
@@ -65,8 +66,7 @@ class GraphSubject:
             # A model makes its nodes when they are first asked for, and some then start to load.
             for cell in self._cells().values():
                 self._reader.notice(cell)
-            async with self._deadline():
-                await self._settle()
+            await self._settle()
         except BaseException:
             await self.__aexit__()
             raise
@@ -80,17 +80,19 @@ class GraphSubject:
                 raise ReplaySubjectError(
                     "apply returned a generator, so its body never ran. Remove the yield."
                 )
-            await self._settle()
+        await self._settle()
 
     async def observe(self) -> dict[str, Any]:
-        async with self._deadline():
-            while True:
+        give_up_at = self._loop.real_time() + self._graph.timeout_s
+        while self._loop.real_time() < give_up_at:
+            async with self._deadline():
                 values = {
                     label: await self._reader.read(label, cell) for label, cell in self._cells().items()
                 }
-                # Reading a lazy node may start work that changes other cells.
-                if not await self._settle():
-                    return values
+            # Reading a lazy node may start work that changes other cells.
+            if not await self._settle():
+                return values
+        raise self._unsettled()
 
     async def __aexit__(self, *_: object) -> None:
         graph, reader = self._graph, self._reader
@@ -109,24 +111,18 @@ class GraphSubject:
             )
         return found
 
-    def _owned_tasks(self) -> list[asyncio.Task[Any]]:
-        return [one for one in self._graph.owns if isinstance(one, asyncio.Task)]
-
-    def _unfinished(self) -> set[asyncio.Task[Any]]:
-        return asyncio.all_tasks() - self._outside - {asyncio.current_task(), *self._owned_tasks()}
-
     async def _settle(self) -> bool:
-        """Wait for every task that the graph has started, and say whether there was one."""
-        waited = False
-        while True:
-            await _run_what_is_ready()
-            for task in self._owned_tasks():
-                if task.done() and not task.cancelled():
-                    task.result()  # A worker that has crashed must not pass for one that is idle.
-            if not (tasks := self._unfinished()):
-                return waited
-            await asyncio.wait(tasks)
-            waited = True
+        """Wait for every task that the graph has started, and say whether there was any work."""
+        owned = [one for one in self._graph.owns if isinstance(one, asyncio.Task)]
+        self._loop.background.update(owned)
+        try:
+            worked = await self._loop.settle(BRIEF_TIMER_S, finish_within_s=self._graph.timeout_s)
+        except TimeoutError:
+            raise self._unsettled() from None
+        for task in owned:
+            if task.done() and not task.cancelled():
+                task.result()  # A worker that has crashed must not pass for one that is idle.
+        return worked
 
     @asynccontextmanager
     async def _deadline(self) -> AsyncIterator[None]:
@@ -136,24 +132,18 @@ class GraphSubject:
         except TimeoutError:
             if not deadline.expired():
                 raise
-            tasks = self._unfinished()
-            names = ", ".join(sorted({getattr(task.get_coro(), "__qualname__", "?") for task in tasks}))
-            for task in tasks:
-                task.cancel()
-            raise ReplaySubjectError(
-                f"the graph did not settle in {self._graph.timeout_s:g} s. Put a task that never ends in "
-                f"owns, or raise timeout_s. Still running: {names or 'no task'}"
-            ) from None
+            raise self._unsettled() from None
+
+    def _unsettled(self) -> ReplaySubjectError:
+        tasks = self._loop.unfinished()
+        for task in tasks:
+            task.cancel()
+        names = ", ".join(sorted(set(map(name_of, tasks))))
+        return ReplaySubjectError(
+            f"the graph did not settle in {self._graph.timeout_s:g} s. Put a task that never ends in "
+            f"owns, or raise timeout_s. Still running: {names or 'no task'}"
+        )
 
 
 async def _call(function: Callable[[], object]) -> None:
     await resolved(function())
-
-
-async def _run_what_is_ready() -> None:
-    """Let callbacks, and owned tasks that an event has woken, run until all are waiting again."""
-    # asyncio has no public way to ask whether a loop is idle.
-    ready = getattr(asyncio.get_running_loop(), "_ready", ())
-    await asyncio.sleep(0)
-    while ready:
-        await asyncio.sleep(0)

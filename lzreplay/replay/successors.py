@@ -1,0 +1,104 @@
+"""Tell the next state that `apply` returns from any other thing that it returns."""
+
+import copy
+import gc
+from collections.abc import Callable
+from contextlib import suppress
+from types import FunctionType, ModuleType
+from typing import Any
+
+from lzreplay.encoding import witness
+from lzreplay.encoding.forms import CONTENTS
+from lzreplay.errors import ReplayEncodingError
+
+Attributes = Callable[[object], dict[str, object]]
+
+
+def succeeded_in_version_1(result: object, subject: object) -> bool:
+    frozen = isinstance(subject, tuple) or getattr(
+        getattr(subject, "__dataclass_params__", None), "frozen", False
+    )
+    return frozen or _is_of_family(result, subject)
+
+
+class Succession:
+    """Judges the objects with an `apply` method that one subject and its successors return.
+
+    One that the subject keeps is its child. Any other is the next state, if the subject is frozen,
+    has never changed, or has returned itself before. What is left may be a receipt, or a child that
+    the subject has finished with, and goes in `let_go`.
+    """
+
+    def __init__(self, first: object, attributes: Attributes) -> None:
+        self.has_begun = self.returned_itself = False
+        self.let_go: set[type] = set()
+        self._attributes, self._as_built = attributes, _witness(first)
+        self._other_types: set[type] = set()
+
+    def follows(self, result: object, subject: object) -> bool:
+        if type(result) in self._other_types:
+            return False
+        if self._is_next_state(result, subject):
+            self.has_begun = True
+            return True
+        self._other_types.add(type(result))
+        return False
+
+    def _is_next_state(self, result: object, subject: object) -> bool:
+        if succeeded_in_version_1(result, subject):
+            return True
+        if isinstance(result, type) or self._is_plain_value(result):
+            return False
+        if self.has_begun or self._refuses_change(subject):
+            return True
+        if _keeps(subject, result):
+            return False
+        if self.returned_itself or (self._as_built and _witness(subject) == self._as_built):
+            return True
+        self.let_go.add(type(result))
+        return False
+
+    def _is_plain_value(self, result: object) -> bool:
+        """A DataFrame has an `apply` of its own."""
+        with suppress(ReplayEncodingError):
+            return self._attributes(result).get(CONTENTS) is result
+        return False
+
+    def _refuses_change(self, subject: object) -> bool:
+        """Whether a copy of the subject is frozen, whichever library froze it."""
+        if hasattr(subject, "__del__"):
+            return False
+        try:
+            twin, (name, value) = copy.copy(subject), next(iter(self._attributes(subject).items()))
+        except Exception:
+            return False
+        try:
+            setattr(twin, name, value)
+        except Exception:
+            return True
+        return False
+
+
+def _is_of_family(result: object, subject: object) -> bool:
+    return isinstance(result, tuple(base for base in type(subject).__mro__ if "apply" in vars(base)))
+
+
+def _witness(subject: object) -> bytes | None:
+    try:
+        return witness(subject)
+    except ReplayEncodingError:
+        return None
+
+
+def _keeps(subject: object, result: object) -> bool:
+    """Whether `result` is part of the subject's own state, and not of a class's or a module's."""
+    seen, level = {id(subject)}, [subject]
+    while level:
+        parts: dict[int, Any] = {id(part): part for part in gc.get_referents(*level) if id(part) not in seen}
+        if id(result) in parts:
+            return True
+        seen.update(parts)
+        level = [
+            part for part in parts.values() if not issubclass(type(part), type | ModuleType | FunctionType)
+        ]
+    return False

@@ -274,3 +274,16 @@ def test_a_password_is_never_in_an_error(postgres):
         mysql.replace(password, f"a@{password}"),
     ):
         assert password not in refusal(wrong, table="outbox")
+
+
+@pytest.mark.service
+def test_a_table_whose_rows_a_policy_hides_is_refused(postgres):
+    postgres.execute(
+        "CREATE TABLE outbox (seq int, name text, payload jsonb);"
+        "INSERT INTO outbox VALUES (1, 'a', '[1.50]'), (2, 'b', '[]');"
+        "ALTER TABLE outbox ENABLE ROW LEVEL SECURITY; CREATE POLICY early ON outbox USING (seq < 2)"
+    )
+    assert 'row-level security policy for table "outbox"' in refusal(postgres.reader_url, table="outbox")
+    postgres.execute(f"ALTER ROLE {postgres.reader} BYPASSRLS")
+    events = read(postgres.reader_url, table="outbox", numbers="decimal")
+    assert same(events, [(1, "a", [Decimal("1.50")]), (2, "b", [])])

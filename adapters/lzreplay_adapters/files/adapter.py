@@ -15,6 +15,7 @@ FIELD_OPTIONS = (
     ),
     Option("stream_field", "Split the events into streams by this field or column.", metavar="FIELD"),
     Option("payload_format", "Whether payloads held as text are decoded as JSON.", metavar="json|text"),
+    Option("numbers", "The type of payloads' numbers that are not integers.", metavar="float|decimal"),
 )
 
 

@@ -48,7 +48,7 @@ def write_exported(destination: Path, entries: Iterable[Entry], *, overwrite: bo
     packed = plain_name.endswith(_MSGPACK_SUFFIXES)
     records = (_encode(entry, packed) for entry in entries)
     with (
-        atomic_write(destination, overwrite=overwrite) as file,
+        atomic_write(destination, overwrite=overwrite, private=True) as file,
         # With no name and no time in its header, the same events give the same bytes.
         gzip.GzipFile("", "wb", 6, file, mtime=0) if name != plain_name else nullcontext(file) as output,
     ):

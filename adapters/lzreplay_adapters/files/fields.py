@@ -10,7 +10,7 @@ from typing import Any
 from uuid import UUID
 
 from lzreplay.fingerprint.event import MAX_SEQ
-from lzreplay_adapters.files.json_values import parse_text
+from lzreplay_adapters.files.json_values import DECODERS, parse_text
 from lzreplay_adapters.files.records import BadRecord
 
 ABSENT: Any = object()
@@ -20,12 +20,13 @@ _LARGEST_EXACT_FLOAT = 2**53
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def find(record: dict[Any, Any], path: str) -> Any:
+def find(record: dict[Any, Any], path: str, decoder: json.JSONDecoder = DECODERS["float"]) -> Any:
     """A key with dots in it comes before a path of keys. A path may lead into JSON held as text."""
     if (value := record.get(path, ABSENT)) is not ABSENT or not record or "." not in path:
         return value
     for dot in re.finditer(r"\.", path):
-        if (value := find(_members(record.get(path[: dot.start()])), path[dot.end() :])) is not ABSENT:
+        members = _members(record.get(path[: dot.start()]), decoder)
+        if (value := find(members, path[dot.end() :], decoder)) is not ABSENT:
             break
     return value
 
@@ -33,16 +34,16 @@ def find(record: dict[Any, Any], path: str) -> Any:
 def field_paths(record: dict[Any, Any], branches: Collection[str], prefix: str = "") -> Iterator[str]:
     """The record's keys, with the paths of their members in place of those that are `branches`."""
     for key, value in record.items():
-        if (path := f"{prefix}{key}") in branches and (members := _members(value)):
+        if (path := f"{prefix}{key}") in branches and (members := _members(value, DECODERS["float"])):
             yield from field_paths(members, branches, f"{path}.")
         else:
             yield path
 
 
-def _members(value: Any) -> dict[Any, Any]:
+def _members(value: Any, decoder: json.JSONDecoder) -> dict[Any, Any]:
     if type(value) is str:
         with suppress(json.JSONDecodeError):
-            value = parse_text(value)
+            value = parse_text(value, decoder)
     return value if type(value) is dict else {}
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from lzreplay.json_documents import MAX_NESTING, nests_too_deeply
-from lzreplay_adapters.files.json_values import DECODER
 from lzreplay_adapters.files.records import MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, BadRecord, CutShort
 
 # Files that were joined end to end have a BOM at each joint.
@@ -18,7 +17,8 @@ _LONGEST_TOKEN = len("\\ud83d\\ude00")
 
 
 class JsonRecords:
-    def __init__(self, name: str, chunks: Iterator[bytes], encoding: str) -> None:
+    def __init__(self, name: str, chunks: Iterator[bytes], encoding: str, values: json.JSONDecoder) -> None:
+        self._values = values
         self._name, self._chunks, self._encoding = name, chunks, encoding
         self._decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
         self._text = ""
@@ -67,7 +67,7 @@ class JsonRecords:
     def _value(self) -> Any:
         while True:
             try:
-                value, self._end = DECODER.raw_decode(self._text, self._start)
+                value, self._end = self._values.raw_decode(self._text, self._start)
                 break
             except json.JSONDecodeError as error:
                 self._read_past(error)

@@ -9,6 +9,7 @@ from lzreplay.errors import ReplaySourceError, ReplayUsageError
 from lzreplay.fingerprint.divergence import SOLE_STREAM
 from lzreplay_adapters.files.exported import MARKER, read_exported
 from lzreplay_adapters.files.fields import ABSENT, as_seq, as_text, field_paths, find, show
+from lzreplay_adapters.files.json_values import DECODERS, with_decimals
 from lzreplay_adapters.files.records import BadRecord, Records
 from lzreplay_adapters.files.spool import Entry
 from lzreplay_adapters.files.text_payloads import TextPayloads
@@ -34,7 +35,11 @@ class Layout:
         self._name: str = options.get("name_field", "name")
         self._payload: str = options.get("payload_field", "payload")
         self._stream: str | None = options.get("stream_field")
-        self._text = TextPayloads(options.get("payload_format"), decode_by_default=decode_text)
+        self._numbers: str = options.get("numbers", "float")
+        if self._numbers not in DECODERS:
+            raise ReplayUsageError(f"--numbers is float or decimal, not {self._numbers!r}")
+        self.decoder = DECODERS[self._numbers]
+        self._text = TextPayloads(options.get("payload_format"), self.decoder, decode_by_default=decode_text)
         self._read = {self._seq, self._name, self._payload} | ({self._stream} if self._stream else set())
         # The fields that paths lead through, whose own members are read or not.
         self._branches = {
@@ -88,7 +93,7 @@ class Layout:
             if seq <= (last := self._last_seqs.get(stream, -1)):
                 raise BadRecord(out_of_order(seq, last, stream))
             self._last_seqs[stream] = seq
-        return stream, seq, name, payload
+        return stream, seq, name, with_decimals(payload) if self._numbers == "decimal" else payload
 
     def _fields(self, record: dict[Any, Any]) -> Iterable[Any]:
         return field_paths(record, self._branches) if self._branches else record
@@ -126,7 +131,7 @@ class Layout:
     def _payload_of(self, record: dict[Any, Any], records: Records) -> Any:
         if self._payload == WHOLE_RECORD:
             return record
-        if (payload := find(record, self._payload)) is ABSENT:
+        if (payload := find(record, self._payload, self.decoder)) is ABSENT:
             return self._absent_payload(record, records)
         self._payload_seen = True
         self._envelope.update(self._fields(record))

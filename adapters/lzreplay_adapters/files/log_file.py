@@ -58,7 +58,7 @@ def _open_records(path: str, layout: Layout) -> Iterator[tuple[Records, Layout]]
         )
     try:
         with open(path, "rb") as file:
-            yield _LogFile(path, file), layout
+            yield _LogFile(path, file, layout.decoder), layout
     except OSError as error:
         raise ReplaySourceError(f"cannot read {redact(path)}: {error.strerror or error}") from None
 
@@ -66,8 +66,8 @@ def _open_records(path: str, layout: Layout) -> Iterator[tuple[Records, Layout]]
 class _LogFile:
     """The records that the file held when it was opened."""
 
-    def __init__(self, path: str, file: io.BufferedReader) -> None:
-        self._path, self._file = path, file
+    def __init__(self, path: str, file: io.BufferedReader, decoder: json.JSONDecoder) -> None:
+        self._path, self._file, self._decoder = path, file, decoder
         self._size = os.fstat(file.fileno()).st_size if os.path.isfile(path) else None
         self._records: Records | None = None
 
@@ -96,7 +96,7 @@ class _LogFile:
         if start[:1] not in "{[":
             line = text.count("\n", 0, len(text) - len(start)) + 1
             raise ReplaySourceError(f"{self._path}:{line}: no record starts with {start[:20]!r}. {_READABLE}")
-        return JsonRecords(self._path, chunks, encoding)
+        return JsonRecords(self._path, chunks, encoding, self._decoder)
 
     def _is_gzip(self) -> bool:
         return self._file.peek(len(_GZIP)).startswith(_GZIP)

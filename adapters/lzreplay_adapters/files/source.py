@@ -14,6 +14,7 @@ from lzreplay.replay.adapter import Source
 from lzreplay.replay.run import Run
 from lzreplay.replay.subject import SubjectDriver
 from lzreplay_adapters.files.exported import write_exported
+from lzreplay_adapters.files.json_values import LongNumber, with_floats
 from lzreplay_adapters.files.layout import Layout, out_of_order
 from lzreplay_adapters.files.records import Records
 from lzreplay_adapters.files.spool import Entry, Spool
@@ -43,6 +44,7 @@ class SpooledStream:
 class RecordSource(Source):
     can_drop_events = True
     holds_still = True
+    shows_key_order = True
     export_suffix = ".jsonl"
 
     def __init__(self, spool: Spool, unread_fields: list[str], snapshot: Snapshot | None) -> None:
@@ -68,6 +70,9 @@ class RecordSource(Source):
                 )
             on_failure.pop_all()
         return cls(spool, layout.unread_fields(), snapshot)
+
+    def may_hold_long_numbers(self) -> bool:
+        return self._spool.may_hold(LongNumber)
 
     def stream_ids(self) -> Collection[str]:
         return self._spool.stream_ids()
@@ -99,14 +104,22 @@ class RecordSource(Source):
                     yield stream, event.seq, event.name, event.payload
 
 
-class RecordDriver(SubjectDriver):
-    """Has the report list the fields that the check leaves out."""
+class RecordDriver:
+    """Gives the subject plain floats, and has the report list the fields that the check leaves out."""
 
     def __init__(self, subject: Any, source: RecordSource) -> None:
-        super().__init__(subject)
+        self._as_stored = self._with_floats = SubjectDriver(subject)
+        if source.may_hold_long_numbers():
+            self._with_floats = SubjectDriver(subject, decode=_with_floats, guards_decoded=True)
         self._unread_fields = source.unread_fields
 
     def replay(self, runs: Iterator[Run]) -> Iterator[Run]:
-        for run in super().replay(runs):
+        for run in runs:
+            # The subjects behind a version 1 fingerprint got long numbers, and may have kept them.
+            driver = self._as_stored if run.plan.version == 1 else self._with_floats
             run.note("fields_not_read", self._unread_fields)
-            yield run
+            yield from driver.replay(iter([run]))
+
+
+def _with_floats(event: ReplayEvent) -> ReplayEvent:
+    return ReplayEvent(event.seq, event.name, with_floats(event.payload))

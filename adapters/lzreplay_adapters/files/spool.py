@@ -46,6 +46,11 @@ class Spool:
         repeat: tuple[str, int] | None = self._database.execute(query).fetchone()
         return repeat
 
+    def may_hold(self, cls: type) -> bool:
+        """False only if no payload holds an instance of `cls`, since a pickle names its classes."""
+        query = "SELECT 1 FROM events WHERE instr(payload, ?) LIMIT 1"
+        return self._database.execute(query, [cls.__name__.encode()]).fetchone() is not None
+
     def stream_ids(self) -> list[str]:
         return [stream for (stream,) in self._database.execute("SELECT DISTINCT stream FROM events")]
 

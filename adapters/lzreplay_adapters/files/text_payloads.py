@@ -16,10 +16,13 @@ class TextPayloads:
     A file has strings of its own, so one whose payloads are all JSON objects in strings is ambiguous.
     """
 
-    def __init__(self, payload_format: str | None, *, decode_by_default: bool) -> None:
+    def __init__(
+        self, payload_format: str | None, decoder: json.JSONDecoder, *, decode_by_default: bool
+    ) -> None:
         if payload_format not in (None, "json", "text"):
             raise ReplayUsageError(f"--payload-format is json or text, not {payload_format!r}")
         self._format, self._decode_by_default = payload_format, decode_by_default
+        self._decoder = decoder
         self._first_json: str | None = None
         self._other_seen = False
 
@@ -27,11 +30,15 @@ class TextPayloads:
         if payload is None or self._format == "text":
             return payload
         if self._format == "json":
-            return _decode(payload) if type(payload) in (str, bytes) else payload
+            return _decode(payload, self._decoder) if type(payload) in (str, bytes) else payload
         if self._decode_by_default:
             return self._decode_if_json(payload, records) if type(payload) is str else payload
         if not self._other_seen:
-            if type(payload) is str and payload.lstrip()[:1] in ("{", "[") and _is_json(payload):
+            if (
+                type(payload) is str
+                and payload.lstrip()[:1] in ("{", "[")
+                and _is_json(payload, self._decoder)
+            ):
                 self._first_json = self._first_json or records.place()
             else:
                 self._other_seen = True
@@ -45,7 +52,7 @@ class TextPayloads:
 
     def _decode_if_json(self, text: str, records: Records) -> Any:
         try:
-            payload = parse_text(text)
+            payload = parse_text(text, self._decoder)
         except json.JSONDecodeError as error:
             if self._first_json or text.lstrip().startswith("{"):
                 raise BadRecord(_not_json(error)) from None
@@ -57,9 +64,9 @@ class TextPayloads:
         return payload
 
 
-def _decode(payload: str | bytes) -> Any:
+def _decode(payload: str | bytes, decoder: json.JSONDecoder) -> Any:
     try:
-        return parse_text(payload if isinstance(payload, str) else payload.decode())
+        return parse_text(payload if isinstance(payload, str) else payload.decode(), decoder)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise BadRecord(_not_json(error)) from None
 
@@ -68,9 +75,9 @@ def _not_json(error: ValueError) -> str:
     return f"the payload is not valid JSON: {error}. To take payloads as they are, use --payload-format text."
 
 
-def _is_json(text: str) -> bool:
+def _is_json(text: str, decoder: json.JSONDecoder) -> bool:
     try:
-        parse_text(text)
+        parse_text(text, decoder)
     except ValueError:
         return False
     return True

@@ -45,14 +45,14 @@ class TableRows:
             self._record = record = blank | dict(zip(names, row, strict=True))
             for name in holding_json:
                 if type(record[name]) is str:
-                    record[name] = _parse(record[name], name)
+                    record[name] = _parse(record[name], name, self.layout.decoder)
             yield record
             self._record = {}
             self._number += 1
 
 
-def _parse(text: str, column: str) -> Any:
+def _parse(text: str, column: str, decoder: json.JSONDecoder) -> Any:
     try:
-        return parse_text(text)
+        return parse_text(text, decoder)
     except json.JSONDecodeError as error:
         raise BadRecord(f"the column {column!r} is not valid JSON: {error}") from None

@@ -15,7 +15,7 @@ from lzreplay.errors import ReplaySourceError, ReplayUsageError
 from lzreplay.loading import import_extra
 from lzreplay.text import redact
 from lzreplay_adapters.outbox.database import Column, Database, Table
-from lzreplay_adapters.postgres import url_settings
+from lzreplay_adapters.postgres import REFUSE_HIDDEN_ROWS, failure_cause, url_settings
 
 _PAGE_ROWS = 500
 _CONNECT_TIMEOUT_S = 15
@@ -26,6 +26,7 @@ _POSTGRES_SETUP = (
     "SET LOCAL DateStyle = 'ISO'",
     "SET LOCAL IntervalStyle = 'postgres'",
     "SET LOCAL extra_float_digits = 3",
+    REFUSE_HIDDEN_ROWS,
 )
 _PLAIN_TYPES = (bool, int, float, str, bytes, Decimal, UUID, date, time, datetime, timedelta)
 
@@ -44,7 +45,7 @@ def open_server(url: str) -> Iterator[Database]:
                 connection.exec_driver_sql(statement)
             yield _ServerDatabase(connection)
     except sa.exc.SQLAlchemyError as error:
-        cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
+        cause = failure_cause(getattr(error, "orig", None) or error)
         raise ReplaySourceError(redact(f"cannot read {url}: {cause}")) from None
 
 

@@ -16,7 +16,7 @@ from eventsourcing.utils import resolve_topic
 
 from lzreplay.errors import ReplaySubjectError, ReplayUsageError
 from lzreplay.oracle.arguments import command_arguments
-from lzreplay.oracle.engine import IdSource, Rejected, require_finished
+from lzreplay.oracle.engine import IdSource, Rejected, require_finished, require_no_refusal
 from lzreplay.oracle.in_memory import in_memory, require_in_memory
 
 T = TypeVar("T")
@@ -79,6 +79,11 @@ class ApplicationRun:
             except tuple(self._engine.reasons) as error:
                 raise Rejected(self._reason(error)) from error
         require_finished(result, f"{action_id}()")
+        require_no_refusal(
+            result,
+            f"{action_id}()",
+            "Wrap it in `commands`, with a function that raises Rejected(reason) or returns something else.",
+        )
         self.results[index] = result
 
     def aggregates(self, cls: type[T]) -> list[T]:

@@ -4,7 +4,9 @@ import inspect
 import uuid
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sized
+from datetime import timedelta
+from numbers import Number
 from typing import Any, Protocol
 
 from lzreplay.errors import ReplaySubjectError
@@ -107,6 +109,17 @@ def require_finished(returned: object, method: str) -> None:
             f"{method} returned a {type(returned).__name__} and so did none of its work. "
             "Make it a plain function, which may call asyncio.run()."
         )
+
+
+def require_no_refusal(returned: object, method: str, advice: str) -> None:
+    """A refusal that is returned would be recorded as an acceptance."""
+    # An (ok, reason) pair says it with its first member.
+    answer = returned[0] if isinstance(returned, tuple) and returned else returned
+    # A result object or numpy's bool may be false too. An amount of 0 or an empty list is only data.
+    is_false = answer is not None and not isinstance(answer, Number | Sized | timedelta) and not answer
+    if answer is False or is_false or isinstance(answer, BaseException):
+        what = "False" if answer is False else f"{'a false' if is_false else 'a'} {type(answer).__name__}"
+        raise ReplaySubjectError(f"{method} returned {what}, which would count as accepted. {advice}")
 
 
 def describe_failure(error: BaseException) -> str:

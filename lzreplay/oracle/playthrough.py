@@ -19,6 +19,7 @@ from lzreplay.oracle.engine import (
     describe_failure,
     require_finished,
     require_methods,
+    require_no_refusal,
 )
 
 
@@ -109,8 +110,7 @@ class Playthrough:
             self.decisions.append(Decision(index, None, action_id, False, reason))
             return rejection
         require_finished(returned, "submit()")
-        if isinstance(returned, Rejected):
-            raise ReplaySubjectError(f"submit() returned {returned!r}, and must raise it")
+        require_no_refusal(returned, "submit()", "To refuse a submission, it must raise Rejected(reason).")
         self.decisions.append(Decision(index, self._accepted, action_id, True))
         self._accepted += 1
         return None

@@ -113,7 +113,14 @@ def test_a_change_before_a_crash_comes_first(corpus):
     [
         (("    def submit", "    async def submit"), "submit() returned a coroutine"),
         (('raise Rejected("unknown_action")', "yield"), "submit() returned a generator"),
-        (("getattr(self, action_id)(state, **params)", 'return Rejected("x")'), "must raise it"),
+        (("getattr(self, action_id)(state, **params)", 'return Rejected("x")'), "must raise Rejected"),
+        (("getattr(self, action_id)(state, **params)", "return False"), "submit() returned False"),
+        (("getattr(self, action_id)(state, **params)", 'return False, "shut"'), "submit() returned False"),
+        (("getattr(self, action_id)(state, **params)", "return KeyError()"), "returned a KeyError"),
+        (
+            ("getattr(self, action_id)(state, **params)", "return type('Err', (), {'__bool__': bool})()"),
+            "returned a false Err",
+        ),
         (('Rejected("out_of_reach")', "Rejected(None)"), "the reason of a rejection"),
         (("def terminal", "def ending"), "Climb is not a run: it lacks terminal()"),
         (("list(CONTENT.get(campaign_id, ()))", '"1.0.1"'), "versions() must give a collection"),

@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
+from lzreplay.pytest_plugin import CORPUS_SETTING
+
 if TYPE_CHECKING:
     from lzreplay.oracle.engine import EngineFactory
-
-_SETTING = "lzreplay_corpus"
 
 
 @dataclass(frozen=True)
@@ -63,18 +63,14 @@ _CORPORA = pytest.StashKey[list[_Corpus]]()
 _UNCONFIGURED = pytest.StashKey[set[Path]]()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addini(_SETTING, "Regression corpora to run, each as: ENGINE DIR", type="linelist")
-
-
 def pytest_configure(config: pytest.Config) -> None:
     base = config.inipath.parent if config.inipath else config.rootpath
     corpora = config.stash[_CORPORA] = []
-    for line in config.getini(_SETTING):
+    for line in config.getini(CORPUS_SETTING):
         engine, _, folder = line.strip().partition(" ")
         if ":" not in engine or not folder:
             raise pytest.UsageError(
-                f"{_SETTING}: {line!r} is not ENGINE DIR, as in: shop.rules:engine corpus"
+                f"{CORPUS_SETTING}: {line!r} is not ENGINE DIR, as in: shop.rules:engine corpus"
             )
         corpora.append(_Corpus(engine, Path(os.path.normpath(base / folder.strip()))))
     if corpora:
@@ -100,7 +96,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
 
         name = printable(os.path.relpath(folder, config.rootpath))
         terminalreporter.line(
-            f"lzreplay: the corpus in {name} was not run. Set {_SETTING} = ENGINE {name}", yellow=True
+            f"lzreplay: the corpus in {name} was not run. Set {CORPUS_SETTING} = ENGINE {name}", yellow=True
         )
 
 

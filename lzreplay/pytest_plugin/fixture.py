@@ -1,5 +1,7 @@
 """The `replay` fixture, and the two flags that let it write fingerprints."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 import pytest
@@ -32,7 +34,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def replay(request: pytest.FixtureRequest) -> "Replay":
+def replay(request: pytest.FixtureRequest) -> Replay:
     """`replay.verify(subject, log)`, with its fingerprint beside the test, and `replay.prove(...)`."""
     from lzreplay.pytest_plugin.replay import Replay
 
@@ -52,7 +54,7 @@ class _WriteSummary:
         if self._unmatched and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
 
-    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for path in sorted(self._written):
             terminalreporter.write_line(f"lzreplay: recorded {path}")
         for test_id in sorted(self._unmatched):

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from lzreplay.encoding import canonical_digest
-from lzreplay.errors import ReplayProofError
+from lzreplay.errors import ReplayLogMismatchError, ReplayProofError, ReplayStrideMismatchError
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.harness import ReplayHarness
 from lzreplay.pytest_plugin.fixture import RECORD_FLAG, REPLACE_FLAG, REPLACED, WROTE
@@ -33,6 +33,7 @@ class Replay:
     ) -> ReplayFingerprint:
         """`name` tells a test's fingerprints apart. Without it, they are numbered in order of call."""
         __tracebackhide__ = True
+        limit = {name: options.pop(name) for name in ["timeout_s"] if name in options}
         harness, path = ReplayHarness(subject, **options), self._path(name)
         replacing = {self._test_id, self._test.nodeid}.intersection(self._test.config.getoption(REPLACE_FLAG))
         recording = bool(replacing) or not path.exists()
@@ -41,10 +42,10 @@ class Replay:
             pytest.fail(f"{self._shown(path)} is missing. To record it:\n  {command}", pytrace=False)
         try:
             # A new fingerprint is verified too, so that one which cannot pass is never saved.
-            fingerprint = harness.record(log) if recording else ReplayFingerprint.load(path)
-            harness.verify(log, fingerprint, allow_appended=allow_appended)
+            fingerprint = harness.record(log, **limit) if recording else ReplayFingerprint.load(path)
+            harness.verify(log, fingerprint, allow_appended=allow_appended, **limit)
         except ReplayProofError as error:
-            if not recording:
+            if not recording and _recording_would_clear(error, harness):
                 command = shlex.join(["pytest", self._test_id, f"{REPLACE_FLAG}={self._test_id}"])
                 error.add_note(f"If the change is intended:\n  {command}")
             raise error.with_traceback(None) from error.__cause__
@@ -89,3 +90,9 @@ class Replay:
     def _show_notes(self, harness: ReplayHarness) -> None:
         if harness.report:
             self._test.add_report_section("call", "lzreplay", "\n".join(note_lines(harness.report)))
+
+
+def _recording_would_clear(error: ReplayProofError, harness: ReplayHarness) -> bool:
+    if isinstance(error, ReplayLogMismatchError | ReplayStrideMismatchError):
+        return True
+    return harness.report is not None and harness.report.recording_would_clear

@@ -6,15 +6,20 @@ import os
 import site
 import sys
 import sysconfig
+import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from lzreplay.errors import ReplayUsageError
+from lzreplay.patches import set_for_now
 from lzreplay.text import describe_exception
+
+_patch, _patching, _distrusting_blocks = ExitStack(), threading.Lock(), 0
 
 
 def load_object(reference: str) -> Any:
@@ -24,9 +29,9 @@ def load_object(reference: str) -> Any:
         raise ReplayUsageError(f"{reference!r} is not of the form module:name, such as shop.app:Shop")
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
-    distrust_racy_bytecode()
     try:
-        found: Any = importlib.import_module(module_name)
+        with distrusting_racy_bytecode():
+            found: Any = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
         location = raised_at(error)
         where = f" ({location})" if location else ""
@@ -39,26 +44,40 @@ def load_object(reference: str) -> Any:
     return found
 
 
-@functools.cache
-def distrust_racy_bytecode() -> None:
-    """Have this process compile a user's module afresh if its cached bytecode could be stale.
+@contextmanager
+def distrusting_racy_bytecode() -> Iterator[None]:
+    """Within the block, compile a user's module afresh if its cached bytecode could be stale.
 
     Python accepts a cache whose source has the same size and the same time to the second. So after
     a quick edit or checkout, as under `git bisect run`, it would replay the old code, and pass.
+    Blocks may overlap, in any threads. The last one to end puts importlib back as it was.
     """
-    path_stats = SourceFileLoader.path_stats
+    global _distrusting_blocks
     # Finding them imports a module, which must not come back here.
     _library_folders()
+    with _patching:
+        if not _distrusting_blocks:
+            stats = functools.partialmethod(_stats_if_safe, SourceFileLoader.path_stats)
+            set_for_now(_patch, SourceFileLoader, "path_stats", stats)
+        _distrusting_blocks += 1
+    try:
+        yield
+    finally:
+        with _patching:
+            _distrusting_blocks -= 1
+            if not _distrusting_blocks:
+                _patch.close()
 
-    def stats_if_safe(loader: SourceFileLoader, path: str) -> Mapping[str, Any]:
-        stats = path_stats(loader, path)
-        cache = importlib.util.cache_from_source(path)
-        if is_user_file(path) and os.path.exists(cache) and 0 <= stats["mtime"] - os.stat(cache).st_mtime < 1:
-            # The loader takes this to mean that the cache can be neither read nor written.
-            raise OSError(f"{path} changed within a second of being cached")
-        return stats
 
-    SourceFileLoader.path_stats = stats_if_safe  # type: ignore[method-assign,assignment]
+def _stats_if_safe(
+    loader: SourceFileLoader, path_stats: Callable[..., Mapping[str, Any]], path: str
+) -> Mapping[str, Any]:
+    stats = path_stats(loader, path)
+    cache = importlib.util.cache_from_source(path)
+    if is_user_file(path) and os.path.exists(cache) and 0 <= stats["mtime"] - os.stat(cache).st_mtime < 1:
+        # The loader takes this to mean that the cache can be neither read nor written.
+        raise OSError(f"{path} changed within a second of being cached")
+    return stats
 
 
 def import_extra(module_name: str, extra: str) -> ModuleType:
@@ -81,7 +100,8 @@ def _library_folders() -> tuple[str, ...]:
         str(package),
         str(package.parent / "adapters" / "lzreplay_adapters"),
     ]
-    return tuple(os.path.join(folder, "") for folder in folders)
+    # A file may be named through a symbolic link, or with the link resolved.
+    return tuple({os.path.join(folder, "") for folder in (*folders, *map(os.path.realpath, folders))})
 
 
 def is_user_file(filename: str) -> bool:

@@ -1,14 +1,25 @@
-"""Copy the files of a git revision, leaving the user's checkout, index and stash alone."""
+"""Ask git about a checkout, and copy the files of a revision. The repository is only read."""
 
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from lzreplay.errors import ReplayUsageError
+
+# git sets these for a hook. They are relative to where the hook began, and would overrule the folder.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_PREFIX")
+# Each would write to the repository, or run something that might.
+_READ_ONLY = ("core.splitIndex=false", "core.fsmonitor=false", f"core.hooksPath={os.devnull}")
+_WHOLE_TREE = ("core.sparseCheckout=false", "index.sparse=false", "submodule.recurse=false")
+_SYMLINK_MODE, _SUBMODULE_MODE = "120000", "160000"
+
+
+class _GitRefused(ReplayUsageError):
+    """git ran, and failed."""
 
 
 @dataclass(frozen=True)
@@ -26,28 +37,120 @@ class RevisionCopy:
 
 @contextmanager
 def copy_revision(revision: str, inside: Path) -> Iterator[RevisionCopy]:
-    """Copy `revision` of the repository that holds the folder `inside` to a temporary folder."""
+    """Copy `revision` of the repository that holds the folder `inside` to a temporary folder.
+
+    The copy has the submodules that are checked out, and lacks what a sparse checkout leaves out.
+    """
     checkout = Path(_git(inside, f"{inside} is not in a git repository", "rev-parse", "--show-toplevel"))
     unknown = f"git has no revision {revision!r} here (a shallow clone must fetch it first)"
     commit = _git(checkout, unknown, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     with tempfile.TemporaryDirectory(prefix="lzreplay-") as scratch:
-        root = Path(scratch).resolve() / "tree"
-        root.mkdir()
-        # A private index, rather than `git archive`, which leaves out files marked export-ignore.
-        index = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}
-        failed = f"cannot copy revision {revision!r}"
-        _git(checkout, failed, "read-tree", "--no-sparse-checkout", commit, **index)
-        _git(checkout, failed, "checkout-index", "--all", f"--prefix={root}/", **index)
-        yield RevisionCopy(commit, checkout.resolve(), root)
+        copy = RevisionCopy(commit, checkout.resolve(), Path(scratch).resolve() / "tree")
+        index = Path(scratch).resolve() / "index"
+        if links := _copy_tree(copy, index, f"cannot copy revision {revision!r}"):
+            _redirect_links(copy, links)
+        yield copy
 
 
-def _git(folder: Path, failure: str, *arguments: str, **environment: str) -> str:
+def checkout_of(path: Path) -> Path | None:
+    """The innermost checkout that holds a file or a folder."""
+    path = path.resolve()
+    return next((folder for folder in (path, *path.parents) if os.path.exists(folder / ".git")), None)
+
+
+def share_history(checkout: Path, other: Path) -> bool:
+    """Whether the two are worktrees or clones of one repository."""
+    for one, another in [(checkout, other), (other, checkout)]:
+        try:
+            # In a shallow clone this is the oldest commit that was fetched.
+            first = _git(one, "", "rev-list", "--first-parent", "--max-parents=0", "HEAD", "--")
+            _git(another, "", "cat-file", "-e", first, environment={"GIT_NO_LAZY_FETCH": "1"})
+        except _GitRefused:
+            continue
+        return True
+    return False
+
+
+def files_of(checkout: Path, *, untracked: bool) -> list[Path]:
+    """The files that git tracks, in submodules too. With `untracked`, also those that it would add."""
+    failure = f"cannot list the files of {checkout}"
+    others = _listing(checkout, failure, "--others", "--exclude-standard") if untracked else []
+    # A folder among them is a repository of its own.
+    files = [checkout / name for name in others if not name.endswith("/")]
+    for mode, _, name in _entries(checkout, failure):
+        files.append(checkout / name)
+        if mode == _SUBMODULE_MODE and (checkout / name / ".git").exists():
+            files += files_of(checkout / name, untracked=untracked)
+    return files
+
+
+def _copy_tree(copy: RevisionCopy, index: Path, failure: str) -> list[Path]:
+    """Returns the symbolic links that it made."""
+    checkout, root = copy.checkout, copy.root
+    root.mkdir(parents=True, exist_ok=True)
+    skipped = (line[2:] for line in _listing(checkout, failure, "-t") if line.startswith("S "))
+    left_out = {name for name in skipped if not os.path.lexists(checkout / name)}
+    # A private index, rather than `git archive`, which leaves out files marked export-ignore.
+    index.unlink(missing_ok=True)
+    _git(checkout, failure, "read-tree", copy.commit, index=index)
+    entries = [entry for entry in _entries(checkout, failure, index) if entry[2] not in left_out]
+    names = "".join(f"{name}\0" for _, _, name in entries)
+    _git(checkout, failure, "checkout-index", "-z", "--stdin", f"--prefix={root}/", index=index, text=names)
+    links = [root / name for mode, _, name in entries if mode == _SYMLINK_MODE]
+    for mode, commit, name in entries:
+        if mode == _SUBMODULE_MODE and (checkout / name / ".git").exists():
+            lacking = f"cannot copy the submodule {name} at {commit} (a shallow one must fetch it first)"
+            links += _copy_tree(RevisionCopy(commit, checkout / name, root / name), index, lacking)
+    return links
+
+
+def _redirect_links(copy: RevisionCopy, links: Collection[Path]) -> None:
+    """Make each link lead to the revision's file, or to the real one if git does not hold that."""
+    tracked = {held for file in files_of(copy.checkout, untracked=False) for held in (file, *file.parents)}
+    for link in filter(Path.is_symlink, links):
+        folder = copy.checkout / link.parent.relative_to(copy.root)
+        target = Path(os.path.normpath(folder / link.readlink()))
+        if not target.is_relative_to(copy.checkout):
+            target = Path(os.path.realpath(target))
+        if target.is_relative_to(copy.checkout):
+            versioned = copy.root / target.relative_to(copy.checkout)
+            if target in tracked or versioned.exists() or versioned in links:
+                target = versioned
+        if Path(os.path.normpath(link.parent / link.readlink())) != target:
+            link.unlink()
+            link.symlink_to(target)
+
+
+def _entries(checkout: Path, failure: str, index: Path | None = None) -> list[tuple[str, str, str]]:
+    """The mode, object and name of each entry of an index."""
+    lines = (line.partition("\t") for line in _listing(checkout, failure, "--stage", index=index))
+    return [(facts.split()[0], facts.split()[1], name) for facts, _, name in lines]
+
+
+def _listing(checkout: Path, failure: str, *options: str, index: Path | None = None) -> list[str]:
+    return _git(checkout, failure, "ls-files", "-z", *options, index=index).split("\0")[:-1]
+
+
+def _git(
+    folder: Path,
+    failure: str,
+    *arguments: str,
+    index: Path | None = None,
+    text: str = "",
+    environment: dict[str, str] | None = None,
+) -> str:
+    """`index` takes the place of the repository's own, and `text` is the standard input."""
+    variables = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+    variables |= environment or {}
+    settings: tuple[str, ...] = _READ_ONLY
+    if index:
+        variables["GIT_INDEX_FILE"] = str(index)
+        settings += _WHOLE_TREE
+    command = ["git", "-C", str(folder), *(word for one in settings for word in ("-c", one)), *arguments]
     try:
-        done = subprocess.run(
-            ["git", "-C", str(folder), *arguments], env=os.environ | environment, capture_output=True
-        )
+        done = subprocess.run(command, env=variables, input=os.fsencode(text), capture_output=True)
     except FileNotFoundError as error:
         raise ReplayUsageError("git is needed here, and is not on the PATH") from error
     if done.returncode:
-        raise ReplayUsageError(f"{failure}: {os.fsdecode(done.stderr).strip()}")
+        raise _GitRefused(f"{failure}: {os.fsdecode(done.stderr).strip()}")
     return os.fsdecode(done.stdout).rstrip("\n")

@@ -1,3 +1,4 @@
+import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,10 @@ from lzreplay.cli.options import (
 from lzreplay.cli.progress import show_progress
 from lzreplay.cli.verdict import Verdict, bisect_option, json_option, timeout_option
 from lzreplay.fingerprint.labels import LabelRules, parse_renames
-from lzreplay.proof.compare import compare_target
+from lzreplay.proof.compare import compare_session
 from lzreplay.proof.labs import TIMEOUT_S
+from lzreplay.proof.new_code import importing_from_this_checkout, with_path
+from lzreplay.proof.reproduction import ShrunkFiles
 from lzreplay.replay.executors import Workers
 from lzreplay.replay.run import Plan
 
@@ -59,16 +62,35 @@ def compare(
     target = make_target(subject, source, reading)
     plan = Plan("compare", stride or 1, LabelRules(ignore, parse_renames(rename)))
     workers = Workers(jobs, scheduler)
-    with show_progress() as progress:
-        report = compare_target(
-            target, plan, against, workers=workers, timeout_s=timeout_s, progress=progress
-        )
+    with (
+        importing_from_this_checkout() as folders,
+        show_progress() as progress,
+        target.open(progress) as session,
+    ):
+        report = compare_session(session, plan, against, workers=workers, timeout_s=timeout_s)
+    timeout = [] if timeout_s == TIMEOUT_S else ["--timeout", f"{timeout_s:g}"]
     steps = {}
     if report.outcome == "divergent":
         renames = [word for pair in rename for word in ("--rename", pair)]
-        steps["To cut the log down to a test"] = command_line(
-            "shrink", target, "--against", against, *renames, ignore=ignore
-        )
-    if report.outcome == "divergent" or "not_varied" in report.notes:
-        steps["To look for a hidden input"] = command_line("prove", target, ignore=ignore)
+        more = ["--against", against, *renames, *timeout, *_free_output(session.source.export_suffix)]
+        steps["To cut the log down to a test"] = command_line("shrink", target, *more, ignore=ignore)
+    if "not_varied" in report.notes or report.outcome == "divergent":
+        strides = ["--stride", str(stride)] if stride else []
+        prove = command_line("prove", target, *strides, *timeout, ignore=_under_new_names(plan.rules))
+        steps["To look for a hidden input"] = with_path(folders, prove)
     return conclude(report, steps, html)
+
+
+def _free_output(suffix: str) -> list[str]:
+    """The option that `shrink` needs if files of an earlier run have its usual names."""
+    logs = (Path(f"shrunk{number if number > 1 else ''}{suffix}") for number in itertools.count(1))
+    free = next(
+        log for log in logs if not any(map(Path.exists, ShrunkFiles.beside(log, compared=True).all()))
+    )
+    return [] if free == Path(f"shrunk{suffix}") else ["--output", str(free)]
+
+
+def _under_new_names(rules: LabelRules) -> list[str]:
+    """`prove` takes no renames, so a label that is ignored by its old name needs its new one."""
+    renamed = [new for old, new in rules.rename.items() if rules.ignores(old) and not rules.ignores(new)]
+    return [*rules.ignore, *renamed]

@@ -1,9 +1,8 @@
-import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,26 +24,12 @@ from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.labels import LabelRules, parse_renames
 from lzreplay.proof.compare import old_code_for
 from lzreplay.proof.labs import TIMEOUT_S
-from lzreplay.proof.reproduction import regression_test
+from lzreplay.proof.new_code import importing_from_this_checkout, with_path
+from lzreplay.proof.reproduction import ShrunkFiles, regression_test
 from lzreplay.proof.shrink import Shrinker, is_same_fault
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
 from lzreplay.text import count
-
-
-@dataclass(frozen=True)
-class _Files:
-    log: Path
-    test: Path
-    fingerprint: Path | None
-
-    @classmethod
-    def beside(cls, log: Path, *, compared: bool) -> "_Files":
-        name = re.sub(r"\W", "_", log.stem)
-        return cls(log, log.parent / f"test_{name}.py", log.parent / f"{log.stem}.lzfp" if compared else None)
-
-    def all(self) -> list[Path]:
-        return [path for path in (self.log, self.fingerprint, self.test) if path]
 
 
 @click.command()
@@ -82,53 +67,65 @@ def shrink(
     sys.dont_write_bytecode = bool(against) or sys.dont_write_bytecode
     plan = Plan("compare" if against else "prove", rules=LabelRules(ignore, parse_renames(rename)))
     with (
+        importing_from_this_checkout() if against else nullcontext([]) as folders,
         show_progress() as progress,
         make_target(subject, source, reading).open(progress) as session,
         old_code_for(session, against) if against else nullcontext() as old_code,
     ):
-        files = _Files.beside(output or Path(f"shrunk{session.source.export_suffix}"), compared=bool(against))
+        files = ShrunkFiles.beside(
+            output or Path(f"shrunk{session.source.export_suffix}"), compared=bool(against)
+        )
         for path in files.all():
             refuse_to_replace_inputs(path, source)
             if not force:
                 refuse_existing(path)
         shrinker = Shrinker(session, plan, old_code, timeout_s)
-        report, difference = shrinker.find(label)
+        report, difference = shrinker.find(label, explain=False)
         if not difference:
             report.finish(session.source)
             verdict = conclude(report, {})
             return replace(verdict, lines=[*verdict.lines, "", "Nothing was written."])
         keep = shrinker.shrink(difference)
         session.source.export(files.log, keep, overwrite=force)
-        shrunk = _confirm_and_write_test(shrinker, difference.finding, files, force)
-    return _verdict(shrunk, keep, files)
+        shrunk, files = _confirm_and_write_test(shrinker, difference.finding, files, force)
+    return _verdict(shrunk, keep, files, folders)
 
 
 def _confirm_and_write_test(
-    shrinker: Shrinker, finding: ReplayDivergence, files: _Files, force: bool
-) -> Report:
-    """What is reported is a new check of the file, as the test will read it."""
+    shrinker: Shrinker, finding: ReplayDivergence, files: ShrunkFiles, force: bool
+) -> tuple[Report, ShrunkFiles]:
+    """Check the log again, as the test will read it. Returns that report, and the files written."""
     target, rules = replace(shrinker.session.target, source=str(files.log), streams=()), shrinker.plan.rules
     with target.open() as session:
         again = replace(shrinker, session=session)
-        report, _ = again.find(None)
+        report, _ = again.find(None, explain=True)
         if not any(is_same_fault(finding, found) for found in report.findings):
             raise ReplayProofError(
                 f"{files.log} was written, but does not diverge in the same way when read back"
             )
         report.finish(session.source)
+        old_faults = None
         if files.fingerprint:
-            again.old_fingerprint().save(files.fingerprint)
+            fingerprint, old_faults = again.old_results()
+            if fingerprint:
+                fingerprint.save(files.fingerprint)
+            else:
+                files = replace(files, fingerprint=None)
     secret = {option.name for option in session.adapter.options if option.kind == "connection"}
     given = {**target.options, "ignore": rules.ignore, "rename": dict(rules.rename)}
     options = {name: value for name, value in given.items() if value and name not in secret}
     with atomic_write(files.test, overwrite=force) as file:
-        file.write(regression_test(target.subject, options, finding, files.log, files.fingerprint).encode())
-    return report
+        file.write(regression_test(target.subject, options, finding, files, old_faults).encode())
+    return report, files
 
 
-def _verdict(report: Report, keep: Mapping[str, Sequence[int]], files: _Files) -> Verdict:
-    verdict = conclude(report, {"To replay it": shlex.join(["pytest", str(files.test)])})
-    size = count(sum(map(len, keep.values())), "event") + f" in {len(keep)} streams" * (len(keep) > 1)
+def _verdict(
+    report: Report, keep: Mapping[str, Sequence[int]], files: ShrunkFiles, folders: Sequence[str]
+) -> Verdict:
+    verdict = conclude(report, {"To replay it": with_path(folders, shlex.join(["pytest", str(files.test)]))})
+    size = count(sum(map(len, keep.values())), "event")
+    if len(keep) > 1:
+        size += f" in {len(keep)} streams"
     headline = f"{verdict.outcome}: shrunk to {size}, and wrote {', '.join(map(str, files.all()))}"
     written = {
         "kept": keep,

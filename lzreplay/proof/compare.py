@@ -3,9 +3,7 @@
 Both sides run under the control's conditions, so a difference comes from the code, not from chance.
 """
 
-import inspect
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,40 +17,33 @@ from lzreplay.loading import is_user_file
 from lzreplay.proof.conditions import WATCHED
 from lzreplay.proof.differences import Difference, differences, new_errors, with_all_values
 from lzreplay.proof.examination import add_streams
-from lzreplay.proof.faults import nothing_was_checked, sort_faults
+from lzreplay.proof.faults import refuse_to_pass, sort_faults
 from lzreplay.proof.labs import TIMEOUT_S, FreshInterpreters, Lab, run_all
 from lzreplay.proof.lines import trace_lines
-from lzreplay.proof.old_code import OldCode
+from lzreplay.proof.old_code import OldCode, loaded_files
 from lzreplay.proof.reads import OUTSIDE, reaches_outside
 from lzreplay.proof.shares import ShareResult, check_shares, records_of
 from lzreplay.proof.trial import Outcome, Trial
 from lzreplay.replay.executors import Workers
-from lzreplay.replay.progress import Progress
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
-from lzreplay.replay.session import Session, Target
-from lzreplay.revisions import copy_revision
+from lzreplay.replay.session import Session
+from lzreplay.revisions import checkout_of, copy_revision, files_of
 
 # A folder that was listed is among the files already.
 _HIDDEN = {*WATCHED, *OUTSIDE} - {"listing"}
 
 
-def compare_target(
-    target: Target,
-    plan: Plan,
-    revision: str,
-    *,
-    workers: Workers,
-    timeout_s: float = TIMEOUT_S,
-    progress: Progress | None = None,
+def compare_session(
+    session: Session, plan: Plan, revision: str, *, workers: Workers, timeout_s: float = TIMEOUT_S
 ) -> Report:
-    """`expected` in a finding is the revision's value, and `actual` the working tree's."""
+    """Compare the revision with the working tree. In a finding, `expected` is the revision's value."""
     report = Report("compare", rules=plan.rules)
-    with target.open(progress) as session, old_code_for(session, revision) as old_code:
+    with old_code_for(session, revision) as old_code:
         check = partial(_compare_share, plan=plan, old_code=old_code, timeout_s=timeout_s)
         sound = check_shares(session, workers, report, "comparing", check)
-    if not (sound or report.findings or report.errors):
-        report.errors.append((None, nothing_was_checked(revision)))
+    if not sound:
+        refuse_to_pass(report, revision)
     return report
 
 
@@ -60,7 +51,7 @@ def compare_target(
 def old_code_for(session: Session, revision: str) -> Iterator[OldCode]:
     if not isinstance(session.target.subject, str):
         raise ReplayUsageError("to compare revisions, name the subject as module:name")
-    with copy_revision(revision, _inside_repository(session.target.subject)) as copy:
+    with copy_revision(revision, _checkout_to_compare(session.target.subject)) as copy:
         yield OldCode(revision, str(copy.checkout), str(copy.root))
 
 
@@ -71,11 +62,17 @@ def both_sides(plan: Plan, streams: Mapping[str, Sequence[int] | None]) -> tuple
 
 
 def compare_streams(
-    lab: Lab, plan: Plan, streams: Mapping[str, Sequence[int] | None], old_code: OldCode
+    lab: Lab,
+    plan: Plan,
+    streams: Mapping[str, Sequence[int] | None],
+    old_code: OldCode,
+    *,
+    explain: bool = True,
 ) -> tuple[Report, list[Difference], list[StreamRecord]]:
     """The report, its findings with the trials that they lie between, and the old side's records.
 
-    A stream whose only result is a fault that both sides share has no record.
+    A stream whose only result is a fault that both sides share has no record. Without
+    `explain`, no further trial is run for the findings' values and lines.
     """
     # The working tree first, so that an error of both sides is not put down to the revision.
     sides = list(reversed(both_sides(plan, streams)))
@@ -83,9 +80,13 @@ def compare_streams(
     if lab.width > 1 and reaches_outside(new.all_reads()) and (differences(old, new) or _stopped(new)):
         lab.width = 1
         new, old = run_all(lab, *sides)
-    found = trace_lines(
-        lab, new, with_all_values(lab, [one for one in differences(old, new) if one.is_of_a_cell])
-    )
+    found = [one for one in differences(old, new) if one.is_of_a_cell]
+    if explain:
+        found = [
+            replace(one, finding=new.streams[one.finding.stream].facts.added_to(one.finding))
+            for one in with_all_values(lab, found)
+        ]
+        found = trace_lines(lab, new, found)
     faults = sort_faults(old, new, old_code)
     found += faults.caused
     report = Report("compare", findings=[difference.finding for difference in found])
@@ -117,9 +118,18 @@ def _compare_share(
     return ShareResult(report, records)
 
 
-def _inside_repository(subject: str) -> Path:
-    """The subject's own folder if a repository holds it, and otherwise the working directory."""
-    file = inspect.getfile(sys.modules[subject.partition(":")[0]])
-    folder = Path(file).resolve().parent
-    held = is_user_file(file) and any((parent / ".git").exists() for parent in (folder, *folder.parents))
-    return folder if held else Path.cwd()
+def _checkout_to_compare(subject: str) -> Path:
+    """The one that the command runs in or, if no code came from there, the one that holds the subject."""
+    files = {name: Path(file).resolve() for name, file in loaded_files() if is_user_file(file)}
+    here = checkout_of(Path.cwd())
+    if here and any(_is_part_of(here, file) for file in files.values()):
+        return here
+    home = files.get(subject.partition(":")[0])
+    return (home and checkout_of(home)) or Path.cwd()
+
+
+def _is_part_of(checkout: Path, file: Path) -> bool:
+    """A file of a submodule is part of the checkout, and one of another repository within it is not."""
+    if checkout_of(file) == checkout:
+        return True
+    return file.is_relative_to(checkout) and file in files_of(checkout, untracked=False)

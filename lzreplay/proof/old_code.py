@@ -1,40 +1,66 @@
 """Make a worker run a git revision's code, while its working directory and source stay the real ones."""
 
 import os
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import CodeType, ModuleType
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
 from lzreplay.loading import is_user_file
 from lzreplay.patches import set_for_now
+from lzreplay.proof.new_code import Twins, found_by_others
+from lzreplay.revisions import files_of
+
+_MOST_LINKS = 40
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
 @dataclass(frozen=True)
 class OldCode:
-    """`root` is a copy of `checkout` at `revision`."""
+    """`root` is a copy of `checkout` at `revision`.
+
+    In a worker, `borrowed` gathers the files that the old code used and that git does not hold.
+    """
 
     revision: str
     checkout: str
     root: str
+    borrowed: set[str] = field(default_factory=set, compare=False)
 
     def in_copy(self, path: str) -> str | None:
-        """The counterpart of a path of the checkout, unless it is a library's, as in a `.venv` there."""
-        real = os.path.join(os.path.realpath(path), "")
-        if not real.startswith(os.path.join(self.checkout, "")) or not is_user_file(real):
-            return None
-        return os.path.normpath(self.root + real.removeprefix(self.checkout))
+        """The counterpart of a path of the checkout, unless it is a library's, as in a `.venv` there.
 
-    def was_added(self, copy: str) -> bool:
+        A symbolic link that git holds is not followed, since the revision's may lead elsewhere.
+        """
+        if not is_user_file(os.path.join(os.path.realpath(path), "")):
+            return None
+        reached, rest, links = "", list(PurePath(os.getcwd(), path).parts), 0
+        while rest and links < _MOST_LINKS:
+            reached = os.path.normpath(os.path.join(reached, rest.pop(0)))
+            if reached == self.root:
+                return None
+            if os.path.islink(reached):
+                copy = self._moved(reached)
+                if copy and (os.path.lexists(copy) or self.was_added(copy, untracked=False)):
+                    return os.path.join(copy, *rest)
+                rest[:0] = PurePath(os.readlink(reached)).parts
+                reached, links = os.path.dirname(reached), links + 1
+        return self._moved(reached)
+
+    def was_added(self, copy: str, *, untracked: bool = True) -> bool:
         """Whether this path of the copy is missing, while git tracks today's or would add it."""
-        return copy in _held_today(self) and not os.path.lexists(copy)
+        if os.path.lexists(copy):
+            return False
+        folder, name = os.path.split(copy)
+        return not _held_today(self, untracked).isdisjoint(
+            [copy, os.path.join(os.path.realpath(folder), name)]
+        )
 
     def shown(self, text: str) -> str:
         """With the copy's paths as the checkout's, since the copy is gone by the time they are read."""
@@ -47,14 +73,20 @@ class OldCode:
     def in_checkout(self, path: str) -> str:
         return self.checkout + path.removeprefix(self.root) if path.startswith(self.root) else path
 
+    def _moved(self, path: str) -> str | None:
+        inside = os.path.join(path, "").startswith(os.path.join(self.checkout, ""))
+        return self.root + path.removeprefix(self.checkout) if inside else None
+
 
 @cache
-def _held_today(code: OldCode) -> frozenset[str]:
-    """As paths of the copy, folders included. Built files and those of submodules are not among them."""
-    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    done = subprocess.run(listing, cwd=code.checkout, capture_output=True, check=True)
-    files = [PurePath(code.root, os.fsdecode(name)) for name in done.stdout.split(b"\0")]
-    return frozenset(map(str, {*files, *(folder for file in files for folder in file.parents)}))
+def _held_today(code: OldCode, untracked: bool) -> frozenset[str]:
+    """As paths of the copy, folders included. Files that git ignores are not among them."""
+    files = [
+        code.root + str(file).removeprefix(code.checkout)
+        for file in files_of(Path(code.checkout), untracked=untracked)
+    ]
+    folders = set(map(os.path.dirname, files))
+    return frozenset([*files, *folders, *(str(above) for one in folders for above in PurePath(one).parents)])
 
 
 def compile_from_source(stack: ExitStack, old_code: OldCode | None) -> None:
@@ -81,14 +113,13 @@ class OldImports:
 
     def __init__(self, code: OldCode) -> None:
         self._code = code
-        self._borrowed: set[str] = set()
 
     def install(self) -> None:
         code, cwd = self._code, os.getcwd()
         copies = [code.in_copy(entry) or entry for entry in (cwd, *sys.path)]
         # The real folders stay at the end, for what git does not hold. The layout may have changed since.
         sys.path[:] = dict.fromkeys([*copies, os.path.join(code.root, "src"), code.root, cwd, *sys.path])
-        for name, file in _loaded_files():
+        for name, file in loaded_files():
             if code.in_copy(file):
                 raise ReplayUsageError(f"{name} is imported as Python starts, so its old code cannot be run")
         sys.meta_path.insert(0, self)
@@ -96,8 +127,7 @@ class OldImports:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        finders = (finder for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        spec = found_by_others(self, name, path, target)
         if spec is None and path:
             spec = PathFinder.find_spec(name, list(map(self._code.in_checkout, path)))
         origin = spec.origin if spec and spec.has_location else None
@@ -108,37 +138,48 @@ class OldImports:
         file = os.path.relpath(copy, self._code.root)
         if self._code.was_added(copy):
             raise ModuleNotFoundError(f"{self._code.revision} has no {file}", name=name)
-        self._borrowed.add(file)
+        self._code.borrowed.add(file)
         return spec
 
     def check(self) -> set[str]:
         """Raise unless the old code really ran. Returns the files used that git does not hold."""
-        files = dict(_loaded_files())
+        code, files = self._code, dict(loaded_files())
+        twins, homes = Twins(Path(code.checkout)), _project_folders(code)
         for name, file in files.items():
-            if "." not in name and self._is_installed_copy(name, file):
+            if "." in name or name in sys.stdlib_module_names or name.startswith("lzreplay"):
+                continue
+            if file.startswith(code.root) or code.in_copy(file):
+                continue
+            if twins.counterpart(file) or any(_holds(home, name) for home in homes):
                 raise ReplayUsageError(
                     f"{name} is imported from {os.path.dirname(file)}, not from the repository, so both "
                     "sides would run the same code. Install the project with `pip install -e .`."
                 )
-        if not any(file.startswith(self._code.root) for file in files.values()):
+            if is_user_file(file):
+                code.borrowed.add(file)
+        if not any(file.startswith(code.root) for file in files.values()):
             raise ReplayUsageError(
-                f"the replay ran no code from the repository {self._code.checkout}, so nothing was compared"
+                f"the replay ran no code from the repository {code.checkout}, so nothing was compared"
             )
-        return self._borrowed
-
-    def _is_installed_copy(self, name: str, file: str) -> bool:
-        code = self._code
-        if file.startswith(code.root) or code.in_copy(file) or name.startswith("lzreplay"):
-            return False
-        folders = {code.root, code.in_copy(os.getcwd()) or code.root}
-        homes = [os.path.join(folder, inner, name) for folder in folders for inner in ("", "src")]
-        held = any(
-            os.path.isfile(home + ending) for home in homes for ending in (".py", f"{os.sep}__init__.py")
-        )
-        return held and name not in sys.stdlib_module_names
+        return code.borrowed
 
 
-def _loaded_files() -> Iterator[tuple[str, str]]:
+@cache
+def _project_folders(code: OldCode) -> list[str]:
+    """The folders of the copy that a package could have been installed from."""
+    projects = {
+        folder for folder, _, names in os.walk(code.root) if not set(names).isdisjoint(_PROJECT_FILES)
+    }
+    projects |= {code.root, code.in_copy(os.getcwd()) or code.root}
+    return [os.path.join(project, inner) for project in projects for inner in ("", "src")]
+
+
+def _holds(folder: str, module: str) -> bool:
+    home = os.path.join(folder, module)
+    return os.path.isfile(f"{home}.py") or os.path.isfile(os.path.join(home, "__init__.py"))
+
+
+def loaded_files() -> Iterator[tuple[str, str]]:
     for name, module in list(sys.modules.items()):
         if isinstance(module, ModuleType) and isinstance(file := vars(module).get("__file__"), str):
             yield name, file

@@ -58,6 +58,10 @@ class OldFiles:
             os.makedirs(os.path.dirname(copy), exist_ok=True)
         if os.path.lexists(copy) or (copy in self._absent and purpose != "read"):
             return copy
+        if purpose == "read" and os.path.isfile(today):
+            if self._code.was_added(copy, untracked=False):
+                return copy
+            self._code.borrowed.add(os.path.relpath(copy, self._code.root))
         return today if today != os.fsdecode(path) and os.path.lexists(today) else path
 
     def _open(

@@ -1,6 +1,6 @@
 """Find the fewest events that still diverge in the same way."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,11 +12,12 @@ from lzreplay.proof.compare import both_sides, compare_streams
 from lzreplay.proof.conditions import FIRST_VARIATIONS, varying
 from lzreplay.proof.differences import Difference, differences, key_of, symptom
 from lzreplay.proof.examination import Examination, class_differences
+from lzreplay.proof.faults import refuse_to_pass, sort_faults
 from lzreplay.proof.labs import MOST_AT_ONCE, FreshInterpreters, cores, run_all
 from lzreplay.proof.old_code import OldCode
 from lzreplay.proof.reduction import shortest_prefix, without_spares
 from lzreplay.proof.shares import MOST_STREAMS, records_of
-from lzreplay.proof.trial import Trial
+from lzreplay.proof.trial import Outcome, Trial
 from lzreplay.replay.executors import split_evenly
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
@@ -41,13 +42,14 @@ class Shrinker:
     def __post_init__(self) -> None:
         width = min(MOST_AT_ONCE, cores() + 1)
         self.lab = FreshInterpreters(self.session, width, self.timeout_s, self.old_code)
+        self._must_change_state = self._has_sound_stream = False
 
-    def find(self, label: str | None) -> tuple[Report, Difference | None]:
-        """The report so far and its first divergence, or the first of `label`."""
+    def find(self, label: str | None, *, explain: bool) -> tuple[Report, Difference | None]:
+        """The report so far and its first divergence, or the first of `label`. `explain` asks for lines."""
         report, ids = Report(self.plan.purpose, rules=self.plan.rules), self.session.stream_ids()
         self.session.begin("looking for a divergence", len(ids))
         for share in split_evenly(ids, 1, MOST_STREAMS):
-            checked, found = self._check(dict.fromkeys(share))
+            checked, found = self._check(dict.fromkeys(share), explain)
             report.absorb(checked)
             self.session.advance(len(share))
             if found := [one for one in found if label in (None, one.finding.label)]:
@@ -57,18 +59,24 @@ class Shrinker:
             raise ReplayUsageError(
                 f"{label!r} does not diverge. These labels do: {', '.join(labels) or 'none'}"
             )
+        if self.old_code and not self._has_sound_stream:
+            refuse_to_pass(report, self.old_code.revision)
         return report, None
 
     def shrink(self, difference: Difference) -> dict[str, Sequence[int]]:
         """The seqs to keep, by stream. There are several streams only if one affects another."""
         stream, recurs = difference.finding.stream, partial(self._recurs, difference)
         streams = [stream]
-        if not recurs({stream: None}):
+        # A test of a log in which no event changes anything would be an error, even once the fault is gone.
+        self._must_change_state = bool(self.old_code)
+        if not (alone := recurs({stream: None})) and self.old_code:
+            self._must_change_state = False
+            alone = recurs({stream: None})
+        if not alone:
             others = [other for other in difference.base.streams if other != stream]
             if not others or not recurs(difference.base.streams):
-                raise ReplayProofError(
-                    f"this does not happen every time, so it cannot be shrunk: {difference.finding}"
-                )
+                what = f"{difference.finding.headline} ({difference.finding.place})"
+                raise ReplayProofError(f"this does not happen every time, so it cannot be shrunk: {what}")
             streams += without_spares(others, lambda some: recurs(dict.fromkeys([stream, *some])))
         source = self.session.source
         keep: dict[str, Sequence[int]] = {
@@ -82,45 +90,49 @@ class Shrinker:
             if len(streams) == 1 or keep == before:
                 return keep
 
-    def old_fingerprint(self) -> ReplayFingerprint:
-        """What the old code rebuilds the source to, as digests alone."""
+    def old_results(self) -> tuple[ReplayFingerprint | None, list[ReplayDivergence]]:
+        """The digests of what the old code rebuilds the source to, if it can, and its faults."""
         ids = self.session.stream_ids()
         old, _ = both_sides(self.plan, dict.fromkeys(ids))
         old = replace(old, plan=self.session.keyed(old.plan, ids))
         (outcome,) = run_all(self.lab, old)
-        if not all(replayed.ended for replayed in outcome.streams.values()):
-            raise ReplayProofError(
-                "the old code cannot replay the shrunk log, so a test has nothing to expect"
-            )
-        return self.session.fingerprint(old.plan, records_of(outcome), values=False)
+        faults = [finding for replayed in outcome.streams.values() for finding in replayed.findings]
+        if not _ended(outcome) or any(finding.blocking for finding in faults):
+            return None, faults
+        return self.session.fingerprint(old.plan, records_of(outcome), values=False), faults
 
-    def _check(self, streams: Selection) -> tuple[Report, list[Difference]]:
+    def _check(self, streams: Selection, explain: bool) -> tuple[Report, list[Difference]]:
         if not self.old_code:
             examination = Examination(self.lab, Trial(self.plan, streams))
             examination.conduct(replays=2, here=None)
             return examination.report, examination.found
-        report, found, _ = compare_streams(self.lab, self.plan, streams, self.old_code)
+        report, found, sound = compare_streams(self.lab, self.plan, streams, self.old_code, explain=explain)
+        self._has_sound_stream |= bool(sound)
         return report, found
 
     def _cut(self, difference: Difference, keep: Selection, stream: str) -> Sequence[int]:
-        def holds(seqs: Sequence[int], thorough: bool = False) -> bool:
-            return self._recurs(
-                difference, {**keep, stream: seqs}, thorough and len(seqs) <= _SHORT_LOG_EVENTS
-            )
+        def holds(seqs: Sequence[int]) -> bool:
+            return self._recurs(difference, {**keep, stream: seqs}, len(seqs) <= _SHORT_LOG_EVENTS)
 
-        cut: Callable[[Sequence[int], Callable[[Sequence[int]], bool]], list[int]]
-        cut = without_spares if self.session.source.can_drop_events else shortest_prefix
+        def cut(seqs: Sequence[int]) -> Sequence[int]:
+            # What follows the divergence is seldom needed.
+            upto = [seq for seq in seqs if seq <= max(difference.finding.seq, seqs[0])]
+            if len(upto) < len(seqs) and holds(upto):
+                seqs = upto
+            return (without_spares if self.session.source.can_drop_events else shortest_prefix)(seqs, holds)
+
         seqs = keep[stream] or ()
-        # What follows the divergence is seldom needed.
-        upto = [seq for seq in seqs if seq <= max(difference.finding.seq, seqs[0])]
-        if len(upto) < len(seqs) and holds(upto):
-            seqs = upto
-        if difference.finding.cause != "shared_state":
-            # A quick draft in warm interpreters. Only a fresh one can confirm it.
-            with self.lab.keeping_workers():
-                draft = cut(seqs, holds)
-            seqs = draft if len(draft) == len(seqs) or holds(draft) else seqs
-        return cut(seqs, partial(holds, thorough=True))
+        if difference.finding.cause == "shared_state":
+            return cut(seqs)
+        # Two interpreters take every attempt. What one attempt leaves in them could fake the fault or
+        # hide it, so the result must hold both there and in fresh ones.
+        with self.lab.keeping_workers():
+            draft = cut(seqs)
+            is_steady = holds(draft)
+        if len(draft) < len(seqs) and not holds(draft):
+            return cut(seqs)
+        # Objects lie elsewhere in an interpreter that has been used.
+        return draft if is_steady and not difference.other.conditions.addresses else cut(draft)
 
     def _recurs(self, difference: Difference, streams: Selection, thorough: bool = False) -> bool:
         base, other = (
@@ -134,6 +146,14 @@ class Shrinker:
             if difference.base is difference.other:
                 (outcome,) = run_all(self.lab, base)
                 return any(map(is_it, outcome.streams[difference.finding.stream].findings))
+            if self.old_code:
+                old, new = run_all(self.lab, base, other)
+                found = [one for one in differences(old, new) if one.is_of_a_cell]
+                found += sort_faults(old, new, self.old_code).caused
+                # The test expects what the old code gives, or else only that the new code replays.
+                expected = old if _ended(old) else new
+                changes = any(replayed.facts.changed_by_an_event for replayed in expected.streams.values())
+                return any(is_it(one.finding) for one in found) and (changes or not self._must_change_state)
             with closing(
                 self.lab.run([base, other, *(_other_chances(other) if thorough else ())])
             ) as outcomes:
@@ -144,6 +164,10 @@ class Shrinker:
         except ReplayWorkerError:
             # Without the events that were dropped, the subject crashed or hung: that is another fault.
             return False
+
+
+def _ended(outcome: Outcome) -> bool:
+    return all(replayed.ended for replayed in outcome.streams.values())
 
 
 def _other_chances(trial: Trial) -> list[Trial]:

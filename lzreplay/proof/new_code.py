@@ -1,0 +1,102 @@
+"""Make the working tree's side of a comparison the checkout that the command runs in.
+
+An editable install leads to the checkout that it was made in. In a second worktree or clone, both
+sides would then run code that has nothing to do with the change.
+"""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+
+from lzreplay.loading import is_user_file
+from lzreplay.revisions import checkout_of, share_history
+
+
+class Twins:
+    """Recognises the files of other worktrees and clones of one checkout's repository."""
+
+    def __init__(self, checkout: Path) -> None:
+        self._checkout = checkout
+        self._is_twin: dict[Path, bool] = {}
+
+    def counterpart(self, path: str) -> Path | None:
+        """Where a path of another such checkout is in this one."""
+        real = Path(path).resolve()
+        other = checkout_of(real) if is_user_file(os.path.join(real, "")) else None
+        # The path may lie in a submodule of the other checkout.
+        while other and other != self._checkout:
+            if other not in self._is_twin:
+                self._is_twin[other] = share_history(self._checkout, other)
+            if self._is_twin[other]:
+                return self._checkout / real.relative_to(other)
+            other = checkout_of(other.parent) if other.parent != other else None
+        return None
+
+
+@contextmanager
+def importing_from_this_checkout() -> Iterator[list[str]]:
+    """Yield the folders that have been put on `sys.path` in place of another checkout's.
+
+    Workers take the path from this process, and so get the same code.
+    """
+    if not (checkout := checkout_of(Path.cwd())):
+        yield []
+        return
+    path, finder = list(sys.path), _Redirection(Twins(checkout))
+    sys.path[:] = map(finder.redirected, path)
+    sys.meta_path.insert(0, finder)
+    try:
+        yield finder.folders
+    finally:
+        sys.meta_path.remove(finder)
+        sys.path[:] = path
+
+
+def with_path(folders: Sequence[str], command: str) -> str:
+    """Make a shell command import from `folders` first, as the comparison did."""
+    if not folders:
+        return command
+    path = os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))
+    return f"PYTHONPATH={shlex.quote(path)} {command}"
+
+
+def found_by_others(
+    asker: object, name: str, path: Sequence[str] | None, target: ModuleType | None
+) -> ModuleSpec | None:
+    """What the finders after `asker` make of a module."""
+    finders = sys.meta_path[[id(finder) for finder in sys.meta_path].index(id(asker)) + 1 :]
+    return next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+
+
+class _Redirection:
+    """A finder, for the editable installs that work through a finder of their own and not the path."""
+
+    def __init__(self, twins: Twins) -> None:
+        self._twins = twins
+        self.folders: list[str] = []
+
+    def redirected(self, folder: str) -> str:
+        if not (ours := self._twins.counterpart(folder)) or not ours.exists():
+            return folder
+        if str(ours) not in self.folders:
+            self.folders.append(str(ours))
+        return str(ours)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = found_by_others(self, name, path, target)
+        if not spec or not spec.has_location or not spec.origin or not is_user_file(spec.origin):
+            return spec
+        module = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
+        if not self._twins.counterpart(str(module.parent)):
+            return spec
+        sys.path.insert(0, self.redirected(str(module.parents[name.count(".")])))
+        if ours := PathFinder.find_spec(name, [str(self._twins.counterpart(str(module.parent)))]):
+            return ours
+        raise ModuleNotFoundError(f"this checkout has no {name}, though another has: {module}", name=name)

@@ -1,4 +1,7 @@
-"""Rules for numpy and pandas, which are only touched once one of their values has turned up."""
+"""Rules for numpy and pandas, which are only touched once one of their values has turned up.
+
+Since version 2, `dataframes` replaces most of those for pandas.
+"""
 
 import sys
 from typing import Any
@@ -115,4 +118,26 @@ RULES = {
     "pandas.Series": Rule(_series, whole=True),
     "pandas.Timedelta": Rule(lambda value: record("Timedelta", nanoseconds=value.value), Change.NEVER),
     "pandas.Timestamp": Rule(_timestamp, Change.NEVER),
+}
+
+
+def _masked_with_settings(array: Any) -> Form:
+    form = _masked(array)
+    form[2].update(fill_value=array.fill_value, hard_mask=bool(array.hardmask))
+    return form
+
+
+def _bits_with_children(bits: Any) -> Form:
+    # The next child that it spawns depends on how many it has spawned.
+    return record("BitGenerator", state=bits.state, spawned=getattr(bits.seed_seq, "n_children_spawned", 0))
+
+
+# What numpy keeps on a masked array, so that a subclass's own attributes can be told from it.
+MASKED_ATTRIBUTES = frozenset(
+    {"_baseclass", "_basedict", "_fill_value", "_hardmask", "_isfield", "_mask", "_optinfo", "_sharedmask"}
+)
+SINCE_2 = {
+    "numpy.BitGenerator": Rule(_bits_with_children, whole=True),
+    "numpy.MaskedArray": Rule(_masked_with_settings, owns=MASKED_ATTRIBUTES),
+    "numpy.MaskedConstant": _constant("masked"),
 }

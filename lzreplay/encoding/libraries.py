@@ -5,21 +5,30 @@ Models of pydantic, attrs and msgspec need none: they are objects with attribute
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from blake3 import blake3
 
-from lzreplay.encoding import standard, times
+from lzreplay.encoding import frames, standard, times
 from lzreplay.encoding.forms import Change, Fields, Form, Items, Rule, ordered, record, unordered
 from lzreplay.encoding.registry import name_of
 
 
-def _secret(secret: Any) -> Form:
-    from lzreplay.encoding.definition import defined_bytes
+def _secret(version: int, secret: Any) -> Form:
+    from lzreplay.encoding.definition import write
+    from lzreplay.encoding.rules import RULEBOOKS
 
+    encoded = write(secret.get_secret_value(), frames, rules=RULEBOOKS[version])
     # --values stores canonical bytes, so they must not hold the secret itself.
-    return Form(("secret", blake3(defined_bytes(secret.get_secret_value())).digest()))
+    return Form(("secret", blake3(encoded).digest()))
+
+
+def _secrets(version: int) -> dict[str, Rule]:
+    rule = Rule(partial(_secret, version), owns=frozenset({"_secret_value"}))
+    return dict.fromkeys(["pydantic.Secret", "pydantic.SecretBytes", "pydantic.SecretStr"], rule)
 
 
 def _message(message: Any) -> Form:
@@ -77,7 +86,6 @@ def _duration(value: Any) -> Form:
 
 PASSWORD = re.compile(r"(?<=:)[^:/?#@]+(?=@)")
 URL = Rule(_url, Change.NEVER, whole=True)
-SECRET = Rule(_secret, owns=frozenset({"_secret_value"}))
 REPEATED, MAP = Rule(Items, whole=True), Rule(_entries, whole=True)
 VECTOR = _collection("pvector", Items)
 
@@ -99,9 +107,7 @@ RULES = {
     "msgspec.UnsetType": Rule(lambda _: Form(("constant", "UNSET")), Change.NEVER, whole=True),
     "pendulum.Duration": Rule(_duration, Change.NEVER),
     "pendulum.Interval": standard.fields("Interval", "start", "end", change=Change.NEVER),
-    "pydantic.Secret": SECRET,
-    "pydantic.SecretBytes": SECRET,
-    "pydantic.SecretStr": SECRET,
+    **_secrets(1),
     "pydantic._BaseMultiHostUrl": URL,
     "pydantic._BaseUrl": URL,
     "pydantic_core.MultiHostUrl": URL,
@@ -118,4 +124,46 @@ RULES = {
     "sortedcontainers.SortedList": _sorted("SortedList", Items),
     "sortedcontainers.SortedSet": _sorted("SortedSet", Items),
     "yarl.URL": URL,
+}
+
+
+def _message_unpacked(message: Any) -> Form:
+    """The bytes in an `Any` have the entries of maps in no set order, so they are read as a message."""
+    form = _message(message)
+    if message.DESCRIPTOR.full_name == "google.protobuf.Any" and message.value:
+        with suppress(KeyError, import_module("google.protobuf.message").DecodeError):
+            descriptor = message.DESCRIPTOR.file.pool.FindMessageTypeByName(
+                message.type_url.rpartition("/")[2]
+            )
+            packed_type = import_module("google.protobuf.message_factory").GetMessageClass(descriptor)
+            form[2]["value"] = packed_type.FromString(message.value)
+    return form
+
+
+def _recurrence_set(rules: Any) -> Form:
+    # Iterating sorts the dates in place.
+    dates = {"rdate": unordered(rules._rdate), "exdate": unordered(rules._exdate)}
+    return record("rruleset", rrule=rules._rrule, exrule=rules._exrule, **dates)
+
+
+RECURRENCE_CACHES = frozenset({"_cache", "_cache_complete", "_cache_gen", "_cache_lock", "_len"})
+SINCE_2 = {
+    "dateutil.rrulebase": Rule(lambda _: None, owns=RECURRENCE_CACHES),
+    "dateutil.rruleset": Rule(
+        _recurrence_set, owns=RECURRENCE_CACHES | {"_exdate", "_exrule", "_rdate", "_rrule"}
+    ),
+    "google.protobuf.message.Message": Rule(_message_unpacked, whole=True),
+    "google._upb._message.Message": Rule(_message_unpacked, whole=True),
+    # It caches its hash and its sorting key.
+    "packaging.Version": Rule(lambda version: record("Version", text=str(version)), whole=True),
+    **_secrets(2),
+    "sqlalchemy.Connection": standard.RESOURCE,
+    "sqlalchemy.Engine": standard.RESOURCE,
+    "sqlalchemy.Session": standard.RESOURCE,
+    "sqlalchemy.scoped_session": standard.RESOURCE,
+    "sqlalchemy.sessionmaker": standard.RESOURCE,
+    # A column's value is one of these once it is loaded or assigned.
+    "sqlalchemy.MutableDict": Rule(_entries, whole=True),
+    "sqlalchemy.MutableList": Rule(Items, whole=True),
+    "sqlalchemy.MutableSet": Rule(set, whole=True),
 }

@@ -1,11 +1,10 @@
 """Where the instances of a class keep their state, and whether all of it can be seen."""
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import GetSetDescriptorType, MemberDescriptorType
-from typing import Any
+from typing import Any, NamedTuple
 
-from lzreplay.encoding.cached import cached_properties
 from lzreplay.encoding.forms import CONTENTS, Change, Rule
 
 POINTER_BYTES = struct.calcsize("P")
@@ -28,15 +27,38 @@ BOOKKEEPING = frozenset(
 ATTRIBUTE_STORES = frozenset({"__pydantic_extra__", "__pydantic_private__"})
 
 
+class Storage(NamedTuple):
+    """A promise that an instance's description depends only on its class and on what these places hold."""
+
+    has_dict: bool
+    slots: dict[str, Any]
+    # Names in the dict that never count.
+    skipped: frozenset[str]
+    # Names in the dict or the slots that may count. An instance that has one must be described anew.
+    judged: frozenset[str]
+    base: type
+
+
+class Caching(NamedTuple):
+    """The attributes of a class that never count, and those for which `to_leave_out` decides.
+
+    That is given an instance, and the values that it has under those names.
+    """
+
+    never: frozenset[str]
+    judged: frozenset[str]
+    to_leave_out: Callable[[Any, dict[str, Any]], Iterable[str]]
+
+
 class Layout:
     """Reads the instances of `cls`. `rule` describes what they hold by being a `base`."""
 
-    def __init__(self, cls: Any, base: type = object, rule: Rule | None = None) -> None:
+    def __init__(self, cls: Any, base: type, rule: Rule | None, caching: Caching) -> None:
         fields = getattr(cls, "_fields", None)
         self.field_order: tuple[str, ...] = fields if base is tuple and type(fields) is tuple else ()
-        cached = cached_properties(cls)
-        self.skipped = BOOKKEEPING.union(cached, _cache_slots(cls), _owned(base, rule))
-        self._lazy = {name: is_state for name, is_state in cached.items() if is_state}
+        self._never = BOOKKEEPING.union(caching.never, _owned(base, rule))
+        self._judged, self._to_leave_out = caching.judged - self._never, caching.to_leave_out
+        self.skipped = self._never | self._judged
         self.read_dict = _dict_reader(cls)
         self._contents = rule.describe if rule else None
         self._slots = {
@@ -44,19 +66,23 @@ class Layout:
             for owner in reversed(cls.__mro__)
             if owner not in base.__mro__
             for name, slot in _slots(owner).items()
-            if name not in self.skipped
+            if name not in self._never
         }
         self.only_dict = bool(self.read_dict) and not self._slots and not rule
         traceable = cls.__flags__ & COLLECTED_FLAG and not (rule and rule.change is Change.ANYHOW)
         self.change = Change.MEMBERS if traceable else Change.ANYHOW
+        self.storage = Storage(bool(self.read_dict), self._slots, self._never, self._judged, base)
 
     def attributes(self, instance: Any) -> dict[str, Any]:
         state: dict[str, Any] = dict.copy(self.read_dict(instance)) if self.read_dict else {}
-        if not state.keys().isdisjoint(self.skipped):
-            state = {name: value for name, value in state.items() if self._counts(name, value)}
-        if self.only_dict:
-            return state
-        for name, value in self._filled_slots(instance):
+        if not state.keys().isdisjoint(self._never):
+            state = {name: value for name, value in state.items() if name not in self._never}
+        slots = self._filled_slots(instance) if self._slots else []
+        if self._judged and (cached := {n: v for n, v in (*state.items(), *slots) if n in self._judged}):
+            left_out = set(self._to_leave_out(instance, cached))
+            state = {name: value for name, value in state.items() if name not in left_out}
+            slots = [slot for slot in slots if slot[0] not in left_out]
+        for name, value in slots:
             if name not in ATTRIBUTE_STORES:
                 _add(state, name, value)
             elif value:
@@ -69,16 +95,13 @@ class Layout:
             _add(state, CONTENTS, self._contents(instance))
         return state
 
-    def _counts(self, name: str, value: object) -> bool:
-        return name not in self.skipped or (name in self._lazy and self._lazy[name](value))
-
     def dicts(self, instance: Any) -> list[dict[str, Any]] | None:
         """The dicts that hold attributes, or None if watching them is not enough.
 
         A value could move to an empty slot unnoticed, and lazy state can begin to count.
         """
         filled = self._filled_slots(instance)
-        if len(filled) < len(self._slots) or self._lazy:
+        if len(filled) < len(self._slots) or self._judged:
             return None
         stores = [value for name, value in filled if name in ATTRIBUTE_STORES and value is not None]
         return [self.read_dict(instance), *stores] if self.read_dict else stores
@@ -126,7 +149,7 @@ def _slots(cls: type) -> dict[str, Any]:
     }
 
 
-def _cache_slots(cls: type) -> Iterator[str]:
+def cache_slots(cls: type) -> Iterator[str]:
     for owner in cls.__mro__:
         members = vars(owner)
         # attrs turns each cached property of a slotted class into a slot that __getattr__ fills.

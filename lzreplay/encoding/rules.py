@@ -2,9 +2,19 @@
 
 from collections.abc import Callable
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple
 
-from lzreplay.encoding import arrays, libraries, standard, times
+from lzreplay.encoding import (
+    arrays,
+    cached,
+    cached_in_version_1,
+    dataframes,
+    libraries,
+    mapped,
+    standard,
+    times,
+)
 from lzreplay.encoding.forms import (
     CONTENTS,
     LEAVE_OUT,
@@ -18,10 +28,12 @@ from lzreplay.encoding.forms import (
     class_name,
     refuse,
 )
-from lzreplay.encoding.objects import Layout, hides_state
+from lzreplay.encoding.objects import Caching, Layout, Storage, cache_slots, hides_state
 from lzreplay.encoding.registry import DEPENDENT_CACHES, ENCODERS, ClassCache, name_of, private_prefix
 
-KNOWN = standard.RULES | times.RULES | arrays.RULES | libraries.RULES
+KNOWN = {1: standard.RULES | times.RULES | arrays.RULES | libraries.RULES}
+KNOWN[2] = KNOWN[1] | standard.SINCE_2 | arrays.SINCE_2 | dataframes.RULES | libraries.SINCE_2
+MSGSPEC_HASH = "__msgspec_cached_hash__"
 HIDDEN = refuse("it keeps state in native code, where it cannot be read")
 SENTINEL = refuse(
     "nothing but its address tells it from another", f"{LEAVE_OUT}, or use None or an Enum member."
@@ -34,23 +46,16 @@ class Plan(NamedTuple):
     layout: Layout | None = None
     # Set for the commonest kind of object, which is this name and its `__dict__` and no more.
     simple_name: str | None = None
+    # None where the description reads anything but the instance's dict, slots and base.
+    storage: Storage | None = None
+    # Set where an instance with no judged attribute is this name, its dict and its slots, and no more.
+    plain_name: str | None = None
+    # Set for a value that is made of attributes.
+    attributes: Callable[[Any], dict[str, Any]] | None = None
 
 
-def _known(cls: type) -> Rule | None:
-    # Classes move between a package's private modules from one version to the next.
-    package = str(cls.__module__).partition(".")[0].lstrip("_")
-    return KNOWN.get(f"{package}.{cls.__name__}") or KNOWN.get(f"{cls.__module__}.{cls.__name__}")
-
-
-def _plan(cls: type) -> Plan:
-    for owner in (cls,) if _known(cls) else cls.__mro__:
-        if encoder := ENCODERS.get(owner):
-            return _custom_plan(cls, encoder)
-    return _default_plan(cls)
-
-
-def _custom_plan(cls: type, encoder: Callable[[Any], object]) -> Plan:
-    name, usual = name_of(cls), _default_plan(cls)
+def _custom_plan(cls: type, encoder: Callable[[Any], object], usual: Plan) -> Plan:
+    name = name_of(cls)
 
     def describe(value: object) -> Form:
         try:
@@ -64,22 +69,17 @@ def _custom_plan(cls: type, encoder: Callable[[Any], object]) -> Plan:
     return Plan(describe, Change.ANYHOW)
 
 
-def _default_plan(cls: type) -> Plan:
-    # An IntEnum is an int before it is an Enum.
-    ancestors = (Enum,) if issubclass(cls, Enum) else cls.__mro__
-    base, rule = next(((owner, rule) for owner in ancestors if (rule := _known(owner))), (object, None))
-    # Even an instance of the known class itself may have been given attributes, as an exception can.
-    open_to_attributes = cls.__dictoffset__ and rule and rule.change is Change.ANYHOW
-    if rule and (rule.whole or (base is cls and not open_to_attributes)):
-        return Plan(rule.describe, rule.change)
-    if cls is object:
-        return Plan(SENTINEL.describe, Change.ANYHOW)
-    if hides_state(cls, base):
-        return Plan((standard.READ_ONCE if hasattr(cls, "__next__") else HIDDEN).describe, Change.ANYHOW)
-    return _object_plan(cls, base, Layout(cls, base, rule))
+def _caching_in_version_1(cls: type) -> Caching:
+    tests = cached_in_version_1.cached_properties(cls)
+    is_state = {name: test for name, test in tests.items() if test}
+    return Caching(
+        frozenset((tests.keys() - is_state.keys()).union(cache_slots(cls))),
+        frozenset(is_state),
+        lambda _, filled: [name for name, value in filled.items() if not is_state[name](value)],
+    )
 
 
-def _object_plan(cls: type, base: type, layout: Layout) -> Plan:
+def _object_plan(cls: type, base: type, layout: Layout, read: Callable[[Any], dict[str, Any]] | None) -> Plan:
     name, order = name_of(cls), Items(layout.field_order)
     prefixes = {private_prefix(owner.__name__): private_prefix(name_of(owner)) for owner in cls.__mro__}
     private = tuple(prefixes)
@@ -94,14 +94,18 @@ def _object_plan(cls: type, base: type, layout: Layout) -> Plan:
         return Name(prefixes[prefix] + attribute.removeprefix(prefix))
 
     def describe(value: object) -> Any:
-        state = layout.attributes(value)
+        state = (read or layout.attributes)(value)
         if base is cls and len(state) == 1:
             return state[CONTENTS]
         fields = Fields(zip(map(rename, state), state.values(), strict=True))
         return Form(("namedtuple", name, fields, order) if order else ("object", name, fields))
 
+    if read:
+        return Plan(describe, Change.ANYHOW, attributes=read)
     renamed = any(new != old for new, old in prefixes.items())
-    return Plan(describe, layout.change, layout, str(name) if layout.only_dict and not renamed else None)
+    plain_name = str(name) if base is object and not renamed else None
+    simple_name = plain_name if layout.only_dict else None
+    return Plan(describe, layout.change, layout, simple_name, layout.storage, plain_name, layout.attributes)
 
 
 class Rulebook:
@@ -112,8 +116,10 @@ class Rulebook:
 
     def __init__(self, version: int) -> None:
         self.version = version
-        self.plans = ClassCache(_plan)
-        DEPENDENT_CACHES.append(self.plans)
+        self.plans = ClassCache(self._plan)
+        self._layouts = ClassCache(self._layout)
+        self._resources = ClassCache(lambda cls: self._base_and_rule(cls)[1] is standard.RESOURCE)
+        DEPENDENT_CACHES.extend([self.plans, self._layouts])
 
     def describe(self, value: object) -> Any:
         """One step towards plain data: a `Form`, or another value to encode in this one's place."""
@@ -126,10 +132,10 @@ class Rulebook:
 
     def attributes(self, instance: object) -> dict[str, object]:
         """All of an object's state by label. A value that is not made of attributes is one cell."""
-        layout = self.plans[type(instance)].layout
+        read = self.plans[type(instance)].attributes
         try:
-            if layout:
-                return layout.attributes(instance)
+            if read:
+                return read(instance)
             shape = self.describe(instance)
         except Refusal as refusal:
             raise refusal.explained() from refusal.__cause__
@@ -137,6 +143,50 @@ class Rulebook:
         if isinstance(state, dict) and all(type(label) is str for label in state):
             return dict(state)
         return {CONTENTS: instance}
+
+    def _known(self, cls: type) -> Rule | None:
+        # Classes move between a package's private modules from one version to the next.
+        package, known = str(cls.__module__).partition(".")[0].lstrip("_"), KNOWN[self.version]
+        return known.get(f"{package}.{cls.__name__}") or known.get(f"{cls.__module__}.{cls.__name__}")
+
+    def _base_and_rule(self, cls: type) -> tuple[type, Rule | None]:
+        # An IntEnum is an int before it is an Enum.
+        ancestors = (Enum,) if issubclass(cls, Enum) else cls.__mro__
+        return next(((owner, rule) for owner in ancestors if (rule := self._known(owner))), (object, None))
+
+    def _plan(self, cls: type) -> Plan:
+        for owner in (cls,) if self._known(cls) else cls.__mro__:
+            if encoder := ENCODERS.get(owner):
+                return _custom_plan(cls, encoder, self._default_plan(cls))
+        return self._default_plan(cls)
+
+    def _default_plan(self, cls: type) -> Plan:
+        base, rule = self._base_and_rule(cls)
+        # Even an instance of the known class itself may have been given attributes, as an exception can.
+        open_to_attributes = cls.__dictoffset__ and rule and rule.change is Change.ANYHOW
+        if rule and (rule.whole or (base is cls and not open_to_attributes)):
+            return Plan(rule.describe, rule.change)
+        if cls is object:
+            return Plan(SENTINEL.describe, Change.ANYHOW)
+        if hides_state(cls, base):
+            return Plan((standard.READ_ONCE if hasattr(cls, "__next__") else HIDDEN).describe, Change.ANYHOW)
+        if self.version > 1 and mapped.is_mapped(cls):
+            read = partial(mapped.mapped_attributes, stored=self._stored_attributes)
+            return _object_plan(cls, base, self._layouts[cls], read)
+        return _object_plan(cls, base, self._layout(cls), None)
+
+    def _layout(self, cls: type) -> Layout:
+        if self.version == 1:
+            return Layout(cls, *self._base_and_rule(cls), _caching_in_version_1(cls))
+        caching = Caching(
+            frozenset({MSGSPEC_HASH}),
+            frozenset(cached.cached_property_names(cls).union(cache_slots(cls))),
+            cached.CacheJudge(self._resources.__getitem__).names_to_leave_out,
+        )
+        return Layout(cls, *self._base_and_rule(cls), caching)
+
+    def _stored_attributes(self, instance: object) -> dict[str, Any]:
+        return self._layouts[type(instance)].attributes(instance)
 
 
 VERSION = 2

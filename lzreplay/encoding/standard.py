@@ -276,3 +276,15 @@ RULES = {
     "weakref.WeakValueDictionary": WEAK,
     "weakrefset.WeakSet": WEAK,
 }
+
+
+def _context(context: Any) -> Form:
+    settings = {
+        name: getattr(context, name) for name in ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
+    }
+    return record(
+        "Context", traps=sorted(signal.__name__ for signal, on in context.traps.items() if on), **settings
+    )
+
+
+SINCE_2 = {"decimal.Context": Rule(_context)}

@@ -10,16 +10,22 @@ import sys
 from decimal import Decimal
 
 import pytest
+from blake3 import blake3
 
-from lzreplay.encoding import SCHEMES, Encoder, canonical_bytes, canonical_digest
+from lzreplay.encoding import SCHEMES, Encoder, canonical_bytes, canonical_digest, tree
 from lzreplay.encoding.decoding import PARTS
+from lzreplay.encoding.definition import write
 from lzreplay.encoding.frames import kind
+from lzreplay.encoding.rules import RULEBOOKS
+from tests.cases.hidden_state import PAIRS
 from tests.cases.value_pairs import STDLIB, THIRD_PARTY, Line
 from tests.support import ROOT
 
 GOLDEN = json.loads((ROOT / "tests" / "golden" / "digests.json").read_text(encoding="utf-8"))
+# The rows that version 2 changes or adds. Every other row holds for both.
+SINCE_2 = json.loads((ROOT / "tests" / "golden" / "digests-2.json").read_text(encoding="utf-8"))
 KEY = bytes(range(32))
-MAKERS = {case[0]: case[1] for case in STDLIB + THIRD_PARTY} | {
+MAKERS = {case[0]: case[1] for case in STDLIB + THIRD_PARTY + PAIRS} | {
     "long_text": lambda: "é" * 2000,
     "large_list": lambda: list(range(5000)),
     "large_dict": lambda: {f"k{number}": Line(str(number), Decimal(number)) for number in range(700)},
@@ -27,24 +33,32 @@ MAKERS = {case[0]: case[1] for case in STDLIB + THIRD_PARTY} | {
 }
 
 
-def row(value):
-    encoded = canonical_bytes(value)
+def row(value, version):
+    encoder = Encoder(version=version)
+    encoded = encoder.encode(value)
     return [
         encoded.hex() if len(encoded) <= 160 else None,
-        canonical_digest(value),
-        Encoder().tracker(KEY).changes({"cell": value})["cell"].hex(),
+        blake3(write(value, tree, rules=RULEBOOKS[version])).hexdigest(),
+        encoder.tracker(KEY).changes({"cell": value})["cell"].hex(),
     ]
 
 
 @pytest.mark.parametrize("name", GOLDEN["rows"])
+def test_golden_row_of_version_1(name):
+    assert row(MAKERS[name](), 1) == GOLDEN["rows"][name]
+
+
+@pytest.mark.parametrize("name", GOLDEN["rows"] | SINCE_2["rows"])
 def test_golden_row(name):
-    assert row(MAKERS[name]()) == GOLDEN["rows"][name]
+    expected = (GOLDEN["rows"] | SINCE_2["rows"])[name]
+    assert row(MAKERS[name](), 2) == expected
+    assert canonical_digest(MAKERS[name]()) == expected[1]
 
 
 def test_the_table_covers_every_built_in_kind():
     everything = b"".join(canonical_bytes(MAKERS[name]()) for name in GOLDEN["rows"])
     assert {name for name in PARTS if kind(name) not in everything} == {"custom"}
-    assert GOLDEN["scheme"] == SCHEMES[1]
+    assert (GOLDEN["scheme"], SINCE_2["scheme"]) == (SCHEMES[1], SCHEMES[2])
 
 
 @pytest.mark.parametrize("seed", ["1", "2"])

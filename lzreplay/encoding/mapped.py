@@ -1,0 +1,157 @@
+"""Read an object that SQLAlchemy maps as the user's code would, whatever happens to be loaded.
+
+What is expired or was never loaded is read through a session of our own, on the connection of the
+object's session. Nothing is flushed, and the user's objects and session stay as they were.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self
+
+from lzreplay.encoding.forms import Fields, Form, Items, Refusal, class_name, unordered
+from lzreplay.encoding.gaps import note_gap
+from lzreplay.encoding.registry import ENCODERS, name_of
+
+# Reading such a relationship gives a query, or raises.
+NEVER_LOADED = ("dynamic", "write_only", "raise", "raise_on_sql")
+DELETED = Form(("constant", "<deleted>"))
+
+Attributes = Callable[[Any], dict[str, Any]]
+
+
+def is_mapped(cls: type) -> bool:
+    return "sqlalchemy.orm" in sys.modules and sys.modules["sqlalchemy"].inspect(cls, False) is not None
+
+
+def mapped_attributes(instance: object, stored: Attributes) -> dict[str, Any]:
+    """`stored` gives what an object holds itself."""
+    with _Reading(stored, sys.modules["sqlalchemy"].inspect(instance).session) as reading:
+        return reading.attributes(instance, (), None)
+
+
+class _Reading:
+    def __init__(self, stored: Attributes, session: Any) -> None:
+        self._sa, self._stored, self._session = sys.modules["sqlalchemy"], stored, session
+        self._own_sessions: dict[Any, Any] = {}
+        self._exits = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    def attributes(self, instance: Any, above: tuple[Any, ...], way_in: Any) -> dict[str, Any]:
+        """`above` holds the mappers on the way here, and `way_in` is the relationship that led here."""
+        state = self._sa.inspect(instance)
+        mapper = state.mapper
+        # A composite is a view of columns.
+        views = {*mapper.relationships.keys(), *mapper.composites.keys()}
+        found = {name: value for name, value in self._stored(instance).items() if name not in views}
+        if missing := [column for column in mapper.column_attrs if column.key not in found]:
+            found |= self._columns(instance, state, missing)
+        is_repeat = mapper.base_mapper in above
+        for relationship in mapper.relationships:
+            leads_back = way_in is not None and relationship.key == way_in.back_populates
+            # A tree of one class is followed down. Any other way round would walk the whole database.
+            if leads_back or (is_repeat and not _goes_down_a_tree(relationship, way_in)):
+                continue
+            if relationship.key in state.dict or not state.has_identity or self._can_load(state):
+                found[relationship.key] = self._related(state, relationship, (*above, mapper.base_mapper))
+            else:
+                note_gap(f"{class_name(type(instance))}.{relationship.key}")
+        return found
+
+    def _can_load(self, state: Any) -> bool:
+        return bool(state.persistent and not state.session.get_bind(state.mapper).dialect.is_async)
+
+    def _columns(self, instance: Any, state: Any, missing: list[Any]) -> dict[str, Any]:
+        if not state.has_identity:
+            return {column.key: None for column in missing}
+        if self._can_load(state):
+            row = self._row(state)
+            return {column.key: DELETED if row is None else getattr(row, column.key) for column in missing}
+        if state.was_deleted:
+            return {column.key: DELETED for column in missing}
+        if any(column.key in state.expired_attributes and not column.deferred for column in missing):
+            raise Refusal(
+                instance,
+                "its attributes are expired, and its session is closed or async, so they cannot be read",
+                "Make the session with expire_on_commit=False, or query the rows in observe().",
+            )
+        for column in missing:
+            if column.deferred:
+                note_gap(f"{class_name(type(instance))}.{column.key}")
+        return {column.key: None for column in missing if not column.deferred}
+
+    def _related(self, state: Any, relationship: Any, above: tuple[Any, ...]) -> Any:
+        def describe(row: Any) -> Any:
+            # The user's own object may have changes that are not flushed yet.
+            key = self._sa.inspect(row).key
+            row = self._session.identity_map.get(key, row) if key and self._session else row
+            if any(map(ENCODERS.get, type(row).__mro__)):
+                return row
+            return Form(("object", name_of(type(row)), Fields(self.attributes(row, above, relationship))))
+
+        related = self._members(state, relationship)
+        if not relationship.uselist:
+            return None if related is None else describe(related)
+        if isinstance(related, Mapping):
+            return {key: describe(row) for key, row in related.items()}
+        return (
+            unordered(map(describe, related)) if isinstance(related, set) else Items(map(describe, related))
+        )
+
+    def _members(self, state: Any, relationship: Any) -> Any:
+        name = relationship.key
+        if name in state.dict and relationship.lazy not in ("dynamic", "write_only"):
+            return state.dict[name]
+        if (row := self._row(state) if self._can_load(state) else None) is None:
+            empty: Any = (relationship.collection_class or list)() if relationship.uselist else None
+            return _with_pending(state, name, empty) if isinstance(empty, list) else empty
+        if relationship.lazy in NEVER_LOADED:
+            query = self._sa.select(relationship.entity)
+            query = query.where(self._sa.orm.with_parent(row, relationship.class_attribute))
+            query = query.order_by(*(relationship.order_by or relationship.mapper.primary_key))
+            rows = self._sa.inspect(row).session.scalars(query).unique().all()
+            related = list(rows) if relationship.uselist else next(iter(rows), None)
+        else:
+            related = getattr(row, name)
+        return _with_pending(state, name, related) if isinstance(related, list) else related
+
+    def _row(self, state: Any) -> Any:
+        """The stored row, as an object of our own session's."""
+        if state.session in self._own_sessions.values():
+            return state.obj()
+        place = state.session, state.session.get_bind(state.mapper)
+        if place not in self._own_sessions:
+            connection = self._exits.enter_context(_connection(*place))
+            own = self._sa.orm.Session(connection, autoflush=False, join_transaction_mode="rollback_only")
+            self._own_sessions[place] = self._exits.enter_context(own)
+        return self._own_sessions[place].get(state.class_, state.identity)
+
+
+def _goes_down_a_tree(relationship: Any, way_in: Any) -> bool:
+    return relationship is way_in and relationship.direction.name == "ONETOMANY"
+
+
+def _with_pending(state: Any, name: str, rows: list[Any]) -> list[Any]:
+    """A back reference can add to a collection that is not loaded, or take from it."""
+    orm, inspect = sys.modules["sqlalchemy.orm"], sys.modules["sqlalchemy"].inspect
+    flags = orm.PassiveFlag.PASSIVE_NO_INITIALIZE | orm.PassiveFlag.INCLUDE_PENDING_MUTATIONS
+    history = orm.attributes.get_history(state.obj(), name, flags)
+    moved = {inspect(row).key for row in (*history.added, *history.deleted)}
+    return [*(row for row in rows if inspect(row).key not in moved), *history.added]
+
+
+@contextmanager
+def _connection(session: Any, bind: Any) -> Iterator[Any]:
+    """The session's own connection, unless asking for that would begin a transaction in it."""
+    if session.in_transaction():
+        yield session.connection(bind_arguments={"bind": bind})
+    elif isinstance(bind, sys.modules["sqlalchemy"].Connection):
+        yield bind
+    else:
+        with bind.connect() as connection:
+            yield connection

@@ -59,6 +59,11 @@ def connect_read_only(path: str | os.PathLike[str]) -> ReadOnlyConnection:
     raise ReplaySourceError(f"cannot read {path}: another program is writing it, and admits no readers")
 
 
+def failure_cause(error: Exception) -> str:
+    """What went wrong in a query, less the stored text that `sqlite3` quotes if it cannot decode it."""
+    return str(error).partition(" with text '")[0]
+
+
 def _connect(file: Path) -> ReadOnlyConnection | None:
     if _beside(file, "-wal").exists():
         return _begin(_uri(file, "mode=ro")) if _beside(file, "-shm").exists() else _begin_on_copy(file)

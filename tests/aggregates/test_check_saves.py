@@ -1,9 +1,11 @@
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from typing import ClassVar
 from zoneinfo import ZoneInfo
 
 import pytest
 from eventsourcing.application import Application
 from eventsourcing.dispatch import singledispatchmethod
+from eventsourcing.domain import Aggregate, event
 from eventsourcing.system import ProcessApplication, SingleThreadedRunner, System
 from lzreplay_adapters.aggregates import check_saves
 
@@ -28,6 +30,47 @@ def test_state_changed_outside_an_event_is_raised_with_both_values():
     assert (found.kind, found.stream, found.seq, found.event) == ("live", str(id_of("gas")), 2, "Meter.Read")
     assert (found.path, found.expected, found.actual) == ("readings[0]", "9", "1")
     assert Application._record is original
+
+
+def basket_class(place):
+    """Its `items` are one object for all baskets, unless `place` is "own"."""
+    default = {"list": [], "set": set(), "own": []}[place.split()[-1]]
+
+    class Basket(Aggregate):
+        __qualname__ = place  # The library keeps one class for each topic.
+        rates = {"tea": 2}  # noqa: RUF012
+        calls: ClassVar[list] = []
+        if "class" in place:
+            items = default
+
+        def __init__(self):
+            self.prices = self.rates
+            if "class" not in place:
+                self.items = [] if place == "own" else default
+
+        @event("Added")
+        def add(self, item):
+            self.calls.append(item)
+            (self.items.add if "set" in place else self.items.append)(item)
+
+    return Basket
+
+
+@pytest.mark.parametrize("place", ["own", "global list", "global set", "class list", "class set"])
+def test_state_that_the_live_aggregate_shares_with_its_rebuild_is_raised(place):
+    app, basket = Application(), basket_class(place)()
+    failing = nullcontext() if place == "own" else pytest.raises(ReplayDivergenceError, match="items")
+    with failing, check_saves(app):
+        for item in ("tea", "cup"):
+            basket.add(item)
+            app.save(basket)
+
+
+def test_values_of_an_encrypted_application_are_withheld_off_a_terminal():
+    app = Meters(models.KEY)
+    with pytest.raises(ReplayDivergenceError) as raised, check_saves(app):
+        app.save(tampered())
+    assert (raised.value.first.path, raised.value.first.expected) == ("readings[0]", "<int>")
 
 
 def test_a_save_with_no_new_events_is_checked_too():

@@ -21,6 +21,7 @@ def test_an_export_stays_encrypted_needs_no_key_and_gives_the_same_digests(store
     write_meters(store.env | KEY)
     copy = tmp_path / "copy.db"
     assert lzreplay("export", METERS, store.source, "-o", copy, cwd=ROOT).returncode == 0
+    assert copy.stat().st_mode & 0o077 == 0
     assert b"water" not in copy.read_bytes()
     assert run_sql(copy, "SELECT count(*) FROM stored_snapshots") == [(2,)]
     monkeypatch.setenv("CIPHER_KEY", KEY["CIPHER_KEY"])

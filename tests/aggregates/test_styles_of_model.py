@@ -71,7 +71,7 @@ def test_being_discarded_is_a_state_at_any_stride(monkeypatch):
     app.save(meter)
     fingerprint = ReplayHarness(app, 10).record(app)
     monkeypatch.delattr(meter.Removed, "mutate")
-    assert ("missing", "__class__") in {
+    assert ("value", "__class__") in {
         (f.kind, f.label) for f in ReplayHarness(app, 10).check(app, fingerprint)
     }
 

@@ -107,8 +107,16 @@ def _build_detached(cls: type[Application[Any]]) -> Application[Any]:
     app: Any = object.__new__(cls)
     app.construct_factory = _MemoryFactory
     app.construct_recorder = lambda: app.factory.process_recorder()
-    app.construct_snapshot_store = lambda: Application.construct_snapshot_store(app)
+    app.construct_snapshot_store = partial(_snapshot_store, app)
     return _initialise(app)
+
+
+def _snapshot_store(app: Application[Any]) -> object:
+    """The application's own may have a mapper of its own, but may also need a database."""
+    try:
+        return type(app).construct_snapshot_store(app)
+    except Exception:
+        return Application.construct_snapshot_store(app)
 
 
 def _build_for_reading(cls: type[Application[Any]], settings: Environment) -> Application[Any]:

@@ -19,7 +19,6 @@ from eventsourcing.persistence import JSONTranscoder, Mapper, MapperDeserialisat
 
 from lzreplay.errors import ReplaySourceError
 from lzreplay.fingerprint.event import ReplayEvent
-from lzreplay.text import describe_exception
 from lzreplay_adapters.aggregates.tables import Row, is_uuid, stream_id
 
 MAX_DECOMPRESSED_BYTES = 256 * 2**20
@@ -45,11 +44,11 @@ class Codec:
         self._decompress = _decompressor(getattr(mapper, "compressor", None))
         self._is_sealed = bool(self._cipher or self._decompress)
         # A mapper of the user's own may seal some events only, so it is given them as they are stored.
-        self._is_standard = type(mapper).to_domain_event is Mapper.to_domain_event
+        self.is_standard = type(mapper).to_domain_event is Mapper.to_domain_event
         self._decoder = copy.copy(mapper)
-        if self._is_standard:
+        if self.is_standard:
             self._decoder.cipher = self._decoder.compressor = None
-        self._is_json = self._is_standard and type(mapper.transcoder).decode is JSONTranscoder.decode
+        self._is_json = self.is_standard and type(mapper.transcoder).decode is JSONTranscoder.decode
         self._last_id: tuple[str | None, UUID | str] = None, ""
 
     def entries(self, rows: Iterable[Row], stream: str | None) -> Iterator[Entry]:
@@ -65,16 +64,21 @@ class Codec:
             payload = [stream or stream_id(str(key)), version, topic, state]
             yield Entry(position if stream is None else version, event_name(topic), payload, row)
 
+    def decrypts(self, sample: Iterable[Row]) -> bool:
+        """Whether there is a cipher, or a mapper of the user's own that alone can read one of these rows."""
+        states = (row[3] for row in sample if type(row[3]) is bytes)
+        return bool(self._cipher) or (not self._decompress and not all(map(self._is_readable, states)))
+
     def decode(self, entry: Any) -> Any:
         """A new domain event. This runs the user's transcodings and upcasters."""
         stream, version, topic, state = entry.payload
         id = self._id(entry.row[0], stream)
-        stored = StoredEvent(id, version, topic, state if self._is_standard else entry.row[3])
+        stored = StoredEvent(id, version, topic, state if self.is_standard else entry.row[3])
         try:
             return self._decoder.to_domain_event(stored)
         except MapperDeserialisationError as error:
             if self._is_json and not _parses(json.loads, state):
-                raise _unreadable(entry.row, f"is damaged ({error.__cause__})") from None
+                raise _unreadable(entry.row, "is damaged: its state is not JSON") from None
             # The cause names the user's line, and reads alike in every stream.
             raise error.__cause__ or error from None
 
@@ -95,7 +99,7 @@ class Codec:
             )
         except ReplaySourceError:
             stored = StoredEvent(self._id(row[0], stream_id(str(row[0]))), row[1], row[2], state)
-            if not self._is_standard and _parses(self._mapper.to_domain_event, stored):
+            if not self.is_standard and _parses(self._mapper.to_domain_event, stored):
                 return state
             raise
 
@@ -103,13 +107,15 @@ class Codec:
         try:
             state = self._cipher.decrypt(state) if self._cipher else state
         except Exception as error:
-            cause = f"cannot be decrypted ({describe_exception(error)}). Check CIPHER_KEY"
+            cause = f"cannot be decrypted ({type(error).__name__}). Check CIPHER_KEY"
             raise _unreadable(row, cause) from None
         try:
             return self._decompress(state) if self._decompress else state
         except Exception as error:
             settings = "COMPRESSOR_TOPIC" if self._cipher else "COMPRESSOR_TOPIC and CIPHER_KEY"
-            cause = f"cannot be decompressed ({describe_exception(error)}). Check {settings}"
+            # Another library's message may quote what it was given.
+            why = error if isinstance(error, zlib.error) else type(error).__name__
+            cause = f"cannot be decompressed ({why}). Check {settings}"
             raise _unreadable(row, cause) from None
 
     def _is_readable(self, state: bytes) -> bool:
@@ -157,7 +163,7 @@ def _inflate(data: bytes) -> bytes:
     inflater = zlib.decompressobj()
     plain = inflater.decompress(data, MAX_DECOMPRESSED_BYTES + 1)
     if len(plain) > MAX_DECOMPRESSED_BYTES:
-        raise ValueError(f"it is past the limit of {MAX_DECOMPRESSED_BYTES // 2**20} MiB for one event")
+        raise zlib.error(f"it is past the limit of {MAX_DECOMPRESSED_BYTES // 2**20} MiB for one event")
     if not inflater.eof:
-        raise ValueError("it is cut short")
+        raise zlib.error("it is cut short")
     return plain

@@ -1,111 +1,199 @@
 """Rebuild each aggregate from its events alone, with no snapshot and no cache."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import partial
+from itertools import islice
+from typing import Any, cast
 
 from eventsourcing.domain import CanInitAggregate, CanMutateAggregate
 
 from lzreplay.encoding import canonical_bytes
-from lzreplay.errors import ReplayEncodingError, ReplayProofError, ReplaySourceError
-from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay.encoding.forms import class_name
+from lzreplay.errors import ReplayEncodingError, ReplaySourceError, ReplaySubjectError
+from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
 from lzreplay.replay.payloads import report_if_changed
 from lzreplay.replay.run import Cells, Run
 from lzreplay_adapters.aggregates.codec import Entry
+from lzreplay_adapters.aggregates.decoded import DecodedEvents, Shapes
 from lzreplay_adapters.aggregates.event_logs import EventLogs, latest_event
+from lzreplay_adapters.aggregates.folds import Fold, FromStart, Stepwise, can_go_stepwise
+from lzreplay_adapters.aggregates.fresh_snapshots import check_fresh_snapshot
 from lzreplay_adapters.aggregates.projectors import Projector, Projectors, mutate
-from lzreplay_adapters.aggregates.snapshots import SnapshotCheck
-from lzreplay_adapters.aggregates.source import AggregateSource
-from lzreplay_adapters.aggregates.state import cells_of
+from lzreplay_adapters.aggregates.rebuild import Rebuild
+from lzreplay_adapters.aggregates.snapshots import StoredSnapshots
+from lzreplay_adapters.aggregates.source import AggregateSource, AggregateStream
+from lzreplay_adapters.aggregates.state import CLASS, cells_of
 
 
 class AggregateDriver:
     def __init__(self, source: AggregateSource, projectors: Sequence[Projector], logs: Sequence[str]) -> None:
-        self._projectors = Projectors(source.app, projectors, source.first_events)
-        self._logs = EventLogs(source.app, self._projectors, logs)
+        self.source = source
+        self.projectors = Projectors(source.app, projectors, source.feeds)
+        self.logs = EventLogs(source.app, self.projectors, logs)
 
     def replay(self, runs: Iterator[Run]) -> Iterator[Run]:
+        shapes: Shapes = {}
         for run in runs:
-            try:
-                _Rebuild(run, self._projectors, self._logs).follow()
-            except ReplayProofError as error:
-                run.fail(error)
+            (_Version1Replay if run.plan.version == 1 else _Replay)(run, self, shapes).follow()
             yield run
 
 
-class _Rebuild:
-    def __init__(self, run: Run, projectors: Projectors, logs: EventLogs) -> None:
-        self._run, self._projectors, self._logs = run, projectors, logs
-        self._stream: Any = run.stream
-        self._aggregate: Any = None
-        self._first_type: type = object
-        self._project: Projector | None = None
+class _Replay:
+    """One aggregate."""
+
+    def __init__(self, run: Run, driver: AggregateDriver, shapes: Shapes) -> None:
+        self._run, self._driver = run, driver
+        self._stream = cast(AggregateStream, run.stream)
+        self._events: Iterator[Any] = run.events
+        self._decode = self._decode_and_remember if run.plan.purpose == "prove" else self._stream.codec.decode
+        self._decoded: DecodedEvents | None = DecodedEvents(run, self._stream.codec.decode, shapes)
+        self._rebuild = Rebuild(run, self._stream, mutate)
+        self._fold = Fold()
+        self._snapshots: StoredSnapshots | None = None
+        self._last: Entry | None = None
+        self._has_state = False
         # Under `prove`, each event that was applied, with its bytes from before that.
-        self._applied: list[tuple[ReplayEvent, bytes]] = []
+        self._applied: dict[int, tuple[ReplayEvent, bytes]] = {}
 
     def follow(self) -> None:
         run = self._run
-        snapshots = SnapshotCheck(run, self._stream, self._restore)
-        run.begin(dict)
-        if self._apply_all(snapshots):
+        try:
+            run.begin(dict)
+            self._apply(islice(self._events, 1), self._start)
+            self._apply(self._events, self._fold.advance)
             run.end(self._observe)
-            snapshots.finish()
-        for event, original in self._applied:
+            self._check_final_state()
+        except BaseException as error:
+            culprit = self._fold.reached or self._last
+            run.fail(error, *((culprit.seq, culprit.name) if culprit else (INITIAL_SEQ, None)))
+        if self._snapshots:
+            self._snapshots.report()
+        for event, original in self._applied.values():
             if report_if_changed(run, event, original):
                 break
 
-    def _apply_all(self, snapshots: SnapshotCheck) -> bool:
-        run, decode, observe = self._run, self._stream.codec.decode, self._observe
-        probe, step, is_proving = run.plan.probe, run.step, run.plan.purpose == "prove"
-        for entry in run.events:
-            seq, name = entry.seq, entry.name
+    def _apply(self, entries: Iterator[Entry], advance: Any) -> None:
+        probe, step, decode, observe = self._run.plan.probe, self._run.step, self._decode, self._observe
+        for entry in entries:
+            self._last = entry
             if probe:
-                probe.enter(run.stream.id, seq, name)
+                probe.enter(self._stream.id, entry.seq, entry.name)
             try:
                 event = decode(entry)
-                if is_proving:
-                    self._remember(ReplayEvent(seq, name, event))
-                if self._project is mutate:
-                    self._aggregate = event.mutate(self._aggregate)
-                elif self._project:
-                    self._aggregate = self._project(self._aggregate, [event])
-                else:
-                    self._start(entry, event)
-                step(seq, name, observe)
-                if seq >= snapshots.due:
-                    snapshots.reach(seq, name, observe)
-            except BaseException as error:
-                run.fail(error, seq, name)
-                return False
+                if self._decoded:
+                    self._decoded.add(entry, event)
+                advance(event)
+                step(entry.seq, entry.name, observe)
+                if self._snapshots and entry.seq >= self._snapshots.due:
+                    self._snapshots.reach(entry, self._fold.current())
             finally:
                 if probe:
-                    probe.leave(self._aggregate)
-        return True
-
-    def _start(self, entry: ReplayEvent, event: object) -> None:
-        started = None
-        if not self._logs.declares(self._stream.id, entry.name):
-            if (
-                entry.seq > 1
-                and isinstance(event, CanMutateAggregate)
-                and not isinstance(event, CanInitAggregate)
-            ):
-                raise ReplaySourceError(f"its events before version {entry.seq} are not in the store")
-            if not (started := self._projectors.start(event)):
-                self._logs.require(event, entry.name)
-        if not started:
-            self._run.note("event_logs", [entry.name])
-        self._project, self._aggregate = started or (latest_event, event)
-        self._first_type = type(self._aggregate)
+                    probe.leave(self._fold.state)
 
     def _observe(self) -> Cells:
-        return cells_of(self._aggregate, self._first_type)
+        cells = cells_of(self._fold.current(), self._run.encoder)
+        self._has_state = self._has_state or len(cells) > 1 or cells[CLASS] is None
+        if self._decoded:
+            cells.update(self._decoded.cells)
+        return cells
 
-    def _restore(self, snapshot: Entry) -> Cells:
-        assert self._project
-        return cells_of(self._project(None, [self._stream.codec.decode(snapshot)]), self._first_type)
+    def _start(self, event: object) -> None:
+        run, first = self._run, self._last
+        assert first
+        project, aggregate = self._pick_projector(first, event) or (latest_event, event)
+        self._rebuild.project, run.facts.type = project, class_name(type(aggregate))
+        if project is latest_event:
+            run.note("event_logs", [first.name])
+            self._fold = Stepwise(latest_event)
+            self._fold.advance(event)
+            if run.plan.stride == 1:
+                self._decoded = None  # Its state is each event in turn.
+            return
+        if project is mutate:
+            self._fold.state = aggregate
+        else:
+            self._fold = self._fold_for(project, first)
+            self._fold.advance(self._decode(first))
+        if self._driver.source.app.snapshots:
+            self._snapshots = StoredSnapshots(self._rebuild)
+        elif any(self._stream.snapshot_rows()):
+            why = "snapshotting is off: if it is on where the application runs, set IS_SNAPSHOTTING_ENABLED=y"
+            run.note("snapshots_never_loaded", [f"those of {run.facts.type} ({why})"])
 
-    def _remember(self, event: ReplayEvent) -> None:
+    def _pick_projector(self, first: Entry, event: object) -> tuple[Projector, Any] | None:
+        """None for an event-sourced log."""
+        if self._driver.logs.declares(self._stream.id, first.name):
+            return None
+        if (
+            first.seq > 1
+            and isinstance(event, CanMutateAggregate)
+            and not isinstance(event, CanInitAggregate)
+        ):
+            raise ReplaySourceError(f"its events before version {first.seq} are not in the store")
+        started = self._driver.projectors.start(event, self._stream.domain_events)
+        if not started:
+            self._driver.logs.require(event, first.name)
+        return started
+
+    def _fold_for(self, project: Projector, first: Entry) -> Fold:
+        entries = [first, *self._events]
+        self._events = islice(entries, 1, None)
+        differ = partial(self._rebuild.differ, seq=first.seq)
+        is_stepwise = can_go_stepwise(project, entries, self._rebuild.decode_aside, differ)
+        self._rebuild.move_probe(first)
+        return Stepwise(project) if is_stepwise else FromStart(project, entries, self._decode)
+
+    def _check_final_state(self) -> None:
+        if not self._has_state and not self._run.plan.final_only:
+            raise ReplaySubjectError(
+                "nothing was observed, so nothing was checked: the aggregate has no state"
+            )
+        if self._snapshots and self._last:
+            aggregate = self._fold.current()
+            self._snapshots.finish(self._last, aggregate)
+            check_fresh_snapshot(self._rebuild, self._driver.source, self._last, aggregate)
+
+    def _decode_and_remember(self, entry: Entry) -> Any:
+        event = self._stream.codec.decode(entry)
         try:
-            self._applied.append((event, canonical_bytes(event.payload)))
+            self._applied[entry.seq] = ReplayEvent(entry.seq, entry.name, event), canonical_bytes(event)
         except ReplayEncodingError:
-            self._run.note("unwatched_events", [event.name])
+            self._run.note("unwatched_events", [entry.name])
+        return event
+
+
+class _Version1Replay(_Replay):
+    """Observes what a version 1 fingerprint holds.
+
+    That is no event, the class only where it has changed, and a projector's result for one event
+    at a time. The checks of snapshots still use the true state.
+    """
+
+    def __init__(self, run: Run, driver: AggregateDriver, shapes: Shapes) -> None:
+        super().__init__(run, driver, shapes)
+        run.note("version_1_lacks", ["each aggregate's class", "each decoded event"])
+        self._decoded, self._has_state = None, True
+        self._first_type: type | None = None
+        self._one_at_a_time: Stepwise | None = None
+
+    def _start(self, event: object) -> None:
+        super()._start(event)
+        if isinstance(self._fold, FromStart):
+            self._run.note("version_1_lacks", ["what a projector gives for a whole stream"])
+            self._one_at_a_time = Stepwise(self._rebuild.project, list)
+            self._one_at_a_time.advance(event)
+        self._first_type = type((self._one_at_a_time or self._fold).state)
+
+    def _apply(self, entries: Iterator[Entry], advance: Any) -> None:
+        def advance_both(event: object) -> None:
+            if self._one_at_a_time:
+                self._one_at_a_time.advance(event)
+            advance(event)
+
+        super()._apply(entries, advance_both)
+
+    def _observe(self) -> Cells:
+        cells = cells_of((self._one_at_a_time or self._fold).state, self._run.encoder)
+        if cells[CLASS] is self._first_type:
+            del cells[CLASS]
+        return cells

@@ -1,13 +1,15 @@
-"""Compare an aggregate that has just been saved with what its stored events rebuild."""
+"""Compare an aggregate that has just been saved, or its new snapshot, with what its stored events rebuild."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, NoReturn
 
 from eventsourcing.application import Application
+from eventsourcing.persistence import StoredEvent
 
 from lzreplay.encoding import Encoder
+from lzreplay.encoding.forms import class_name
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.labels import LabelRules
@@ -15,61 +17,117 @@ from lzreplay.loading import raised_at
 from lzreplay.text import describe_exception
 from lzreplay_adapters.aggregates.codec import event_name
 from lzreplay_adapters.aggregates.projectors import Projector, Projectors, mutate
-from lzreplay_adapters.aggregates.state import cells_of, differences
+from lzreplay_adapters.aggregates.shared_objects import SharedObjects, class_attributes
+from lzreplay_adapters.aggregates.state import cells_of, encode_cell
 
 # The library stamps these in the zone of TZINFO_TOPIC, and stores only the offset.
 _TIMESTAMPS = ("_created_on", "_modified_on")
 
 
-def live_differences(
-    app: Application[Any], live: Any, projectors: Sequence[Projector], rules: LabelRules
-) -> list[ReplayDivergence]:
-    """`expected` is the live value, and `actual` the rebuilt one."""
-    place = ReplayDivergence(stream=str(live.id), seq=live.version, kind="live")
-    stored_events = app.recorder.select_events(live.id, lte=live.version)
-    if not stored_events:
-        return [replace(place, detail="none of its events were saved")]
-    project: Projector | None = None
-    for stored in stored_events:
-        name = event_name(stored.topic)
+class Reading:
+    """An aggregate's state, encoded at once, since a rebuild may change objects that the two share."""
+
+    def __init__(self, aggregate: Any, version: int, rules: LabelRules) -> None:
+        encoder, self.version = Encoder(), version
+        cells = cells_of(aggregate, encoder)
+        self.cells = {label: value for label, value in cells.items() if not rules.ignores(label)}
+        for label in _TIMESTAMPS:
+            if isinstance(time := self.cells.get(label), datetime):
+                self.cells[label] = datetime.fromisoformat(time.isoformat())
+        self.encoded = {label: encode_cell(self.cells, label, encoder, version) for label in self.cells}
+
+    def differences(self, other: "Reading", place: ReplayDivergence) -> list[ReplayDivergence]:
+        return [
+            replace(place, label=label).with_values(self.encoded.get(label), other.encoded.get(label))
+            for label in other.encoded | self.encoded
+            if self.encoded.get(label) != other.encoded.get(label)
+        ]
+
+
+class SavedAggregate:
+    """Make one for each aggregate of a save before any of them is rebuilt."""
+
+    def __init__(
+        self, app: Application[Any], live: Any, rules: LabelRules, shared_objects: SharedObjects
+    ) -> None:
+        self._app, self._live, self._rules = app, live, rules
+        self._reading = Reading(live, live.version, rules)
+        self._place = ReplayDivergence(
+            stream=str(live.id), type=class_name(type(live)), seq=live.version, kind="live"
+        )
+        self._class_attributes = class_attributes(type(live), rules)
+        self._shared_objects = shared_objects
+        self._changed_since_last_save = shared_objects.changes(self._class_attributes, self._place)
+
+    def differences(self, projectors: Sequence[Projector]) -> list[ReplayDivergence]:
+        """`expected` is the live value, and `actual` the rebuilt one."""
+        stored = self._app.recorder.select_events(self._live.id, lte=self._live.version)
+        if not stored:
+            return [replace(self._place, detail="none of its events were saved")]
         try:
-            event = app.mapper.to_domain_event(stored)
-            if project is None:
-                project, rebuilt = Projectors(app, projectors).start(event) or _refuse(live, name)
-            else:
-                rebuilt = project(rebuilt, [event])
+            project, _ = Projectors(self._app, projectors).start(
+                next(self._decoded(stored)), lambda: map(self._app.mapper.to_domain_event, stored)
+            ) or self._refuse(event_name(stored[0].topic))
+            rebuilt = project(None, self._decoded(stored))
         except ReplayProofError:
             raise
         except Exception as error:
-            place = replace(place, seq=stored.originator_version, event=name, kind="raised")
-            return [replace(place, actual=describe_exception(error), location=raised_at(error))]
-    if rebuilt is None:
-        # An event whose `mutate` discards the aggregate leaves the caller's object behind.
-        return [] if project is mutate else [replace(place, event=name, detail="its events rebuild nothing")]
-    return _compare(live, rebuilt, rules, replace(place, event=name))
+            return [
+                replace(
+                    self._place, kind="raised", actual=describe_exception(error), location=raised_at(error)
+                )
+            ]
+        if rebuilt is None:
+            # An event whose `mutate` discards the aggregate leaves the caller's object behind.
+            return [] if project is mutate else [replace(self._place, detail="its events rebuild nothing")]
+        return self._compare(Reading(rebuilt, self._live.version, self._rules))
+
+    def _compare(self, rebuilt: Reading) -> list[ReplayDivergence]:
+        place = replace(self._place, detail="expected is live, and actual is rebuilt")
+        shared = {
+            label: value for label, value in rebuilt.cells.items() if value is self._reading.cells.get(label)
+        }
+        findings = [
+            *self._reading.differences(rebuilt, place),
+            *self._changed_since_last_save,
+            *self._shared_objects.changes(self._class_attributes | shared, self._place),
+        ]
+        first_by_label: dict[str | None, ReplayDivergence] = {}
+        for finding in findings:
+            first_by_label.setdefault(finding.label, finding)
+        return list(first_by_label.values())
+
+    def _decoded(self, stored_events: Sequence[StoredEvent]) -> Iterator[Any]:
+        """Keeps `_place` at the event that has been reached."""
+        for stored in stored_events:
+            self._place = replace(self._place, seq=stored.originator_version, event=event_name(stored.topic))
+            yield self._app.mapper.to_domain_event(stored)
+
+    def _refuse(self, first_event: str) -> NoReturn:
+        raise ReplayUsageError(
+            f"nothing rebuilds a {self._place.type} from {first_event}. Give its projector function as "
+            "check_saves(app, projector=...), or with --lzreplay-projector."
+        )
 
 
-def _refuse(live: object, first_event: str) -> NoReturn:
-    raise ReplayUsageError(
-        f"nothing rebuilds a {type(live).__name__} from {first_event}. Give its projector function as "
-        "check_saves(app, projector=...), or with --lzreplay-projector."
-    )
-
-
-def _compare(
-    live: object, rebuilt: object, rules: LabelRules, place: ReplayDivergence
+def snapshot_differences(
+    app: Application[Any], id: Any, version: int | None, project: Projector, rules: LabelRules
 ) -> list[ReplayDivergence]:
-    place = replace(place, detail="expected is live, and actual is rebuilt")
-    expected, actual = (
-        {label: value for label, value in cells_of(side, type(live)).items() if not rules.ignores(label)}
-        for side in (live, rebuilt)
-    )
-    for label in _TIMESTAMPS:
-        if label in expected and label in actual and _is_same_instant(expected[label], actual[label]):
-            del expected[label], actual[label]
-    return list(differences(expected, actual, Encoder(), place))
-
-
-def _is_same_instant(one: object, other: object) -> bool:
-    # Across zones, == is false throughout the hour that a clock change repeats.
-    return isinstance(one, datetime) and isinstance(other, datetime) and one.isoformat() == other.isoformat()
+    """For the snapshot that has just been taken. `expected` is the rebuilt value, and `actual` the loaded."""
+    assert app.snapshots
+    stored_snapshots = app.snapshots.recorder.select_events(id, lte=version, desc=True, limit=1)
+    if not stored_snapshots:
+        return []
+    version = stored_snapshots[0].originator_version
+    aggregate = project(None, app.events.get(id, lte=version))
+    rebuilt = Reading(aggregate, version, rules)
+    place = ReplayDivergence(stream=str(id), type=class_name(type(aggregate)), seq=version, kind="snapshot")
+    try:
+        loaded = project(None, map(app.snapshots.mapper.to_domain_event, stored_snapshots))
+    except Exception as error:
+        title, what = "a new snapshot would not load", describe_exception(error)
+        return [replace(place, title=title, actual=what, location=raised_at(error))]
+    return [
+        replace(finding, title=f"{finding.label} would not survive a new snapshot")
+        for finding in rebuilt.differences(Reading(loaded, version, rules), place)
+    ]

@@ -1,10 +1,11 @@
-"""Find the function that rebuilds a stream, from the stream's first event."""
+"""Find the function that rebuilds a stream."""
 
 import inspect
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from eventsourcing.application import Application
@@ -13,6 +14,9 @@ from lzreplay.errors import ReplayUsageError
 
 # As in `repository.get(id, projector_func=...)`: (aggregate or None, events) -> aggregate.
 Projector = Callable[[Any, Iterable[Any]], Any]
+# Decodes one stream's events afresh.
+Feed = Callable[[], Iterator[Any]]
+Failures = list[tuple[Projector, Exception]]
 
 
 def mutate(aggregate: Any, events: Iterable[Any]) -> Any:
@@ -25,68 +29,75 @@ def mutate(aggregate: Any, events: Iterable[Any]) -> Any:
 class Projectors:
     """Those given come first, then the events' own `mutate`, then the application's for snapshots.
 
-    `first_events` decodes the first event of each stream, where there is a whole store to look through.
+    `feeds` lists every stream, where there is a whole store to look through.
     """
 
     def __init__(
         self,
         app: Application[Any],
         given: Sequence[Projector],
-        first_events: Callable[[], Iterable[object]] | None = None,
+        feeds: Callable[[], Iterable[Feed]] | None = None,
     ) -> None:
         for projector in given:
             _check_signature(projector)
-        self._given, self._by_class, self._first_events = given, app.snapshotting_projectors, first_events
+        self._given, self._feeds = given, feeds
+        by_class = [(projector, cls) for cls, projector in app.snapshotting_projectors.items()]
+        first: list[tuple[Projector, type]] = [(projector, object) for projector in given]
+        self._functions, self._with_mutate = [*first, *by_class], [*first, (mutate, object), *by_class]
         self._is_of_use: dict[int, bool] = {}
 
-    def start(self, event: object) -> tuple[Projector, Any] | None:
-        """The first projector that makes an aggregate of `event`, and that aggregate.
+    def start(self, event: object, whole_stream: Feed) -> tuple[Projector, Any] | None:
+        """The first projector that makes an aggregate of the first `event` or else of them all, and that.
 
         One that is meant for another kind of aggregate may raise. So an error counts only if no
         projector fits this stream, or if a given one fits no stream at all.
         """
-        errors = []
-        for projector, makes in self._candidates(event):
-            try:
-                aggregate = projector(None, [event])
-            except Exception as error:
-                errors.append((projector, error))
-            else:
-                if aggregate is not None and isinstance(aggregate, makes):
-                    if projector not in self._given:
-                        self._raise_if_of_no_use(errors)
-                    return projector, aggregate
-        if errors:
+        candidates = self._with_mutate if hasattr(event, "mutate") else self._functions
+        failures: Failures = []
+        later_failures: Failures = []
+        started = self._first_to_fit(candidates, lambda: iter([event]), failures)
+        started = started or self._first_to_fit(self._functions, whole_stream, later_failures)
+        if failures and not started:
             # The likeliest to be meant is the one that got furthest.
-            raise max((error for _, error in errors), key=_depth)
-        return None
+            raise max((error for _, error in (*later_failures, *failures)), key=_depth)
+        if failures and started and started[0] not in self._given:
+            self._raise_if_of_no_use(failures)
+        return started
 
     @cached_property
     def rebuild_some_stream(self) -> bool:
-        return any(map(self._fits_some_stream, [mutate, *self._given, *self._by_class.values()]))
+        return any(self._fits_some_stream(projector) for projector, _ in self._with_mutate)
 
-    def _raise_if_of_no_use(self, errors: list[tuple[Projector, Exception]]) -> None:
-        for projector, error in errors:
+    @staticmethod
+    def _first_to_fit(
+        candidates: Iterable[tuple[Projector, type]], feed: Feed, failures: Failures
+    ) -> tuple[Projector, Any] | None:
+        for projector, makes in candidates:
+            try:
+                aggregate = projector(None, feed())
+            except Exception as error:
+                failures.append((projector, error))
+            else:
+                if aggregate is not None and isinstance(aggregate, makes):
+                    return projector, aggregate
+        return None
+
+    def _raise_if_of_no_use(self, failures: Failures) -> None:
+        for projector, error in failures:
             if projector in self._given and not self._fits_some_stream(projector):
                 raise error
 
     def _fits_some_stream(self, projector: Projector) -> bool:
-        if self._first_events and id(projector) not in self._is_of_use:
-            self._is_of_use[id(projector)] = any(_fits(projector, event) for event in self._first_events())
+        if self._feeds and id(projector) not in self._is_of_use:
+            self._is_of_use[id(projector)] = any(
+                _fits(projector, islice(feed(), 1)) or _fits(projector, feed()) for feed in self._feeds()
+            )
         return self._is_of_use.get(id(projector), True)
 
-    def _candidates(self, event: object) -> Iterator[tuple[Projector, type]]:
-        for projector in self._given:
-            yield projector, object
-        if hasattr(event, "mutate"):
-            yield mutate, object
-        for cls, projector in self._by_class.items():
-            yield projector, cls
 
-
-def _fits(projector: Projector, event: object) -> bool:
+def _fits(projector: Projector, events: Iterator[object]) -> bool:
     with suppress(Exception):
-        return projector(None, [event]) is not None
+        return projector(None, events) is not None
     return False
 
 

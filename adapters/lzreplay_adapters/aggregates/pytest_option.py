@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
-
 import pytest
-
-if TYPE_CHECKING:
-    from lzreplay_adapters.aggregates.saves import SaveCheck
 
 _MARKER = "lzreplay_unchecked_saves"
 
@@ -39,69 +33,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{_MARKER}: --lzreplay-check-saves leaves this test alone")
     if config.getoption("lzreplay_check_saves"):
-        config.pluginmanager.register(_SuiteCheck(config))
+        if int(pytest.__version__.partition(".")[0]) < 8:
+            raise pytest.UsageError("--lzreplay-check-saves needs pytest 8 or newer")
+        from lzreplay_adapters.aggregates.pytest_suite import SuiteCheck
 
-
-class _SuiteCheck:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-        self._unreported = self._checked = self._tests_left_alone = 0
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        return (yield from self._checking(item))
-
-    pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        report = yield
-        # On the report, the count reaches the main process under pytest-xdist too.
-        report.lzreplay_saves, self._unreported = self._unreported, 0
-        return report
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._checked += getattr(report, "lzreplay_saves", 0)
-        self._tests_left_alone += report.when == "call" and _MARKER in report.keywords
-
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        ran_tests = not (self._config.option.collectonly or hasattr(self._config, "workerinput"))
-        if ran_tests and not self._checked and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        from lzreplay.text import count
-
-        line = f"lzreplay compared {count(self._checked, 'saved aggregate')} with the stored events"
-        if not self._checked:
-            line = (
-                "lzreplay: no test saved an aggregate, so --lzreplay-check-saves checked nothing, and fails"
-            )
-        if globs := self._config.getoption("lzreplay_ignore_attribute"):
-            line += f". Ignored: {', '.join(globs)}"
-        if self._tests_left_alone:
-            line += f". Left unchecked: {count(self._tests_left_alone, 'test')}"
-        if not self._config.option.collectonly:
-            terminalreporter.write_line(line, red=not self._checked)
-
-    def _checking(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        __tracebackhide__ = True
-        if item.get_closest_marker(_MARKER):
-            return (yield)
-        check = self._new_check()
-        try:
-            with check:
-                return (yield)
-        finally:
-            self._unreported += check.checked
-
-    def _new_check(self) -> SaveCheck:
-        from eventsourcing.application import Application
-
-        from lzreplay.fingerprint.labels import LabelRules
-        from lzreplay.loading import load_object
-        from lzreplay_adapters.aggregates.saves import SaveCheck
-
-        projectors = map(load_object, self._config.getoption("lzreplay_projector"))
-        rules = LabelRules(tuple(self._config.getoption("lzreplay_ignore_attribute")))
-        return SaveCheck(Application, projectors, rules, may_be_idle=True)
+        config.pluginmanager.register(SuiteCheck(config, _MARKER))

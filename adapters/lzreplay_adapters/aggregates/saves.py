@@ -1,21 +1,26 @@
 """Check each aggregate as it is saved, which catches state that was changed outside an event."""
 
 import inspect
+import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType, TracebackType
 from typing import Any, Self
 
-from eventsourcing.application import Application, ProcessingEvent
+from eventsourcing.application import Application, ProcessingEvent, project_aggregate
 
 from lzreplay.errors import ReplayDivergenceError, ReplayProofError, ReplaySubjectError, ReplayUsageError
+from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.labels import LabelRules
-from lzreplay_adapters.aggregates.live import live_differences
+from lzreplay.replay.privacy import as_shown
+from lzreplay.replay.report import Report
+from lzreplay_adapters.aggregates.live import SavedAggregate, snapshot_differences
 from lzreplay_adapters.aggregates.projectors import Projector
+from lzreplay_adapters.aggregates.shared_objects import SharedObjects
 
 _lock = threading.Lock()
 _active: list["SaveCheck"] = []
-_record = Application._record
+_record, _take_snapshot = Application._record, Application.take_snapshot
 
 
 class SaveCheck:
@@ -25,8 +30,9 @@ class SaveCheck:
         self, app: Any, projectors: Iterable[Projector], rules: LabelRules, *, may_be_idle: bool
     ) -> None:
         self.checked = 0
-        self._app, self._projectors, self._rules = app, tuple(projectors), rules
+        self._app, self._projectors, self.rules = app, tuple(projectors), rules
         self._may_be_idle = may_be_idle
+        self._shared_objects = SharedObjects()
         self._raised: list[ReplayProofError] = []
         self._entered_from: FrameType | None = None
 
@@ -36,6 +42,7 @@ class SaveCheck:
         with _lock:
             # `save` and a follower's `process_event` both go through `_record`.
             Application._record = _record_and_check  # type: ignore[method-assign,assignment]
+            Application.take_snapshot = _take_snapshot_and_check  # type: ignore[method-assign,assignment]
             _active.append(self)
         return self
 
@@ -44,6 +51,7 @@ class SaveCheck:
             _active.remove(self)
             if not _active:
                 Application._record = _record  # type: ignore[method-assign]
+                Application.take_snapshot = _take_snapshot  # type: ignore[method-assign]
         if error is None:
             self._raise_what_was_swallowed()
             if not self.checked and not self._may_be_idle:
@@ -68,14 +76,19 @@ class SaveCheck:
     def covers(self, app: Application[Any]) -> bool:
         return isinstance(app, self._app) if isinstance(self._app, type) else app is self._app
 
-    def compare(self, app: Application[Any], aggregates: Iterable[object]) -> None:
+    def compare(self, app: Application[Any], aggregates: Iterable[object]) -> list[ReplayDivergence]:
+        saved = [SavedAggregate(app, live, self.rules, self._shared_objects) for live in aggregates]
+        return [finding for one in saved for finding in one.differences(self._projectors)]
+
+    def raise_for(self, app: Application[Any], find: Callable[[], list[ReplayDivergence]]) -> None:
         __tracebackhide__ = True
-        findings = []
         try:
-            for aggregate in aggregates:
-                findings += live_differences(app, aggregate, self._projectors, self._rules)
-            if findings:
-                raise ReplayDivergenceError(findings)
+            if findings := find():
+                report = Report(
+                    "verify", findings=findings, encrypted=bool(getattr(app.mapper, "cipher", None))
+                )
+                shown = as_shown(report, redact=False, show_values=sys.stderr.isatty())
+                raise ReplayDivergenceError(shown.findings)
         except ReplayProofError as error:
             self._raised.append(error)
             raise
@@ -89,7 +102,8 @@ def check_saves(
 ) -> SaveCheck:
     """In this block, `save` raises `ReplayDivergenceError` unless the stored events rebuild the aggregate.
 
-    The events have been stored by then. `app` is an application, or a class for all of its instances.
+    So does taking a snapshot that does not load back equal. The events have been stored by then.
+    `app` is an application, or a class for all of its instances.
     `projector` rebuilds immutable aggregates, and `ignore` holds globs for attributes to leave out.
     """
     if not issubclass(app if isinstance(app, type) else type(app), Application):
@@ -106,5 +120,20 @@ def _record_and_check(app: Application[Any], processing_event: ProcessingEvent[A
         check.checked += len(processing_event.aggregates)
     # The innermost block decides, so that one test can have settings of its own.
     if checks:
-        checks[-1].compare(app, processing_event.aggregates.values())
+        checks[-1].raise_for(app, lambda: checks[-1].compare(app, processing_event.aggregates.values()))
     return recordings
+
+
+def _take_snapshot_and_check(
+    app: Application[Any],
+    aggregate_id: Any,
+    version: int | None = None,
+    projector_func: Projector = project_aggregate,
+) -> None:
+    __tracebackhide__ = True
+    _take_snapshot(app, aggregate_id, version, projector_func)
+    if checks := [check for check in list(_active) if check.covers(app)]:
+        rules = checks[-1].rules
+        checks[-1].raise_for(
+            app, lambda: snapshot_differences(app, aggregate_id, version, projector_func, rules)
+        )

@@ -1,78 +1,143 @@
-"""Compare an aggregate's stored snapshots with its replay, as that reaches their versions."""
+"""Compare what the application would load from an aggregate's stored snapshots with its replay."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import MAX_SEQ
 from lzreplay.loading import raised_at
-from lzreplay.replay.run import Cells, Run
+from lzreplay.replay.run import Run
 from lzreplay.text import describe_exception
 from lzreplay_adapters.aggregates.codec import Entry
-from lzreplay_adapters.aggregates.sameness import are_surely_same_cells
-from lzreplay_adapters.aggregates.source import AggregateStream
+from lzreplay_adapters.aggregates.rebuild import Rebuild
 from lzreplay_adapters.aggregates.state import differences
 
+_REMEDY = "upcast the snapshot, or delete it"
+_DOES_NOT_LOAD = "the stored snapshot does not load"
 
-class SnapshotCheck:
-    """`restore` gives the state that the application would load from a snapshot.
 
-    `due` is the version of the next one. Each label is reported at the first snapshot where it differs.
+class StoredSnapshots:
+    """`due` is the version of the next one. Each label is reported at the first snapshot where it differs.
+
+    The application loads the latest. Earlier ones are at fault only along with it, since deleting
+    it would bring them back.
     """
 
-    def __init__(self, run: Run, stream: AggregateStream, restore: Callable[[Entry], Cells]) -> None:
-        self._run, self._stream, self._restore = run, stream, restore
-        self._snapshots = stream.snapshots() if run.plan.purpose in ("verify", "prove") else iter(())
-        self._reported: set[str | None] = set()
+    def __init__(self, rebuild: Rebuild) -> None:
+        self._rebuild, self._snapshots = rebuild, rebuild.stream.snapshots()
+        self._faults: dict[str | None, ReplayDivergence] = {}
         self._passed_over: list[int] = []
+        self._latest: Entry | None = None
+        self._is_latest_wrong = False
         self._advance()
 
-    def reach(self, version: int, event: str, observe: Callable[[], Cells]) -> None:
-        while self._next and self.due <= version:
-            if self.due == version:
-                self._compare(self._next, event, observe())
+    def reach(self, event: Entry, aggregate: object) -> None:
+        while self._next and self.due <= event.seq:
+            if self.due == event.seq:
+                self._latest = self._next
+                self._keep(list(self._compare(self._next, event, aggregate)))
             else:
+                self._latest = None
                 self._passed_over.append(self.due)
             self._advance()
 
-    def finish(self) -> None:
-        """A snapshot of an event that this run leaves out is no fault, but one of no event at all is."""
+    def finish(self, last: Entry, aggregate: object) -> None:
+        """Call this if the replay came to its end, before `report`."""
         if self._next or self._passed_over:
-            versions = {*self._passed_over, *(entry.seq for entry in self._snapshots)}
-            versions.update([self._next.seq] if self._next else [])
-            versions.difference_update(entry.seq for entry in self._stream.events())
-            if versions:
-                detail = "the store has a snapshot at this version, and no event"
-                self._report(ReplayDivergence(seq=min(versions), kind="snapshot", detail=detail))
+            self._find_one_without_its_event()
+        elif self._latest and not self._is_latest_wrong and self._latest.seq < last.seq:
+            with self._rebuild.aside(last):
+                self._keep(self._compare_after_later_events(self._latest, last, aggregate))
+
+    def report(self) -> None:
+        run = self._rebuild.run
+        if self._is_latest_wrong and not self._next:
+            for fault in self._faults.values():
+                report_fault(run, fault)
+        else:
+            why = "a later snapshot replaces it, unless `get` is given a version"
+            run.note("snapshots_never_loaded", (_brief(run, fault, why) for fault in self._faults.values()))
 
     def _advance(self) -> None:
         self._next = next(self._snapshots, None)
         self.due = self._next.seq if self._next else MAX_SEQ
 
-    def _compare(self, snapshot: Entry, event: str, replayed: Cells) -> None:
-        template = partial(ReplayDivergence, seq=snapshot.seq, event=event, kind="snapshot")
+    def _keep(self, faults: list[ReplayDivergence]) -> None:
+        self._is_latest_wrong = bool(faults)
+        for fault in faults:
+            self._faults.setdefault(fault.label, fault)
+
+    def _find_one_without_its_event(self) -> None:
+        """A snapshot of an event that this run leaves out is no fault, but one of no event at all is."""
+        versions = {*self._passed_over, *(entry.seq for entry in self._snapshots)}
+        versions.update([self._next.seq] if self._next else [])
+        versions.difference_update(entry.seq for entry in self._rebuild.stream.events())
+        if versions:
+            title, detail = "a stored snapshot has no event at its version", "delete the snapshot"
+            self._next = None
+            self._keep([ReplayDivergence(seq=min(versions), kind="snapshot", title=title, detail=detail)])
+
+    def _compare(self, snapshot: Entry, event: Entry, aggregate: object) -> Iterator[ReplayDivergence]:
+        rebuild = self._rebuild
         try:
-            stored = self._restore(snapshot)
+            loaded = rebuild.project(None, iter([rebuild.stream.snapshot_codec.decode(snapshot)]))
         except ReplayProofError:
             raise
         except Exception as error:
-            detail = f"the snapshot does not load: {describe_exception(error)}"
-            self._report(template(detail=detail, location=raised_at(error)))
+            yield failure(event, _DOES_NOT_LOAD, error, _REMEDY)
             return
-        if are_surely_same_cells(stored, replayed):
-            return
-        if self._run.plan.rules.ignore:
-            stored, replayed = self._run.without_ignored(stored), self._run.without_ignored(replayed)
-        for finding in differences(stored, replayed, self._run.encoder, template()):
-            if finding.label not in stored:
-                finding = replace(finding, detail="the snapshot lacks it")
-            elif finding.label not in replayed:
-                finding = replace(finding, detail="only the snapshot has it")
-            self._report(finding)
+        stored, replayed = rebuild.cells(loaded), rebuild.cells(aggregate)
+        for fault in differences(stored, replayed, rebuild.run.encoder, event.seq, event.name, "snapshot"):
+            if fault.label not in stored:
+                yield replace(fault, detail=f"the snapshot lacks it: {_REMEDY}")
+            elif fault.label not in replayed:
+                yield replace(fault, detail=f"only the snapshot has it: {_REMEDY}")
+            else:
+                yield replace(fault, detail=f"if the replay is right, {_REMEDY}")
 
-    def _report(self, finding: ReplayDivergence) -> None:
-        if finding.label not in self._reported:
-            self._reported.add(finding.label)
-            self._run.diverge(finding)
+    def _compare_after_later_events(
+        self, snapshot: Entry, last: Entry, aggregate: object
+    ) -> list[ReplayDivergence]:
+        """Equal values can still behave apart, as where two attributes were one object."""
+        rebuild, detail = self._rebuild, "the snapshot loses something that later events rely on: delete it"
+        try:
+            loaded = rebuild.load(snapshot, last.seq)
+        except ReplayProofError:
+            raise
+        except Exception as error:
+            return [failure(last, "the events after the stored snapshot do not apply to it", error, detail)]
+        sides = rebuild.cells(loaded), rebuild.cells(aggregate)
+        faults = list(differences(*sides, rebuild.run.encoder, last.seq, last.name, "snapshot"))
+        # What differs between any two replays, such as a reading of the clock, is not the snapshot's doing.
+        unstable = rebuild.differ(rebuild.load(None, last.seq), aggregate, last.seq) if faults else ()
+        return [
+            replace(fault, title=f"{fault.label} differs when loaded from the stored snapshot", detail=detail)
+            for fault in faults
+            if fault.label not in unstable
+        ]
+
+
+def failure(event: Entry, title: str, error: Exception, remedy: str) -> ReplayDivergence:
+    return ReplayDivergence(
+        seq=event.seq,
+        event=event.name,
+        kind="snapshot",
+        title=title,
+        actual=describe_exception(error),
+        location=raised_at(error),
+        detail=remedy,
+    )
+
+
+def report_fault(run: Run, fault: ReplayDivergence) -> None:
+    """Recording only warns, since a snapshot is no part of a fingerprint."""
+    if run.plan.purpose == "record":
+        run.note("snapshots_that_verify_will_reject", [_brief(run, fault, fault.detail)])
+    else:
+        run.diverge(fault)
+
+
+def _brief(run: Run, fault: ReplayDivergence, comment: str | None) -> str:
+    what = fault.title or f"{fault.label} differs from the stored snapshot"
+    return f"in {run.facts.type}, {what} ({comment})"

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from lzreplay.fingerprint.divergence import SOLE_STREAM
 from lzreplay.replay.adapter import Source, Stream
 from lzreplay_adapters.aggregates.application import class_with_settings
 from lzreplay_adapters.aggregates.codec import Codec, Entry
+from lzreplay_adapters.aggregates.projectors import Feed
 from lzreplay_adapters.aggregates.sqlite_store import write_store
 from lzreplay_adapters.aggregates.tables import Row, Store, Table
 
@@ -50,8 +51,13 @@ class _Batch:
 class AggregateStream:
     id: str
     codec: Codec
+    snapshot_codec: Codec
     store: Store
     batch: _Batch
+
+    def kind(self) -> str:
+        """The topic of its first event, which tells one kind of aggregate from another without a replay."""
+        return next(iter(self.event_rows()))[2]
 
     def event_rows(self) -> Iterable[Row]:
         return self.batch.rows(self.store.events, self.id)
@@ -62,8 +68,14 @@ class AggregateStream:
     def events(self) -> Iterator[Entry]:
         return self.codec.entries(self.event_rows(), self.id)
 
+    def events_between(self, after: int, through: int) -> Iterator[Entry]:
+        return self.codec.entries((row for row in self.event_rows() if after < row[1] <= through), self.id)
+
+    def domain_events(self) -> Iterator[Any]:
+        return map(self.codec.decode, self.events())
+
     def snapshots(self) -> Iterator[Entry]:
-        return self.codec.entries(self.snapshot_rows(), self.id)
+        return self.snapshot_codec.entries(self.snapshot_rows(), self.id)
 
 
 class StoreSource(Source):
@@ -72,8 +84,12 @@ class StoreSource(Source):
 
     def __init__(self, app: Application[Any], store: Store, table: str | None) -> None:
         self.app, self.codec = app, Codec(app.mapper, text_ids=store.text_ids)
+        mapper = app.snapshots.mapper if app.snapshots else app.mapper
+        self._snapshot_codec = Codec(mapper, text_ids=store.text_ids)
         self._store, self._table = store, table
         self._has_key = False
+        sample = islice(store.events.in_order(), _SAMPLE_EVENTS) if not self.codec.is_standard else ()
+        self.encrypted = self.codec.decrypts(sample) or self._snapshot_codec.decrypts(())
 
     def snapshot(self) -> Any:
         return self._store.view()
@@ -103,14 +119,14 @@ class StoreSource(Source):
             some = ids[start : start + _BATCH_STREAMS]
             batch = _Batch(self._store, some)
             for id in some:
-                yield AggregateStream(id, self.codec, self._store, batch)
+                yield AggregateStream(id, self.codec, self._snapshot_codec, self._store, batch)
 
     def _write(self, path: Path, events: Iterable[Row], snapshots: Iterable[Row], overwrite: bool) -> None:
         if path.exists() and os.path.exists(self._store.name) and path.samefile(self._store.name):
             raise ReplayUsageError(f"{path} is the store itself, and will not be replaced")
         if os.path.exists(f"{os.path.realpath(path)}-wal"):
             raise ReplayUsageError(f"{path} is a database in use, with a -wal file. Choose another name.")
-        with atomic_path(path, overwrite=overwrite) as draft:
+        with atomic_path(path, overwrite=overwrite, private=True) as draft:
             write_store(draft, self._table, self._as_sqlite(events), self._as_sqlite(snapshots))
 
     def _as_sqlite(self, rows: Iterable[Row]) -> Iterable[Row]:
@@ -127,11 +143,14 @@ class AggregateSource(StoreSource):
         self._check_key()
         return self._aggregates(ids)
 
-    def first_events(self) -> Iterator[object]:
-        """The first domain event of each stream. One that cannot be decoded is reported by its own replay."""
-        for stream in self._aggregates(sorted(self.stream_ids())):
-            with suppress(Exception):
-                yield self.codec.decode(next(stream.events()))
+    def feeds(self) -> Iterator[Feed]:
+        return (stream.domain_events for stream in self._aggregates(sorted(self.stream_ids())))
+
+    @cached_property
+    def kinds_with_snapshots(self) -> set[str]:
+        """The `kind` of each stream that has a stored snapshot."""
+        streams = self._aggregates(sorted(self.stream_ids()))
+        return {stream.kind() for stream in streams if any(stream.snapshot_rows())}
 
     def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
         def kept(stream: str, rows: Iterable[Row]) -> Iterator[Row]:

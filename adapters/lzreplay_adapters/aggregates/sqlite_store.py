@@ -8,7 +8,7 @@ from typing import Any
 
 from lzreplay.errors import ReplaySourceError
 from lzreplay_adapters.aggregates.tables import Row, Store, Table, quote, snapshots_table, spellings
-from lzreplay_adapters.sqlite import SQLITE_ERRORS, connect_read_only
+from lzreplay_adapters.sqlite import SQLITE_ERRORS, connect_read_only, failure_cause
 
 EVENTS_TABLE = "stored_events"
 _COLUMNS = "originator_id, originator_version, topic, state"
@@ -63,7 +63,7 @@ class SqliteStore(Store):
         try:
             return self._connection.execute(query, parameters).fetchall()
         except SQLITE_ERRORS as error:
-            raise ReplaySourceError(f"cannot read {self.name}: {error}") from error
+            raise ReplaySourceError(f"cannot read {self.name}: {failure_cause(error)}") from None
         finally:
             self._connection.check_unchanged()
 

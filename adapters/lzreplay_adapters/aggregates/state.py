@@ -1,39 +1,52 @@
 """An aggregate's state as labelled values, and where two aggregates differ."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from lzreplay.encoding import Encoder, attributes
+from lzreplay.encoding import Encoder
 from lzreplay.errors import ReplayEncodingError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.replay.run import Cells
-from lzreplay_adapters.aggregates.sameness import is_surely_same
+from lzreplay_adapters.aggregates.sameness import are_surely_same_cells, is_surely_same
+
+CLASS = "__class__"
 
 
-def cells_of(aggregate: object, usual_type: type) -> dict[str, object]:
-    """The class is part of the state only where it is not `usual_type`, so that it may be renamed."""
+def cells_of(aggregate: object, encoder: Encoder) -> dict[str, object]:
+    """Its attributes and its class. Having been discarded by an event is a state too."""
     if aggregate is None:
-        # An event has discarded it, which is a state too.
-        return {"__class__": None}
-    is_record = type(aggregate) is dict and all(type(key) is str for key in aggregate)
-    cells = dict(aggregate) if is_record else attributes(aggregate)  # type: ignore[call-overload]
+        return {CLASS: None}
+    if type(aggregate) is dict and all(type(key) is str for key in aggregate):
+        cells = dict(aggregate)
+    else:
+        cells = encoder.attributes(aggregate)
     cells.pop("_pending_events", None)
-    if type(aggregate) is not usual_type:
-        cells["__class__"] = type(aggregate)
+    cells[CLASS] = type(aggregate)
     return cells
 
 
+def encode_cell(cells: Cells, label: str, encoder: Encoder, seq: int) -> bytes | None:
+    try:
+        return encoder.encode(cells[label]) if label in cells else None
+    except ReplayEncodingError as error:
+        error.label, error.seq = label, seq
+        raise
+
+
+def differing_labels(expected: Cells, actual: Cells, encoder: Encoder, seq: int) -> list[str]:
+    if are_surely_same_cells(expected, actual):
+        return []
+    return [
+        label
+        for label in {**actual, **expected}
+        if not (label in expected and label in actual and is_surely_same(expected[label], actual[label]))
+        and encode_cell(expected, label, encoder, seq) != encode_cell(actual, label, encoder, seq)
+    ]
+
+
 def differences(
-    expected: Cells, actual: Cells, encoder: Encoder, template: ReplayDivergence
+    expected: Cells, actual: Cells, encoder: Encoder, seq: int, event: str | None, kind: str
 ) -> Iterator[ReplayDivergence]:
-    """A copy of `template` for each label that differs, with the path and both values."""
-    for label in {**actual, **expected}:
-        if label in expected and label in actual and is_surely_same(expected[label], actual[label]):
-            continue
-        try:
-            sides = [encoder.encode(cells[label]) if label in cells else None for cells in (expected, actual)]
-        except ReplayEncodingError as error:
-            error.label, error.seq = label, template.seq
-            raise
-        if sides[0] != sides[1]:
-            yield replace(template, label=label).with_values(*sides)
+    """A finding for each label that differs, with the path and both values."""
+    for label in differing_labels(expected, actual, encoder, seq):
+        sides = [encode_cell(cells, label, encoder, seq) for cells in (expected, actual)]
+        yield ReplayDivergence(seq=seq, event=event, kind=kind, label=label).with_values(*sides)

@@ -55,7 +55,7 @@ def _open_postgres(
 ) -> Store:
     # The library names its schema in every query, so the role's search path plays no part.
     schema = (app.env.get("POSTGRES_SCHEMA") or "").strip() or "public"
-    table = table or f"{app.env.name.lower() or 'stored'}_events"
+    table = table or f"{app.name.lower() or 'stored'}_events"
     return PostgresStore(name, settings, schema, table, view)
 
 

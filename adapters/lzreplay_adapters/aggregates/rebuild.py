@@ -1,0 +1,57 @@
+"""What the checks of one aggregate share: its run, its rows, its projector, and how to read its state."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from lzreplay.fingerprint.event import INITIAL_SEQ
+from lzreplay.replay.run import Cells, Run
+from lzreplay_adapters.aggregates.codec import Entry
+from lzreplay_adapters.aggregates.projectors import Projector
+from lzreplay_adapters.aggregates.source import AggregateStream
+from lzreplay_adapters.aggregates.state import cells_of, differing_labels
+
+
+@dataclass(slots=True)
+class Rebuild:
+    run: Run
+    stream: AggregateStream
+    project: Projector
+
+    def cells(self, aggregate: object) -> Cells:
+        """Without those that the user ignores."""
+        cells = cells_of(aggregate, self.run.encoder)
+        return self.run.without_ignored(cells) if self.run.plan.rules.ignore else cells
+
+    def differ(self, one: object, other: object, seq: int) -> list[str]:
+        return differing_labels(self.cells(one), self.cells(other), self.run.encoder, seq)
+
+    def load(self, snapshot: Entry | None, version: int) -> Any:
+        """As `repository.get` would: one call of the projector, with a snapshot and the events after it."""
+        first = [self.stream.snapshot_codec.decode(snapshot)] if snapshot else []
+        entries = self.stream.events_between(snapshot.seq if snapshot else INITIAL_SEQ, version)
+        return self.project(None, chain(first, map(self.decode_aside, entries)))
+
+    def decode_aside(self, entry: Entry) -> Any:
+        self.move_probe(entry)
+        return self.stream.codec.decode(entry)
+
+    def move_probe(self, entry: Entry) -> None:
+        """Within a long call, this gives each event its own time limit, and its own reads."""
+        self.run.reached_seq = entry.seq
+        if probe := self.run.plan.probe:
+            probe.leave(None)
+            probe.enter(self.stream.id, entry.seq, entry.name)
+
+    @contextmanager
+    def aside(self, entry: Entry) -> Iterator[None]:
+        """Run the user's code for a check, outside the replay that is fingerprinted."""
+        if probe := self.run.plan.probe:
+            probe.enter(self.stream.id, entry.seq, entry.name)
+        try:
+            yield
+        finally:
+            if probe:
+                probe.leave(None)

@@ -1,0 +1,208 @@
+"""Objects that SQLAlchemy maps encode as the user's code would read them, and reading changes nothing."""
+
+import pytest
+import sqlalchemy as sa
+from sqlalchemy import orm
+from sqlalchemy.ext.mutable import MutableDict
+from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
+
+from lzreplay import ReplayEncodingError, ReplayHarness, ReplayLog, canonical_bytes
+from lzreplay.encoding import Encoder, render
+from lzreplay.encoding.gaps import take_gaps
+
+LOG = ReplayLog.from_records([("placed", 5), ("placed", 7)])
+
+
+class Base(orm.DeclarativeBase):
+    id: Mapped[int] = mapped_column(primary_key=True)
+
+
+class Customer(Base):
+    __tablename__ = "customers"
+    name: Mapped[str]
+    orders: Mapped[list["Order"]] = relationship(back_populates="customer")
+
+
+class Order(Base):
+    __tablename__ = "orders"
+    total: Mapped[int]
+    note: Mapped[str | None] = mapped_column(deferred=True)
+    options = mapped_column(MutableDict.as_mutable(sa.JSON))
+    customer_id = mapped_column(sa.ForeignKey("customers.id"))
+    customer: Mapped[Customer] = relationship(back_populates="orders")
+    lines: Mapped[list["Line"]] = relationship(back_populates="order", order_by="Line.id")
+    refunds: Mapped[list["Refund"]] = relationship(lazy="raise")
+
+
+class Line(Base):
+    __tablename__ = "lines"
+    cents: Mapped[int]
+    order_id = mapped_column(sa.ForeignKey("orders.id"))
+    order: Mapped[Order] = relationship(back_populates="lines")
+
+
+class Refund(Base):
+    __tablename__ = "refunds"
+    cents: Mapped[int]
+    order_id = mapped_column(sa.ForeignKey("orders.id"))
+
+
+class Folder(Base):
+    __tablename__ = "folders"
+    name: Mapped[str]
+    parent_id = mapped_column(sa.ForeignKey("folders.id"))
+    parent = relationship("Folder", back_populates="children", remote_side="Folder.id")
+    children = relationship(
+        "Folder", back_populates="parent", collection_class=orm.attribute_keyed_dict("name")
+    )
+
+
+@pytest.fixture(params=["in memory", "in a file", "on a connection"])
+def session(request, tmp_path):
+    engine = sa.create_engine("sqlite://" if request.param == "in memory" else f"sqlite:///{tmp_path}/a.db")
+    Base.metadata.create_all(engine)
+    with (
+        engine.connect() as connection,
+        Session(connection if "on" in request.param.split() else engine) as made,
+    ):
+        yield made
+    engine.dispose()
+
+
+@pytest.fixture
+def order(session):
+    made = Order(total=5, note="ring", options={"gift": True}, customer=Customer(name="Ada"))
+    made.lines, made.refunds = [Line(cents=2), Line(cents=3)], [Refund(cents=1)]
+    session.add(made)
+    session.flush()
+    return made
+
+
+def test_what_is_loaded_does_not_count(session, order):
+    loaded = canonical_bytes(order)
+    session.commit()
+    assert canonical_bytes(order) == loaded
+    assert all([order.total, order.note, order.lines[0].order, order.customer.orders])
+    assert canonical_bytes(order) == loaded
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "orders SET total = 6",
+        "orders SET note = NULL",
+        "orders SET options = '{}'",
+        "lines SET cents = 9",
+        "refunds SET cents = 9",
+        "customers SET name = 'Bo'",
+    ],
+)
+def test_a_change_behind_an_expired_object_is_seen(session, order, change):
+    session.commit()
+    tracker = Encoder().tracker(bytes(32))
+    tracker.changes({"orders": [order]})
+    session.execute(sa.text(f"UPDATE {change}"))
+    assert tracker.changes({"orders": [order]})
+
+
+def test_reading_loads_nothing_and_begins_no_transaction(session, order):
+    session.commit()
+    canonical_bytes(order)
+    assert sa.inspect(order).expired
+    with session.begin():
+        order.total = 6
+    session.close()
+    assert session.scalar(sa.select(Order.total)) == 6
+
+
+def test_reading_flushes_nothing_and_undoes_nothing(session, order):
+    session.commit()
+    session.execute(sa.text("UPDATE customers SET name = 'Bo'"))
+    before, statements = canonical_bytes(order), []
+    session.add(pending := Line(cents=77, order=order))
+    sa.event.listen(session.bind, "before_cursor_execute", lambda *call: statements.append(call[2]))
+    sa.event.listen(session.connection(), "before_cursor_execute", lambda *call: statements.append(call[2]))
+    after = canonical_bytes(order)
+    assert before != after and "77" in render(after, 2000)
+    assert {statement.split()[0] for statement in statements} == {"SELECT"}
+    assert pending in session.new
+    assert order.customer.name == "Bo"
+
+
+def test_an_unflushed_change_to_a_related_object_is_seen(session, order):
+    line = order.lines[0]
+    session.commit()
+    before = canonical_bytes(order)
+    line.cents = 9
+    assert canonical_bytes(order) != before
+
+
+def test_a_tree_is_followed_to_its_leaves(session):
+    root, middle, leaf = (Folder(name=name) for name in "abc")
+    root.children["b"], middle.children["c"] = middle, leaf
+    session.add(root)
+    session.flush()
+    loaded = canonical_bytes(root)
+    session.commit()
+    assert canonical_bytes(root) == loaded
+    leaf.name = "d"
+    assert canonical_bytes(root) != loaded
+
+
+def test_an_object_outside_any_session_reads_as_its_defaults():
+    read = Order(total=1)
+    assert (read.note, read.lines, read.customer) == (None, [], None)
+    assert canonical_bytes(read) == canonical_bytes(Order(total=1)) != canonical_bytes(Order(total=2))
+    assert canonical_bytes(Folder(name="a", children={})) == canonical_bytes(Folder(name="a"))
+
+
+def test_a_row_that_is_gone_is_no_error(session, order):
+    line = order.lines[0]
+    session.commit()
+    before = canonical_bytes(line)
+    session.execute(sa.text("DELETE FROM lines"))
+    assert canonical_bytes(line) != before
+
+
+def test_an_expired_object_with_no_session_is_refused(session, order):
+    session.commit()
+    session.close()
+    with pytest.raises(ReplayEncodingError, match="expire_on_commit=False"):
+        canonical_bytes([order])
+
+
+def test_what_a_detached_object_never_loaded_is_named(session, order):
+    session.commit()
+    assert order.total
+    session.close()
+    take_gaps()
+    canonical_bytes(order)
+    assert take_gaps() == {"Order.customer", "Order.lines", "Order.note", "Order.refunds"}
+
+
+def test_a_replay_finds_a_change_in_committed_rows():
+    def projection(rate):
+        class Orders:
+            def __enter__(self):
+                self.engine, self.orders = sa.create_engine("sqlite://"), {}
+                Base.metadata.create_all(self.engine)
+                self.session = Session(self.engine)
+
+            def __exit__(self, *_):
+                self.session.close()
+                self.engine.dispose()
+
+            def apply(self, event):
+                with self.session.begin():
+                    self.orders[event.seq] = Order(total=event.payload * rate)
+                    self.session.add(self.orders[event.seq])
+
+            def observe(self):
+                return {"orders": self.orders}
+
+        return Orders
+
+    fingerprint = ReplayHarness(projection(1), values=True).record(LOG)
+    assert ReplayHarness(projection(1)).check(LOG, fingerprint) == ()
+    first = ReplayHarness(projection(200)).check(LOG, fingerprint)[0]
+    assert (first.seq, first.path, first.actual) == (0, "orders[0].total", "1000")

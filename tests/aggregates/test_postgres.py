@@ -67,8 +67,8 @@ def test_a_table_whose_rows_a_policy_hides_is_refused(database, table):
 
 def test_snapshots_that_the_role_may_not_read_are_an_error(database):
     write_meters(database.eventsourcing_env)
-    database.execute(f"REVOKE ALL ON meters_snapshots FROM {database.reader}")
     fingerprint = ReplayHarness(Meters).record(database.reader_url)
+    database.execute(f"REVOKE ALL ON meters_snapshots FROM {database.reader}")
     with pytest.raises(ReplaySourceError, match="permission denied for table meters_snapshots"):
         ReplayHarness(Meters).verify(database.reader_url, fingerprint)
 

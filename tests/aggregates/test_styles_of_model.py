@@ -1,6 +1,7 @@
 """Immutable aggregates, text ids, event-sourced logs and projections."""
 
 import pytest
+from eventsourcing import utils
 from eventsourcing.application import EventSourcedLog
 
 from lzreplay import ReplayDivergenceError, ReplayHarness, ReplayUsageError
@@ -25,6 +26,23 @@ def test_pydantic_and_msgspec_aggregates_each_find_their_projector(store, faults
         (str(id_of("lamp")), 3, "snapshot", "levels[1]"),
         (str(id_of("door")), 2, "value", "turns"),
     }
+
+
+@pytest.mark.parametrize("name", ["Dimmed", "Turned"])
+def test_a_new_optional_field_is_harmless_and_a_change_to_its_default_is_not(sqlite, name, monkeypatch):
+    def set_default(default):
+        fields = {"__annotations__": {"by": str}, "by": default, "__module__": models.__name__}
+        changed = type(original)(name, (original,), fields)
+        monkeypatch.setitem(utils._topic_cache, utils.get_topic(original), changed)
+
+    models.write_house(sqlite.env)
+    harness, original = ReplayHarness(House, projector=PROJECTORS), getattr(models, name)
+    without = harness.record(sqlite.source)
+    set_default("hand")
+    harness.verify(sqlite.source, without)
+    fingerprint = harness.record(sqlite.source)
+    set_default("timer")
+    assert [f.label for f in harness.check(sqlite.source, fingerprint)] == [f"event.{name}.by (default)"]
 
 
 def test_the_applications_snapshotting_projectors_need_no_option(sqlite):

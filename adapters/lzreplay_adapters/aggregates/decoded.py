@@ -4,7 +4,6 @@ Each field is a cell, such as `event.Refunded.cents`, until the next checkpoint.
 event's stored name, which no change to the code can move.
 """
 
-import dataclasses
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -17,6 +16,7 @@ from lzreplay.encoding.registry import name_of, old_name
 from lzreplay.fingerprint.labels import DEFAULT_SUFFIX
 from lzreplay.replay.run import Run
 from lzreplay_adapters.aggregates.codec import Entry
+from lzreplay_adapters.aggregates.defaults import defaults_finder
 from lzreplay_adapters.aggregates.state import CLASS
 
 IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, timedelta})
@@ -35,12 +35,7 @@ class Shape(dict[str, str | None]):
             self["originator_topic"] = None  # It picks `__class__`, and says where that lives.
         name = old_name(name_of(cls), run.plan.rules.old_names).rpartition(".")[2]
         self.constant_cells: dict[str, object] = {} if name == stored_name else {self._prefix + CLASS: name}
-        declared = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-        # The library's mapper bypasses `__init__`, so a field that an old event lacks is read from the class.
-        self.class_defaults = {
-            field: getattr(cls, field) for field in declared if hasattr(cls, field) and self[field]
-        }
-        self.tracks_given_fields = hasattr(cls, "__pydantic_fields_set__")
+        self.find_defaults = defaults_finder(cls)
 
     def __missing__(self, field: str) -> str:
         label = self[field] = f"{self._prefix}{field}"
@@ -72,8 +67,12 @@ class DecodedEvents:
         for field, value in fields.items():
             if label := shape[field]:
                 cells[label] = value
-        if shape.class_defaults or shape.tracks_given_fields:
-            _mark_defaults(cells, shape, event, fields)
+        if shape.find_defaults:
+            # A default has a label of its own, which may be new without being a finding.
+            for field, value in shape.find_defaults(event, fields, entry.payload[3]).items():
+                if label := shape[field]:
+                    cells.pop(label, None)
+                    cells[label + DEFAULT_SUFFIX] = value
         if self._stride == 1:
             self.cells = cells
         else:
@@ -85,14 +84,3 @@ class DecodedEvents:
         self._count += 1
         for label, value in cells.items():
             self.cells.setdefault(label, {})[seq] = value
-
-
-def _mark_defaults(cells: dict[str, object], shape: Shape, event: Any, fields: dict[str, object]) -> None:
-    """A default has a label of its own, which may be new without being a finding."""
-    defaults = {field: value for field, value in shape.class_defaults.items() if field not in fields}
-    if shape.tracks_given_fields:
-        defaults |= {field: fields[field] for field in fields.keys() - event.__pydantic_fields_set__}
-    for field, value in defaults.items():
-        if label := shape[field]:
-            cells.pop(label, None)
-            cells[label + DEFAULT_SUFFIX] = value

@@ -1,7 +1,6 @@
 """Rebuild each aggregate from its events alone, with no snapshot and no cache."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import islice
 from typing import Any, cast
 
@@ -138,8 +137,7 @@ class _Replay:
     def _fold_for(self, project: Projector, first: Entry) -> Fold:
         entries = [first, *self._events]
         self._events = islice(entries, 1, None)
-        differ = partial(self._rebuild.differ, seq=first.seq)
-        is_stepwise = can_go_stepwise(project, entries, self._rebuild.decode_aside, differ)
+        is_stepwise = can_go_stepwise(project, entries, self._rebuild.decode_aside, self._rebuild.differ)
         self._rebuild.move_probe(first)
         return Stepwise(project) if is_stepwise else FromStart(project, entries, self._decode)
 

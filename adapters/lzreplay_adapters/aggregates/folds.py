@@ -17,8 +17,8 @@ from lzreplay_adapters.aggregates.projectors import Projector
 _EACH_TRIED_UP_TO = 8
 
 Decode = Callable[[Entry], Any]
-# The labels at which two aggregates differ.
-Differ = Callable[[object, object], list[str]]
+# The labels at which two aggregates differ, at a seq.
+Differ = Callable[[object, object, int], list[str]]
 
 
 @dataclass(frozen=True)
@@ -96,15 +96,15 @@ def can_go_stepwise(project: Projector, entries: Sequence[Entry], decode: Decode
         return _attempt(project, None, map(decode, islice(entries, count)))
 
     state = None
-    for count in range(1, len(entries) + 1):
-        state = _attempt(project, state, map(decode, [entries[count - 1]]))
+    for count, entry in enumerate(entries, 1):
+        state = _attempt(project, state, map(decode, [entry]))
         if type(state) is Raised:
             return bool(state == in_one_call(count) == in_one_call(len(entries)))
         if count > 1 and (count <= _EACH_TRIED_UP_TO or count.bit_count() == 1 or count == len(entries)):
             expected = in_one_call(count)
-            labels = set(differ(expected, state))
+            labels = set(differ(expected, state, entry.seq))
             # What differs between any two calls, such as a reading of the clock, says nothing of the feeding.
-            if labels and labels.difference(differ(expected, in_one_call(count))):
+            if labels and labels.difference(differ(expected, in_one_call(count), entry.seq)):
                 return False
     return True
 

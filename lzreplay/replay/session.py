@@ -15,7 +15,7 @@ from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.keys import make_key
 from lzreplay.fingerprint.layout import Header
 from lzreplay.fingerprint.summary import DigestedReading, LogReading, LogSummary, Selection
-from lzreplay.loading import load_object
+from lzreplay.loading import distrusting_racy_bytecode, load_object
 from lzreplay.replay.adapter import Adapter, Driver, Request, Source, Stream
 from lzreplay.replay.costs import CheckpointCosts
 from lzreplay.replay.memory import MemorySource
@@ -55,7 +55,7 @@ class Target:
                 value = options[option.name]
                 options[option.name] = tuple(map(_load, value)) if option.shape == "many" else _load(value)
         request = replace(asked, options=options)
-        with closing(adapter.open(request)) as opened:
+        with distrusting_racy_bytecode(), closing(adapter.open(request)) as opened:
             yield Session(self, name, adapter, request, opened, progress)
 
 

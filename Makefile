@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Installing builds the compiled core, so an edit of its sources installs again.
+BUILD_INPUTS = pyproject.toml hatch_build.py $(wildcard native/*.[ch])
 
 .PHONY: demo test lint
 
@@ -19,11 +21,11 @@ lint: $(VENV)/.installed-lint
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/python
+$(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.installed-test: pyproject.toml | $(BIN)/python
+$(VENV)/.installed-test: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[test]'
 	@# Its pins of protobuf and grpcio clash with temporalio's, and it runs without them.
 	$(BIN)/python -m pip install --quiet --no-deps aioraft-ng==0.1.5

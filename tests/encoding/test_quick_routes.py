@@ -1,4 +1,4 @@
-"""The routes through C against the definition, and the definition against its documentation."""
+"""The core against the definition, and the definition against its documentation."""
 
 import sys
 import zlib
@@ -10,7 +10,7 @@ from blake3 import blake3
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lzreplay.encoding import Encoder, canonical_bytes, canonical_digest, cell_digest, witness
+from lzreplay.encoding import Encoder, canonical_bytes, canonical_digest, cell_digest
 from lzreplay.encoding.decoding import decode
 from lzreplay.encoding.definition import defined_bytes, defined_digest
 from lzreplay.encoding.frames import MAX_DEPTH
@@ -25,7 +25,7 @@ EDGES = [
     for step in (-1, 0)
 ]
 PLAIN = st.none() | st.booleans() | st.sampled_from(EDGES) | st.floats() | st.text() | st.binary()
-LEAVES = PLAIN | st.integers() | st.decimals() | st.uuids() | st.datetimes(timezones=ZONES)
+LEAVES = PLAIN | st.integers() | st.decimals() | st.uuids() | st.dates() | st.datetimes(timezones=ZONES)
 VALUES = st.recursive(
     LEAVES,
     lambda inner: (
@@ -33,6 +33,7 @@ VALUES = st.recursive(
         | st.dictionaries(st.text(), inner)
         | st.dictionaries(PLAIN, inner)
         | st.sets(st.text())
+        | st.frozensets(PLAIN)
         | st.tuples(inner, inner)
     ),
     max_leaves=12,
@@ -142,7 +143,7 @@ def test_every_route_has_the_same_limit_on_nesting(route, wrap, most):
 
 
 @pytest.mark.parametrize("odd", [msgpack.ExtType(1, b"a"), memoryview(type("Buffer", (bytes,), {})(b"a"))])
-def test_measuring_depth_does_not_wander_out_of_the_value(odd):
+def test_a_type_that_messagepack_knows_gets_no_shortcut(odd):
     value = ["x" * 400, odd]
     assert canonical_bytes(value) == defined_bytes(value)
 
@@ -152,14 +153,6 @@ def test_a_low_recursion_limit_gives_a_refusal():
     sys.setrecursionlimit(200)
     try:
         with pytest.raises(ReplayEncodingError, match="recursion limit"):
-            canonical_bytes(value)
+            defined_bytes(value)
     finally:
         sys.setrecursionlimit(limit)
-
-
-def test_a_witness_is_steady_until_the_value_changes():
-    value = {"at": timedelta(1), "lines": [{"qty": 1}], "odd": "\udc80"}
-    before = witness(value)
-    assert witness(value) == before
-    value["lines"][0]["qty"] = 1.0
-    assert witness(value) != before

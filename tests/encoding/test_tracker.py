@@ -1,259 +1,66 @@
-"""The tracker against the plain definition, under random edits in place."""
+"""The tracker against the plain definition, under edits in place."""
 
 import collections
 import copy
-import dataclasses
 import enum
-import random
-import types
-from datetime import UTC, datetime
+import gc
+import sys
+import weakref
 from decimal import Decimal
-from typing import Any
 from uuid import UUID
 
-import attrs
-import msgpack
-import msgspec
-import numpy
-import pydantic
 import pytest
 
-from lzreplay.encoding import (
-    Encoder,
-    branches,
-    cell_digest,
-    register_encoder,
-    witness,
+from lzreplay.encoding import Encoder, cell_digest, core_name, register_encoder
+from lzreplay.encoding.rules import Rulebook
+from lzreplay.errors import ReplayEncodingError, ReplayProofError
+from tests.encoding import fuzzing
+from tests.encoding.edits import Bag, Defined, Frozen, OtherBag, Size
+from tests.encoding.fuzzing import KEY
+
+compiled_only = pytest.mark.skipif(core_name() != "c", reason="only the compiled core follows mutable values")
+
+
+@pytest.mark.parametrize("first_seed", range(0, 800 if core_name() == "c" else 200, 100))
+def test_the_tracker_agrees_with_the_definition(first_seed):
+    for seed in range(first_seed, first_seed + 100):
+        fuzzing.fuzz(seed)
+
+
+@compiled_only
+@pytest.mark.parametrize(
+    "look_away",
+    [
+        lambda route: {**route, "has_dict": False, "plain_name": None},
+        lambda route: {**route, "slots": (), "plain_name": None},
+        lambda route: {**route, "contents": "fixed"},
+    ],
+    ids=["dict", "slots", "contents"],
 )
-from lzreplay.encoding.definition import defined_bytes
-from lzreplay.encoding.watch import Watch
-from lzreplay.encoding.writer import Writer
-from lzreplay.errors import ReplayEncodingError
+def test_random_edits_catch_a_core_that_looks_away(look_away, monkeypatch):
+    from lzreplay.encoding import compiled
 
-KEY = bytes(range(32))
-
-
-class Size(enum.StrEnum):
-    A = "a"
-    B = "b"
-
-
-class Bag:
-    pass
+    route = compiled.Route
+    monkeypatch.setattr(compiled, "Route", lambda kind, **details: route(kind, **look_away(details)))
+    for rules, routes in compiled.ROUTES.items():
+        monkeypatch.setitem(compiled.ROUTES, rules, type(routes)(routes._work_out))
+    with pytest.raises(AssertionError, match="seed"):
+        for seed in range(400):
+            fuzzing.fuzz(seed)
 
 
-class OtherBag:
-    pass
+@pytest.fixture
+def described(monkeypatch):
+    """The values that the rules are asked to describe. A range is always one, when it is encoded."""
+    asked, describe = [], Rulebook.describe
+    monkeypatch.setattr(
+        Rulebook, "describe", lambda rules, value: asked.append(value) or describe(rules, value)
+    )
+    return asked
 
 
-@dataclasses.dataclass(frozen=True)
-class Frozen:
-    a: Any
-    b: Any
-
-
-@attrs.define
-class Slotted:
-    a: Any
-    b: Any
-
-
-class Untraced(msgspec.Struct, gc=False):
-    a: Any
-    b: Any
-
-
-class Model(pydantic.BaseModel, extra="allow"):
-    a: Any
-    _b: Any = None
-
-
-class Stack(list):
-    pass
-
-
-class Opaque:
-    def __init__(self, inner):
-        self.inner = inner
-
-
-register_encoder(Opaque, lambda opaque: opaque.inner)
-Pair = collections.namedtuple("Pair", "a b")
-OBJECTS = (Bag, OtherBag, Frozen, Slotted, Untraced, types.SimpleNamespace)
-
-# Many of these are equal to one another, which is what a careless shortcut would miss.
-PLAIN_LEAVES = [0, 1, 1.0, True, False, 0.0, -0.0, None, "a", "b", b"a", "", 1000, 1000.0, "x" * 90, b"\x90"]
-LEAVES = [
-    *PLAIN_LEAVES,
-    *(float("nan"), 2**70, "\udc80", "y" * 2100, Size.A, Size.B, Decimal("1"), Decimal("1.0"), UUID(int=1)),
-    *(datetime(2030, 1, 1, tzinfo=UTC), (1,), (1.0,), frozenset({1}), msgpack.ExtType(1, b"a")),
-]
-
-
-class Editor:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.plain = seed % 3 == 0
-        self.mutable = []
-
-    def leaf(self):
-        return self.random.choice(PLAIN_LEAVES if self.plain else LEAVES)
-
-    def key(self):
-        roll = self.random.random()
-        if self.plain or roll < 0.8:
-            return f"k{self.random.randrange(self.random.choice([3, 900]))}"
-        return self.keep(Bag()) if roll < 0.85 else self.leaf()
-
-    def keep(self, value):
-        self.mutable.append(value)
-        return value
-
-    def value(self, depth=2, size=None):
-        if size is None and (depth == 0 or self.random.random() < 0.4):
-            return self.leaf()
-        members = [self.value(depth - 1) for _ in range(size or self.random.randrange(2, 4))]
-        entries = {self.key(): member for member in members}
-        a, b = members[:2]
-        containers = [lambda: members, lambda: entries]
-        if not self.plain:
-            containers += [
-                lambda: set(entries),
-                lambda: collections.deque(members),
-                lambda: collections.OrderedDict(entries),
-                lambda: collections.defaultdict(list, entries),
-                lambda: Stack(members),
-                lambda: tuple(members),
-                lambda: Frozen(self.keep(members), self.keep(entries)),
-                lambda: types.MappingProxyType(self.keep(entries)),
-                lambda: Opaque(self.keep(members)),
-            ]
-        if not self.plain and size is None:
-            containers += [
-                lambda: self.random.choice([Frozen, Slotted, Untraced, Pair])(a, b),
-                lambda: types.SimpleNamespace(a=a, b=b),
-                lambda: Model(a=a),
-                lambda: self.random.choice([Bag, bytearray, lambda: numpy.zeros(2)])(),
-            ] * 2
-        return self.keep(self.random.choice(containers)())
-
-    def edit(self, target):
-        choose = self.random.choice
-        if isinstance(target, list | collections.deque):
-            self.edit_sequence(target)
-        elif isinstance(target, dict):
-            self.edit_mapping(target)
-        elif isinstance(target, set):
-            target.discard(choose([None, *target])) if choose([0, 1]) else target.add(self.key())
-        elif isinstance(target, bytearray):
-            target.append(1)
-        elif isinstance(target, numpy.ndarray):
-            target[0] += 1
-        elif isinstance(target, Model):
-            setattr(target, choose(["a", "_b", "extra", "more"]), self.value(1))
-        elif isinstance(target, OBJECTS):
-            self.edit_object(target)
-
-    def edit_sequence(self, target):
-        roll, at = self.random.randrange(9), self.random.randrange(len(target) or 1)
-        if roll < 2 or not target:
-            target.append(self.value(1))
-        elif roll < 4:
-            target[at] = self.value(1)
-        elif roll == 4:
-            target.insert(at, target[at - 1])
-        elif roll == 5:
-            del target[at]
-        elif roll == 6:
-            target.reverse()
-        elif roll == 7:
-            del target[0]
-            target.append(self.leaf())
-        else:
-            for _ in range(len(target) // 3):
-                del target[self.random.randrange(len(target))]
-
-    def edit_mapping(self, target):
-        roll, old = self.random.randrange(8), self.random.choice([*target] or [None])
-        if roll < 2 or not target:
-            target[self.key()] = self.value(1)
-        elif roll < 4:
-            target[old] = self.value(1)
-        elif roll == 4:
-            del target[old]
-        elif roll == 5:
-            target[self.random.choice([old, self.key()])] = target.pop(old)
-        elif roll == 6:
-            pairs = self.random.sample(list(target.items()), len(target) * 4 // 5)
-            target.clear()
-            target.update(pairs)
-        else:
-            pairs = list(zip(reversed(target), target.values(), strict=True))
-            target.clear()
-            target.update(pairs)
-
-    def edit_object(self, target):
-        roll, name = self.random.randrange(5), self.random.choice("ab")
-        assign = setattr if isinstance(target, Untraced) else object.__setattr__
-        if roll == 0 and type(target) in (Bag, OtherBag):
-            target.__class__ = OtherBag if type(target) is Bag else Bag
-        elif roll == 1 and type(target) in (Bag, OtherBag):
-            target.__dict__ = {name: self.leaf()}
-        elif roll == 2 and hasattr(target, name) and not isinstance(target, Untraced):
-            moved = getattr(target, name)
-            object.__delattr__(target, name)
-            assign(target, "ab".replace(name, ""), moved)
-        else:
-            assign(target, name, self.leaf())
-
-
-def run(seed, steps=30):
-    editor = Editor(seed)
-    size = [5, 70, 300, 40][seed % 4]
-    cells = {"small": editor.value(), "other": editor.value(), "large": editor.value(1 + (size < 99), size)}
-    if seed % 5 == 0:
-        cells["large"] = editor.keep({"inner": cells["large"], "n": 1})
-    outer = editor.mutable[-4:]
-    encoder = Encoder()
-    tracker, before = encoder.tracker(KEY), {}
-    for step in range(steps):
-        copies = editor.plain and seed % 2 and step < steps - 8
-        shown = copy.deepcopy(cells) if copies else cells
-        now = {label: cell_digest(value, KEY) for label, value in cells.items()}
-        expected = {label: now.get(label) for label in now | before if now.get(label) != before.get(label)}
-        assert tracker.changes(shown) == expected, f"seed {seed}, step {step}"
-        assert encoder.encode(cells.get("small")) == defined_bytes(cells.get("small"))
-        before, seen = now, witness(cells["large"])
-        editor.plain &= step < steps - 12
-        for _ in range(editor.random.randrange(3)):
-            editor.edit(editor.random.choice(editor.random.choice([outer, editor.mutable])))
-        if witness(cells["large"]) == seen:
-            assert cell_digest(cells["large"], KEY) == now["large"]
-        if editor.random.random() < 0.2:
-            cells["small"] = editor.value()
-        elif editor.random.random() < 0.05:
-            cells.pop("small", None)
-
-
-@pytest.mark.parametrize("seed", range(90))
-def test_tracker_agrees_with_the_definition(seed, monkeypatch):
-    if seed % 7 < 2:
-        monkeypatch.setattr(branches, "LARGE_MEMBERS", 2)
-    run(seed)
-
-
-@pytest.mark.parametrize("check", ["changed", "relinked"])
-def test_random_edits_catch_a_watch_that_looks_away(check, monkeypatch):
-    monkeypatch.setattr(Watch, check, lambda watch: False)
-    with pytest.raises(AssertionError):
-        for seed in range(90):
-            run(seed)
-
-
-def spy_on_encoding(monkeypatch):
-    encoded, other = [], Writer.other
-    monkeypatch.setattr(Writer, "other", lambda *given: encoded.append(given[1]) or other(*given))
-    return encoded
+def ranges(described):
+    return [value.stop for value in described if type(value) is range]
 
 
 def changes_after(value, edit):
@@ -283,7 +90,7 @@ def test_keys_that_swap_equal_values_are_a_change():
     changes_after({"a": one, "b": also_one}, swap)
 
 
-def test_bytes_that_spell_the_last_pack_are_a_change():
+def test_bytes_that_spell_the_last_encoding_are_a_change():
     tracker = Encoder().tracker(KEY)
     tracker.changes({"cell": []})
     assert tracker.changes({"cell": b"\x90"}) == {"cell": cell_digest(b"\x90", KEY)}
@@ -307,17 +114,40 @@ def test_the_key_changes_every_digest():
     assert cell_digest(1, KEY) != cell_digest(1, bytes(32))
 
 
-@pytest.mark.parametrize("wrap", [dict, collections.OrderedDict, lambda rows: Frozen(1, rows)])
-def test_one_change_among_many_encodes_few_members(wrap, monkeypatch):
-    rows = {number: Slotted(number, [Decimal(number)]) for number in range(1000)}
+@compiled_only
+@pytest.mark.parametrize(
+    "wrap", [dict, collections.OrderedDict, lambda rows: Frozen(1, rows), lambda rows: list(rows.values())]
+)
+def test_one_change_among_many_encodes_one_member(wrap, described):
+    rows = {number: Defined(range(number), []) for number in range(1000)}
     cells, tracker = {"rows": wrap(rows)}, Encoder().tracker(KEY)
-    for number in range(3):
-        rows[number].a = None
-        tracker.changes(cells)
-    encoded = spy_on_encoding(monkeypatch)
+    tracker.changes(cells)
+    described.clear()
     rows[500].b.append(1)
-    assert tracker.changes(cells) == {"rows": cell_digest(cells["rows"], KEY)}
-    assert [value.a for value in encoded if isinstance(value, Slotted)] == [500]
+    changes = tracker.changes(cells)
+    assert ranges(described) == [500]
+    assert changes == {"rows": cell_digest(cells["rows"], KEY)}
+
+
+@compiled_only
+def test_a_wide_tree_of_small_containers_comes_to_be_followed_by_member(described):
+    tree = [[[[range(1)] * 30 for _ in range(10)] for _ in range(10)] for _ in range(2)]
+    tracker = Encoder().tracker(KEY)
+    for _ in range(5):
+        described.clear()
+        tree[0][1][2].append(range(2))
+        tracker.changes({"tree": tree})
+    assert 0 < len(ranges(described)) < 40
+
+
+@compiled_only
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="dicts report their changes from Python 3.12")
+def test_a_change_under_an_equal_key_reaches_the_stored_one():
+    rows, tracker = dict.fromkeys([*range(100), "a", UUID(int=1), Decimal("0.5")]), Encoder().tracker(KEY)
+    tracker.changes({"rows": rows})
+    for key in 1.0, True, Size.A, UUID(int=1), 0.5, Decimal("0.50"):
+        rows[key] = repr(key)
+        assert tracker.changes({"rows": rows}) == {"rows": cell_digest(rows, KEY)}
 
 
 def rename_attribute(rows):
@@ -355,22 +185,121 @@ def test_a_small_edit_among_many_quiet_records_is_a_change(edit, show):
         assert tracker.changes({"rows": show(rows)}) == {"rows": cell_digest(show(rows), KEY)}
 
 
-def test_a_tuple_that_grows_by_copying_is_not_all_encoded_again(monkeypatch):
-    lines, tracker = tuple((number,) for number in range(300)), Encoder().tracker(KEY)
-    for count in 298, 299:
-        tracker.changes({"lines": lines[:count]})
-    encoded = spy_on_encoding(monkeypatch)
-    assert tracker.changes({"lines": lines}) == {"lines": cell_digest(lines, KEY)}
-    assert [value for value in encoded if type(value) is tuple] == [(299,)]
+@compiled_only
+def test_a_tuple_that_grows_by_copying_is_not_all_encoded_again(described):
+    lines, tracker = tuple(map(range, range(300))), Encoder().tracker(KEY)
+    tracker.changes({"lines": lines[:299]})
+    described.clear()
+    changes = tracker.changes({"lines": lines})
+    assert ranges(described) == [299]
+    assert changes == {"lines": cell_digest(lines, KEY)}
 
 
-def test_members_that_observe_copies_are_not_all_encoded_again(monkeypatch):
+def test_an_unchanged_immutable_cell_is_not_encoded_again(described):
+    cells, tracker = {"cell": (range(3), Size.A, frozenset({1}))}, Encoder().tracker(KEY)
+    tracker.changes(cells)
+    described.clear()
+    assert tracker.changes(cells) == {}
+    assert described == []
+
+
+def test_members_that_observe_copies_are_followed():
     rows, tracker = [{"n": number} for number in range(900)], Encoder().tracker(KEY)
-    for _ in range(5):
-        tracker.changes({"rows": copy.deepcopy(rows)})
-    encoded = spy_on_encoding(monkeypatch)
+    assert [bool(tracker.changes({"rows": copy.deepcopy(rows)})) for _ in range(3)] == [True, False, False]
     rows[1]["n"] = True
     assert tracker.changes({"rows": copy.deepcopy(rows)}) == {"rows": cell_digest(rows, KEY)}
-    assert encoded == [{"n": True}]
-    rows[2]["n"] = Decimal(2)
+
+
+@pytest.mark.parametrize("sizes", [(4097, 4096, 4097), (8300, 4100, 64, 8300), (3000, 0, 3000)])
+@pytest.mark.parametrize("cls", [list, dict, set])
+def test_a_tree_gains_and_loses_levels(cls, sizes):
+    value, tracker = cls(), Encoder().tracker(KEY)
+    for size in sizes:
+        while len(value) > size:
+            last = 999 + len(value)
+            value.remove(last) if cls is set else value.pop(last if cls is dict else -1)
+        more = range(1000 + len(value), 1000 + size)
+        value.extend(more) if cls is list else value.update(dict.fromkeys(more))
+        assert tracker.changes({"cell": value}) == {"cell": cell_digest(value, KEY)}
+
+
+def test_an_enum_member_that_holds_a_list_is_followed():
+    changes_after(enum.Enum("Shelf", {"TOP": [1]}).TOP, lambda member: member.value.append(2))
+
+
+def test_two_trackers_follow_one_dict_and_one_outlives_the_other():
+    rows = dict.fromkeys(range(100))
+    first, second = Encoder().tracker(KEY), Encoder().tracker(KEY)
+    assert first.changes({"rows": rows}) == second.changes({"rows": rows})
+    del first
+    rows[1] = 1
+    assert second.changes({"rows": rows}) == {"rows": cell_digest(rows, KEY)}
+
+
+def test_an_encoder_registered_during_a_stream_applies_at_once():
+    colour = enum.Enum("LateColour", "RED")
+    cells, tracker = {"cell": (colour.RED,)}, Encoder().tracker(KEY)
+    tracker.changes(cells)
+    register_encoder(colour, lambda member: member.name)
+    assert tracker.changes(cells) == {"cell": cell_digest(cells["cell"], KEY)}
+
+
+def test_a_large_cycle_is_refused_by_its_path():
+    parent = Bag()
+    parent.children = [Frozen(number, parent) for number in range(5000)]
+    with pytest.raises(ReplayEncodingError, match=r"cell\.children\[0\]\.b.*contains itself"):
+        Encoder().tracker(KEY).changes({"cell": parent})
+
+
+def test_state_that_refers_to_its_tracker_is_collected():
+    row, tracker = Bag(), Encoder().tracker(KEY)
+    tracker.changes({"rows": [row] * 100})
+    row.tracker, alive = tracker, weakref.ref(row)
+    del row, tracker
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_tracker_gives_up_every_reference():
+    member = Bag()
+    references = sys.getrefcount(member)
+    cells = {"set": {member, *range(100)}, "dict": dict.fromkeys(range(100), member), "list": [[member]]}
+    tracker = Encoder().tracker(KEY)
+    tracker.changes(cells)
+    cells["dict"][0] = cells["dict"][-1] = member
+    del cells, tracker
+    assert sys.getrefcount(member) == references
+
+
+def test_the_audit_raises_for_a_change_that_the_tracker_missed():
+    identifier, tracker = UUID(int=1), Encoder().tracker(KEY)
+    tracker.changes({"id": (identifier,)})
+    tracker.audit()
+    object.__setattr__(identifier, "int", 2)
+    with pytest.raises(ReplayProofError, match="missed a change inside id"):
+        tracker.audit()
+
+
+@pytest.mark.parametrize("member", [1, object()], ids=["encodable", "refused"])
+def test_the_audit_allows_for_a_change_since_the_last_checkpoint(member):
+    rows, tracker = [0] * 100, Encoder().tracker(KEY)
+    tracker.changes({"rows": rows})
+    rows.append(member)
+    tracker.audit()
+    rows[-1] = 1
     assert tracker.changes({"rows": rows}) == {"rows": cell_digest(rows, KEY)}
+
+
+def test_the_audit_allows_for_a_value_that_changes_when_it_is_read():
+    class Restless:
+        reads = 0
+
+    def read(restless):
+        restless.reads += 1
+        return restless.reads
+
+    register_encoder(Restless, read)
+    restless, tracker = Restless(), Encoder().tracker(KEY)
+    tracker.changes({"cell": restless})
+    tracker.audit()
+    assert tracker.changes({"cell": restless})

@@ -1,0 +1,104 @@
+/* The module lzreplay.encoding._native and its Writer. Its stub, _native.pyi, describes them. */
+#include "cache.h"
+
+static PyObject *finish(Walk *walk, int status)
+{
+    Bytes *out = &walk->space.out;
+    PyObject *written = status < 0 ? NULL : PyBytes_FromStringAndSize(out->items, (Py_ssize_t)out->count);
+    walk_end(walk);
+    return written;
+}
+
+static PyObject *writer_encode(PyObject *writer, PyObject *value)
+{
+    Walk walk;
+    walk_begin(&walk, (Writer *)writer, false);
+    return finish(&walk, write_or_define(&walk, value, Py_None));
+}
+
+static PyObject *writer_summarize(PyObject *writer, PyObject *value)
+{
+    Walk walk;
+    walk_begin(&walk, (Writer *)writer, true);
+    return finish(&walk, write_or_define(&walk, value, Py_None));
+}
+
+static PyObject *writer_encode_each(PyObject *writer, PyObject *values)
+{
+    PyObject *held = PySequence_Tuple(values);
+    if (!held)
+        return NULL;
+    Walk walk;
+    walk_begin(&walk, (Writer *)writer, false);
+    int status = 0;
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(held) && status == 0; index++)
+        status = write_or_define(&walk, PyTuple_GET_ITEM(held, index), Py_None);
+    Py_DECREF(held);
+    return finish(&walk, status);
+}
+
+static PyObject *writer_new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords)
+{
+    static char *names[] = {"routes", "describe", "rename", "define", "gives_up", "new_hasher", NULL};
+    PyObject *routes, *describe, *rename, *define, *gives_up, *new_hasher;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OOOOO", names, &PyDict_Type, &routes, &describe, &rename,
+                                     &define, &gives_up, &new_hasher))
+        return NULL;
+    Writer *writer = (Writer *)cls->tp_alloc(cls, 0);
+    if (!writer)
+        return NULL;
+    writer->routes = Py_NewRef(routes);
+    writer->describe = Py_NewRef(describe);
+    writer->rename = Py_NewRef(rename);
+    writer->define = Py_NewRef(define);
+    writer->gives_up = Py_NewRef(gives_up);
+    writer->new_hasher = Py_NewRef(new_hasher);
+    return (PyObject *)writer;
+}
+
+static void writer_dealloc(PyObject *object)
+{
+    Writer *writer = (Writer *)object;
+    Py_DECREF(writer->routes);
+    Py_DECREF(writer->describe);
+    Py_DECREF(writer->rename);
+    Py_DECREF(writer->define);
+    Py_DECREF(writer->gives_up);
+    Py_DECREF(writer->new_hasher);
+    Py_TYPE(object)->tp_free(object);
+}
+
+static PyMethodDef writer_methods[] = {
+    {"encode", writer_encode, METH_O, NULL},
+    {"encode_each", writer_encode_each, METH_O, NULL},
+    {"summarize", writer_summarize, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+PyTypeObject WriterType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "lzreplay.encoding._native.Writer",
+    .tp_basicsize = sizeof(Writer),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = writer_new,
+    .tp_dealloc = writer_dealloc,
+    .tp_methods = writer_methods,
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "lzreplay.encoding._native",
+    .m_size = -1,
+};
+
+PyMODINIT_FUNC PyInit__native(void)
+{
+    if (tree_init() < 0 || standard_init() < 0)
+        return NULL;
+    dict_watch_init();
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (PyModule_AddType(module, &RouteType) < 0 || PyModule_AddType(module, &WriterType) < 0 ||
+                   PyModule_AddType(module, &TrackerType) < 0))
+        Py_CLEAR(module);
+    return module;
+}

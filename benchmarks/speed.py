@@ -16,8 +16,9 @@ import lazily.replay
 from workloads import WORKLOADS, rows
 
 import lzreplay
+from lzreplay.encoding import core_name
 
-TARGET_RATIOS = {"order": 12, "accumulator": 25, "ledger": 25, "projection": 25}
+TARGET_RATIOS = {"order": 20, "accumulator": 100, "ledger": 150, "projection": 150}
 
 
 def time_once(library, subject, records):
@@ -45,7 +46,8 @@ def main():
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload named {min(unknown)}")
 
-    print(f"Python {platform.python_version()} on {platform.machine()}; microseconds of CPU for each event")
+    print(f"Python {platform.python_version()} on {platform.machine()}, core {core_name()}")
+    print("Microseconds of CPU for each event")
     print(f"{'workload':12} {'step':7} {'lazily':>9} {'lzreplay':>9} {'ratio':>7} {'target':>7}")
     missed = False
     for name in options.workloads or WORKLOADS:

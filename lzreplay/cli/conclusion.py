@@ -3,15 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import click
-
 from lzreplay.cli.verdict import Verdict, privacy, report_goes_to_terminal
 from lzreplay.errors import ReplayProofError
 from lzreplay.replay.privacy import as_shown
 from lzreplay.replay.report import Report
 from lzreplay.report.document import report_document
-from lzreplay.report.terminal import cost_advice, report_lines
-from lzreplay.text import printable
+from lzreplay.report.terminal import report_lines
 
 
 def conclude(report: Report, next_steps: Mapping[str, str], html: Path | None = None) -> Verdict:
@@ -24,9 +21,6 @@ def conclude(report: Report, next_steps: Mapping[str, str], html: Path | None = 
         except ReplayProofError as error:
             report.errors.append((None, error))
     report = as_shown(report, **privacy(on_terminal=report_goes_to_terminal()))
-    if advice := cost_advice(report):
-        # Timings vary, so they stay out of the report.
-        click.echo(printable(advice), err=True)
     lines = report_lines(report)
     if next_steps:
         lines.append("")

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import time
 from typing import NoReturn, TextIO
 
 import click
@@ -45,8 +46,25 @@ class _LazyGroup(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
 
+def _show_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        from lzreplay.encoding import core_name
+
+        click.echo(f"lzreplay, version {version('lzreplay')} (core: {core_name()})")
+        context.exit()
+
+
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="lzreplay")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and the core in use, and exit.",
+)
 def cli() -> None:
     """Verify that an event log still rebuilds the same state."""
 
@@ -55,6 +73,7 @@ def main() -> NoReturn:
     arguments, lifetime = sys.argv[1:] or ["--help"], Lifetime()
     json_output = _reserve_stdout() if "--json" in arguments else None
     sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
+    started_s = time.monotonic()
     try:
         verdict = _run(arguments)
     except (click.Abort, KeyboardInterrupt):
@@ -62,6 +81,7 @@ def main() -> NoReturn:
     lifetime.leave_if_forked()
     if verdict is None:
         lifetime.end(0)
+    _mention_slow_core(time.monotonic() - started_s)
     code = EXIT_CODES[verdict.outcome]
     if json_output:
         import json
@@ -70,6 +90,12 @@ def main() -> NoReturn:
     else:
         _print_lines(verdict, code)
     lifetime.end(BISECT_SKIP if code > 1 and "--bisect" in arguments else code)
+
+
+def _mention_slow_core(elapsed_s: float) -> None:
+    # A command that never loaded the encoding was not slowed by it.
+    if (core := sys.modules.get("lzreplay.encoding.core")) and (advice := core.slow_core_advice(elapsed_s)):
+        click.echo(advice, err=True)
 
 
 def _reserve_stdout() -> TextIO:

@@ -6,7 +6,7 @@ from typing import Any, Self, overload
 
 import msgpack
 
-from lzreplay.encoding import Encoder, witness
+from lzreplay.encoding import Encoder, canonical_bytes
 from lzreplay.errors import ReplayEncodingError, ReplaySourceError
 from lzreplay.fingerprint.event import ReplayEvent
 from lzreplay.fingerprint.summary import LogReading, LogSummary
@@ -42,13 +42,13 @@ class ReplayLog(Sequence[ReplayEvent]):
         return self.summarise().digest.hex()
 
     def summarise(self) -> LogSummary:
-        if not is_untouched(self._payloads, self._witness):
+        if not is_untouched(self._payloads, self._payload_bytes):
             self._digest_payloads()
         return self._summary
 
     def originals_if_touched(self) -> Iterator[tuple[ReplayEvent, bytes]]:
         """If a payload may have changed since the last summary, each event with its payload's bytes then."""
-        if is_untouched(self._payloads, self._witness):
+        if is_untouched(self._payloads, self._payload_bytes):
             return
         encoded = bytes(self._encoded)
         cursor = msgpack.Unpacker(io.BytesIO(encoded), max_buffer_size=0)
@@ -62,10 +62,10 @@ class ReplayLog(Sequence[ReplayEvent]):
         self._encoded = bytearray()
         reading = LogReading(self.events, Encoder(), detailed=True, key_order=True, copy_to=self._encoded)
         self._summary = reading.finish()
-        self._witness = witness(self._payloads)
+        self._payload_bytes = canonical_bytes(self._payloads)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A witness means nothing in another process.
+        # The other process digests the payloads as it finds them.
         return type(self), (self.events,)
 
     def __len__(self) -> int:
@@ -88,8 +88,8 @@ class ReplayLog(Sequence[ReplayEvent]):
         return f"<ReplayLog of {len(self):,} events>"
 
 
-def is_untouched(value: object, earlier_witness: bytes) -> bool:
+def is_untouched(value: object, earlier_bytes: bytes) -> bool:
     try:
-        return witness(value) == earlier_witness
+        return canonical_bytes(value) == earlier_bytes
     except ReplayEncodingError:
         return False

@@ -8,7 +8,6 @@ from typing import BinaryIO
 from lzreplay.fingerprint.checkpoints import CheckpointWriter, StreamRecord
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.layout import FingerprintWriter
-from lzreplay.replay.costs import CheckpointCosts
 from lzreplay.replay.executors import Workers, open_executor
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
@@ -45,13 +44,12 @@ def record_source(
 def _record_share(
     session: Session, ids: Sequence[str], *, plan: Plan, values: bool, timeout_s: float
 ) -> tuple[Report, list[StreamRecord]]:
-    report, records, costs = Report("record"), [], CheckpointCosts()
+    report, records = Report("record"), []
     writers = {stream: CheckpointWriter(keep_values=values) for stream in ids}
     limit = TimeLimit(timeout_s)
     with limit.enforced():
-        for run in session.replay(plan, ids, writers.__getitem__, costs=costs, limit=limit):
+        for run in session.replay(plan, ids, writers.__getitem__, limit=limit):
             report.add_run(run)
             if run.log:
                 records.append(writers.pop(run.stream.id).finish(run.stream.id, run.log))
-    report.add_costs(costs.elapsed_s(), costs.seconds_by_label())
     return report, sorted(records, key=lambda record: record.id)

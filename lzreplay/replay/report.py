@@ -1,6 +1,6 @@
 """What a check found, before it is shown."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from lzreplay.errors import (
@@ -47,8 +47,6 @@ class Report:
     unchecked_events: int = 0
     baselines: dict[str, StreamRecord] = field(default_factory=dict)
     fingerprint: ReplayFingerprint | None = None
-    replay_s: float = field(default=0.0, compare=False)
-    checkpoint_s: dict[str, float] = field(default_factory=dict, compare=False)
 
     @property
     def outcome(self) -> str:
@@ -87,13 +85,7 @@ class Report:
         for topic, items in run.notes.items():
             self.note(topic, items)
 
-    def add_costs(self, replay_s: float, checkpoint_s: Mapping[str, float]) -> None:
-        self.replay_s += replay_s
-        for label, seconds in checkpoint_s.items():
-            self.checkpoint_s[label] = self.checkpoint_s.get(label, 0) + seconds
-
     def absorb(self, other: "Report") -> None:
-        self.add_costs(other.replay_s, other.checkpoint_s)
         self.streams += other.streams
         self.events += other.events
         self.findings += other.findings

@@ -21,7 +21,6 @@ from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.summary import LogSummary
 from lzreplay.loading import raised_at
 from lzreplay.replay.adapter import Stream
-from lzreplay.replay.costs import CheckpointCosts
 from lzreplay.text import describe_exception
 
 Cells = Mapping[str, object]
@@ -97,13 +96,7 @@ class Run:
     """
 
     def __init__(
-        self,
-        stream: Stream,
-        reading: Reading,
-        plan: Plan,
-        encoder: Encoder,
-        sink: CheckpointSink,
-        costs: CheckpointCosts,
+        self, stream: Stream, reading: Reading, plan: Plan, encoder: Encoder, sink: CheckpointSink
     ) -> None:
         self.stream, self.plan, self.encoder, self.sink = stream, plan, encoder, sink
         self.events = reading.events
@@ -118,8 +111,8 @@ class Run:
         self.interrupted_at: tuple[int, str | None] | None = None
         self._pid = os.getpid()
         self.ended = self._stopped = False
-        self._reading, self._costs = reading, costs
-        self._changes = encoder.tracker(plan.key.for_stream(stream.id) if plan.key else reading.key).changes
+        self._reading = reading
+        self._tracker = encoder.tracker(plan.key.for_stream(stream.id) if plan.key else reading.key)
         self._cells: Cells = {}
         # Bound once, since `step` runs for every event.
         self._accept, self._value_of, self._ignoring = sink.accept, self._encode_cell, bool(plan.rules.ignore)
@@ -139,10 +132,8 @@ class Run:
             return
         self._steps_left = self._interval
         self._cells = cells = self.without_ignored(observe()) if self._ignoring else observe()
-        costs = self._costs
-        costs.until_sample -= 1
         try:
-            changes = self._changes(cells) if costs.until_sample else costs.sample(self._changes, cells)
+            changes = self._tracker.changes(cells)
         except ReplayEncodingError as error:
             error.seq = seq
             raise
@@ -154,6 +145,7 @@ class Run:
         if self._steps_left < self._interval:
             self._steps_left = 1
             self.step(*self._last, observe)
+        self._tracker.audit()
         self.ended = True
 
     def without_ignored(self, cells: Cells) -> Cells:
@@ -192,8 +184,8 @@ class Run:
         """Called for the driver once it has yielded the run."""
         self._leave_if_forked(None)
         self._cells = {}
-        # It refers back to the run, and would keep the stream's state alive until the next collection.
-        del self._value_of
+        # The first refers back to the run, and the second would keep the stream's state alive.
+        del self._value_of, self._tracker
         self.facts.changed_by_an_event = self.last_change_seq not in (None, INITIAL_SEQ)
         if self.error:
             return

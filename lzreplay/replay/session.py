@@ -17,7 +17,6 @@ from lzreplay.fingerprint.layout import Header
 from lzreplay.fingerprint.summary import DigestedReading, LogReading, LogSummary, Selection
 from lzreplay.loading import distrusting_racy_bytecode, load_object
 from lzreplay.replay.adapter import Adapter, Driver, Request, Source, Stream
-from lzreplay.replay.costs import CheckpointCosts
 from lzreplay.replay.memory import MemorySource
 from lzreplay.replay.progress import Progress, counted
 from lzreplay.replay.registry import choose_adapter
@@ -159,13 +158,12 @@ class Session:
         ids: Sequence[str],
         sink_for: Callable[[str], CheckpointSink],
         seqs_of: SeqsOf = lambda _: None,
-        costs: CheckpointCosts | None = None,
         known: Mapping[str, LogSummary] | None = None,
         limit: TimeLimit | None = None,
     ) -> Iterator[Run]:
         """Yield one closed run for each id, in any order. A log that is `known` is not digested again."""
         encoder = plan.encoder()
-        start = partial(Run, plan=plan, encoder=encoder, costs=costs or CheckpointCosts())
+        start = partial(Run, plan=plan, encoder=encoder)
         unreadable: list[Run] = []
         limit = limit or TimeLimit(None)
 

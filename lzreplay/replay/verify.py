@@ -19,7 +19,6 @@ from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.layout import Header
 from lzreplay.replay.adapter import flag_of
 from lzreplay.replay.binding import check_binding, is_recorded_log, reordered_keys, with_its_key
-from lzreplay.replay.costs import CheckpointCosts
 from lzreplay.replay.executors import Executor, Workers, open_executor
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan, Run
@@ -138,7 +137,7 @@ class _Replay:
             report.errors.append((None, error))
 
     def _recorded(self, session: Session, share: Sequence[StreamRecord]) -> Report:
-        plan, report, costs, limit = self.plan, Report("verify"), CheckpointCosts(), TimeLimit(self.timeout_s)
+        plan, report, limit = self.plan, Report("verify"), TimeLimit(self.timeout_s)
         records = {record.id: record for record in share}
         comparisons: dict[str, Comparison] = {}
 
@@ -151,7 +150,7 @@ class _Replay:
         known = {record.id: record.log for record in share} if self.is_bound else None
         try:
             with limit.enforced():
-                for run in session.replay(plan, list(records), compare, seqs_of, costs, known, limit):
+                for run in session.replay(plan, list(records), compare, seqs_of, known, limit):
                     self._judge(report, session, run, records[run.stream.id], comparisons.pop(run.stream.id))
         except ReplayWorkerError as error:
             if hung := limit.run:
@@ -159,7 +158,6 @@ class _Replay:
             if not report.findings:
                 raise
             report.errors.append((None, error))
-        report.add_costs(costs.elapsed_s(), costs.seconds_by_label())
         return report
 
     def _judge(

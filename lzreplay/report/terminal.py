@@ -10,7 +10,6 @@ _GROUPS_IN_FULL = 4
 _GROUPS_IN_BRIEF = 12
 _PROBLEMS_SHOWN = 5
 _ITEMS_SHOWN = 12
-_LONG_RUN_S = 2
 
 _PASSES = {
     "record": "{}",
@@ -132,17 +131,6 @@ def note_lines(report: Report) -> list[str]:
         if topic != "ignored":
             lines.append(f"{_TOPICS.get(topic, _as_title(topic))}: {_listed(sorted(items))}")
     return lines
-
-
-def cost_advice(report: Report) -> str | None:
-    """For a long run that one label's checkpoints dominate, which label that is."""
-    label, seconds = max(report.checkpoint_s.items(), key=lambda cost: cost[1], default=("", 0.0))
-    if report.replay_s < _LONG_RUN_S or seconds < report.replay_s / 2:
-        return None
-    return (
-        f"Checkpoints of {label} took about {min(seconds / report.replay_s, 0.99):.0%} of the replay, since "
-        "mutable state is scanned each time. Observe less of it, or use --stride."
-    )
 
 
 def _as_title(topic: str) -> str:

@@ -3,10 +3,13 @@
 import os
 import subprocess
 import sys
+from uuid import UUID
 
 import pytest
 
+from lzreplay import ReplayHarness, ReplayLog, ReplayProofError
 from lzreplay.encoding import canonical_digest, core_name
+from tests.support import lzreplay
 
 WITHOUT_EXTENSION = "import sys; sys.modules['lzreplay.encoding._native'] = None\n"
 SHOW = """
@@ -46,3 +49,32 @@ def test_forcing_a_core_that_was_not_built_is_an_error():
 
 def test_an_unknown_core_is_an_error():
     assert "ReplayUsageError: LZREPLAY_CORE must be c or python, not 'rust'" in run(SHOW, "rust")
+
+
+def test_the_version_names_the_core(tmp_path):
+    done = lzreplay("--version", cwd=tmp_path, env={"LZREPLAY_CORE": "python"})
+    assert (done.returncode, done.stdout.endswith(" (core: python)\n")) == (0, True)
+    done = lzreplay("--version", cwd=tmp_path, env={"LZREPLAY_CORE": "rust"})
+    assert (done.returncode, done.stderr) == (2, "error: LZREPLAY_CORE must be c or python, not 'rust'\n")
+
+
+def test_a_command_says_once_that_it_was_slowed_by_the_python_core():
+    command = """
+from lzreplay.cli.main import main
+from lzreplay.encoding import core
+core.LONG_RUN_S, sys.argv[1:] = 0, ["demo"]
+main()
+"""
+    assert run(WITHOUT_EXTENSION + command, "").count("is using its Python core") == 1
+
+
+def test_a_change_that_the_cache_missed_is_an_error_and_never_a_pass():
+    class Forger:
+        def __init__(self):
+            self.id = UUID(int=0)
+
+        def apply(self, event):
+            object.__setattr__(self.id, "int", event.payload)
+
+    with pytest.raises(ReplayProofError, match="missed a change inside id"):
+        ReplayHarness(Forger).record(ReplayLog.from_records([("forged", 1)]))

@@ -11,6 +11,7 @@ import click
 from lzreplay.cli.lifetime import Lifetime
 from lzreplay.cli.verdict import BISECT_SKIP, EXIT_CODES, Verdict
 from lzreplay.errors import ReplayProofError
+from lzreplay.loading import distrusting_racy_bytecode
 from lzreplay.output import forgiving
 from lzreplay.text import describe_exception, printable, redact
 
@@ -107,7 +108,9 @@ def _reserve_stdout() -> TextIO:
 
 def _run(arguments: list[str]) -> Verdict | None:
     try:
-        result = cli.main(arguments, "lzreplay", standalone_mode=False)
+        # The user's code may import more of itself at any time, under any command.
+        with distrusting_racy_bytecode():
+            result = cli.main(arguments, "lzreplay", standalone_mode=False)
     except (click.Abort, KeyboardInterrupt):
         raise
     except click.UsageError as error:

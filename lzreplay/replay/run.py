@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from lzreplay.encoding import VERSION, Encoder
+from lzreplay.encoding.gaps import take_gaps
 from lzreplay.errors import (
     ReplayDivergenceError,
     ReplayEncodingError,
@@ -68,6 +69,7 @@ class Plan:
         return self.version == VERSION and not self.rules.rename
 
     def encoder(self) -> Encoder:
+        take_gaps()  # Those left by encoding outside any replay.
         return Encoder(self.rules.old_names, self.version)
 
 
@@ -183,6 +185,7 @@ class Run:
     def close(self) -> None:
         """Called for the driver once it has yielded the run."""
         self._leave_if_forked(None)
+        self.note("values_not_observed", take_gaps())
         self._cells = {}
         # The first refers back to the run, and the second would keep the stream's state alive.
         del self._value_of, self._tracker

@@ -1,12 +1,19 @@
 """The recorded histories, and edited copies of the workflows that made them."""
 
 import importlib
+import io
 import itertools
 import json
 
-from lzreplay import ReplayDivergenceError, ReplayHarness
+from lzreplay_adapters.temporal.adapter import ADAPTER, as_list
+
+from lzreplay import ReplayHarness
 from lzreplay.encoding import Encoder
+from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.summary import LogReading
+from lzreplay.replay.executors import Workers
+from lzreplay.replay.record import record_source
+from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Target
 from tests.support import CASES
 
@@ -51,10 +58,27 @@ def import_text(folder, text):
     return importlib.import_module(name)
 
 
+def history_report(subject, source, ignore=(), **options):
+    """What the control run of `prove` finds, without the other runs and the processes that they take."""
+    plan = Plan("prove", rules=LabelRules((ignore,) if isinstance(ignore, str) else ignore))
+    with Target(subject, source, options).open() as session:
+        return record_source(session, plan, io.BytesIO(), values=False, workers=Workers(), timeout_s=60)
+
+
 def against_history(subject, source, **options):
     """The findings that need no fingerprint."""
-    try:
-        ReplayHarness(subject, **options).record(source)
-    except ReplayDivergenceError as error:
-        return list(error.divergences)
-    return []
+    report = history_report(subject, source, **as_options(options))
+    if not report.findings:
+        report.raise_unless_passed()
+    return report.findings
+
+
+def as_options(options):
+    many = {option.name for option in ADAPTER.options if option.shape == "many"}
+    return {name: tuple(as_list(value)) if name in many else value for name, value in options.items()}
+
+
+def against_fingerprint(before, after, source, values=False, **options):
+    """The findings of the workflows `after`, with a fingerprint of those `before`."""
+    fingerprint = ReplayHarness(before, values=values, **options).record(source)
+    return list(ReplayHarness(after, **options).check(source, fingerprint))

@@ -71,9 +71,25 @@ EDITS = [
 ]
 
 
+def workflow_of(tour, history):
+    return getattr(tour, history.partition("-")[0].capitalize())
+
+
 def check(tour, history, **options):
-    name = history.partition("-")[0].capitalize()
-    return against_history(getattr(tour, name), TOUR / f"{history}.json", interceptor=tour.Tenant, **options)
+    return against_history(
+        workflow_of(tour, history), TOUR / f"{history}.json", interceptor=tour.Tenant, **options
+    )
+
+
+@pytest.fixture
+def fingerprint_of(edited):
+    def record(history):
+        tour = edited("tour_workflows")
+        return ReplayHarness(workflow_of(tour, history), interceptor=tour.Tenant).record(
+            TOUR / f"{history}.json"
+        )
+
+    return record
 
 
 def test_the_unchanged_tour_passes(edited):
@@ -86,8 +102,15 @@ def test_the_unchanged_tour_passes(edited):
 @pytest.mark.parametrize(
     ("history", "label", "old", "new"), EDITS, ids=[f"{edit[1]}: {edit[2]}" for edit in EDITS]
 )
-def test_a_changed_command_is_caught(history, label, old, new, edited):
-    assert [finding.label for finding in check(edited("tour_workflows", old, new), history)][:1] == [label]
+def test_a_changed_command_is_caught(history, label, old, new, edited, fingerprint_of):
+    after = edited("tour_workflows", old, new)
+    [finding, *_] = check(after, history)
+    assert (finding.label, finding.type) == (label, workflow_of(after, history).__name__)
+    assert finding.expected != finding.actual
+    assert after.__name__ in finding.location
+    harness = ReplayHarness(workflow_of(after, history), interceptor=after.Tenant)
+    verified = harness.check(TOUR / f"{history}.json", fingerprint_of(history))
+    assert any(one.label.startswith(label) for one in verified)
 
 
 def test_a_wait_that_was_removed_is_caught(edited, cases_on_path):
@@ -145,8 +168,11 @@ def test_a_failure_type_turns_an_exception_into_the_workflows_failure(edited):
         ),
     ],
 )
-def test_spelling_out_what_the_server_records_anyway_passes(history, old, new, edited):
-    assert check(edited("tour_workflows", old, new), history) == []
+def test_spelling_out_what_the_server_records_anyway_passes(history, old, new, edited, fingerprint_of):
+    tour = edited("tour_workflows", old, new)
+    assert check(tour, history) == []
+    harness = ReplayHarness(workflow_of(tour, history), interceptor=tour.Tenant)
+    assert harness.check(TOUR / f"{history}.json", fingerprint_of(history)) == ()
 
 
 def test_a_missing_interceptor_is_named_as_the_likely_cause(edited):

@@ -22,6 +22,7 @@ from tests.temporal.histories import (
     TOUR,
     against_history,
     events_of,
+    history_report,
     log_digests,
     save,
 )
@@ -127,14 +128,11 @@ def as_file(events):
 
 
 EVENTS = events_of(SHIP)
-DECODED = copy.deepcopy(EVENTS)
-DECODED[0]["workflowExecutionStartedEventAttributes"]["input"]["payloads"] = [{"street": "1 Old Road"}]
 BAD = {
     "not valid JSON": SHIP.read_bytes()[:3000],
     "Expecting value": b"",
     "no list of events": b'{"name": "settings"}',
     "has no events": as_file([]),
-    "no completed workflow task": as_file(EVENTS[:1]),
     "event 2 stands where event 1 should": as_file(EVENTS[1:]),
     "event 8 stands where event 5 should": as_file(EVENTS[:4] + EVENTS[7:]),
     "it comes first": as_file(renumbered(EVENTS[1:])),
@@ -145,7 +143,6 @@ BAD = {
     "one page of several": json.dumps({"history": {"events": EVENTS[:5]}, "nextPageToken": "AQ=="}).encode(),
     "event 2 has an unknown type": as_file([EVENTS[0], {**EVENTS[1], "eventType": "Unheard"}]),
     "not a valid Temporal history": as_file([{**EVENTS[0], "eventTime": "yesterday"}]),
-    "payloads encoded": as_file(DECODED),
     "is compressed": gzip.compress(SHIP.read_bytes()),
     "nested deeper": b"[" * 100_000,
 }
@@ -155,13 +152,11 @@ BAD = {
 def test_a_bad_file_is_named_and_the_others_are_still_checked(cause, edited, tmp_path):
     save(tmp_path / "in" / "good.json", events_of(HISTORIES / "broadcast.json"))
     (tmp_path / "in" / "bad.json").write_bytes(BAD[cause])
-    harness = ReplayHarness(edited("workflows", '"sale"', '"news"').WORKFLOWS)
-    with pytest.raises(ReplayProofError):
-        harness.record(tmp_path / "in")
-    [(_, error)] = harness.report.errors
+    report = history_report(edited("workflows", '"sale"', '"news"').WORKFLOWS, tmp_path / "in")
+    [(_, error)] = report.errors
     assert cause in str(error)
     assert "bad.json" in str(error)
-    assert [finding.label for finding in harness.report.findings] == ["activity.notify.input"]
+    assert [finding.label for finding in report.findings] == ["activity.notify.input"]
 
 
 def test_an_unknown_workflow_type_is_an_error_for_its_runs_alone():

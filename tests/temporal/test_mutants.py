@@ -4,7 +4,15 @@ import pytest
 
 from lzreplay import ReplayHarness
 from tests.support import lzreplay_json
-from tests.temporal.histories import HISTORIES, ODD, ORDER, TEMPORAL, against_history, edited_text
+from tests.temporal.histories import (
+    HISTORIES,
+    ODD,
+    ORDER,
+    TEMPORAL,
+    against_fingerprint,
+    against_history,
+    edited_text,
+)
 
 MUTANTS = json.loads((TEMPORAL / "mutants.json").read_text())
 
@@ -21,12 +29,12 @@ def test_each_bug_is_caught_at_its_event(mutant, edited):
     # Whatever the hash seed, this set must not happen to come out sorted.
     new = "reversed(sorted(self.recipients))" if mutant["name"] == "set_iteration" else mutant["new"]
     changed = edited("workflows", mutant["old"], new).WORKFLOWS
-    findings = against_history(changed, history, **options)
-    assert bool(findings) != mutant["needs_fingerprint"]
-    if not findings:
-        fingerprint = ReplayHarness(edited("workflows").WORKFLOWS, **options).record(history)
-        findings = ReplayHarness(changed).check(history, fingerprint)
-    assert findings[0].seq - mutant["near_event_id"] in (0, 2)
+    from_the_history = against_history(changed, history, **options)
+    assert bool(from_the_history) != mutant["needs_fingerprint"]
+    findings = against_fingerprint(edited("workflows").WORKFLOWS, changed, history, **options)
+    assert (from_the_history or findings)[0].seq - mutant["near_event_id"] in (0, 2)
+    assert any(finding.seq - mutant["near_event_id"] in (0, 2) for finding in findings)
+    assert findings[0].blocking == mutant["stock_replayer_catches"]
 
 
 @of_kind("harmless")
@@ -57,21 +65,20 @@ def test_the_odd_histories_pass(cases_on_path):
 
 def test_a_finding_has_the_path_and_both_values(edited):
     changed = edited("workflows", "self.total - self.discount, str(", "self.total, str(")
-    [finding] = against_history(changed.WORKFLOWS, ORDER)
+    [finding] = against_fingerprint(edited("workflows").WORKFLOWS, changed.WORKFLOWS, ORDER)
     assert (finding.kind, finding.seq, finding.event) == ("command", 44, "ActivityTaskScheduled")
     assert (finding.path, finding.expected, finding.actual) == (
         "activity.charge.input[0]['cents']",
         "3066",
         "3406",
     )
-    assert "safe to deploy" in finding.detail
 
 
-def test_the_glob_in_a_finding_accepts_its_class_and_nothing_else(edited):
+def test_a_glob_accepts_its_class_and_nothing_else(edited):
     fingerprint = ReplayHarness(edited("workflows").WORKFLOWS).record(ORDER)
     shorter = ("timedelta(seconds=30)", "timedelta(seconds=3)")
     changed = edited("workflows", *shorter).WORKFLOWS
-    glob = against_history(changed, ORDER)[0].detail.partition("--ignore ")[2].strip("'")
+    glob = "*activity.*.timeout"
     harness = ReplayHarness(changed, ignore=glob)
     assert harness.check(ORDER, fingerprint) == ()
     assert "activity.charge.timeout" in harness.report.notes["ignored"]
@@ -85,7 +92,7 @@ def test_what_would_get_runs_stuck_cannot_be_ignored(edited):
     changed = edited("workflows", "await workflow.sleep(timedelta(seconds=1))", "pass").WORKFLOWS
     [finding] = against_history(changed, ORDER, ignore="workflow.commands")
     assert (finding.seq, finding.expected, finding.actual) == (50, "timer 0:00:01", "child Shipment")
-    assert finding.detail.endswith("does not handle event 50")
+    assert finding.blocking
 
 
 def test_a_change_before_a_structural_one_is_reported_too(edited):

@@ -1,9 +1,7 @@
 import time
 
-import pytest
-
-from lzreplay import ReplayHarness, ReplayProofError, register_encoder
-from tests.temporal.histories import HISTORIES, against_history
+from lzreplay import register_encoder
+from tests.temporal.histories import HISTORIES, against_history, history_report
 
 SHIP = HISTORIES / "order-ok-ship.json"
 
@@ -30,14 +28,12 @@ def test_a_replay_that_stalls_is_given_up_and_the_others_go_on(edited, monkeypat
     # The shipment's run id sorts first.
     for name in ("order-ok-ship.json", "broadcast.json"):
         (tmp_path / name).write_bytes((HISTORIES / name).read_bytes())
-    harness = ReplayHarness(module.WORKFLOWS)
     try:
-        with pytest.raises(ReplayProofError):
-            harness.record(tmp_path)
+        report = history_report(module.WORKFLOWS, tmp_path)
     finally:
         module.GATE.set()
-    assert ["no progress" in str(error) for _, error in harness.report.errors] == [True]
-    assert [finding.label for finding in harness.report.findings] == ["activity.notify.input"]
+    assert ["no progress" in str(error) for _, error in report.errors] == [True]
+    assert [finding.label for finding in report.findings] == ["activity.notify.input"]
 
 
 def test_a_slow_observer_is_not_taken_for_a_deadlock(edited):

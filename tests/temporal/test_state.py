@@ -163,7 +163,7 @@ def test_a_run_that_went_on_is_checked_as_far_as_it_was_recorded(length, edited,
     fingerprint = ReplayHarness(edited("workflows").OrderSaga).record(earlier)
     harness = ReplayHarness(edited("workflows").OrderSaga)
     assert harness.check(ORDER, fingerprint, allow_appended=True) == ()
-    assert harness.report.unchecked_events == 70 - length
+    assert harness.report.events + harness.report.unchecked_events == 70
     changed = ReplayHarness(
         edited("workflows", '"new"', '"fresh"', '"awaiting-approval"', '"waiting"').OrderSaga
     )

@@ -68,7 +68,7 @@ class WrongCodec(PayloadCodec):
 
 
 @pytest.mark.parametrize(
-    ("error", "cause"), [(None, "binary/nonce"), (ValueError("bad key"), "cannot decode.*bad key")]
+    ("error", "cause"), [(None, "binary/nonce"), (ValueError("bad key"), "cannot decode.*ValueError at")]
 )
 def test_the_wrong_codec_is_not_the_workflows_fault(error, cause, edited):
     with pytest.raises(ReplaySubjectError, match=cause):

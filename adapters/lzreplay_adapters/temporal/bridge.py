@@ -1,19 +1,24 @@
 """All use of `temporalio.bridge`, whose messages the SDK does not promise to keep stable."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import timedelta
+from functools import cache
+from itertools import chain, repeat
 from typing import Any
 
+from google.protobuf.message import Message
 from temporalio.api.failure.v1 import Failure
 from temporalio.bridge.proto.child_workflow import ChildWorkflowCancellationType
 from temporalio.bridge.proto.nexus import NexusOperationCancellationType
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation as Activation
-from temporalio.bridge.proto.workflow_commands import ActivityCancellationType
+from temporalio.bridge.proto.workflow_commands import ActivityCancellationType, WorkflowCommand
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion as Completion
 
 from lzreplay_adapters.temporal import commands, defaults
-from lzreplay_adapters.temporal.commands import Command
+from lzreplay_adapters.temporal.bridge_fields import FIELDS
+from lzreplay_adapters.temporal.commands import Command, Origin
 from lzreplay_adapters.temporal.history import History
+from lzreplay_adapters.temporal.sets import SentSet
 
 __all__ = [
     "Activation",
@@ -25,6 +30,8 @@ __all__ = [
     "is_eviction",
     "no_commands",
     "run_validators",
+    "signals_in",
+    "unknown_fields",
 ]
 
 _CANCELS = {
@@ -35,6 +42,22 @@ _CANCELS = {
     "cancel_signal_workflow": "signal",
     "request_cancel_nexus_operation": "nexus",
 }
+
+
+@cache
+def unknown_fields() -> dict[str, list[str]]:
+    """By kind of command, the fields of this SDK that are neither compared nor left out on purpose."""
+    unknown = {}
+    for kind in WorkflowCommand.DESCRIPTOR.fields:
+        known = FIELDS[kind.name].names if kind.name in FIELDS else ()
+        parts = kind.message_type.fields if kind.message_type else ()
+        if (names := [part.name for part in parts if part.name not in known]) or not known:
+            unknown[kind.name] = names
+    return unknown
+
+
+def signals_in(activation: Activation) -> list[str]:
+    return [job.signal_workflow.signal_name for job in activation.jobs if job.HasField("signal_workflow")]
 
 
 def is_eviction(activation: Activation) -> bool:
@@ -80,35 +103,59 @@ def answer(completion: Completion) -> Any:
 
 
 class IssuedCommands:
-    """Gathers a replay's commands, each as the server would record it."""
+    """Gives a replay's commands, each as the server would record it. `unread` names what that leaves out."""
 
     def __init__(self, history: History) -> None:
-        self.commands: list[Command] = []
+        self.unread: set[str] = set()
         self._history = history
         self._by_seq: dict[tuple[str, int], Command] = {}
+        self._local_sets: dict[tuple[object, ...], Sequence[SentSet]] = {}
         self._ended = False
 
-    def add(self, completion: Completion, task: int) -> list[Command]:
+    def read(
+        self, completion: Completion, task: int, origins: Sequence[Origin], ending: Origin
+    ) -> list[Command]:
+        """`origins` has an entry for each command of the completion."""
         # The SDK goes on to rewrite the original's payloads in place.
         copy = Completion()
         copy.CopyFrom(completion)
         added = []
-        for wrapper in copy.successful.commands:
+        for wrapper, origin in zip(copy.successful.commands, chain(origins, repeat(Origin())), strict=False):
             variant = wrapper.WhichOneof("variant") or ""
             message = getattr(wrapper, variant)
+            if unknown_fields():
+                self._note_unread(wrapper)
             if not (command := self._command(variant, message)):
                 continue
             command.task = task
+            command.origin = ending if command.kind == "workflow" and ending.line else origin
             # Older cores drop whatever follows the workflow's end.
             command.optional |= self._ended
             self._ended |= command.kind == "workflow"
-            if wrapper.HasField("user_metadata"):
-                command.fields |= commands.summaries(wrapper)
+            _add_descriptions(command, wrapper)
+            if command.kind == "local_activity":
+                self._keep_sets_for_retries(command, message)
             if command.kind in _CANCELS.values():
                 self._by_seq[command.kind, message.seq] = command
             added.append(command)
-        self.commands += added
         return added
+
+    def _note_unread(self, wrapper: Any) -> None:
+        for kind, message in wrapper.ListFields():
+            if kind.name not in FIELDS:
+                self.unread.add(f"{kind.name} (new in this SDK)")
+            elif isinstance(message, Message):
+                given = {part.name for part, _ in message.ListFields()}
+                new = given.intersection(unknown_fields().get(kind.name, ()))
+                self.unread.update(f"{kind.name}.{name} (new in this SDK)" for name in new)
+
+    def _keep_sets_for_retries(self, command: Command, message: Any) -> None:
+        """The SDK gives the command again after a long backoff, past every interceptor."""
+        key = (command.name, *(payload.data for payload in message.arguments))
+        if message.attempt > 1:
+            command.origin = command.origin._replace(sets=self._local_sets.get(key, ()))
+        elif command.origin.sets:
+            self._local_sets[key] = command.origin.sets
 
     def _command(self, variant: str, message: Any) -> Command | None:
         if variant in _CANCELS:
@@ -126,7 +173,8 @@ class IssuedCommands:
             case "signal_external_workflow_execution":
                 return _signal(message)
             case "request_cancel_external_workflow_execution":
-                return Command("cancel_workflow", "", "", commands.target(message.workflow_execution))
+                fields = commands.target(message.workflow_execution)
+                return Command("cancel_workflow", "", "", fields, unrecorded=_settings(message, "reason"))
             case "schedule_nexus_operation":
                 return defaults.for_nexus(_nexus(message), self._history)
             case "upsert_workflow_search_attributes":
@@ -141,7 +189,8 @@ class IssuedCommands:
             case "fail_workflow_execution":
                 return commands.ending("fails", failure=message.failure)
             case "cancel_workflow_execution":
-                return commands.ending("is cancelled")
+                details = message.details.payloads if hasattr(message, "details") else ()
+                return commands.ending("is cancelled", details=list(details))
             case "continue_as_new_workflow_execution":
                 return defaults.for_new_run(_continue_as_new(message), self._history)
         return None
@@ -156,8 +205,28 @@ class IssuedCommands:
             return None
         if kind == "child":
             fields = {"workflow_id": started.fields["workflow_id"]}
-            return Command("cancel_workflow", "", "", fields, cancels=started)
+            return Command(
+                "cancel_workflow", "", "", fields, cancels=started, unrecorded=_settings(message, "reason")
+            )
         return Command(f"cancel_{kind}", started.key, started.name, cancels=started)
+
+
+def _add_descriptions(command: Command, wrapper: Any) -> None:
+    if wrapper.HasField("user_metadata"):
+        described = command.fields if command.kind in commands.DESCRIBED_KINDS else command.unrecorded
+        described |= commands.summaries(wrapper)
+    if markers := getattr(wrapper, "event_group_markers", None):
+        groups = [marker.label for marker in markers if marker.HasField("label")]
+        command.unrecorded |= {"event_groups": groups} if groups else {}
+
+
+def _settings(message: Any, *names: str) -> commands.Fields:
+    """Those of the named fields that are set, and that this SDK has."""
+    settings = {}
+    for part, value in message.ListFields():
+        if part.name in names:
+            settings[part.name] = commands.choice(message, part.name) if part.enum_type else value
+    return settings
 
 
 def _cancellation(message: Any, choices: Any, default: str) -> commands.Fields:
@@ -175,6 +244,8 @@ def _activity(message: Any) -> Command:
         "priority": commands.priority(message),
     }
     unrecorded = _cancellation(message, ActivityCancellationType, "TRY_CANCEL")
+    if message.versioning_intent:
+        unrecorded |= _settings(message, "versioning_intent")
     return Command("activity", message.activity_id, message.activity_type, fields, unrecorded=unrecorded)
 
 
@@ -187,6 +258,12 @@ def _local_activity(message: Any) -> Command:
         "retry_policy": commands.retry_policy(message, always=True),
         **_cancellation(message, ActivityCancellationType, "TRY_CANCEL"),
     }
+    if message.activity_id != str(message.seq):
+        unrecorded["activity_id"] = message.activity_id
+    if message.HasField("local_retry_threshold"):
+        unrecorded["local_retry_threshold"] = commands.duration(message.local_retry_threshold)
+    if headers := commands.headers(message.headers):
+        unrecorded["headers"] = headers
     return Command("local_activity", str(message.seq), message.activity_type, unrecorded=unrecorded)
 
 
@@ -199,6 +276,7 @@ def _child(message: Any) -> Command:
         **commands.child_options(message),
     }
     unrecorded = _cancellation(message, ChildWorkflowCancellationType, "WAIT_CANCELLATION_COMPLETED")
+    unrecorded |= _settings(message, "versioning_intent", "versioning_override")
     return Command("child", "", message.workflow_type, fields, unrecorded=unrecorded)
 
 
@@ -234,8 +312,10 @@ def _continue_as_new(message: Any) -> Command:
         memo=dict(message.memo),
         search_attributes=commands.search_attributes(message.search_attributes),
         backoff=commands.duration(backoff) if backoff else timedelta(),
+        versioning_behavior=commands.choice(message, "initial_versioning_behavior"),
         **commands.timeouts(message, commands.NEW_RUN_TIMEOUTS),
     )
+    command.unrecorded = _settings(message, "versioning_intent")
     if policy := commands.retry_policy(message):
-        command.unrecorded = {"retry_policy": policy}
+        command.unrecorded["retry_policy"] = policy
     return command

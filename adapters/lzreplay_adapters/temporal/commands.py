@@ -1,23 +1,28 @@
 """What a workflow asked the server to do, in one form for the history's side and the replay's."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from temporalio.api.enums.v1 import ContinueAsNewInitiator, ParentClosePolicy, WorkflowIdReusePolicy
 
 from lzreplay_adapters.temporal.history import COMMAND_EVENTS, ENDINGS, History
 from lzreplay_adapters.temporal.log import attributes_of
+from lzreplay_adapters.temporal.sets import SentSet
 
 Fields = dict[str, Any]
+# A file's name, and a line's number.
+Line = tuple[str, int]
 
 NO_TIME = timedelta()
 NEXUS_TIMEOUTS = ("schedule_to_close", "start_to_close", "schedule_to_start")
 ACTIVITY_TIMEOUTS = (*NEXUS_TIMEOUTS, "heartbeat")
 NEW_RUN_TIMEOUTS = ("workflow_run", "workflow_task")
 CHILD_TIMEOUTS = ("workflow_execution", *NEW_RUN_TIMEOUTS)
+# Only some versions of the core record the summary of a local activity, or of a cancellation.
+DESCRIBED_KINDS = ("activity", "child", "nexus", "timer")
 # The server and the SDK's core keep these up to date, so they say nothing about the workflow's code.
 _SYSTEM_ATTRIBUTES = ("Temporal", "BuildIds", "BinaryChecksums")
 # Span ids are drawn afresh in each replay.
@@ -38,6 +43,13 @@ _CLOSINGS = {
     "StartChildWorkflowExecution": ("Failed",),
 }
 _CLOSING_EVENTS = {subject + verb for subject, verbs in _CLOSINGS.items() for verb in verbs}
+
+
+class Origin(NamedTuple):
+    """The line that gave a command, and the sets that it was given."""
+
+    line: Line | None = None
+    sets: Sequence[SentSet] = ()
 
 
 @dataclass(slots=True)
@@ -62,6 +74,7 @@ class Command:
     optional: bool = False
     cancels: "Command | None" = None
     unrecorded: Fields = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def label(self) -> str:
@@ -133,6 +146,14 @@ def _enum_name(enum: Any, number: int) -> str:
     return str(enum.Name(number)).partition("POLICY_")[2] if number in enum.values() else str(number)
 
 
+def choice(message: Any, name: str) -> str:
+    """The name of an enum field's value. It is empty if the field is unset, or newer than the SDK."""
+    if not (number := getattr(message, name, 0)):
+        return ""
+    value = message.DESCRIPTOR.fields_by_name[name].enum_type.values_by_number.get(number)
+    return str(value.name).rpartition("BEHAVIOR_")[2] if value else str(number)
+
+
 def summaries(message: Any) -> Fields:
     metadata = message.user_metadata
     return {part.name: [payload] for part, payload in metadata.ListFields()}
@@ -146,7 +167,7 @@ def recorded_commands(history: History) -> Iterator[Command]:
             task = event.event_id - 1
         elif name in COMMAND_EVENTS and (command := _recorded(name, attributes_of(event), by_event_id)):
             command.task, command.event_id = task, event.event_id
-            if event.HasField("user_metadata"):
+            if event.HasField("user_metadata") and command.kind in DESCRIBED_KINDS:
                 command.fields |= summaries(event)
             by_event_id[event.event_id] = command
             yield command
@@ -262,7 +283,7 @@ def _ending(name: str, stored: Any) -> Command:
         case "WorkflowExecutionFailed":
             return ending("fails", failure=stored.failure)
         case "WorkflowExecutionCanceled":
-            return ending("is cancelled")
+            return ending("is cancelled", details=list(stored.details.payloads))
     if stored.initiator > ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_WORKFLOW:
         # An old server records the end of a cron or retried run this way.
         if stored.HasField("failure"):
@@ -271,4 +292,5 @@ def _ending(name: str, stored: Any) -> Command:
     fields = _new_run(stored) | timeouts(stored, NEW_RUN_TIMEOUTS)
     fields["search_attributes"] = search_attributes(stored.search_attributes)
     fields["backoff"] = duration(stored.backoff_start_interval)
+    fields["versioning_behavior"] = choice(stored, "initial_versioning_behavior")
     return ending("continues as new", type=stored.workflow_type.name, **fields)

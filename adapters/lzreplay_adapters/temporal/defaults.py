@@ -29,6 +29,17 @@ def _store(command: Command, name: str, value: Any, *others: Any) -> None:
         command.fields[name], command.also[name] = value, [asked, *others]
 
 
+def as_stored(name: str, value: Any) -> Any:
+    """A field's value, once it has been read, with the changes that a server makes to every command."""
+    if isinstance(value, timedelta):
+        return min(value, _LONGEST_DURATION)
+    if name == "retry_policy" and value:
+        return {part: as_stored(part, setting) for part, setting in value.items()}
+    if name == "search_attributes":
+        return {key: member for key, member in value.items() if member not in (None, [])}
+    return value
+
+
 def for_timer(command: Command) -> Command:
     _store(command, "duration", min(command.fields["duration"], _LONGEST_DURATION))
     return command

@@ -22,18 +22,23 @@ from lzreplay.errors import ReplaySubjectError, ReplayWorkerError
 from lzreplay.loading import raised_at
 from lzreplay.text import describe_exception
 from lzreplay_adapters.temporal.adapter import definition
-from lzreplay_adapters.temporal.payloads import read_only
+from lzreplay_adapters.temporal.payloads import read_only, without_data
 
 STALL_S = 60.0
+
+_DROPPED = "Failed deserializing signal"
 
 _T = TypeVar("_T")
 
 
 class Tap(Protocol):
+    @property
+    def logged(self) -> "Logged": ...
+
     def instance_for(
         self, runner: WorkflowRunner, details: WorkflowInstanceDetails, observed: Callable[[], None]
     ) -> WorkflowInstance:
-        """In each activation, the instance calls `observed` just before the workflow's code runs."""
+        """In each activation, the instance calls `observed` to start the SDK's deadlock timer."""
 
 
 @dataclass
@@ -41,7 +46,12 @@ class Logged:
     """The SDK tells a caller only the text of a failure, but it logs the exception."""
 
     failure: BaseException | None = None
-    dropped_signals: list[BaseException] = field(default_factory=list)
+    # By the text of the log record, which names the signal.
+    dropped_signals: dict[str, BaseException] = field(default_factory=dict)
+
+    def why_dropped(self, signal: str) -> BaseException | None:
+        start = f"{_DROPPED} input for {signal} "
+        return next((why for text, why in self.dropped_signals.items() if f"{text} ".startswith(start)), None)
 
 
 class _Thread(threading.Thread):
@@ -58,8 +68,8 @@ def _capture(record: logging.LogRecord) -> bool:
     logged, error = thread.engine.logged, record.exc_info[1] if record.exc_info else None
     if error and str(record.msg).startswith(("Failed activation", "Failed handling activation")):
         logged.failure = logged.failure or error
-    elif error and str(record.msg).startswith("Failed deserializing signal"):
-        logged.dropped_signals.append(error)
+    elif error and str(record.msg).startswith(_DROPPED):
+        logged.dropped_signals.setdefault(str(record.msg), error)
     return False
 
 
@@ -96,12 +106,18 @@ class _Activations(ThreadPoolExecutor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._jobs.put(None)
 
+    def _then_release(self, function: Callable[[], _T]) -> _T:
+        try:
+            return function()
+        finally:
+            self.observed()
+
     def _work(self) -> None:
         while job := self._jobs.get():
             future, function = job
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(function())
+                    future.set_result(self._then_release(function))
                 except BaseException as error:
                     # Anything else, such as sys.exit() in a workflow, would stop the event loop.
                     wrapped = RuntimeError("the workflow raised what no worker can handle")
@@ -148,11 +164,11 @@ class Engine:
 
     def replay(self, history: WorkflowHistory, tap: Tap) -> Exception | None:
         """What the stock Replayer says of it."""
-        self._tap, self.logged, self._result = tap, Logged(), Future()
+        self._tap, self.logged, self._result = tap, tap.logged, Future()
         self._loop.call_soon_threadsafe(self._histories.put_nowait, history)
         failure = self._wait(self._result)
         if self.broken and failure:
-            raise ReplayWorkerError(f"the Replayer stopped: {describe_chain(failure)}")
+            raise ReplayWorkerError(f"the Replayer stopped: {without_data(failure)}")
         # An older core takes no further history once nondeterminism has failed a workflow.
         self.broken = isinstance(failure, NondeterminismError) and isinstance(failure, self._failure_types())
         return failure

@@ -93,7 +93,7 @@ def write_histories(
 def _write_new_folder(destination: Path, histories: Iterable[History]) -> None:
     draft = destination.with_name(f".lzreplay-{secrets.token_hex(8)}.tmp")
     try:
-        draft.mkdir(parents=True)
+        draft.mkdir(0o700, parents=True)
         for history in histories:
             _write(draft / file_name(history), history, overwrite=False)
         draft.rename(destination)
@@ -105,7 +105,7 @@ def _write_new_folder(destination: Path, histories: Iterable[History]) -> None:
 
 def _write(path: Path, history: History, *, overwrite: bool) -> None:
     document = WorkflowHistory("", history.events).to_json_dict()
-    with atomic_write(path, overwrite=overwrite) as file:
+    with atomic_write(path, overwrite=overwrite, private=True) as file:
         file.write(json.dumps(document, indent=2, sort_keys=True).encode() + b"\n")
 
 

@@ -10,7 +10,7 @@ from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
 
 from lzreplay.errors import ReplaySourceError
-from lzreplay_adapters.temporal.log import attributes_of, log_event, name_of
+from lzreplay_adapters.temporal.log import OTHER_EVENT, attributes_of, log_event, name_of
 
 # Ten times the length at which a server terminates a run.
 MAX_EVENTS = 500_000
@@ -49,6 +49,8 @@ _WAKING_EVENTS = {
     "ChildWorkflowExecutionStarted",
     "TimerFired",
 }
+# These call for no workflow task.
+_QUIET_EVENTS = COMMAND_EVENTS | {"WorkflowTaskCompleted", OTHER_EVENT}
 _REFERENCES = {
     subject + verb: (field, expected)
     for subject, verbs, field, expected in [
@@ -134,9 +136,21 @@ class History:
         end = max((task.last for task in self.tasks if task.last <= length), default=0)
         return self if end == len(self.events) else History(self.events[:end]) if end else None
 
+    @cached_property
+    def settled_length(self) -> int:
+        """Its length without a last task that no event called for.
+
+        A server shows such a task while it delivers an update, and forgets it if the update is rejected.
+        """
+        length = len(self.names) - (self.names[-1] == "WorkflowTaskStarted")
+        if self.names[length - 1] == "WorkflowTaskScheduled" and self.names[length - 2] in _QUIET_EVENTS:
+            return length - 1
+        return len(self.names)
+
     def extends(self, other: "History") -> bool:
-        shared = zip(self.events, other.events, strict=False)
-        return len(self.events) >= len(other.events) and all(log_event(a) == log_event(b) for a, b in shared)
+        shared = zip(self.events, other.events[: other.settled_length], strict=False)
+        is_longer = (self.settled_length, len(self.events)) >= (other.settled_length, len(other.events))
+        return is_longer and all(log_event(a) == log_event(b) for a, b in shared)
 
 
 def checked_history(events: Sequence[HistoryEvent], workflow_id: str = "") -> History:

@@ -14,7 +14,7 @@ from temporalio.converter import DataConverter, PayloadCodec, PayloadConverter
 
 from lzreplay.encoding import canonical_bytes
 from lzreplay.errors import ReplaySubjectError
-from lzreplay.text import describe_exception
+from lzreplay.loading import raised_at
 from lzreplay_adapters.temporal.commands import Command
 from lzreplay_adapters.temporal.history import History
 
@@ -45,9 +45,13 @@ class _DecodingCodec(PayloadCodec, _CONTEXT_AWARE):  # type: ignore[misc]
         try:
             return list(await self._codec.decode(payloads))
         except Exception as error:
-            raise ReplaySubjectError(
-                f"the codec cannot decode this history: {describe_exception(error)}"
-            ) from error
+            raise ReplaySubjectError(f"the codec cannot decode this history: {without_data(error)}") from None
+
+
+def without_data(error: BaseException) -> str:
+    """An exception's type and line. Its message may quote a payload."""
+    location = raised_at(error)
+    return f"{type(error).__name__} at {location}" if location else type(error).__name__
 
 
 def has_codec(converter: DataConverter) -> bool:
@@ -82,8 +86,8 @@ def message_fields(message: Any) -> dict[str, Any]:
 class Values:
     """Reads the payloads of one run, once the codec is done with them.
 
-    A set is sent as a list in no fixed order. So `sets` gathers the sets that the workflow sent,
-    and a list with the same members as one of them is sorted.
+    A version 1 fingerprint sorted each list that had the members of any set that the workflow had
+    sent. `add_set` is for that alone.
     """
 
     def __init__(self, converter: DataConverter, run_ids: Sequence[str]) -> None:
@@ -178,7 +182,7 @@ class Decoder:
         except ReplaySubjectError:
             raise
         except Exception as error:
-            raise ReplaySubjectError(f"a payload cannot be retrieved: {describe_exception(error)}") from error
+            raise ReplaySubjectError(f"a payload cannot be retrieved: {without_data(error)}") from None
 
     def _context(self, command: Command | None) -> object:
         """What the SDK tells a codec that keeps a key for each workflow or activity."""

@@ -8,6 +8,7 @@ import json
 import re
 from base64 import b64decode
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
@@ -17,8 +18,8 @@ from temporalio.api.history.v1 import History, HistoryEvent
 from temporalio.client import WorkflowHistory
 
 from lzreplay.errors import ReplaySourceError
+from lzreplay_adapters.temporal.readable_payloads import is_stored_form, with_stored_payloads
 
-_ERROR_CHARACTERS = 200
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECOND = timedelta(seconds=1)
 _TIME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?Z", re.ASCII)
@@ -30,16 +31,21 @@ _Convert = Callable[[Any], Any]
 
 
 def parse_events(events: list[Any]) -> Sequence[HistoryEvent]:
-    try:
+    # What is not plain has readable payloads, or else an old spelling, a rare type or a fault.
+    with suppress(*NOT_PLAIN):
         return parse_plain_events(events)
-    except NOT_PLAIN:
-        pass  # An old spelling, a rare type or a fault, which the SDK reads or explains.
+    events = with_stored_payloads(events)
+    with suppress(*NOT_PLAIN):
+        return parse_plain_events(events)
     try:
         # Given text, the SDK skips a deep copy that costs more than writing the text.
         return WorkflowHistory.from_json("", json.dumps({"events": events})).events
     except Exception as error:
-        # Each level of the message repeats the path, and the innermost one has the cause.
-        cause = re.sub(r"Failed to parse \w+ field: ", "", str(error)).rstrip(".")[:_ERROR_CHARACTERS]
+        # The message quotes the value, which may be the user's data. Its path says enough.
+        fields = re.findall(r"Failed to parse (\w+) field", str(error))
+        event = re.search(r" at History\.events\[(\d+)\]", str(error))
+        where = f" of event {int(event[1]) + 1}" if event else ""
+        cause = f"{'.'.join(fields[1:] or fields) or 'a field'}{where} has a value of the wrong kind"
         raise ReplaySourceError(f"not a valid Temporal history: {cause}") from None
 
 
@@ -70,6 +76,8 @@ def _message(descriptor: Descriptor) -> _Convert:
             if value is not None and (field := fields.get(key))
         }
 
+    if descriptor.full_name == "temporal.api.common.v1.Payload":
+        return lambda payload: convert(payload) if is_stored_form(payload) else _unusual(payload)
     return convert
 
 

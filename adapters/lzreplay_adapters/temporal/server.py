@@ -30,6 +30,8 @@ EVENTS_PER_PAGE = 1000
 FETCHES_AT_ONCE = 8
 
 _T = TypeVar("_T")
+# None for a run that has been deleted since it was listed.
+Fetched = History | ReplaySourceError | None
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,8 @@ class Server:
     def runs(self, query: str) -> list[ServerRun]:
         return self._call(self._list, query)
 
-    def histories(self, runs: list[ServerRun]) -> Iterator[History | ReplaySourceError]:
-        async def fetch(batch: list[ServerRun]) -> list[History | ReplaySourceError]:
+    def histories(self, runs: list[ServerRun]) -> Iterator[Fetched]:
+        async def fetch(batch: list[ServerRun]) -> list[Fetched]:
             return await asyncio.gather(*map(self._history, batch))
 
         for start in range(0, len(runs), FETCHES_AT_ONCE):
@@ -103,7 +105,7 @@ class Server:
         # A run that closes while the list is read can appear on two pages.
         return list(dict.fromkeys(runs))
 
-    async def _history(self, run: ServerRun) -> History | ReplaySourceError:
+    async def _history(self, run: ServerRun) -> Fetched:
         request = GetWorkflowExecutionHistoryRequest(
             namespace=self.namespace,
             execution=WorkflowExecution(workflow_id=run.workflow_id, run_id=run.run_id),
@@ -115,13 +117,13 @@ class Server:
                 events += page.history.events
                 if len(events) > MAX_EVENTS:
                     break
-            return checked_history(events, run.workflow_id)
+            return checked_history(events, run.workflow_id) if events else None
         except ReplaySourceError as error:
             return error
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
-            return ReplaySourceError(f"the server lists this run, but has no history for it: {error}")
+            return None
 
 
 async def _connect(namespace: str | None, url: str) -> Client:

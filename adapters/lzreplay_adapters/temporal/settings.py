@@ -49,6 +49,17 @@ def replayer_settings(subject: object, options: Mapping[str, Any], namespace: st
     }
 
 
+def uses_codec(settings: Mapping[str, Any]) -> bool:
+    """A plugin may bring one, so each has its say first."""
+    config: Any = dict(settings)
+    try:
+        for plugin in settings["plugins"]:
+            config = plugin.configure_replayer(config)
+    except Exception:
+        return True  # The replay will say what is wrong with the plugin.
+    return config["data_converter"].payload_codec is not None
+
+
 def _instances(value: Any, name: str, expected: type) -> list[Any]:
     """An option names an object, a list of them, or a class or function that makes either."""
     flag = flag_of(name)

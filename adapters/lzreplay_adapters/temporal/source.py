@@ -10,16 +10,18 @@ from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from temporalio.api.history.v1 import History as StoredHistory
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowHistory
 
 from lzreplay.errors import ReplaySourceError, ReplayUsageError
 from lzreplay.fingerprint.event import ReplayEvent
 from lzreplay.replay.adapter import Request, Source
-from lzreplay_adapters.temporal.adapter import URL_PREFIX, as_list
+from lzreplay_adapters.temporal.adapter import URL_PREFIX, as_list, names_workflows
 from lzreplay_adapters.temporal.files import HistoryFile, find_files, write_histories
 from lzreplay_adapters.temporal.history import History, checked_history
 from lzreplay_adapters.temporal.log import log_event
-from lzreplay_adapters.temporal.server import Server, ServerRun
+from lzreplay_adapters.temporal.server import Fetched, Server, ServerRun
+from lzreplay_adapters.temporal.settings import replayer_settings, uses_codec
 
 _SPOOL_MEMORY_BYTES = 32 * 2**20
 
@@ -30,10 +32,14 @@ atexit.register(time.sleep, 0.1)
 
 @dataclass(frozen=True)
 class Entry:
-    """Where a worker finds a run's history again, and how many events it had at first."""
+    """Where a worker finds a run's history again, and how many events it had at first.
+
+    `tail` holds the events after those, which a server may since have forgotten.
+    """
 
     origin: HistoryFile | ServerRun | bytes | None
     length: int
+    tail: bytes = b""
 
 
 @dataclass
@@ -43,6 +49,7 @@ class Index:
     entries: dict[str, Entry | ReplaySourceError] = field(default_factory=dict)
     notes: dict[str, set[str]] = field(default_factory=dict)
     namespace: str | None = None
+    encrypted: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,8 @@ class RunStream:
     source: "HistorySource"
 
     def events(self) -> Iterator[ReplayEvent]:
-        events = self.source.history(self.id).events
+        history = self.source.history(self.id)
+        events = history.events if self.source.version == 1 else history.events[: history.settled_length]
         try:
             yield from map(log_event, events)
         except ReplaySourceError as error:
@@ -64,12 +72,13 @@ class HistorySource(Source):
     can_drop_events = False
     export_suffix = ""
 
-    def __init__(self, given: Any, index: Index) -> None:
-        self.index = index
+    def __init__(self, given: Any, index: Index, version: int) -> None:
+        self.index, self.version, self.encrypted = index, version, index.encrypted
         self._given = given
         self._server: Server | None = None
         self._spool = SpooledTemporaryFile(_SPOOL_MEMORY_BYTES)  # noqa: SIM115
         self._places: dict[str, tuple[int, int]] = {}
+        self._unbegun: set[str] = set()
         self._last: tuple[str, History] | None = None
 
     def stream_ids(self) -> Collection[str]:
@@ -107,7 +116,7 @@ class HistorySource(Source):
     def snapshot(self) -> Index:
         """It carries the histories that a worker could not read again: those of objects and pipes."""
         carried = {
-            stream_id: Entry(self._stored(stream_id), entry.length)
+            stream_id: replace(entry, origin=self._stored(stream_id))
             for stream_id, entry in self.index.entries.items()
             if isinstance(entry, Entry) and (entry.origin is None or not isinstance(self._given, str))
         }
@@ -148,15 +157,30 @@ class HistorySource(Source):
         self.index.namespace = server.namespace
         runs = server.runs(query)
         for run, history in zip(runs, server.histories(runs), strict=True):
-            if isinstance(history, ReplaySourceError):
+            if history is None:
+                self._skip(run.run_id, "it was deleted after the server listed it")
+            elif isinstance(history, ReplaySourceError):
                 self.index.entries[run.run_id] = history
-            elif history.tasks:
-                self._add(run, history)
             else:
-                self.index.notes.setdefault("skipped", set()).add(f"{run.run_id} (no worker has run it)")
-        if not self.index.entries:
+                self._add(run, history)
+        if not runs:
             which = f"matches {query!r}" if query else f"is in namespace {server.namespace}"
-            raise ReplaySourceError(f"no run that a worker has begun {which}, so there is nothing to check")
+            raise ReplaySourceError(f"no run {which}, so there is nothing to check")
+
+    def leave_out_unbegun_runs(self) -> None:
+        """No code of the workflow's has had an effect in a run with no completed task."""
+        for stream_id in self._unbegun:
+            if isinstance(self.index.entries[stream_id], Entry):
+                del self.index.entries[stream_id]
+                self._skip(stream_id, "no worker has run it")
+        if not self.index.entries and (skipped := self.index.notes.get("skipped")):
+            raise ReplaySourceError(
+                "no run has a completed workflow task, so there is nothing to check. "
+                f"Left out: {min(skipped)}"
+            )
+
+    def _skip(self, run_id: str, why: str) -> None:
+        self.index.notes.setdefault("skipped", set()).add(f"{run_id} ({why})")
 
     def _add(self, origin: HistoryFile | ServerRun | None, history: History) -> None:
         stream_id = history.run_ids()[-1]
@@ -169,27 +193,34 @@ class HistorySource(Source):
                     f"{names} have the same run id, and neither continues the other"
                 )
                 return
-        self.index.entries[stream_id] = Entry(origin, len(history.events))
+        length = history.settled_length
+        self.index.entries[stream_id] = Entry(origin, length, _pack(history.events[length:]))
+        if "WorkflowTaskCompleted" in history.names:
+            self._unbegun.discard(stream_id)
+        else:
+            self._unbegun.add(stream_id)
         self._keep(stream_id, history)
 
     def _read_again(self, entry: Entry) -> History:
         if isinstance(entry.origin, bytes):
             return _unpack(entry.origin)
         if isinstance(entry.origin, HistoryFile):
-            history: History | ReplaySourceError = entry.origin.read()
+            history: Fetched = entry.origin.read()
         else:
             assert entry.origin
             [history] = self._connected().histories([entry.origin])
         if isinstance(history, ReplaySourceError):
             raise history
-        return History(history.events[: entry.length])
+        if history is None:
+            raise ReplaySourceError("the run was deleted while it was being checked")
+        return History([*history.events[: entry.length], *StoredHistory.FromString(entry.tail).events])
 
     def _connected(self) -> Server:
         self._server = self._server or Server(self._given, self.index.namespace)
         return self._server
 
     def _keep(self, stream_id: str, history: History) -> None:
-        packed = StoredHistory(events=history.events).SerializeToString()
+        packed = _pack(history.events)
         try:
             self._places[stream_id] = self._spool.seek(0, os.SEEK_END), self._spool.write(packed)
         except OSError as error:
@@ -202,26 +233,35 @@ class HistorySource(Source):
         return self._spool.read(size)
 
 
+def _pack(events: Sequence[HistoryEvent]) -> bytes:
+    return StoredHistory(events=events).SerializeToString()
+
+
 def _unpack(packed: bytes) -> History:
     return History(StoredHistory.FromString(packed).events)
 
 
 def open_source(request: Request) -> HistorySource:
     given, query = request.source, request.options.get("query", "")
-    source = HistorySource(given, request.snapshot or Index(namespace=request.options.get("namespace")))
     if request.snapshot:
-        return source
+        return HistorySource(given, request.snapshot, request.version)
+    of_workflows = names_workflows(request.subject)
+    encrypted = of_workflows and uses_codec(replayer_settings(request.subject, request.options, "default"))
+    index = Index(namespace=request.options.get("namespace"), encrypted=encrypted)
+    source = HistorySource(given, index, request.version)
+    on_a_server = isinstance(given, Client) or (isinstance(given, str) and given.startswith(URL_PREFIX))
+    if query and not on_a_server:
+        # Not an error: a fingerprint recorded from a server brings its query to the exported files.
+        index.notes["not_applied"] = {"--query, which only a server can answer"}
     try:
-        if isinstance(given, Client) or (isinstance(given, str) and given.startswith(URL_PREFIX)):
+        if on_a_server:
             source.add_server_runs(query)
-            return source
-        if query:
-            # Not an error: a fingerprint recorded from a server brings its query to the exported files.
-            source.index.notes["not_applied"] = {"--query, which only a server can answer"}
-        if isinstance(given, str):
+        elif isinstance(given, str):
             source.add_files()
         else:
             source.add_objects()
+        if on_a_server or of_workflows:
+            source.leave_out_unbegun_runs()
     except BaseException:
         source.close()
         raise

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType
 from typing import Any
@@ -20,7 +20,7 @@ from lzreplay.errors import ReplayEncodingError
 
 LEFT_OUT = "<unobserved>"
 
-_PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
+PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 _MACHINERY = (
     *(asyncio.Future, asyncio.Handle, asyncio.AbstractEventLoop, asyncio.TaskGroup, asyncio.Timeout),
     *(asyncio.Lock, asyncio.Semaphore, asyncio.Condition, asyncio.Barrier),
@@ -50,7 +50,7 @@ class State:
 
     def _value(self, value: Any, *, whole: bool = False) -> Any:
         """`value` itself, unless something in it has to be left out or rewritten."""
-        if type(value) in _PLAIN:
+        if type(value) in PLAIN:
             return value
         value = RestrictionContext.unwrap_if_proxied(value)
         cls = type(value)
@@ -86,19 +86,19 @@ class State:
             parts = {name: getattr(value, name) for name in _FAILURE_PARTS if hasattr(value, name)}
             own = {name: part for name, part in vars(value).items() if not name.startswith("_")}
             return cls, self._value(parts | own)
-        parts = _parts(value)
+        parts = parts_of(value)
         members = self._members(parts.values())
         return (cls, dict(zip(parts, members, strict=True))) if members else value
 
     def _members(self, values: Any) -> list[Any]:
         """The members rewritten, or nothing if none needs to be."""
-        if _PLAIN.issuperset(map(type, values)):
+        if PLAIN.issuperset(map(type, values)):
             return []
         members = list(map(self._value, values))
         return members if any(new is not old for new, old in zip(members, values, strict=True)) else []
 
 
-def _parts(value: Any) -> dict[str, object]:
+def parts_of(value: Any) -> dict[str, object]:
     if type(value) is MethodType:
         return {"self": value.__self__, "function": value.__name__}
     if type(value) is partial:
@@ -107,18 +107,3 @@ def _parts(value: Any) -> dict[str, object]:
         return {name: part for name, part in attributes(value).items() if part is not value}
     except ReplayEncodingError:
         return {}  # The checkpoint will refuse it, with its path.
-
-
-def sets_in(value: Any, depth: int = 50) -> Iterator[Any]:
-    """The sets in a value that the workflow sends, inner ones first."""
-    if type(value) in _PLAIN or not depth:
-        return
-    if isinstance(value, list | tuple | set | frozenset | deque):
-        members: Any = value
-    else:
-        members = (value if isinstance(value, dict) else _parts(value)).values()
-    for member in members:
-        if type(member) not in _PLAIN:
-            yield from sets_in(member, depth - 1)
-    if isinstance(value, set | frozenset) and len(value) > 1:
-        yield value

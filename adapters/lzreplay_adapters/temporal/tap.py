@@ -1,6 +1,7 @@
 """Watch one run's activations: gather its commands, and observe its state after each workflow task."""
 
 import dataclasses
+import sys
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,19 +9,23 @@ from functools import partial
 from typing import Any, cast
 
 from temporalio.api.failure.v1 import Failure
+from temporalio.converter import DataConverter
 from temporalio.worker import WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
 
 from lzreplay.errors import ReplayProofError, ReplaySubjectError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.replay.run import Run
-from lzreplay.text import describe_exception
 from lzreplay_adapters.temporal import bridge
 from lzreplay_adapters.temporal.bridge import Activation, Completion
-from lzreplay_adapters.temporal.commands import Command
-from lzreplay_adapters.temporal.history import History
-from lzreplay_adapters.temporal.interceptors import Inbound
-from lzreplay_adapters.temporal.payloads import Values
+from lzreplay_adapters.temporal.cells import CommandCells
+from lzreplay_adapters.temporal.engine import Logged
+from lzreplay_adapters.temporal.facts import CommandFacts
+from lzreplay_adapters.temporal.findings import HistoryCheck
+from lzreplay_adapters.temporal.interceptors import Inbound, Seen
+from lzreplay_adapters.temporal.matching import Matching
+from lzreplay_adapters.temporal.payloads import Values, without_data
+from lzreplay_adapters.temporal.sets import places_of, sorted_at
 from lzreplay_adapters.temporal.state import State
 
 TASK_EVENT = "WorkflowTaskStarted"
@@ -42,23 +47,31 @@ class RunTap:
     `task` is the id of the WorkflowTaskStarted event that the replay has reached.
     """
 
-    def __init__(self, run: Run, history: History, values: Values, queries: Sequence[str]) -> None:
+    def __init__(
+        self, run: Run, matching: Matching, converter: DataConverter, queries: Sequence[str]
+    ) -> None:
+        history = matching.history
+        self._run, self._history, self._queries = run, history, queries
         self._task_ids = [task.started for task in history.tasks]
         self.task = self._task_ids[0]
-        self.instance: object = None
-        self.values = values
-        self.issued = bridge.IssuedCommands(history)
         self.answered: set[str] = set()
-        self.rejections: list[tuple[str, str, Exception]] = []
         self.failed = self.detached = False
-        self._run, self._history, self._queries = run, history, queries
-        self._state = State(values.read)
+        self.logged = Logged()
+        self.facts = run.facts = CommandFacts(type=history.start.workflow_type.name)
+        self._seen = Seen(Values(converter, history.run_ids()))
+        self._values = self._seen.values
+        if run.plan.version == 1:
+            self._values = Values(converter, history.run_ids())
+            self._seen.on_set = self._values.add_set
+        self.check = HistoryCheck(run, matching, self._seen, self.logged)
+        self._issued = bridge.IssuedCommands(history)
+        self._commands = CommandCells(run, self.check, self.facts, self._values)
+        self._state = State(self._values.read)
         self._accepted = {
             one.protocol_instance_id for one in history.attributes("WorkflowExecutionUpdateAccepted")
         }
         self._unobserved: Activation | None = None
         self._steps = 0
-        self._recent: list[Command] = []
 
     def instance_for(
         self, runner: WorkflowRunner, details: WorkflowInstanceDetails, observed: Callable[[], None]
@@ -66,15 +79,12 @@ class RunTap:
         details = dataclasses.replace(
             details,
             info=dataclasses.replace(details.info, task_queue=self._history.start.task_queue.name),
-            interceptor_classes=[cast(Any, partial(Inbound, self)), *details.interceptor_classes],
+            interceptor_classes=[cast(Any, partial(Inbound, self._seen)), *details.interceptor_classes],
         )
         with self._probed(INITIAL_SEQ):
             self._inner = runner.create_instance(details)
         self._run.begin(dict)
         return cast(WorkflowInstance, _Instance(self._inner, partial(self._activate, observed)))
-
-    def rejected(self, update_id: str, name: str, error: Exception) -> None:
-        self.rejections.append((update_id, name, error))
 
     def _activate(self, observed: Callable[[], None], activation: Activation) -> Completion:
         if bridge.is_eviction(activation):
@@ -90,14 +100,21 @@ class RunTap:
         activation.history_length = task
         if task != self.task:
             self._observe(final=False)
-        observed()
         self.task, self._unobserved, self.failed = task, None, True
         if self._accepted:
             bridge.run_validators(activation, self._accepted)
+        seen, origins = self._seen, self._seen.origins
+        if self.check.has_signals:
+            seen.sent_signals.update(bridge.signals_in(activation))
+        origins.given.clear()
         with self._probed(task):
+            # Tracing slows the workflow, which must not pass for a deadlock.
+            if sys.gettrace() is None:
+                observed()
             completion = self._inner.activate(activation)
+        seen.waiting_at = seen.line_of_main()
         if not completion.HasField("failed"):
-            self._recent += self.issued.add(completion, task)
+            self._commands.add(self._issued.read(completion, task, origins.given, origins.ending))
             self._unobserved, self.failed = activation, False
         return completion
 
@@ -107,6 +124,7 @@ class RunTap:
             return
         cells = partial(self._cells, activation)
         try:
+            self._commands.end_task(self.task, final=final)
             with self._probed(self.task):
                 run.step(self.task, TASK_EVENT, cells)
                 if final:
@@ -115,12 +133,12 @@ class RunTap:
             run.fail(error)
         except Exception as error:
             # It must not pass for the workflow's own.
-            what = describe_exception(error)
+            what = without_data(error)
             run.fail(ReplaySubjectError(f"the state after event {self.task} cannot be observed: {what}"))
-        run.note("unobserved", self._state.left_out)
+        run.note("unobserved", self._state.left_out | self._issued.unread)
         self._steps += 1
         if self._steps % run.plan.stride == 0:
-            self._recent = []
+            self._commands.forget()
 
     def _cells(self, activation: Activation) -> dict[str, object]:
         cells = self._attributes()
@@ -128,23 +146,21 @@ class RunTap:
             cells = self._with_answers(cells, activation)
         # A workflow with no attributes has still been checked, by its commands.
         cells["workflow.type"] = self._history.start.workflow_type.name
-        for command in self._recent:
-            for name, value in command.unrecorded.items():
-                cast(list[Any], cells.setdefault(f"{command.label}.{name}", [])).append(
-                    self.values.read(value)
-                )
+        self._commands.add_to(cells, self.task)
         return cells
 
     def _attributes(self) -> dict[str, object]:
-        return {} if self.instance is None else self._state.cells(self.instance)
+        return {} if self._seen.instance is None else self._state.cells(self._seen.instance)
 
     def _with_answers(self, cells: dict[str, object], activation: Activation) -> dict[str, object]:
         run, answers = self._run, {}
         before = self._encoded(cells)
         for name in self._queries:
             answer = bridge.answer(self._inner.activate(bridge.as_query(activation, name)))
-            value = self.values.read(answer)
+            value = self._values.read(answer)
             if not isinstance(answer, Failure):
+                if run.plan.version > 1 and (sets := self._seen.sets_in_answer):
+                    value = sorted_at(places_of(sets, "result", [value]), value, ("result", 0))
                 self.answered.add(name)
                 answers[f"query.{name}"] = value
             elif "expected but not found" not in value.get("message", ""):
@@ -180,4 +196,4 @@ class RunTap:
             yield
         finally:
             if probe:
-                probe.leave(self.instance)
+                probe.leave(self._seen.instance)

@@ -1,0 +1,84 @@
+"""Word a cell that differs from the baseline as a finding about the command that it came from."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.replay.run import StreamFacts
+
+_CELL_KINDS = ("value", "missing", "unexpected")
+_FROM_THE_HISTORY = "the expected value is the history's, since the fingerprint holds no values"
+
+
+class Place(NamedTuple):
+    """The event that recorded a command, and the line that gave it in the replay."""
+
+    event_id: int
+    event: str
+    location: str | None
+
+
+def key_among_several(event_id: int) -> str:
+    """Where a checkpoint has several commands with one label, their cell maps this to each value."""
+    return f"event {event_id}"
+
+
+@dataclass
+class CommandFacts(StreamFacts):
+    """`places` and `oddities` go by label and checkpoint, and `differences` by label and event.
+
+    `places` has the commands behind the cells of their fields, and `differences` the fields that
+    differ from the history. An oddity is any other difference from it, which is a cell of its own.
+    """
+
+    places: dict[tuple[str, int], list[Place]] = field(default_factory=dict)
+    differences: dict[tuple[str | None, int], ReplayDivergence] = field(default_factory=dict)
+    oddities: dict[tuple[str | None, int], ReplayDivergence] = field(default_factory=dict)
+
+    def added_to(self, finding: ReplayDivergence) -> ReplayDivergence:
+        if finding.kind in _CELL_KINDS and (label := finding.label):
+            if oddity := self.oddities.get((label, finding.seq)):
+                finding = _of_an_oddity(finding, oddity)
+            elif places := self.places.get((label.rpartition(".")[0], finding.seq)):
+                finding = self._of_a_field(finding, places)
+        return super().added_to(finding)
+
+    def _of_a_field(self, cell: ReplayDivergence, places: list[Place]) -> ReplayDivergence:
+        label, path = cell.label or "", cell.path
+        if len(places) > 1 and path and (named := re.match(r"\['event (\d+)'\]", path[len(label) :])):
+            places = [place for place in places if place.event_id == int(named[1])] or places
+            path = label + path[len(label) + named.end() :]
+        place = next((one for one in places if (label, one.event_id) in self.differences), places[0])
+        own = self.differences.get((label, place.event_id))
+        if own and cell.cause is None and cell.expected in (None, own.expected):
+            has_no_values = cell.kind == "value" and cell.expected is None
+            return replace(own, stream=cell.stream, detail=_FROM_THE_HISTORY if has_no_values else None)
+        finding = replace(
+            cell,
+            kind="command",
+            seq=place.event_id,
+            event=place.event,
+            path=path,
+            expected="nothing" if cell.kind == "unexpected" else cell.expected,
+            actual="nothing" if cell.kind == "missing" else cell.actual,
+            title=f"{label} differs at {place.event}",
+            window=None,
+        )
+        if cell.cause:
+            return replace(finding, location=cell.location or place.location)
+        detail = "it differs from the history too" if own else "it is back to what the history holds"
+        return replace(finding, location=place.location, detail=detail)
+
+
+def _of_an_oddity(cell: ReplayDivergence, oddity: ReplayDivergence) -> ReplayDivergence:
+    if cell.cause:
+        return replace(
+            oddity, stream=cell.stream, cause=cell.cause, location=cell.location, detail=cell.detail
+        )
+    if cell.kind == "unexpected":
+        return replace(oddity, stream=cell.stream)
+    # The baseline has an oddity here too, and the cells say how the two differ.
+    title = f"{cell.label} differs at {oddity.event}"
+    values = {"path": cell.path, "expected": cell.expected, "actual": cell.actual}
+    return replace(oddity, stream=cell.stream, title=title, **values)  # type: ignore[arg-type]

@@ -54,6 +54,7 @@ class ReplayHarness:
         ignore: str | Iterable[str] = (),
         rename: Mapping[str, str] | str | Iterable[str] = (),
         streams: str | Iterable[str] = (),
+        pin_env: str | Iterable[str] = (),
         jobs: int = 1,
         scheduler: str | None = None,
         redact: bool = False,
@@ -64,7 +65,7 @@ class ReplayHarness:
         self._plan = Plan("verify", stride, LabelRules(_texts(ignore), renames))
         self._subject, self._values, self._streams = subject, values, _texts(streams)
         self._options = {name: value for name, value in options.items() if value is not None}
-        self._workers = Workers(jobs, scheduler)
+        self._workers, self._pin_env = Workers(jobs, scheduler), _texts(pin_env)
         self._redact, self._show_values = redact, show_values
         self.report: Report | None = None
 
@@ -109,7 +110,13 @@ class ReplayHarness:
         return tuple(report.findings)
 
     def prove(
-        self, log: Any, *, replays: int = 2, fresh: bool = True, timeout_s: float = TIMEOUT_S
+        self,
+        log: Any,
+        *,
+        replays: int = 2,
+        fresh: bool = True,
+        timeout_s: float = TIMEOUT_S,
+        pin_env: str | Iterable[str] = (),
     ) -> ReplayFingerprint:
         """Raise unless the replay depends on its log alone. `fresh=False` stays in this process."""
         from lzreplay.proof import prove_target
@@ -123,6 +130,7 @@ class ReplayHarness:
             values=self._values,
             workers=self._workers,
             timeout_s=timeout_s,
+            pin_env=(*self._pin_env, *_texts(pin_env)),
         )
         self._keep(report).raise_unless_passed()
         assert report.fingerprint

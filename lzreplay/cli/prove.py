@@ -21,6 +21,10 @@ from lzreplay.proof.labs import TIMEOUT_S
 from lzreplay.replay.executors import Workers
 from lzreplay.replay.run import Plan
 
+pin_env_option = click.option(
+    "--pin-env", multiple=True, metavar="NAME", help="Never vary this environment variable. May be repeated."
+)
+
 
 @click.command()
 @click.argument("subject")
@@ -30,6 +34,7 @@ from lzreplay.replay.run import Plan
 )
 @stride_option
 @ignore_option
+@pin_env_option
 @timeout_option(TIMEOUT_S, "event")
 @worker_options
 @json_option
@@ -42,6 +47,7 @@ def prove(
     replays: int,
     stride: int | None,
     ignore: tuple[str, ...],
+    pin_env: tuple[str, ...],
     timeout_s: float,
     jobs: int,
     scheduler: str | None,
@@ -63,6 +69,7 @@ def prove(
             values=False,
             workers=Workers(jobs, scheduler),
             timeout_s=timeout_s,
+            pin_env=pin_env,
             progress=progress,
         )
     steps = {}

@@ -4,11 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from lzreplay.proof.conditions import CAUSES, CONTROL, WATCHED, Conditions, varying
-from lzreplay.proof.differences import Difference, Key, differences
+from lzreplay.proof.differences import Difference, Key, pairs_of
 from lzreplay.proof.inputs import clock, timezone
-from lzreplay.proof.labs import Lab
+from lzreplay.proof.labs import Lab, run_all
+from lzreplay.proof.reads import TIMING, Read
+from lzreplay.proof.stops import differences_and_stops
 from lzreplay.proof.trial import Outcome
 
+_CONFIRMATIONS = 3
+_RACE = "it depends on timing, which differs from run to run"
 _DETAILS = {
     "addresses": "with objects at other addresses",
     "random": "with other random numbers",
@@ -34,7 +38,7 @@ def lay_blame(
     """
     unread = set(WATCHED).difference(read)
     inquiry = _Inquiry(lab, control)
-    # Addresses are never quite pinned, so they get a second chance to claim what is theirs.
+    # Addresses differ a little in every run, so one try at them may miss what they cause.
     first = [CONTROL, varying("addresses", 1), varying("addresses", 2)]
     for found in guilty:
         combined = found[0].other.conditions
@@ -55,10 +59,38 @@ def lay_blame(
     return list(inquiry.best.values()), inquiry.outcomes
 
 
+def blame_timing(lab: Lab, control: Outcome, found: Sequence[Difference]) -> list[Difference]:
+    """Correct the causes in streams that wait for threads or timers.
+
+    A race differs under whichever factor was being tried when it happened to go the other way. So a
+    cause stands there only if it gives the same difference again, each time.
+    """
+    races = {one.key: read for one in found if (read := _timing_read(control, one))}
+    doubtful = [one for one in found if one.key in races]
+    confirmed = {one.key for one in doubtful if one.finding.cause not in (None, "object_identity")}
+    for base, other in pairs_of([one for one in doubtful if one.key in confirmed]):
+        own = {one.key for one in doubtful if one.other is other}
+        for _ in range(_CONFIRMATIONS):
+            again = differences_and_stops(*run_all(lab, base.varied(base.conditions), other))
+            confirmed -= own - {one.key for one in again}
+    return [
+        one.noting(cause=races[one.key].cause, location=races[one.key].location, detail=_RACE)
+        if one.key in races and one.key not in confirmed
+        else one
+        for one in found
+    ]
+
+
+def _timing_read(control: Outcome, difference: Difference) -> Read | None:
+    finding = difference.finding
+    reads = control.reads.get(finding.stream, {})
+    before = [read for read, seq in reads.items() if read.cause in TIMING and seq <= finding.seq]
+    return before[-1] if before and finding.cause not in TIMING else None
+
+
 class _Inquiry:
     def __init__(self, lab: Lab, control: Outcome) -> None:
         self._lab, self._control = lab, control
-        self._trial = replace(control.trial, quiet=True, values=False)
         self._tried: set[Conditions] = set()
         self.best: dict[Key, Difference] = {}
         self.outcomes: list[Outcome] = []
@@ -70,10 +102,10 @@ class _Inquiry:
     def try_out(self, batch: Iterable[Conditions]) -> None:
         new = [conditions for conditions in dict.fromkeys(batch) if conditions not in self._tried]
         self._tried.update(new)
-        for outcome in self._lab.run(map(self._trial.under, new)):
+        for outcome in self._lab.run(map(self._control.trial.varied, new)):
             conditions = outcome.trial.conditions
             cause = next((CAUSES[factor] for factor in conditions.factors()), None)
-            for difference in differences(self._control, outcome):
+            for difference in differences_and_stops(self._control, outcome):
                 if not self.explains(difference):
                     self.best[difference.key] = difference.noting(cause=cause, detail=_detail(difference))
             self.outcomes.append(replace(outcome, streams={}))

@@ -8,7 +8,10 @@ from types import FrameType, ModuleType
 from lzreplay.loading import format_location, is_user_file
 
 _OURS = ("lzreplay", "lzreplay_adapters")
+_OUR_LOOP = "lzreplay.replay.settling"
 _LOGGERS = ("logging", "structlog", "loguru", "warnings", "linecache", "traceback")
+# These look for installed packages and their data, as an import does.
+_FINDERS = ("importlib.metadata", "importlib_metadata", "pkg_resources", "zoneinfo")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +34,7 @@ class UserCode:
         self._packages = packages.difference(_OURS, sys.stdlib_module_names, [""]) | {"__main__"}
         self._loaded: list[str] = []
         self._own: list[str] = []
+        self._by_module: dict[str, bool] = {}
 
     def owns(self, frame: FrameType) -> bool:
         filename = frame.f_code.co_filename
@@ -51,6 +55,11 @@ class UserCode:
             or (isinstance(file, str) and is_user_file(file))
         )
 
+    def owns_class(self, cls: type) -> bool:
+        if cls.__module__ not in self._by_module:
+            self._by_module[cls.__module__] = self.owns_module(cls.__module__)
+        return self._by_module[cls.__module__]
+
     def modules(self) -> dict[str, ModuleType]:
         """The user's modules that are loaded now."""
         if self._loaded != (loaded := list(sys.modules)):
@@ -64,7 +73,8 @@ class UserCode:
                 return Caller(frame, via, any(one.f_code.co_name == "<module>" for one in self.frames(frame)))
             if package in _LOGGERS:
                 return Caller(None, "logging")
-            if frame.f_code.co_filename.startswith("<frozen importlib"):
+            is_finder = str(frame.f_globals.get("__name__")).startswith(_FINDERS)
+            if is_finder or frame.f_code.co_filename.startswith("<frozen importlib"):
                 via = "import"
             elif package in sys.stdlib_module_names:
                 via = "stdlib" if via == "nothing" else via
@@ -86,4 +96,6 @@ def location_of(frame: FrameType) -> str:
 
 
 def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    module = str(frame.f_globals.get("__name__"))
+    # The subject calls our event loop as it would call any other.
+    return "asyncio" if module == _OUR_LOOP else module.partition(".")[0]

@@ -1,16 +1,22 @@
-"""Tell state that was left on a class by mistake from a memo that is kept there.
+"""Tell state that was left on a class by mistake from what is meant to be shared.
 
 Every instance shares such a container, and none is observed to have it, so no two replays differ.
-It gives itself away in that the line which writes it runs again when it is already filled.
+The log is replayed twice. The first time finds the line that changes the container. The second
+shows how it is used: it is state if an instance reaches it, unless it is a memo, which is a
+mapping that is not written again once it is filled.
 """
 
+import functools
 import inspect
-import linecache
-import re
+import sys
 import threading
-from collections.abc import Collection, Iterator
+import typing
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from types import FrameType
+from typing import Any
 
 from lzreplay.encoding import canonical_bytes
 from lzreplay.errors import ReplayEncodingError
@@ -19,70 +25,119 @@ from lzreplay.proof.callers import UserCode
 from lzreplay.proof.sharing import full_name, sketch
 from lzreplay.proof.tracing import LineFollower
 
+# These may store what is there already, which changes nothing and so must be seen as it happens.
+_STORING = ("__setitem__", "__ior__", "update", "add")
+_DEPTH = 3
 
-@dataclass
-class _Write:
-    finding: ReplayDivergence
+
+@dataclass(frozen=True)
+class _Suspect:
+    cls: type
+    attribute: str
     container: object
-    line: str
-    repeated: bool = False
+    sketch: object
+    encoded: bytes | None
+
+
+class _Use:
+    """Stands on the class in place of a container, during the second replay."""
+
+    def __init__(self, container: object, code: UserCode) -> None:
+        self._code = code
+        self._reached_by_an_instance = self._stored = False
+        self._is_mapping = isinstance(container, dict)
+        self._container = self._watched(container, _DEPTH) if self._is_mapping else container
+        self._filled = sketch(self._container, code)
+
+    def __get__(self, instance: object, owner: type | None = None) -> object:
+        self._reached_by_an_instance |= instance is not None
+        return self._container
+
+    def is_as_state(self) -> bool:
+        is_memo = (
+            self._is_mapping and not self._stored and sketch(self._container, self._code) == self._filled
+        )
+        return self._reached_by_an_instance and not is_memo
+
+    def _watched(self, value: Any, depth: int) -> Any:
+        """A copy of a dict or a set that tells when something is stored in it."""
+        kind: Any = type(value)
+        if not depth or not (issubclass(kind, dict) or kind is set):
+            return value
+        methods = {name: self._telling(getattr(kind, name)) for name in _STORING if hasattr(kind, name)}
+        watched: Any = type(kind.__name__, (kind,), methods)
+        if not issubclass(kind, dict):
+            return watched(value)
+        base: Any = OrderedDict if issubclass(kind, OrderedDict) else dict
+        copy = base.__new__(watched)
+        vars(copy).update(getattr(value, "__dict__", {}))
+        if issubclass(kind, defaultdict):
+            copy.default_factory = value.default_factory
+        for key, member in base.items(value):
+            base.__setitem__(copy, key, self._watched(member, depth - 1))
+        return copy
+
+    def _telling(self, method: Callable[..., object]) -> Callable[..., object]:
+        def store(*args: object, **kwargs: object) -> object:
+            self._stored = True
+            return method(*args, **kwargs)
+
+        return store
 
 
 class ClassState:
-    """Finds the line that first writes each suspect, and whether a second replay runs it again."""
+    """Watches the class attributes that are named in `suspects`. Closing `patches` puts them back."""
 
-    def __init__(self, code: UserCode, suspects: Collection[str]) -> None:
-        self._code, self._suspects = code, suspects
-        self._containers: dict[str, tuple[object, object, bytes | None]] = {}
-        self._writes: dict[str, _Write] = {}
+    def __init__(self, code: UserCode, suspects: Collection[str], patches: ExitStack) -> None:
+        self._code, self._names, self._patches = code, suspects, patches
+        self._suspects: dict[str, _Suspect] = {}
+        self._writes: dict[str, ReplayDivergence] = {}
+        self._uses: dict[str, _Use] = {}
         self._following: dict[int, LineFollower] = {}
         self._place: tuple[str, int, str | None] = ("", 0, None)
         self._warm = False
 
     def enter(self, stream: str, seq: int, event: str | None) -> None:
         self._place = stream, seq, event
-        again = any(
-            (write.finding.stream, write.finding.seq) == (stream, seq) for write in self._writes.values()
-        )
-        if again if self._warm else len(self._writes) < len(self._suspects):
+        if not self._warm and len(self._writes) < len(self._names):
             self._following[threading.get_ident()] = LineFollower(self._code, self._after_line)
 
     def leave(self, holder: object) -> None:
         if follower := self._following.pop(threading.get_ident(), None):
             follower.stop()
-        for name, container in self._suspects_of(holder):
-            if name in self._writes and self._writes[name].container is not container:
-                # A sandbox gives each run a class of its own.
-                del self._writes[name]
 
     def restart(self) -> None:
+        # A sandbox gives each run a class of its own, so there no instance will reach these.
         self._warm = True
+        for name in self._writes:
+            suspect = self._suspects[name]
+            self._uses[name] = _Use(suspect.container, self._code)
+            assign = functools.partial(type.__setattr__, suspect.cls, suspect.attribute)
+            self._patches.callback(assign, suspect.container)
+            assign(self._uses[name])
 
     def findings(self) -> list[ReplayDivergence]:
-        return [write.finding for write in self._writes.values() if write.repeated]
+        return [self._writes[name] for name, use in self._uses.items() if use.is_as_state()]
 
-    def _suspects_of(self, holder: object) -> Iterator[tuple[str, object]]:
+    def _suspects_of(self, holder: object) -> Iterator[tuple[str, type, str]]:
         # An `observe` says what counts as state, and what it shows would differ by itself.
         for cls in () if hasattr(type(holder), "observe") else type(holder).__mro__:
-            for name in self._suspects:
+            for name in self._names:
                 owner, _, attribute = name.rpartition(".")
                 if owner == full_name(cls) and attribute in vars(cls) and not _is_class_var(cls, attribute):
-                    yield name, vars(cls)[attribute]
+                    yield name, cls, attribute
 
     def _after_line(self, location: str | None, frame: FrameType, returned: object) -> None:
-        if self._warm:
-            for write in self._writes.values():
-                write.repeated |= write.finding.location == location and not _is_deliberate(write)
-            return
         for value in list(frame.f_locals.values()):
-            for name, container in self._suspects_of(value):
-                if name not in self._containers:
-                    self._containers[name] = container, sketch(container, self._code), _encoded(container)
-        for name, (container, first, before) in self._containers.items():
-            if name not in self._writes and location and sketch(container, self._code) != first:
-                file, _, number = location.rpartition(":")
-                finding = self._finding(name, location).with_values(before, _encoded(container))
-                self._writes[name] = _Write(finding, container, linecache.getline(file, int(number)))
+            for name, cls, attribute in self._suspects_of(value):
+                if name not in self._suspects:
+                    container = vars(cls)[attribute]
+                    before = sketch(container, self._code), _encoded(container)
+                    self._suspects[name] = _Suspect(cls, attribute, container, *before)
+        for name, one in self._suspects.items():
+            if name not in self._writes and location and sketch(one.container, self._code) != one.sketch:
+                finding = self._finding(name, location)
+                self._writes[name] = finding.with_values(one.encoded, _encoded(one.container))
 
     def _finding(self, name: str, location: str) -> ReplayDivergence:
         stream, seq, event = self._place
@@ -94,24 +149,31 @@ class ClassState:
             label=name.rpartition(".")[2],
             cause="shared_state",
             location=location,
-            detail=f"{name} belongs to the class, so every instance shares it. Set it in __init__.",
+            detail=f"{name} belongs to the class, so every instance shares it. "
+            "Set it in __init__, or annotate it as a ClassVar if it is meant to be shared.",
         )
 
 
 def _is_class_var(cls: type, attribute: str) -> bool:
     try:
-        return "ClassVar" in str(inspect.get_annotations(cls).get(attribute))
+        annotation = inspect.get_annotations(cls).get(attribute)
     except NameError:
         # Python 3.14 evaluates annotations only now, and one may name what is imported for type checkers.
-        return False
+        import annotationlib  # type: ignore[import-not-found,unused-ignore]
 
-
-def _is_deliberate(write: _Write) -> bool:
-    """Reaching it through the class shows that sharing is meant. A one-line memo runs even when filled."""
-    line = write.line
-    through_class = re.search(rf"(\b[A-Z]\w*|\bcls|__class__|type\(self\))\.{write.finding.label}\b", line)
-    only_sets_default = ".setdefault(" in line and not re.search(r"\)(\.\w+\(|\[)", line)
-    return bool(through_class or only_sets_default or re.search(r"\bif\b.* not in .*:.*=", line))
+        annotation = annotationlib.get_annotations(cls, format=annotationlib.Format.STRING).get(attribute)
+    if isinstance(annotation, str):
+        # Only the outermost name is looked up, for the same reason.
+        first, *rest = annotation.partition("[")[0].strip().split(".")
+        namespace = {
+            "typing": typing,
+            **vars(typing),
+            **getattr(sys.modules.get(cls.__module__), "__dict__", {}),
+        }
+        annotation = functools.reduce(
+            lambda owner, name: getattr(owner, name, None), rest, namespace.get(first)
+        )
+    return annotation is typing.ClassVar or typing.get_origin(annotation) is typing.ClassVar
 
 
 def _encoded(value: object) -> bytes | None:

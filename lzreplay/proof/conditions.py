@@ -5,6 +5,7 @@ are pinned, so that two control runs agree and a change of one factor has one ex
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 # In order of blame. A factor that moves one input alone comes before one that may disturb others.
 CAUSES = {
@@ -27,7 +28,10 @@ FIRST_VARIATIONS = 5
 
 @dataclass(frozen=True)
 class Conditions:
-    """`only` confines the change of a watched factor to the reads with that `Read.key`."""
+    """`only` confines the change of a watched factor to the reads with that `Read.key`.
+
+    `variables` gives some variables chosen values, and leaves the rest of the environment as it is.
+    """
 
     addresses: int = 0
     clock: int = 0
@@ -41,6 +45,7 @@ class Conditions:
     reverse: int = 0
     final_only: int = 0
     only: str | None = None
+    variables: tuple[tuple[str, str | None], ...] = ()
 
     def level(self, factor: str) -> int:
         level: int = getattr(self, factor)
@@ -61,7 +66,8 @@ CONTROL = Conditions()
 
 
 def varying(factor: str, level: int, only: str | None = None) -> Conditions:
-    return replace(CONTROL, only=only, **{factor: level})
+    levels: dict[str, Any] = {factor: level}
+    return replace(CONTROL, only=only, **levels)
 
 
 def variation(level: int) -> Conditions:
@@ -75,7 +81,7 @@ def variation(level: int) -> Conditions:
         host=level,
         timezone=level,
         hash_seed=level,
-        warm=int(level == 2),
-        reverse=int(level == 3),
+        warm=int(level == 3),
+        reverse=int(level == 2),
         final_only=int(level == FIRST_VARIATIONS),
     )

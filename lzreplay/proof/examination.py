@@ -1,26 +1,27 @@
-"""The proof of one share of the streams: a control, variations, and an inquiry if they differ."""
+"""The proof of one batch of streams: a control, variations, and an inquiry if they differ."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from lzreplay.errors import ReplayProofError, ReplayWorkerError
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.proof.blame import describe, lay_blame
-from lzreplay.proof.conditions import FIRST_VARIATIONS, WATCHED, Conditions, variation, varying
+from lzreplay.errors import ReplayProofError
+from lzreplay.fingerprint.divergence import CELL_KINDS, ReplayDivergence
+from lzreplay.proof.blame import blame_timing, lay_blame
+from lzreplay.proof.conditions import CONTROL, FIRST_VARIATIONS, WATCHED, varying
 from lzreplay.proof.differences import Difference, differences, key_of, new_errors, with_all_values
-from lzreplay.proof.inputs.environment import WHOLE_ENVIRONMENT
 from lzreplay.proof.labs import Lab, ThisProcess, run_all
 from lzreplay.proof.lines import blame_reads, trace_lines
-from lzreplay.proof.reads import OUTSIDE, Read, reaches_outside
+from lzreplay.proof.reads import COMPILED, OUTPUT, WHOLE_ENVIRONMENT, Read, reaches_outside
+from lzreplay.proof.stops import with_advice
 from lzreplay.proof.trial import Outcome, Trial
+from lzreplay.proof.variables import VariableTrials
+from lzreplay.proof.variations import LEVELS_FOR_EVERY_STREAM, Variations
 from lzreplay.replay.report import Report
 
 # A subject that reads the clock, draws at random or uses sets gets these levels too.
 _LEVELS_FOR_READERS = 8
 _LEVELS_FOR_A_PUZZLE = 16
 _STREAMS_REPLAYED_HERE = 200
-_VALUES_FOR_A_LIBRARY = 3
 _ONLY_HERE = (
     "this process gives another value than a fresh one does, so the subject depends on something "
     "that was set or patched here. If that is meant, prove with fresh=False."
@@ -35,158 +36,165 @@ class Examination:
     trial: Trial
     report: Report = field(default_factory=lambda: Report("prove"))
     found: list[Difference] = field(default_factory=list)
-    control: Outcome = field(init=False)
-    _guilty: list[list[Difference]] = field(default_factory=list)
-    _reads: dict[Read, None] = field(default_factory=dict)
-    _read_again: set[Read] = field(default_factory=set)
-    _shared: dict[str, bool] = field(default_factory=dict)
-    _levels: int = 0
-    _variable_levels: int = 0
+    _runs: Variations = field(init=False)
+    _varied_apart: set[str] = field(default_factory=set)
+
+    @property
+    def control(self) -> Outcome:
+        return self._runs.control
 
     def conduct(self, replays: int, here: ThisProcess | None) -> None:
-        """`here` is this process, where it is not the lab: it must agree with the fresh ones."""
+        """`here` is this process, if the lab is not. Its replay must agree with the lab's."""
+        self._runs = Variations.begin(self.lab, self.trial, may_sample=self.lab.fresh and replays <= 2)
         self._screen(max(FIRST_VARIATIONS, replays - 1))
-        if self._has_doubts() and self.lab.width > 1 and reaches_outside(self._reads):
-            self.lab.width, self._levels = 1, 0
-            self._guilty.clear()
-            self.report.errors.clear()
-            self._screen(max(FIRST_VARIATIONS, replays - 1))
         try:
             self._inquire(here)
         except ReplayProofError as error:
-            self.report.errors.append((None, error))
+            self._runs.errors.append((None, error))
             self.found = self.found or list(
-                {one.key: one for found in self._guilty for one in found}.values()
+                {one.key: one for found in self._runs.guilty for one in found}.values()
             )
         self._write_report()
 
-    def _inquire(self, here: ThisProcess | None) -> None:
-        if not self._has_doubts():
-            hidden = self.control.uses_sets or any(
-                read.cause in WATCHED and read.location and not read.indirect for read in self._varied_reads()
-            )
-            self._vary(max(_LEVELS_FOR_READERS * hidden, self._variable_levels))
-        if not self._has_doubts():
-            self._vary_what_libraries_read()
-        if self._guilty:
-            self._explain()
-        if suspects := [name for name, suspect in self._shared.items() if suspect]:
-            self.found += class_differences(self.lab, replace(self._quiet(), suspects=suspects), self.found)
-        if here and not self._has_doubts() and not self.found:
-            self._check_against(here)
-
     def _screen(self, levels: int) -> None:
-        trials = [self.trial, *self._variations(levels)]
-        with closing(self.lab.run(trials)) as outcomes:
-            self.control = next(outcomes)
-            self._absorb(self.control)
-            self._compare(trials[1:], outcomes)
+        first = self._runs
+        first.run_up_to(levels)
+        if not first.has_doubts:
+            is_reader = any(read.cause in WATCHED and not read.is_incidental for read in self._varied_reads())
+            first.run_up_to(_LEVELS_FOR_READERS if is_reader or self.control.sets_at else 0)
+        if not first.has_doubts:
+            first.run_up_to(first.variable_levels)
+        may_have_collided = self.lab.width > 1 and reaches_outside(first.reads)
+        if first.has_doubts and (may_have_collided or first.sample):
+            # Again with every stream, and one run at a time if they may have spoilt each other.
+            self.lab.width = 1 if may_have_collided else self.lab.width
+            self._runs = Variations(self.lab, self.control)
+            self._runs.absorb(self.control)
+            self._screen(levels)
+            if not self._runs.has_doubts and not may_have_collided:
+                self._runs = first
 
-    def _vary(self, levels: int) -> None:
-        trials = self._variations(levels)
-        with closing(self.lab.run(trials)) as outcomes:
-            self._compare(trials, outcomes)
+    def _inquire(self, here: ThisProcess | None) -> None:
+        if self._runs.guilty:
+            self._explain()
+        if not self._runs.has_doubts:
+            self._vary_variables_apart()
+        if suspects := [name for name, suspect in self._runs.shared.items() if suspect]:
+            trial = replace(self.control.trial.varied(CONTROL), suspects=suspects)
+            self.found += class_differences(self.lab, trial, self.found)
+        if here and not self._runs.has_doubts and not self.found:
+            self._check_against(here)
+        if not self._runs.has_doubts and not self.found:
+            self._runs.orders.list_in(self.report, self.lab, self.control)
 
-    def _vary_what_libraries_read(self) -> None:
-        """Only another value counts here: a library may well refuse nonsense in a setting of its own."""
-        names = dict.fromkeys(read.name for read in self._varied_reads() if read.indirect)
-        levels = range(1, _VALUES_FOR_A_LIBRARY + 1)
-        conditions = [varying("environment", level, name) for name in names for level in levels]
-        for outcome in self.lab.run(map(self._quiet().under, conditions)):
-            if found := [one for one in differences(self.control, outcome) if one.is_of_a_cell]:
-                self._guilty.append(found)
+    def _vary_variables_apart(self) -> None:
+        reads: dict[str, Read] = {}
+        # The user's own read of a variable comes before a library's.
+        for read in sorted(self._runs.reads, key=lambda read: read.indirect):
+            if read.name and self._goes_apart(read):
+                reads.setdefault(read.name, read)
+        if not self.lab.fresh:
+            reads = {name: read for name, read in reads.items() if not read.early}
+        trials = VariableTrials(self.lab, self.control, reads)
+        trials.conduct()
+        self._varied_apart = trials.varied
+        self._runs.reads |= dict.fromkeys(trials.later_reads)
+        self.found += _without_echoes(with_all_values(self.lab, list(trials.found.values())))
+        for topic, items in trials.notes.items():
+            self.report.note(topic, items)
 
-    def _variations(self, levels: int) -> list[Trial]:
-        """Those up to `levels` that have not been run."""
-        conditions = [self._possible(variation(level + 1)) for level in range(self._levels, levels)]
-        self._levels = max(self._levels, levels)
-        return list(map(self._quiet().under, conditions))
-
-    def _possible(self, conditions: Conditions) -> Conditions:
-        if len(self.trial.streams) == 1:
-            conditions = replace(conditions, reverse=0)
-        return conditions if self.lab.fresh else replace(conditions, hash_seed=0)
-
-    def _quiet(self) -> Trial:
-        return replace(self.trial, quiet=True, values=False)
-
-    def _compare(self, trials: Sequence[Trial], outcomes: Iterator[Outcome]) -> None:
-        for trial in trials:
-            try:
-                outcome = next(outcomes)
-            except ReplayProofError as error:
-                failure = ReplayWorkerError(f"{error} (only in the run {describe(trial.conditions)})")
-                self.report.errors.append((None, failure))
-                return
-            self._absorb(outcome)
-            self._read_again.update(outcome.all_reads())
-            self._add_errors(new_errors(self.control, outcome))
-            if found := differences(self.control, outcome):
-                self._guilty.append(found)
-
-    def _absorb(self, outcome: Outcome) -> None:
-        self._reads |= dict.fromkeys(outcome.all_reads())
-        self._variable_levels = max(self._variable_levels, outcome.variable_levels)
-        for name, suspect in outcome.shared.items():
-            self._shared[name] = suspect or self._shared.get(name, False)
-
-    def _add_errors(self, errors: Iterable[tuple[str, ReplayProofError]]) -> None:
-        known = {stream for stream, _ in self.report.errors}
-        self.report.errors += [(stream, error) for stream, error in errors if stream not in known]
-
-    def _has_doubts(self) -> bool:
-        return bool(self._guilty or self.report.errors)
+    def _goes_apart(self, read: Read) -> bool:
+        if read.cause != "environment" or read.name in (WHOLE_ENVIRONMENT, *self.trial.pinned):
+            return False
+        if read.indirect and read.by_library:
+            # Whoever set it meant it: it may be what keeps the library from calling home.
+            return read.name not in os.environ
+        return read.early or read.indirect or read.name in self._runs.set_apart
 
     def _varied_reads(self) -> list[Read]:
-        return [read for read in self._reads if not self._is_unvaried(read)]
+        return [read for read in self._runs.reads if self._was_varied(read)]
 
-    def _is_unvaried(self, read: Read) -> bool:
-        if read.cause == "environment" and (read.early or read.name == WHOLE_ENVIRONMENT):
-            return True
+    def _was_varied(self, read: Read) -> bool:
+        if read.cause not in WATCHED:
+            return False
+        if read.cause == "environment":
+            if read.name in (WHOLE_ENVIRONMENT, *self.trial.pinned):
+                return False
+            if read.early or read.indirect or read.name in self._runs.set_apart:
+                return read.name in self._varied_apart
         # Within one process, what a cache took from the control is there for every later run.
-        remembered = not self.lab.fresh and read.cause in WATCHED and read not in self._read_again
-        return remembered or read.cause in OUTSIDE
+        return self.lab.fresh or read in self._runs.read_again
 
     def _check_against(self, here: ThisProcess) -> None:
         if any(replayed.findings or replayed.error for replayed in self.control.streams.values()):
             return
         sample = dict(list(self.trial.streams.items())[:_STREAMS_REPLAYED_HERE])
-        outcome = here.run_as_it_is(replace(self._quiet(), streams=sample))
-        self._add_errors(new_errors(self.control, outcome))
+        outcome = here.run_as_it_is(replace(self.control.trial.varied(CONTROL), streams=sample))
+        self._runs.add_errors(new_errors(self.control, outcome))
         if found := differences(self.control, outcome):
             # It may only have had a hash seed that the variations did not.
-            self._vary(_LEVELS_FOR_A_PUZZLE)
-            if self._guilty:
+            self._runs.sample = None
+            self._runs.run_up_to(self._runs.levels + _LEVELS_FOR_A_PUZZLE - FIRST_VARIATIONS)
+            if self._runs.guilty:
                 self._explain()
             else:
                 self.found = [one.noting(cause="shared_state", detail=_ONLY_HERE) for one in found]
 
     def _explain(self) -> None:
-        causes = {read.cause for read in self._reads}
-        self.found, outcomes = lay_blame(self.lab, self.control, self._guilty, causes)
+        causes = {read.cause for read in self._runs.reads}
+        self.found, outcomes = lay_blame(self.lab, self.control, self._runs.guilty, causes)
         self.found = with_all_values(self.lab, self.found)
         for outcome in outcomes:
             own = [one for one in self.found if one.other is outcome.trial]
             if own and any(map(outcome.trial.conditions.level, WATCHED)):
                 located = {one.key: one for one in blame_reads(self.lab, self.control, outcome, own)}
+                located = {key: _with_way_out(one, outcome) for key, one in located.items()}
                 self.found = [located.get(one.key, one) for one in self.found]
-        self.found = _without_echoes(trace_lines(self.lab, self.control, self.found))
+        self.found = trace_lines(self.lab, self.control, self.found)
+        self.found = _without_echoes(blame_timing(self.lab, self.control, self.found))
 
     def _write_report(self) -> None:
         report, blamed = self.report, {difference.key for difference in self.found}
         cells = {one.finding.label: one.finding for one in reversed(self.found) if one.is_of_a_cell}
         for replayed in self.control.streams.values():
             steady = [_with_cause_of(cells, one) for one in replayed.findings if key_of(one) not in blamed]
-            self.found += [Difference(finding, self.trial, self.trial, in_base=True) for finding in steady]
+            trial = self.control.trial
+            self.found += [Difference(finding, trial, trial, in_base=True) for finding in steady]
+        self.found = _without_echoes(self.found)
         report.findings += [difference.finding for difference in self.found]
+        report.errors += self._runs.errors
         add_streams(report, self.control)
-        report.note(
-            "not_varied", (str(read) for read in self._reads if read.location and self._is_unvaried(read))
-        )
-        if not report.findings:
-            varied = (read for read in self._varied_reads() if read.location)
-            report.note("read_without_effect", map(str, varied))
-            report.note("changed_without_effect", self._shared)
+        report.note("stopped", self._runs.stopped)
+        if not report.findings and not report.errors:
+            self._list_reads()
+            self._list_limits()
+
+    def _list_reads(self) -> None:
+        compiled = {read.location for read in self._runs.reads if read.cause == COMPILED}
+        for read in self._runs.reads:
+            if self._was_varied(read):
+                # Compiled code may ask Python for one part of the time, and the system for another.
+                if not read.is_incidental and not (read.cause == "clock" and read.location in compiled):
+                    self.report.note("read_without_effect", [str(read)])
+            elif read.cause != OUTPUT and (
+                not read.is_incidental or (read.location and read.name in os.environ)
+            ):
+                self.report.note("not_varied", [str(read)])
+        self.report.note("changed_without_effect", self._runs.shared)
+
+    def _list_limits(self) -> None:
+        runs = self._runs
+        if self.control.sets_at and self.lab.fresh:
+            limit = f"orders of sets beyond those of {runs.levels + 1} hash seeds ({self.control.sets_at})"
+            self.report.note("not_varied", [limit])
+        if runs.sample:
+            limit = (
+                f"all but {LEVELS_FOR_EVERY_STREAM} variations of the streams that read nothing and take "
+                "the same branches as others (--replays 3 or more gives them all)"
+            )
+            self.report.note("skipped", [limit])
+        if "TZ" in self.trial.pinned:
+            self.report.note("not_varied", ["the time zone (TZ is pinned)"])
 
 
 def add_streams(report: Report, outcome: Outcome) -> None:
@@ -219,15 +227,29 @@ def _with_cause_of(cells: dict[str | None, ReplayDivergence], finding: ReplayDiv
     return replace(finding, cause=cell.cause, location=finding.location or cell.location) if cell else finding
 
 
+def _with_way_out(difference: Difference, varied: Outcome) -> Difference:
+    """Name the variable to pin, where one alone is to blame."""
+    only = difference.other.conditions.only
+    names = [name for name in varied.variables if only in (None, name)]
+    return replace(difference, finding=with_advice(difference.finding, names[0] if len(names) == 1 else None))
+
+
 def _without_echoes(found: Sequence[Difference]) -> list[Difference]:
-    """One read that gave another value under one variation, and raised under the next, is one fault."""
-    shown = {
-        (one.finding.stream, one.finding.cause, one.finding.location) for one in found if one.is_of_a_cell
-    }
-    return [
-        one
-        for one in found
-        if one.finding.kind != "raised"
-        or one.in_base
-        or (one.finding.stream, one.finding.cause, one.finding.location) not in shown
-    ]
+    """Drop a finding that tells of the same fault as another.
+
+    One read may give another value under one variation, and raise under the next. And a workflow's
+    command is both an observed value and a part of its history.
+    """
+    findings = [one.finding for one in found]
+    commands = {(one.stream, one.label) for one in findings if one.kind == "command" and one.cause}
+    shown = {(one.stream, one.cause, one.location) for one in findings if one.kind in CELL_KINDS}
+
+    def is_echo(difference: Difference) -> bool:
+        one = difference.finding
+        if difference.is_of_a_cell:
+            return (one.stream, one.label) in commands
+        return (
+            one.kind == "raised" and not difference.in_base and (one.stream, one.cause, one.location) in shown
+        )
+
+    return [difference for difference in found if not is_echo(difference)]

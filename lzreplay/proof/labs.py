@@ -68,7 +68,7 @@ class ThisProcess:
         return perform(self._session, trial, self._inputs(trial))
 
     def _inputs(self, trial: Trial) -> Inputs:
-        return Inputs(Reader(trial.conditions, self._code, fresh=False))
+        return Inputs(Reader(trial.conditions, self._code, fresh=False), trial.pinned, trial.allowed)
 
 
 class FreshInterpreters:

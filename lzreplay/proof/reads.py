@@ -10,17 +10,29 @@ from lzreplay.proof.callers import Caller, UserCode, location_of
 from lzreplay.proof.conditions import WATCHED, Conditions
 
 OUTSIDE = ("filesystem", "network", "process", "machine")
+# What ends when is up to the system, so no two runs need agree on it.
+TIMING = ("concurrency", "timers")
+# In place of a cause, for a call into a library whose reads cannot be seen.
+COMPILED = "compiled"
+WHOLE_ENVIRONMENT = "the whole environment"
 # In place of a cause, for a file that is only written, as a log is.
 OUTPUT = "output"
 _READS_KEPT_FOR_A_STREAM = 64
-_WORDS = {"random": "randomness", "process": "another program", "listing": "a folder's order"}
+_WORDS = {
+    "random": "randomness",
+    "process": "another program",
+    "listing": "a folder's order",
+    "concurrency": "the order in which threads run",
+    "timers": "the moment at which a timer fires",
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Read:
     """`name` is a variable's or a file's. `early` is a read at import or while the source was opened.
 
-    `indirect` is a variable that a library asked for by itself.
+    `indirect` is a variable that the user's code did not name. `by_library` is a read that a library
+    outside the standard one made.
     """
 
     cause: str
@@ -28,15 +40,25 @@ class Read:
     name: str | None = None
     early: bool = False
     indirect: bool = False
+    by_library: bool = False
 
     @property
     def key(self) -> str:
         """What one variation can single out. A variable has one value wherever it is read."""
         return self.name or self.location or ""
 
+    @property
+    def is_incidental(self) -> bool:
+        """Whether it is a library's own business, such as its settings, and so noise in a report."""
+        is_setting_up = self.early and self.by_library and self.cause in WATCHED and not self.name
+        return not self.location or self.indirect or is_setting_up
+
     def __str__(self) -> str:
         what = self.name or _WORDS.get(self.cause, f"the {self.cause}")
-        return f"{what} ({'read before the replay, ' * self.early}{self.location})"
+        if self.cause == COMPILED:
+            what = f"the clock and whatever else {self.name} reads in compiled code"
+        when = "read before the replay, " if self.early else ""
+        return f"{what} ({when}{self.location})"
 
 
 def reaches_outside(reads: Iterable[Read]) -> bool:
@@ -55,26 +77,31 @@ class Reader:
         self.conditions, self.code, self.fresh = conditions, code, fresh
         self.reads: ReadsByStream = {}
         self.active = True
+        self.event: str | None = None
         self._bystanders = {thread.ident for thread in threading.enumerate()} - {threading.get_ident()}
         self._places: dict[int, tuple[str, int]] = {}
 
-    def enter(self, stream: str, seq: int) -> None:
+    def enter(self, stream: str, seq: int, event: str | None) -> None:
+        self.event = event
         self._places[threading.get_ident()] = stream, seq
 
     def leave(self) -> None:
         self._places.pop(threading.get_ident(), None)
 
+    def is_bystander(self) -> bool:
+        """Whether this thread has nothing to do with the replay."""
+        thread = threading.get_ident()
+        return not self.active or (thread in self._bystanders and thread not in self._places)
+
     def subject(self, frame: FrameType | None) -> Caller | None:
         """The caller at `frame`, if it is the subject or works for the subject."""
-        thread = threading.get_ident()
-        inside = thread in self._places
-        if not self.active or (thread in self._bystanders and not inside):
+        if self.is_bystander():
             return None
         caller = self.code.caller(frame)
         # A library that is first imported here would keep a pinned value for the rest of the process.
         if caller.via == "logging" or (caller.via == "import" and not self.fresh):
             return None
-        if inside:
+        if threading.get_ident() in self._places:
             return caller
         # Between events, a library that the user's code calls may be opening our connection.
         for_subject = caller.at_import or self._places or caller.via in ("nothing", "stdlib")
@@ -90,9 +117,9 @@ class Reader:
     def note(self, cause: str, caller: Caller, name: str | None = None, *, indirect: bool = False) -> Read:
         stream, seq = self.place(caller)
         location = location_of(caller.frame) if caller.frame and caller.via != "import" else None
-        read = Read(cause, location, name, early=stream is None, indirect=indirect)
+        read = Read(cause, location, name, stream is None, indirect, by_library=caller.via == "library")
         seen = self.reads.setdefault(stream, {})
         # Files' names are often data, so there may be no end to them.
-        if cause in WATCHED or len(seen) < _READS_KEPT_FOR_A_STREAM:
+        if cause not in ("filesystem", OUTPUT) or len(seen) < _READS_KEPT_FOR_A_STREAM:
             seen.setdefault(read, seq)
         return read

@@ -8,7 +8,6 @@ import contextlib
 import functools
 import itertools
 import random
-import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -22,7 +21,6 @@ _SCALARS = (type(None), bool, int, str, bytes)
 _CachedFunction = type(functools.cache(len))
 _DEPTH = 4
 _MEMBERS = 200
-_SHARED_ON_PURPOSE = re.compile(r"(?i:cache|memo(?!s$|r)|logger|metric|timing|telemetry)|^[A-Z_0-9]+$")
 
 
 @dataclass(frozen=True)
@@ -89,8 +87,7 @@ class SharedState:
                     yield space, name
 
     def _is_suspect(self, space: _Namespace, name: str) -> bool:
-        is_on_subject = space.name in self._holders and _is_state(space.entries[name], self._code)
-        return is_on_subject and not _SHARED_ON_PURPOSE.search(name)
+        return space.name in self._holders and _is_state(space.entries[name], self._code)
 
     def _watch_globals(self, name: str, entries: dict[str, Any]) -> None:
         self._watch(id(entries), name, entries, entries.__setitem__)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Protocol
@@ -12,14 +13,20 @@ from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.proof.class_state import ClassState
 from lzreplay.proof.conditions import CONTROL, WATCHED, Conditions
 from lzreplay.proof.inputs.addresses import scatter
+from lzreplay.proof.inputs.environment import Leads
+from lzreplay.proof.inputs.guard import FILE, Contact, Stop
 from lzreplay.proof.inputs.together import Inputs
+from lzreplay.proof.orders import Order, Orders
+from lzreplay.proof.paths import Paths
 from lzreplay.proof.reads import Read, Reader, ReadsByStream
-from lzreplay.proof.set_use import SetUse
 from lzreplay.proof.sharing import SharedState
+from lzreplay.proof.survey import Survey
 from lzreplay.proof.tracing import Step, Tracer
 from lzreplay.replay.run import Plan, Probe, Run, StreamFacts
 from lzreplay.replay.session import Session
 
+# The kind of finding for a run that was about to do what the control did not.
+STOPPED = "stopped"
 # Keeping a value costs its whole size at each change. Past this, they are kept only on request.
 _VALUES_KEPT_BYTES = 2**19
 _COST_OF_A_VALUE_BYTES = 64
@@ -31,6 +38,10 @@ class Trial:
 
     The rest ask for more than digests: `values` for those of a fingerprint, `wanted` for cells
     by stream and seq, `traced` for steps, and `suspects` for who writes these class attributes.
+    `ordered` names the streams whose mappings' order is wanted, each with the seqs to find lines in.
+    `sampling` asks for a few streams that stand for all.
+
+    `pinned` variables are never varied. `allowed` is what the control did outside the process.
     """
 
     plan: Plan
@@ -42,9 +53,17 @@ class Trial:
     wanted: Mapping[str, Mapping[int, Collection[str]]] = field(default_factory=dict)
     traced: Mapping[str, Collection[range]] = field(default_factory=dict)
     suspects: Collection[str] = ()
+    ordered: Mapping[str, Collection[int]] = field(default_factory=dict)
+    sampling: bool = False
+    pinned: frozenset[str] = frozenset()
+    allowed: frozenset[Contact] | None = None
 
     def under(self, conditions: Conditions) -> "Trial":
         return replace(self, conditions=conditions)
+
+    def varied(self, conditions: Conditions) -> "Trial":
+        """The control's streams under other conditions, with nothing shown or gathered but digests."""
+        return replace(self, conditions=conditions, quiet=True, values=False, ordered={}, sampling=False)
 
 
 @dataclass
@@ -68,14 +87,23 @@ class Replayed:
 
 @dataclass
 class Outcome:
-    """`shared` is what `SharedState.changed` gave, and `class_findings` what `suspects` led to."""
+    """`shared` is what `SharedState.changed` gave, and `class_findings` what `suspects` led to.
+
+    `variables` holds the values that variables were given, as a report may show them. Only the
+    control of a proof has `sets_at`, the first function that uses sets.
+    """
 
     trial: Trial
     streams: dict[str, Replayed]
     reads: ReadsByStream
     variables: dict[str, str | None]
     variable_levels: int
-    uses_sets: bool
+    leads: Leads
+    contacts: frozenset[Contact]
+    stops: list[Stop]
+    sets_at: str | None
+    sample: set[str] | None
+    orders: dict[tuple[str, str], list[Order]]
     shared: dict[str, bool]
     class_findings: list[ReplayDivergence]
     steps: dict[str, list[Step]]
@@ -91,28 +119,38 @@ class Watcher(Probe, Protocol):
 
 
 def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> Outcome:
-    reader, conditions = inputs.reader, trial.conditions
-    shared = None
-    if conditions == CONTROL or conditions.warm or not reader.fresh:
+    reader, conditions, patches = inputs.reader, trial.conditions, ExitStack()
+    is_proof, shared = trial.plan.purpose == "prove", None
+    if is_proof and (conditions == CONTROL or conditions.warm or not reader.fresh):
         shared = SharedState(reader.code, session.request.subject, undoable=not reader.fresh)
     tracer = Tracer(reader.code, trial.traced) if trial.traced else None
-    classes = ClassState(reader.code, trial.suspects) if trial.suspects else None
-    is_control = conditions == CONTROL and reader.fresh and not tracer
-    sets = SetUse(reader.code) if is_control and trial.plan.purpose == "prove" else None
-    watchers: list[Watcher] = [watcher for watcher in (*more, shared, tracer, classes, sets) if watcher]
+    classes = ClassState(reader.code, trial.suspects, patches) if trial.suspects else None
+    orders = Orders(reader.code, trial.ordered) if trial.ordered else None
+    paths = Paths() if trial.sampling else None
+    is_first = is_proof and trial.allowed is None and not tracer
+    survey = Survey(reader, paths) if is_first else None
+    # The survey leaves first, so that it does not follow the others' work.
+    watchers: list[Watcher] = [one for one in (*more, survey, shared, tracer, classes, orders) if one]
     plan = replace(trial.plan, final_only=bool(conditions.final_only), probe=_Probe(reader, watchers))
-    if conditions.warm:
-        _replay(session, trial, plan, inputs)
-        for watcher in watchers:
-            watcher.restart()
-    streams = _replay(session, trial, plan, inputs)
+    with patches:
+        if conditions.warm:
+            _replay(session, trial, plan, inputs, orders)
+            for watcher in watchers:
+                watcher.restart()
+        streams = _replay(session, trial, plan, inputs, orders)
+    leads = inputs.environment.leads()
     outcome = Outcome(
         trial=trial,
         streams=streams,
         reads=reader.reads,
-        variables=inputs.environment.given,
+        variables={name: leads.shown(value) for name, value in inputs.environment.given.items()},
         variable_levels=inputs.environment.levels,
-        uses_sets=bool(sets and sets.seen),
+        leads=leads,
+        contacts=frozenset(inputs.guard.contacts),
+        stops=inputs.guard.stops,
+        sets_at=survey.sets_at if survey else None,
+        sample=paths.sample(streams) if paths else None,
+        orders=orders.seen if orders else {},
         shared=shared.changed() if shared else {},
         class_findings=classes.findings() if classes else [],
         steps=tracer.steps if tracer else {},
@@ -124,7 +162,9 @@ def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> O
     return outcome
 
 
-def _replay(session: Session, trial: Trial, plan: Plan, inputs: Inputs) -> dict[str, Replayed]:
+def _replay(
+    session: Session, trial: Trial, plan: Plan, inputs: Inputs, orders: Orders | None
+) -> dict[str, Replayed]:
     ids = sorted(trial.streams, reverse=bool(trial.conditions.reverse))
     budget, sinks, streams = _Budget(), dict[str, _Sink](), {}
 
@@ -135,8 +175,27 @@ def _replay(session: Session, trial: Trial, plan: Plan, inputs: Inputs) -> dict[
     for run in session.replay(plan, ids, sink_for, trial.streams.__getitem__):
         streams[run.stream.id] = sinks.pop(run.stream.id).finish(run)
         inputs.forget(run.stream.id)
+        if orders:
+            orders.finish(run.stream.id)
     ballast.clear()
+    first_stops = {stop.stream: stop for stop in reversed(inputs.guard.stops)}
+    for stream, stop in first_stops.items():
+        if stream in streams and stop.act != FILE:
+            streams[stream].findings.append(_stopped(stream, stop))
     return streams
+
+
+def _stopped(stream: str, stop: Stop) -> ReplayDivergence:
+    return ReplayDivergence(
+        stream=stream,
+        seq=stop.seq,
+        event=stop.event,
+        kind=STOPPED,
+        actual=stop.target,
+        location=stop.location,
+        title=f"a varied run was stopped before it could {stop.act}",
+        detail="the control run did not do this",
+    )
 
 
 class _Probe:
@@ -144,7 +203,7 @@ class _Probe:
         self._reader, self._watchers = reader, watchers
 
     def enter(self, stream: str, seq: int, event: str | None) -> None:
-        self._reader.enter(stream, seq)
+        self._reader.enter(stream, seq, event)
         for watcher in self._watchers:
             watcher.enter(stream, seq, event)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lzreplay.interpreter import Send, unpack
 from lzreplay.proof.callers import UserCode
+from lzreplay.proof.inputs.guard import StoppedBeforeReplay
 from lzreplay.proof.inputs.together import Inputs
 from lzreplay.proof.old_code import OldCode, OldImports, compile_from_source
 from lzreplay.proof.old_files import OldFiles
@@ -46,7 +47,9 @@ def set_up(_: Send, setup: Setup, trial: Trial, page: Path) -> None:
         os.dup2(nowhere, 1)
         os.dup2(nowhere, 2)
     old_code = setup.old_code if trial.old else None
-    inputs = Inputs(Reader(trial.conditions, UserCode(setup.packages), fresh=True))
+    inputs = Inputs(
+        Reader(trial.conditions, UserCode(setup.packages), fresh=True), trial.pinned, trial.allowed
+    )
     imports = OldImports(old_code) if old_code else None
     _held.enter_context(inputs.installed())
     if setup.old_code:
@@ -54,7 +57,12 @@ def set_up(_: Send, setup: Setup, trial: Trial, page: Path) -> None:
     if imports and old_code:
         imports.install()
         OldFiles(old_code, inputs.reader).install(_held)
-    session = _held.enter_context(unpack(setup.target).open())
+    try:
+        session = _held.enter_context(unpack(setup.target).open())
+    except BaseException:
+        if inputs.guard.stops:
+            raise StoppedBeforeReplay(str(inputs.guard.stops[0])) from None
+        raise
     _stages.append(_Stage(session, inputs, whereabouts, imports))
 
 

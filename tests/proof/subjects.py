@@ -249,7 +249,6 @@ class KeepsPayload(Sound):
 
 SQUARES = {}
 HANDLED = []
-AT_IMPORT = os.environ.get("LZ_TEST_AT_IMPORT", "")
 
 
 @functools.lru_cache
@@ -262,9 +261,9 @@ class Harmless(Sound):
 
     doubles = {}  # noqa: RUF012
     halves = {}  # noqa: RUF012
-    recent_cache = OrderedDict()  # noqa: RUF012
+    recent_cache: ClassVar = OrderedDict()
     names: ClassVar[list] = []
-    metrics = Counter()  # noqa: RUF012
+    metrics: ClassVar[Counter] = Counter()
     amounts = []  # noqa: RUF012
     built = 0
     timer = time.monotonic

@@ -89,7 +89,6 @@ def test_logging_caching_and_seeding_pass_with_the_fingerprint_that_record_gives
     assert proved == harness.record(s.log())
     assert "LZ_TEST_VERBOSE" in notes["read_without_effect"]
     assert "subjects.HANDLED" in notes["changed_without_effect"]
-    assert ("LZ_TEST_AT_IMPORT" in notes.get("not_varied", "")) == fresh
     assert ("hash seed" in notes["skipped"]) != fresh
 
 

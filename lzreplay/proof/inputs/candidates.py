@@ -10,6 +10,7 @@ from lzreplay.fingerprint.event import ReplayEvent
 from lzreplay.proof.callers import UserCode
 
 _CHARACTERS = 40
+_NEAREST = 5
 _MEMBERS = 8
 _DEPTH = 3
 _FROM_THE_EVENT = 4
@@ -22,16 +23,23 @@ def texts_near(frame: FrameType, name: str, code: UserCode) -> Iterator[str]:
     classes = [vars(cls) for one in frames for cls in type(one.f_locals.get("self")).__mro__]
     methods = (value for entries in classes for value in entries.values() if type(value) is FunctionType)
     functions += [(one.__code__, one.__globals__) for one in methods if code.owns_module(one.__module__)]
-    events = [value for one in frames for value in one.f_locals.values() if type(value) is ReplayEvent]
     for function, module in functions:
         own = list(_texts(function.co_consts, (), code))
         after_name = own.index(name) if name in own else 0
-        yield from (*own[after_name:], *reversed(own[:after_name]))
+        yield from own[after_name : after_name + _NEAREST]
         names = function.co_names
         named = [entries[key] for entries in (module, *classes) for key in names if key in entries]
-        yield from _texts(named, names, code)
+        # A module's top level has only got as far as the line that reads.
+        yield from _texts(reversed(named) if function.co_name == "<module>" else named, names, code)
+        yield from (*own[after_name + _NEAREST :], *reversed(own[:after_name]))
         if function is frame.f_code:
-            yield from islice(_texts([event.payload for event in events], (), code), _FROM_THE_EVENT)
+            yield from texts_in_events(frame, code)
+
+
+def texts_in_events(frame: FrameType, code: UserCode) -> list[str]:
+    values = (value for one in code.frames(frame) for value in one.f_locals.values())
+    payloads = [value.payload for value in values if type(value) is ReplayEvent]
+    return list(islice(_texts(payloads, (), code), _FROM_THE_EVENT))
 
 
 def _texts(
@@ -39,7 +47,8 @@ def _texts(
 ) -> Iterator[str]:
     for value in values:
         if type(value) is str:
-            yield from [value] * (len(value) <= _CHARACTERS and " " not in value)
+            if len(value) <= _CHARACTERS and " " not in value:
+                yield value
         elif depth:
             yield from _texts(islice(_parts(value, names, code), _MEMBERS), names, code, depth - 1)
 

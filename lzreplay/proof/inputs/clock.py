@@ -1,5 +1,6 @@
 """A clock that starts at a fixed moment for each stream, and ticks whenever it is read."""
 
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -65,10 +66,15 @@ class Clock:
 
     def timer_ns(self, frame: FrameType | None) -> int | None:
         caller = self._reader.subject(frame)
-        # Event loops, locks and sockets time their waits with these.
-        if not caller or not caller.frame or caller.via != "nothing":
+        if not caller or not caller.frame:
             return None
-        return self._read_ns(caller)
+        if caller.via == "nothing":
+            return self._read_ns(caller)
+        # Event loops, locks and clients time their waits with these. But a cache may expire by them.
+        package = str(frame and frame.f_globals.get("__name__")).partition(".")[0]
+        if caller.via == "library" and package not in sys.stdlib_module_names and not caller.at_import:
+            self._reader.note("machine", caller, f"the timer that {package} reads")
+        return None
 
     def sleep(self, frame: FrameType | None, real: Callable[[float], None], seconds: float) -> None:
         real(seconds)

@@ -1,4 +1,4 @@
-"""Give the subject other values for the environment variables that it reads while replaying.
+"""Give the subject other values for the environment variables that it reads.
 
 The variables themselves never change, so connections and child processes are not affected.
 """
@@ -6,51 +6,87 @@ The variables themselves never change, so connections and child processes are no
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import islice
 from types import FrameType
 from typing import Any
 
 from lzreplay.patches import set_for_now
 from lzreplay.proof.callers import Caller, location_of
-from lzreplay.proof.inputs.candidates import texts_near
-from lzreplay.proof.reads import Reader
+from lzreplay.proof.inputs.candidates import texts_in_events, texts_near
+from lzreplay.proof.reads import WHOLE_ENVIRONMENT, Reader
 
-WHOLE_ENVIRONMENT = "the whole environment"
+__all__ = ["NONSENSE", "TEXTS_TRIED", "WHOLE_ENVIRONMENT", "Environment", "Leads", "describe_variable"]
+
+NONSENSE = "lzreplay"
+TEXTS_TRIED = 12
 # A number comes first: a value that differs says more than an exception does. None is unset.
-_VALUES = ("7", None, "1", "true", "0", "", "lzreplay")
+_VALUES = ("7", None, "1", "true", "0", "", NONSENSE)
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
-_TEXTS_TRIED = 12
+_FROM_AN_EVENT = "<a text from an event>"
+
+
+def describe_variable(name: str, value: str | None) -> str:
+    return f"{name} unset" if value is None else f"{name}={value!r}"
+
+
+@dataclass
+class Leads:
+    """What a run learnt about the variables that it read.
+
+    `texts` are values worth trying for each, and `private` those of them that came from an event.
+    `failed_imports` are the modules that read one and did not end up loaded.
+    """
+
+    texts: dict[str, list[str]] = field(default_factory=dict)
+    private: set[str] = field(default_factory=set)
+    failed_imports: set[str] = field(default_factory=set)
+
+    def shown(self, value: str | None) -> str | None:
+        return _FROM_AN_EVENT if value in self.private else value
 
 
 class Environment:
     """`given` is what each variable was varied to, and `levels` how many values there are to try."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, pinned: Collection[str]) -> None:
+        self._reader, self._pinned = reader, pinned
+        self._chosen = dict(reader.conditions.variables)
         self._values: dict[str, list[str | None]] = {}
         self._own: set[str] = set()
         self._listing: set[str] = set()
+        self._importers: set[str] = set()
+        self._leads = Leads()
         self.given: dict[str, str | None] = {}
 
     @property
     def levels(self) -> int:
         return max(map(len, self._values.values()), default=0)
 
+    def leads(self) -> Leads:
+        self._leads.failed_imports = {name for name in self._importers if name not in sys.modules}
+        return self._leads
+
     def install(self, stack: ExitStack) -> None:
         kind: Any = type(os.environ)
         get, put, listing = kind.__getitem__, kind.__setitem__, kind.__iter__
 
         def get_varied(environ: Any, name: str | bytes) -> Any:
-            if not self._varies(os.fsdecode(name), sys._getframe(1)):
+            if not self._varies(text := os.fsdecode(name), sys._getframe(1)):
                 return get(environ, name)
-            if (value := self.given[os.fsdecode(name)]) is None:
+            if (value := self.given[text]) is None:
                 raise KeyError(name)
-            return os.fsencode(value) if isinstance(name, bytes) else value
+            if isinstance(name, bytes):
+                return os.fsencode(value)
+            return self._listener(text) if self._chosen.get(text) == NONSENSE else value
 
         def put_own(environ: Any, name: str | bytes, value: object) -> None:
             put(environ, name, value)
-            if (caller := self._caller(sys._getframe(1))) and self._reader.place(caller)[0] is not None:
+            caller = self._caller(sys._getframe(1))
+            # At import, `setdefault` and loaders of .env files only fill in for the real environment.
+            if caller and (caller.via == "nothing" or self._reader.place(caller)[0] is not None):
                 self._own.add(os.fsdecode(name))
 
         def list_noted(environ: Any) -> Iterator[Any]:
@@ -77,6 +113,8 @@ class Environment:
             return []
         self._reader.note("environment", caller, WHOLE_ENVIRONMENT)
         self._listing.add(location_of(caller.frame))
+        if caller.at_import and caller.via == "library":
+            return []
         texts = (constant for constant in caller.frame.f_code.co_consts if isinstance(constant, str))
         return [name for name in texts if _VARIABLE_NAME.fullmatch(name) and self._varies(name, frame)]
 
@@ -86,24 +124,68 @@ class Environment:
             return False
         if location_of(caller.frame) in self._listing and name not in caller.frame.f_code.co_consts:
             return False
-        read = self._reader.note(
-            "environment", caller, name, indirect=not _is_named_by(caller.frame, frame, name)
-        )
-        # Nonsense in a library's own setting may break it, so that is varied only in runs of its own.
-        if read.early or (read.indirect and self._reader.conditions.only != name):
+        users = list(self._reader.code.frames(caller.frame))
+        read = self._reader.note("environment", caller, name, indirect=not _is_named_by(users, frame, name))
+        self._importers.update(one.f_globals["__name__"] for one in users if one.f_code.co_name == "<module>")
+        if self._chosen:
+            if name in self._chosen:
+                self.given[name] = self._chosen[name]
+            return name in self._chosen
+        if name in self._pinned:
             return False
-        if name not in self._values:
-            texts = () if read.indirect else texts_near(caller.frame, name, self._reader.code)
-            distinct = dict.fromkeys([*_VALUES, *(text for text in texts if text != name)])
-            self._values[name] = list(distinct)[: len(_VALUES) + _TEXTS_TRIED]
-        values = self._values[name]
+        if not read.indirect and name not in self._leads.texts:
+            self._add_texts(name, texts_near(caller.frame, name, self._reader.code), caller.frame)
+        # Nonsense may well stop an import or a library, so these get chosen values in runs of their own.
+        if read.early or read.indirect:
+            return False
+        values = self._values.setdefault(name, list(dict.fromkeys([*_VALUES, *self._leads.texts[name]])))
         if level := self._reader.conditions.level_for("environment", name):
             self.given[name] = values[(level - 1) % len(values)]
         return bool(level)
 
+    def _add_texts(self, name: str, texts: Iterable[str], frame: FrameType) -> None:
+        known = self._leads.texts.setdefault(name, [])
+        if len(known) < TEXTS_TRIED:
+            new = dict.fromkeys(text for text in texts if text not in (name, *_VALUES, *known))
+            known += islice(new, TEXTS_TRIED - len(known))
+            self._leads.private.update(new.keys() & texts_in_events(frame, self._reader.code))
 
-def _is_named_by(user: FrameType, reading: FrameType, name: str) -> bool:
+    def _listener(self, name: str) -> str:
+        def heard(frame: FrameType, texts: Iterable[object] | None) -> None:
+            if user := self._reader.code.caller(frame).frame:
+                texts = texts_near(user, name, self._reader.code) if texts is None else texts
+                self._add_texts(name, (text for text in texts if type(text) is str), user)
+
+        return _listening(NONSENSE, heard)
+
+
+def _listening(value: str, heard: Callable[[FrameType, Iterable[object] | None], None]) -> str:
+    """A text that tells what it is compared with, or passes None where it is looked up in a table."""
+
+    def comparing(method: Callable[..., bool]) -> Callable[..., bool]:
+        def compare(self: str, other: object, *more: int) -> bool:
+            heard(sys._getframe(1), other if type(other) is tuple else [other])
+            return method(self, other, *more)
+
+        return compare
+
+    def tidying(method: Callable[..., str]) -> Callable[..., str]:
+        return lambda self, *arguments: kind(method(self, *arguments))
+
+    def look_up(self: str) -> int:
+        heard(sys._getframe(1), None)
+        return str.__hash__(self)
+
+    comparisons = ("__eq__", "__ne__", "__contains__", "startswith", "endswith")
+    methods: dict[str, object] = {name: comparing(getattr(str, name)) for name in comparisons}
+    methods |= {name: tidying(getattr(str, name)) for name in ("lower", "upper", "casefold", "strip")}
+    methods["split"] = lambda self, *arguments, **named: list(map(kind, str.split(self, *arguments, **named)))
+    kind: type[str] = type("str", (str,), {**methods, "__hash__": look_up})
+    return kind(value)
+
+
+def _is_named_by(users: list[FrameType], reading: FrameType, name: str) -> bool:
     """Whether the user's code asked for this variable, by itself or through a settings library."""
     while reading.f_back and reading.f_globals.get("__name__") in ("os", "collections.abc"):
         reading = reading.f_back
-    return reading is user or name in user.f_code.co_consts
+    return reading is users[0] or any(name in user.f_code.co_consts for user in users)

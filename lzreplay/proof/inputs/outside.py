@@ -1,13 +1,19 @@
 """Notice the files, sockets, programs and threads that the subject uses. These cannot be varied."""
 
+import importlib
 import os
 import sys
+import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
+from types import FrameType
 from typing import Any
 
 from lzreplay.loading import is_user_file
+from lzreplay.patches import set_for_now, stand_in
 from lzreplay.proof.callers import Caller
+from lzreplay.proof.inputs.guard import EVENTS, Guard
 from lzreplay.proof.reads import OUTPUT, Reader
 from lzreplay.text import redact
 
@@ -20,16 +26,45 @@ _CAUSES = {
     "socket.sendto": "network",
     "subprocess.Popen": "process",
     "os.system": "process",
-    "_thread.start_new_thread": "concurrency",
-    "_thread.start_joinable_thread": "concurrency",
+    "os.posix_spawn": "process",
+    "os.fork": "process",
 }
-_listeners: list[Reader] = []
+_HEARD = EVENTS.union(_CAUSES)
+_listeners: list[tuple[Reader, Guard]] = []
 
 
-def install(stack: ExitStack, reader: Reader) -> None:
+def install(stack: ExitStack, reader: Reader, guard: Guard) -> None:
+    def look_at(frame: FrameType, real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        caller = reader.subject(frame)
+        if args and caller and caller.frame and caller.via in ("nothing", "stdlib"):
+            # A module asks where it lies, and a folder is made if it is missing. Neither is an input.
+            is_plain = os.path.isdir(args[0]) or str(args[0]) == caller.frame.f_code.co_filename
+            if not is_plain and kwargs.get("follow_symlinks", True):
+                note_file(reader, caller, args[0])
+        return real(*args, **kwargs)
+
+    def start_noted(thread: threading.Thread) -> None:
+        if (caller := reader.subject(sys._getframe(1))) and caller.frame and caller.via != "import":
+            reader.note("concurrency", caller)
+        start(thread)
+
+    def spawn(frame: FrameType, real: Callable[..., Any], command: Any, /, *args: Any) -> Any:
+        guard.hear("os.system", (command[0],), frame)
+        if (caller := reader.subject(frame)) and caller.frame:
+            reader.note("process", caller)
+        return real(command, *args)
+
+    # None of these raises an audit event in every version of Python.
+    start = threading.Thread.start
+    set_for_now(stack, threading.Thread, "start", start_noted)
+    if sys.platform != "win32":
+        # `multiprocessing` starts its processes with this.
+        stand_in(stack, (), importlib.import_module("_posixsubprocess"), {"fork_exec": spawn})
+    # `exists` and `getmtime` come down to these.
+    stand_in(stack, reader.code.modules().values(), os, {"stat": look_at, "access": look_at})
     _add_hook()
-    _listeners.append(reader)
-    stack.callback(_listeners.remove, reader)
+    _listeners.append((reader, guard))
+    stack.callback(_listeners.pop)
 
 
 @cache
@@ -39,10 +74,14 @@ def _add_hook() -> None:
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _CAUSES or not _listeners:
+    if event not in _HEARD or not _listeners:
         return
-    reader, cause = _listeners[-1], _CAUSES[event]
-    caller = reader.subject(sys._getframe().f_back)
+    (reader, guard), frame = _listeners[-1], sys._getframe().f_back
+    if event in EVENTS:
+        guard.hear(event, arguments, frame)
+    if not (cause := _CAUSES.get(event)):
+        return
+    caller = reader.subject(frame)
     if not caller or not caller.frame or caller.via == "import":
         return
     if cause == "filesystem":
@@ -58,7 +97,7 @@ def note_file(reader: Reader, caller: Caller, path: object, cause: str = "filesy
     if not isinstance(path, str | bytes | os.PathLike) or path == ":memory:":
         return False
     name = redact(os.fsdecode(path))
-    if os.path.isabs(name) and not is_user_file(name):
+    if os.path.isabs(name) and not is_user_file(os.path.join(name, "")):
         return False
     reader.note(cause, caller, name)
     return True

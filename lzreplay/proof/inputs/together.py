@@ -1,11 +1,12 @@
 """All the inputs, under one set of conditions."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
 from lzreplay.proof.inputs import host, listings, outside, timezone
 from lzreplay.proof.inputs.clock import Clock
 from lzreplay.proof.inputs.environment import Environment
+from lzreplay.proof.inputs.guard import Contact, Guard
 from lzreplay.proof.inputs.randomness import Randomness
 from lzreplay.proof.reads import Reader
 
@@ -13,9 +14,10 @@ from lzreplay.proof.reads import Reader
 class Inputs:
     """They are left as they are, outside `installed`. `skipped` lists what could not take effect."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, pinned: Collection[str], allowed: frozenset[Contact] | None) -> None:
         self.reader = reader
-        self.environment = Environment(reader)
+        self.environment = Environment(reader, pinned)
+        self.guard = Guard(reader, self.environment, allowed)
         self.skipped: set[str] = set()
         self._clock, self._randomness = Clock(reader), Randomness(reader)
 
@@ -35,7 +37,7 @@ class Inputs:
             self.environment.install(stack)
             listings.install(stack, self.reader)
             host.install(stack, self.reader)
-            outside.install(stack, self.reader)
+            outside.install(stack, self.reader, self.guard)
             yield
 
     def forget(self, stream: str) -> None:

@@ -1,0 +1,132 @@
+"""Run the control and its variations, and gather what they read and where they differ."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from lzreplay.errors import ReplayProofError, ReplayWorkerError
+from lzreplay.proof.blame import describe
+from lzreplay.proof.conditions import WATCHED, Conditions, variation
+from lzreplay.proof.differences import Difference, new_errors
+from lzreplay.proof.inputs.guard import FILE, StoppedBeforeReplay
+from lzreplay.proof.labs import Lab, run_all
+from lzreplay.proof.order_notes import OrderComparison
+from lzreplay.proof.paths import FEW_STREAMS
+from lzreplay.proof.reads import Read
+from lzreplay.proof.stops import differences_and_stops
+from lzreplay.proof.trial import Outcome, Trial
+
+# These have the time zones at both ends of the map, and both orders of the streams.
+LEVELS_FOR_EVERY_STREAM = 2
+
+
+@dataclass
+class Variations:
+    """`guilty` holds the differences of each variation that had some.
+
+    Where there is a `sample`, only its streams get the later variations. `set_apart` names the
+    variables that made a run change a file, and so need runs of their own.
+    """
+
+    lab: Lab
+    control: Outcome
+    sample: list[str] | None = None
+    levels: int = 0
+    guilty: list[list[Difference]] = field(default_factory=list)
+    errors: list[tuple[str | None, ReplayProofError]] = field(default_factory=list)
+    reads: dict[Read, None] = field(default_factory=dict)
+    read_again: set[Read] = field(default_factory=set)
+    shared: dict[str, bool] = field(default_factory=dict)
+    variable_levels: int = 0
+    set_apart: set[str] = field(default_factory=set)
+    stopped: set[str] = field(default_factory=set)
+    orders: OrderComparison = field(default_factory=OrderComparison)
+
+    @classmethod
+    def begin(cls, lab: Lab, trial: Trial, *, may_sample: bool) -> "Variations":
+        """Run the control. It goes alone, since the others may do outside the process only what it did."""
+        is_few = len(trial.streams) <= FEW_STREAMS
+        ordered = dict.fromkeys(trial.streams, ()) if is_few else {}
+        (control,) = run_all(lab, replace(trial, ordered=ordered, sampling=may_sample and not is_few))
+        control.trial = replace(trial, allowed=control.contacts)
+        variations = cls(lab, control, _sample_of(control))
+        variations.absorb(control)
+        return variations
+
+    @property
+    def has_doubts(self) -> bool:
+        return bool(self.guilty or self.errors)
+
+    def run_up_to(self, levels: int) -> None:
+        pending = list(range(self.levels + 1, levels + 1))
+        self.levels = max(self.levels, levels)
+        while pending:
+            pending = self._run(pending)
+
+    def absorb(self, outcome: Outcome) -> None:
+        self.reads |= dict.fromkeys(outcome.all_reads())
+        self.variable_levels = max(self.variable_levels, outcome.variable_levels)
+        for name, suspect in outcome.shared.items():
+            self.shared[name] = suspect or self.shared.get(name, False)
+        self.orders.add(outcome)
+
+    def add_errors(self, errors: Iterable[tuple[str, ReplayProofError]]) -> None:
+        known = {stream for stream, _ in self.errors}
+        self.errors += [(stream, error) for stream, error in errors if stream not in known]
+
+    def _run(self, levels: list[int]) -> list[int]:
+        """Returns those that must be run again, with more variables set apart."""
+        again, trials = [], list(map(self._trial, levels))
+        outcomes = self.lab.run(trials)
+        for level, trial in zip(levels, trials, strict=True):
+            try:
+                outcome = next(outcomes)
+            except ReplayProofError as error:
+                what = (
+                    f"a run was stopped, as it {error}" if isinstance(error, StoppedBeforeReplay) else error
+                )
+                failure = ReplayWorkerError(f"{what} (only in the run {describe(trial.conditions)})")
+                self.errors.append((None, failure))
+                return []
+            if any(stop.act == FILE for stop in outcome.stops):
+                self.reads |= dict.fromkeys(outcome.all_reads())
+                self.set_apart.update(outcome.variables)
+                again.append(level)
+            else:
+                self._compare(outcome)
+        return again
+
+    def _compare(self, outcome: Outcome) -> None:
+        self.absorb(outcome)
+        self.read_again.update(outcome.all_reads())
+        self.add_errors(new_errors(self.control, outcome))
+        self.stopped.update(f"a run {stop}" for stop in outcome.stops if stop.stream is None)
+        if found := differences_and_stops(self.control, outcome):
+            self.guilty.append(found)
+
+    def _trial(self, level: int) -> Trial:
+        trial = self.control.trial.varied(self._possible(variation(level)))
+        # A second replay can differ only by what the first left behind.
+        is_for_all = level <= LEVELS_FOR_EVERY_STREAM or (trial.conditions.warm and self.control.shared)
+        streams = trial.streams
+        if self.sample and not is_for_all:
+            streams = {stream: streams[stream] for stream in self.sample}
+        ordered = dict.fromkeys(self.sample or trial.streams, ())
+        return replace(trial, streams=streams, ordered=ordered, pinned=trial.pinned | self.set_apart)
+
+    def _possible(self, conditions: Conditions) -> Conditions:
+        if len(self.control.streams) == 1:
+            conditions = replace(conditions, reverse=0)
+        if "TZ" in self.control.trial.pinned:
+            conditions = replace(conditions, timezone=0)
+        return conditions if self.lab.fresh else replace(conditions, hash_seed=0)
+
+
+def _sample_of(control: Outcome) -> list[str] | None:
+    """The streams that stand for the rest, with every one that read anything. None if that is all of them."""
+    early = control.reads.get(None, {})
+    # Variables that are read at import get runs of their own, which have every stream.
+    reaches_all = any(one.cause in WATCHED and one.cause != "environment" and one.location for one in early)
+    if control.sample is None or reaches_all:
+        return None
+    sample = sorted(control.sample.union(stream for stream in control.reads if stream is not None))
+    return sample if len(sample) < len(control.streams) else None

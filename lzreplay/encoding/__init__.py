@@ -9,8 +9,6 @@ from lzreplay.encoding.rendering import render
 from lzreplay.encoding.rules import VERSION, attributes
 from lzreplay.encoding.tracker import CellTracker
 
-witness = canonical_bytes
-
 __all__ = [
     "DIGEST_BYTES",
     "SCHEMES",
@@ -28,5 +26,4 @@ __all__ = [
     "register_name",
     "render",
     "slow_core_advice",
-    "witness",
 ]

@@ -37,7 +37,8 @@ def cached_property_names(cls: type) -> set[str]:
 
 
 class _Verdict(NamedTuple):
-    caches: set[str]
+    # The digest of what each property gives again, or None if it gives nothing.
+    given_again: dict[str, bytes | None]
     unreadable: set[str]
     # Kept alive, so that their ids in the verdict's key stay theirs.
     shared: list[object]
@@ -50,59 +51,58 @@ class CacheJudge:
         self._is_resource = is_resource
         self._verdicts: dict[tuple[object, ...], _Verdict] = {}
 
-    def names_to_leave_out(self, instance: object, filled: dict[str, Any]) -> set[str]:
-        """`filled` holds the values that the instance has cached."""
+    def names_to_leave_out(self, instance: object, state: dict[str, Any], names: frozenset[str]) -> list[str]:
+        """`names` are the attributes in `state` that cached properties have filled."""
         # A value that leads back to its owner is asked about again, and then turns out to be a cycle.
-        if id(instance) in _being_judged.ids:
-            return set()
-        resources = {name for name, value in filled.items() if self._is_resource(type(value))}
-        if len(resources) == len(filled):
-            return resources
-        _being_judged.ids.add(id(instance))
+        being_judged = _being_judged.ids
+        if id(instance) in being_judged:
+            return []
+        filled = {name: state[name] for name in names if not self._is_resource(type(state[name]))}
+        if not filled:
+            return list(names)
+        being_judged.add(id(instance))
         try:
-            verdict = self._verdict(instance, filled)
+            given_again, unreadable, _ = self._verdict(instance, state, filled)
+            counted = {name for name, again in given_again.items() if again != _digest(filled[name])}
         finally:
-            _being_judged.ids.discard(id(instance))
-        for name in verdict.unreadable - resources:
+            being_judged.discard(id(instance))
+        for name in unreadable:
             note_gap(f"{class_name(type(instance))}.{name}")
-        return verdict.caches | verdict.unreadable
+        return list(names - counted)
 
-    def _verdict(self, instance: object, filled: dict[str, Any]) -> _Verdict:
+    def _verdict(self, instance: object, state: dict[str, Any], filled: dict[str, Any]) -> _Verdict:
         try:
-            mould = Mould((instance, filled), self._is_resource)
+            mould = Mould(state, self._is_resource)
         except Exception:
-            return _Verdict(set(), {name for name in filled if _encoded(filled[name]) is None}, [])
+            return self._judge(instance, filled, [])
         key = blake3(mould.data).digest(), *map(id, mould.shared)
-        if verdict := self._verdicts.get(key):
-            return verdict
-        verdict = _Verdict(set(), set(), mould.shared)
-        for name, value in filled.items():
-            if (encoded := _encoded(value)) is None:
-                verdict.unreadable.add(name)
-            elif _given_again(instance, name, mould) == encoded:
-                verdict.caches.add(name)
-        if len(self._verdicts) >= VERDICTS_KEPT:
-            self._verdicts.clear()
-        self._verdicts[key] = verdict
+        if (verdict := self._verdicts.get(key)) is None:
+            if len(self._verdicts) >= VERDICTS_KEPT:
+                self._verdicts.clear()
+            verdict = self._verdicts[key] = self._judge(instance, filled, mould.shared)
         return verdict
 
+    def _judge(self, instance: object, filled: dict[str, Any], shared: list[object]) -> _Verdict:
+        unreadable = {name for name, value in filled.items() if _digest(value) is None}
+        given_again = {name: self._given_again(instance, name, filled) for name in filled.keys() - unreadable}
+        return _Verdict(given_again, unreadable, shared)
 
-def _given_again(instance: object, name: str, mould: Mould) -> bytes | None:
-    """The other cached values stay as they are, so that one made from a stale one is still a cache."""
-    with suppress(Exception, SystemExit), leaving_no_trace():
-        twin, filled = mould.cast()
-        if twin is not instance and type(twin) is type(instance):
-            for other, value in filled.items():
-                object.__setattr__(twin, other, value)
-            object.__delattr__(twin, name)
-            return _encoded(getattr(twin, name))
-    return None
+    def _given_again(self, instance: object, name: str, filled: dict[str, Any]) -> bytes | None:
+        """The other cached values stay as they are, so that one made from a stale one is still a cache."""
+        with suppress(Exception, SystemExit), leaving_no_trace():
+            twin, copies = Mould((instance, filled), self._is_resource).cast()
+            if twin is not instance and type(twin) is type(instance):
+                for other, value in copies.items():
+                    object.__setattr__(twin, other, value)
+                object.__delattr__(twin, name)
+                return _digest(getattr(twin, name))
+        return None
 
 
-def _encoded(value: object) -> bytes | None:
+def _digest(value: object) -> bytes | None:
     from lzreplay.encoding.encoder import canonical_bytes
 
     try:
-        return canonical_bytes(value)
+        return blake3(canonical_bytes(value)).digest()
     except ReplayEncodingError:
         return None

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple
 
-from lzreplay.encoding.forms import CONTENTS, Change, Rule
+from lzreplay.encoding.forms import CONTENTS, Rule
 
 POINTER_BYTES = struct.calcsize("P")
 MANAGED_DICT_FLAG = 1 << 4
-COLLECTED_FLAG = 1 << 14
 
 # Libraries keep these on instances to record how a value was built or loaded.
 BOOKKEEPING = frozenset(
@@ -42,12 +41,12 @@ class Storage(NamedTuple):
 class Caching(NamedTuple):
     """The attributes of a class that never count, and those for which `to_leave_out` decides.
 
-    That is given an instance, and the values that it has under those names.
+    That is given an instance, its attributes, and the judged names that are among them.
     """
 
     never: frozenset[str]
     judged: frozenset[str]
-    to_leave_out: Callable[[Any, dict[str, Any]], Iterable[str]]
+    to_leave_out: Callable[[Any, dict[str, Any], frozenset[str]], Iterable[str]]
 
 
 class Layout:
@@ -58,8 +57,7 @@ class Layout:
         self.field_order: tuple[str, ...] = fields if base is tuple and type(fields) is tuple else ()
         self._never = BOOKKEEPING.union(caching.never, _owned(base, rule))
         self._judged, self._to_leave_out = caching.judged - self._never, caching.to_leave_out
-        self.skipped = self._never | self._judged
-        self.read_dict = _dict_reader(cls)
+        self._read_dict = _dict_reader(cls)
         self._contents = rule.describe if rule else None
         self._slots = {
             name: slot
@@ -68,20 +66,14 @@ class Layout:
             for name, slot in _slots(owner).items()
             if name not in self._never
         }
-        self.only_dict = bool(self.read_dict) and not self._slots and not rule
-        traceable = cls.__flags__ & COLLECTED_FLAG and not (rule and rule.change is Change.ANYHOW)
-        self.change = Change.MEMBERS if traceable else Change.ANYHOW
-        self.storage = Storage(bool(self.read_dict), self._slots, self._never, self._judged, base)
+        self.storage = Storage(bool(self._read_dict), self._slots, self._never, self._judged, base)
 
     def attributes(self, instance: Any) -> dict[str, Any]:
-        state: dict[str, Any] = dict.copy(self.read_dict(instance)) if self.read_dict else {}
+        state: dict[str, Any] = dict.copy(self._read_dict(instance)) if self._read_dict else {}
         if not state.keys().isdisjoint(self._never):
             state = {name: value for name, value in state.items() if name not in self._never}
         slots = self._filled_slots(instance) if self._slots else []
-        if self._judged and (cached := {n: v for n, v in (*state.items(), *slots) if n in self._judged}):
-            left_out = set(self._to_leave_out(instance, cached))
-            state = {name: value for name, value in state.items() if name not in left_out}
-            slots = [slot for slot in slots if slot[0] not in left_out]
+        cached = self._judged and self._judged.intersection([*state, *dict(slots)])
         for name, value in slots:
             if name not in ATTRIBUTE_STORES:
                 _add(state, name, value)
@@ -93,18 +85,9 @@ class Layout:
                 _add(state, name, value)
         elif self._contents:
             _add(state, CONTENTS, self._contents(instance))
+        for name in self._to_leave_out(instance, state, cached) if cached else ():
+            del state[name]
         return state
-
-    def dicts(self, instance: Any) -> list[dict[str, Any]] | None:
-        """The dicts that hold attributes, or None if watching them is not enough.
-
-        A value could move to an empty slot unnoticed, and lazy state can begin to count.
-        """
-        filled = self._filled_slots(instance)
-        if len(filled) < len(self._slots) or self._judged:
-            return None
-        stores = [value for name, value in filled if name in ATTRIBUTE_STORES and value is not None]
-        return [self.read_dict(instance), *stores] if self.read_dict else stores
 
     def _filled_slots(self, instance: Any) -> list[tuple[str, Any]]:
         filled = []

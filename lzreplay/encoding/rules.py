@@ -44,8 +44,6 @@ class Plan(NamedTuple):
     describe: Callable[[Any], Any]
     change: Change
     layout: Layout | None = None
-    # Set for the commonest kind of object, which is this name and its `__dict__` and no more.
-    simple_name: str | None = None
     # None where the description reads anything but the instance's dict, slots and base.
     storage: Storage | None = None
     # Set where an instance with no judged attribute is this name, its dict and its slots, and no more.
@@ -75,7 +73,7 @@ def _caching_in_version_1(cls: type) -> Caching:
     return Caching(
         frozenset((tests.keys() - is_state.keys()).union(cache_slots(cls))),
         frozenset(is_state),
-        lambda _, filled: [name for name, value in filled.items() if not is_state[name](value)],
+        lambda _, state, names: [name for name in names if not is_state[name](state[name])],
     )
 
 
@@ -104,8 +102,7 @@ def _object_plan(cls: type, base: type, layout: Layout, read: Callable[[Any], di
         return Plan(describe, Change.ANYHOW, attributes=read)
     renamed = any(new != old for new, old in prefixes.items())
     plain_name = str(name) if base is object and not renamed else None
-    simple_name = plain_name if layout.only_dict else None
-    return Plan(describe, layout.change, layout, simple_name, layout.storage, plain_name, layout.attributes)
+    return Plan(describe, Change.ANYHOW, layout, layout.storage, plain_name, layout.attributes)
 
 
 class Rulebook:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from lzreplay.encoding import Encoder, canonical_bytes, witness
+from lzreplay.encoding import Encoder, canonical_bytes
 from lzreplay.errors import ReplayEncodingError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.log import ReplayEvent, ReplayLog, is_untouched
@@ -50,7 +50,7 @@ class FreshPayloads:
         def guarded(event: ReplayEvent) -> None:
             if type(event.payload) in _IMMUTABLE:
                 return apply(event)
-            before = witness(event.payload)
+            before = canonical_bytes(event.payload)
             apply(event)
             if not is_untouched(event.payload, before):
                 self.check(event)

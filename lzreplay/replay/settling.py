@@ -8,7 +8,7 @@ import asyncio
 import selectors
 import threading
 import weakref
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,9 +18,8 @@ BRIEF_TIMER_S = 1.0
 LONGEST_TIMER_S = 30.0
 PATIENCE_S = 30.0
 POLL_S = 0.001
-# Whatever sets timer after timer for this long is periodic, and from then on each event lets one of
-# them fire. The shortest timers count for more than their length, so that 1,000 in a row are enough.
-PERIODIC_AFTER_S, LEAST_COUNTED_S = 60.0, 0.06
+# Whatever sets this many timers, each after the last has fired, is periodic, and gets fewer from then on.
+TIMERS_IN_A_ROW, TIMERS_ONCE_PERIODIC = 256, 8
 # The same for turns of the loop, where a task never waits for anything.
 TURNS_IN_A_ROW, TURNS_ONCE_ENDLESS = 100_000, 100
 
@@ -30,8 +29,8 @@ Task = asyncio.Task[Any]
 class _Timer(NamedTuple):
     delay_s: float
     name: str
-    # The task or callback that set it while the loop was settling. What `apply` itself sets has none.
-    setter: object
+    # The origin of the task, or the name of the callback, that set it. What `apply` sets has none.
+    origin: object
 
 
 class SettlingLoop(asyncio.SelectorEventLoop):
@@ -49,7 +48,9 @@ class SettlingLoop(asyncio.SelectorEventLoop):
         self._jobs: set[asyncio.Future[Any]] = set()
         self._timers: dict[asyncio.TimerHandle, _Timer] = {}
         self._distant_timers = weakref.WeakKeyDictionary[asyncio.TimerHandle, _Timer]()
-        self._slept_s, self._periodic = defaultdict[object, float](float), set[object]()
+        self._in_a_row, self._periodic = Counter[object](), set[object]()
+        # A task's origin is the first task of the line that led to it.
+        self._origins: dict[Task, object] = {}
         self._settling: Task | None = None
         self._turn_limit = TURNS_IN_A_ROW
         self._failures: list[tuple[Any, Task | BaseException]] = []
@@ -65,7 +66,8 @@ class SettlingLoop(asyncio.SelectorEventLoop):
         if not self._skips_time or (task and task is self._settling):
             return super().call_at(when, callback, *args, context=context)
         name = name_of(callback)
-        timer = _Timer(when - self.time(), name, (task or name) if self._settling else None)
+        timer = _Timer(when - self.time(), name, self._origins.get(task) if task else name)
+        place, in_a_row = self.place, self._in_a_row[timer.origin] + 1
         timers = self._timers if timer.delay_s <= LONGEST_TIMER_S else self._distant_timers
         if timers is self._distant_timers and str(getattr(callback, "__module__", "")).startswith("asyncio."):
             # It is the sleep or the timeout of a task, whose own name says more.
@@ -73,7 +75,8 @@ class SettlingLoop(asyncio.SelectorEventLoop):
 
         def fire() -> None:
             del timers[handle]
-            self._slept_s[timer.setter] += max(timer.delay_s, LEAST_COUNTED_S)
+            so_far = self._in_a_row[timer.origin]
+            self._in_a_row[timer.origin] = max(so_far, in_a_row if place == self.place else 1)
             callback(*args)
 
         handle = super().call_at(when, fire, context=context)
@@ -84,6 +87,8 @@ class SettlingLoop(asyncio.SelectorEventLoop):
         task = super().create_task(coro, **options)
         # The task that makes a call of the subject's is started from outside, and is always awaited.
         if self.is_running():
+            starter = asyncio.current_task(self)
+            self._origins[task] = self._origins.get(starter, task) if starter else name_of(task)
             task.add_done_callback(self._keep_if_failed)
         return task
 
@@ -104,7 +109,7 @@ class SettlingLoop(asyncio.SelectorEventLoop):
 
     def next_event(self, place: object) -> None:
         self.place = place
-        self._slept_s.clear()
+        self._in_a_row.clear()
 
     async def settle(self, timers_up_to_s: float, *, finish_within_s: float | None = None) -> bool:
         """Run until only a later event could give the loop work. Says whether there was any.
@@ -119,6 +124,9 @@ class SettlingLoop(asyncio.SelectorEventLoop):
                 await self._run_what_is_ready()
                 must_finish = self.unfinished() if finish_within_s else set()
                 busy = self._busy_outside()
+                # A thread may have answered and ended since the last turn.
+                if not busy and _has_ready_callbacks(self) and self._turn_limit == TURNS_IN_A_ROW:
+                    continue
                 timer = None if busy else self._next_timer(timers_up_to_s)
                 if not (busy or timer or must_finish):
                     return worked
@@ -139,7 +147,7 @@ class SettlingLoop(asyncio.SelectorEventLoop):
 
     def is_idle(self) -> bool:
         """Whether `settle` would find nothing to do, as is usual and quick to tell."""
-        return not (_has_ready_callbacks(self) or self._timers or self._busy_outside())
+        return not (self._timers or self._busy_outside() or _has_ready_callbacks(self))
 
     def has_timer_due(self) -> bool:
         return self._next_timer(LONGEST_TIMER_S) is not None
@@ -162,6 +170,7 @@ class SettlingLoop(asyncio.SelectorEventLoop):
 
     def _keep_if_failed(self, task: Task) -> None:
         self.background.discard(task)
+        del self._origins[task]
         if _failed_unnoticed(task):
             self._failures.append((self.place, task))
 
@@ -185,14 +194,14 @@ class SettlingLoop(asyncio.SelectorEventLoop):
         for handle, timer in list(self._timers.items()):
             if handle.cancelled():
                 del self._timers[handle]
-            elif timer.delay_s <= longest_s and self._may_fire_again(timer.setter):
+            elif timer.delay_s <= longest_s and self._may_fire_again(timer.origin):
                 due.append(handle)
         return min(due, default=None)
 
-    def _may_fire_again(self, setter: object) -> bool:
-        if setter is not None and self._slept_s[setter] >= PERIODIC_AFTER_S:
-            self._periodic.add(setter)
-        return setter not in self._periodic or not self._slept_s[setter]
+    def _may_fire_again(self, origin: object) -> bool:
+        if origin is not None and self._in_a_row[origin] >= TIMERS_IN_A_ROW:
+            self._periodic.add(origin)
+        return origin not in self._periodic or self._in_a_row[origin] < TIMERS_ONCE_PERIODIC
 
 
 def name_of(work: Any) -> str:

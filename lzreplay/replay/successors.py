@@ -7,9 +7,12 @@ from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
-from lzreplay.encoding import witness
 from lzreplay.encoding.forms import CONTENTS
 from lzreplay.errors import ReplayEncodingError
+
+PARTS_OUTLINED = 200
+CODE = type | ModuleType | FunctionType
+NOT_OUTLINED = CODE | str | int | float | None
 
 Attributes = Callable[[object], dict[str, object]]
 
@@ -32,7 +35,7 @@ class Succession:
     def __init__(self, first: object, attributes: Attributes) -> None:
         self.has_begun = self.returned_itself = False
         self.let_go: set[type] = set()
-        self._attributes, self._as_built = attributes, _witness(first)
+        self._attributes, self._as_built = attributes, _outline(first)
         self._other_types: set[type] = set()
 
     def follows(self, result: object, subject: object) -> bool:
@@ -53,10 +56,14 @@ class Succession:
             return True
         if _keeps(subject, result):
             return False
-        if self.returned_itself or (self._as_built and _witness(subject) == self._as_built):
+        if self.returned_itself or self._is_as_built(subject):
             return True
         self.let_go.add(type(result))
         return False
+
+    def _is_as_built(self, subject: object) -> bool:
+        before, now = self._as_built, _outline(subject)
+        return bool(before) and list(map(id, before)) == list(map(id, now))
 
     def _is_plain_value(self, result: object) -> bool:
         """A DataFrame has an `apply` of its own."""
@@ -83,11 +90,18 @@ def _is_of_family(result: object, subject: object) -> bool:
     return isinstance(result, tuple(base for base in type(subject).__mro__ if "apply" in vars(base)))
 
 
-def _witness(subject: object) -> bytes | None:
-    try:
-        return witness(subject)
-    except ReplayEncodingError:
-        return None
+def _outline(subject: object) -> list[object]:
+    """Every object that the subject refers to, however deeply, or nothing if there are many."""
+    parts = [subject]
+    for part in parts:
+        if not issubclass(type(part), NOT_OUTLINED):
+            # An instance refers to its attributes directly until its dict is first asked for.
+            with suppress(AttributeError):
+                object.__getattribute__(part, "__dict__")
+            parts += gc.get_referents(part)
+            if len(parts) > PARTS_OUTLINED:
+                return []
+    return parts
 
 
 def _keeps(subject: object, result: object) -> bool:
@@ -98,7 +112,5 @@ def _keeps(subject: object, result: object) -> bool:
         if id(result) in parts:
             return True
         seen.update(parts)
-        level = [
-            part for part in parts.values() if not issubclass(type(part), type | ModuleType | FunctionType)
-        ]
+        level = [part for part in parts.values() if not issubclass(type(part), CODE)]
     return False

@@ -16,4 +16,4 @@ def test_the_examples_run():
 
 
 def test_the_page_specifies_every_kind():
-    assert {SCHEMES[1], *PARTS} <= set(re.findall(r"`([\w-]+)`", PAGE.read_text(encoding="utf-8")))
+    assert {*SCHEMES.values(), *PARTS} <= set(re.findall(r"`([\w-]+)`", PAGE.read_text(encoding="utf-8")))

@@ -132,3 +132,16 @@ def test_a_copy_never_runs_a_finalizer():
     lease = Lease()
     assert attributes(lease) == {} and lease.total
     assert (attributes(lease), released) == ({"total": 1}, [])
+
+
+def test_a_change_that_a_copy_would_not_show_is_seen():
+    class Forgetful:
+        count = 0
+
+        def __getstate__(self):
+            return {}
+
+    owner = type("Owner", (), {"part": functools.cached_property(lambda self: Forgetful())})()
+    assert (owner.part.count, attributes(owner)) == (0, {})
+    owner.part.count = 1
+    assert attributes(owner).keys() == {"part"}

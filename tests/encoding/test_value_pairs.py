@@ -9,7 +9,6 @@ from lzreplay.encoding import (
     cell_digest,
     first_difference,
     render,
-    witness,
 )
 from lzreplay.encoding.definition import defined_bytes, defined_digest
 from lzreplay.errors import ReplayEncodingError
@@ -38,8 +37,6 @@ def test_verdict(case):
     differ = case[3] == DIFFERENT
     assert (canonical_bytes(left) != canonical_bytes(right)) == differ
     assert (canonical_digest(left) != canonical_digest(right)) == differ
-    if differ:
-        assert witness(left) != witness(right)
 
 
 @pytest.mark.parametrize("case", cases(refused=False))
@@ -70,7 +67,6 @@ def test_refusal(case):
     routes = [
         canonical_bytes,
         canonical_digest,
-        witness,
         Encoder().encode,
         lambda value: Encoder().encode_each([value]),
         lambda value: Encoder().tracker(KEY).changes({"cell": value}),

@@ -266,3 +266,13 @@ def test_an_open_sqlite_store_is_out_of_reach(tmp_path):
 def test_an_open_postgres_store_is_out_of_reach(tmp_path):
     with scratch_database() as database:
         require_untouched(tmp_path, database.eventsourcing_env)
+
+
+def test_a_command_that_returns_false_is_an_error_and_an_empty_answer_is_not():
+    answers = {"shut": False, "balance": Decimal(0), "accounts": [], "yes": True}
+    run = engine(commands={"ask": lambda app, about: answers[about]}).start({}, "", IdSource())
+    for about in ("balance", "accounts", "yes"):
+        run.submit("ask", {"about": about})
+    assert list(run.results.values()) == [0, [], True]
+    with pytest.raises(ReplaySubjectError, match=r"ask\(\) returned False, which would count as accepted"):
+        run.submit("ask", {"about": "shut"})

@@ -62,6 +62,10 @@ async def many_sleeps():
         await asyncio.gather(asyncio.sleep(0.5), asyncio.sleep(0))
 
 
+async def a_crowd():
+    await asyncio.gather(*(asyncio.sleep(0.001 * number) for number in range(400)))
+
+
 async def a_job_with_a_timeout():
     await asyncio.wait_for(asyncio.to_thread(time.sleep, 0.02), 0.9)
 
@@ -85,6 +89,7 @@ async def a_socket():
 STARTS = {
     "sleep": in_a_task(lambda: asyncio.sleep(0.01)),
     "many sleeps": in_a_task(many_sleeps),
+    "crowd": in_a_task(a_crowd),
     "executor": in_a_task(a_job_with_a_timeout),
     "thread": in_a_task(a_thread_of_its_own),
     "socket": in_a_task(a_socket),
@@ -96,7 +101,7 @@ STARTS = {
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("start", STARTS)
 def test_work_that_apply_starts_is_done_before_the_next_event(start, stride):
-    assert not assert_totals_keep_up(shop(STARTS[start]), stride=stride)
+    assert WAITING not in assert_totals_keep_up(shop(STARTS[start]), stride=stride)
 
 
 def test_a_change_in_a_task_that_sleeps_for_long_is_found():
@@ -131,6 +136,14 @@ async def flusher(shop):
             shop.add(shop.queue.get_nowait())
 
 
+async def poller(shop):
+    while True:
+        await asyncio.gather(asyncio.sleep(0.2), asyncio.sleep(0.1))
+        while not shop.queue.empty():
+            await asyncio.sleep(0.1)
+            shop.add(shop.queue.get_nowait())
+
+
 async def spinner(shop):
     while True:
         await asyncio.sleep(0)
@@ -138,11 +151,11 @@ async def spinner(shop):
             shop.add(shop.queue.get_nowait())
 
 
-@pytest.mark.parametrize("background", [worker, flusher, spinner])
+@pytest.mark.parametrize("background", [worker, flusher, poller, spinner])
 def test_a_task_that_never_ends_does_each_event_s_work_and_is_named(background, monkeypatch):
     monkeypatch.setattr("lzreplay.replay.settling.TURNS_IN_A_ROW", 1000)
     subject = shop(lambda shop, amount: shop.queue.put_nowait(amount), background=background)
-    assert set(assert_totals_keep_up(subject)[WAITING]) == {background.__name__}
+    assert background.__name__ in assert_totals_keep_up(subject)[WAITING]
 
 
 def test_a_server_that_never_ends_is_waited_for_once(monkeypatch):

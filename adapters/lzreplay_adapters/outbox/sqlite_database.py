@@ -7,7 +7,7 @@ from typing import Any
 
 from lzreplay.errors import ReplaySourceError
 from lzreplay_adapters.outbox.database import Column, Database, Table
-from lzreplay_adapters.sqlite import connect_read_only
+from lzreplay_adapters.sqlite import connect_read_only, failure_cause
 
 
 @contextmanager
@@ -18,7 +18,7 @@ def open_sqlite(path: str) -> Iterator[Database]:
         try:
             yield _SqliteDatabase(path, connection)
         except sqlite3.Error as error:
-            raise ReplaySourceError(f"cannot read {path}: {error}") from None
+            raise ReplaySourceError(f"cannot read {path}: {failure_cause(error)}") from None
 
 
 class _SqliteDatabase:
@@ -48,7 +48,7 @@ class _SqliteDatabase:
             )
         except sqlite3.Error as error:
             # Whoever takes the rows is writing to SQLite too, and must not take this for its own fault.
-            raise ReplaySourceError(f"cannot read {self._path}: {error}") from None
+            raise ReplaySourceError(f"cannot read {self._path}: {failure_cause(error)}") from None
 
 
 def _quote(name: str) -> str:

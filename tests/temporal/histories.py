@@ -15,10 +15,10 @@ from lzreplay.replay.executors import Workers
 from lzreplay.replay.record import record_source
 from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Target
-from tests.support import CASES
+from tests.support import CASES, git
 
 TEMPORAL = CASES / "temporal"
-HISTORIES, ODD, TOUR = (TEMPORAL / name for name in ("histories", "odd", "tour"))
+HISTORIES, ODD, TOUR, EDGES = (TEMPORAL / name for name in ("histories", "odd", "tour", "edges"))
 ORDER = HISTORIES / "order-ok.json"
 
 _numbers = itertools.count()
@@ -48,6 +48,18 @@ def edited_text(module, *edits):
         assert old in text
         text = text.replace(old, new)
     return text
+
+
+def line_of(module, text):
+    whole = edited_text(module)
+    return whole[: whole.index(text)].count("\n") + 1
+
+
+def commit(folder, name, text):
+    (folder / name).write_text(text)
+    git("init", "-q", cwd=folder)
+    git("add", name, cwd=folder)
+    git("commit", "-qm", "Add the workflows", cwd=folder)
 
 
 def import_text(folder, text):

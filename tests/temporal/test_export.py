@@ -99,3 +99,9 @@ def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
             export(ORDER, tmp_path / destination, overwrite=True)
     assert contents(tmp_path / "out") == before
     assert len(list(tmp_path.rglob("*"))) == 3
+
+
+@pytest.mark.parametrize(("source", "name"), [(ORDER, "order.json"), (HISTORIES, "histories")])
+def test_only_its_owner_can_read_an_export(source, name, tmp_path):
+    export(source, tmp_path / name)
+    assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}

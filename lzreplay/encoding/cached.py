@@ -22,6 +22,9 @@ VERDICTS_KEPT = 2**15
 class _BeingJudged(threading.local):
     def __init__(self) -> None:
         self.ids: set[int] = set()
+        # Answers given within the outermost judgement, or each level of a tree would double the work.
+        # Each keeps its instance alive, so that the id stays its own.
+        self.answers: dict[int, tuple[list[str], object]] = {}
 
 
 _being_judged = _BeingJudged()
@@ -57,6 +60,8 @@ class CacheJudge:
         being_judged = _being_judged.ids
         if id(instance) in being_judged:
             return []
+        if known := _being_judged.answers.get(id(instance)):
+            return [name for name in known[0] if name in names]
         filled = {name: state[name] for name in names if not self._is_resource(type(state[name]))}
         if not filled:
             return list(names)
@@ -66,9 +71,14 @@ class CacheJudge:
             counted = {name for name, again in given_again.items() if again != _digest(filled[name])}
         finally:
             being_judged.discard(id(instance))
+            if not being_judged:
+                _being_judged.answers.clear()
         for name in unreadable:
             note_gap(f"{class_name(type(instance))}.{name}")
-        return list(names - counted)
+        left_out = list(names - counted)
+        if being_judged:
+            _being_judged.answers[id(instance)] = left_out, instance
+        return left_out
 
     def _verdict(self, instance: object, state: dict[str, Any], filled: dict[str, Any]) -> _Verdict:
         try:

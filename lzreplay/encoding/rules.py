@@ -59,7 +59,8 @@ def _custom_plan(cls: type, encoder: Callable[[Any], object], usual: Plan) -> Pl
         try:
             state = encoder(value)
         except Exception as error:
-            reason = f"its registered encoder raised {type(error).__name__}: {error}"
+            # The exception's message may quote the value, which may be private.
+            reason = f"its registered encoder raised {type(error).__name__}"
             raise Refusal(value, reason, "Fix the function given to register_encoder.") from error
         # An encoder may return a tidied value of the same class, such as a rounded Decimal.
         return Form(("custom", name, usual.describe(state) if type(state) is cls else state))
@@ -125,7 +126,7 @@ class Rulebook:
         except (Refusal, RecursionError, MemoryError):
             raise
         except Exception as error:
-            raise Refusal(value, f"reading it raised {class_name(type(error))}: {error}") from error
+            raise Refusal(value, f"reading it raised {class_name(type(error))}") from error
 
     def attributes(self, instance: object) -> dict[str, object]:
         """All of an object's state by label. A value that is not made of attributes is one cell."""

@@ -155,8 +155,8 @@ class Instance:
             return
         run.note("tasks_and_timers_still_waiting_at_the_end", loop.still_waiting())
         # Only now is it known that no later event awaits the task, and handles its exception.
-        if run.ended and (failure := next(loop.unhandled_failures(), None)):
-            place, error = failure
+        if (failures := list(loop.unhandled_failures())) and run.ended:
+            place, error = failures[0]
             run.fail(error, *place)
 
     def _enter(self, made: Any) -> Any:

@@ -6,6 +6,7 @@ loop's clock skips ahead to its timers, unless a thread or a socket may be about
 
 import asyncio
 import selectors
+import sys
 import threading
 import weakref
 from collections import Counter
@@ -97,9 +98,15 @@ class SettlingLoop(asyncio.SelectorEventLoop):
         job = super().run_in_executor(executor, func, *args)
         # A pool's threads are busy only while it has a job.
         self._earlier_threads.update(set(threading.enumerate()) - before)
-        self._jobs.add(job)
-        job.add_done_callback(self._jobs.discard)
         return job
+
+    def create_future(self) -> asyncio.Future[Any]:
+        future = super().create_future()
+        # Every job in a pool is awaited through `wrap_future`, which tells the loop nothing else.
+        if sys._getframe(1).f_code is asyncio.wrap_future.__code__:
+            self._jobs.add(future)
+            future.add_done_callback(self._jobs.discard)
+        return future
 
     def default_exception_handler(self, context: dict[str, Any]) -> None:
         if "handle" in context and "exception" in context and self._skips_time:

@@ -145,3 +145,19 @@ def test_a_change_that_a_copy_would_not_show_is_seen():
     assert (owner.part.count, attributes(owner)) == (0, {})
     owner.part.count = 1
     assert attributes(owner).keys() == {"part"}
+
+
+def test_a_deep_tree_of_caches_is_judged_without_doubling_at_each_level():
+    class Node:
+        def __init__(self, depth):
+            self.children = [Node(depth - 1)] if depth else []
+
+        listed = functools.cached_property(lambda self: list(self.children))
+
+    node = root = Node(30)
+    unread = canonical_bytes(root)
+    while node.listed:
+        (node,) = node.listed
+    assert canonical_bytes(root) == unread
+    node.listed.append(1)
+    assert canonical_bytes(root) != unread

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -67,7 +68,19 @@ async def a_crowd():
 
 
 async def a_job_with_a_timeout():
-    await asyncio.wait_for(asyncio.to_thread(time.sleep, 0.02), 0.9)
+    await asyncio.wait_for(asyncio.to_thread(time.sleep, 0.02), 20)
+
+
+@pytest.fixture
+def warm_pool():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        yield pool
+
+
+def test_a_job_in_a_pool_from_before_the_stream_is_waited_for(warm_pool):
+    start = in_a_task(lambda: asyncio.wait_for(asyncio.wrap_future(warm_pool.submit(time.sleep, 0.02)), 20))
+    assert not assert_totals_keep_up(shop(start))
 
 
 async def a_thread_of_its_own():

@@ -81,7 +81,7 @@ def with_all_values(lab: Lab, found: Sequence[Difference]) -> list[Difference]:
         for finding in (one.finding for one in lacking if one.other is other):
             label = finding.label or ""
             labels = wanted.setdefault(finding.stream, {}).setdefault(finding.seq, set())
-            labels.update((label, other.plan.rules.old_names.get(label, label)))
+            labels.update((label, other.plan.rules.old_label(label) or label))
         outcomes = run_all(lab, *(replace(trial, wanted=wanted, quiet=True) for trial in (base, other)))
         for again in differences(*outcomes):
             first = filled.get(again.key)
@@ -138,7 +138,7 @@ def _cell_findings(control: Replayed, varied: Replayed, trial: Trial) -> Iterato
         findings = [finding for finding in comparison.findings if complete or finding.label]
     for finding in findings:
         label, seq = finding.label or "", finding.seq
-        expected = control.value_at(rules.old_names.get(label, label), seq) or control.value_at(label, seq)
+        expected = control.value_at(rules.old_label(label) or label, seq) or control.value_at(label, seq)
         yield finding.with_values(expected, varied.value_at(label, seq)) if label else finding
 
 

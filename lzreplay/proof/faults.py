@@ -53,16 +53,13 @@ def refuse_to_pass(report: Report, revision: str) -> None:
 
 def _sort_stream(faults: Faults, old: Outcome, new: Outcome, stream: str, old_code: OldCode) -> None:
     before, after, revision = old.streams[stream], new.streams[stream], old_code.revision
-    rename = new.trial.plan.rules.rename
+    old_label = new.trial.plan.rules.old_label
     known = {_symptom(one, old_code): one for one in before.findings}
-    renamed = {
-        _symptom(_relabelled(one, rename.get(one.label or "")), old_code): one for one in known.values()
-    }
     gone = list(known.values())
     for finding in after.findings:
-        symptom = _symptom(finding, old_code)
-        twin = known.get(symptom) or renamed.get(symptom)
-        rivals = [twin] if twin else [one for one in gone if _place(one) == _place(finding)]
+        as_before = _relabelled(finding, old_label(finding.label or ""))
+        twin = known.get(_symptom(finding, old_code)) or known.get(_symptom(as_before, old_code))
+        rivals = [twin] if twin else [one for one in gone if _place(one) in map(_place, (finding, as_before))]
         gone = [one for one in gone if one not in rivals]
         if not twin:
             remark = f"under {revision} it goes wrong in another way" if rivals else None
@@ -108,9 +105,9 @@ def _symptom(finding: ReplayDivergence, old_code: OldCode) -> tuple[object, ...]
 
 
 def _relabelled(finding: ReplayDivergence, label: str | None) -> ReplayDivergence:
-    if not label or not (old := finding.label):
+    if not label or not (present := finding.label):
         return finding
-    path, title = (text and text.replace(old, label, 1) for text in (finding.path, finding.title))
+    path, title = (text and text.replace(present, label, 1) for text in (finding.path, finding.title))
     return replace(finding, label=label, path=path, title=title)
 
 

@@ -4,7 +4,7 @@ import random
 import socket
 import sys
 import threading
-import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import date
@@ -13,12 +13,15 @@ from io import IOBase
 from types import FrameType
 from typing import Any
 
-from lzreplay.encoding import attributes, canonical_digest
+from lzreplay.encoding import canonical_digest
 from lzreplay.errors import ReplayEncodingError
 from lzreplay.proof.callers import UserCode, location_of
+from lzreplay.proof.routes import SMALL_OBJECTS, attributes_of, size_of
+from lzreplay.proof.writes import Allowance, Place, PlaceWatch, Step
 
-# Of our own work. Temporal takes a task that runs for two seconds to be deadlocked.
-_BUDGET_FOR_AN_EVENT_S = 0.3
+# How many objects of the attributes and variables are digested in one event. They serve only for guesses
+# and to choose among reads. It is a count and not a time, so that every machine names the same line.
+_OBJECTS_FOR_AN_EVENT = 20_000
 _PLAIN = (str, bytes, int, float, Decimal, date, list, tuple, dict)
 _CALLS = {
     "timezone": "fromtimestamp astimezone timestamp localtime mktime ctime now today strftime",
@@ -32,15 +35,12 @@ _CALLS = {
 _CAUSE_OF_CALL = {name: cause for cause, names in _CALLS.items() for name in names.split()}
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
-    """A `call` of a handler, a `read` of the input `name`, or a new value of a `cell` or a `local`."""
+@dataclass(frozen=True)
+class Focus:
+    """Events to trace, for the writes to one `place` or, with none, for all their values and reads."""
 
-    seq: int
-    kind: str
-    name: str
-    location: str
-    digest: str | None = None
+    seqs: range
+    place: Place | None = None
 
 
 class LineFollower:
@@ -59,7 +59,8 @@ class LineFollower:
         if event == "call" and not self._code.owns(frame):
             return None
         self._after_line(self._location, frame, argument if event == "return" else None)
-        if event == "line":
+        # A coroutine that is resumed goes on in the middle of a line.
+        if event in ("line", "call"):
             self._location = location_of(frame)
         elif event == "return":
             outer = self._code.caller(frame.f_back).frame
@@ -68,67 +69,101 @@ class LineFollower:
 
 
 class Tracer:
-    """Gathers `steps` for the seqs in `wanted`, by stream."""
+    """Gathers `steps` by stream, in order of seq."""
 
-    def __init__(self, code: UserCode, wanted: Mapping[str, Collection[range]]) -> None:
-        self._code, self._wanted = code, wanted
+    def __init__(self, code: UserCode, wanted: Mapping[str, Collection[Focus]]) -> None:
+        self._code, self._allowance = code, Allowance()
+        self._at_one_seq: dict[tuple[str, int], list[Focus]] = defaultdict(list)
+        self._over_many: dict[str, list[Focus]] = defaultdict(list)
+        for stream, foci in wanted.items():
+            for focus in foci:
+                alone = focus.seqs.stop == focus.seqs.start + 1
+                (self._at_one_seq[stream, focus.seqs.start] if alone else self._over_many[stream]).append(
+                    focus
+                )
         self._holders: dict[str, object] = {}
         self._open: dict[int, tuple[str, _EventTrace | None]] = {}
         self.steps: dict[str, list[Step]] = {stream: [] for stream in wanted}
 
     def enter(self, stream: str, seq: int, event: str | None) -> None:
-        if stream in self._wanted:
-            traced = any(seq in seqs for seqs in self._wanted[stream])
-            trace = (
-                _EventTrace(self._code, seq, self._holders.get(stream), self.steps[stream])
-                if traced
-                else None
-            )
-            self._open[threading.get_ident()] = stream, trace
+        if stream not in self.steps:
+            return
+        foci = [focus for focus in self._over_many.get(stream, ()) if seq in focus.seqs]
+        foci += self._at_one_seq.get((stream, seq), ())
+        holder, steps, trace = self._holders.get(stream), self.steps[stream], None
+        if foci:
+            places = [focus.place for focus in foci if focus.place]
+            watches = [PlaceWatch(one, self._code, seq, holder, steps, self._allowance) for one in places]
+            trace = _EventTrace(self._code, seq, holder, steps, watches, everything=len(places) < len(foci))
+        self._open[threading.get_ident()] = stream, trace
 
     def leave(self, holder: object) -> None:
         if opened := self._open.pop(threading.get_ident(), None):
             self._holders[opened[0]] = holder
             if opened[1]:
-                opened[1].stop()
+                opened[1].stop(holder)
 
     def restart(self) -> None:
         self._holders.clear()
-        self.steps = {stream: [] for stream in self._wanted}
+        self._allowance = Allowance()
+        self.steps = {stream: [] for stream in self.steps}
 
 
 class _EventTrace:
-    def __init__(self, code: UserCode, seq: int, holder: object, steps: list[Step]) -> None:
-        self._code, self._seq, self._holder, self._steps = code, seq, holder, steps
+    def __init__(
+        self,
+        code: UserCode,
+        seq: int,
+        holder: object,
+        steps: list[Step],
+        watches: Collection[PlaceWatch],
+        *,
+        everything: bool,
+    ) -> None:
+        self._code, self._seq, self._holder, self._steps, self._watches = code, seq, holder, steps, watches
         self._digests: dict[tuple[str, str], str | None] = {}
-        self._left_s = _BUDGET_FOR_AN_EVENT_S
+        self._seen: set[tuple[object, ...]] = set()
+        self._everything, self._objects_left = everything, _OBJECTS_FOR_AN_EVENT
         self._profile = sys.getprofile()
         self._follower = LineFollower(code, self._after_line)
-        sys.setprofile(self._on_call)
+        if everything:
+            sys.setprofile(self._on_call)
 
-    def stop(self) -> None:
+    def stop(self, holder: object) -> None:
         sys.setprofile(self._profile)
         self._follower.stop()
+        for watch in self._watches:
+            watch.finish(holder)
 
     def _after_line(self, location: str | None, frame: FrameType, returned: object) -> None:
-        if self._left_s > 0:
-            started_at = time.thread_time()
-            self._note_changes(location, frame, returned)
-            self._left_s -= time.thread_time() - started_at
-
-    def _note_changes(self, location: str | None, frame: FrameType, returned: object) -> None:
+        variables, function = {**frame.f_locals, "return": returned}, frame.f_code
+        for watch in self._watches:
+            watch.after_line(location, variables.values())
+        if not self._everything:
+            return
+        if self._objects_left > 0:
+            self._note_changes(location, function.co_name, variables)
         if location is None:
-            self._steps.append(Step(self._seq, "call", frame.f_code.co_name, location_of(frame)))
-        if self._holder is None and frame.f_code.co_name == "__init__":
-            self._holder = frame.f_locals.get("self")
-        local_values = {**frame.f_locals, "return": returned}
-        values = {("cell", name): value for name, value in _attributes(self._holder).items()} | {
-            ("local", f"{frame.f_code.co_name}.{name}"): value
-            for name, value in local_values.items()
+            self._steps.append(Step(self._seq, "call", function.co_name, location_of(frame)))
+        if (line := (function.co_qualname, frame.f_lineno)) not in self._seen:
+            self._seen.add(line)
+            offset = (frame.f_lineno or 0) - function.co_firstlineno
+            self._steps.append(
+                Step(self._seq, "line", function.co_qualname, location_of(frame), offset=offset)
+            )
+
+    def _note_changes(self, location: str | None, function: str, variables: Mapping[str, object]) -> None:
+        if self._holder is None and function == "__init__":
+            self._holder = variables.get("self")
+        values = {("cell", name): value for name, value in attributes_of(self._holder).items()} | {
+            ("local", f"{function}.{name}"): value
+            for name, value in variables.items()
             if issubclass(type(value), _PLAIN)
         }
         for key, value in values.items():
-            digest = _digest(value)
+            size = size_of(value)
+            self._objects_left -= size if size <= SMALL_OBJECTS else 1
+            digest = _digest(value) if size <= SMALL_OBJECTS else _length(value)
             if digest != self._digests.get(key) and location:
                 self._steps.append(Step(self._seq, key[0], key[1], location, digest))
             self._digests[key] = digest
@@ -137,12 +172,15 @@ class _EventTrace:
         # An event loop's clock cannot be pinned, since the loop waits by it.
         is_loop_time = event == "call" and frame.f_code.co_qualname == "BaseEventLoop.time"
         cause = _cause_of(function) if event == "c_call" else "clock" if is_loop_time else None
-        if cause and self._left_s > 0:
+        if cause:
             caller = self._code.caller(frame)
             # Libraries take ids for reasons of their own.
             incidental = cause == "object_identity" and caller.via != "nothing"
             if caller.frame and caller.via != "import" and not incidental:
-                self._steps.append(Step(self._seq, "read", cause, location_of(caller.frame)))
+                step = Step(self._seq, "read", cause, location_of(caller.frame))
+                # A loop may make one read a million times.
+                if self._steps[-1:] != [step]:
+                    self._steps.append(step)
 
 
 def _cause_of(function: Any) -> str | None:
@@ -158,11 +196,9 @@ def _cause_of(function: Any) -> str | None:
     return "filesystem" if owner.__module__ == "sqlite3" else _CAUSE_OF_CALL.get(name)
 
 
-def _attributes(holder: object) -> dict[str, object]:
-    try:
-        return {} if holder is None else attributes(holder)
-    except ReplayEncodingError:
-        return {}
+def _length(value: Any) -> str:
+    """What stands for the digest of a large value."""
+    return f"{len(value)} members" if type(value) in (dict, list, tuple, set) else "large"
 
 
 def _digest(value: object) -> str | None:

@@ -21,7 +21,8 @@ from lzreplay.proof.paths import Paths
 from lzreplay.proof.reads import Read, Reader, ReadsByStream
 from lzreplay.proof.sharing import SharedState
 from lzreplay.proof.survey import Survey
-from lzreplay.proof.tracing import Step, Tracer
+from lzreplay.proof.tracing import Focus, Tracer
+from lzreplay.proof.writes import Step
 from lzreplay.replay.run import Plan, Probe, Run, StreamFacts
 from lzreplay.replay.session import Session
 
@@ -51,7 +52,7 @@ class Trial:
     quiet: bool = True
     values: bool = False
     wanted: Mapping[str, Mapping[int, Collection[str]]] = field(default_factory=dict)
-    traced: Mapping[str, Collection[range]] = field(default_factory=dict)
+    traced: Mapping[str, Collection[Focus]] = field(default_factory=dict)
     suspects: Collection[str] = ()
     ordered: Mapping[str, Collection[int]] = field(default_factory=dict)
     sampling: bool = False

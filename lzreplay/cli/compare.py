@@ -11,6 +11,7 @@ from lzreplay.cli.options import (
     html_option,
     ignore_option,
     make_target,
+    rename_flags,
     rename_option,
     source_options,
     stride_option,
@@ -18,8 +19,8 @@ from lzreplay.cli.options import (
 )
 from lzreplay.cli.progress import show_progress
 from lzreplay.cli.verdict import Verdict, bisect_option, json_option, timeout_option
-from lzreplay.fingerprint.labels import LabelRules, parse_renames
-from lzreplay.proof.compare import compare_session
+from lzreplay.fingerprint.labels import parse_renames
+from lzreplay.proof.compare import compare_session, rules_for
 from lzreplay.proof.labs import TIMEOUT_S
 from lzreplay.proof.new_code import importing_from_this_checkout, with_path
 from lzreplay.proof.reproduction import ShrunkFiles
@@ -60,7 +61,7 @@ def compare(
     # Not even __pycache__ is added to the checkout.
     sys.dont_write_bytecode = True
     target = make_target(subject, source, reading)
-    plan = Plan("compare", stride or 1, LabelRules(ignore, parse_renames(rename)))
+    plan = Plan("compare", stride or 1, rules_for(ignore, parse_renames(rename)))
     workers = Workers(jobs, scheduler)
     with (
         importing_from_this_checkout() as folders,
@@ -71,12 +72,12 @@ def compare(
     timeout = [] if timeout_s == TIMEOUT_S else ["--timeout", f"{timeout_s:g}"]
     steps = {}
     if report.outcome == "divergent":
-        renames = [word for pair in rename for word in ("--rename", pair)]
+        renames = rename_flags(plan.rules.rename)
         more = ["--against", against, *renames, *timeout, *_free_output(session.source.export_suffix)]
         steps["To cut the log down to a test"] = command_line("shrink", target, *more, ignore=ignore)
     if "not_varied" in report.notes or report.outcome == "divergent":
         strides = ["--stride", str(stride)] if stride else []
-        prove = command_line("prove", target, *strides, *timeout, ignore=_under_new_names(plan.rules))
+        prove = command_line("prove", target, *strides, *timeout, ignore=plan.rules.ignore)
         steps["To look for a hidden input"] = with_path(folders, prove)
     return conclude(report, steps, html)
 
@@ -88,9 +89,3 @@ def _free_output(suffix: str) -> list[str]:
         log for log in logs if not any(map(Path.exists, ShrunkFiles.beside(log, compared=True).all()))
     )
     return [] if free == Path(f"shrunk{suffix}") else ["--output", str(free)]
-
-
-def _under_new_names(rules: LabelRules) -> list[str]:
-    """`prove` takes no renames, so a label that is ignored by its old name needs its new one."""
-    renamed = [new for old, new in rules.rename.items() if rules.ignores(old) and not rules.ignores(new)]
-    return [*rules.ignore, *renamed]

@@ -1,7 +1,7 @@
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,15 @@ from lzreplay.cli.options import (
     source_options,
 )
 from lzreplay.cli.progress import show_progress
+from lzreplay.cli.prove import pin_env_option
 from lzreplay.cli.verdict import Verdict, force_option, json_option, timeout_option
 from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.fingerprint.labels import LabelRules, parse_renames
-from lzreplay.proof.compare import old_code_for
+from lzreplay.fingerprint.labels import parse_renames
+from lzreplay.proof.compare import old_code_for, rules_for
 from lzreplay.proof.labs import TIMEOUT_S
 from lzreplay.proof.new_code import importing_from_this_checkout, with_path
+from lzreplay.proof.prove import variable_names
 from lzreplay.proof.reproduction import ShrunkFiles, regression_test
 from lzreplay.proof.shrink import Shrinker, is_same_fault
 from lzreplay.replay.report import Report
@@ -42,6 +44,7 @@ from lzreplay.text import count
 @click.option("--label", help="Keep this label's divergence, not the first one.")
 @ignore_option
 @rename_option
+@pin_env_option
 @timeout_option(TIMEOUT_S, "event")
 @force_option
 @json_option
@@ -54,6 +57,7 @@ def shrink(
     label: str | None,
     ignore: tuple[str, ...],
     rename: tuple[str, ...],
+    pin_env: tuple[str, ...],
     timeout_s: float,
     force: bool,
     **reading: Any,
@@ -64,10 +68,15 @@ def shrink(
     """
     if rename and not against:
         raise click.UsageError("--rename applies only with --against.")
+    if pin_env and against:
+        raise click.UsageError("--pin-env does not apply with --against, which varies nothing.")
     sys.dont_write_bytecode = bool(against) or sys.dont_write_bytecode
-    plan = Plan("compare" if against else "prove", rules=LabelRules(ignore, parse_renames(rename)))
+    plan = Plan("compare" if against else "prove", rules=rules_for(ignore, parse_renames(rename)))
+    importing: AbstractContextManager[list[str]] = (
+        importing_from_this_checkout() if against else nullcontext([])
+    )
     with (
-        importing_from_this_checkout() if against else nullcontext([]) as folders,
+        importing as folders,
         show_progress() as progress,
         make_target(subject, source, reading).open(progress) as session,
         old_code_for(session, against) if against else nullcontext() as old_code,
@@ -79,7 +88,7 @@ def shrink(
             refuse_to_replace_inputs(path, source)
             if not force:
                 refuse_existing(path)
-        shrinker = Shrinker(session, plan, old_code, timeout_s)
+        shrinker = Shrinker(session, plan, old_code, timeout_s, variable_names(pin_env))
         report, difference = shrinker.find(label, explain=False)
         if not difference:
             report.finish(session.source)
@@ -113,6 +122,7 @@ def _confirm_and_write_test(
                 files = replace(files, fingerprint=None)
     secret = {option.name for option in session.adapter.options if option.kind == "connection"}
     given = {**target.options, "ignore": rules.ignore, "rename": dict(rules.rename)}
+    given["pin_env"] = sorted(shrinker.pinned)
     options = {name: value for name, value in given.items() if value and name not in secret}
     with atomic_write(files.test, overwrite=force) as file:
         file.write(regression_test(target.subject, options, finding, files, old_faults).encode())

@@ -55,6 +55,13 @@ def old_code_for(session: Session, revision: str) -> Iterator[OldCode]:
         yield OldCode(revision, str(copy.checkout), str(copy.root))
 
 
+def rules_for(ignore: Sequence[str], rename: Mapping[str, str]) -> LabelRules:
+    """A label that is ignored by its old name is ignored by its new one too."""
+    given = LabelRules(tuple(ignore), rename)
+    renamed = (new for old, new in rename.items() if given.ignores(old) and not given.ignores(new))
+    return replace(given, ignore=(*ignore, *renamed))
+
+
 def both_sides(plan: Plan, streams: Mapping[str, Sequence[int] | None]) -> tuple[Trial, Trial]:
     # The old code has the old names already.
     old_plan = replace(plan, rules=LabelRules(plan.rules.ignore))
@@ -95,7 +102,7 @@ def compare_streams(
     report.errors += [(stream, old_code.blamed_for(error)) for stream, error in new_errors(new, old)]
     for topic, items in old.notes.items():
         report.note(topic, items)
-    hidden = (read for read in new.all_reads() if read.location and read.cause in _HIDDEN)
+    hidden = (read for read in new.all_reads() if not read.is_incidental and read.cause in _HIDDEN)
     report.note("not_varied", map(str, hidden))
     set_aside = faults.unsound - {finding.stream for finding in report.findings}
     return report, found, [record for record in records_of(old) if record.id not in set_aside]

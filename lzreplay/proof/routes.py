@@ -48,7 +48,7 @@ class Route:
         with suppress(AttributeError, KeyError):
             return object.__getattribute__(value, "__dict__")[spelt[1]], spelt.end()
         # A library's object may be encoded under names that it has no attribute for.
-        lacking = ABSENT if value is None or self._code.owns_module(type(value).__module__) else _OPAQUE
+        lacking = ABSENT if value is None or self._code.owns_class(type(value)) else _OPAQUE
         return attributes_of(value).get(spelt[1], lacking), spelt.end()
 
     def _item(self, value: Any, at: int) -> tuple[object, int]:

@@ -32,12 +32,13 @@ _SHORT_LOG_EVENTS = 16
 
 @dataclass
 class Shrinker:
-    """Works under `prove`, or under `compare` if there is `old_code`."""
+    """Works under `prove`, or under `compare` if there is `old_code`. `pinned` variables are not varied."""
 
     session: Session
     plan: Plan
     old_code: OldCode | None
     timeout_s: float
+    pinned: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         width = min(MOST_AT_ONCE, cores() + 1)
@@ -103,7 +104,7 @@ class Shrinker:
 
     def _check(self, streams: Selection, explain: bool) -> tuple[Report, list[Difference]]:
         if not self.old_code:
-            examination = Examination(self.lab, Trial(self.plan, streams))
+            examination = Examination(self.lab, Trial(self.plan, streams, pinned=self.pinned))
             examination.conduct(replays=2, here=None)
             return examination.report, examination.found
         report, found, sound = compare_streams(self.lab, self.plan, streams, self.old_code, explain=explain)

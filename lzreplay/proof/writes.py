@@ -144,7 +144,7 @@ class PlaceWatch:
             for name, member in islice(members.items(), _ATTRIBUTES_TRIED):
                 if issubclass(type(member), dict):
                     yield f".{name}[{label!r}]{path}", True
-                elif self._code.owns_module(type(member).__module__):
+                elif self._code.owns_class(type(member)):
                     yield f".{name}.{label}{path}", True
                 if name not in (label, f"_{label}"):
                     yield f".{name}{path}", False

@@ -292,6 +292,15 @@ def test_a_fault_that_changes_is_a_finding(project):
     )
 
 
+def test_what_a_library_reads_for_itself_is_not_listed(project):
+    write_till(project).write(
+        "till/rates.py", "import pydantic\nclass Rate(pydantic.BaseModel):\n    rate: int\nRATE = 2\n"
+    )
+    project.commit()
+    code, report = compare(project)
+    assert (code, report["notes"]) == (0, {})
+
+
 def test_a_hidden_input_of_both_sides_is_listed_and_is_no_change(project):
     write_till(project)
     project.edit("till/__init__.py", "event.payload * RATE", "__import__('random').random()")

@@ -65,7 +65,15 @@ struct Guard {
 };
 
 typedef struct { const void *where; uintptr_t expected; } WordPoll;
-typedef struct { PyListObject *list; PyObject **items; Py_ssize_t count; } ListPoll;
+
+enum { INLINE_ITEMS = 4 };
+
+typedef struct {
+    PyListObject *list;
+    Py_ssize_t count;
+    union { PyObject *few[INLINE_ITEMS], **items; };
+} ListPoll;
+
 typedef VECTOR(Guard *) Guards;
 
 /* A tracker's polled guards. Polling is bound by memory, so what it reads lies in flat arrays. */

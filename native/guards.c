@@ -1,6 +1,14 @@
 /* Notice that an object no longer holds what it held. */
 #include "cache.h"
 
+/* Polling waits on memory, so it asks for what it will read this many polls later. */
+enum { LOOK_AHEAD = 32 };
+#ifdef __GNUC__
+#define PREFETCH(address) __builtin_prefetch(address)
+#else
+#define PREFETCH(address) ((void)0)
+#endif
+
 /* Give up a reference. If it is the last, wait until no finalizer can do harm. */
 void discard(Lookout *lookout, PyObject *object)
 {
@@ -117,7 +125,9 @@ static int post_list(Post post, PyObject *list, PyObject **items)
         return -1;
     for (Py_ssize_t index = 0; !items && index < count; index++)
         hold(guard, PyList_GET_ITEM(list, index));
-    ListPoll poll = {(PyListObject *)list, items ? items : guard->held, count};
+    ListPoll poll = {.list = (PyListObject *)list, .count = count, .items = items ? items : guard->held};
+    if (count <= INLINE_ITEMS)
+        memcpy(poll.few, poll.list->ob_item, (size_t)count * sizeof *poll.few);
     post.lookout->lists.items[post.lookout->lists.count++] = poll;
     return 0;
 }
@@ -285,10 +295,10 @@ static inline bool list_is_unchanged(const ListPoll *poll)
     if (Py_SIZE(poll->list) != poll->count)
         return false;
     PyObject **items = poll->list->ob_item;
-    if (poll->count > 8)
+    if (poll->count > INLINE_ITEMS)
         return memcmp(items, poll->items, (size_t)poll->count * sizeof *items) == 0;
     for (Py_ssize_t index = 0; index < poll->count; index++)
-        if (items[index] != poll->items[index])
+        if (items[index] != poll->few[index])
             return false;
     return true;
 }
@@ -300,16 +310,36 @@ void guard_fire(Guard *guard)
         part_queue(part);
 }
 
+static void poll_words(Lookout *lookout)
+{
+    const WordPoll *polls = lookout->words.items;
+    for (size_t place = 0, count = lookout->words.count; place < count; place++) {
+        if (place + 2 * LOOK_AHEAD < count)
+            PREFETCH(polls[place + 2 * LOOK_AHEAD].where);
+        if (word_at(polls[place].where) != polls[place].expected)
+            guard_fire(lookout->word_guards.items[place]);
+    }
+}
+
+static void poll_lists(Lookout *lookout)
+{
+    const ListPoll *polls = lookout->lists.items;
+    for (size_t place = 0, count = lookout->lists.count; place < count; place++) {
+        if (place + 2 * LOOK_AHEAD < count) {
+            PREFETCH(&polls[place + 2 * LOOK_AHEAD].list->ob_item);
+            PREFETCH(polls[place + LOOK_AHEAD].list->ob_item);
+            if (polls[place + LOOK_AHEAD].count > INLINE_ITEMS)
+                PREFETCH(polls[place + LOOK_AHEAD].items);
+        }
+        if (!list_is_unchanged(&polls[place]))
+            guard_fire(lookout->list_guards.items[place]);
+    }
+}
+
 void lookout_poll(Lookout *lookout)
 {
-    const WordPoll *words = lookout->words.items;
-    for (size_t place = 0, count = lookout->words.count; place < count; place++)
-        if (word_at(words[place].where) != words[place].expected)
-            guard_fire(lookout->word_guards.items[place]);
-    const ListPoll *lists = lookout->lists.items;
-    for (size_t place = 0, count = lookout->lists.count; place < count; place++)
-        if (!list_is_unchanged(&lists[place]))
-            guard_fire(lookout->list_guards.items[place]);
+    poll_words(lookout);
+    poll_lists(lookout);
     for (size_t place = 0; place < lookout->other_guards.count; place++) {
         Guard *guard = lookout->other_guards.items[place];
         if (!(guard->kind == GUARD_SET ? set_is_unchanged(guard) : referents_are_unchanged(guard)))

@@ -37,6 +37,53 @@ static PyObject *writer_encode_each(PyObject *writer, PyObject *values)
     return finish(&walk, status);
 }
 
+static int write_record(Walk *walk, PyObject *record, PyObject *names)
+{
+    int status = frame_array_head(&walk->space.out, (size_t)PyTuple_GET_SIZE(names));
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(names) && status == 0; index++) {
+        PyObject *field = PyObject_GetAttr(record, PyTuple_GET_ITEM(names, index));
+        status = field ? write_value(walk, field) : -1;
+        Py_XDECREF(field);
+    }
+    return status;
+}
+
+/* Call this where `write_record` has failed. The definition is given the list of the fields. */
+static int define_record(Walk *walk, PyObject *record, PyObject *names)
+{
+    if (!PyErr_ExceptionMatches(walk->writer->gives_up))
+        return -1;
+    PyErr_Clear();
+    PyObject *fields = PySequence_List(names);
+    for (Py_ssize_t index = 0; fields && index < PyTuple_GET_SIZE(names); index++) {
+        PyObject *field = PyObject_GetAttr(record, PyTuple_GET_ITEM(names, index));
+        if (!field || PyList_SetItem(fields, index, field) < 0)
+            Py_CLEAR(fields);
+    }
+    int status = fields ? write_or_define(walk, fields, Py_None) : -1;
+    Py_XDECREF(fields);
+    return status;
+}
+
+static PyObject *writer_encode_records(PyObject *writer, PyObject *arguments)
+{
+    PyObject *records, *names;
+    if (!PyArg_ParseTuple(arguments, "OO!", &records, &PyTuple_Type, &names) || !(records = PySequence_Tuple(records)))
+        return NULL;
+    Walk walk;
+    walk_begin(&walk, (Writer *)writer, false);
+    int status = 0;
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(records) && status == 0; index++) {
+        size_t start = walk.space.out.count;
+        if (write_record(&walk, PyTuple_GET_ITEM(records, index), names) < 0) {
+            walk.space.out.count = start;
+            status = define_record(&walk, PyTuple_GET_ITEM(records, index), names);
+        }
+    }
+    Py_DECREF(records);
+    return finish(&walk, status);
+}
+
 static PyObject *writer_new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords)
 {
     static char *names[] = {"routes", "describe", "rename", "define", "gives_up", "new_hasher", NULL};
@@ -71,6 +118,7 @@ static void writer_dealloc(PyObject *object)
 static PyMethodDef writer_methods[] = {
     {"encode", writer_encode, METH_O, NULL},
     {"encode_each", writer_encode_each, METH_O, NULL},
+    {"encode_records", writer_encode_records, METH_VARARGS, NULL},
     {"summarize", writer_summarize, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
@@ -85,10 +133,17 @@ PyTypeObject WriterType = {
     .tp_methods = writer_methods,
 };
 
+static PyMethodDef functions[] = {
+    {"pack_checkpoint", (PyCFunction)(void (*)(void))pack_checkpoint, METH_FASTCALL, NULL},
+    {"pack_if_plain", pack_if_plain, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "lzreplay.encoding._native",
     .m_size = -1,
+    .m_methods = functions,
 };
 
 PyMODINIT_FUNC PyInit__native(void)

@@ -12,7 +12,8 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     Writer *writer;
-    PyObject *keyed_hasher, *node_hasher, *labelled;
+    Hasher keyed_hasher, node_hasher;
+    PyObject *labelled;
     VECTOR(Cell) cells;
     PyObject *indexes; /* Label -> index among the cells. */
     Lookout lookout;
@@ -65,15 +66,15 @@ static int begin(Tracker *self, Walk *walk)
     }
     Py_XSETREF(self->known_token, token);
     walk_begin(walk, self->writer, true);
-    walk->hasher = Py_XNewRef(self->node_hasher);
+    walk->hasher = self->node_hasher;
     lookout_poll(&self->lookout);
     return 0;
 }
 
 static void end(Tracker *self, Walk *walk)
 {
-    if (!self->node_hasher)
-        self->node_hasher = Py_XNewRef(walk->hasher);
+    self->node_hasher = walk->hasher;
+    walk->hasher = (Hasher){0};
     walk_end(walk);
     lookout_sweep(&self->lookout);
     self->busy = false;
@@ -104,7 +105,7 @@ static Cell *cell_for(Tracker *self, PyObject *label, size_t guess)
 static int set_digest(Tracker *self, Cell *cell, const char *summary, size_t size)
 {
     PyObject *data = PyBytes_FromStringAndSize(summary, (Py_ssize_t)size);
-    PyObject *digest = data ? digest_with(self->keyed_hasher, data, true) : NULL;
+    PyObject *digest = data ? digest_with(&self->keyed_hasher, data, true) : NULL;
     Py_XDECREF(data);
     if (!digest) {
         forget_value(self, cell);
@@ -116,12 +117,12 @@ static int set_digest(Tracker *self, Cell *cell, const char *summary, size_t siz
 
 static int read_cell(Tracker *self, Walk *walk, Cell *cell, PyObject *value)
 {
+    if (cell->part && cell->part->value == value && !cell->part->stale)
+        return 0;
     if (cell->part)
         part_set_value(&self->lookout, cell->part, value);
     else if (!(cell->part = part_new(NULL, NULL, value)))
         return -1;
-    if (!cell->part->stale)
-        return 0;
     int changed = part_refresh(walk, &self->lookout, cell->part);
     if (changed >= 0)
         return changed ? set_digest(self, cell, cell->part->summary, cell->part->size) : 0;
@@ -257,10 +258,9 @@ static PyObject *tracker_new(PyTypeObject *cls, PyObject *arguments, PyObject *P
     if (!self)
         return NULL;
     self->writer = (Writer *)Py_NewRef(writer);
-    self->keyed_hasher = Py_NewRef(keyed_hasher);
     self->labelled = Py_NewRef(labelled);
     self->rules_token = Py_NewRef(rules_token);
-    if (!(self->indexes = PyDict_New()))
+    if (!(self->indexes = PyDict_New()) || hasher_bind(&self->keyed_hasher, keyed_hasher) < 0)
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -300,8 +300,8 @@ static void tracker_dealloc(PyObject *object)
     Py_XDECREF(self->known_token);
     Py_XDECREF(self->rules_token);
     Py_XDECREF(self->labelled);
-    Py_XDECREF(self->node_hasher);
-    Py_XDECREF(self->keyed_hasher);
+    hasher_clear(&self->node_hasher);
+    hasher_clear(&self->keyed_hasher);
     Py_XDECREF(self->writer);
     Py_TYPE(object)->tp_free(object);
 }

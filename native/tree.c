@@ -30,20 +30,36 @@ uint32_t address_of(const char *key, size_t size)
     return ~crc;
 }
 
-static int call_method(PyObject *name, PyObject **arguments, size_t count)
+void hasher_clear(Hasher *hasher)
 {
-    PyObject *result = PyObject_VectorcallMethod(name, arguments, count, NULL);
+    Py_CLEAR(hasher->reset);
+    Py_CLEAR(hasher->update);
+    Py_CLEAR(hasher->digest);
+}
+
+int hasher_bind(Hasher *hasher, PyObject *blake3)
+{
+    if ((hasher->reset = PyObject_GetAttr(blake3, reset_name)) &&
+        (hasher->update = PyObject_GetAttr(blake3, update_name)) &&
+        (hasher->digest = PyObject_GetAttr(blake3, digest_name)))
+        return 0;
+    hasher_clear(hasher);
+    return -1;
+}
+
+static int call(PyObject *method, PyObject *argument)
+{
+    PyObject *result = PyObject_Vectorcall(method, &argument, argument != NULL, NULL);
     Py_XDECREF(result);
     return result ? 0 : -1;
 }
 
-/* Hash the data with a hasher of the blake3 package. Resetting one costs half as much as making one. */
-PyObject *digest_with(PyObject *hasher, PyObject *data, bool short_digest)
+/* Resetting a hasher costs half as much as making one. */
+PyObject *digest_with(Hasher *hasher, PyObject *data, bool short_digest)
 {
-    PyObject *with_data[] = {hasher, data}, *with_size[] = {hasher, digest_size};
-    if (call_method(reset_name, with_data, 1) < 0 || call_method(update_name, with_data, 2) < 0)
+    if (call(hasher->reset, NULL) < 0 || call(hasher->update, data) < 0)
         return NULL;
-    PyObject *digest = PyObject_VectorcallMethod(digest_name, with_size, short_digest ? 2 : 1, NULL);
+    PyObject *digest = PyObject_Vectorcall(hasher->digest, &digest_size, short_digest, NULL);
     if (digest && !(PyBytes_Check(digest) && Py_SIZE(digest) == (short_digest ? DIGEST_BYTES : HASH_BYTES))) {
         Py_DECREF(digest);
         return PyErr_Format(PyExc_TypeError, "the hasher gave no digest of the expected size");
@@ -51,9 +67,17 @@ PyObject *digest_with(PyObject *hasher, PyObject *data, bool short_digest)
     return digest;
 }
 
+static int make_hasher(Walk *walk)
+{
+    PyObject *blake3 = PyObject_CallNoArgs(walk->writer->new_hasher);
+    int status = blake3 ? hasher_bind(&walk->hasher, blake3) : -1;
+    Py_XDECREF(blake3);
+    return status;
+}
+
 int hash_node(Walk *walk, Role role, size_t children, const void *data, size_t size, Hash *hash)
 {
-    if (!walk->hasher && !(walk->hasher = PyObject_CallNoArgs(walk->writer->new_hasher)))
+    if (!walk->hasher.digest && make_hasher(walk) < 0)
         return -1;
     PyObject *node = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(NODE_HEAD_BYTES + size));
     if (!node)
@@ -64,7 +88,7 @@ int hash_node(Walk *walk, Role role, size_t children, const void *data, size_t s
         bytes[index] = (char)(children >> 8 * (NODE_HEAD_BYTES - 1 - index));
     if (size)
         memcpy(bytes + NODE_HEAD_BYTES, data, size);
-    PyObject *digest = digest_with(walk->hasher, node, false);
+    PyObject *digest = digest_with(&walk->hasher, node, false);
     Py_DECREF(node);
     if (!digest)
         return -1;

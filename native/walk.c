@@ -36,7 +36,7 @@ void walk_end(Walk *walk)
         RELEASE(space->entries);
         RELEASE(space->cuts);
     }
-    Py_CLEAR(walk->hasher);
+    hasher_clear(&walk->hasher);
 }
 
 int give_up(void)

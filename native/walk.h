@@ -64,6 +64,9 @@ typedef struct {
     PyObject *routes, *describe, *rename, *define, *gives_up, *new_hasher;
 } Writer;
 
+/* The methods of one hasher of the blake3 package. */
+typedef struct { PyObject *reset, *update, *digest; } Hasher;
+
 /* One entry of a mapping: the bytes of its key, and then those of its value. */
 typedef struct {
     const char *bytes;
@@ -85,7 +88,7 @@ typedef struct {
     Writer *writer;
     bool summarize;
     bool from_scratch;    /* Do not even use the remembered bytes of constants. */
-    PyObject *hasher;     /* Made when first needed. */
+    Hasher hasher;        /* For the nodes of trees. It is made when first needed. */
     Visit *visit;         /* The part of a tracked cell that is being written, if any. */
     size_t mutable_count; /* Goes up at each thing that could change later. */
     size_t hashed_count;  /* Goes up at each node that is hashed. */
@@ -136,12 +139,20 @@ int write_datetime(Bytes *out, PyObject *value);
 int write_decimal(Bytes *out, PyObject *value);
 int write_uuid(Bytes *out, PyObject *value);
 
+/* checkpoints.c */
+PyObject *pack_checkpoint(PyObject *module, PyObject *const *arguments, Py_ssize_t argument_count);
+
+/* plain_data.c */
+PyObject *pack_if_plain(PyObject *module, PyObject *value);
+
 /* tree.c */
 typedef enum { ROLE_CHUNK, ROLE_CHUNKS, ROLE_BUCKET, ROLE_BUCKETS, ROLE_LEAF } Role;
 typedef struct { char bytes[HASH_BYTES]; } Hash;
 
 int tree_init(void);
-PyObject *digest_with(PyObject *hasher, PyObject *data, bool short_digest);
+int hasher_bind(Hasher *hasher, PyObject *blake3);
+void hasher_clear(Hasher *hasher);
+PyObject *digest_with(Hasher *hasher, PyObject *data, bool short_digest);
 int hash_node(Walk *walk, Role role, size_t children, const void *data, size_t size, Hash *hash);
 int hash_bucket(Walk *walk, Entry *entries, size_t count, Hash *hash);
 uint32_t address_of(const char *key, size_t size);

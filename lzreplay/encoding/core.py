@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
-from lzreplay.encoding.plain import PlainCore
+from lzreplay.encoding import plain
 from lzreplay.encoding.rules import Rulebook
 from lzreplay.errors import ReplayUsageError
 
@@ -27,22 +27,25 @@ class Tracker(Protocol):
 class Core(Protocol):
     def encode(self, value: object, /) -> bytes: ...
     def encode_each(self, values: Iterable[object], /) -> bytes: ...
+    def encode_records(self, records: Iterable[object], names: tuple[str, ...], /) -> bytes: ...
     def summarize(self, value: object, /) -> bytes: ...
     def tracker(self, key: bytes) -> Tracker: ...
 
 
-CORES: dict[str, Callable[[Mapping[str, str], Rulebook], Core]] = {"python": PlainCore}
+CORES: dict[str, Callable[[Mapping[str, str], Rulebook], Core]] = {"python": plain.PlainCore}
+pack_checkpoint, pack_if_plain = plain.pack_checkpoint, plain.pack_if_plain
 # Read once, since `prove` varies the environment. A bad value is an error at first use, not at import.
 _wanted = os.environ.get(VARIABLE, "")
 _missing = ""
 
 if _wanted != "python":
     try:
-        from lzreplay.encoding.compiled import CompiledCore
+        from lzreplay.encoding import _native, compiled
     except ImportError as error:
         _missing = str(error)
     else:
-        CORES["c"] = CompiledCore
+        CORES["c"] = compiled.CompiledCore
+        pack_checkpoint, pack_if_plain = _native.pack_checkpoint, _native.pack_if_plain
 
 
 def core_name() -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import msgspec.msgpack
 from blake3 import blake3
 
 from lzreplay.encoding import definition, frames, tree
@@ -27,6 +28,9 @@ class PlainCore:
 
     def encode_each(self, values: Iterable[object], /) -> bytes:
         return b"".join(map(self.encode, values))
+
+    def encode_records(self, records: Iterable[object], names: tuple[str, ...], /) -> bytes:
+        return self.encode_each([getattr(record, name) for name in names] for record in records)
 
     def summarize(self, value: object, /) -> bytes:
         return self.write(value, True)
@@ -95,6 +99,24 @@ class PlainTracker:
         token = RULES_TOKEN.setdefault(None, object())
         if token is not self._rules_token:
             self._rules_token, self._immutable = token, {}
+
+
+def pack_checkpoint(seq: int, changes: Mapping[str, bytes | None], indexes: dict[str, int], /) -> bytes:
+    """A checkpoint as a fingerprint stores it: the seq, and the digests by the index of their label.
+
+    A label that is not yet in `indexes` is added. The labels are sorted, so that the order in which a
+    subject lists its cells leaves the file alone.
+    """
+    digests = {indexes.setdefault(label, len(indexes)): changes[label] for label in sorted(changes)}
+    return msgspec.msgpack.encode((seq, digests))
+
+
+def pack_if_plain(value: object, /) -> bytes | None:
+    """Ordinary MessagePack, with each dict in its own order, or None where the core has no quick way to it.
+
+    The compiled core has one for None, bool, int, float, str, bytes, list and dict. This core has none.
+    """
+    return None
 
 
 def labelled(cells: Mapping[Any, object]) -> dict[str, object]:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import msgpack
 import msgspec.msgpack
 
+from lzreplay.encoding import pack_checkpoint
 from lzreplay.errors import ReplayFormatError
 from lzreplay.fingerprint.delta import Piece, apply_delta, make_delta
 from lzreplay.fingerprint.summary import LogSummary
@@ -19,7 +20,7 @@ ValueOf = Callable[[str], bytes | None]
 
 # Labels and stream ids are any Python text.
 TEXT_ERRORS = "surrogatepass"
-_ORDERS_KEPT = 256
+_HEAD_OF_THREE = b"\x93"
 _pack = msgspec.msgpack.Encoder().encode
 
 
@@ -64,23 +65,14 @@ class CheckpointWriter:
         self._body = io.BytesIO()
         self._count = 0
         self._indexes: dict[str, int] = {}
-        self._orders: dict[tuple[str, ...], list[tuple[int, str]]] = {}
         self._values: dict[str, bytes] | None = {} if keep_values else None
 
     def accept(self, seq: int, event: str | None, changes: Changes, value_of: ValueOf) -> None:
-        digests = {}
-        for index, label in self._orders.get(tuple(changes)) or self._order(changes):
-            digests[index] = changes[label]
-        entry = (seq, digests) if self._values is None else (seq, digests, self._deltas(changes, value_of))
-        self._body.write(_pack(entry))
+        entry = pack_checkpoint(seq, changes, self._indexes)
+        if self._values is not None:
+            entry = _HEAD_OF_THREE + entry[1:] + _pack(self._deltas(changes, value_of))
+        self._body.write(entry)
         self._count += 1
-
-    def _order(self, changes: Changes) -> list[tuple[int, str]]:
-        """Sorted, so that the order in which a subject lists its cells leaves the file alone."""
-        order = [(self._indexes.setdefault(label, len(self._indexes)), label) for label in sorted(changes)]
-        if len(self._orders) < _ORDERS_KEPT:
-            self._orders[tuple(changes)] = order
-        return order
 
     def _deltas(self, changes: Changes, value_of: ValueOf) -> dict[int, list[Piece]]:
         assert self._values is not None

@@ -1,7 +1,9 @@
 """Find each label's first divergence from a recorded stream."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
+from lzreplay.encoding import pack_checkpoint
 from lzreplay.fingerprint.checkpoints import Changes, CheckpointReader, StreamRecord, ValueOf
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import INITIAL_SEQ
@@ -27,10 +29,20 @@ class Comparison:
         self._recorded_as: dict[str, str] = {}
         self._replayed_as: dict[str, str] = {}
         self._out_of_step = False
+        # While each checkpoint packs to the very bytes that were recorded, the record is not unpacked.
+        self._skimming = not rules.rename
+        self._body, self._skimmed_bytes = record.body, 0
+        self._indexes = {label: index for index, label in enumerate(record.labels)}
         self.findings: list[ReplayDivergence] = []
         self.ignored: set[str] = set()
 
     def accept(self, seq: int, event: str | None, changes: Changes, value_of: ValueOf) -> None:
+        if self._skimming:
+            entry = pack_checkpoint(seq, changes, self._indexes)
+            if self._body.startswith(entry, self._skimmed_bytes):
+                self._skimmed_bytes += len(entry)
+                return
+            self._stop_skimming()
         recorded_seq, expected = next(self._recorded, _NO_CHECKPOINT)
         if recorded_seq != seq:
             self._lose_step(recorded_seq, seq)
@@ -48,8 +60,22 @@ class Comparison:
 
     def finish(self) -> None:
         """Call this if the replay ran to its end."""
+        if self._skimming:
+            # A recorded index beyond the labels is damage, which unpacking reports.
+            if self._skimmed_bytes == len(self._body) and len(self._indexes) == len(self._record.labels):
+                return
+            self._stop_skimming()
         if left := next(self._recorded, None):
             self._lose_step(left[0], None)
+
+    def _stop_skimming(self) -> None:
+        self._skimming = False
+        skimmed = replace(self._record, body=self._body[: self._skimmed_bytes])
+        self._reader = CheckpointReader(replace(self._record, body=self._body[self._skimmed_bytes :]))
+        self._recorded = iter(self._reader)
+        for seq, expected in CheckpointReader(skimmed):
+            self._digests |= expected
+            self._last_seq = seq
 
     def _diverge(self, seq: int, event: str | None, recorded: str, kind: str, value_of: ValueOf) -> None:
         self._settled.add(recorded)

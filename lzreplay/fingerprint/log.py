@@ -6,7 +6,7 @@ from typing import Any, Self, overload
 
 import msgpack
 
-from lzreplay.encoding import Encoder, canonical_bytes
+from lzreplay.encoding import Encoder, canonical_bytes, pack_if_plain
 from lzreplay.errors import ReplayEncodingError, ReplaySourceError
 from lzreplay.fingerprint.event import ReplayEvent
 from lzreplay.fingerprint.summary import LogReading, LogSummary
@@ -42,13 +42,13 @@ class ReplayLog(Sequence[ReplayEvent]):
         return self.summarise().digest.hex()
 
     def summarise(self) -> LogSummary:
-        if not is_untouched(self._payloads, self._payload_bytes):
+        if not self._is_untouched():
             self._digest_payloads()
         return self._summary
 
     def originals_if_touched(self) -> Iterator[tuple[ReplayEvent, bytes]]:
         """If a payload may have changed since the last summary, each event with its payload's bytes then."""
-        if is_untouched(self._payloads, self._payload_bytes):
+        if self._is_untouched():
             return
         encoded = bytes(self._encoded)
         cursor = msgpack.Unpacker(io.BytesIO(encoded), max_buffer_size=0)
@@ -62,7 +62,17 @@ class ReplayLog(Sequence[ReplayEvent]):
         self._encoded = bytearray()
         reading = LogReading(self.events, Encoder(), detailed=True, key_order=True, copy_to=self._encoded)
         self._summary = reading.finish()
-        self._payload_bytes = canonical_bytes(self._payloads)
+        self._payload_bytes = self._pack_payloads()
+
+    def _pack_payloads(self) -> bytes:
+        """Bytes that prove, by being equal to earlier ones, that no payload has changed."""
+        return pack_if_plain(self._payloads) or canonical_bytes(self._payloads)
+
+    def _is_untouched(self) -> bool:
+        try:
+            return self._pack_payloads() == self._payload_bytes
+        except ReplayEncodingError:
+            return False
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The other process digests the payloads as it finds them.

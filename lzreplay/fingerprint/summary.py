@@ -7,7 +7,7 @@ from itertools import chain, islice
 import msgpack
 from blake3 import blake3
 
-from lzreplay.encoding import Encoder
+from lzreplay.encoding import Encoder, pack_if_plain
 from lzreplay.errors import ReplayEncodingError, ReplaySourceError
 from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
 
@@ -133,7 +133,8 @@ class _KeyOrder:
         self._pack = msgpack.Packer(default=lambda _: None, unicode_errors="surrogatepass").pack
 
     def absorb(self, block: list[ReplayEvent]) -> None:
-        packed = self._pack([event.payload for event in block])
+        payloads = [event.payload for event in block]
+        packed = pack_if_plain(payloads) or self._pack(payloads)
         # Without the list's head, so that the size of the blocks does not show.
         self._hasher.update(packed[1 if len(block) < 16 else 3 :])
 
@@ -161,7 +162,7 @@ def _stream_key(first_event: bytes) -> bytes:
 
 def _encode(block: list[ReplayEvent], encoder: Encoder) -> bytes:
     try:
-        return encoder.encode_each([[event.seq, event.name, event.payload] for event in block])
+        return encoder.encode_records(block, ("seq", "name", "payload"))
     except ReplayEncodingError:
         for event in block:
             encode_payload(event, encoder)

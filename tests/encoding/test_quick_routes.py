@@ -1,6 +1,7 @@
 """The core against the definition, and the definition against its documentation."""
 
 import sys
+import types
 import zlib
 from datetime import UTC, timedelta, timezone
 
@@ -10,7 +11,15 @@ from blake3 import blake3
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lzreplay.encoding import Encoder, canonical_bytes, canonical_digest, cell_digest
+from lzreplay.encoding import (
+    Encoder,
+    canonical_bytes,
+    canonical_digest,
+    cell_digest,
+    pack_checkpoint,
+    pack_if_plain,
+    plain,
+)
 from lzreplay.encoding.decoding import decode
 from lzreplay.encoding.definition import defined_bytes, defined_digest
 from lzreplay.encoding.frames import MAX_DEPTH
@@ -46,6 +55,28 @@ def test_every_route_gives_the_defined_bytes(values):
     assert canonical_bytes(values) == defined_bytes(values)
     assert Encoder().encode_each(values) == b"".join(map(defined_bytes, values))
     assert Encoder().tracker(KEY).changes({"cell": values}) == {"cell": cell_digest(values, KEY)}
+    record = types.SimpleNamespace(seq=1, payload=values)
+    assert Encoder().encode_records([record] * 2, ("seq", "payload")) == defined_bytes([1, values]) * 2
+    if packed := pack_if_plain(values):
+        assert packed == msgpack.packb(values, strict_types=True)
+
+
+@given(
+    st.integers(-1, 2**63 - 1),
+    st.dictionaries(st.text(max_size=3), st.none() | st.binary(min_size=16, max_size=16), max_size=20),
+)
+def test_a_checkpoint_is_packed_as_defined(seq, changes):
+    indexes, defined_indexes = {"": 0}, {"": 0}
+    assert pack_checkpoint(seq, changes, indexes) == plain.pack_checkpoint(seq, changes, defined_indexes)
+    assert list(indexes.items()) == list(defined_indexes.items())
+
+
+def test_a_record_that_is_too_deep_for_the_core_is_left_to_the_definition():
+    record = types.SimpleNamespace(payload=nest(MAX_DEPTH - 1))
+    assert Encoder().encode_records([record], ("payload",)) == defined_bytes([record.payload])
+    record.payload = [record.payload]
+    with pytest.raises(ReplayEncodingError, match="nested deeper than the limit"):
+        Encoder().encode_records([record], ("payload",))
 
 
 @given(st.datetimes(timezones=ZONES), st.decimals())

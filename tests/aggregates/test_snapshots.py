@@ -1,15 +1,7 @@
-import copy
-from dataclasses import dataclass
-from datetime import UTC, timedelta, timezone
-from decimal import Decimal
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from lzreplay_adapters.aggregates.sameness import is_surely_same
 
-from lzreplay import ReplayDivergenceError, ReplayHarness, canonical_bytes
-from tests.aggregates.models import NOON, Meter, Meters, id_of, write_meters
+from lzreplay import ReplayDivergenceError, ReplayHarness
+from tests.aggregates.models import Meter, Meters, id_of, write_meters
 from tests.aggregates.stores import run_sql
 from tests.shop import APP, copy_shop, fill_store
 from tests.support import git, lzreplay
@@ -145,28 +137,3 @@ def test_a_rename_does_not_excuse_a_snapshot_with_the_old_name(source, monkeypat
     monkeypatch.setattr(Meter, "__init__", rename)
     found = ReplayHarness(Meters, rename={"name": "title"}).check(source, fingerprint)
     assert {(one.kind, one.label) for one in found} == {("snapshot", "name"), ("snapshot", "title")}
-
-
-@dataclass
-class Box:
-    content: object
-
-
-LOOKALIKES = [
-    *(0, False, 0.0, -0.0, 1, True, 1.0, "1", b"1", None, Decimal("1.0"), Decimal("1.00"), float("nan")),
-    *({1}, {True}, {"a"}, frozenset("a"), NOON, NOON.replace(fold=1), NOON.replace(tzinfo=None), NOON.date()),
-    *(NOON.astimezone(timezone(timedelta(hours=1))), NOON.replace(tzinfo=timezone(timedelta(0), "Z")), UTC),
-    *({1: 0}, {True: 0}, {"a": 1, "b": 2}, {"b": 1, "a": 2}, [1], (1,), [1, 1], id_of("a"), str(id_of("a"))),
-]
-WRAPPERS = st.lists(st.sampled_from([Box, lambda x: [x], lambda x: (0, x), lambda x: {"k": x}]), max_size=3)
-
-
-@given(WRAPPERS)
-def test_the_quick_comparison_never_passes_values_that_encode_differently(wrappers):
-    values = LOOKALIKES
-    for wrap in wrappers:
-        values = list(map(wrap, values))
-    ones, others = ([(value, canonical_bytes(value)) for value in copy.deepcopy(values)] for _ in range(2))
-    same = [(a, b) for one, a in ones for other, b in others if is_surely_same(one, other)]
-    assert len(same) > len(values) / 2
-    assert all(a == b for a, b in same)

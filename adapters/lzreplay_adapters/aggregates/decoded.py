@@ -13,13 +13,14 @@ from uuid import UUID
 from eventsourcing.domain import CanInitAggregate, CanMutateAggregate
 
 from lzreplay.encoding.registry import name_of, old_name
+from lzreplay.errors import ReplayEncodingError
 from lzreplay.fingerprint.labels import DEFAULT_SUFFIX
 from lzreplay.replay.run import Run
 from lzreplay_adapters.aggregates.codec import Entry
 from lzreplay_adapters.aggregates.defaults import defaults_finder
 from lzreplay_adapters.aggregates.state import CLASS
 
-IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, timedelta})
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, timedelta})
 
 
 class Shape(dict[str, str | None]):
@@ -46,24 +47,51 @@ Shapes = dict[tuple[str, type], Shape]
 
 
 class DecodedEvents:
-    """`cells` covers the events since the last checkpoint. Under a stride, each maps seqs to values."""
+    """The events since the last checkpoint. Under a stride, each cell maps seqs to values.
+
+    An aggregate may change a payload that it is given, which no follower would see. So a payload
+    that has changed is decoded again, and so is each that must wait for a later checkpoint.
+    """
 
     def __init__(self, run: Run, decode: Callable[[Entry], Any], shapes: Shapes) -> None:
         self._run, self._decode, self._shapes = run, decode, shapes
-        self._attributes, self._stride = run.encoder.attributes, run.plan.stride
-        self._count = 0
-        self.cells: dict[str, Any] = {}
+        self._attributes, self._encode = run.encoder.attributes, run.encoder.encode
+        self._stride, self._count = run.plan.stride, 0
+        self._cells: dict[str, Any] = {}
+        self._as_decoded: tuple[Entry, bytes | None] | None = None
 
     def add(self, entry: Entry, event: Any) -> None:
         """Call this before the event is applied."""
+        cells = self._cells_of(entry, event)
+        is_immutable = _IMMUTABLE.issuperset(map(type, cells.values()))
+        if self._stride == 1:
+            self._cells, self._as_decoded = cells, None if is_immutable else (entry, self._encoded(cells))
+            return
+        if self._count % self._stride == 0:
+            self._cells = {}
+        self._count += 1
+        for label, value in (cells if is_immutable else self._cells_of(entry, self._decode(entry))).items():
+            self._cells.setdefault(label, {})[entry.seq] = value
+
+    def cells(self) -> dict[str, Any]:
+        if self._as_decoded:
+            entry, encoded = self._as_decoded
+            if not encoded or self._encoded(self._cells) != encoded:
+                return self._cells_of(entry, self._decode(entry))
+        return self._cells
+
+    def _encoded(self, cells: dict[str, object]) -> bytes | None:
+        try:
+            return self._encode(cells)
+        except ReplayEncodingError:
+            # The checkpoint names the field at fault, unless it is ignored.
+            return None
+
+    def _cells_of(self, entry: Entry, event: Any) -> dict[str, object]:
         kind = entry.name, type(event)
         if (shape := self._shapes.get(kind)) is None:
             shape = self._shapes[kind] = Shape(*kind, self._run)
-        fields = self._attributes(event)
-        if not IMMUTABLE.issuperset(map(type, fields.values())):
-            # The aggregate may keep a value and change it, which no follower would see.
-            fields = self._attributes(self._decode(entry))
-        cells = shape.constant_cells.copy()
+        fields, cells = self._attributes(event), shape.constant_cells.copy()
         for field, value in fields.items():
             if label := shape[field]:
                 cells[label] = value
@@ -73,14 +101,4 @@ class DecodedEvents:
                 if label := shape[field]:
                     cells.pop(label, None)
                     cells[label + DEFAULT_SUFFIX] = value
-        if self._stride == 1:
-            self.cells = cells
-        else:
-            self._add_to_window(entry.seq, cells)
-
-    def _add_to_window(self, seq: int, cells: dict[str, object]) -> None:
-        if self._count % self._stride == 0:
-            self.cells = {}
-        self._count += 1
-        for label, value in cells.items():
-            self.cells.setdefault(label, {})[seq] = value
+        return cells

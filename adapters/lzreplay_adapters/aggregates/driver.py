@@ -93,7 +93,7 @@ class _Replay:
         cells = cells_of(self._fold.current(), self._run.encoder)
         self._has_state = self._has_state or len(cells) > 1 or cells[CLASS] is None
         if self._decoded:
-            cells.update(self._decoded.cells)
+            cells.update(self._decoded.cells())
         return cells
 
     def _start(self, event: object) -> None:

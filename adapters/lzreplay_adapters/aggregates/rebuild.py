@@ -1,10 +1,9 @@
 """What the checks of one aggregate share: its run, its rows, its projector, and how to read its state."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.replay.run import Cells, Run
@@ -12,6 +11,8 @@ from lzreplay_adapters.aggregates.codec import Entry
 from lzreplay_adapters.aggregates.projectors import Projector
 from lzreplay_adapters.aggregates.source import AggregateStream
 from lzreplay_adapters.aggregates.state import cells_of, differing_labels
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(slots=True)
@@ -31,8 +32,11 @@ class Rebuild:
     def load(self, snapshot: Entry | None, version: int) -> Any:
         """As `repository.get` would: one call of the projector, with a snapshot and the events after it."""
         first = [self.stream.snapshot_codec.decode(snapshot)] if snapshot else []
-        entries = self.stream.events_between(snapshot.seq if snapshot else INITIAL_SEQ, version)
-        return self.project(None, chain(first, map(self.decode_aside, entries)))
+        later = self.events_between(snapshot.seq if snapshot else INITIAL_SEQ, version)
+        return self.project(None, chain(first, later))
+
+    def events_between(self, after: int, through: int) -> Iterator[Any]:
+        return map(self.decode_aside, self.stream.events_between(after, through))
 
     def decode_aside(self, entry: Entry) -> Any:
         self.move_probe(entry)
@@ -45,13 +49,12 @@ class Rebuild:
             probe.leave(None)
             probe.enter(self.stream.id, entry.seq, entry.name)
 
-    @contextmanager
-    def aside(self, entry: Entry) -> Iterator[None]:
+    def aside(self, entry: Entry, check: Callable[[], _Result]) -> _Result:
         """Run the user's code for a check, outside the replay that is fingerprinted."""
         if probe := self.run.plan.probe:
             probe.enter(self.stream.id, entry.seq, entry.name)
         try:
-            yield
+            return check()
         finally:
             if probe:
                 probe.leave(None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.divergence import ReplayDivergence
@@ -10,6 +11,7 @@ from lzreplay.loading import raised_at
 from lzreplay.replay.run import Run
 from lzreplay.text import describe_exception
 from lzreplay_adapters.aggregates.codec import Entry
+from lzreplay_adapters.aggregates.projectors import mutate
 from lzreplay_adapters.aggregates.rebuild import Rebuild
 from lzreplay_adapters.aggregates.state import differences
 
@@ -29,6 +31,7 @@ class StoredSnapshots:
         self._faults: dict[str | None, ReplayDivergence] = {}
         self._passed_over: list[int] = []
         self._latest: Entry | None = None
+        self._loaded: object = None
         self._is_latest_wrong = False
         self._advance()
 
@@ -47,8 +50,8 @@ class StoredSnapshots:
         if self._next or self._passed_over:
             self._find_one_without_its_event()
         elif self._latest and not self._is_latest_wrong and self._latest.seq < last.seq:
-            with self._rebuild.aside(last):
-                self._keep(self._compare_after_later_events(self._latest, last, aggregate))
+            compare = partial(self._compare_after_later_events, self._latest, last, aggregate)
+            self._keep(self._rebuild.aside(last, compare))
 
     def report(self) -> None:
         run = self._rebuild.run
@@ -81,13 +84,13 @@ class StoredSnapshots:
     def _compare(self, snapshot: Entry, event: Entry, aggregate: object) -> Iterator[ReplayDivergence]:
         rebuild = self._rebuild
         try:
-            loaded = rebuild.project(None, iter([rebuild.stream.snapshot_codec.decode(snapshot)]))
+            self._loaded = rebuild.project(None, iter([rebuild.stream.snapshot_codec.decode(snapshot)]))
         except ReplayProofError:
             raise
         except Exception as error:
             yield failure(event, _DOES_NOT_LOAD, error, _REMEDY)
             return
-        stored, replayed = rebuild.cells(loaded), rebuild.cells(aggregate)
+        stored, replayed = rebuild.cells(self._loaded), rebuild.cells(aggregate)
         for fault in differences(stored, replayed, rebuild.run.encoder, event.seq, event.name, "snapshot"):
             if fault.label not in stored:
                 yield replace(fault, detail=f"the snapshot lacks it: {_REMEDY}")
@@ -102,7 +105,10 @@ class StoredSnapshots:
         """Equal values can still behave apart, as where two attributes were one object."""
         rebuild, detail = self._rebuild, "the snapshot loses something that later events rely on: delete it"
         try:
-            loaded = rebuild.load(snapshot, last.seq)
+            if rebuild.project is mutate:
+                loaded = mutate(self._loaded, rebuild.events_between(snapshot.seq, last.seq))
+            else:
+                loaded = rebuild.load(snapshot, last.seq)
         except ReplayProofError:
             raise
         except Exception as error:

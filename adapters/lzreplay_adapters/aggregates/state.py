@@ -1,12 +1,12 @@
 """An aggregate's state as labelled values, and where two aggregates differ."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from lzreplay.encoding import Encoder
 from lzreplay.errors import ReplayEncodingError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.replay.run import Cells
-from lzreplay_adapters.aggregates.sameness import are_surely_same_cells, is_surely_same
 
 CLASS = "__class__"
 
@@ -33,13 +33,14 @@ def encode_cell(cells: Cells, label: str, encoder: Encoder, seq: int) -> bytes |
 
 
 def differing_labels(expected: Cells, actual: Cells, encoder: Encoder, seq: int) -> list[str]:
-    if are_surely_same_cells(expected, actual):
-        return []
+    # One call for all cells is much quicker. An error is raised again below, with its label.
+    with suppress(ReplayEncodingError):
+        if encoder.encode(expected) == encoder.encode(actual):
+            return []
     return [
         label
         for label in {**actual, **expected}
-        if not (label in expected and label in actual and is_surely_same(expected[label], actual[label]))
-        and encode_cell(expected, label, encoder, seq) != encode_cell(actual, label, encoder, seq)
+        if encode_cell(expected, label, encoder, seq) != encode_cell(actual, label, encoder, seq)
     ]
 
 

@@ -2,6 +2,7 @@
 
 import pickle
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 from eventsourcing.application import Application
@@ -79,6 +80,17 @@ def test_state_that_cannot_be_stored_is_found():
     [found] = findings(app, app)
     assert (found.headline, found.seq) == ("a new snapshot cannot be stored", 3)
     assert found.actual.startswith("TranscodingNotRegisteredError")
+
+
+def test_a_snapshot_class_that_trims_the_aggregate_itself_is_found(monkeypatch):
+    def take(hall, original=Hall.Snapshot.take):
+        hall.seats.clear()
+        return original(hall)
+
+    monkeypatch.setattr(Hall, "Snapshot", SimpleNamespace(take=take), raising=False)
+    app = application(snapshotting_intervals={Hall: 100})()
+    app.save(booked("A1"))
+    assert [found.path for found in findings(app, app)] == ["seats['A1']"]
 
 
 class Pickles(Transcoder):

@@ -1,9 +1,11 @@
 """Take a snapshot of a rebuilt aggregate in memory, and check that it loads back equal."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from lzreplay.errors import ReplayProofError
+from lzreplay.errors import ReplayEncodingError, ReplayProofError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay_adapters.aggregates.codec import Entry
 from lzreplay_adapters.aggregates.rebuild import Rebuild
@@ -36,7 +38,8 @@ def _faults(
     rebuild: Rebuild, source: AggregateSource, snapshot_class: Any, last: Entry, aggregate: object
 ) -> list[ReplayDivergence]:
     assert source.app.snapshots
-    mapper, replayed = source.app.snapshots.mapper, rebuild.cells(aggregate)
+    mapper, encoder = source.app.snapshots.mapper, rebuild.run.encoder
+    encoded = encoder.encode(rebuild.cells(aggregate))
     title = "a new snapshot cannot be stored"
     try:
         stored = mapper.to_stored_event(snapshot_class.take(aggregate))
@@ -46,8 +49,14 @@ def _faults(
         raise
     except Exception as error:
         return [failure(last, title, error, _REMEDY)]
-    encoder = rebuild.run.encoder
+    with suppress(ReplayEncodingError):
+        if encoder.encode(rebuild.cells(loaded)) == encoded:
+            return []
+    if encoder.encode(rebuild.cells(aggregate)) != encoded:
+        # `take` has trimmed the aggregate itself.
+        aggregate = rebuild.aside(last, partial(rebuild.load, None, last.seq))
+    sides = rebuild.cells(aggregate), rebuild.cells(loaded)
     return [
         replace(fault, title=f"{fault.label} would not survive a new snapshot", detail=_REMEDY)
-        for fault in differences(replayed, rebuild.cells(loaded), encoder, last.seq, last.name, "snapshot")
+        for fault in differences(*sides, encoder, last.seq, last.name, "snapshot")
     ]

@@ -47,7 +47,8 @@ def intercept_clock(stack: ExitStack, keeper: Timekeeper, *, bare: bool = False)
         return real(*moment)
 
     def timer(in_seconds: bool, frame: FrameType | None, real: Callable[..., float], /, *clock: int) -> float:
-        if (clock and clock[0] == time.CLOCK_REALTIME) or (now_ns := keeper.timer_ns(frame)) is None:
+        read = keeper.wall_ns if clock and clock[0] == time.CLOCK_REALTIME else keeper.timer_ns
+        if (now_ns := read(frame)) is None:
             return real(*clock)
         return now_ns / _NS if in_seconds else now_ns
 

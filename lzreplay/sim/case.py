@@ -22,7 +22,8 @@ DEFAULT_MAX_STEPS = 1_000_000
 class SimCase:
     """`init(world)` runs first, then `scenario`, then each check. Any of them may be async.
 
-    The scenario and the checks take the world and, if there is an `init`, what it returned.
+    The scenario and the checks take the world and, if there is an `init`, what it returned. So do the
+    invariants, which are not async, and are checked after every step that follows `init`.
     """
 
     scenario: Step
@@ -30,23 +31,18 @@ class SimCase:
     checks: Checks = ()
     faults: Faults = field(default_factory=Faults)
     max_steps: int = DEFAULT_MAX_STEPS
+    invariants: Checks = ()
 
     def __post_init__(self) -> None:
-        checks = self.checks
-        if not isinstance(checks, Iterable):
-            raise ReplayUsageError("checks must be a list of functions, or a mapping of names to functions")
-        if not isinstance(checks, Mapping):
-            listed = list(checks)
-            checks = {getattr(check, "__name__", "<lambda>"): check for check in listed}
-            if len(checks) < len(listed):
-                raise ReplayUsageError("two checks have the same name: pass a mapping of names to checks")
-        object.__setattr__(self, "checks", dict(checks))
         parameters = ["world"] if self.init is None else ["world", "state"]
         _require_signature("the scenario", self.scenario, parameters)
         if self.init is not None:
             _require_signature("init", self.init, ["world"])
-        for name, check in checks.items():
-            _require_signature(f"check {name!r}", check, parameters)
+        for role in ("check", "invariant"):
+            functions = _by_name(role, getattr(self, f"{role}s"))
+            object.__setattr__(self, f"{role}s", functions)
+            for name, function in functions.items():
+                _require_signature(f"{role} {name!r}", function, parameters)
         if not isinstance(self.faults, Faults):
             raise ReplayUsageError(f"faults must be a Faults, not a {type(self.faults).__name__}")
 
@@ -54,6 +50,23 @@ class SimCase:
     def named_checks(self) -> Mapping[str, Step]:
         assert isinstance(self.checks, Mapping)
         return self.checks
+
+    @property
+    def named_invariants(self) -> Mapping[str, Step]:
+        assert isinstance(self.invariants, Mapping)
+        return self.invariants
+
+
+def _by_name(role: str, functions: Checks) -> dict[str, Step]:
+    if not isinstance(functions, Iterable):
+        raise ReplayUsageError(f"{role}s must be a list of functions, or a mapping of names to functions")
+    if isinstance(functions, Mapping):
+        return dict(functions)
+    listed = list(functions)
+    named = {getattr(function, "__name__", "<lambda>"): function for function in listed}
+    if len(named) < len(listed):
+        raise ReplayUsageError(f"two {role}s have the same name: pass a mapping of names to {role}s")
+    return named
 
 
 def as_case(scenario: Step | SimCase, **overrides: Any) -> SimCase:

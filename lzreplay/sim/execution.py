@@ -1,24 +1,27 @@
 """Run a case once, on the simulated loop, and say how it ended."""
 
 import asyncio
+import functools
 import gc
 import inspect
+import logging
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 from lzreplay.alarm import Overdue, alarm
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.loading import format_location, is_user_file, raised_at
+from lzreplay.sim.ambient import Ambient
 from lzreplay.sim.case import RunOptions, SimCase, Step
 from lzreplay.sim.loop import SimLoop
-from lzreplay.sim.ordering import ordering_asyncio
 from lzreplay.sim.outcome import RunFailure, RunReport, error_failure, timeout_failure
 from lzreplay.sim.recorder import RunAborted
 from lzreplay.sim.refusals import refuse_blocking_calls
 from lzreplay.sim.selectors import Selector
+from lzreplay.sim.takeover import taken_over
 from lzreplay.sim.tape import TraceEvent
 from lzreplay.sim.waiting import deadlock_failure, describe_waiters
 from lzreplay.sim.world import World
@@ -47,12 +50,16 @@ def execute(
         try:
             with alarm(alarm_s):
                 failure = _Execution(case, world, loop).run(options.max_steps)
-            return RunReport(options, failure, world.trace(), world.tape())
+            return RunReport(options, failure, world.trace(), world.tape(), step_order=loop.step_order)
         except Overdue as overdue:
             failure = timeout_failure(alarm_s, raised_at(overdue))
             return RunReport(options, failure, world.trace(), (), tape_complete=False)
         finally:
-            with suppress(Overdue), alarm(alarm_s):
+            with (
+                suppress(Overdue),
+                alarm(alarm_s),
+                _logging_silenced() if loop.kernel.sockets_made else nullcontext(),
+            ):
                 loop.wind_down()
 
 
@@ -62,6 +69,7 @@ class _Execution:
         self._check: str | None = None
         self._refuted = self._awaited = False
         self._error: BaseException | None = None
+        self._broken_invariant: RunFailure | None = None
 
     def run(self, max_steps: int) -> RunFailure | None:
         world, loop = self._world, self._loop
@@ -70,11 +78,14 @@ class _Execution:
         loop.create_task(self._main(), name="scenario").add_done_callback(ended.append)
         # Whatever is raised here is kept in `world.fatal`.
         with suppress(ReplayProofError, RunAborted):
-            loop.drive(lambda: bool(ended), max_steps)
-            loop.deliver_errors()
+            loop.drive(lambda: bool(ended or self._broken_invariant), max_steps, self._check_invariants)
+            if not self._broken_invariant:
+                loop.deliver_errors()
         failure = self._failure(stuck=not ended)
         with suppress(ReplayProofError):
-            waited = failure is not None and (not ended or failure.error_type == "TimeoutError")
+            waited = failure is not None and (
+                failure.kind == "deadlock" or failure.error_type == "TimeoutError"
+            )
             if waited and set(threading.enumerate()) - earlier_threads - set(loop.threads.workers):
                 loop.refuse_real("waiting for a thread")
             world.finish_replay()
@@ -89,6 +100,8 @@ class _Execution:
         case, world = self._case, self._world
         try:
             arguments = (world,) if case.init is None else (world, await self._call(case.init, world))
+            for name, invariant in case.named_invariants.items():
+                world.invariant(name, functools.partial(invariant, *arguments))
             await self._call(case.scenario, *arguments)
             for self._check, check in case.named_checks.items():
                 world.emit("sim.check", self._check)
@@ -104,6 +117,31 @@ class _Execution:
             raise
         except BaseException as error:
             self._error = error
+
+    def _check_invariants(self) -> None:
+        if not self._world.invariants:
+            return
+        for name, holds in list(self._world.invariants.items()):
+            try:
+                verdict = holds()
+                if inspect.iscoroutine(verdict):
+                    verdict.close()
+                if (
+                    inspect.isawaitable(verdict)
+                    or inspect.isgenerator(verdict)
+                    or inspect.isasyncgen(verdict)
+                ):
+                    raise ReplayUsageError(
+                        f"invariant {name!r} must answer at once: it cannot await or yield"
+                    )
+                if verdict is not None and not verdict:
+                    self._broken_invariant = RunFailure("check_failed", "the invariant is false", name)
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                self._broken_invariant = error_failure(error, name)
+            if self._broken_invariant:
+                return
 
     async def _call(self, step: Step, *arguments: object) -> object:
         self._loop.in_plain_code = True
@@ -122,7 +160,9 @@ class _Execution:
         """A task that died unnoticed comes before the deadlock or failed check that it may have caused."""
         if self._error is not None and self._check is None:
             return error_failure(self._error)
-        if unnoticed := self._loop.error or self._loop.unretrieved_error():
+        if self._broken_invariant:
+            return self._broken_invariant
+        if unnoticed := self._loop.errors.first or self._loop.unretrieved_error():
             return error_failure(unnoticed)
         if self._error is not None:
             return error_failure(self._error, self._check)
@@ -142,10 +182,21 @@ def scenario_line() -> str | None:
 
 
 @contextmanager
+def _logging_silenced() -> Iterator[None]:
+    """Clean-up is off the record, and a server that is cancelled would log a traceback for each seed."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logging.disable(level)
+
+
+@contextmanager
 def _running(loop: SimLoop, world: World) -> Iterator[None]:
-    """Make `loop` the running loop, even inside another, and silence two sources of chance."""
+    """Make `loop` the running loop, even inside another, and give it the time and the chance."""
     refuse_blocking_calls()
-    with ExitStack() as undo:
+    with taken_over(), ExitStack() as undo:
         outer_loop = asyncio._get_running_loop()
         if outer_loop and (outer_task := asyncio.current_task()):
             asyncio._leave_task(outer_loop, outer_task)
@@ -158,6 +209,6 @@ def _running(loop: SimLoop, world: World) -> Iterator[None]:
         if gc.isenabled():
             gc.disable()
             undo.callback(gc.enable)
-        undo.enter_context(ordering_asyncio())
+        loop.ambient = Ambient(world, undo)
         loop.simulate_io(undo, world._network)
         yield

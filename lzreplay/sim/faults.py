@@ -38,7 +38,7 @@ class Faults:
     torn_write: float = 0.25
     min_latency_s: float = 0.001
     max_latency_s: float = 0.01
-    max_timer_lateness_s: float = 0.0
+    max_timer_lateness_s: float = 0.002
     restart_delay_s: float = 1.0
     memory_budget_bytes: int | None = None
     stream_split: float = 0.25

@@ -9,18 +9,24 @@ import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
-from typing import Any
+from types import FrameType
+from typing import TYPE_CHECKING, Any
 
 from blake3 import blake3
 
 from lzreplay.errors import ReplayProofError
+from lzreplay.loading import is_user_file
 from lzreplay.sim.errors import StepLimitExceeded
 from lzreplay.sim.io_loop import IoLoop
-from lzreplay.sim.lifetime import LIFETIME, Lifetime, ProcessCrashed
-from lzreplay.sim.ordering import OrderedFuture, OrderedTask
+from lzreplay.sim.lifetime import LIFETIME, Lifetime
+from lzreplay.sim.loop_errors import LoopErrors
+from lzreplay.sim.ordering import REAL_TASK, WATCHED_TYPES, OrderedFuture, OrderedTask
 from lzreplay.sim.recorder import Recorder
 from lzreplay.sim.refusals import WORKER
 from lzreplay.sim.timers import Timers
+
+if TYPE_CHECKING:
+    from lzreplay.sim.ambient import Ambient
 
 # A task may poll with sleep(0) until a timer fires, so a loop that is never idle must let time pass.
 # After these, each iteration takes a nanosecond longer than the last, so even long waits end soon.
@@ -30,47 +36,57 @@ _CLEAN_UP_STEPS = 1000
 
 
 class SimLoop(IoLoop):
-    """`error` is the first exception that escaped a callback."""
+    """`step_order` is a hash of the order in which tasks and timers have run."""
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__(recorder)
-        self.error: BaseException | None = None
+        self.errors = LoopErrors()
+        self.ambient: Ambient | None = None
+        self.step_order = 0
         self._ready: deque[tuple[asyncio.Handle, Lifetime | None]] = deque()
         self._frozen: list[tuple[asyncio.Handle, Lifetime | None]] = []
         self._timers = Timers(recorder)
         # Held strongly, and in order, so that the garbage collector has no say in the run.
         self._tasks: dict[asyncio.Task[Any], Lifetime | None] = {}
-        self._raised: dict[asyncio.Future[Any], Lifetime | None] = {}
         self._generators: weakref.WeakKeyDictionary[AsyncGenerator[Any, Any], None] = (
             weakref.WeakKeyDictionary()
         )
-        self._task_numbers, self._hashes, self._hash_salt = itertools.count(1), itertools.count(), 0
+        self._task_numbers, self._hashes = itertools.count(1), itertools.count()
+        self._hash_salt: int | None = None
+        self._readings = 0
         self._thread = threading.get_ident()
-        self._exception_handler: Any = None
         self._task_factory: Any = None
         self._judged = self._closed = False
 
-    def drive(self, finished: Callable[[], bool], max_steps: int) -> None:
+    def drive(
+        self, finished: Callable[[], bool], max_steps: int, after_step: Callable[[], None] | None = None
+    ) -> None:
         """Run until `finished`, until something fatal happens, or until nothing is left to run."""
-        recorder, ready = self._recorder, self._ready
+        recorder, ready, errors = self._recorder, self._ready, self.errors
         steps = busy_iterations = 0
         while not finished():
             ready.extend(self.ready_io())
-            if not ready and not self._timers.pending():
-                return
+            if not ready:
+                errors.on_their_way.clear()
+                if not self._timers.pending():
+                    return
             before_ns = recorder.now_ns
             due = self._timers.fire(idle=not ready)
             if recorder.now_ns != before_ns:
                 # As in asyncio, what arrived while the loop slept comes before the timers.
                 ready.extend(self.ready_io())
-            ready.extend((timer.handle, timer.lifetime) for timer in due)
+            for timer in due:
+                ready.append((timer.handle, timer.lifetime))
+                self.step_order = hash((self.step_order, timer.serial))
             busy_iterations = busy_iterations + 1 if recorder.now_ns == before_ns else 0
             recorder.now_ns += max(0, busy_iterations - _FREE_ITERATIONS)
             for _ in range(len(ready)):
                 if (steps := steps + 1) > max_steps:
                     recorder.halt(StepLimitExceeded(f"the scenario has not ended after {max_steps:,} steps"))
                 self._step(*ready.popleft())
-                if not self._judged and (recorder.fatal or self.error or finished()):
+                if after_step and not (recorder.fatal or errors.first):
+                    after_step()
+                if not self._judged and (recorder.fatal or errors.first or finished()):
                     return
 
     def _step(self, handle: asyncio.Handle, lifetime: Lifetime | None) -> None:
@@ -82,16 +98,22 @@ class SimLoop(IoLoop):
             if not lifetime.survives_step():
                 return
             self._frozen.pop()
+        task = getattr(handle._callback, "__self__", None)  # type: ignore[attr-defined]
+        self.step_order = hash((self.step_order, task.number if type(task) is OrderedTask else 0))
         try:
             handle._run()
         except SystemExit as error:
-            self.error = self.error or error
+            self.errors.fail(error)
 
     def kill(self, lifetime: Lifetime) -> None:
         """Freeze the tasks of a process where they stand: no `finally` block runs at a crash."""
+        tasks = [task for task, owner in self._tasks.items() if owner is lifetime]
+        for task in tasks:
+            self.errors.note_ended(task, lifetime)
+        self.errors.note_crash(lifetime)
         lifetime.alive = False
-        for task, owner in self._tasks.items():
-            if owner is lifetime:
+        for task in tasks:
+            if not task.done():
                 # Otherwise a queue or a lock would hand its next turn to the dead.
                 task.cancel()
 
@@ -101,6 +123,11 @@ class SimLoop(IoLoop):
     def tasks_of(self, lifetime: Lifetime) -> list[asyncio.Task[Any]]:
         return [task for task, owner in self._tasks.items() if owner is lifetime and not task.done()]
 
+    def visible_tasks(self) -> list[asyncio.Task[Any]]:
+        """A process sees its own tasks, and the scenario sees all."""
+        lifetime = LIFETIME.get()
+        return self.tasks_of(lifetime) if lifetime else self.waiting_tasks()
+
     def has_processes(self) -> bool:
         return any(self._tasks.values())
 
@@ -108,18 +135,18 @@ class SimLoop(IoLoop):
         return [task for task, owner in self._tasks.items() if not task.done() and (not owner or owner.alive)]
 
     def unretrieved_error(self) -> BaseException | None:
-        """The first exception that ended a task which nobody awaited, and whose process still lives."""
-        for task, owner in [*self._raised.items(), *self._tasks.items()]:
-            if task._log_traceback and (owner is None or owner.alive):
-                return task._exception
-        return None
+        """The first exception that ended a task which nobody awaited."""
+        return self.errors.unretrieved(
+            task for task, owner in self._tasks.items() if not owner or owner.alive
+        )
 
     def deliver_errors(self) -> None:
         """The scenario may end just as an error is on its way to the task that would handle it."""
         for _ in range(_CLEAN_UP_STEPS):
-            if not self._ready or self._recorder.fatal or self.error or not self.unretrieved_error():
-                return
+            if not self._ready or self._recorder.fatal or self.errors.first or not self.unretrieved_error():
+                break
             self._step(*self._ready.popleft())
+        self.errors.on_their_way.clear()
 
     def wind_down(self) -> None:
         """Cancel what is left, as `asyncio.run` does, but give up on what will not end."""
@@ -153,7 +180,23 @@ class SimLoop(IoLoop):
             self.call_soon(self.create_task, generator.aclose())
 
     def next_hash(self) -> int:
-        serial = next(self._hashes)
+        return self._shuffled(next(self._hashes))
+
+    def set_order(self, iterating: FrameType | None) -> Callable[[int], int]:
+        """A key that shuffles serial numbers. A library may walk a set in one run only, so it cannot draw."""
+        if iterating and (
+            iterating.f_globals is vars(asyncio.tasks) or is_user_file(iterating.f_code.co_filename)
+        ):
+            self._draw_set_order()
+        return self._shuffled
+
+    def _draw_set_order(self) -> None:
+        if self._hash_salt is None and not (self.ambient and self.ambient.imports):
+            # A mismatch here ends the run after this step, rather than orphan a coroutine.
+            with suppress(ReplayProofError):
+                self._hash_salt = self._recorder.choose_int_less_than("scheduler.set_order", 256)
+
+    def _shuffled(self, serial: int) -> int:
         if not self._hash_salt:
             return serial
         return int.from_bytes(blake3(b"%d %d" % (self._hash_salt, serial)).digest(3))
@@ -165,14 +208,13 @@ class SimLoop(IoLoop):
         number = next(self._task_numbers)
         if number == 2:
             # The order of a set of tasks is chance in real asyncio. With one task it cannot matter.
-            # A mismatch here ends the run after this step, rather than orphan the coroutine.
-            with suppress(ReplayProofError):
-                self._hash_salt = self._recorder.choose_int_less_than("scheduler.set_order", 256)
+            self._draw_set_order()
         options = {key: value for key, value in options.items() if value is not None}
         name = options.pop("name", f"Task-{number}")
         if self._task_factory is not None:
             options.setdefault("eager_start", True)
         task = OrderedTask(coro, loop=self, name=name, **options)
+        task.number = number
         self._adopt(task, options.get("context"))
         return task
 
@@ -181,23 +223,26 @@ class SimLoop(IoLoop):
         task.add_done_callback(self._retire, context=contextvars.Context())
 
     def _retire(self, task: asyncio.Task[Any]) -> None:
-        owner = self._tasks.pop(task)
-        if task._log_traceback:
-            self._raised[task] = owner
-
-    def note_raised(self, future: asyncio.Future[Any]) -> None:
-        self._raised[future] = LIFETIME.get()
+        self.errors.note_ended(task, self._tasks.pop(task))
 
     def time(self) -> float:
+        self._readings += 1
         return self._recorder.now_ns / 10**9
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
         if threading.get_ident() != self._thread and WORKER.loop is not self:
             self.refuse_real("a call from another thread")
         task = getattr(callback, "__self__", None)
-        # One that was made with `asyncio.Task(...)` first shows itself here.
-        if type(task) is asyncio.Task and task not in self._tasks and not task.done():
+        # One that was not made by `create_task` first shows itself here.
+        if type(task) is REAL_TASK and task not in self._tasks and not task.done():
             self._adopt(task, context)
+        if (
+            args
+            and type(args[0]) in WATCHED_TYPES
+            and args[0]._exception is not None
+            and callback != self._retire
+        ):
+            self.errors.on_their_way.append(args[0])
         handle = asyncio.Handle(callback, args, self, context)
         self._ready.append((handle, _lifetime_of(context)))
         return handle
@@ -205,44 +250,39 @@ class SimLoop(IoLoop):
     call_soon_threadsafe = call_soon  # type: ignore[assignment]
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
-        handle = asyncio.TimerHandle(self.time() + delay, callback, args, self, context)
-        return self._schedule(handle, delay, context, relative=True)
+        handle = asyncio.TimerHandle(self._recorder.now_ns / 10**9 + delay, callback, args, self, context)
+        return self._schedule(handle, delay, context, reading=None)
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
         handle = asyncio.TimerHandle(when, callback, args, self, context)
-        return self._schedule(handle, when - self.time(), context, relative=False)
+        return self._schedule(handle, when - self._recorder.now_ns / 10**9, context, reading=self._readings)
 
     def _schedule(
-        self, handle: asyncio.TimerHandle, delay_s: float, context: Any, *, relative: bool
+        self, handle: asyncio.TimerHandle, delay_s: float, context: Any, *, reading: int | None
     ) -> asyncio.TimerHandle:
         if math.isnan(delay_s):
             raise ValueError("a delay cannot be NaN")
         if delay_s < 1e18:
             delay_ns = round(max(delay_s, -1e18) * 10**9) or int(delay_s > 0)
-            self._timers.add(self._recorder.now_ns + delay_ns, relative, handle, _lifetime_of(context))
+            self._timers.add(self._recorder.now_ns + delay_ns, reading, handle, _lifetime_of(context))
         return handle
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
         """Cancelled timers are dropped when they reach the front."""
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        error = context.get("exception")
-        # Reports with no handle come from the garbage collector, at no fixed time.
-        if "handle" not in context or isinstance(error, ProcessCrashed):
-            return
-        if self._exception_handler is None:
-            self.default_exception_handler(context)
-        else:
-            self._exception_handler(self, context)
+        # What is collected after the run has been judged comes at no fixed time.
+        if not self._judged:
+            self.errors.report(self, context)
 
     def default_exception_handler(self, context: dict[str, Any]) -> None:
-        self.error = self.error or context.get("exception")
+        self.errors.report_unhandled(context)
 
     def get_exception_handler(self) -> Any:
-        return self._exception_handler
+        return self.errors.handlers.get(LIFETIME.get())
 
     def set_exception_handler(self, handler: Any) -> None:
-        self._exception_handler = handler
+        self.errors.handlers[LIFETIME.get()] = handler
 
     def get_task_factory(self) -> Any:
         return self._task_factory

@@ -82,8 +82,6 @@ class Machine:
         )
         context.run(LIFETIME.set, process)
         process.main = loop.create_task(self._live(main, process), name=self.node.name, context=context)
-        # The loop takes an error in a callback for the end of the run.
-        process.main.add_done_callback(lambda task: task.cancelled() or task.result(), context=context)
 
     async def _live(self, main: Callable[[Node], object], process: Process) -> None:
         """A process outlives `main`, which may only have started things, unless a signal has ended `main`."""
@@ -93,6 +91,10 @@ class Machine:
         except (asyncio.CancelledError, SystemExit):
             if not process.signalled:
                 raise
+        except BaseException as error:
+            if process.alive and not isinstance(error, KeyboardInterrupt | GeneratorExit):
+                running_loop().errors.fail(error)
+            raise
         if process.signalled and process.alive:
             # As `asyncio.run` does.
             others = [task for task in running_loop().tasks_of(process) if task is not process.main]

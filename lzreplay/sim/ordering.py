@@ -1,19 +1,27 @@
-"""asyncio keeps futures in sets. Hashed by address, they would come out in another order each run."""
+"""The simulated loop's futures and tasks. Hashed by address, sets of them would change order each run."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any
+
+from lzreplay.sim.refusals import simulated_loop
+from lzreplay.sim.stand_in_class import stand_in_class
+
+# Their names in asyncio lead to our replacements while a simulation runs.
+REAL_TASK, _all_tasks = asyncio.Task, asyncio.all_tasks
+_GatheringFuture: Any = vars(asyncio.tasks)["_GatheringFuture"]
 
 
 class _Ordered:
     def __init__(self, *arguments: Any, loop: Any, **options: Any) -> None:
-        # A real loop in another thread may call `gather` while a simulation runs.
-        self._hash: int = loop.next_hash() if hasattr(loop, "next_hash") else id(self)
+        self._hash: int = loop.next_hash()
         super().__init__(*arguments, loop=loop, **options)  # type: ignore[call-arg]
 
     def __hash__(self) -> int:
         return self._hash
+
+    def cancel(self: Any, msg: object = None) -> bool:
+        """asyncio takes the cancelling of a future that has failed for a sign that its error was seen."""
+        return not self.done() and super().cancel(msg)  # type: ignore[misc]
 
 
 class _Watched(_Ordered):
@@ -21,9 +29,8 @@ class _Watched(_Ordered):
 
     def set_exception(self: Any, error: Any) -> None:
         super().set_exception(error)  # type: ignore[misc]
-        was_raised = isinstance(error, Exception) and error.__traceback__
-        if was_raised and hasattr(self.get_loop(), "note_raised"):
-            self.get_loop().note_raised(self)
+        if isinstance(error, Exception) and error.__traceback__:
+            self.get_loop().errors.note_raised(self)
 
 
 class OrderedFuture(_Watched, asyncio.Future[Any]):
@@ -31,30 +38,39 @@ class OrderedFuture(_Watched, asyncio.Future[Any]):
 
 
 class OrderedTask(_Ordered, asyncio.Task[Any]):
-    pass
+    number = 0
 
 
-class _OrderedGathering(_Watched, asyncio.tasks._GatheringFuture):  # type: ignore[misc,name-defined]
-    pass
+class _OrderedGathering(_Watched, _GatheringFuture):  # type: ignore[misc]
+    def __init__(self, children: list[asyncio.Future[Any]], *, loop: Any) -> None:
+        super().__init__(children, loop=loop)
+        loop.errors.note_gathering(self, children)
 
 
-def _set_keeping_coroutines_in_order(members: Iterable[object] = ()) -> object:
-    """`as_completed` starts coroutines in the order of a `set`."""
-    ordered = dict.fromkeys(members)
-    return ordered if any(map(asyncio.iscoroutine, ordered)) else set(ordered)
+WATCHED_TYPES = (OrderedTask, OrderedFuture, _OrderedGathering, REAL_TASK)
 
 
-@contextmanager
-def ordering_asyncio() -> Iterator[None]:
-    """Reach the two places where asyncio does not ask the loop for what it puts in a set."""
-    names = vars(asyncio.tasks)
-    if "set" in names:
-        yield
-        return
-    gathering = names["_GatheringFuture"]
-    names.update(set=_set_keeping_coroutines_in_order, _GatheringFuture=_OrderedGathering)
-    try:
-        yield
-    finally:
-        names.pop("set", None)
-        names["_GatheringFuture"] = gathering
+def _new_gathering(children: list[asyncio.Future[Any]], *, loop: Any) -> Any:
+    # A real loop in another thread may call `gather` while a simulation runs.
+    return (_OrderedGathering if loop is simulated_loop() else _GatheringFuture)(children, loop=loop)
+
+
+def _new_task(coro: Any, *, loop: Any = None, **options: Any) -> Any:
+    simulated: Any = simulated_loop()
+    if simulated is None or loop not in (None, simulated):
+        return REAL_TASK(coro, loop=loop, **options)
+    return simulated.create_task(coro, **options)
+
+
+def _tasks_of_this_process(loop: Any = None) -> set[asyncio.Task[Any]]:
+    """The real `all_tasks` fills its set in an order that depends on addresses, and knows no processes."""
+    simulated: Any = simulated_loop()
+    return set(simulated.visible_tasks()) if simulated and loop in (None, simulated) else _all_tasks(loop)
+
+
+# Pairs of a thing of asyncio's and what takes its place.
+REPLACEMENTS: list[tuple[object, object]] = [
+    (REAL_TASK, stand_in_class(REAL_TASK, OrderedTask, _new_task)),
+    (_GatheringFuture, stand_in_class(_GatheringFuture, _OrderedGathering, _new_gathering)),
+    (_all_tasks, _tasks_of_this_process),
+]

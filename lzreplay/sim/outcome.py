@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from lzreplay.fingerprint.log import ReplayLog
 
 StorableKind: TypeAlias = Literal["raised", "check_failed", "deadlock", "step_limit"]
-FailureKind: TypeAlias = StorableKind | Literal["timeout", "worker_crashed", "replay_diverged", "usage_error"]
+FailureKind: TypeAlias = (
+    StorableKind | Literal["timeout", "worker_crashed", "replay_diverged", "usage_error", "never_held"]
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,10 @@ class RunFailure:
 
 @dataclass(frozen=True)
 class RunReport:
-    """The tape of a report that is `shrunk` no longer follows from its seed."""
+    """The tape of a report that is `shrunk` no longer follows from its seed.
+
+    `step_order` is a hash of the order in which tasks and timers ran. A capsule does not keep it.
+    """
 
     options: RunOptions
     failure: RunFailure | None
@@ -65,6 +70,7 @@ class RunReport:
     shrunk: bool = False
     runtime: Runtime = field(default_factory=Runtime.current, repr=False)
     hashing: Hashing = field(default_factory=Hashing.current, repr=False)
+    step_order: int = field(default=0, repr=False, compare=False)
 
     @property
     def seed(self) -> int:
@@ -115,7 +121,7 @@ def error_failure(error: BaseException, check: str | None = None) -> RunFailure:
     lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     failure = RunFailure(
         "check_failed" if check else "raised",
-        describe_exception(error),
+        str(describe_exception(error)),
         check,
         type(error).__qualname__,
         # The caller as well, since one helper may assert many different things.

@@ -41,6 +41,9 @@ _TEXT_FORMS: dict[str, tuple[Any, Callable[[Any], str], Callable[[str], object]]
 
 def to_json(value: object, depth: int = 0) -> Any:
     """Sets and mappings are sorted, so that neither the hash seed nor insertion order shows."""
+    # The simulator's own events are all like this, and are most of a trace.
+    if type(value) is dict and depth < MAX_PAYLOAD_DEPTH and all(map(_is_plain_field, value.items())):
+        return value.copy()
     if isinstance(value, Enum):
         return to_json(value.value, depth)
     if _is_plain(value):
@@ -68,6 +71,11 @@ def to_json(value: object, depth: int = 0) -> Any:
         f"cannot record a value of type {type(value).__name__}. Record what matters of it, as numbers, text, "
         "bytes, times, UUIDs, enums, dataclasses or collections of those."
     )
+
+
+def _is_plain_field(field: tuple[object, object]) -> bool:
+    key, value = field
+    return type(key) is str and key.isidentifier() and type(value) in (str, int) and _is_plain(value)
 
 
 def _is_plain(value: object) -> bool:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from types import TracebackType
 from typing import NoReturn, TypeVar
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError
@@ -48,6 +49,7 @@ class Recorder:
         self._trace: list[TraceEvent] = []
         self._tape: list[Decision] = []
         self._catches = 0
+        self._first_traceback: TracebackType | None = None
 
     def tape(self) -> DecisionTape:
         return tuple(self._tape)
@@ -118,10 +120,12 @@ class Recorder:
 
     def _require_no_fatal(self) -> None:
         if self.fatal is not None:
+            if not self._catches:
+                self._first_traceback = self.fatal.__traceback__
             self._catches += 1
             if self._catches > _CATCHES_BEFORE_ABORT:
                 raise RunAborted(str(self.fatal))
-            raise self.fatal.with_traceback(None)
+            raise self.fatal.with_traceback(self._first_traceback)
 
     def _require_running(self) -> None:
         self._require_no_fatal()

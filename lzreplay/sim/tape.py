@@ -17,6 +17,7 @@ from lzreplay.sim.payloads import from_json
 RESERVED_PREFIX = "sim."
 CHOICE_PREFIX = "sim.choice."
 FAULT_PREFIX = "sim.fault."
+SOMETIMES_EVENT = "sim.sometimes"
 U64_LIMIT = 2**64
 MAX_CHOICE_BYTES = 16 * 2**20
 

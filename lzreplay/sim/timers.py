@@ -3,10 +3,10 @@
 Callbacks that are ready run first in, first out: asyncio promises it, and programs rely on it.
 What it leaves open is
 
-- the order of timers that have the same deadline;
-- whether delays that end together here also do on a real clock, which ticks between two calls of
-  `call_later`, so that the later timers may fire some iterations after the earlier ones;
-- how late the loop wakes.
+- how late the loop wakes;
+- the order of timers that were given the very same deadline;
+- whether delays that end together here also do on a real clock, which ticks between two reads. The
+  one that started later never ends first, but it may end some iterations after the other.
 
 A selection of 0 is always the plainest of these orders.
 """
@@ -19,17 +19,28 @@ from typing import NamedTuple
 from lzreplay.sim.lifetime import Lifetime
 from lzreplay.sim.recorder import Recorder
 
+_LATENESS_STEPS = 1000
+
 
 class Timer(NamedTuple):
+    """`reading` counts the loop's reads of the clock so far. It is None for a delay, which makes its own."""
+
     deadline_ns: int
     serial: int
-    relative: bool
-    handle: asyncio.Handle
+    reading: int | None
+    handle: asyncio.TimerHandle
     lifetime: Lifetime | None
 
     @property
     def live(self) -> bool:
         return not self.handle.cancelled() and (self.lifetime is None or self.lifetime.alive)
+
+    def ties_with(self, earlier: "Timer") -> bool:
+        """Whether the two would have the same deadline on a real clock too."""
+        if self.deadline_ns != earlier.deadline_ns or self.reading is None or earlier.reading is None:
+            return False
+        when = self.handle.when()
+        return self.reading == earlier.reading or when is earlier.handle.when() or isinstance(when, int)
 
 
 class Timers:
@@ -40,9 +51,9 @@ class Timers:
         self._serials = itertools.count()
 
     def add(
-        self, deadline_ns: int, relative: bool, handle: asyncio.Handle, lifetime: Lifetime | None
+        self, deadline_ns: int, reading: int | None, handle: asyncio.TimerHandle, lifetime: Lifetime | None
     ) -> None:
-        heapq.heappush(self._heap, Timer(deadline_ns, next(self._serials), relative, handle, lifetime))
+        heapq.heappush(self._heap, Timer(deadline_ns, next(self._serials), reading, handle, lifetime))
 
     def pending(self) -> bool:
         while self._heap and not self._heap[0].live:
@@ -54,10 +65,7 @@ class Timers:
         recorder, heap = self._recorder, self._heap
         slept = idle and not self._lagging and heap[0].deadline_ns > recorder.now_ns
         if slept:
-            lateness_ns = recorder.choose_delay_ns(
-                "scheduler.lateness", 0, recorder.faults.max_timer_lateness_s
-            )
-            recorder.now_ns = heap[0].deadline_ns + lateness_ns
+            recorder.now_ns = heap[0].deadline_ns + self._lateness_ns()
         due, self._lagging = self._lagging, []
         may_lag = slept or bool(due)
         while heap and heap[0].deadline_ns <= recorder.now_ns:
@@ -67,11 +75,28 @@ class Timers:
             return due
         due = sorted(timer for timer in due if timer.live)
         outcomes = len(due) + (not idle)
-        if may_lag and outcomes > 1 and all(t.relative and t.deadline_ns == recorder.now_ns for t in due):
+        if (
+            may_lag
+            and outcomes > 1
+            and all(t.reading is None and t.deadline_ns == due[0].deadline_ns for t in due)
+        ):
             on_time = len(due) - recorder.choose_int_less_than("scheduler.lagging", outcomes)
             due, self._lagging = due[:on_time], due[on_time:]
-        ties = itertools.groupby(due, key=lambda timer: timer.deadline_ns)
-        return [timer for _, tied in ties for timer in self._shuffled(list(tied))]
+        ties: list[list[Timer]] = []
+        for timer in due:
+            if ties and timer.ties_with(ties[-1][-1]):
+                ties[-1].append(timer)
+            else:
+                ties.append([timer])
+        return [timer for tied in ties for timer in self._shuffled(tied)]
+
+    def _lateness_ns(self) -> int:
+        """Mostly a little, and now and then nearly the most, as on a real machine."""
+        longest_ns = round(self._recorder.faults.max_timer_lateness_s * 10**9)
+        if not longest_ns:
+            return 0
+        step = self._recorder.choose_int_less_than("scheduler.lateness", _LATENESS_STEPS + 1)
+        return longest_ns * step**3 // _LATENESS_STEPS**3
 
     def _shuffled(self, tied: list[Timer]) -> list[Timer]:
         for place in range(len(tied) - 1):

@@ -1,5 +1,6 @@
 """What a scenario is given: choices, a trace, a clock, and machines to run things on and to break."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from uuid import UUID
 
@@ -13,7 +14,7 @@ from lzreplay.sim.randomness import RecordedRandom
 from lzreplay.sim.recorder import Recorder
 from lzreplay.sim.selectors import Exact, Seeded
 from lzreplay.sim.streams.hosts import SCENARIO
-from lzreplay.sim.tape import FAULT_PREFIX, RESERVED_PREFIX, Decision, require_site_id
+from lzreplay.sim.tape import FAULT_PREFIX, RESERVED_PREFIX, SOMETIMES_EVENT, Decision, require_site_id
 
 
 class World(Recorder):
@@ -33,6 +34,8 @@ class World(Recorder):
         self.random = RecordedRandom(self)
         self._network = Network(self)
         self._machines: dict[str, Machine] = {}
+        self.invariants: dict[str, Callable[[], object]] = {}
+        self._conditions_seen: set[tuple[str, bool]] = set()
 
     def record(self, name: str, payload: object = None, /, **fields: object) -> None:
         """Add an event to the trace. A replay must record the same one."""
@@ -49,6 +52,29 @@ class World(Recorder):
         if fields and payload is not None:
             raise ReplayUsageError(f"give {name!r} either a payload or keyword fields, not both")
         self.emit(name, fields or payload)
+
+    def invariant(self, name: str, holds: Callable[[], object]) -> None:
+        """From now on, fail the run after any step at which `holds()` raises or is false.
+
+        It takes the place of an earlier invariant of that name, as when a process starts again.
+        """
+        require_alive()
+        _require_name("an invariant", name)
+        if not callable(holds):
+            raise ReplayUsageError(f"invariant {name!r} needs a function, to call after each step")
+        self.invariants[name] = holds
+
+    def sometimes(self, name: str, condition: object) -> None:
+        """Fail a search in which this is reached, and `condition` is never true."""
+        require_alive()
+        _require_name("a condition", name)
+        if inspect.isroutine(condition) or inspect.isawaitable(condition):
+            raise ReplayUsageError(
+                f"sometimes({name!r}) takes a value, and a function or coroutine is always true"
+            )
+        if (seen := (name, bool(condition))) not in self._conditions_seen:
+            self.emit(SOMETIMES_EVENT, list(seen))
+            self._conditions_seen.add(seen)
 
     def buggify(self, site_id: str, probability: float | None = None) -> bool:
         """Whether to take a rare path here. Never, and with no draw, while `faults.buggify` is 0."""
@@ -117,3 +143,8 @@ class World(Recorder):
         if name not in self._machines:
             raise ReplayUsageError(f"there is no node named {name!r}, only {sorted(self._machines)}")
         return self._machines[name]
+
+
+def _require_name(what: str, name: object) -> None:
+    if not isinstance(name, str) or not name or not name.isprintable():
+        raise ReplayUsageError(f"{name!r} cannot name {what}: use printable text")

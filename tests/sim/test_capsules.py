@@ -1,6 +1,7 @@
 import asyncio
 import builtins
 import dataclasses
+import itertools
 import json
 import math
 import os
@@ -89,8 +90,9 @@ def test_times_beyond_64_bits_round_trip():
 
 
 def test_a_divergent_run_is_no_capsule():
+    runs = itertools.count()
     with pytest.raises(UnreproducibleRun):
-        ReplayCapsule.encode(run_sim_case(lambda world: world.record("id", os.urandom(8))), IDENTITY)
+        ReplayCapsule.encode(run_sim_case(lambda world: world.record("id", next(runs))), IDENTITY)
 
 
 def test_an_incomplete_tape_is_refused_when_read():

@@ -81,15 +81,15 @@ def test_a_late_loop_runs_different_deadlines_in_one_iteration():
     async def scenario(world):
         await asyncio.gather(after(world, 1, "a", "A"), after(world, 1.001, "b"))
 
-    assert orders(scenario) == {"aAb"}
-    assert orders(scenario, faults=Faults(max_timer_lateness_s=0.002)) == {"aAb", "abA"}
+    assert orders(scenario, faults=Faults(max_timer_lateness_s=0)) == {"aAb"}
+    assert orders(scenario) == {"aAb", "abA"}
 
 
-def test_of_equal_sleeps_either_wakes_first_but_only_the_later_one_lags():
+def test_equal_sleeps_end_in_order_though_the_later_one_may_lag():
     async def scenario(world):
         await asyncio.gather(after(world, 1, "a", "A"), after(world, 1, "b", "B"))
 
-    assert orders(scenario) == {"abAB", "baBA", "aAbB"}
+    assert orders(scenario) == {"abAB", "aAbB"}
 
 
 def test_timers_for_the_same_instant_fire_in_the_same_iteration():
@@ -110,7 +110,8 @@ def test_timeouts_and_task_groups_run_on_virtual_time():
                 group.create_task(after(world, 60, "a"))
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(asyncio.Event().wait(), 0.1)
-        assert asyncio.get_running_loop().time() == world.clock.monotonic() == 3600.1
+        assert asyncio.get_running_loop().time() == world.clock.monotonic()
+        assert 3600.1 <= world.clock.monotonic() <= 3600.104
 
     assert orders(scenario, 3) == {"a"}
 
@@ -138,7 +139,7 @@ def test_the_sets_inside_asyncio_vary_with_the_seed_and_still_replay():
             await finished
 
     assert len(orders(group_cancellation, 150)) == len(orders(waiting, 150)) == 6
-    assert orders(completion) == {"abcdefgh"}
+    assert len(orders(completion)) > 1
 
 
 def test_polling_does_not_stop_time():
@@ -162,7 +163,7 @@ def test_a_lost_update_is_found_and_a_lock_mends_it():
                     await asyncio.sleep(1)
                     state["count"] = seen + 1
 
-            await asyncio.gather(add(1), add(2))
+            await asyncio.gather(add(1), add(2.001))
             assert state["count"] == 2
 
         return scenario

@@ -7,7 +7,14 @@ from decimal import Decimal
 import pytest
 from blake3 import blake3
 
-from lzreplay.sim import ReplayCapsule, ReplayIdentityMismatch, World, load_capsule, replay_sim_case
+from lzreplay.sim import (
+    ReplayCapsule,
+    ReplayIdentityMismatch,
+    World,
+    load_capsule,
+    replay_sim_case,
+    run_sim_case,
+)
 from tests.support import ROOT
 
 GOLDEN = ROOT / "tests" / "golden" / "capsule"
@@ -50,3 +57,17 @@ def test_a_capsule_of_fault_model_1_is_refused_by_that_field():
     capsule = load_capsule(GOLDEN / "v1.json")
     with pytest.raises(ReplayIdentityMismatch, match="fault_model_version was 1 and is 2"):
         replay_sim_case(CASE, capsule, capsule.identity, allow_changed=ELSEWHERE)
+
+
+def test_fault_model_2_replays_from_its_tape_and_from_its_seed():
+    """If this fails after a change to a participant, FAULT_MODEL_VERSION must be raised."""
+    capsule = load_capsule(GOLDEN / "model2.json")
+    recorded = capsule.report
+    replayed = replay_sim_case(CASE, capsule, capsule.identity, allow_changed=ELSEWHERE)
+    reseeded = run_sim_case(CASE, seed=recorded.seed, seed_schedule=recorded.options.seed_schedule)
+    for report in (replayed, reseeded):
+        assert (report.failure, report.tape, report.trace) == (
+            recorded.failure,
+            recorded.tape,
+            recorded.trace,
+        )

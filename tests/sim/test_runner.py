@@ -1,8 +1,8 @@
 import asyncio
 import contextlib
 import itertools
-import os
 import sys
+import tempfile
 
 import pytest
 
@@ -70,10 +70,10 @@ def test_an_interrupt_is_not_a_failure():
 
 
 @pytest.mark.parametrize("then", [roll, lambda world: None, lambda world: sys.exit(1)])
-def test_os_urandom_in_the_trace_diverges(then):
+def test_a_real_files_name_in_the_trace_diverges(then):
     def scenario(world):
         roll(world)
-        world.record("token", os.urandom(16))
+        world.record("token", tempfile.mktemp())
         then(world)
 
     failure = run_sim_case(scenario).failure

@@ -1,7 +1,7 @@
 import itertools
 import os
+import select
 import sys
-import time
 
 import pytest
 
@@ -18,6 +18,10 @@ from lzreplay.sim import (
 
 IDENTITY = ReplayIdentity(build="build", sut="sut")
 needs_alarm = pytest.mark.skipif(sys.platform == "win32", reason="needs SIGALRM")
+
+
+def really_sleep(seconds):
+    select.select([], [], [], seconds)
 
 
 def test_a_worker_that_completes_gives_the_same_report_and_a_capsule():
@@ -39,7 +43,7 @@ def test_a_hang_keeps_its_trace_prefix_and_is_no_capsule():
     def scenario(world):
         for number in itertools.count():
             world.record("tick", [number, world.choose_u64("noise")])
-            time.sleep(0.001)
+            really_sleep(0.001)
 
     report = run_sim_case(scenario, watchdog_s=0.5)
     assert (report.failure.kind, report.tape_complete, report.tape) == ("timeout", False, ())
@@ -49,7 +53,7 @@ def test_a_hang_keeps_its_trace_prefix_and_is_no_capsule():
 
 
 def test_hangs_with_different_prefixes_diverge():
-    report = run_sim_case(lambda world: (world.record("id", os.urandom(8)), time.sleep(60)), watchdog_s=0.5)
+    report = run_sim_case(lambda world: (world.record("id", os.getpid()), really_sleep(60)), watchdog_s=0.5)
     assert (report.failure.kind, report.tape_complete) == ("replay_diverged", False)
     with pytest.raises(UnreproducibleRun):
         ReplayCapsule.encode(report, IDENTITY)
@@ -82,7 +86,7 @@ def test_deaths_must_match_exactly(tmp_path, second_time):
 def test_a_search_in_this_process_interrupts_a_hang_and_goes_on():
     async def scenario(world):
         number = world.choose_int_less_than("number", 4)
-        time.sleep(600 * (number == 0))
+        really_sleep(600 * (number == 0))
         assert number != 1
 
     result = search_seeds(scenario, 12, watchdog_s=0.3)
@@ -95,7 +99,7 @@ def test_a_search_in_this_process_interrupts_a_hang_and_goes_on():
 @needs_alarm
 def test_shrinking_survives_an_edit_that_hangs():
     def scenario(world):
-        time.sleep(600 * (world.choose_u64("number") == 0))
+        really_sleep(600 * (world.choose_u64("number") == 0))
         raise ValueError
 
     report = run_sim_case(scenario)

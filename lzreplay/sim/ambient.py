@@ -1,0 +1,103 @@
+"""One run's answers to the standard library's clocks and sources of chance."""
+
+import _random
+import random
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any
+
+from blake3 import blake3
+
+from lzreplay.sim.clock import EPOCH
+from lzreplay.sim.randomness import RecordedRandom
+from lzreplay.sim.world import World
+
+_EPOCH_NS = int(EPOCH.timestamp()) * 10**9
+_TICK_NS = 1000
+# Code may spin until the clock passes a deadline. After this many reads at one instant, time passes.
+_FREE_READS = 10_000
+# Beyond these, one seed goes on the tape in place of the draws, so that bulk data fits in a capsule.
+_MAX_TAPED_DRAWS = 10_000
+_MAX_TAPED_BYTES = 256
+_SEED_BYTES = 16
+
+
+class _Entropy(RecordedRandom):
+    def randbytes(self, n: int) -> bytes:
+        if n <= _MAX_TAPED_BYTES:
+            return super().randbytes(n)
+        return blake3(super().randbytes(_SEED_BYTES)).digest(n)
+
+
+class Ambient:
+    """`imports` counts those under way. Only one run of a process does an import, so it leaves no mark."""
+
+    def __init__(self, world: World, undo: ExitStack) -> None:
+        self._world, self._undo = world, undo
+        self.imports = 0
+        self.entropy = _Entropy(world)
+        self._read_at_ns, self._reads, self._lead_ns = -1, 0, 0
+        self._module_draws = 0
+        self._module_generator: random.Random = RecordedRandom(world)
+        # By id, since a subclass may not be hashable. Holding them keeps the ids apart.
+        self._seeded: dict[int, random.Random] = {}
+
+    def timer_ns(self, frame: FrameType | None) -> int:
+        """No two reads are equal, since code divides by the time between them.
+
+        The ticks are kept apart from the world's time, so that an extra read moves no decision.
+        """
+        world = self._world
+        if self.imports or (frame and frame.f_globals.get("__name__") == "logging"):
+            return world.now_ns + self._lead_ns
+        if world.now_ns != self._read_at_ns:
+            self._reads = 0
+        elif (reads := self._reads + 1) <= _FREE_READS:
+            self._reads, self._lead_ns = reads, self._lead_ns + _TICK_NS
+        else:
+            self._reads = reads
+            world.now_ns += _TICK_NS + reads - _FREE_READS
+        self._read_at_ns = world.now_ns
+        return world.now_ns + self._lead_ns
+
+    def wall_ns(self, frame: FrameType | None) -> int:
+        return _EPOCH_NS + self.timer_ns(frame)
+
+    def sleep(self, seconds: float) -> None:
+        if seconds < 0:
+            raise ValueError("sleep length must be non-negative")
+        if not self.imports:
+            self._world.clock.sleep(float(seconds))
+
+    def draw(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """The `random` module's function `name`. Once seeded, it gives what it would anywhere."""
+        self._module_draws += 1
+        needs_state = name in ("seed", "getstate", "setstate") or self._module_draws > _MAX_TAPED_DRAWS
+        if needs_state and isinstance(self._module_generator, RecordedRandom):
+            self._module_generator = random.Random()
+        return getattr(self._module_generator, name)(*args, **kwargs)
+
+    def note_seeded(self, generator: random.Random, *, by_user: bool) -> None:
+        if by_user:
+            self._seeded[id(generator)] = generator
+        else:
+            self._seeded.pop(id(generator), None)
+
+    def require_seeded(self, generator: random.Random) -> None:
+        """A generator that this run has not seeded, even an old one, gets a seed from the tape."""
+        if id(generator) not in self._seeded:
+            seed = int.from_bytes(self._world.choose_bytes("random.seed", _SEED_BYTES))
+            self._undo.callback(_restorer(generator))
+            self._seeded[id(generator)] = generator
+            _random.Random.seed(generator, seed)
+
+
+def _restorer(generator: random.Random) -> Callable[[], None]:
+    state, spare_draw = _random.Random.getstate(generator), getattr(generator, "gauss_next", None)
+
+    def restore() -> None:
+        _random.Random.setstate(generator, state)
+        generator.gauss_next = spare_draw  # type: ignore[attr-defined]
+
+    return restore

@@ -1,0 +1,145 @@
+"""A set whose order the tape decides.
+
+Python orders a set of plain objects by their addresses, which differ from run to run. This one goes
+by when each member was added, shuffled by the run's `scheduler.set_order` decision.
+"""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Set
+from types import GenericAlias
+from typing import Any, Self
+
+from lzreplay.sim.refusals import simulated_loop
+from lzreplay.sim.stand_in_class import stand_in_class
+
+_HASHED_BY_VALUE = (str, int, float, bytes)
+_LARGEST_SHUFFLED_POP = 64
+
+
+def _is_hashed_by_value(member: object) -> bool:
+    if isinstance(member, tuple):
+        return all(map(_is_hashed_by_value, member))
+    return isinstance(member, _HASHED_BY_VALUE)
+
+
+class TapedSet(set[Any]):
+    """Numbers and text keep the order that any set gives them, which programs come to rely on."""
+
+    __slots__ = ("_next_serial", "_serials")
+
+    def __init__(self, members: Iterable[Any] = (), /) -> None:
+        self._serials: dict[Any, int] = {}
+        # Each set starts elsewhere, or one that is filled from another would undo part of its shuffle.
+        self._next_serial = itertools.count(getattr(simulated_loop(), "step_order", 0))
+        self.update(members)
+
+    def __iter__(self) -> Iterator[Any]:
+        if len(self) < 2 or all(map(_is_hashed_by_value, super().__iter__())):
+            return super().__iter__()
+        serials, shuffle = self._serials, getattr(simulated_loop(), "set_order", None)
+        rank = shuffle(sys._getframe().f_back) if shuffle else int
+        return self._while_unchanged(sorted(super().__iter__(), key=lambda m: rank(serials.get(m, 0))))
+
+    def _while_unchanged(self, members: list[Any]) -> Iterator[Any]:
+        for member in members:
+            yield member
+            if len(self) != len(members):
+                raise RuntimeError("Set changed size during iteration")
+
+    def add(self, member: Any, /) -> None:
+        super().add(member)
+        self._serials.setdefault(member, next(self._next_serial))
+
+    def remove(self, member: Any, /) -> None:
+        super().remove(member)
+        self._serials.pop(frozenset(member) if isinstance(member, set) else member, None)
+
+    def discard(self, member: Any, /) -> None:
+        if member in self:
+            self.remove(member)
+
+    def pop(self) -> Any:
+        """A large set gives its oldest member, since sorting at each call would take too long."""
+        oldest = next(iter(self._serials), None)
+        if oldest not in self or _is_hashed_by_value(oldest):
+            member = super().pop()
+        else:
+            super().remove(member := next(iter(self)) if len(self) <= _LARGEST_SHUFFLED_POP else oldest)
+        self._serials.pop(member, None)
+        return member
+
+    def copy(self) -> Self:
+        return self._like(set.copy(self), ())
+
+    __copy__ = copy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return set, (list(self),)
+
+    def __repr__(self) -> str:
+        return f"{{{', '.join(map(repr, self))}}}" if self else "set()"
+
+    def _like(self, members: set[Any], sources: Iterable[Iterable[Any]]) -> Self:
+        result = type(self)()
+        set.update(result, members)
+        result._number([self._serials, *sources])
+        return result
+
+    def _number(self, sources: Iterable[Iterable[Any]]) -> None:
+        for member in itertools.chain(*sources):
+            if member in self:
+                self._serials.setdefault(member, next(self._next_serial))
+
+
+def _reusable(others: Iterable[Any]) -> list[Any]:
+    return [list(other) if isinstance(other, Iterator) else other for other in others]
+
+
+def _changing(name: str) -> Callable[..., Any]:
+    def change(self: TapedSet, *others: Any) -> Any:
+        sources = _reusable(others)
+        if (result := getattr(set, name)(self, *sources)) is not NotImplemented:
+            if name not in ("update", "__ior__"):
+                self._serials = {member: n for member, n in self._serials.items() if member in self}
+            self._number(sources)
+        return result
+
+    return change
+
+
+def _combining(name: str) -> Callable[..., Any]:
+    def combine(self: TapedSet, *others: Any) -> Any:
+        sources = _reusable(others)
+        result = getattr(set, name)(self, *sources)
+        return self._like(result, sources) if isinstance(result, set) else result
+
+    return combine
+
+
+for _name in ("union", "intersection", "difference", "symmetric_difference"):
+    setattr(TapedSet, _name, _combining(_name))
+for _name in ("clear", "update", "intersection_update", "difference_update", "symmetric_difference_update"):
+    setattr(TapedSet, _name, _changing(_name))
+for _name in ("or", "and", "sub", "xor"):
+    setattr(TapedSet, f"__{_name}__", _combining(f"__{_name}__"))
+    setattr(TapedSet, f"__r{_name}__", _combining(f"__r{_name}__"))
+    setattr(TapedSet, f"__i{_name}__", _changing(f"__i{_name}__"))
+
+
+def _new_set(members: Iterable[Any] = (), /) -> Set[Any]:
+    if simulated_loop() is None:
+        return set(members)
+    [members] = _reusable([members])
+    plain = set(members)
+    return plain if plain and all(map(_is_hashed_by_value, plain)) else TapedSet(members)
+
+
+class _SetOf(GenericAlias):
+    """`set[Job]`, which annotations read as the real thing, and which code also calls."""
+
+    def __call__(self, members: Iterable[Any] = (), /) -> Set[Any]:
+        return _new_set(members)
+
+
+SET = stand_in_class(set, TapedSet, _new_set, _SetOf)

@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +17,20 @@ from lzreplay.cli.progress import show_progress
 from lzreplay.cli.verdict import Verdict, force_option, json_option, timeout_option
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.loading import load_object
-from lzreplay.report.sim import SavedFailure, describe_replay, describe_search, describe_shrink
+from lzreplay.report.sim import (
+    RetriedCapsule,
+    SavedFailure,
+    describe_replay,
+    describe_retrial,
+    describe_search,
+    describe_shrink,
+)
 from lzreplay.sim import (
     ReplayCapsule,
     ReplayIdentity,
     ReplayIdentityMismatch,
     RunReport,
+    SearchResult,
     SimCase,
     identity_from_sources,
     load_capsule,
@@ -31,8 +39,10 @@ from lzreplay.sim import (
     search_seeds,
     shrink_sim_case,
 )
-from lzreplay.sim.case import as_case
+from lzreplay.sim.capsule_files import saved_capsules
+from lzreplay.sim.case import as_case, require_watchdog
 from lzreplay.sim.identity import IDENTITY_FIELDS
+from lzreplay.sim.regressions import deserves_retrial, follow_in_workers
 from lzreplay.sim.search import DEFAULT_WATCHDOG_S, FoundFailure
 from lzreplay.sim.shrinking import DEFAULT_TIME_LIMIT_S
 from lzreplay.sim.tape import U64_LIMIT
@@ -109,7 +119,7 @@ def sim() -> None:
     default="capsules",
     metavar="DIR",
     show_default=True,
-    help="The folder for capsules.",
+    help="The folder for capsules. Those already there are tried first.",
 )
 @json_option
 def run(
@@ -124,27 +134,54 @@ def run(
     timeout_s: float,
     output: Path,
 ) -> Verdict:
-    """Run many seeds, and save a capsule for each distinct failure."""
+    """Try the saved capsules, run many seeds, and save a capsule for each distinct failure."""
     scenario = _load_scenario(reference, build, sut)
     wanted = seeds or (1000 if seed is None else 1)
     if wanted > sys.maxsize or (seed or 0) + wanted > U64_LIMIT:
         raise ReplayUsageError("a seed must be below 2**64, and the number of seeds below 2**63")
-    with show_progress() as progress:
-        result = search_seeds(
-            scenario.case,
-            range(seed or 0, (seed or 0) + wanted),
-            jobs=jobs or os.cpu_count() or 1,
-            watchdog_s=timeout_s,
-            fail_fast=fail_fast,
-            time_limit_s=time_limit,
-            progress=progress,
-        )
+    require_watchdog(timeout_s)
+    only_one_seed = seed is not None and seeds is None
+    retried = (
+        [] if only_one_seed else _retry(scenario, saved_capsules(output, scenario.identity.sut), timeout_s)
+    )
+    still_fails = [each for each in retried if each.retrial.report.failure]
+    result = SearchResult()
+    if still_fails and fail_fast:
+        retried = still_fails[:1]
+    else:
+        with show_progress() as progress:
+            result = search_seeds(
+                scenario.case,
+                range(seed or 0, (seed or 0) + wanted),
+                jobs=jobs or os.cpu_count() or 1,
+                watchdog_s=timeout_s,
+                fail_fast=fail_fast,
+                time_limit_s=time_limit,
+                progress=progress,
+            )
     saved = [_save(found, scenario, output, timeout_s) for found in result.failures]
-    outcome = "divergent" if saved else "error" if result.error else "ok"
-    return Verdict(outcome, *describe_search(result, saved, wanted))
+    outcome = "divergent" if saved or still_fails else "error" if result.error else "ok"
+    return Verdict(outcome, *describe_search(result, saved, retried, wanted))
+
+
+def _retry(
+    scenario: _Scenario, capsules: Mapping[Path, ReplayCapsule], watchdog_s: float
+) -> list[RetriedCapsule]:
+    retried = []
+    for path, retrial in follow_in_workers(scenario.case, capsules, scenario.identity, watchdog_s).items():
+        failure = retrial.report.failure
+        if failure and failure.kind == "usage_error":
+            raise ReplayUsageError(f"following {path}: {failure}")
+        allowances = [f"--allow-changed={name}" for name in retrial.changed]
+        retried.append(
+            RetriedCapsule(path, retrial, scenario.command("replay", _argument(path), *allowances))
+        )
+    return retried
 
 
 def _save(found: FoundFailure, scenario: _Scenario, folder: Path, watchdog_s: float) -> SavedFailure:
+    if found.failure.kind == "never_held":
+        return SavedFailure(found, None, {})
     try:
         path = save_capsule(found.report, scenario.identity, folder)
     except ReplayProofError as error:
@@ -172,8 +209,16 @@ def replay(
     allow_changed: tuple[str, ...],
     trace: bool,
 ) -> Verdict:
-    """Run a capsule again, exactly. A failure that is reproduced exits 1."""
-    report = _replay(_load_scenario(reference, build, sut), load_capsule(path), allow_changed)
+    """Run a capsule again, exactly. A failure that is reproduced exits 1.
+
+    After an edit that --allow-changed permits, follow the tape as far as it fits.
+    """
+    scenario, capsule = _load_scenario(reference, build, sut), load_capsule(path)
+    report = _replay(scenario, capsule, allow_changed)
+    if deserves_retrial(capsule, scenario.identity, report):
+        [retried] = _retry(scenario, {path: capsule}, capsule.report.options.watchdog_s or DEFAULT_WATCHDOG_S)
+        outcome = "divergent" if retried.retrial.report.failure else "ok"
+        return Verdict(outcome, *describe_retrial(retried, allow_changed, trace, scenario.command("run")))
     return Verdict(
         "divergent" if report.failure else "ok", *describe_replay(report, path, allow_changed, trace)
     )

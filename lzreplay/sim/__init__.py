@@ -1,7 +1,7 @@
 """Record the choices of a random execution, so that a failure found once replays exactly.
 
-It does not see chance that bypasses the world: the real clock, `os.urandom`, the `random` module
-and real files. Those show only if they change the trace, as `replay_diverged`.
+Inside a run, the standard library's time and chance come from the world. Real files, addresses and
+chance drawn in compiled code do not. Those show only if they change the run, as `replay_diverged`.
 """
 
 from lzreplay.sim.allocator import Allocator
@@ -24,6 +24,7 @@ from lzreplay.sim.lifetime import crash_point
 from lzreplay.sim.machine import Node
 from lzreplay.sim.network import Endpoint, Message
 from lzreplay.sim.outcome import RunFailure, RunReport
+from lzreplay.sim.regressions import Retrial, follow_capsule
 from lzreplay.sim.runner import replay_sim_case, run_sim_case
 from lzreplay.sim.search import SearchResult, search_seeds
 from lzreplay.sim.selectors import SeedCutover
@@ -50,6 +51,7 @@ __all__ = [
     "ReplayIdentity",
     "ReplayIdentityMismatch",
     "ReplayMismatch",
+    "Retrial",
     "RunFailure",
     "RunReport",
     "SearchResult",
@@ -60,6 +62,7 @@ __all__ = [
     "UnsupportedInSimulation",
     "World",
     "crash_point",
+    "follow_capsule",
     "identity_from_sources",
     "load_capsule",
     "replay_sim_case",

@@ -1,6 +1,7 @@
 """Tell people how a run went."""
 
 from lzreplay.sim.outcome import RunReport
+from lzreplay.sim.search import SearchResult
 from lzreplay.sim.tape import FAULT_PREFIX, RESERVED_PREFIX, TraceEvent, format_time
 from lzreplay.text import count, printable, redact
 
@@ -10,6 +11,12 @@ _PAYLOAD_WIDTH = 100
 
 def describe_size(report: RunReport) -> str:
     return f"{count(len(report.tape), 'decision')}, {count(len(report.injected_faults), 'injected fault')}"
+
+
+def describe_variety(result: SearchResult) -> str:
+    fired = ", ".join(f"{site} ({number:,})" for site, number in sorted(result.faults_fired.items()))
+    faults = f"Faults fired: {fired}." if fired else "No fault fired."
+    return f"{count(result.schedules, 'distinct schedule')}. {faults}"
 
 
 def last_events(report: RunReport) -> list[str]:

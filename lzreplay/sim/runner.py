@@ -3,24 +3,26 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from lzreplay.errors import ReplayWorkerError
 from lzreplay.sim.capsule import ReplayCapsule, require_storable
 from lzreplay.sim.case import Checks, RunOptions, SimCase, Step, as_case
 from lzreplay.sim.comparison import compare_runs
+from lzreplay.sim.escapes import describe_escape
 from lzreplay.sim.execution import execute, scenario_line
 from lzreplay.sim.faults import Faults
 from lzreplay.sim.identity import ReplayIdentity, require_same_identity
 from lzreplay.sim.outcome import RunFailure, RunReport
 from lzreplay.sim.runtime import Hashing
-from lzreplay.sim.selectors import Exact, checked_schedule
+from lzreplay.sim.selectors import Exact, Selector, checked_schedule
+from lzreplay.sim.takeover import taken_over
 from lzreplay.sim.tape import TraceEvent
 from lzreplay.sim.watchdog import execute_in_worker
 
 _USUAL_CAUSES = (
-    "Look for chance that bypasses the world, such as the real clock or the random module, "
-    "and for state kept from an earlier run."
+    "Look for state kept from an earlier run, and for what the tape cannot hold: real files, addresses, "
+    "and chance drawn in compiled code."
 )
 
 
@@ -31,6 +33,7 @@ def run_sim_case(
     seed_schedule: Iterable[tuple[int, int, int]] = (),
     init: Step | None = None,
     checks: Checks | None = None,
+    invariants: Checks | None = None,
     faults: Faults | None = None,
     max_steps: int | None = None,
     watchdog_s: float | None = None,
@@ -40,7 +43,9 @@ def run_sim_case(
 
     With `watchdog_s`, each run is in a worker process, which is killed after that much real time.
     """
-    case = as_case(scenario, init=init, checks=checks, faults=faults, max_steps=max_steps)
+    case = as_case(
+        scenario, init=init, checks=checks, invariants=invariants, faults=faults, max_steps=max_steps
+    )
     options = RunOptions(
         seed=seed,
         seed_schedule=checked_schedule(seed_schedule),
@@ -52,17 +57,33 @@ def run_sim_case(
     return record_and_replay(case, options)
 
 
-def record_and_replay(case: SimCase, options: RunOptions, alarm_s: float | None = None) -> RunReport:
-    if in_worker := options.watchdog_s is not None:
-        first = execute_in_worker(case, options, None, Hashing.current())
-    else:
-        first = execute(case, options, alarm_s=alarm_s)
-    if first.failure and first.failure.kind == "usage_error":
-        return first
-    _, divergence = _repeat(case, first, in_worker=in_worker, alarm_s=alarm_s)
-    return dataclasses.replace(
-        first, failure=divergence.adding(_USUAL_CAUSES) if divergence else first.failure
-    )
+def record_and_replay(
+    case: SimCase,
+    options: RunOptions,
+    alarm_s: float | None = None,
+    selector: Selector | None = None,
+    *,
+    explain: bool = True,
+) -> RunReport:
+    """To `explain` a divergence takes several more runs."""
+    in_worker = options.watchdog_s is not None
+    with nullcontext() if in_worker else taken_over():
+        if in_worker:
+            first = execute_in_worker(case, options, selector, Hashing.current())
+        else:
+            first = execute(case, options, selector, alarm_s=alarm_s)
+        if first.failure and first.failure.kind == "usage_error":
+            return first
+        _, divergence = _repeat(case, first, in_worker=in_worker, alarm_s=alarm_s)
+        if divergence is None:
+            return first
+        if (
+            explain
+            and first.tape_complete
+            and (escape := describe_escape(case, first, in_new_processes=in_worker))
+        ):
+            divergence = divergence.adding(escape)
+    return dataclasses.replace(first, failure=divergence.adding(_USUAL_CAUSES))
 
 
 def replay_sim_case(
@@ -72,13 +93,14 @@ def replay_sim_case(
     *,
     init: Step | None = None,
     checks: Checks | None = None,
+    invariants: Checks | None = None,
     allow_changed: Collection[str] = (),
 ) -> RunReport:
     """Report the capsule's run over again, its failure included, or else `replay_diverged`.
 
     The faults and limits are the capsule's. `allow_changed` names fields of the identity that may differ.
     """
-    case, recorded = as_case(scenario, init=init, checks=checks), capsule.report
+    case, recorded = as_case(scenario, init=init, checks=checks, invariants=invariants), capsule.report
     require_storable(recorded)
     changed = require_same_identity(capsule.identity, recorded.runtime, identity, allow_changed)
     repeat = functools.partial(_repeat, case, recorded, lines_may_move="build" in changed)
@@ -87,7 +109,9 @@ def replay_sim_case(
     if divergence and replayed.hashing.probe != recorded.hashing.probe and recorded.hashing.seed is not None:
         with suppress(ReplayWorkerError):
             replayed, divergence = repeat(in_worker=True)
-    if divergence and replayed.hashing.probe != recorded.hashing.probe:
+    if divergence and changed:
+        divergence = divergence.adding(f"The identity has changed in {', '.join(changed)}.")
+    elif divergence and replayed.hashing.probe != recorded.hashing.probe:
         divergence = _suspect_hash_seed(divergence, recorded.hashing)
     return dataclasses.replace(replayed, failure=divergence or replayed.failure, shrunk=recorded.shrunk)
 

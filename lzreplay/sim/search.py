@@ -2,8 +2,9 @@
 
 import dataclasses
 import time
+from collections import Counter, defaultdict
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,12 +13,16 @@ from lzreplay.interpreter import Interpreter, Send, WorkerDied, WorkerSilent
 from lzreplay.replay.progress import Progress
 from lzreplay.sim.case import RunOptions, SimCase, Step, as_case, require_watchdog
 from lzreplay.sim.comparison import compare_runs
+from lzreplay.sim.escapes import describe_escape
 from lzreplay.sim.execution import MAX_TRACE_EVENTS
 from lzreplay.sim.outcome import RunFailure, RunReport
 from lzreplay.sim.runner import record_and_replay
 from lzreplay.sim.runtime import Hashing
 from lzreplay.sim.selectors import Exact
+from lzreplay.sim.takeover import taken_over
+from lzreplay.sim.variety import Variety
 from lzreplay.sim.watchdog import START_UP_TIMEOUT_S, execute_in_worker
+from lzreplay.text import count
 
 DEFAULT_WATCHDOG_S = 60.0
 # A search goes on past runs that hang or die, until they have cost it about this long.
@@ -40,13 +45,18 @@ class FoundFailure:
 
 @dataclass
 class SearchResult:
-    """`error` says why the search is no verdict, or not a whole one."""
+    """`error` says why the search is no verdict, or not a whole one.
+
+    `schedules` counts the distinct orders in which things happened. `faults_fired` counts by site.
+    """
 
     seeds_run: int = 0
     choices: int = 0
     events: int = 0
     failures: list[FoundFailure] = field(default_factory=list)
     error: str | None = None
+    schedules: int = 0
+    faults_fired: Counter[str] = field(default_factory=Counter)
 
 
 class _Run(NamedTuple):
@@ -55,6 +65,7 @@ class _Run(NamedTuple):
     seed: int
     choices: int
     events: int
+    variety: Variety
     failure: RunFailure | None
     report: RunReport | None
 
@@ -80,14 +91,14 @@ def search_seeds(
     require_watchdog(watchdog_s)
     if progress:
         progress.begin("simulating", len(seeds))
-    result = SearchResult()
-    found: dict[object, FoundFailure] = {}
+    tally = _Tally()
+    result = tally.result
     runs = _runs_in_workers(case, seeds, jobs, watchdog_s) if jobs else _runs(case, seeds, alarm_s=watchdog_s)
     wasted_s = 0.0
     try:
-        with closing(runs):
+        with closing(runs), nullcontext() if jobs else taken_over():
             for run in runs:
-                _tally(run, result, found)
+                tally.add(run)
                 if progress:
                     progress.advance(streams=1, events=run.events)
                 wasted_s += _waste_s(run.failure, case, watchdog_s)
@@ -96,8 +107,11 @@ def search_seeds(
                     break
     except ReplayWorkerError as error:
         result.error = str(error)
-    result.failures = [_confirmed(case, each, watchdog_s) if jobs else each for each in found.values()]
-    if not (result.choices or result.failures or result.error):
+    result.failures = [_confirmed(case, each, watchdog_s) if jobs else each for each in tally.found.values()]
+    # A run that failed was cut short, and may have been on its way to the condition.
+    if not (result.failures or result.error):
+        result.failures = tally.never_held(case)
+    if len(seeds[:2]) > 1 and not (result.choices or result.failures or result.error):
         result.error = "the scenario made no choice through its world, so every seed is the same run"
     return result
 
@@ -108,32 +122,67 @@ def _waste_s(failure: RunFailure | None, case: SimCase, watchdog_s: float) -> fl
     return max(costs_s[failure.kind], 1) if failure and failure.kind in costs_s else 0
 
 
-def _tally(run: _Run, result: SearchResult, found: dict[object, FoundFailure]) -> None:
-    result.seeds_run += 1
-    result.choices += run.choices
-    result.events += run.events
-    if run.failure and run.failure.kind == "usage_error":
-        place = f"{run.failure.location}: " if run.failure.location else ""
-        result.error = f"{place}{run.failure.message} (seed {run.seed})"
-    elif run.failure:
-        if run.report:
-            found.setdefault(run.failure.identity, FoundFailure(run.report))
-        found[run.failure.identity].seeds.append(run.seed)
+class _Tally:
+    def __init__(self) -> None:
+        self.result = SearchResult()
+        self.found: dict[object, FoundFailure] = {}
+        self._schedules: set[bytes] = set()
+        self._held: set[str] = set()
+        self._missed: defaultdict[str, list[int]] = defaultdict(list)
+
+    def add(self, run: _Run) -> None:
+        result = self.result
+        self._schedules.add(run.variety.schedule)
+        result.schedules = len(self._schedules)
+        result.seeds_run += 1
+        result.choices += run.choices
+        result.events += run.events
+        result.faults_fired += run.variety.faults
+        for name, held in run.variety.held.items():
+            if held:
+                self._held.add(name)
+            elif name not in self._held:
+                self._missed[name].append(run.seed)
+        if run.failure and run.failure.kind == "usage_error":
+            place = f"{run.failure.location}: " if run.failure.location else ""
+            result.error = f"{place}{run.failure.message} (seed {run.seed})"
+        elif run.failure:
+            if run.report:
+                self.found.setdefault(run.failure.identity, FoundFailure(run.report))
+            self.found[run.failure.identity].seeds.append(run.seed)
+
+    def never_held(self, case: SimCase) -> list[FoundFailure]:
+        """A failure for each `sometimes` that was always false. No one run shows it, so it has no tape."""
+        failures = []
+        for name, seeds in self._missed.items():
+            if name not in self._held:
+                message = (
+                    f"it was false in all {count(len(seeds), 'seed')} that reached it, "
+                    "so the search has not tested that situation"
+                )
+                options = RunOptions(seed=seeds[0], faults=case.faults, max_steps=case.max_steps)
+                report = RunReport(
+                    options, RunFailure("never_held", message, name), (), (), tape_complete=False
+                )
+                failures.append(FoundFailure(report, seeds))
+        return failures
 
 
 def _runs(
     case: SimCase, seeds: Sequence[int], *, watchdog_s: float | None = None, alarm_s: float | None = None
 ) -> Generator[_Run, None, None]:
     met: set[object] = {None}
+    diverged = False
     for seed in seeds:
         options = RunOptions(seed=seed, faults=case.faults, max_steps=case.max_steps, watchdog_s=watchdog_s)
-        report = record_and_replay(case, options, alarm_s)
+        report = record_and_replay(case, options, alarm_s, explain=not diverged)
+        diverged |= bool(report.failure and report.failure.divergence)
         identity = report.failure and report.failure.identity
-        size = len(report.tape), len(report.trace)
+        summary = len(report.tape), len(report.trace), Variety.of(report)
         if len(report.trace) >= MAX_TRACE_EVENTS:
             # Too long for a capsule, and slow even to send to another process.
             report = dataclasses.replace(report, trace=report.trace[:1000], tape=(), tape_complete=False)
-        yield _Run(seed, *size, report.failure, None if identity in met else report)
+        yield _Run(seed, *summary, report.failure, None if identity in met else report)
         met.add(identity)
 
 
@@ -170,8 +219,9 @@ def _runs_in_workers(
 
 def _send_runs(send: Send, case: SimCase, seeds: Sequence[int]) -> None:
     send("started")
-    for run in _runs(case, seeds):
-        send(run)
+    with taken_over():
+        for run in _runs(case, seeds):
+            send(run)
 
 
 def _confirmed(case: SimCase, found: FoundFailure, watchdog_s: float) -> FoundFailure:
@@ -186,4 +236,6 @@ def _confirmed(case: SimCase, found: FoundFailure, watchdog_s: float) -> FoundFa
         return found
     message = f"it fails again in the same process, but not alike in a new one: {divergence.message}"
     failure = dataclasses.replace(divergence, message=message, cause="shared_state")
+    if escape := describe_escape(case, report, in_new_processes=True):
+        failure = failure.adding(escape)
     return FoundFailure(dataclasses.replace(report, failure=failure), found.seeds)

@@ -32,6 +32,7 @@ from lzreplay.sim.outcome import RunReport
 from lzreplay.sim.runtime import Hashing
 from lzreplay.sim.search import DEFAULT_WATCHDOG_S
 from lzreplay.sim.selectors import Exact, Seeded, Selector
+from lzreplay.sim.takeover import taken_over
 from lzreplay.sim.tape import FAULT_PREFIX, U64_LIMIT, Boundary, Decision
 from lzreplay.sim.watchdog import START_UP_TIMEOUT_S
 
@@ -46,6 +47,7 @@ def shrink_sim_case(
     *,
     init: Step | None = None,
     checks: Checks | None = None,
+    invariants: Checks | None = None,
     time_limit_s: float = DEFAULT_TIME_LIMIT_S,
     watchdog_s: float | None = None,
 ) -> RunReport:
@@ -53,7 +55,7 @@ def shrink_sim_case(
 
     It works in a worker if there is a watchdog, or if the report has another hash seed.
     """
-    case = as_case(scenario, init=init, checks=checks)
+    case = as_case(scenario, init=init, checks=checks, invariants=invariants)
     require_storable(report)
     if report.failure is None:
         raise ReplayUsageError("the run passed, so there is no failure to shrink")
@@ -62,7 +64,8 @@ def shrink_sim_case(
         require_watchdog(watchdog_s)
     same_hashing = report.hashing.probe == Hashing.current().probe
     if watchdog_s is None and (same_hashing or report.hashing.seed is None):
-        return _Shrinker(case, report, time_limit_s, lambda _: None).shrink()
+        with taken_over():
+            return _Shrinker(case, report, time_limit_s, lambda _: None).shrink()
     with Interpreter(report.hashing.environment) as worker:
         worker.submit(_shrink_and_send, case, report, time_limit_s)
         worker.receive(START_UP_TIMEOUT_S)
@@ -79,7 +82,8 @@ def shrink_sim_case(
 
 def _shrink_and_send(send: Send, case: SimCase, report: RunReport, time_limit_s: float) -> None:
     send("started")
-    _Shrinker(case, report, time_limit_s, send).shrink()
+    with taken_over():
+        _Shrinker(case, report, time_limit_s, send).shrink()
     send("done")
 
 

@@ -1,29 +1,33 @@
-"""A pytest decorator that searches seeds, shrinks what it finds, and says how to replay it."""
+"""A pytest decorator that tries its saved capsules, searches seeds, and shrinks and saves what it finds."""
 
 import functools
 import inspect
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError
-from lzreplay.sim.capsule_files import load_capsule, save_capsule
+from lzreplay.sim.capsule import ReplayCapsule
+from lzreplay.sim.capsule_files import load_capsule, save_capsule, saved_capsules
 from lzreplay.sim.case import Checks, SimCase, Step, as_case
 from lzreplay.sim.errors import IncompleteDecisionTape, UnreproducibleRun
 from lzreplay.sim.faults import Faults
 from lzreplay.sim.identity import ReplayIdentity, identity_from_sources
-from lzreplay.sim.narration import describe_size, last_events
+from lzreplay.sim.narration import describe_size, describe_variety, last_events
 from lzreplay.sim.outcome import RunReport
+from lzreplay.sim.regressions import Retrial, deserves_retrial, follow_capsule, follow_in_workers
 from lzreplay.sim.runner import replay_sim_case
 from lzreplay.sim.search import DEFAULT_WATCHDOG_S, SearchResult, search_seeds
 from lzreplay.sim.shrinking import shrink_sim_case
-from lzreplay.text import count
+from lzreplay.text import count, printable
 
 CAPSULE_VARIABLE = "LZREPLAY_CAPSULE"
 ALLOW_CHANGED_VARIABLE = "LZREPLAY_ALLOW_CHANGED"
 _SHRINK_TIME_S = 20
+# The pytest plugin prints the properties of this name in its summary.
+_NOTE = "lzreplay_sim_note"
 
 
 def sim_test(
@@ -33,6 +37,7 @@ def sim_test(
     seeds: int | Sequence[int] = 100,
     init: Step | None = None,
     checks: Checks | None = None,
+    invariants: Checks | None = None,
     faults: Faults | None = None,
     max_steps: int | None = None,
     jobs: int = 0,
@@ -56,15 +61,20 @@ def sim_test(
             __tracebackhide__ = True
             request = values["request"] if wants_request else values.pop("request")
             scenario = functools.partial(test, *receiver, **values)
-            case = as_case(scenario, init=init, checks=checks, faults=faults, max_steps=max_steps)
-            sources = [test, *filter(inspect.isfunction, [init, *case.named_checks.values()])]
+            case = as_case(
+                scenario, init=init, checks=checks, invariants=invariants, faults=faults, max_steps=max_steps
+            )
+            helpers = [init, *case.named_checks.values(), *case.named_invariants.values()]
+            sources = [test, *filter(inspect.isfunction, helpers)]
             identity = identity_from_sources(*sources, sut=request.node.nodeid)
             if path := os.environ.get(CAPSULE_VARIABLE):
-                _replay(case, identity, request.config.invocation_params.dir / path)
-            else:
-                result = search_seeds(case, seeds, jobs=jobs, watchdog_s=watchdog_s)
-                _honour_skip(result)
-                _judge(result, case, identity, request, capsules, watchdog_s if jobs else None)
+                _replay(case, identity, request, request.config.invocation_params.dir / path, watchdog_s)
+                return
+            saved = saved_capsules(request.config.rootpath / capsules, identity.sut)
+            _judge_retrials(_retry(case, saved, identity, watchdog_s, in_workers=jobs > 0), request)
+            result = search_seeds(case, _scaled(seeds, request), jobs=jobs, watchdog_s=watchdog_s)
+            _honour_skip(result)
+            _judge(result, case, identity, request, capsules, watchdog_s if jobs else None)
 
         names = {parameter.name: parameter for parameter in fixtures}
         names.setdefault("request", inspect.Parameter("request", inspect.Parameter.KEYWORD_ONLY))
@@ -75,7 +85,43 @@ def sim_test(
     return decorate if test is None else decorate(test)
 
 
-def _replay(case: SimCase, identity: ReplayIdentity, path: Path) -> None:
+def _scaled(seeds: int | Sequence[int], request: Any) -> int | Sequence[int]:
+    """Seeds that a test lists are there for a reason, so they stay."""
+    wanted: int | None = request.config.getoption("lzreplay_seeds", None)
+    if wanted is None:
+        return seeds
+    return wanted if isinstance(seeds, int) else list(dict.fromkeys([*seeds, *range(wanted)]))
+
+
+def _retry(
+    case: SimCase,
+    capsules: Mapping[Path, ReplayCapsule],
+    identity: ReplayIdentity,
+    watchdog_s: float,
+    *,
+    in_workers: bool,
+) -> dict[Path, Retrial]:
+    if in_workers:
+        return follow_in_workers(case, capsules, identity, watchdog_s)
+    return {
+        path: follow_capsule(case, each, identity, watchdog_s=watchdog_s) for path, each in capsules.items()
+    }
+
+
+def _judge_retrials(retrials: Mapping[Path, Retrial], request: Any) -> None:
+    lines = []
+    for path, retrial in retrials.items():
+        failure, headline = retrial.report.failure, printable(f"{path}: {retrial}")
+        if failure is None:
+            request.node.user_properties.append((_NOTE, headline))
+        # The search decides whether the test is skipped.
+        elif failure.error_type != "Skipped" or retrial.verdict == "still_there":
+            lines += [headline, *_describe(retrial.report), ""]
+    if lines:
+        _fail(lines)
+
+
+def _replay(case: SimCase, identity: ReplayIdentity, request: Any, path: Path, watchdog_s: float) -> None:
     import pytest
 
     capsule = load_capsule(path)
@@ -86,7 +132,9 @@ def _replay(case: SimCase, identity: ReplayIdentity, path: Path) -> None:
         pytest.fail(
             f"{error}. Name fields in {ALLOW_CHANGED_VARIABLE} to replay it all the same.", pytrace=False
         )
-    if report.failure:
+    if deserves_retrial(capsule, identity, report):
+        _judge_retrials({path: follow_capsule(case, capsule, identity, watchdog_s=watchdog_s)}, request)
+    elif report.failure:
         _fail([f"replaying {path}:", *_describe(report)])
 
 
@@ -101,6 +149,9 @@ def _judge(
     lines: list[str] = []
     for found in result.failures:
         report, steps = found.report, []
+        if found.failure.kind == "never_held":
+            lines += [str(found.failure), ""]
+            continue
         try:
             time_limit_s = _SHRINK_TIME_S / len(result.failures)
             report = shrink_sim_case(case, report, time_limit_s=time_limit_s, watchdog_s=watchdog_s)
@@ -115,8 +166,14 @@ def _judge(
         lines += [f"{share} failed, first seed {report.seed}:", *_describe(report), *steps, ""]
     if result.error:
         lines.append(f"error: {result.error}")
+    variety = f"{count(result.seeds_run, 'seed')} ran. {describe_variety(result)}"
     if lines:
-        _fail(lines)
+        _fail([*lines, variety])
+    print(variety)
+    if result.schedules == 1 < result.seeds_run:
+        request.node.user_properties.append(
+            (_NOTE, printable(f"{request.node.nodeid}: every seed ran a single schedule"))
+        )
 
 
 def _describe(report: RunReport) -> list[str]:

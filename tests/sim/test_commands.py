@@ -11,7 +11,7 @@ import pytest
 from tests.support import ROOT, lzreplay, lzreplay_json
 
 SCENARIOS = """
-import asyncio, os, time
+import asyncio, os, select, tempfile
 
 def two_bugs(world):
     print("noise")
@@ -20,11 +20,11 @@ def two_bugs(world):
     assert number != 7, f"seven {world.uuid4()}"
 
 def ambient(world):
-    world.record("token", os.urandom(8))
+    world.record("token", tempfile.mktemp())
 
 def hangs(world):
     world.record("before")
-    time.sleep(600 * world.choose_bool("hang", 0.3))
+    select.select([], [], [], 600 * world.choose_bool("hang", 0.3))
 
 def dies(world):
     if world.choose_bool("die", 0.3):
@@ -38,7 +38,7 @@ def constant(world):
     world.record("same")
 
 async def threaded(world):
-    await asyncio.to_thread(int)
+    await asyncio.create_subprocess_exec("true")
 
 RUNS = []
 def leaks(world):
@@ -99,6 +99,7 @@ def test_a_search_cut_short_says_so(project):
 def test_each_distinct_failure_gets_one_capsule_whatever_the_number_of_jobs(project):
     code, report = search(project, "two_bugs", "--jobs", 1)
     assert code == 1 and len(report["findings"]) == 2
+    shutil.rmtree(project / "capsules")
     assert search(project, "two_bugs", "--jobs", 3) == (code, report)
     assert {str(path.relative_to(project)) for path in (project / "capsules").iterdir()} == {
         finding["capsule"] for finding in report["findings"]
@@ -108,7 +109,7 @@ def test_each_distinct_failure_gets_one_capsule_whatever_the_number_of_jobs(proj
     assert "\x1b" not in done.stdout and "noise" not in done.stdout
 
 
-def test_changed_code_is_refused_by_name_and_diverges_if_allowed(project):
+def test_changed_code_is_refused_by_name_and_followed_if_allowed(project):
     command = shlex.split(search(project, "two_bugs")[1]["findings"][0]["commands"]["replay"])[1:]
     (project / "cases.py").write_text("# moved\n" + SCENARIOS)
     refused = lzreplay(*command, cwd=project)
@@ -121,8 +122,7 @@ def test_changed_code_is_refused_by_name_and_diverges_if_allowed(project):
     (project / "cases.py").write_text(SCENARIOS.replace('"number", 10)', '"number", 11)'))
     code, report = lzreplay_json(*command, "--allow-changed", "build", cwd=project)
     [finding] = report["findings"]
-    assert (code, report["exact"], finding["kind"], finding["tape_index"]) == (1, False, "replay_diverged", 0)
-    assert "below 10" in finding["expected"] and "below 11" in finding["actual"]
+    assert (code, report["exact"], report["verdict"], finding["kind"]) == (1, False, "still_there", "raised")
 
 
 @pytest.mark.parametrize(
@@ -142,6 +142,7 @@ def test_a_search_goes_on_past_a_worker_that_dies(project):
     seeds = {finding["kind"]: finding["seeds"] for finding in report["findings"]}
     assert (code, report["streams"], report["errors"]) == (1, 12, [])
     assert seeds["worker_crashed"][0] < seeds["raised"][-1]
+    shutil.rmtree(project / "capsules")
     assert search(project, "dies_and_fails", "--seeds", 12, "--jobs", 1) == (code, report)
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 TESTS = """
-import asyncio, os
+import asyncio, tempfile
 import pytest
 from lzreplay.sim import sim_test
 
@@ -27,7 +27,7 @@ def test_in_workers(world):
 
 @sim_test
 def test_ambient(world):
-    world.record("token", os.urandom(8))
+    world.record("token", tempfile.mktemp())
 
 @sim_test
 def test_constant(world):

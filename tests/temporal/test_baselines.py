@@ -34,13 +34,15 @@ def test_record_lists_a_safe_difference_from_the_history(edited):
 
 
 @pytest.mark.parametrize("values", [True, False])
-@pytest.mark.parametrize(("then", "shown"), [("milliseconds=60", "0.06"), ("seconds=30", "30")])
+@pytest.mark.parametrize(
+    ("then", "shown"), [("milliseconds=60", "microseconds=60000"), ("seconds=30", "seconds=30")]
+)
 def test_a_change_after_an_accepted_one_is_caught(then, shown, values, edited):
     before, after = with_timeout(edited, "seconds=60"), with_timeout(edited, then)
     [finding] = against_fingerprint(before, after, LABELLED, values=values)
     assert (finding.kind, finding.label, finding.seq) == ("command", "activity.echo.timeout", 5)
     assert ("seconds=60" in (finding.expected or "")) == values
-    assert shown in finding.actual or "60000" in finding.actual or "milliseconds=60" in finding.actual
+    assert shown in finding.actual
 
 
 def test_compare_fails_for_what_the_change_does_to_a_command(tmp_path):

@@ -20,11 +20,8 @@ def project(folder, *edits):
 def test_prove_names_the_hash_seed(tmp_path):
     folder = project(tmp_path, "sorted(self.recipients)", "self.recipients")
     code, report = lzreplay_json("prove", "workflows:Broadcast", HISTORIES / "broadcast.json", cwd=folder)
-    assert (code, report["findings"][0]["label"], report["findings"][0]["cause"]) == (
-        1,
-        "activity.notify.input",
-        "hash_seed",
-    )
+    [finding] = report["findings"]
+    assert (code, finding["label"], finding["cause"]) == (1, "activity.notify.input", "hash_seed")
 
 
 def test_prove_names_a_clock_that_the_sandbox_was_told_to_allow(tmp_path):

@@ -70,6 +70,22 @@ def test_a_stuck_run_shows_the_command_that_went_missing(old, new, expected, act
     assert "order-ok" not in finding.detail
 
 
+@pytest.mark.parametrize(
+    ("history", "old", "expected"),
+    [
+        (
+            "local-1",
+            "await workflow.execute_local_activity(linger, 2, start_to_close_timeout=SOON)",
+            "local activity linger",
+        ),
+        ("cancels-1", "await asyncio.gather(*sent, return_exceptions=True)", "cancel activity linger"),
+    ],
+)
+def test_a_mismatch_that_the_replayer_words_as_its_own_error_is_still_shown(history, old, expected, edited):
+    [finding] = against_history(edited("tour_workflows", old, "None").WORKFLOWS, TOUR / f"{history}.json")
+    assert (finding.expected, finding.blocking) == (expected, True)
+
+
 def test_a_child_id_drawn_at_random_is_put_down_to_its_line(tmp_path):
     (tmp_path / "ids.py").write_text("import uuid\n\ndef new_id():\n    return uuid.uuid4().hex\n")
     passed_through = "with workflow.unsafe.imports_passed_through():\n    from ids import new_id\nSOON ="

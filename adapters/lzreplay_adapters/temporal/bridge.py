@@ -125,7 +125,7 @@ class IssuedCommands:
             message = getattr(wrapper, variant)
             if unknown_fields():
                 self._note_unread(wrapper)
-            if not (command := self._command(variant, message)):
+            if not (command := self._command(variant, message, task)):
                 continue
             command.task = task
             command.origin = ending if command.kind == "workflow" and ending.line else origin
@@ -157,9 +157,9 @@ class IssuedCommands:
         elif command.origin.sets:
             self._local_sets[key] = command.origin.sets
 
-    def _command(self, variant: str, message: Any) -> Command | None:
+    def _command(self, variant: str, message: Any, task: int) -> Command | None:
         if variant in _CANCELS:
-            return self._cancel(_CANCELS[variant], message)
+            return self._cancel(_CANCELS[variant], message, task)
         match variant:
             case "schedule_activity":
                 return defaults.for_activity(_activity(message), self._history)
@@ -195,12 +195,12 @@ class IssuedCommands:
                 return defaults.for_new_run(_continue_as_new(message), self._history)
         return None
 
-    def _cancel(self, kind: str, message: Any) -> Command | None:
+    def _cancel(self, kind: str, message: Any, task: int) -> Command | None:
         started = self._by_seq.get((kind, message.child_workflow_seq if kind == "child" else message.seq))
         if not started:
             return None
         # What is cancelled in the task that started it never reaches the server.
-        started.optional = True
+        started.optional |= started.task == task or kind == "local_activity"
         if kind in ("local_activity", "signal") or started.unrecorded.get("cancellation_type") == "ABANDON":
             return None
         if kind == "child":

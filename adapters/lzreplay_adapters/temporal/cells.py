@@ -40,7 +40,7 @@ class CommandCells:
         for update_id in sorted(check.seen.rejections.keys() - self._rejections):
             self._rejections.add(update_id)
             found.append(check.of_rejection(update_id))
-        self._oddities += ((finding, finding.actual) for finding in found)
+        self._oddities += ((finding, str(finding.actual)) for finding in found)
         if not final:
             return
         self._oddities += ((check.of_missing(one), one.event_id) for one in check.matching.missing())

@@ -20,7 +20,7 @@ from temporalio.workflow import NondeterminismError
 
 from lzreplay.errors import ReplaySubjectError, ReplayWorkerError
 from lzreplay.loading import raised_at
-from lzreplay.text import describe_exception
+from lzreplay.text import Shown, describe_exception
 from lzreplay_adapters.temporal.adapter import definition
 from lzreplay_adapters.temporal.payloads import read_only, without_data
 
@@ -249,7 +249,7 @@ def location_of(error: BaseException) -> str | None:
 
 
 def describe_chain(error: BaseException) -> str:
-    return ", from ".join(map(describe_exception, causes(error)))
+    return Shown(", from ".join(map(describe_exception, causes(error))), type(error).__name__)
 
 
 def core_sentence(message: str) -> str:

@@ -6,9 +6,18 @@ from typing import NamedTuple
 
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.replay.run import StreamFacts
+from lzreplay.text import Shown
 
 _CELL_KINDS = ("value", "missing", "unexpected")
 _FROM_THE_HISTORY = "the expected value is the history's, since the fingerprint holds no values"
+
+
+def plain(text: str) -> Shown:
+    """Words that hold no data, and so read the same where values are withheld."""
+    return Shown(text, text)
+
+
+NOTHING = plain("nothing")
 
 
 class Place(NamedTuple):
@@ -60,8 +69,8 @@ class CommandFacts(StreamFacts):
             seq=place.event_id,
             event=place.event,
             path=path,
-            expected="nothing" if cell.kind == "unexpected" else cell.expected,
-            actual="nothing" if cell.kind == "missing" else cell.actual,
+            expected=NOTHING if cell.kind == "unexpected" else cell.expected,
+            actual=NOTHING if cell.kind == "missing" else cell.actual,
             title=f"{label} differs at {place.event}",
             window=None,
         )

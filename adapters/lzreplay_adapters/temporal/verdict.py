@@ -22,6 +22,7 @@ from lzreplay_adapters.temporal.engine import Engine, causes, core_sentence, des
 from lzreplay_adapters.temporal.findings import Decode, HistoryCheck
 from lzreplay_adapters.temporal.history import History
 from lzreplay_adapters.temporal.payloads import Decoder, has_codec, unreadable_encoding, without_data
+from lzreplay_adapters.temporal.stuck import stuck_finding
 from lzreplay_adapters.temporal.tap import TASK_EVENT, RunTap
 
 
@@ -32,8 +33,9 @@ def judge(run: Run, tap: RunTap, engine: Engine, failure: Exception | None) -> N
     fatal = None
     if tap.logged.failure or tap.failed:
         fatal = _raised(tap, tap.logged.failure or failure or RuntimeError("the workflow task failed"))
-    elif isinstance(failure, NondeterminismError):
-        fatal = check.of_nondeterminism(str(failure), tap.task)
+    elif isinstance(failure, NondeterminismError) or (failure and check.matching.first_mismatch()[1]):
+        # The core gives some mismatches as an error of its own.
+        fatal = stuck_finding(check, str(failure), tap.task)
     elif failure:
         # What follows a quote or a bracket is a dump of the history's data.
         sentence = re.split(r"""["'{(\[]""", core_sentence(str(failure)))[0].strip()

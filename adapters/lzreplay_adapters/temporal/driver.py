@@ -63,7 +63,10 @@ class WorkflowDriver:
             run.note(topic, items)
         run.note("unobserved", (f"query {name}" for name in declared.difference(self._queries)))
         if run.plan.version == 1:
-            run.note("version_1_lacks", ["commands (the history stands in)", "which signals were handled"])
+            run.note(
+                "version_1_lacks",
+                ["commands (they are compared with the history)", "which signals were handled"],
+            )
         if not whole.closed:
             run.note("still_running", [f"{run.stream.id} (to event {len(whole.events)})"])
 

@@ -21,7 +21,8 @@ typedef struct {
 static size_t common_prefix(PyObject **one, PyObject **other, size_t limit)
 {
     size_t count = 0;
-    while (count + BLOCK_MEMBERS <= limit && memcmp(one + count, other + count, BLOCK_MEMBERS * sizeof *one) == 0)
+    while (count + BLOCK_MEMBERS <= limit &&
+           memcmp(one + count, other + count, BLOCK_MEMBERS * sizeof *one) == 0)
         count += BLOCK_MEMBERS;
     while (count < limit && one[count] == other[count])
         count++;
@@ -31,8 +32,9 @@ static size_t common_prefix(PyObject **one, PyObject **other, size_t limit)
 static size_t common_suffix(PyObject **one_end, PyObject **other_end, size_t limit)
 {
     size_t count = 0;
-    while (count + BLOCK_MEMBERS <= limit && memcmp(one_end - count - BLOCK_MEMBERS, other_end - count - BLOCK_MEMBERS,
-                                                    BLOCK_MEMBERS * sizeof *one_end) == 0)
+    while (count + BLOCK_MEMBERS <= limit &&
+           memcmp(one_end - count - BLOCK_MEMBERS, other_end - count - BLOCK_MEMBERS,
+                  BLOCK_MEMBERS * sizeof *one_end) == 0)
         count += BLOCK_MEMBERS;
     while (count < limit && *(one_end - count - 1) == *(other_end - count - 1))
         count++;
@@ -119,7 +121,8 @@ static int match_rest(Stretch *stretch)
             old_index++;
         Part *part = old_index < stretch->old_count
                          ? take(stretch, old_index)
-                         : part_new(stretch->branch, stretch->keys ? stretch->keys[index] : NULL, stretch->values[index]);
+                         : part_new(stretch->branch, stretch->keys ? stretch->keys[index] : NULL,
+                                    stretch->values[index]);
         if (!part)
             return -1;
         assign(stretch, index, part);
@@ -181,7 +184,8 @@ static int prepare(Branch *branch, size_t count)
 static void update_values(Lookout *lookout, Branch *branch, PyObject **values)
 {
     PyObject **known = branch->values.items;
-    for (size_t index = 0; (index += common_prefix(known + index, values + index, branch->count - index)) < branch->count;)
+    for (size_t index = 0;
+         (index += common_prefix(known + index, values + index, branch->count - index)) < branch->count;)
         part_set_value(lookout, branch->parts.items[index], known[index] = values[index]);
 }
 
@@ -198,10 +202,16 @@ int align(Lookout *lookout, Branch *branch, PyObject **keys, PyObject **values, 
     size_t first = common_prefix(old, now, shorter);
     size_t after = common_suffix(old + old_count, now + count, shorter - first);
     Stretch stretch = {
-        .lookout = lookout, .branch = branch, .first = first,
-        .old_count = old_count - first - after, .new_count = count - first - after,
-        .old_identities = old + first, .old_parts = branch->parts.items + first,
-        .identities = now + first, .keys = keys ? keys + first : NULL, .values = values + first,
+        .lookout = lookout,
+        .branch = branch,
+        .first = first,
+        .old_count = old_count - first - after,
+        .new_count = count - first - after,
+        .old_identities = old + first,
+        .old_parts = branch->parts.items + first,
+        .identities = now + first,
+        .keys = keys ? keys + first : NULL,
+        .values = values + first,
     };
     if ((stretch.old_count || stretch.new_count) && replace_stretch(&stretch, after) < 0)
         return -1;

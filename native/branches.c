@@ -106,7 +106,8 @@ static int write_summary(Walk *walk, Branch *branch)
         return -1;
     if (branch->size > INLINE_BYTES) {
         Hash root;
-        int status = branch->is_mapping ? buckets_root(walk, &branch->buckets, &root) : chunks_root(walk, branch, &root);
+        int status = branch->is_mapping ? buckets_root(walk, &branch->buckets, &root)
+                                        : chunks_root(walk, branch, &root);
         return status < 0 ? -1 : refer_to_root(walk, start, out->count, &root);
     }
     if (branch->is_mapping)

@@ -23,16 +23,16 @@ typedef struct Branch Branch;
 typedef struct Guard Guard;
 
 /* Lists whose nodes can unlink themselves: `link` is the pointer that leads to the node. */
-#define LINK(head, node, next, link)           \
-    do {                                       \
-        if (((node)->next = *(head)))          \
-            (node)->next->link = &(node)->next; \
-        *((node)->link = (head)) = (node);     \
+#define LINK(head, node, next, link)                                                                         \
+    do {                                                                                                     \
+        if (((node)->next = *(head)))                                                                        \
+            (node)->next->link = &(node)->next;                                                              \
+        *((node)->link = (head)) = (node);                                                                   \
     } while (0)
-#define UNLINK(node, next, link)               \
-    do {                                       \
-        if ((*(node)->link = (node)->next))    \
-            (node)->next->link = (node)->link; \
+#define UNLINK(node, next, link)                                                                             \
+    do {                                                                                                     \
+        if ((*(node)->link = (node)->next))                                                                  \
+            (node)->next->link = (node)->link;                                                               \
     } while (0)
 
 /* One change to a dict or set. `value` is NULL if the key was removed. */
@@ -56,7 +56,10 @@ struct Guard {
     PyObject *object;
     union {
         size_t place; /* Among the lookout's polls of its kind. */
-        struct { Guard *next_alike, **alike_link; Journal *journal; };
+        struct {
+            Guard *next_alike, **alike_link;
+            Journal *journal;
+        };
     };
     uint32_t held_count;
     uint8_t kind;
@@ -64,14 +67,19 @@ struct Guard {
     PyObject *held[]; /* References. Some kinds keep a copy of raw memory after these. */
 };
 
-typedef struct { const void *where; uintptr_t expected; } WordPoll;
+typedef struct {
+    const void *where;
+    uintptr_t expected;
+} WordPoll;
 
 enum { INLINE_ITEMS = 4 };
 
 typedef struct {
     PyListObject *list;
     Py_ssize_t count;
-    union { PyObject *few[INLINE_ITEMS], **items; };
+    union {
+        PyObject *few[INLINE_ITEMS], **items;
+    };
 } ListPoll;
 
 typedef VECTOR(Guard *) Guards;
@@ -115,7 +123,9 @@ typedef struct {
 } Level;
 
 /* 64 ** 6 is more than the longest sequence. */
-typedef struct { Level levels[6]; } Chunks;
+typedef struct {
+    Level levels[6];
+} Chunks;
 
 typedef struct Bucket {
     struct Bucket *children; /* Sixteen, or NULL if it holds its parts itself. */
@@ -139,7 +149,10 @@ struct Branch {
     bool in_order;
     Objects keys, values;
     VECTOR(Part *) parts;
-    union { Chunks chunks; Bucket buckets; };
+    union {
+        Chunks chunks;
+        Bucket buckets;
+    };
 };
 
 /* guards.c. The first group guard the part being visited, and do nothing if there is none. */
@@ -148,9 +161,11 @@ int guard_container(Walk *walk, PyObject *container, Shape shape);
 int guard_referents(Walk *walk, PyObject *object);
 int guard_nothing(Walk *walk);
 int guard_source(Lookout *lookout, Branch *branch, Shape shape);
-void guard_fire(Guard *guard);
 void guards_free(Lookout *lookout, Guard *first);
 int guards_traverse(Guard *first, visitproc visit, void *arg);
+
+/* lookout.c */
+void guard_fire(Guard *guard);
 void lookout_poll(Lookout *lookout);
 void lookout_sweep(Lookout *lookout);
 void lookout_free(Lookout *lookout);

@@ -1,7 +1,9 @@
 /* Pack one checkpoint as a fingerprint stores it. `pack_checkpoint` in plain.py is the definition. */
 #include "walk.h"
 
-typedef struct { PyObject *label, *digest; } Change;
+typedef struct {
+    PyObject *label, *digest;
+} Change;
 
 enum { FEW_CHANGES = 16 };
 

@@ -31,9 +31,11 @@ Py_ssize_t push_members(Walk *walk, PyObject *container, Shape shape)
 {
     Workspace *space = &walk->space;
     Py_ssize_t count = member_count(container, shape), position = 0;
-    if (count < 0 || RESERVE(space->values, (size_t)count + 1) < 0 || RESERVE(space->keys, (size_t)count + 1) < 0)
+    if (count < 0 || RESERVE(space->values, (size_t)count + 1) < 0 ||
+        RESERVE(space->keys, (size_t)count + 1) < 0)
         return -1;
-    PyObject **keys = space->keys.items + space->keys.count, **values = space->values.items + space->values.count;
+    PyObject **keys = space->keys.items + space->keys.count,
+             **values = space->values.items + space->values.count;
     if (!is_mapping(shape)) {
         copy_items(values, container);
     } else if (shape == SHAPE_PAIRS) {
@@ -184,7 +186,8 @@ int write_wrapped(Walk *walk, const char *kind, PyObject *name, PyObject *contai
 {
     Bytes *out = &walk->space.out;
     size_t start = out->count, body = start + 1, parts = name ? 2 : 1;
-    if (frame_form(out, kind, parts) < 0 || (name && write_value(walk, name) < 0) || walk_enter(walk, NULL) < 0)
+    if (frame_form(out, kind, parts) < 0 || (name && write_value(walk, name) < 0) ||
+        walk_enter(walk, NULL) < 0)
         return -1;
     int status = write_container(walk, container, shape);
     walk->nesting--;

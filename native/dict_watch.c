@@ -13,13 +13,15 @@ static size_t guard_count;
 /* This runs just before the change, inside the user's code. It must not fail or run Python code. */
 static int on_change(PyDict_WatchEvent event, PyObject *dict, PyObject *key, PyObject *value)
 {
-    bool one_key = event == PyDict_EVENT_ADDED || event == PyDict_EVENT_MODIFIED || event == PyDict_EVENT_DELETED;
+    bool one_key =
+        event == PyDict_EVENT_ADDED || event == PyDict_EVENT_MODIFIED || event == PyDict_EVENT_DELETED;
     for (Guard *guard = chains ? chains[spread(dict, chain_bits)] : NULL; guard; guard = guard->next_alike) {
         if (guard->object != dict)
             continue;
         guard_fire(guard);
         if (guard->journal && one_key)
-            journal_add(guard->journal, key, event == PyDict_EVENT_DELETED ? NULL : value, event == PyDict_EVENT_ADDED);
+            journal_add(guard->journal, key, event == PyDict_EVENT_DELETED ? NULL : value,
+                        event == PyDict_EVENT_ADDED);
         else if (guard->journal)
             guard->journal->complete = false;
     }
@@ -57,7 +59,8 @@ static int grow_chains(void)
 
 int dict_watch(Guard *guard)
 {
-    if (((!chains || guard_count >> chain_bits) && grow_chains() < 0) || PyDict_Watch(watcher, guard->object) < 0)
+    if (((!chains || guard_count >> chain_bits) && grow_chains() < 0) ||
+        PyDict_Watch(watcher, guard->object) < 0)
         return -1;
     LINK(&chains[spread(guard->object, chain_bits)], guard, next_alike, alike_link);
     guard->journal = NULL;
@@ -80,8 +83,18 @@ void dict_unwatch(Guard *guard)
 #else
 
 void dict_watch_init(void) {}
-bool dicts_are_watched(void) { return false; }
-int dict_watch(Guard *guard) { (void)guard; return give_up(); }
-void dict_unwatch(Guard *guard) { (void)guard; }
+bool dicts_are_watched(void)
+{
+    return false;
+}
+int dict_watch(Guard *guard)
+{
+    (void)guard;
+    return give_up();
+}
+void dict_unwatch(Guard *guard)
+{
+    (void)guard;
+}
 
 #endif

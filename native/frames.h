@@ -60,7 +60,12 @@ static inline int frame_binary(Bytes *out, const char *data, size_t size)
 
 static inline int frame_extension(Bytes *out, int code, const char *data, size_t size)
 {
-    int fixed = size == 1 ? 0xD4 : size == 2 ? 0xD5 : size == 4 ? 0xD6 : size == 8 ? 0xD7 : size == 16 ? 0xD8 : 0;
+    int fixed = size == 1    ? 0xD4
+                : size == 2  ? 0xD5
+                : size == 4  ? 0xD6
+                : size == 8  ? 0xD7
+                : size == 16 ? 0xD8
+                             : 0;
     int status = fixed ? frame_byte(out, fixed) : frame_number(out, 0xC7, size, 1);
     return status < 0 || frame_byte(out, code) < 0 ? -1 : bytes_append(out, data, size);
 }
@@ -68,7 +73,8 @@ static inline int frame_extension(Bytes *out, int code, const char *data, size_t
 /* The start of a form that has `parts` members after its kind. */
 static inline int frame_form(Bytes *out, const char *kind, size_t parts)
 {
-    return frame_array_head(out, 1 + parts) < 0 ? -1 : frame_extension(out, KIND_EXTENSION, kind, strlen(kind));
+    return frame_array_head(out, 1 + parts) < 0 ? -1
+                                                : frame_extension(out, KIND_EXTENSION, kind, strlen(kind));
 }
 
 static inline int frame_unsigned(Bytes *out, uint64_t value)

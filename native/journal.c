@@ -10,7 +10,9 @@ void journal_add(Journal *journal, PyObject *key, PyObject *value, bool added)
         return;
     if (journal->edits.count == journal->edits.capacity) {
         size_t capacity = 2 * journal->edits.capacity + 4;
-        Edit *grown = journal->edits.count > journal->limit ? NULL : PyMem_Realloc(journal->edits.items, capacity * sizeof *grown);
+        Edit *grown = journal->edits.count > journal->limit
+                          ? NULL
+                          : PyMem_Realloc(journal->edits.items, capacity * sizeof *grown);
         if (!grown) {
             journal->complete = false;
             return;

@@ -68,7 +68,8 @@ static int define_record(Walk *walk, PyObject *record, PyObject *names)
 static PyObject *writer_encode_records(PyObject *writer, PyObject *arguments)
 {
     PyObject *records, *names;
-    if (!PyArg_ParseTuple(arguments, "OO!", &records, &PyTuple_Type, &names) || !(records = PySequence_Tuple(records)))
+    if (!PyArg_ParseTuple(arguments, "OO!", &records, &PyTuple_Type, &names) ||
+        !(records = PySequence_Tuple(records)))
         return NULL;
     Walk walk;
     walk_begin(&walk, (Writer *)writer, false);
@@ -88,8 +89,8 @@ static PyObject *writer_new(PyTypeObject *cls, PyObject *arguments, PyObject *ke
 {
     static char *names[] = {"routes", "describe", "rename", "define", "gives_up", "new_hasher", NULL};
     PyObject *routes, *describe, *rename, *define, *gives_up, *new_hasher;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OOOOO", names, &PyDict_Type, &routes, &describe, &rename,
-                                     &define, &gives_up, &new_hasher))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OOOOO", names, &PyDict_Type, &routes, &describe,
+                                     &rename, &define, &gives_up, &new_hasher))
         return NULL;
     Writer *writer = (Writer *)cls->tp_alloc(cls, 0);
     if (!writer)
@@ -124,7 +125,7 @@ static PyMethodDef writer_methods[] = {
 };
 
 PyTypeObject WriterType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "lzreplay.encoding._native.Writer",
     .tp_basicsize = sizeof(Writer),
     .tp_flags = Py_TPFLAGS_DEFAULT,

@@ -109,7 +109,8 @@ int part_store(Part *part, const char *summary, size_t size, size_t key_size)
 {
     if (part->summary && size == part->size && memcmp(summary, part->summary, size) == 0)
         return 0;
-    bool same_key = part->filed && key_size == part->key_size && memcmp(summary, part->summary, key_size) == 0;
+    bool same_key =
+        part->filed && key_size == part->key_size && memcmp(summary, part->summary, key_size) == 0;
     char *kept = size == part->size ? part->summary : PyMem_Realloc(part->summary, size);
     if (!kept) {
         PyErr_NoMemory();

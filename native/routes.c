@@ -5,10 +5,8 @@
 
 /* In the order of RouteKind and of Contents. */
 static const char *const KINDS[] = {
-    "form", "items", "fields", "pairs", "name",
-    "tuple", "set", "frozenset", "dict",
-    "date", "datetime", "decimal", "uuid",
-    "immutable", "fixed_parts", "object", "opaque", NULL,
+    "form", "items",    "fields",  "pairs", "name",      "tuple",       "set",    "frozenset", "dict",
+    "date", "datetime", "decimal", "uuid",  "immutable", "fixed_parts", "object", "opaque",    NULL,
 };
 static const char *const CONTENTS[] = {"fixed", "dict", "referents", NULL};
 
@@ -40,12 +38,14 @@ static int add_slot(Route *route, PyObject *described)
 
 static PyObject *route_new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords)
 {
-    static char *names[] = {"kind", "constant", "plain_name", "has_dict", "slots", "special", "contents", NULL};
+    static char *names[] = {"kind",  "constant", "plain_name", "has_dict",
+                            "slots", "special",  "contents",   NULL};
     const char *kind_name, *contents_name = CONTENTS[0];
     int constant = 0, has_dict = 0, kind, contents;
     PyObject *plain_name = Py_None, *slots = NULL, *special = NULL;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "s|$pOpO!O!s", names, &kind_name, &constant, &plain_name,
-                                     &has_dict, &PyTuple_Type, &slots, &PyDict_Type, &special, &contents_name) ||
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "s|$pOpO!O!s", names, &kind_name, &constant,
+                                     &plain_name, &has_dict, &PyTuple_Type, &slots, &PyDict_Type, &special,
+                                     &contents_name) ||
         (kind = index_of(kind_name, KINDS)) < 0 || (contents = index_of(contents_name, CONTENTS)) < 0)
         return NULL;
     Route *route = (Route *)cls->tp_alloc(cls, 0);
@@ -77,7 +77,7 @@ static void route_dealloc(PyObject *object)
 }
 
 PyTypeObject RouteType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "lzreplay.encoding._native.Route",
     .tp_basicsize = sizeof(Route),
     .tp_flags = Py_TPFLAGS_DEFAULT,

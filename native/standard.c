@@ -37,7 +37,8 @@ int write_date(Bytes *out, PyObject *value)
     char text[sizeof "2000-01-01"];
     if (!PyDate_Check(value))
         return 1;
-    return frame_form(out, "date", 1) < 0 ? -1 : frame_text(out, text, (size_t)(put_date(text, value) - text));
+    return frame_form(out, "date", 1) < 0 ? -1
+                                          : frame_text(out, text, (size_t)(put_date(text, value) - text));
 }
 
 static int write_utc(Bytes *out)
@@ -73,7 +74,8 @@ int write_decimal(Bytes *out, PyObject *value)
         return -1;
     size_t size = (size_t)PyUnicode_GET_LENGTH(text);
     int status = 1;
-    if (PyUnicode_IS_COMPACT_ASCII(text) && size <= DECIMAL_CHARACTERS && !memchr(PyUnicode_DATA(text), 'e', size))
+    if (PyUnicode_IS_COMPACT_ASCII(text) && size <= DECIMAL_CHARACTERS &&
+        !memchr(PyUnicode_DATA(text), 'e', size))
         status = frame_form(out, "decimal", 1) < 0 ? -1 : frame_text(out, PyUnicode_DATA(text), size);
     Py_DECREF(text);
     return status;

@@ -172,7 +172,8 @@ static int remove_absent(Tracker *self)
 
 static bool same_digest(PyObject *one, PyObject *other)
 {
-    return one == other || (one && other && memcmp(PyBytes_AS_STRING(one), PyBytes_AS_STRING(other), DIGEST_BYTES) == 0);
+    return one == other ||
+           (one && other && memcmp(PyBytes_AS_STRING(one), PyBytes_AS_STRING(other), DIGEST_BYTES) == 0);
 }
 
 /* Changes count as reported only here, so those found before an error are reported by the next call. */
@@ -252,7 +253,8 @@ static PyObject *tracker_disagreements(PyObject *object, PyObject *Py_UNUSED(ign
 static PyObject *tracker_new(PyTypeObject *cls, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
     PyObject *writer, *keyed_hasher, *labelled, *rules_token;
-    if (!PyArg_ParseTuple(arguments, "O!OOO!", &WriterType, &writer, &keyed_hasher, &labelled, &PyDict_Type, &rules_token))
+    if (!PyArg_ParseTuple(arguments, "O!OOO!", &WriterType, &writer, &keyed_hasher, &labelled, &PyDict_Type,
+                          &rules_token))
         return NULL;
     Tracker *self = (Tracker *)cls->tp_alloc(cls, 0);
     if (!self)
@@ -313,7 +315,7 @@ static PyMethodDef tracker_methods[] = {
 };
 
 PyTypeObject TrackerType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "lzreplay.encoding._native.Tracker",
     .tp_basicsize = sizeof(Tracker),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,

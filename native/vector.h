@@ -9,7 +9,11 @@
 #include <stdint.h>
 #include <string.h>
 
-#define VECTOR(Item) struct { Item *items; size_t count, capacity; }
+#define VECTOR(Item)                                                                                         \
+    struct {                                                                                                 \
+        Item *items;                                                                                         \
+        size_t count, capacity;                                                                              \
+    }
 
 typedef VECTOR(char) Bytes;
 typedef VECTOR(PyObject *) Objects;
@@ -29,13 +33,13 @@ static inline int vector_grow(void *items, size_t *capacity, size_t needed, size
     return 0;
 }
 
-#define RESERVE_TOTAL(vector, total) \
-    ((total) <= (vector).capacity    \
-         ? 0                         \
+#define RESERVE_TOTAL(vector, total)                                                                         \
+    ((total) <= (vector).capacity                                                                            \
+         ? 0                                                                                                 \
          : vector_grow(&(vector).items, &(vector).capacity, (total), sizeof *(vector).items))
 #define RESERVE(vector, more) RESERVE_TOTAL(vector, (vector).count + (more))
 #define PUSH(vector, item) (RESERVE(vector, 1) < 0 ? -1 : ((vector).items[(vector).count++] = (item), 0))
-#define RELEASE(vector) \
+#define RELEASE(vector)                                                                                      \
     (PyMem_Free((vector).items), (vector).items = NULL, (vector).count = (vector).capacity = 0)
 
 static inline int bytes_append(Bytes *bytes, const void *data, size_t size)

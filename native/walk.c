@@ -3,10 +3,11 @@
 
 enum {
     KEPT_BYTES = 1 << 20,
+    SIGNAL_INTERVAL = 4096,
     CYCLE_SEARCH_NESTING = 12,
     /* A constant this short cannot nest deep enough to pass the definition's limit. */
     CONSTANT_BYTES = 96,
-    CONSTANTS_KEPT = 1024,
+    CONSTANTS_KEPT = 512,
 };
 
 /* The last walk's memory, for the next. A walk that starts inside another finds none. */
@@ -184,7 +185,7 @@ static int remember_constant(Walk *walk, Route *route, PyObject *identity, PyObj
     return status;
 }
 
-/* An enum member or a time zone, whose bytes are remembered unless it holds something mutable. */
+/* An enum member, time zone or class, whose bytes are remembered unless it holds something mutable. */
 static int write_constant(Walk *walk, PyObject *value, Route *route)
 {
     Bytes *out = &walk->space.out;
@@ -247,6 +248,10 @@ int write_value(Walk *walk, PyObject *value)
         return frame_byte(out, value == Py_None ? 0xC0 : value == Py_False ? 0xC2 : 0xC3);
     if (cls == &PyBytes_Type)
         return write_binary(walk, value);
+    /* Shared members can make a small value endless to write, and Ctrl-C or a time limit must still end it.
+     */
+    if (++walk->containers_entered % SIGNAL_INTERVAL == 0 && PyErr_CheckSignals() < 0)
+        return -1;
     if (walk_enter(walk, value) < 0)
         return -1;
     status = cls == &PyDict_Type   ? write_container(walk, value, SHAPE_DICT)

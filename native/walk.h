@@ -28,12 +28,25 @@ enum {
 typedef struct Part Part;
 typedef struct Visit Visit;
 
-/* How to write the instances of one class. lzreplay/encoding/routes.py chooses it. */
+/* How to write the instances of one class. lzreplay/encoding/compiled.py chooses it. */
 typedef enum {
-    ROUTE_FORM, ROUTE_ITEMS, ROUTE_FIELDS, ROUTE_PAIRS, ROUTE_NAME,
-    ROUTE_TUPLE, ROUTE_SET, ROUTE_FROZENSET, ROUTE_DICT,
-    ROUTE_DATE, ROUTE_DATETIME, ROUTE_DECIMAL, ROUTE_UUID,
-    ROUTE_IMMUTABLE, ROUTE_FIXED_PARTS, ROUTE_OBJECT, ROUTE_OPAQUE,
+    ROUTE_FORM,
+    ROUTE_ITEMS,
+    ROUTE_FIELDS,
+    ROUTE_PAIRS,
+    ROUTE_NAME,
+    ROUTE_TUPLE,
+    ROUTE_SET,
+    ROUTE_FROZENSET,
+    ROUTE_DICT,
+    ROUTE_DATE,
+    ROUTE_DATETIME,
+    ROUTE_DECIMAL,
+    ROUTE_UUID,
+    ROUTE_IMMUTABLE,
+    ROUTE_FIXED_PARTS,
+    ROUTE_OBJECT,
+    ROUTE_OPAQUE,
 } RouteKind;
 
 /* How to notice a change in what an object holds by being a built-in container. */
@@ -65,7 +78,9 @@ typedef struct {
 } Writer;
 
 /* The methods of one hasher of the blake3 package. */
-typedef struct { PyObject *reset, *update, *digest; } Hasher;
+typedef struct {
+    PyObject *reset, *update, *digest;
+} Hasher;
 
 /* One entry of a mapping: the bytes of its key, and then those of its value. */
 typedef struct {
@@ -92,14 +107,21 @@ typedef struct {
     Visit *visit;         /* The part of a tracked cell that is being written, if any. */
     size_t mutable_count; /* Goes up at each thing that could change later. */
     size_t hashed_count;  /* Goes up at each node that is hashed. */
+    size_t containers_entered;
     int nesting;
     PyObject *open[MAX_NESTING];
 } Walk;
 
 /* What holds a container's members. ITEMS, FIELDS and PAIRS were made for one description. */
 typedef enum {
-    SHAPE_LIST, SHAPE_TUPLE, SHAPE_ITEMS,
-    SHAPE_DICT, SHAPE_SET, SHAPE_FROZENSET, SHAPE_FIELDS, SHAPE_PAIRS,
+    SHAPE_LIST,
+    SHAPE_TUPLE,
+    SHAPE_ITEMS,
+    SHAPE_DICT,
+    SHAPE_SET,
+    SHAPE_FROZENSET,
+    SHAPE_FIELDS,
+    SHAPE_PAIRS,
 } Shape;
 
 static inline bool is_mapping(Shape shape)
@@ -147,7 +169,9 @@ PyObject *pack_if_plain(PyObject *module, PyObject *value);
 
 /* tree.c */
 typedef enum { ROLE_CHUNK, ROLE_CHUNKS, ROLE_BUCKET, ROLE_BUCKETS, ROLE_LEAF } Role;
-typedef struct { char bytes[HASH_BYTES]; } Hash;
+typedef struct {
+    char bytes[HASH_BYTES];
+} Hash;
 
 int tree_init(void);
 int hasher_bind(Hasher *hasher, PyObject *blake3);

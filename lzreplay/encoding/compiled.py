@@ -1,6 +1,6 @@
 """The compiled core, and what it is told about each class."""
 
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Mapping
 from datetime import date, datetime, timezone, tzinfo
 from decimal import Decimal
@@ -64,7 +64,7 @@ def _route(rules: Rulebook, cls: type) -> Route:
         return _object_route(plan.storage, plan.plain_name, rules)
     if plan.layout is None and plan.change in (Change.NEVER, Change.PARTS):
         kind: Kind = "immutable" if plan.change is Change.NEVER else "fixed_parts"
-        return Route(kind, constant=issubclass(cls, (Enum, tzinfo)))
+        return Route(kind, constant=issubclass(cls, (Enum, tzinfo, type)))
     if cls is deque and plan.change is Change.MEMBERS:
         return Route("object", contents="referents")
     return Route("opaque")
@@ -97,6 +97,8 @@ def _contents(base: type, rules: Rulebook) -> "Contents | None":
     """How to notice a change in what an instance holds by being a `base`, if there is a way."""
     if base is object or rules.plans[base].change in (Change.NEVER, Change.PARTS):
         return "fixed"
+    if base is OrderedDict:
+        return "referents"
     if rules.plans[base].change is not Change.MEMBERS:
         return None
     if base in (dict, defaultdict):

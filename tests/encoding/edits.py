@@ -60,6 +60,15 @@ class Defined:
     b: Any
 
 
+@attrs.define
+class Caching:
+    a: Any
+
+    @functools.cached_property
+    def b(self):
+        return 0
+
+
 class Untraced(msgspec.Struct, gc=False):
     a: Any
     b: Any
@@ -101,7 +110,7 @@ register_encoder(Opaque, lambda opaque: opaque.inner)
 register_encoder(Meddler, lambda meddler: meddler.editor.meddle())
 Pair = collections.namedtuple("Pair", "a b")
 OTHER_CLASS = {Bag: OtherBag, OtherBag: Bag, Slots: OtherSlots, OtherSlots: Slots}
-OBJECTS = (Bag, Slots, OtherSlots, Frozen, Defined, Untraced, types.SimpleNamespace)
+OBJECTS = (Bag, Slots, OtherSlots, Frozen, Defined, Caching, Untraced, types.SimpleNamespace)
 
 # Many of these are equal to one another, which is what a careless shortcut would miss.
 PLAIN_LEAVES = [0, 1, 1.0, True, False, 0.0, -0.0, None, "a", "b", b"a", "", 1000, "x" * 90, "é" * 350]
@@ -109,7 +118,7 @@ LEAVES = [
     *PLAIN_LEAVES,
     *(float("nan"), 2**70, "\udc80", "y" * 2100, Size.A, Size.B, Decimal("1"), Decimal("1.0"), UUID(int=1)),
     *(datetime(2030, 1, 1, tzinfo=UTC), datetime(2030, 1, 1, 1, tzinfo=timezone(timedelta(hours=1)))),
-    *(date(2030, 1, 1), (), (1,), (1.0,), frozenset({1})),
+    *(date(2030, 1, 1), 2**63, -40, Bag, (), (1,), (1.0,), frozenset({1})),
 ]
 
 
@@ -130,6 +139,9 @@ class Editor:
         if self.chance(0.2):
             # A new float tends to get the address of the last one that was freed.
             return self.below(3) + 0.5
+        if self.chance(0.02):
+            # About the size from which a leaf, or the container that holds it, is hashed.
+            return "z" * self.below(2000, 2050)
         return self.choose(PLAIN_LEAVES if self.plain else LEAVES)
 
     def key(self):
@@ -184,7 +196,7 @@ class Editor:
             return self.keep(made, room)
         makers = [
             lambda: self.choose([Frozen, Defined, Untraced, Pair])(a, b),
-            lambda: self.choose([Model, OpenModel])(a=a),
+            lambda: self.choose([Model, OpenModel, Caching])(a=a),
             lambda: self.choose([Bag, bytearray, lambda: numpy.zeros(2)])(),
         ]
         return self.keep(self.choose(makers)(), room)
@@ -195,7 +207,9 @@ class Editor:
             self.edit(*self.choose(self.mutable))
 
     def edit(self, target, room):
-        if isinstance(target, Stack | Tags | collections.Counter) and self.chance(0.2):
+        if isinstance(target, Stack | Tags | collections.Counter | collections.OrderedDict) and self.chance(
+            0.2
+        ):
             target.a = self.value(room - 1)
         elif isinstance(target, list | collections.deque):
             self.edit_sequence(target, room - 1)
@@ -260,7 +274,7 @@ class Editor:
         elif roll < 12:
             target[self.choose([old, self.key()])] = target.pop(old)
         elif roll == 12:
-            target[passing := self.key()] = object()
+            target[passing := self.choose([self.key, object])()] = object()
             del target[passing]
         elif roll == 13 and type(target) is collections.OrderedDict:
             target.move_to_end(old)
@@ -302,12 +316,15 @@ class Editor:
         elif roll == 0 and type(target) in OTHER_CLASS:
             target.__class__ = OTHER_CLASS[type(target)]
         elif roll == 1 and has_dict:
-            object.__setattr__(target, "__dict__", {name: value})
+            attributes = self.choose(
+                [{name: value}, {name: value}, collections.defaultdict(None, {name: value})]
+            )
+            object.__setattr__(target, "__dict__", attributes)
         elif roll == 2 and has_dict:
             vars(target).update({self.choose([name, "c", "__orig_class__", Size.B]): value})
         elif roll == 3 and has_dict:
             self.choose([vars(target).clear, lambda: vars(target).pop(name, None)])()
-        elif roll == 4 and hasattr(target, name):
+        elif roll == 4 and not isinstance(target, Caching) and hasattr(target, name):
             moved = getattr(target, name)
             object.__delattr__(target, name)
             object.__setattr__(target, "ab".replace(name, ""), moved)

@@ -27,6 +27,7 @@ SHAPES = {
     (66, 1): 200,
     (66, 2): 40,
     (12, 4): 20,
+    (300, 2): 3,
     (600, 1): 6,
     (4100, 1): 1,
 }
@@ -69,6 +70,12 @@ class Session:
         editor = self.editor
         for _ in range(editor.choose([0, 1, 1, 1, 2, 3, 6])):
             editor.edit(*editor.choose(editor.choose([self.outermost, editor.mutable])))
+        if editor.chance(0.01):
+            for _ in range(80):
+                editor.edit(*self.outermost[-1])
+        if editor.chance(0.05):
+            labels = editor.random.sample(list(self.cells), len(self.cells))
+            self.cells = {label: self.cells[label] for label in labels}
         if editor.chance(0.1):
             self.cells["small"] = editor.value(1)
         elif editor.chance(0.05):

@@ -4,6 +4,7 @@ import collections
 import copy
 import enum
 import gc
+import signal
 import sys
 import weakref
 from decimal import Decimal
@@ -223,6 +224,13 @@ def test_a_tree_gains_and_loses_levels(cls, sizes):
         assert tracker.changes({"cell": value}) == {"cell": cell_digest(value, KEY)}
 
 
+def test_a_cell_that_is_too_deep_for_the_cache_is_followed_all_the_same():
+    cell = innermost = []
+    for _ in range(350):
+        cell = [cell]
+    changes_after(cell, lambda _: innermost.append(1))
+
+
 def test_an_enum_member_that_holds_a_list_is_followed():
     changes_after(enum.Enum("Shelf", {"TOP": [1]}).TOP, lambda member: member.value.append(2))
 
@@ -249,6 +257,23 @@ def test_a_large_cycle_is_refused_by_its_path():
     parent.children = [Frozen(number, parent) for number in range(5000)]
     with pytest.raises(ReplayEncodingError, match=r"cell\.children\[0\]\.b.*contains itself"):
         Encoder().tracker(KEY).changes({"cell": parent})
+
+
+def test_a_signal_ends_the_digest_of_a_value_that_is_endless_to_write():
+    endless = ()
+    for _ in range(60):
+        endless = (endless, endless)
+    handler = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            Encoder().tracker(KEY).changes({"cell": endless})
+    finally:
+        signal.signal(signal.SIGVTALRM, handler)
+
+
+def test_an_ordered_dict_that_only_changes_its_order_is_a_change():
+    changes_after(collections.OrderedDict(a=1, b=1), lambda ordered: ordered.move_to_end("a"))
 
 
 def test_state_that_refers_to_its_tracker_is_collected():

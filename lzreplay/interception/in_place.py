@@ -2,7 +2,7 @@
 
 Replacing `time.monotonic` in its module misses `from time import monotonic`, default arguments,
 closures and partials. So this rewrites the object itself. It is the only module that knows how
-CPython lays out built-in functions and bound methods.
+CPython lays out objects, built-in functions and bound methods.
 """
 
 import ctypes
@@ -54,6 +54,15 @@ def redirect(stack: ExitStack, function: Callable[..., Any], handler: Callable[.
         _redirect_builtin(stack, function, handler)
     elif isinstance(function, MethodType):
         _redirect_method(stack, function, handler)
+
+
+def demote(instance: object, base: type) -> None:
+    """Make an instance of a subclass an exact instance of the built-in `base`, which `__class__` cannot.
+
+    The subclass may add only slots, and they must be empty. An object's header ends with its type.
+    """
+    address = id(instance) + object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)
+    ctypes.c_void_p.from_address(address).value = id(base)
 
 
 def _redirect_builtin(stack: ExitStack, function: BuiltinFunctionType, handler: Callable[..., Any]) -> None:

@@ -5,6 +5,7 @@ changed. The first line with another result has read something from outside. Thi
 divergence that was already found, so a line that differs harmlessly can be named but fails nothing.
 """
 
+import asyncio
 import itertools
 import sys
 import sysconfig
@@ -28,6 +29,7 @@ _TIME_LIMIT_S = 10
 # What escaped may be a coin, which often falls the same way twice.
 _COMPARISONS = 4
 _LINES_NAMED = 3
+_WAITING = -1
 _LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 
 
@@ -57,6 +59,9 @@ def _differences(first: list[_Step], second: list[_Step]) -> list[str]:
     places: dict[str, str] = {}
     for one, other in zip(first, second, strict=False):
         if (one.file, one.line) != (other.file, other.line) or len(places) == _LINES_NAMED:
+            break
+        # Whether an `await` must wait is for the code that it awaits to explain.
+        if (one.next_line == _WAITING) != (other.next_line == _WAITING):
             break
         if one != other:
             names = sorted(
@@ -110,10 +115,11 @@ class _Tracer:
             if len(self.steps) >= _MAX_LINES:
                 return None
             after = self._variables(frame)
+            waits = event == "return" and issubclass(type(result), asyncio.Future)
             if event == "return":
                 after["its result"] = self._outline(result)
             changes = {name: value for name, value in after.items() if before.get(name) != value}
-            self.steps.append(_Step(file, line, frame.f_lineno, changes))
+            self.steps.append(_Step(file, line, _WAITING if waits else frame.f_lineno, changes))
             line, before = frame.f_lineno, after
             return step
 

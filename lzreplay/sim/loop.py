@@ -242,7 +242,7 @@ class SimLoop(IoLoop):
             and args[0]._exception is not None
             and callback != self._retire
         ):
-            self.errors.on_their_way.append(args[0])
+            self.errors.note_waiter(args[0])
         handle = asyncio.Handle(callback, args, self, context)
         self._ready.append((handle, _lifetime_of(context)))
         return handle

@@ -27,6 +27,9 @@ class LoopErrors:
         self._raised: dict[asyncio.Future[Any], Lifetime | None] = {}
         # Kept, since each would report its error as it was collected.
         self._excused: list[asyncio.Future[Any]] = []
+        self._had_waiters: set[asyncio.Future[Any]] = set()
+        # Tasks whose errors count unless they are `seen`, whatever else has taken them.
+        self._insisted: list[asyncio.Future[Any]] = []
         self._gatherings: dict[asyncio.Future[Any], list[asyncio.Future[Any]]] = {}
         # Failed futures whose waiters have been woken since the loop was last idle.
         self.on_their_way: list[asyncio.Future[Any]] = []
@@ -77,8 +80,23 @@ class LoopErrors:
             self._gatherings = {each: held for each, held in self._gatherings.items() if not each.done()}
         self._gatherings[gathering] = children
 
+    def note_waiter(self, failed: asyncio.Future[Any]) -> None:
+        self.on_their_way.append(failed)
+        self._had_waiters.add(failed)
+
+    def note_late_cancellation(self, future: asyncio.Future[Any]) -> None:
+        """Clean-up cancels a task that it takes to be running, then gathers it and drops what comes back."""
+        if future._log_traceback and future not in self._had_waiters:
+            self._insisted.append(future)
+
     def note_crash(self, lifetime: Lifetime) -> None:
-        """Errors outlive their process, unless the crash came just as one was being delivered."""
+        """Errors outlive their process, unless one was being delivered, and might have been handled.
+
+        Nobody means to handle a failed assertion, so that counts even while a task group holds it.
+        """
+        for future, owner in self._raised.items():
+            if owner is lifetime and isinstance(future._exception, AssertionError):
+                self._insisted.append(future)
         for future in self.on_their_way:
             if self._raised.get(future) is lifetime:
                 del self._raised[future]
@@ -86,6 +104,9 @@ class LoopErrors:
 
     def unretrieved(self, just_ended: Iterable[asyncio.Future[Any]]) -> BaseException | None:
         """The first exception that ended a task or a future, and that nobody has taken."""
+        for future in self._insisted:
+            if not getattr(future, "seen", True):
+                return future._exception
         failed = [future for future in (*self._raised, *just_ended) if future._log_traceback]
         if not failed:
             return None

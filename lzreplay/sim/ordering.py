@@ -1,6 +1,11 @@
-"""The simulated loop's futures and tasks. Hashed by address, sets of them would change order each run."""
+"""The simulated loop's futures, tasks and connections.
+
+Hashed by address, sets of them would come out in another order each run.
+"""
 
 import asyncio
+import sys
+from contextlib import ExitStack
 from typing import Any
 
 from lzreplay.sim.refusals import simulated_loop
@@ -21,7 +26,10 @@ class _Ordered:
 
     def cancel(self: Any, msg: object = None) -> bool:
         """asyncio takes the cancelling of a future that has failed for a sign that its error was seen."""
-        return not self.done() and super().cancel(msg)  # type: ignore[misc]
+        if self.done():
+            self.get_loop().errors.note_late_cancellation(self)
+            return False
+        return super().cancel(msg)  # type: ignore[misc,no-any-return]
 
 
 class _Watched(_Ordered):
@@ -38,7 +46,19 @@ class OrderedFuture(_Watched, asyncio.Future[Any]):
 
 
 class OrderedTask(_Ordered, asyncio.Task[Any]):
+    """`seen` says that its outcome was awaited or asked for, and not just collected by asyncio or anyio."""
+
     number = 0
+    seen = False
+
+    def result(self) -> Any:
+        self.seen = self.done()
+        return super().result()
+
+    def exception(self) -> BaseException | None:
+        caller = str(sys._getframe(1).f_globals.get("__name__"))
+        self.seen |= self.done() and not caller.startswith(("asyncio.", "anyio."))
+        return super().exception()
 
 
 class _OrderedGathering(_Watched, _GatheringFuture):  # type: ignore[misc]
@@ -66,6 +86,25 @@ def _tasks_of_this_process(loop: Any = None) -> set[asyncio.Task[Any]]:
     """The real `all_tasks` fills its set in an order that depends on addresses, and knows no processes."""
     simulated: Any = simulated_loop()
     return set(simulated.visible_tasks()) if simulated and loop in (None, simulated) else _all_tasks(loop)
+
+
+def hash_connections_in_order(stack: ExitStack) -> None:
+    """Servers keep these in sets of every kind. Each belongs to one loop, so none is older than the run."""
+    for kind in (asyncio.BaseProtocol, asyncio.BaseTransport, asyncio.StreamReader, asyncio.StreamWriter):
+        stack.callback(delattr, kind, "__hash__")
+        kind.__hash__ = _connection_hash  # type: ignore[method-assign,assignment]
+
+
+def _connection_hash(connection: object) -> int:
+    attributes = getattr(connection, "__dict__", None)
+    if attributes is None:
+        return object.__hash__(connection)
+    if "_lzreplay_hash" not in attributes:
+        simulated: Any = simulated_loop()
+        if simulated is None:
+            return object.__hash__(connection)
+        attributes["_lzreplay_hash"] = simulated.next_hash()
+    return int(attributes["_lzreplay_hash"])
 
 
 # Pairs of a thing of asyncio's and what takes its place.

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Set
 from types import GenericAlias
 from typing import Any, Self
 
+from lzreplay.interception.in_place import demote
 from lzreplay.sim.refusals import simulated_loop
 from lzreplay.sim.stand_in_class import stand_in_class
 
@@ -24,7 +25,7 @@ def _is_hashed_by_value(member: object) -> bool:
 
 
 class TapedSet(set[Any]):
-    """Numbers and text keep the order that any set gives them, which programs come to rely on."""
+    """If its first members are numbers or text, it becomes a plain set, on whose order programs rely."""
 
     __slots__ = ("_next_serial", "_serials")
 
@@ -35,7 +36,7 @@ class TapedSet(set[Any]):
         self.update(members)
 
     def __iter__(self) -> Iterator[Any]:
-        if len(self) < 2 or all(map(_is_hashed_by_value, super().__iter__())):
+        if len(self) < 2:
             return super().__iter__()
         serials, shuffle = self._serials, getattr(simulated_loop(), "set_order", None)
         rank = shuffle(sys._getframe().f_back) if shuffle else int
@@ -49,7 +50,7 @@ class TapedSet(set[Any]):
 
     def add(self, member: Any, /) -> None:
         super().add(member)
-        self._serials.setdefault(member, next(self._next_serial))
+        self._number([[member]])
 
     def remove(self, member: Any, /) -> None:
         super().remove(member)
@@ -62,7 +63,7 @@ class TapedSet(set[Any]):
     def pop(self) -> Any:
         """A large set gives its oldest member, since sorting at each call would take too long."""
         oldest = next(iter(self._serials), None)
-        if oldest not in self or _is_hashed_by_value(oldest):
+        if oldest not in self:
             member = super().pop()
         else:
             super().remove(member := next(iter(self)) if len(self) <= _LARGEST_SHUFFLED_POP else oldest)
@@ -87,6 +88,10 @@ class TapedSet(set[Any]):
         return result
 
     def _number(self, sources: Iterable[Iterable[Any]]) -> None:
+        if self and not self._serials and all(map(_is_hashed_by_value, set.__iter__(self))):
+            del self._serials, self._next_serial
+            demote(self, set)
+            return
         for member in itertools.chain(*sources):
             if member in self:
                 self._serials.setdefault(member, next(self._next_serial))
@@ -127,12 +132,18 @@ for _name in ("or", "and", "sub", "xor"):
     setattr(TapedSet, f"__i{_name}__", _changing(f"__i{_name}__"))
 
 
+def _unless_demoted(name: str) -> Callable[..., Any]:
+    """A method may have been taken while its set was empty, as in `add = seen.add`."""
+    taped, plain = getattr(TapedSet, name), getattr(set, name)
+    return lambda self, *arguments: (plain if type(self) is set else taped)(self, *arguments)
+
+
+for _name in [name for name in vars(TapedSet) if not name.startswith("_")]:
+    setattr(TapedSet, _name, _unless_demoted(_name))
+
+
 def _new_set(members: Iterable[Any] = (), /) -> Set[Any]:
-    if simulated_loop() is None:
-        return set(members)
-    [members] = _reusable([members])
-    plain = set(members)
-    return plain if plain and all(map(_is_hashed_by_value, plain)) else TapedSet(members)
+    return set(members) if simulated_loop() is None else TapedSet(members)
 
 
 class _SetOf(GenericAlias):

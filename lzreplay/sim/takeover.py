@@ -20,6 +20,7 @@ from lzreplay.interception.sqlite_clock import intercept_sqlite_clock
 from lzreplay.patches import set_for_now
 from lzreplay.sim.ambient import Ambient
 from lzreplay.sim.async_modules import AsyncModules
+from lzreplay.sim.ordering import hash_connections_in_order
 from lzreplay.sim.refusals import simulated_loop
 
 # These time real waits or name real files, as a step that is not async may have them do.
@@ -126,6 +127,7 @@ class _Takeover:
         intercept_sqlite_clock(stack, switchboard)
         intercept_chance(stack, switchboard)
         _intercept_generators(stack)
+        hash_connections_in_order(stack)
         self._stack, self._modules = stack, AsyncModules(stack)
         _intercept_imports(stack, self._modules)
 

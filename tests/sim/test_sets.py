@@ -2,6 +2,7 @@ import asyncio
 import copy
 import dataclasses
 import importlib
+import marshal
 import operator
 import pickle
 import sys
@@ -161,5 +162,28 @@ def test_it_holds_what_a_real_set_holds_and_nothing_more(start, steps):
     real, taped = set(start), TapedSet(start)
     for operation, other in steps:
         real, taped = operation(real, set(other)), operation(taped, set(other))
-        assert type(taped) is TapedSet and set(taped._serials) == real == taped == {*list(taped)}
-    assert set(drained(taped)) == real and not taped._serials
+        assert real == taped == {*list(taped)} == set(getattr(taped, "_serials", real))
+    assert set(drained(taped)) == real and not getattr(taped, "_serials", None)
+
+
+def test_a_set_of_numbers_or_text_becomes_an_exact_set_under_its_methods():
+    names = TapedSet()
+    add, update, reference = names.add, names.update, weakref.ref(names)
+    add("a")
+    add("b")
+    update("c")
+    assert marshal.loads(marshal.dumps(names)) == {*"abc"} and type(names) == type({1})  # noqa: E721
+    del names, add, update
+    assert reference() is None
+
+
+def test_connections_replay_in_a_set_of_any_kind():
+    async def scenario(world):
+        class Connection(asyncio.Protocol, Peer):
+            pass
+
+        await asyncio.gather(asyncio.sleep(1))
+        for connection in {Connection(name) for name in "abcd"}:
+            world.record(connection.name)
+
+    assert len(orders(scenario, 20)) > 4 and asyncio.Protocol.__hash__ is object.__hash__

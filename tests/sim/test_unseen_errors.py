@@ -2,6 +2,7 @@ import asyncio
 from contextlib import suppress
 
 import aiojobs
+import anyio
 import pytest
 
 from lzreplay.sim import Faults, run_sim_case, search_seeds
@@ -46,6 +47,38 @@ def test_nor_does_a_later_cancellation(start):
     assert messages(scenario) == FOUND
 
 
+@pytest.mark.parametrize("looks", [None, "before", "after"])
+def test_nor_does_the_usual_clean_up_unless_somebody_looks(looks):
+    async def scenario(world):
+        worker = asyncio.create_task(audit())
+        await (asyncio.wait([worker]) if looks == "before" else asyncio.sleep(2))
+        worker.cancel()
+        await asyncio.gather(worker, return_exceptions=True)
+        if looks == "after":
+            assert worker.exception()
+
+    assert messages(scenario) == ({None} if looks else FOUND)
+
+
+@pytest.mark.parametrize("open_group", [asyncio.TaskGroup, anyio.create_task_group])
+def test_nor_does_a_crash_while_a_task_group_holds_a_failed_assertion(open_group):
+    async def main(node):
+        async with open_group() as group:
+            group.create_task(audit()) if open_group is asyncio.TaskGroup else group.start_soon(audit)
+            try:
+                await asyncio.sleep(100)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await asyncio.sleep(50)
+
+    async def scenario(world):
+        world.spawn("store", main)
+        await asyncio.sleep(10)
+        world.crash("store")
+
+    assert messages(scenario) == FOUND
+
+
 @pytest.mark.parametrize("in_main", [True, False])
 def test_nor_does_a_crash_in_the_same_instant(in_main):
     async def scenario(world):
@@ -65,7 +98,9 @@ def test_nor_does_a_crash_in_the_same_instant(in_main):
 @pytest.mark.parametrize("crash", [True, False])
 def test_an_error_that_gather_is_to_return_is_no_failure(crash):
     async def main(node):
-        await asyncio.gather(audit(), asyncio.sleep(1000), return_exceptions=True)
+        await asyncio.gather(
+            asyncio.wait_for(asyncio.sleep(9), 1), asyncio.sleep(1000), return_exceptions=True
+        )
 
     async def scenario(world):
         world.spawn("store", main)

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from lzreplay.cli.options import FILE
+from lzreplay.cli.show_json import is_json, show_json
 from lzreplay.cli.verdict import Verdict, json_option, privacy, privacy_options, report_goes_to_terminal
 from lzreplay.encoding import render
 from lzreplay.fingerprint.checkpoints import CheckpointReader, StreamRecord
@@ -22,7 +23,12 @@ _STREAMS_SHOWN = 10
 @privacy_options
 @json_option
 def show(file: Path, stream: str | None) -> Verdict:
-    """Describe the fingerprint in FILE. A source with one log has the stream id `log`."""
+    """Describe a fingerprint, a capsule or a corpus fixture.
+
+    A source with one log has the stream id `log`.
+    """
+    if is_json(file):
+        return show_json(file, stream, private=privacy()["redact"])
     with ReplayFingerprint.open(file) as fingerprint:
         if stream is None:
             return _overview(fingerprint, file)

@@ -10,7 +10,7 @@ import pytest
 CORPUS_SETTING = "lzreplay_corpus"
 _COLLECTS_CORPORA = tuple(map(int, pytest.__version__.split(".")[:2])) >= (7, 2)
 
-pytest_plugins = ["lzreplay.pytest_plugin.fixture"]
+pytest_plugins = ["lzreplay.pytest_plugin.fixture", "lzreplay.pytest_plugin.simulation"]
 if _COLLECTS_CORPORA:
     pytest_plugins.append("lzreplay.pytest_plugin.corpus")
 

@@ -8,10 +8,12 @@ Where no line can be shown to have done so, the nearest one is named, and called
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
 
+from lzreplay.errors import ReplayWorkerError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.proof.conditions import CONTROL, WATCHED
@@ -26,7 +28,7 @@ from lzreplay.proof.writes import Place, Step
 
 _READS_SINGLED_OUT = 16
 _TRACED_OF_A_GROUP = 8
-_TRACED_IN_FULL = 200
+_TRACED_IN_FULL = 48
 _PLACES_OF_AN_EVENT = 16
 _EVENTS_TRACED = 50
 _UNPINNED = ("filesystem", "network", "process", "concurrency", "object_identity", "clock", "random")
@@ -64,14 +66,13 @@ def trace_lines(lab: Lab, control: Outcome, found: Sequence[Difference]) -> list
     for base, other in pairs_of(pending):
         own = sorted((one for one in pending if one.other is other), key=lambda one: one.finding.seq)
         watched = _at_most(_PLACES_OF_AN_EVENT, own, lambda finding: (finding.stream, finding.seq))
-        traced = _with_only_writers(lab, other, watched) if base.old else {}
-        left = [one for one in watched if one.key not in traced]
-        if sample := _at_most(_TRACED_OF_A_GROUP, left, attrgetter("headline"))[:_TRACED_IN_FULL]:
-            first, second = run_all(
-                lab,
-                *(_tracing(trial, sample, in_full=True, as_base=trial is base) for trial in (base, other)),
-            )
-            traced |= {one.key: _from_steps(lab, control, one, first, second) for one in sample}
+        traced: dict[Key, Difference] = {}
+        # Tracing is slow enough to look like a hang. The findings stand without their lines.
+        with suppress(ReplayWorkerError):
+            if base.old:
+                traced |= _with_only_writers(lab, other, watched)
+            if left := [one for one in watched if one.key not in traced]:
+                traced |= _from_both_sides(lab, control, base, other, left)
         located |= _like_the_traced([one for one in own if one.key not in traced], traced.values()) | traced
     return list(located.values())
 
@@ -92,9 +93,30 @@ def _with_only_writers(lab: Lab, trial: Trial, found: Sequence[Difference]) -> d
     """Most values are written by one line, and then the old side need not be traced."""
     if not (cells := [one for one in found if _place_of(one, as_base=False)]):
         return {}
-    (outcome,) = run_all(lab, _tracing(trial, cells, in_full=False, as_base=False))
+    (outcome,) = run_all(lab, _tracing(trial, cells, (), as_base=False))
     lines = ((one, only_writer(_steps_of(outcome, one), one.finding.label)) for one in cells)
     return {one.key: _at(one, line) for one, line in lines if line}
+
+
+def _from_both_sides(
+    lab: Lab, control: Outcome, base: Trial, other: Trial, found: Sequence[Difference]
+) -> dict[Key, Difference]:
+    sample = _at_most(_TRACED_OF_A_GROUP, found, attrgetter("headline"))[:_TRACED_IN_FULL]
+    # Under `prove` the line may be that of a read, which only a full trace shows.
+    watched = found if base.old else sample
+    first, second = run_all(
+        lab, *(_tracing(trial, watched, sample, as_base=trial is base) for trial in (base, other))
+    )
+    traced = {one.key: _from_steps(lab, control, one, first, second) for one in sample}
+    for one in (one for one in watched if one.key not in traced):
+        if line := _writer_of(one, _steps_of(first, one), _steps_of(second, one)):
+            traced[one.key] = _at(one, line)
+    return traced
+
+
+def _writer_of(difference: Difference, expected: Sequence[Step], actual: Sequence[Step]) -> Line | None:
+    label = difference.finding.label
+    return writer(expected, actual, _base_label(difference), label, same_code=not difference.base.old)
 
 
 def _like_the_traced(rest: Sequence[Difference], traced: Iterable[Difference]) -> dict[Key, Difference]:
@@ -155,16 +177,19 @@ def _needs_tracing(difference: Difference) -> bool:
     return finding.location is None or (finding.cause is None and _is_unstable(difference))
 
 
-def _tracing(trial: Trial, found: Sequence[Difference], *, in_full: bool, as_base: bool) -> Trial:
-    """The trial, made to watch each difference's place and, `in_full`, all else in its last events."""
-    traced: dict[str, list[Focus]] = defaultdict(list)
-    for difference in found:
-        seqs, foci = _seqs_of(difference), traced[difference.finding.stream]
+def _tracing(
+    trial: Trial, watched: Sequence[Difference], in_full: Sequence[Difference], *, as_base: bool
+) -> Trial:
+    """The trial, made to follow the places of `watched`, and everything in the last events of `in_full`."""
+    traced: dict[str, list[Focus]] = {difference.finding.stream: [] for difference in watched}
+    for difference in watched:
         if place := _place_of(difference, as_base=as_base):
-            foci.append(Focus(seqs, place))
-        if in_full:
-            foci.append(Focus(range(max(seqs.start, seqs.stop - 1 - _EVENTS_TRACED), seqs.stop)))
-    return replace(trial, traced=dict(traced), quiet=True, values=False)
+            traced[difference.finding.stream].append(Focus(_seqs_of(difference), place))
+    for difference in in_full:
+        seqs = _seqs_of(difference)
+        last = range(max(seqs.start, seqs.stop - 1 - _EVENTS_TRACED), seqs.stop)
+        traced[difference.finding.stream].append(Focus(last))
+    return replace(trial, traced=traced, quiet=True, values=False)
 
 
 def _place_of(difference: Difference, *, as_base: bool) -> Place | None:
@@ -207,7 +232,7 @@ def _from_steps(
     if finding.cause == "observation":
         return _at(difference, _written_by_observing(expected, actual))
     parted, same_code = _parted(expected, actual), not difference.base.old
-    line = writer(expected, actual, _base_label(difference), finding.label, same_code=same_code)
+    line = _writer_of(difference, expected, actual)
     line = line or _guess(finding, parted or (_parted(actual, expected) if same_code else []), actual)
     unstable = _is_unstable(difference) and finding.cause is None
     causes = _UNPINNED if unstable else [finding.cause]

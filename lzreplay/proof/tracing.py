@@ -22,6 +22,9 @@ from lzreplay.proof.writes import Allowance, Place, PlaceWatch, Step
 # How many objects of the attributes and variables are digested in one event. They serve only for guesses
 # and to choose among reads. It is a count and not a time, so that every machine names the same line.
 _OBJECTS_FOR_AN_EVENT = 20_000
+_OBJECTS_FOR_A_LINE = 60
+# Once a trial has followed this many lines, it follows no further finding. Those it began are finished.
+_LINES_FOR_A_TRIAL = 300_000
 _PLAIN = (str, bytes, int, float, Decimal, date, list, tuple, dict)
 _CALLS = {
     "timezone": "fromtimestamp astimezone timestamp localtime mktime ctime now today strftime",
@@ -82,6 +85,8 @@ class Tracer:
                     focus
                 )
         self._holders: dict[str, object] = {}
+        self._lines_left = _LINES_FOR_A_TRIAL
+        self._begun: set[tuple[str, range]] = set()
         self._open: dict[int, tuple[str, _EventTrace | None]] = {}
         self.steps: dict[str, list[Step]] = {stream: [] for stream in wanted}
 
@@ -90,6 +95,9 @@ class Tracer:
             return
         foci = [focus for focus in self._over_many.get(stream, ()) if seq in focus.seqs]
         foci += self._at_one_seq.get((stream, seq), ())
+        if self._lines_left > 0:
+            self._begun.update((stream, focus.seqs) for focus in foci)
+        foci = [focus for focus in foci if (stream, focus.seqs) in self._begun]
         holder, steps, trace = self._holders.get(stream), self.steps[stream], None
         if foci:
             places = [focus.place for focus in foci if focus.place]
@@ -102,10 +110,12 @@ class Tracer:
             self._holders[opened[0]] = holder
             if opened[1]:
                 opened[1].stop(holder)
+                self._lines_left -= opened[1].lines
 
     def restart(self) -> None:
         self._holders.clear()
-        self._allowance = Allowance()
+        self._begun.clear()
+        self._allowance, self._lines_left = Allowance(), _LINES_FOR_A_TRIAL
         self.steps = {stream: [] for stream in self.steps}
 
 
@@ -124,6 +134,9 @@ class _EventTrace:
         self._digests: dict[tuple[str, str], str | None] = {}
         self._seen: set[tuple[object, ...]] = set()
         self._everything, self._objects_left = everything, _OBJECTS_FOR_AN_EVENT
+        self.lines = 0
+        self._observe = getattr(getattr(type(holder), "observe", None), "__code__", None)
+        self._is_observing = False
         self._profile = sys.getprofile()
         self._follower = LineFollower(code, self._after_line)
         if everything:
@@ -137,11 +150,18 @@ class _EventTrace:
 
     def _after_line(self, location: str | None, frame: FrameType, returned: object) -> None:
         variables, function = {**frame.f_locals, "return": returned}, frame.f_code
-        for watch in self._watches:
-            watch.after_line(location, variables.values())
+        self.lines += 1
+        # The event has been handled by then, and `observe` may go through the whole state.
+        self._is_observing |= function is self._observe and location is None
+        if not self._is_observing:
+            for watch in self._watches:
+                watch.after_line(location, variables.values())
+        elif not self._everything or self._objects_left <= 0:
+            self._follower.stop()
         if not self._everything:
             return
         if self._objects_left > 0:
+            self._objects_left -= _OBJECTS_FOR_A_LINE
             self._note_changes(location, function.co_name, variables)
         if location is None:
             self._steps.append(Step(self._seq, "call", function.co_name, location_of(frame)))

@@ -2,7 +2,7 @@
 
 import linecache
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lzreplay.proof.writes import Step
 
@@ -32,7 +32,10 @@ def writer(
         base_routes = routes = [route for route in _routes(actual, label, "alike") if route in alike]
     before, after = _writes(expected, base_label, base_routes), _writes(actual, label, routes)
     if after:
-        return _line_of(_parting_write(after, before), after)
+        line = _line_of(_parting_write(after, before), after)
+        # Without the other side's writes, there is no telling which of several lines made the difference.
+        is_open = not base_routes and len({step.location for step in after}) > 1
+        return replace(line, is_sure=False) if line and is_open else line
     if before and same_code:
         return _line_of(_parting_write(before, after), before)
     return _in_place_of(before[-1], expected, actual) if before else None

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from lzreplay.sim.faults import to_nanoseconds
 from lzreplay.sim.recorder import Recorder
 from lzreplay.sim.tape import U64_LIMIT, require_int
-from lzreplay.sim.threads import current_worker
+from lzreplay.sim.threads import sleep_among_threads
 
 EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
@@ -33,7 +33,5 @@ class Clock:
     def sleep(self, duration_s: float) -> None:
         """Let time pass at once. Like `time.sleep`, it lets no other task run, unless it is on a thread."""
         duration_ns = to_nanoseconds("the duration", duration_s)
-        if worker := current_worker():
-            worker.sleep(duration_ns)
-        else:
+        if not sleep_among_threads(duration_ns):
             self._recorder.now_ns += duration_ns

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from lzreplay.sim.lifetime import LIFETIME, ProcessCrashed
+from lzreplay.sim.lifetime import LIFETIME, ProcessCrashed, require_alive
+from lzreplay.sim.locks import simulated_wait
 from lzreplay.sim.threads import Threads, Worker
 
 # The most that a default executor has on any machine. The real number depends on the cores.
@@ -28,25 +29,50 @@ class Pool:
         self._threads, self._unstarted, self._initializer = threads, size, initializer
         self._idle: deque[Worker] = deque()
         self._queue: deque[_Job] = deque()
+        self._busy = 0
 
     @classmethod
-    def like(cls, executor: Any, threads: Threads) -> "Pool":
-        """With the size and the initializer of a `ThreadPoolExecutor`."""
+    def like(cls, executor: Any, threads: Threads, undo: ExitStack) -> "Pool":
+        """With the size and the initializer of a `ThreadPoolExecutor`, whose `shutdown` then waits for it."""
         # Python 3.14 keeps the initializer in a context for each worker.
         if hasattr(executor, "_create_worker_context"):
-            return cls(threads, executor._max_workers, executor._create_worker_context().initialize)
-        initializer = executor._initializer and functools.partial(executor._initializer, *executor._initargs)
-        return cls(threads, executor._max_workers, initializer)
+            initializer = executor._create_worker_context().initialize
+        else:
+            initializer = executor._initializer and functools.partial(
+                executor._initializer, *executor._initargs
+            )
+        pool, owner, shut_down = (
+            cls(threads, executor._max_workers, initializer),
+            LIFETIME.get(),
+            executor.shutdown,
+        )
+
+        def shut_down_both(*arguments: Any, **options: Any) -> None:
+            shut_down(*arguments, **options)
+            if owner is None or owner.alive:
+                pool.shut_down(*arguments, **options)
+
+        undo.callback(vars(executor).pop, "shutdown", None)
+        executor.shutdown = shut_down_both
+        return pool
 
     def submit(self, function: Callable[[], object]) -> asyncio.Future[Any]:
         future: concurrent.futures.Future[Any] = concurrent.futures.Future()
         self._queue.append((future, function))
+        self._busy += 1
         if self._idle:
             self._feed(self._idle.popleft())
         elif self._unstarted:
             self._unstarted -= 1
             self._feed(Worker(self._threads), self._initializer)
         return asyncio.wrap_future(future, loop=self._threads.loop)
+
+    def shut_down(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        if cancel_futures:
+            for future, _ in self._queue:
+                future.cancel()
+        if wait and (wait_until := simulated_wait()):
+            wait_until(lambda: not self._busy, None)
 
     def _feed(self, worker: Worker, initializer: Callable[[], object] | None = None) -> None:
         if self._queue:
@@ -74,6 +100,7 @@ class Pool:
         # Other things may happen between a function's last line and the news of it.
         worker.sleep(0)
         report()
+        self._busy -= 1
         self._feed(worker)
 
 
@@ -107,13 +134,26 @@ def simulate_anyio_threads(undo: ExitStack, submit: Callable[[], Callable[..., A
                 job = functools.partial(
                     _as_anyio_worker, asyncio.get_running_loop(), watched, function, arguments
                 )
-                return await start(functools.partial(contextvars.copy_context().run, job))
+                running = start(functools.partial(contextvars.copy_context().run, job))
+                return await (running if abandon_on_cancel else _to_its_end(running))
 
     stand_ins = {"run_sync_in_worker_thread": run_sync, "current_default_thread_limiter": default_limiter}
     for name, replacement in stand_ins.items():
         # Not `set_for_now`, which would put a bound method back in the place of a classmethod.
         undo.callback(setattr, backend, name, vars(backend)[name])
         setattr(backend, name, replacement)
+
+
+async def _to_its_end(running: asyncio.Future[Any]) -> Any:
+    """A task that is cancelled still waits for the function, as it does in anyio."""
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        while not running.done():
+            require_alive()
+            with suppress(asyncio.CancelledError):
+                await asyncio.shield(asyncio.gather(running, return_exceptions=True))
+        raise
 
 
 @functools.cache

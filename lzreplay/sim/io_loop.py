@@ -7,6 +7,7 @@ import contextvars
 import functools
 import inspect
 import os
+import select
 import signal
 import socket
 import sys
@@ -16,7 +17,7 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-from lzreplay.patches import stand_in
+from lzreplay.patches import set_for_now, stand_in
 from lzreplay.sim.executors import DEFAULT_WORKERS, Pool, simulate_anyio_threads
 from lzreplay.sim.lifetime import LIFETIME, Lifetime, require_alive
 from lzreplay.sim.locks import simulate_locks
@@ -26,6 +27,7 @@ from lzreplay.sim.recorder import Recorder
 from lzreplay.sim.refusals import simulated_loop, strict_loop
 from lzreplay.sim.streams.hosts import SCENARIO
 from lzreplay.sim.streams.loop import SocketLoop
+from lzreplay.sim.streams.polling import Poll, select_sockets
 from lzreplay.sim.threads import Threads
 
 
@@ -36,6 +38,8 @@ class IoLoop(SocketLoop):
         super().__init__(recorder)
         self.threads = Threads(self, recorder)
         self.scenario = Process(lambda: None, node=SCENARIO)
+        self._later_patches = ExitStack()
+        self._has_handlers = False
         self._pools: dict[tuple[Process, object], Pool] = {}
         self._default_executors: dict[Process, ThreadPoolExecutor] = {}
 
@@ -43,14 +47,21 @@ class IoLoop(SocketLoop):
         self.attach(network)
         _intercept_sockets(undo)
         _intercept_signals(undo)
-        simulate_locks(undo)
+        simulate_locks(undo, self.threads)
         simulate_anyio_threads(undo, _anyio_submit)
+        undo.enter_context(self._later_patches)
         undo.callback(self.threads.stop)
 
     def process(self) -> Process:
         """The process of the calling code."""
         lifetime = LIFETIME.get()
         return lifetime if isinstance(lifetime, Process) else self.scenario
+
+    def set_handler(self, number: int, handler: object) -> object:
+        if not self._has_handlers:
+            self._has_handlers = True
+            _intercept_imported_senders(self._later_patches)
+        return self.process().set_handler(number, handler)
 
     def ready_io(self) -> list[tuple[asyncio.Handle, Lifetime | None]]:
         """What a real loop would get from `select`, at the start of an iteration."""
@@ -70,7 +81,7 @@ class IoLoop(SocketLoop):
         if executor._shutdown:
             raise RuntimeError("cannot schedule new futures after shutdown")
         if (key := (self.process(), executor)) not in self._pools:
-            self._pools[key] = Pool.like(executor, self.threads)
+            self._pools[key] = Pool.like(executor, self.threads, self._later_patches)
         return self._pools[key].submit(functools.partial(func, *args))
 
     def pool(self, name: str | None, size: int) -> Pool:
@@ -88,7 +99,7 @@ class IoLoop(SocketLoop):
             raise TypeError("coroutines cannot be used with add_signal_handler()")
         process = self.process()
         try:
-            process.set_handler(sig, _leave_to_the_loop)
+            self.set_handler(sig, _leave_to_the_loop)
         except OSError:
             raise RuntimeError(f"sig {sig:d} cannot be caught") from None
         process.callbacks[sig] = functools.partial(
@@ -134,6 +145,9 @@ def _intercept_sockets(undo: ExitStack) -> None:
     _intercept(undo, socket, "gethostbyaddr", lambda loop, host: loop.kernel.hosts.gethostbyaddr(host))
     _intercept(undo, socket, "socketpair", lambda loop, *_, **__: loop.refuse_real("a socket pair"))
     _intercept(undo, socket, "gethostname", lambda loop: loop.process().node)
+    _intercept(undo, select, "select", lambda loop, *files: select_sockets(loop, loop.kernel, *files))
+    if hasattr(select, "poll"):
+        _intercept(undo, select, "poll", lambda loop: Poll(loop, loop.kernel))
 
 
 def _new_socket(
@@ -170,7 +184,16 @@ def _set_handler(loop: IoLoop, number: int, handler: object) -> object:
     # The watchdog's signal stays real.
     if number == getattr(signal, "SIGALRM", None):
         return NotImplemented
-    return loop.process().set_handler(number, handler)
+    return loop.set_handler(number, handler)
+
+
+def _intercept_imported_senders(undo: ExitStack) -> None:
+    """Reach `from os import kill` too. The search is slow, so it waits until a run sets a handler."""
+    for replacement in signal.raise_signal, os.kill:
+        name, original = replacement.__name__, inspect.unwrap(replacement)
+        for module in list(sys.modules.values()):
+            if type(module) is ModuleType and vars(module).get(name) is original:
+                set_for_now(undo, module, name, replacement)
 
 
 def _raise_signal(loop: IoLoop, number: int) -> None:

@@ -5,36 +5,50 @@ simulation it is an ordinary lock, since it may outlive the run that made it.
 """
 
 import _thread
+import inspect
 import queue
+import sys
 import threading
+import traceback
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
+from typing import Any
 
+from lzreplay.loading import is_user_file
 from lzreplay.patches import set_for_now
 from lzreplay.sim.refusals import simulated_loop
-from lzreplay.sim.threads import Threads, current_worker
+from lzreplay.sim.threads import Threads, current_worker, threads_beside_loop
+
+_REAL_LOCKS = _thread.LockType, _thread.RLock
 
 
 class Lock:
-    def __init__(self) -> None:
-        self._real = _thread.allocate_lock()
+    def __init__(self, real: Any = None) -> None:
+        self._real = real or _thread.allocate_lock()
 
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
         if self._real.acquire(False):
             return True
         if not blocking:
             return False
-        wait = _simulated_wait()
+        wait = simulated_wait()
         if wait is None:
-            return self._real.acquire(True, timeout)
-        return wait(lambda: not self.locked(), None if timeout < 0 else timeout) and self._real.acquire(False)
+            return bool(self._real.acquire(True, timeout))
+        return wait(lambda: not self.locked(), None if timeout < 0 else timeout) and self.acquire(
+            True, timeout
+        )
 
     def release(self) -> None:
         self._real.release()
 
     def locked(self) -> bool:
-        return self._real.locked()
+        if isinstance(self._real, _thread.LockType):
+            return self._real.locked()
+        # A real RLock has no such method before Python 3.14.
+        if free := self._real.acquire(False):
+            self._real.release()
+        return not free
 
     def __enter__(self) -> bool:
         return self.acquire()
@@ -46,7 +60,8 @@ class Lock:
         self._real = _thread.allocate_lock()
 
 
-def simulate_locks(undo: ExitStack) -> None:
+def simulate_locks(undo: ExitStack, threads: Threads) -> None:
+    threads.before_pause = partial(_wrap_real_locks, undo)
     set_for_now(undo, threading, "Lock", Lock)
     # Conditions wait on one of these. Without `_CRLock`, an `RLock` is built on one too.
     set_for_now(undo, threading, "_allocate_lock", Lock)
@@ -56,24 +71,44 @@ def simulate_locks(undo: ExitStack) -> None:
     set_for_now(undo, queue, "time", partial(_now_s, vars(queue)["time"]))
 
 
+def _wrap_real_locks(undo: ExitStack) -> None:
+    """The calling thread is about to pause, and may hold a lock that was made before the run.
+
+    Whoever waited for that lock would never give way. So wrap those that its functions can name
+    directly: in their modules, and on their `self` and its class.
+    """
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if not is_user_file(frame.f_code.co_filename):
+            continue
+        instance = frame.f_locals.get("self")
+        for owner in sys.modules.get(frame.f_globals.get("__name__", "")), instance, *type(instance).__mro__:
+            for name, value in list(getattr(owner, "__dict__", {}).items()):
+                if type(value) in _REAL_LOCKS:
+                    # A frozen object keeps its lock.
+                    with suppress(AttributeError):
+                        setattr(owner, name, Lock(value))
+                        undo.callback(setattr, owner, name, value)
+
+
 def _now_s(real: Callable[[], float]) -> float:
     loop = simulated_loop()
-    return loop.time() if loop and _simulated_wait() else real()
+    return loop.time() if loop and simulated_wait() else real()
 
 
-def _simulated_wait() -> Callable[[Callable[[], bool], float | None], bool] | None:
+def simulated_wait() -> Callable[[Callable[[], bool], float | None], bool] | None:
+    """How the caller waits for a condition, with a timeout. None if its waits are real."""
     if worker := current_worker():
         return worker.wait
-    loop = simulated_loop()
-    threads: Threads | None = getattr(loop, "threads", None)
-    if loop is None or loop.in_plain_code or threads is None or not threads.workers:
+    if (threads := threads_beside_loop()) is None:
         return None
 
     def block_loop(condition: Callable[[], bool], timeout_s: float | None) -> bool:
         if threads.block_loop(condition, timeout_s):
             return True
         if timeout_s is None:
-            loop.refuse("a wait that blocks the loop for good", "no function in the executor can end it.")
+            threads.loop.refuse(
+                "a wait that blocks the loop for good", "no function in the executor can end it."
+            )
         return False
 
     return block_loop

@@ -5,6 +5,7 @@ import contextvars
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from signal import Signals
 
 from lzreplay.errors import ReplayUsageError
 from lzreplay.sim.allocator import Allocator
@@ -12,7 +13,7 @@ from lzreplay.sim.disk import Disk, File, lose_power
 from lzreplay.sim.lifetime import LIFETIME
 from lzreplay.sim.loop import SimLoop
 from lzreplay.sim.network import Endpoint, Network
-from lzreplay.sim.process import Process, as_signal
+from lzreplay.sim.process import Process
 from lzreplay.sim.recorder import Recorder
 from lzreplay.sim.refusals import simulated_loop
 from lzreplay.sim.streams.hosts import SCENARIO
@@ -67,9 +68,15 @@ class Machine:
         loop, name = running_loop(), self.node.name
         if self._main is None and name != SCENARIO:
             raise ReplayUsageError(f"node {name!r} has no process: spawn one first")
-        self._recorder.emit(FAULT_PREFIX + "process.signal", {"node": name, "signal": as_signal(number).name})
-        if process := loop.scenario if self._main is None else self._process:
-            process.context.copy().run(process.take_signal, number)
+        if not isinstance(number, int) or number not in set(Signals):
+            raise ReplayUsageError(f"{number!r} is not a signal: give one such as signal.SIGTERM")
+        self._recorder.emit(FAULT_PREFIX + "process.signal", {"node": name, "signal": Signals(number).name})
+        if (process := loop.scenario if self._main is None else self._process) is None:
+            return
+        if callable(process.handler_of(number)):
+            loop.call_soon(process.take_signal, number, context=process.context.copy())
+        else:
+            process.take_signal(number)
 
     def _start(self, main: Callable[[Node], object]) -> None:
         loop = running_loop()

@@ -8,6 +8,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType, TracebackType
 from typing import NoReturn
 
 from lzreplay.sim.errors import UnsupportedInSimulation
@@ -43,7 +44,8 @@ class RefusingLoop(asyncio.AbstractEventLoop):
 
     def refuse(self, what: str, reason: str) -> NoReturn:
         message = f"the simulated event loop does not support {what}: {reason}"
-        self._recorder.halt(UnsupportedInSimulation(message))
+        # With the whole stack, since a library may catch the error before it reaches the user's line.
+        self._recorder.halt(UnsupportedInSimulation(message).with_traceback(stack_of(inspect.currentframe())))
 
     def refuse_real(self, what: str) -> NoReturn:
         self.refuse(
@@ -78,6 +80,16 @@ def strict_loop() -> RefusingLoop | None:
     """The simulated loop, unless the calling code may reach the real machine: a plain step, or an import."""
     loop = simulated_loop()
     return None if loop is None or loop.in_plain_code or _is_importing() else loop
+
+
+def stack_of(innermost: FrameType | None) -> TracebackType | None:
+    """The calls that the current callback or executor function is in, as a traceback."""
+    entry = None
+    for frame, line in traceback.walk_stack(innermost) if innermost else ():
+        if frame.f_code is vars(asyncio.Handle)["_run"].__code__:
+            break
+        entry = TracebackType(entry, frame, frame.f_lasti, line or 0)
+    return entry
 
 
 @functools.cache

@@ -20,9 +20,9 @@ from lzreplay.errors import ReplayProofError
 from lzreplay.sim.errors import UnsupportedInSimulation
 from lzreplay.sim.lifetime import LIFETIME, ProcessCrashed
 from lzreplay.sim.recorder import Recorder, RunAborted
-from lzreplay.sim.refusals import WORKER, RefusingLoop
+from lzreplay.sim.refusals import WORKER, RefusingLoop, simulated_loop, stack_of
 
-_STALL_S = 3.0
+_STALL_S = 2.5
 _GRACE_S = 0.5
 # One time in this many, a thread runs before any time has passed.
 _PROMPT_ODDS = 4
@@ -32,6 +32,7 @@ class Threads:
     def __init__(self, loop: RefusingLoop, recorder: Recorder) -> None:
         self.loop, self.recorder = loop, recorder
         self.workers: list[Worker] = []
+        self.before_pause: Callable[[], None] = lambda: None
 
     def draw_delay_ns(self) -> int:
         recorder, longest_s = self.recorder, self.recorder.faults.max_thread_delay_s
@@ -90,6 +91,7 @@ class Worker(threading.Thread):
 
     def sleep(self, duration_ns: int) -> None:
         self._schedule(duration_ns + self._threads.draw_delay_ns())
+        self._threads.before_pause()
         self._give_way()
 
     def wait(self, condition: Callable[[], bool], timeout_s: float | None) -> bool:
@@ -102,6 +104,7 @@ class Worker(threading.Thread):
                     return False
                 self._schedule(deadline_ns - recorder.now_ns)
             self._condition = condition
+            self._threads.before_pause()
             self._give_way()
         return True
 
@@ -121,10 +124,10 @@ class Worker(threading.Thread):
         self._condition, self._has_turn = None, True
         self._go.release()
         try:
-            used = _processor_time_s()
+            progress = None
             while not self._back.acquire(timeout=_STALL_S):
-                used, before = _processor_time_s(), used
-                if used - before < _STALL_S / 100:
+                progress, before = self._progress(), progress
+                if progress is not None and progress == before:
                     self._refuse_stall()
         except KeyboardInterrupt as interruption:
             raise interruption.with_traceback(self._whereabouts()) from None
@@ -182,19 +185,22 @@ class Worker(threading.Thread):
             self._turn[1].cancel()
             self._turn = None
 
+    def _progress(self) -> object:
+        """Stays the same while the thread is blocked. None while somebody is at a breakpoint in it."""
+        frames = [frame for frame, _ in traceback.walk_tb(self._whereabouts())]
+        if any(frame.f_globals.get("__name__") == "bdb" for frame in frames):
+            return None
+        return [(frame, frame.f_lasti) for frame in frames], os.times()[:2]
+
     def _refuse_stall(self) -> None:
         error = UnsupportedInSimulation(
-            f"a function in the executor has waited {_STALL_S:g} s of real time for something that is not "
-            "simulated. If that is a lock which another function holds, create the lock inside the scenario."
+            "a function in the executor is waiting in real time for something that is not simulated. "
+            "If that is a lock, create it inside the scenario, with threading.Lock()."
         )
         self._threads.recorder.halt(error.with_traceback(self._whereabouts()))
 
     def _whereabouts(self) -> TracebackType | None:
-        entry = None
-        if innermost := sys._current_frames().get(self.ident or 0):
-            for frame, line in traceback.walk_stack(innermost):
-                entry = TracebackType(entry, frame, frame.f_lasti, line or 0)
-        return entry
+        return stack_of(sys._current_frames().get(self.ident or 0))
 
 
 def current_worker() -> Worker | None:
@@ -202,5 +208,18 @@ def current_worker() -> Worker | None:
     return thread if isinstance(thread, Worker) else None
 
 
-def _processor_time_s() -> float:
-    return sum(os.times()[:2])
+def sleep_among_threads(duration_ns: int) -> bool:
+    """Let the other threads run while the caller sleeps. False if there are none, and no time has passed."""
+    if worker := current_worker():
+        worker.sleep(duration_ns)
+    elif threads := threads_beside_loop():
+        threads.block_loop(lambda: False, duration_ns / 10**9)
+    else:
+        return False
+    return True
+
+
+def threads_beside_loop() -> Threads | None:
+    """The run's workers, if it has any and the caller is one of its tasks."""
+    threads: Threads | None = getattr(simulated_loop(), "threads", None)
+    return threads if threads and threads.workers and not threads.loop.in_plain_code else None

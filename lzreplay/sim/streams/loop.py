@@ -8,6 +8,7 @@ import contextvars
 import functools
 import selectors
 import socket
+import sys
 from asyncio import constants, selector_events, sslproto
 from collections.abc import Callable
 from typing import Any
@@ -17,8 +18,10 @@ from lzreplay.sim.network import Network
 from lzreplay.sim.process import Process
 from lzreplay.sim.recorder import Recorder
 from lzreplay.sim.refusals import RefusingLoop
+from lzreplay.sim.streams.kernel import Kernel
+from lzreplay.sim.streams.polling import descriptor_of
 from lzreplay.sim.streams.sockets import SimSocket
-from lzreplay.sim.streams.tcp import Kernel, TcpSocket
+from lzreplay.sim.streams.tcp import TcpSocket
 
 _TAKING_A_SOCKET = """
     sock_accept sock_connect sock_recv sock_recv_into sock_recvfrom sock_recvfrom_into sock_sendall
@@ -61,7 +64,7 @@ class _Selector(selectors.SelectSelector):
         self._loop = loop
 
     def register(self, fileobj: Any, events: int, data: Any = None) -> selectors.SelectorKey:
-        descriptor = fileobj if isinstance(fileobj, int) else fileobj.fileno()
+        descriptor = descriptor_of(fileobj)
         if not self._loop.kernel.has_issued(descriptor):
             self._loop.refuse_real("waiting for a real socket, pipe or file")
         if tcp := self._loop.kernel.open.get(descriptor):
@@ -128,6 +131,23 @@ class SocketLoop(RefusingLoop, selector_events.BaseSelectorEventLoop):
                 protocol._app_transport.abort()
             transport.abort()
 
+    async def create_server(self, protocol_factory: Any, *arguments: Any, **options: Any) -> Any:
+        if options.get("sock") is not None:
+            self.require_simulated(options["sock"])
+
+        def make_protocol() -> Any:
+            try:
+                protocol = protocol_factory()
+            except Exception as error:
+                # asyncio reports this only in debug mode, and otherwise drops the connection in silence.
+                self.call_exception_handler({"message": "a protocol factory failed", "exception": error})
+                raise
+            if sys.version_info < (3, 12) and isinstance(protocol, asyncio.StreamReaderProtocol):
+                _report_handler_errors(self, protocol)
+            return protocol
+
+        return await super().create_server(make_protocol, *arguments, **options)
+
     async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
         await asyncio.sleep(0)
         return socket.getaddrinfo(host, port, **options)
@@ -158,6 +178,24 @@ class SocketLoop(RefusingLoop, selector_events.BaseSelectorEventLoop):
         protocol = sslproto.SSLProtocol(self, *arguments, **options)
         _Transport(self, sock, protocol, extra=extra, server=server)
         return protocol._app_transport
+
+
+def _report_handler_errors(loop: SocketLoop, protocol: Any) -> None:
+    """Report at once, as Python 3.12 does. Otherwise the client's failure would come first, and hide it."""
+    connection_made = protocol.connection_made
+
+    def report(task: Any) -> None:
+        if task._log_traceback:
+            message = "Unhandled exception in client_connected_cb"
+            loop.call_exception_handler({"message": message, "exception": task.exception()})
+
+    def start_handler(transport: asyncio.BaseTransport) -> None:
+        del protocol.connection_made
+        connection_made(transport)
+        if protocol._task is not None:
+            protocol._task.add_done_callback(report)
+
+    protocol.connection_made = start_handler
 
 
 def _only_for_simulated_sockets(method: Callable[..., Any]) -> Callable[..., Any]:

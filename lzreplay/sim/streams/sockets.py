@@ -109,7 +109,7 @@ class SimSocket(socket.socket):
         return spell(self.family, *self._open().local)
 
     def getpeername(self) -> Any:
-        if self._open().state != "connected":
+        if not self._open().is_connected():
             raise os_error(errno.ENOTCONN)
         return spell(self.family, *self._tcp.remote)
 
@@ -214,13 +214,18 @@ class SimSocket(socket.socket):
             self._wait(is_ready)
 
     def _wait(self, is_ready: Callable[[], bool]) -> None:
-        if (worker := current_worker()) is None:
-            self._loop.refuse(
-                "a socket that blocks the loop",
-                "no other node could answer meanwhile. Await the call, or move it to asyncio.to_thread.",
-            )
-        if not worker.wait(lambda: is_ready() or self._tcp.state == "closed", self._timeout_s):
+        if not block_until(self._loop, lambda: is_ready() or self._tcp.state == "closed", self._timeout_s):
             raise TimeoutError("timed out")
+
+
+def block_until(loop: RefusingLoop, is_ready: Callable[[], bool], timeout_s: float | None) -> bool:
+    """False if the time was up first."""
+    if (worker := current_worker()) is None:
+        loop.refuse(
+            "a socket that blocks the loop",
+            "no other node could answer meanwhile. Await the call, or move it to asyncio.to_thread.",
+        )
+    return worker.wait(is_ready, timeout_s)
 
 
 def _refusal(method: str) -> Callable[..., NoReturn]:

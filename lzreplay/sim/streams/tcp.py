@@ -1,23 +1,19 @@
 """The kernel's side of TCP sockets, with the errors that Linux gives. Nothing here waits."""
 
 import errno
-import itertools
 import os
 import socket
 import struct
 from collections import deque
-from collections.abc import Collection
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from lzreplay.sim.network import Network
 from lzreplay.sim.process import Process
-from lzreplay.sim.recorder import Recorder
 from lzreplay.sim.streams.hosts import ANY, LOOPBACK, is_loopback
-from lzreplay.sim.streams.wire import Appointment, Kind, Packet, Pipe, Wire
+from lzreplay.sim.streams.wire import Appointment, Kind, Packet, Pipe
 
-# Far above any real descriptor, so that code which hands one to the real kernel gets an error.
-_FIRST_DESCRIPTOR = 2**30
-_EPHEMERAL_PORTS = range(32768, 61000)
+if TYPE_CHECKING:
+    from lzreplay.sim.streams.kernel import Kernel
+
 # About what Linux takes from a writer before it blocks, once it has tuned its buffers.
 _BUFFER_BYTES = 2**21
 _CONNECT_TIMEOUT_S, _SEND_TIMEOUT_S = 127, 924
@@ -28,57 +24,10 @@ def os_error(number: int) -> OSError:
     return OSError(number, os.strerror(number))
 
 
-class Kernel:
-    """The open sockets of all nodes. `stirred` holds those that may have become readable or writable."""
-
-    def __init__(self, recorder: Recorder, network: Network) -> None:
-        self.recorder, self.hosts, self.wire = recorder, network.hosts, Wire(recorder, network)
-        self.open: dict[int, TcpSocket] = {}
-        self.stirred: dict[TcpSocket, None] = {}
-        self.bound: dict[tuple[str, int], list[TcpSocket]] = {}
-        self.sockets_made = 0
-        self._ports = itertools.cycle(_EPHEMERAL_PORTS)
-        network.on_change = self._routes_changed
-
-    def new_descriptor(self) -> int:
-        self.sockets_made += 1
-        return _FIRST_DESCRIPTOR + self.sockets_made
-
-    def has_issued(self, descriptor: int) -> bool:
-        return 0 < descriptor - _FIRST_DESCRIPTOR <= self.sockets_made
-
-    def free_port(self, node: str) -> int:
-        for port in itertools.islice(self._ports, len(_EPHEMERAL_PORTS)):
-            if not self.bound.get((node, port)):
-                return port
-        raise os_error(errno.EADDRNOTAVAIL)
-
-    def listener_at(self, node: str, address: str, port: int) -> "TcpSocket | None":
-        bound = self.bound.get((node, port), ())
-        found = [each for each in bound if each.state == "listening" and each.local[0] in (ANY, address)]
-        if len(found) > 1:
-            return self.recorder.choose("stream.listener", found)
-        return found[0] if found else None
-
-    def sockets_of(self, process: Process) -> list["TcpSocket"]:
-        return [each for each in self.open.values() if each.process is process]
-
-    def reset_connections(self, side: Collection[str], other_side: Collection[str]) -> None:
-        routes = {*itertools.product(side, other_side), *itertools.product(other_side, side)}
-        for each in list(self.open.values()):
-            if each.pipe and (each.pipe.source, each.pipe.destination) in routes:
-                each.break_connection()
-
-    def _routes_changed(self) -> None:
-        self.wire.release_held()
-        for each in self.open.values():
-            each.watch_for_silence()
-
-
 class TcpSocket:
     """`error` is reported once, by the next call that can. A `broken` socket has lost its connection."""
 
-    def __init__(self, kernel: Kernel, process: Process, family: int) -> None:
+    def __init__(self, kernel: "Kernel", process: Process, family: int) -> None:
         self.kernel, self.process, self.family = kernel, process, family
         self.descriptor = kernel.new_descriptor()
         self.state: Literal["new", "listening", "connecting", "connected", "broken", "closed"] = "new"
@@ -92,6 +41,9 @@ class TcpSocket:
         self._peer_has_ended = self._has_ended = self._stopped_reading = False
         self._deadline: Appointment | None = None
         kernel.open[self.descriptor] = self
+
+    def is_connected(self) -> bool:
+        return self.state == "connected" and not (self._has_ended and self._peer_has_ended)
 
     def is_readable(self) -> bool:
         if self.state == "listening":
@@ -178,7 +130,7 @@ class TcpSocket:
         return data
 
     def shutdown(self, how: int) -> None:
-        if self.state != "connected" or self.pipe is None or (self._has_ended and self._peer_has_ended):
+        if not self.is_connected() or self.pipe is None:
             raise os_error(errno.ENOTCONN)
         if how != socket.SHUT_WR:
             self._stopped_reading = True
@@ -213,6 +165,11 @@ class TcpSocket:
         for end in (self, self._peer):
             if end is not None:
                 end._break(errno.ECONNRESET)
+
+    def buffer_bytes(self, option: int) -> int:
+        """Linux doubles what it is asked for."""
+        asked = self.options.get((socket.SOL_SOCKET, option))
+        return _BUFFER_BYTES if asked is None else max(2 * int(asked), 2048)
 
     def raise_error(self) -> None:
         number, self.error = self.error, 0
@@ -271,13 +228,18 @@ class TcpSocket:
             if packet.kind in ("accept", "data", "probe") and self.pipe is not None:
                 self.pipe.send("reset")
         elif packet.kind == "reset":
-            after_end = errno.EPIPE if self._peer_has_ended else errno.ECONNRESET
-            self._break(errno.ECONNREFUSED if self.state == "connecting" else after_end)
+            if self.state == "connecting":
+                self._break(errno.ECONNREFUSED)
+            elif self.is_connected() or (self.pipe and self.pipe.bytes_in_flight):
+                self._break(errno.EPIPE if self._peer_has_ended else errno.ECONNRESET)
         elif packet.kind == "accept":
             self.state = "connected"
             self._cancel_deadline()
         elif packet.kind == "end":
             self._peer_has_ended = True
+        elif packet.data and self._stopped_reading and self._has_ended and self.pipe is not None:
+            self._break(errno.ECONNRESET)
+            self.pipe.send("reset")
         else:
             self._received += packet.data
         self.stir()
@@ -334,11 +296,6 @@ class TcpSocket:
 
     def _lingers_for_no_time(self) -> bool:
         return self.options.get((socket.SOL_SOCKET, socket.SO_LINGER)) == struct.pack("ii", 1, 0)
-
-    def buffer_bytes(self, option: int) -> int:
-        """Linux doubles what it is asked for."""
-        asked = self.options.get((socket.SOL_SOCKET, option))
-        return _BUFFER_BYTES if asked is None else max(2 * int(asked), 2048)
 
     def _capacity(self) -> int:
         return self.buffer_bytes(socket.SO_SNDBUF)

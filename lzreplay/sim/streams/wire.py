@@ -131,7 +131,7 @@ class Pipe:
         self.bytes_in_flight = 0
 
     def _draw_cuts(self, length: int) -> list[int]:
-        """Two cuts in three are near an edge, since that is where lengths and delimiters are."""
+        """Two cuts in three are near an edge, where lengths and delimiters are: the nearer, the likelier."""
         recorder = self._recorder
         cuts: list[int] = []
         while len(cuts) < min(_MOST_CUTS, length - 1):
@@ -139,8 +139,10 @@ class Pipe:
                 break
             zone = recorder.choose("stream.split_zone", ("start", "end", "anywhere"))
             place = recorder.choose_int_less_than("stream.split_place", _PLACES)
-            span = length - 1 if zone == "anywhere" else min(length - 1, _EDGE_BYTES)
-            distance = 1 + span * place // _PLACES
+            if zone == "anywhere":
+                distance = 1 + (length - 1) * place // _PLACES
+            else:
+                distance = 1 + min(length - 1, _EDGE_BYTES) * place**2 // _PLACES**2
             cuts.append(length - distance if zone == "end" else distance)
         return sorted(cuts)
 

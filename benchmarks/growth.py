@@ -23,6 +23,7 @@ from lzreplay import encoding
 ROUNDS = 3
 FEW_EVENTS, MANY_EVENTS, GROWTH_TARGET = 10_000, 100_000, 15
 RECORDS, CHANGES, SPEED_UP_TARGET = 100_000, 30, 20
+LIST_LENGTHS = (0, 3)
 
 
 class Orders:
@@ -51,8 +52,8 @@ def record_s(events):
     return least_s(lambda: lzreplay.ReplayHarness(Orders).record(log))
 
 
-def one_change_us():
-    rows = {f"id-{number}": Row(tags=["new"]) for number in range(RECORDS)}
+def one_change_us(list_length):
+    rows = {f"id-{number}": Row(tags=["new"] * list_length) for number in range(RECORDS)}
     keys, tracker = random.Random(7).choices(list(rows), k=CHANGES), encoding.Encoder().tracker(bytes(32))
 
     def change_each():
@@ -64,9 +65,9 @@ def one_change_us():
     return least_s(change_each) / CHANGES * 1e6
 
 
-def one_change_in(checkout):
+def one_change_in(checkout, list_length):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([checkout, os.path.dirname(__file__)])}
-    code = "import growth; print(growth.one_change_us())"
+    code = f"import growth; print(growth.one_change_us({list_length}))"
     return float(subprocess.check_output([sys.executable, "-P", "-c", code], env=environment))
 
 
@@ -81,12 +82,13 @@ def main():
     print(f"  {many_s / few_s:.1f} times the time; the target is at most {GROWTH_TARGET}")
     missed = many_s / few_s > GROWTH_TARGET
 
-    ours_us = one_change_us()
-    print(f"One change among {RECORDS:,} records that hold lists: {ours_us:,.0f} microseconds")
-    if options.against:
-        speed_up = one_change_in(options.against) / ours_us
-        print(f"  {speed_up:.1f} times as fast as {options.against}; the target is {SPEED_UP_TARGET}")
-        missed |= speed_up < SPEED_UP_TARGET
+    for length in LIST_LENGTHS:
+        ours_us = one_change_us(length)
+        print(f"One change among {RECORDS:,} records with lists of {length}: {ours_us:,.0f} microseconds")
+        if options.against:
+            speed_up = one_change_in(options.against, length) / ours_us
+            print(f"  {speed_up:.1f} times as fast as {options.against}; the target is {SPEED_UP_TARGET}")
+            missed |= speed_up < SPEED_UP_TARGET
     return int(missed)
 
 

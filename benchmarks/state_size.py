@@ -16,11 +16,11 @@ from decimal import Decimal
 from workloads import Row
 
 from lzreplay import canonical_digest
-from lzreplay.encoding import Encoder
+from lzreplay.encoding import Encoder, core_name
 
 SIZES = (10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000)
 ROUNDS = 3
-MEMBERS_SCANNED_EACH_ROUND = 1_000_000
+MEMBERS_SCANNED_EACH_ROUND = {"c": 5_000_000, "python": 10_000}[core_name()]
 FROM_SCRATCH = "records, digested from scratch"
 
 
@@ -38,6 +38,10 @@ def bill(rows, key):
     rows[key].total += 1
 
 
+def add_to_total(rows, key):
+    rows[key]["total"] += 1
+
+
 def credit(accounts, key):
     accounts[key].balance += 1
 
@@ -50,6 +54,7 @@ def keyed(make):
 SHAPES = {
     "records with a Decimal": (keyed(lambda: Account("ann", Decimal("0.00"))), credit),
     "records": (keyed(Row), bill),
+    "dict of dicts": (keyed(lambda: {"status": "open", "total": 0}), add_to_total),
     "dict of ints": (keyed(int), add_one),
     "list of ints": (lambda size: list(range(size)), add_one),
 }
@@ -73,8 +78,8 @@ def cost_us(make, change, size, checkpoint, events):
 def measure():
     costs = {FROM_SCRATCH: [], **{name: [] for name in SHAPES}}
     for size in SIZES:
-        events = min(MEMBERS_SCANNED_EACH_ROUND // size, 500)
-        costs[FROM_SCRATCH].append(cost_us(*SHAPES["records"], size, canonical_digest, max(events // 20, 1)))
+        events = min(MEMBERS_SCANNED_EACH_ROUND // size, 500) or 1
+        costs[FROM_SCRATCH].append(cost_us(*SHAPES["records"], size, canonical_digest, max(events // 50, 1)))
         for name, shape in SHAPES.items():
             costs[name].append(cost_us(*shape, size, Encoder().tracker(bytes(32)).changes, events))
     return costs
@@ -105,12 +110,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--plot", metavar="FILE")
     options = parser.parse_args()
-    machine = f"Python {platform.python_version()} on {platform.machine()}"
+    machine = f"Python {platform.python_version()} on {platform.machine()}, core {core_name()}"
     costs = measure()
     print(f"{machine}; microseconds of CPU for each checkpoint")
-    print(f"{'members':31}", *(f"{size:8,}" for size in SIZES))
+    print(f"{'members':31}", *(f"{size:10,}" for size in SIZES))
     for name, figures in costs.items():
-        print(f"{name:31}", *(f"{cost:8,.0f}" for cost in figures))
+        print(f"{name:31}", *(f"{cost:10,.0f}" for cost in figures))
     if options.plot:
         plot(costs, machine, options.plot)
 

@@ -40,7 +40,9 @@ _missing = ""
 
 if _wanted != "python":
     try:
-        from lzreplay.encoding import _native, compiled
+        # With `from`, a missing extension would be reported as a circular import.
+        import lzreplay.encoding._native as _native
+        from lzreplay.encoding import compiled
     except ImportError as error:
         _missing = str(error)
     else:

@@ -17,6 +17,8 @@ _EPOCH_NS = int(EPOCH.timestamp()) * 10**9
 _TICK_NS = 1000
 # Code may spin until the clock passes a deadline. After this many reads at one instant, time passes.
 _FREE_READS = 10_000
+# It gathers speed so that a long spin ends, but slowly, as the reads may be ordinary work.
+_READS_PER_EXTRA_NS = 100
 # Beyond these, one seed goes on the tape in place of the draws, so that bulk data fits in a capsule.
 _MAX_TAPED_DRAWS = 10_000
 _MAX_TAPED_BYTES = 256
@@ -57,7 +59,7 @@ class Ambient:
             self._reads, self._lead_ns = reads, self._lead_ns + _TICK_NS
         else:
             self._reads = reads
-            world.now_ns += _TICK_NS + reads - _FREE_READS
+            world.now_ns += _TICK_NS + reads // _READS_PER_EXTRA_NS
         self._read_at_ns = world.now_ns
         return world.now_ns + self._lead_ns
 

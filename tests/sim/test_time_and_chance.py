@@ -130,11 +130,15 @@ def test_bulk_draws_fit_in_a_capsule():
 def test_two_reads_differ_and_spinning_on_the_clock_ends():
     def scenario(world):
         assert time.perf_counter() < time.perf_counter() and time.time() < time.time()
-        deadline = monotonic() + 0.5
+        deadline = monotonic() + 0.05
         while monotonic() < deadline:
             pass
 
     assert run_sim_case(scenario).failure is None
+
+
+def test_reading_the_clock_often_takes_about_as_long_as_it_would():
+    assert 0.03 < recorded(lambda: [monotonic() for _ in range(40_000)][-1]) < 0.05
 
 
 def test_the_level_of_logging_does_not_change_a_run(caplog):
@@ -251,6 +255,7 @@ def test_tenacity_jitters_from_the_tape():
         backoff.on_exception(backoff.expo, OSError, max_time=200, logger=None),
     ],
 )
+@pytest.mark.filterwarnings("ignore:'asyncio.iscoroutinefunction' is deprecated:DeprecationWarning:backoff")
 @pytest.mark.parametrize("is_async", [True, False])
 def test_a_retry_gives_up_at_its_deadline_on_virtual_time(retrying, is_async):
     def call():

@@ -108,6 +108,14 @@ def compare_streams(
     return report, found, [record for record in records_of(old) if record.id not in set_aside]
 
 
+def needs_real_paths(report: Report, old_code: OldCode) -> bool:
+    """Whether the state holds a path made from `__file__`, which differs only because of the copy.
+
+    The copy's paths are tried first, since they lead a C library to the revision's files too.
+    """
+    return not old_code.real_paths and any(old_code.shows_in(finding.expected) for finding in report.findings)
+
+
 def _stopped(outcome: Outcome) -> bool:
     return not all(replayed.ended for replayed in outcome.streams.values())
 
@@ -120,9 +128,12 @@ def _compare_share(
             f"a worker cannot see the copy of {old_code.revision} in {old_code.root}. "
             "Set TMPDIR to a folder that the workers share, or use --jobs."
         )
-    lab = FreshInterpreters(session, width, timeout_s, old_code)
-    report, _, records = compare_streams(lab, plan, dict.fromkeys(ids), old_code)
-    return ShareResult(report, records)
+    while True:
+        lab = FreshInterpreters(session, width, timeout_s, old_code)
+        report, _, records = compare_streams(lab, plan, dict.fromkeys(ids), old_code)
+        if not needs_real_paths(report, old_code):
+            return ShareResult(report, records)
+        old_code = replace(old_code, real_paths=True)
 
 
 def _checkout_to_compare(subject: str) -> Path:

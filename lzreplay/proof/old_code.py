@@ -1,6 +1,8 @@
 """Make a worker run a git revision's code, while its working directory and source stay the real ones."""
 
+import filecmp
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -18,6 +20,7 @@ from lzreplay.proof.new_code import Twins, found_by_others
 from lzreplay.revisions import files_of
 
 _MOST_LINKS = 40
+_FILE_NAME = re.compile(r"[\w.-]+\.\w+")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
@@ -25,13 +28,17 @@ _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 class OldCode:
     """`root` is a copy of `checkout` at `revision`.
 
-    In a worker, `borrowed` gathers the files that the old code used and that git does not hold.
+    Under `real_paths`, a module's `__file__` is its path in the checkout, though its code is the copy's.
+    In a worker, `borrowed` gathers the files that the old code used and that git does not hold, and
+    `served` the paths of the copy that it was led to.
     """
 
     revision: str
     checkout: str
     root: str
+    real_paths: bool = False
     borrowed: set[str] = field(default_factory=set, compare=False)
+    served: set[str] = field(default_factory=set, compare=False)
 
     def in_copy(self, path: str) -> str | None:
         """The counterpart of a path of the checkout, unless it is a library's, as in a `.venv` there.
@@ -65,6 +72,10 @@ class OldCode:
     def shown(self, text: str) -> str:
         """With the copy's paths as the checkout's, since the copy is gone by the time they are read."""
         return text.replace(self.root, self.checkout).replace(os.path.join(os.getcwd(), ""), "")
+
+    def shows_in(self, text: str | None) -> bool:
+        """Whether a value holds a path of the copy. Its start may have been cut off."""
+        return os.path.basename(os.path.dirname(self.root)) in (text or "")
 
     def blamed_for(self, error: ReplayProofError) -> ReplayProofError:
         kind = ReplayWorkerError if isinstance(error, ReplayWorkerError) else ReplayProofError
@@ -127,6 +138,12 @@ class OldImports:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        spec = self._find(name, path, target)
+        if spec and spec.has_location and spec.origin and self._code.real_paths:
+            spec.origin = self._code.in_checkout(spec.origin)
+        return spec
+
+    def _find(self, name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
         spec = found_by_others(self, name, path, target)
         if spec is None and path:
             spec = PathFinder.find_spec(name, list(map(self._code.in_checkout, path)))
@@ -141,8 +158,8 @@ class OldImports:
         self._code.borrowed.add(file)
         return spec
 
-    def check(self) -> set[str]:
-        """Raise unless the old code really ran. Returns the files used that git does not hold."""
+    def check(self) -> dict[str, set[str]]:
+        """Raise unless the old code really ran. Returns notes on the files that may not have been its own."""
         code, files = self._code, dict(loaded_files())
         twins, homes = Twins(Path(code.checkout)), _project_folders(code)
         for name, file in files.items():
@@ -161,7 +178,28 @@ class OldImports:
             raise ReplayUsageError(
                 f"the replay ran no code from the repository {code.checkout}, so nothing was compared"
             )
-        return code.borrowed
+        sources = [file for file in files.values() if file.startswith(code.root) and file.endswith(".py")]
+        return {
+            "from_the_working_tree": code.borrowed,
+            "changed_files_that_a_library_may_have_read_from_the_working_tree": _unserved(code, sources),
+        }
+
+
+def _unserved(code: OldCode, sources: Sequence[str]) -> set[str]:
+    """The changed data files that the old code names, and that it never asked Python for.
+
+    A C library opens a relative path by itself, and so gets the working tree's file on both sides.
+    """
+    texts = (Path(file).read_text(errors="replace") for file in sources)
+    names = {name for text in texts for name in _FILE_NAME.findall(text) if not name.endswith(".py")}
+    named = (copy for copy in _held_today(code, untracked=False) if os.path.basename(copy) in names)
+    return {
+        os.path.relpath(copy, code.root)
+        for copy in named
+        if copy not in code.served
+        and os.path.isfile(today := code.in_checkout(copy))
+        and not (os.path.isfile(copy) and filecmp.cmp(copy, today, shallow=False))
+    }
 
 
 @cache
@@ -180,6 +218,8 @@ def _holds(folder: str, module: str) -> bool:
 
 
 def loaded_files() -> Iterator[tuple[str, str]]:
+    """Each module's name, and the file that its code came from."""
     for name, module in list(sys.modules.items()):
         if isinstance(module, ModuleType) and isinstance(file := vars(module).get("__file__"), str):
-            yield name, file
+            loader = vars(module).get("__loader__")
+            yield name, loader.path if isinstance(loader, SourceFileLoader) else file

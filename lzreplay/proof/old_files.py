@@ -29,12 +29,14 @@ class OldFiles:
 
     def install(self, stack: ExitStack) -> None:
         code = self._reader.code
+        probes = dict.fromkeys(["stat", "lstat", "access", "readlink"], self._probe)
         stand_in(stack, code.modules().values(), builtins, {"open": self._open})
         set_for_now(stack, io, "open", builtins.open)
         stand_in(stack, code.modules().values(), io, {"open_code": partial(self._use, "path")})
         stand_in(stack, code.modules().values(), sqlite3, {"connect": partial(self._use, "database")})
         set_for_now(stack, sqlite3.dbapi2, "connect", sqlite3.connect)
-        stand_in(stack, code.modules().values(), os, dict.fromkeys(["stat", "lstat", "access"], self._probe))
+        stand_in(stack, code.modules().values(), os, probes)
+        stand_in(stack, code.modules().values(), os, {"open": self._open_descriptor})
         stand_in(stack, code.modules().values(), os, dict.fromkeys(["remove", "unlink"], self._remove))
         stand_in(stack, code.modules().values(), os, dict.fromkeys(["rename", "replace"], self._rename))
         replace_listings(stack, self._reader, self._listdir, self._scandir)
@@ -52,6 +54,8 @@ class OldFiles:
         if not (places := self._places(frame, path)):
             return path
         copy, today = places
+        if purpose != "probe":
+            self._code.served.add(copy)
         # A new folder stays, since the code may be about to make it.
         if purpose == "probe" and os.path.isfile(today) and self._code.was_added(copy):
             self._absent.add(copy)
@@ -82,6 +86,15 @@ class OldFiles:
             else:
                 self._written.add(places[0])
         return real(file, mode, *more, **named)
+
+    def _open_descriptor(
+        self, frame: FrameType, real: Callable[..., int], /, path: Any, flags: int, *more: Any, **named: Any
+    ) -> int:
+        if named.get("dir_fd") is None and not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
+            # A folder may be opened in order to empty it, and its files are then the checkout's.
+            resolved = self._resolve(frame, path, "read")
+            path = path if os.path.isdir(resolved) else resolved
+        return real(path, flags, *more, **named)
 
     def _remove(self, frame: FrameType, real: Callable[..., None], /, path: Any, **named: Any) -> None:
         places = None if named.get("dir_fd") else self._places(frame, path)

@@ -8,7 +8,7 @@ from functools import partial
 from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
-from lzreplay.proof.compare import both_sides, compare_streams
+from lzreplay.proof.compare import both_sides, compare_streams, needs_real_paths
 from lzreplay.proof.conditions import FIRST_VARIATIONS, varying
 from lzreplay.proof.differences import Difference, differences, key_of, symptom
 from lzreplay.proof.examination import Examination, class_differences
@@ -108,6 +108,10 @@ class Shrinker:
             examination.conduct(replays=2, here=None)
             return examination.report, examination.found
         report, found, sound = compare_streams(self.lab, self.plan, streams, self.old_code, explain=explain)
+        if needs_real_paths(report, self.old_code):
+            self.old_code = replace(self.old_code, real_paths=True)
+            self.lab = FreshInterpreters(self.session, self.lab.width, self.timeout_s, self.old_code)
+            return self._check(streams, explain)
         self._has_sound_stream |= bool(sound)
         return report, found
 

@@ -70,5 +70,5 @@ def run_trial(send: Send, trial: Trial) -> None:
     stage = _stages[0]
     outcome = perform(stage.session, trial, stage.inputs, stage.whereabouts)
     if stage.imports:
-        outcome.notes["from_the_working_tree"] = stage.imports.check()
+        outcome.notes |= stage.imports.check()
     send(outcome)

@@ -13,7 +13,7 @@ from tests.proof.test_compare import EDITABLE_FINDER, compare, error_of, values,
 from tests.support import git
 
 CHANGED = (1, [("tax", "20", "30")])
-READS_A_FILE = "from pathlib import Path\nRATE = int(Path({!r}).read_text())\n"
+READS_A_FILE = "from pathlib import Path\nRATE = int(Path({!r}).resolve().read_text())\n"
 
 
 @pytest.fixture

@@ -212,6 +212,52 @@ def test_files_that_the_subject_makes_for_itself_are_no_change(project):
     assert values(compare(project)) == (0, [])
 
 
+HOLDS_ITS_FOLDER = """
+    from pathlib import Path
+
+    class Till:
+        def apply(self, event):
+            self.folder = Path(__file__).resolve().parent
+            self.tax = event.payload * int((self.folder / "rate").read_text())
+"""
+
+
+def test_a_path_of_the_code_in_the_state_is_no_change_and_hides_none(project):
+    write_till(project).write("till/__init__.py", HOLDS_ITS_FOLDER)
+    project.write("till/rate", "2")
+    project.commit()
+    project.write("till/rate", "3")
+    assert values(compare(project)) == (1, [("tax", "20", "30")])
+    project.write("till/rate", "2")
+    assert project.run("shrink", "till:Till", "log.jsonl", "--against", "HEAD")[0] == 0
+
+
+def test_a_changed_file_that_a_c_library_opens_for_itself_is_named(project):
+    attaching = """
+        import os, sqlite3
+        database = sqlite3.connect(":memory:")
+        database.execute("ATTACH 'rates.db' AS rates")
+        RATE = database.execute("PRAGMA rates.user_version").fetchone()[0]
+        RATE += int(os.read(os.open("fee.txt", os.O_RDONLY), 9))
+    """
+
+    def set_rate(rate):
+        with closing(sqlite3.connect(project.folder / "rates.db")) as database:
+            database.execute(f"PRAGMA user_version = {rate}")
+
+    write_till(project).write("till/rates.py", attaching)
+    project.write("fee.txt", "0")
+    set_rate(2)
+    project.commit()
+    set_rate(3)
+    project.write("fee.txt", "1")
+    result = compare(project)
+    assert values(result) == (1, [("tax", "30", "40")])
+    assert result[1]["notes"]["changed_files_that_a_library_may_have_read_from_the_working_tree"] == [
+        "rates.db"
+    ]
+
+
 def test_stale_bytecode_does_not_hide_an_edit(project, monkeypatch):
     write_till(project).commit()
     rates = project.folder / "till" / "rates.py"

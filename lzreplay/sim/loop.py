@@ -1,4 +1,4 @@
-"""An asyncio event loop on virtual time. It runs ordinary tasks, and refuses real I/O and threads."""
+"""An asyncio event loop on virtual time. It runs ordinary tasks, in an order that the tape decides."""
 
 import asyncio
 import contextvars

@@ -1,6 +1,6 @@
-"""Time `prove` against `record`, on a small log and a long one, and time `shrink`.
+"""Time `prove` against `record`, on a small log, a long one and the shop's store, and time `shrink`.
 
-    python benchmarks/proof.py [--events N] [--rounds N]
+    python benchmarks/proof.py [--events N] [--store-events N] [--rounds N]
 
 Each measure is a whole command, with its workers, and the best of the rounds. The log to shrink has
 10,000 events, and its fault needs three of them.
@@ -9,11 +9,14 @@ Each measure is a whole command, with its workers, and the best of the rounds. T
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from store import SHOP, make_store
 
 SUBJECTS = """
 import time
@@ -59,24 +62,32 @@ def measure(folder: Path, rounds: int, outcome: str, *arguments: str) -> tuple[f
     return min(walls), min(cpus), report
 
 
+def against_record(folder: Path, rounds: int, what: str, *given: str) -> None:
+    base_wall_s, base_cpu_s, _ = measure(
+        folder, rounds, "recorded", "record", *given, "-o", "log.lzfp", "--force"
+    )
+    wall_s, cpu_s, _ = measure(folder, rounds, "ok", "prove", *given)
+    print(
+        f"prove, {what}: {wall_s:.2f} s ({wall_s / base_wall_s:.1f} times record), "
+        f"CPU {cpu_s:.2f} s ({cpu_s / base_cpu_s:.1f} times record)"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=100_000)
+    parser.add_argument("--store-events", type=int, default=50_000)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "bank.py").write_text(SUBJECTS)
         for events in (100, options.events):
-            given = "bank:Account", write_log(folder / "log.jsonl", events)
-            base_wall_s, base_cpu_s, _ = measure(
-                folder, options.rounds, "recorded", "record", *given, "-o", "log.lzfp", "--force"
-            )
-            wall_s, cpu_s, _ = measure(folder, options.rounds, "ok", "prove", *given)
-            print(
-                f"prove, {events:,} events: {wall_s:.2f} s ({wall_s / base_wall_s:.1f} times record), "
-                f"CPU {cpu_s:.2f} s ({cpu_s / base_cpu_s:.1f} times record)"
-            )
+            log = write_log(folder / "log.jsonl", events)
+            against_record(folder, options.rounds, f"{events:,} events", "bank:Account", log)
+        shutil.copytree(SHOP / "shop", folder / "shop")
+        make_store(folder / "shop.db", options.store_events)
+        against_record(folder, options.rounds, "the shop's store", "shop.app:Shop", "shop.db")
         log = write_log(folder / "log.jsonl", 10_000)
         wall_s, cpu_s, report = measure(folder, 1, "divergent", "shrink", "bank:Faulty", log)
         print(f"shrink, 10,000 events to {report['kept']['log']}: {wall_s:.1f} s, CPU {cpu_s:.1f} s")

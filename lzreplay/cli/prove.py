@@ -72,9 +72,9 @@ def prove(
             pin_env=pin_env,
             progress=progress,
         )
-    steps = {}
+    steps, pins = {}, [word for name in pin_env for word in ("--pin-env", name)]
     if report.outcome == "divergent":
-        steps["To cut the log down to a test"] = command_line("shrink", target, ignore=ignore)
+        steps["To cut the log down to a test"] = command_line("shrink", target, *pins, ignore=ignore)
     elif report.outcome == "ok":
         steps["To catch later changes"] = command_line("record", target, "-o", "replay.lzfp", ignore=ignore)
     return conclude(report, steps, html)

@@ -1,14 +1,13 @@
 """Pick, from many streams, a few that do all that the others do.
 
-An event's path is every instruction of the user's code that it ran, with the rough sizes of the
+An event's path is every branch that it took in the user's code, with the rough sizes of the
 containers that it worked on. Sizes count since a set of one member has no order to depend on.
 """
 
-import sys
 from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from itertools import islice
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from lzreplay.fingerprint.event import ReplayEvent
@@ -29,23 +28,33 @@ class Paths:
         self._unknown: set[str] = set()
         self._stream = ""
         self._path: list[object] = []
-        # Python 3.12 sends no instructions unless some frame asked for them before tracing began.
-        sys._getframe().f_trace_opcodes = True
+
+    @property
+    def is_too_long(self) -> bool:
+        return len(self._path) > _LONGEST_PATH
 
     def enter(self, stream: str, event: str | None) -> None:
         self._stream, self._path = stream, [event]
 
-    def follow(self, frame: FrameType, function: object) -> Any:
-        """The trace function for a frame of the user's."""
+    def called(self, function: CodeType) -> None:
+        self.went_to((function.co_filename, function.co_firstlineno))
+
+    def went_to(self, place: object) -> bool:
+        """False once the path is too long to be worth following."""
         if len(self._path) > _LONGEST_PATH:
-            return None
-        self._path.append(function)
-        frame.f_trace = self._on_step
-        frame.f_trace_lines, frame.f_trace_opcodes = False, True
-        return self._on_step
+            return False
+        self._path.append(place)
+        return True
+
+    def returned(self, frame: FrameType) -> None:
+        values = frame.f_locals.values()
+        self._path += _sizes(values)
+        for value in values:
+            if type(value) is ReplayEvent:
+                self._path += _payload_sizes(value.payload)
 
     def leave(self, holder: object) -> None:
-        if len(self._path) > _LONGEST_PATH:
+        if self.is_too_long:
             self._unknown.add(self._stream)
         if type(holder).__dictoffset__:
             self._path += _sizes(object.__getattribute__(holder, "__dict__").values())
@@ -62,19 +71,6 @@ class Paths:
                 picked.add(stream)
                 examples.update(paths)
         return picked
-
-    def _on_step(self, frame: FrameType, event: str, argument: object) -> Any:
-        path = self._path
-        path.append(frame.f_lasti)
-        if event == "return":
-            values = frame.f_locals.values()
-            path += _sizes(values)
-            for value in values:
-                if type(value) is ReplayEvent:
-                    path += _payload_sizes(value.payload)
-        elif len(path) > _LONGEST_PATH:
-            frame.f_trace_opcodes = False
-        return self._on_step
 
 
 def _sizes(values: Iterable[Any]) -> list[int]:

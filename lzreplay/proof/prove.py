@@ -34,21 +34,21 @@ def prove_target(
     """Replay at least `replays` times. On a pass, the report holds the fingerprint."""
     if type(replays) is not int or replays < 2:
         raise ReplayUsageError(f"a proof needs at least 2 replays, not {replays!r}")
-    pinned = variable_names(pin_env)
+    pinned, most_streams = variable_names(pin_env), shares.MOST_STREAMS_PROVED
     report = Report("prove", rules=plan.rules)
     with target.open(progress) as session:
         plan = session.keyed(plan, session.stream_ids())
         trial = Trial(plan, {}, quiet=False, values=values, pinned=pinned)
         check = partial(_prove_share, trial=trial, replays=replays, fresh=fresh, timeout_s=timeout_s)
-        records = check_shares(session, workers if fresh else Workers(), report, "proving", check)
+        records = check_shares(
+            session, workers if fresh else Workers(), report, "proving", check, most_streams
+        )
         if report.outcome == "ok":
             report.fingerprint = session.fingerprint(plan, records.values(), values=values)
     if report.streams == 1:
         report.note("skipped", ["order of streams (there is only one)"])
-    if report.streams > shares.MOST_STREAMS:
-        report.note(
-            "skipped", [f"effects between streams in different batches of up to {shares.MOST_STREAMS:,}"]
-        )
+    if report.streams > most_streams:
+        report.note("skipped", [f"effects between streams in different batches of up to {most_streams:,}"])
     if fresh and getattr(target.subject, "__module__", None) == "__main__":
         report.note("skipped", ["values that __main__ read at its top level (it is not run again)"])
     if not fresh:

@@ -14,6 +14,8 @@ from lzreplay.replay.session import Session
 
 # Only streams in one share can be seen to affect each other, so the shares never depend on the workers.
 MOST_STREAMS = 5000
+# Each share of a proof starts up to nine interpreters, and picks its own sample.
+MOST_STREAMS_PROVED = 20_000
 
 
 @dataclass
@@ -32,10 +34,11 @@ def check_shares(
     report: Report,
     phase: str,
     check: Callable[[int, Session, Sequence[str]], ShareResult],
+    most_streams: int | None = None,
 ) -> dict[str, StreamRecord]:
     """Fill `report`, and return the expected records. `check` is told how many trials to run at once."""
     ids, records = session.stream_ids(), dict[str, StreamRecord]()
-    shares = split_evenly(ids, 1, MOST_STREAMS)
+    shares = split_evenly(ids, 1, most_streams or MOST_STREAMS)
     with open_executor(session, workers, len(shares)) as executor:
         at_once = max(1, min(len(shares), len(executor.split(ids)) if workers.scheduler else workers.jobs))
         width = min(MOST_AT_ONCE, -(-max(cores() + 1, workers.jobs) // at_once))

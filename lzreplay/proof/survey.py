@@ -3,9 +3,11 @@
 import sys
 import threading
 from collections import Counter
+from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
+from lzreplay.proof.call_hooks import CallHooks
 from lzreplay.proof.callers import location_of
 from lzreplay.proof.compiled import libraries_named_by, library_of
 from lzreplay.proof.paths import Paths
@@ -27,51 +29,49 @@ class Survey:
     and in any event that reaches a function for the first time.
     """
 
-    def __init__(self, reader: Reader, paths: Paths | None) -> None:
+    def __init__(self, reader: Reader, paths: Paths | None, patches: ExitStack) -> None:
         self._reader, self._code, self._paths = reader, reader.code, paths
         self._events: Counter[str | None] = Counter()
-        self._passed_over: set[object] = set()
-        self._functions: dict[tuple[str, int], bool] = {}
-        self._previous: dict[int, tuple[Any, Any]] = {}
+        self._functions: set[tuple[str, int]] = set()
+        self._profilers: dict[int, Any] = {}
         self.sets_at: str | None = None
+        self._hooks = CallHooks(self._on_call, paths, patches)
 
     def enter(self, stream: str, seq: int, event: str | None) -> None:
-        self._previous[threading.get_ident()] = sys.gettrace(), sys.getprofile()
+        self._profilers[threading.get_ident()] = sys.getprofile()
         if self._paths:
             self._paths.enter(stream, event)
         if self._events[event] < _EVENTS_OF_A_NAME:
             self._events[event] += 1
             sys.setprofile(self._on_any_call)
-        sys.settrace(self._on_call)
+        self._hooks.start()
 
     def leave(self, holder: object) -> None:
-        if previous := self._previous.pop(threading.get_ident(), None):
-            sys.settrace(previous[0])
-            if sys.getprofile() is not previous[1]:
-                sys.setprofile(previous[1])
+        if threading.get_ident() in self._profilers:
+            self._hooks.stop()
+            if (profiler := self._profilers.pop(threading.get_ident())) is not sys.getprofile():
+                sys.setprofile(profiler)
             if self._paths:
                 self._paths.leave(holder)
 
     def restart(self) -> None:
         pass
 
-    def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
-        module = frame.f_globals.get("__name__")
-        if module in self._passed_over:
-            return None
+    def _on_call(self, frame: FrameType) -> bool | None:
         code = frame.f_code
-        if module in _TIMING:
-            if cause := _TIMING[module].get(code.co_name):
-                self._note(frame, cause)
-            return None
         function = code.co_filename, code.co_firstlineno
-        if function not in self._functions:
-            self._functions[function] = self._code.owns(frame)
-            if self._functions[function]:
-                self._meet(frame)
-            elif not code.co_filename.startswith("<") or code.co_filename.startswith("<frozen"):
-                self._passed_over.add(module)
-        return self._paths.follow(frame, function) if self._paths and self._functions[function] else None
+        if function in self._functions:
+            return True
+        if timing := _TIMING.get(frame.f_globals.get("__name__", "")):
+            if code.co_name in timing:
+                self._note(frame, timing[code.co_name])
+            return False
+        if not self._code.owns(frame):
+            return None
+        if threading.get_ident() in self._profilers:
+            self._functions.add(function)
+            self._meet(frame)
+        return True
 
     def _meet(self, frame: FrameType) -> None:
         sys.setprofile(self._on_any_call)

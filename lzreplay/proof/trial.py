@@ -129,7 +129,7 @@ def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> O
     orders = Orders(reader.code, trial.ordered) if trial.ordered else None
     paths = Paths() if trial.sampling else None
     is_first = is_proof and trial.allowed is None and not tracer
-    survey = Survey(reader, paths) if is_first else None
+    survey = Survey(reader, paths, patches) if is_first else None
     # The survey leaves first, so that it does not follow the others' work.
     watchers: list[Watcher] = [one for one in (*more, survey, shared, tracer, classes, orders) if one]
     plan = replace(trial.plan, final_only=bool(conditions.final_only), probe=_Probe(reader, watchers))

@@ -35,13 +35,62 @@ def test_jobs_share_the_streams(project, monkeypatch):
         def apply(self, event):
             self.last = os.getpid() if event.payload == 3 else event.payload
 
-    monkeypatch.setattr(shares, "MOST_STREAMS", 2)
+    monkeypatch.setattr(shares, "MOST_STREAMS_PROVED", 2)
     write_tills(project, 4)
     harness = ReplayHarness(Till, stream_field="till", jobs=2)
     with pytest.raises(ReplayDivergenceError) as caught:
         harness.prove(project.folder / "log.jsonl")
     assert [(one.stream, one.cause) for one in caught.value.divergences] == [("003", "process")]
     assert harness.report.streams == 4
+    assert harness.report.notes["skipped"] == {"effects between streams in different batches of up to 2"}
+
+
+RARE = """
+    import datetime
+
+    class Till:
+        def apply(self, event):
+            self.last = event.payload["number"]
+            tags = event.payload["tags"]
+            self.first = {first}
+"""
+
+
+def prove_many(project, first, *options):
+    """Of these streams, only 333 has two tags, which have one order under the first six hash seeds."""
+    project.write("app.py", RARE.format(first=first))
+    payloads = ({"number": number, "tags": ["a12", "b12"][: 1 + (number == 333)]} for number in range(450))
+    project.write_log(*({"till": f"{one['number']:03}", "name": "sale", "payload": one} for one in payloads))
+    return project.run("prove", "app:Till", "log.jsonl", "--stream-field", "till", *options)
+
+
+def test_of_streams_that_are_alike_only_some_get_every_variation_and_the_report_says_so(project):
+    code, report = prove_many(project, "tags[0]")
+    (skipped,) = report["notes"]["skipped"]
+    assert (code, report["streams"], "--replays 3" in skipped) == (0, 450, True)
+    assert prove_many(project, "tags[0]", "--replays", 3)[1]["notes"] == {}
+
+
+def test_a_rare_stream_gets_every_variation_for_its_sizes(project):
+    code, report = prove_many(project, "next(iter(set(tags)))")
+    assert (code, [(one["stream"], one["cause"]) for one in report["findings"]]) == (
+        1,
+        [("333", "hash_seed")],
+    )
+
+
+def test_a_rare_stream_gets_every_variation_for_a_branch_within_a_line(project):
+    first = 'next(iter({"a12", str("b12")})) if event.payload["number"] == 222 else 0'
+    code, report = prove_many(project, first)
+    assert (code, [(one["stream"], one["cause"]) for one in report["findings"]]) == (
+        1,
+        [("222", "hash_seed")],
+    )
+
+
+def test_every_stream_that_reads_the_clock_gets_every_variation(project):
+    code, report = prove_many(project, "(datetime.date.today().year, self.last) == (2012, 223)")
+    assert (code, [(one["stream"], one["cause"]) for one in report["findings"]]) == (1, [("223", "clock")])
 
 
 def test_jobs_do_not_part_streams_that_affect_each_other(project):

@@ -8,14 +8,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from types import BuiltinFunctionType, FrameType, ModuleType
 
 # A library that asks the system for any of these holds the function's name, for the linker.
-_SYSTEM_CALLS = (
-    b"clock_gettime",
-    b"gettimeofday",
-    b"\0time",
-    b"GetSystemTimeAsFileTime",
-    b"getenv",
-    b"fopen",
-)
+_SYSTEM_CALLS = (b"clock_gettime", b"gettimeofday", b"GetSystemTimeAsFileTime", b"getenv", b"fopen")
 _IMMUTABLE_TYPE_FLAG = 1 << 8
 
 
@@ -52,4 +45,7 @@ def _reads_by_itself(package: str) -> bool:
 
 def _names_a_system_call(path: str | None) -> bool:
     with open(str(path), "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-        return any(contents.find(name + b"\0") >= 0 for name in _SYSTEM_CALLS)
+        # `time` is a common word, so it counts only in the linker's table, which has no two zeros in a row.
+        within = max(contents.find(b"PyInit_"), 0)
+        table = contents[contents.rfind(b"\0\0", 0, within) + 1 : contents.find(b"\0\0", within) + 1]
+        return b"time\0" in table or any(contents.find(name + b"\0") >= 0 for name in _SYSTEM_CALLS)

@@ -11,15 +11,14 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from lzreplay.errors import ReplayProofError, ReplayWorkerError
-from lzreplay.interpreter import CannotSend
 from lzreplay.proof.conditions import Conditions
 from lzreplay.proof.differences import Difference, Key, new_errors
 from lzreplay.proof.inputs.environment import NONSENSE, Leads, describe_variable
-from lzreplay.proof.inputs.guard import StoppedBeforeReplay
 from lzreplay.proof.labs import Lab
 from lzreplay.proof.reads import Read
 from lzreplay.proof.stops import differences_and_stops, with_advice
 from lzreplay.proof.trial import Outcome
+from lzreplay.proof.worker import NeverBegan
 
 _FIRST_VALUES = ("7", None, "1")
 _MOST_RUNS = 150
@@ -72,12 +71,14 @@ class VariableTrials:
                 run = turn, name if name in self._refused else None
                 runs[run] = (*runs.get(run, ()), (name, value))
         pending = list(runs.values())
-        while pending := [kept for run in pending if (kept := _without(run, self._settled))]:
+        while pending := [
+            kept for run in pending if (kept := _without(run, self._settled | self._unfinished))
+        ]:
             left = max(0, _MOST_RUNS - self._runs)
             self._unfinished.update(name for run in pending[left:] for name, _ in run)
             self._runs += len(pending)
             pending = [
-                half for run, result in self._results(pending[:left]) for half in self._judge(run, result)
+                part for run, result in self._results(pending[:left]) for part in self._judge(run, result)
             ]
 
     def _results(self, runs: list[_Values]) -> Iterator[tuple[_Values, Outcome | ReplayProofError]]:
@@ -91,7 +92,7 @@ class VariableTrials:
                     yield runs.pop(0), error
 
     def _judge(self, run: _Values, result: Outcome | ReplayProofError) -> list[_Values]:
-        """Take in a run's result. Where several variables may be to blame for it, return their halves."""
+        """Take in a run's result. Where several variables may be to blame for it, return them in parts."""
         found: list[Difference] = []
         is_complete = False
         if isinstance(result, Outcome):
@@ -100,6 +101,10 @@ class VariableTrials:
             is_complete = not (found or result.stops or any(new_errors(self.control, result)))
         if is_complete:
             self.varied.update(name for name, _ in run)
+        elif len(run) > 1 and isinstance(result, NeverBegan) and result.last_variable in dict(run):
+            # A value is usually refused as soon as it is read.
+            rest = _without(run, [result.last_variable])
+            return [_without(run, dict(rest)), rest]
         elif len(run) > 1:
             return [run[: len(run) // 2], run[len(run) // 2 :]]
         else:
@@ -107,7 +112,7 @@ class VariableTrials:
         return []
 
     def _learn(self, outcome: Outcome) -> None:
-        self.later_reads += outcome.all_reads()
+        self.later_reads += [read for read in outcome.all_reads() if read.cause == "environment"]
         self._leads.private |= outcome.leads.private
         self._leads.texts |= {name: texts for name, texts in outcome.leads.texts.items() if texts}
 
@@ -116,9 +121,9 @@ class VariableTrials:
     ) -> None:
         read, how = self.reads[name], "with " + describe_variable(name, self._leads.shown(value))
         self._refused.setdefault(name, set()).add(value)
-        if isinstance(result, StoppedBeforeReplay):
-            self._stopped(name, f"a run {how} {result}")
-        elif isinstance(result, ReplayWorkerError) and not isinstance(result, CannotSend):
+        if isinstance(result, NeverBegan) and result.stop:
+            self._stopped(name, f"a run {how} {result.stop}")
+        elif isinstance(result, ReplayWorkerError):
             self._unfinished.add(name)
             self.notes.setdefault("skipped", set()).add(f"the run {how} (it crashed or hung)")
         elif isinstance(result, Outcome):

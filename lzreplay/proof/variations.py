@@ -7,7 +7,7 @@ from lzreplay.errors import ReplayProofError, ReplayWorkerError
 from lzreplay.proof.blame import describe
 from lzreplay.proof.conditions import WATCHED, Conditions, variation
 from lzreplay.proof.differences import Difference, new_errors
-from lzreplay.proof.inputs.guard import FILE, StoppedBeforeReplay
+from lzreplay.proof.inputs.guard import FILE
 from lzreplay.proof.labs import Lab, run_all
 from lzreplay.proof.order_notes import OrderComparison
 from lzreplay.proof.paths import FEW_STREAMS
@@ -81,10 +81,7 @@ class Variations:
             try:
                 outcome = next(outcomes)
             except ReplayProofError as error:
-                what = (
-                    f"a run was stopped, as it {error}" if isinstance(error, StoppedBeforeReplay) else error
-                )
-                failure = ReplayWorkerError(f"{what} (only in the run {describe(trial.conditions)})")
+                failure = ReplayWorkerError(f"{error} (only in the run {describe(trial.conditions)})")
                 self.errors.append((None, failure))
                 return []
             if any(stop.act == FILE for stop in outcome.stops):

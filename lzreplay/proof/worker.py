@@ -5,9 +5,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from lzreplay.errors import ReplayProofError
 from lzreplay.interpreter import Send, unpack
 from lzreplay.proof.callers import UserCode
-from lzreplay.proof.inputs.guard import StoppedBeforeReplay
+from lzreplay.proof.inputs.guard import Stop
 from lzreplay.proof.inputs.together import Inputs
 from lzreplay.proof.old_code import OldCode, OldImports, compile_from_source
 from lzreplay.proof.old_files import OldFiles
@@ -24,6 +25,14 @@ class Setup:
     target: bytes
     packages: frozenset[str]
     old_code: OldCode | None
+
+
+class NeverBegan(ReplayProofError):
+    """A varied run could not import its modules or open its source. `last_variable` was read last."""
+
+    def __init__(self, stop: Stop | None, last_variable: str) -> None:
+        super().__init__(f"a run was stopped, as it {stop}" if stop else "a run could not begin")
+        self.stop, self.last_variable = stop, last_variable
 
 
 @dataclass
@@ -60,8 +69,9 @@ def set_up(_: Send, setup: Setup, trial: Trial, page: Path) -> None:
     try:
         session = _held.enter_context(unpack(setup.target).open())
     except BaseException:
-        if inputs.guard.stops:
-            raise StoppedBeforeReplay(str(inputs.guard.stops[0])) from None
+        if inputs.guard.stops or trial.conditions.variables:
+            stop, given = next(iter(inputs.guard.stops), None), inputs.environment.given
+            raise NeverBegan(stop, next(reversed(given), "")) from None
         raise
     _stages.append(_Stage(session, inputs, whereabouts, imports))
 

@@ -1,11 +1,13 @@
 """A pass names what could not be varied, never says that it was, and leaves out libraries' noise."""
 
 import asyncio
+import ctypes
 import itertools
 import os
 import time
 
 import cachetools
+import msgspec
 import numpy
 import pytest
 
@@ -50,7 +52,6 @@ def test_a_clock_in_compiled_code_is_named_and_not_said_to_be_varied(project):
 def test_what_a_library_reads_to_set_itself_up_is_not_listed(project):
     project.write("app.py", OFFERS)
     project.write_log({"name": "offered"})
-    project.commit()
     assert list(project.run("prove", "app:Counter", "log.jsonl")[1]["notes"]) == ["skipped"]
 
 
@@ -67,6 +68,11 @@ class Racing(s.Sound):
 class Today(s.Sound):
     def add(self, payload):
         self.value = numpy.datetime64("today") > numpy.datetime64("2001-01-01")
+
+
+class ThroughC(s.Sound):
+    def add(self, payload):
+        self.value = ctypes.CDLL(None).time(None) > 0
 
 
 class Expiring(s.Sound):
@@ -91,6 +97,7 @@ class Absolute(s.Sound):
     [
         (Racing, "the order in which threads run"),
         (Today, "the clock and whatever else numpy reads in compiled code"),
+        (ThroughC, "the clock and whatever else ctypes reads in compiled code"),
         (Expiring, "the timer that cachetools reads"),
         (Looks, "maintenance.flag"),
         (Absolute, "the working directory"),
@@ -100,6 +107,14 @@ def test_an_input_that_cannot_be_varied_is_named(subject, named):
     notes = notes_of(subject)
     assert {item.partition(" (")[0] for item in notes["not_varied"]} == {named}
     assert "read_without_effect" not in notes
+
+
+def test_compiled_code_that_cannot_read_the_clock_is_not_named():
+    class Decodes(s.Sound):
+        def add(self, payload):
+            self.value = msgspec.json.decode(b"[1]")
+
+    assert notes_of(Decodes) == {}
 
 
 def test_a_race_is_put_down_to_timing_whichever_run_it_happens_in(tmp_path):

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.proof.callers import location_of
 from lzreplay.proof.inputs.environment import Environment
@@ -50,10 +49,6 @@ class Stop:
 
 class RunStopped(BaseException):
     """Not an `Exception`, so that code which retries or falls back does not carry on."""
-
-
-class StoppedBeforeReplay(ReplayProofError):
-    """A run was stopped while its modules were imported or its source was opened."""
 
 
 class Guard:

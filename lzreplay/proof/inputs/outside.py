@@ -14,7 +14,7 @@ from lzreplay.loading import is_user_file
 from lzreplay.patches import set_for_now, stand_in
 from lzreplay.proof.callers import Caller
 from lzreplay.proof.inputs.guard import EVENTS, Guard
-from lzreplay.proof.reads import OUTPUT, Reader
+from lzreplay.proof.reads import COMPILED, OUTPUT, Reader
 from lzreplay.text import redact
 
 _CAUSES = {
@@ -28,7 +28,10 @@ _CAUSES = {
     "os.system": "process",
     "os.posix_spawn": "process",
     "os.fork": "process",
+    "ctypes.dlopen": COMPILED,
 }
+_STAND_INS = ("lzreplay.interception", "lzreplay.patches")
+_ON_PATHS = ("pathlib", "genericpath", "posixpath", "ntpath")
 _HEARD = EVENTS.union(_CAUSES)
 _listeners: list[tuple[Reader, Guard]] = []
 
@@ -36,7 +39,7 @@ _listeners: list[tuple[Reader, Guard]] = []
 def install(stack: ExitStack, reader: Reader, guard: Guard) -> None:
     def look_at(frame: FrameType, real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         caller = reader.subject(frame)
-        if args and caller and caller.frame and caller.via in ("nothing", "stdlib"):
+        if args and caller and caller.frame and _is_asked_by(caller.frame, frame):
             # A module asks where it lies, and a folder is made if it is missing. Neither is an input.
             is_plain = os.path.isdir(args[0]) or str(args[0]) == caller.frame.f_code.co_filename
             if not is_plain and kwargs.get("follow_symlinks", True):
@@ -78,7 +81,7 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         return
     (reader, guard), frame = _listeners[-1], sys._getframe().f_back
     if event in EVENTS:
-        guard.hear(event, arguments, frame)
+        guard.hear(event, arguments, _past_our_stand_ins(frame))
     if not (cause := _CAUSES.get(event)):
         return
     caller = reader.subject(frame)
@@ -89,7 +92,20 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
             reader, caller, arguments[0], OUTPUT if event == "open" and arguments[2] & os.O_WRONLY else cause
         )
     else:
-        reader.note(cause, caller)
+        reader.note(cause, caller, "ctypes" if cause == COMPILED else None)
+
+
+def _past_our_stand_ins(frame: FrameType | None) -> FrameType | None:
+    while frame and str(frame.f_globals.get("__name__")).startswith(_STAND_INS):
+        frame = frame.f_back
+    return frame
+
+
+def _is_asked_by(user: FrameType, frame: FrameType | None) -> bool:
+    """Whether only functions on paths lie between the two. The rest of the library asks for itself."""
+    while frame and frame is not user and str(frame.f_globals.get("__name__")).startswith(_ON_PATHS):
+        frame = frame.f_back
+    return frame is user
 
 
 def note_file(reader: Reader, caller: Caller, path: object, cause: str = "filesystem") -> bool:

@@ -1,23 +1,19 @@
-"""Stand-ins for thread pools: `run_in_executor`'s, and the one that anyio keeps for itself."""
+"""A stand-in for a thread pool, whose threads take turns with the loop."""
 
 import asyncio
 import concurrent.futures
-import contextvars
 import functools
-import importlib
-import importlib.util
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
-from lzreplay.sim.lifetime import LIFETIME, ProcessCrashed, require_alive
+from lzreplay.sim.lifetime import LIFETIME, ProcessCrashed
 from lzreplay.sim.locks import simulated_wait
 from lzreplay.sim.threads import Threads, Worker
 
 # The most that a default executor has on any machine. The real number depends on the cores.
 DEFAULT_WORKERS = 32
-_ANYIO_WORKERS = 40
 
 _Job = tuple[concurrent.futures.Future[Any], Callable[[], object]]
 
@@ -102,76 +98,3 @@ class Pool:
         report()
         self._busy -= 1
         self._feed(worker)
-
-
-def simulate_anyio_threads(undo: ExitStack, submit: Callable[[], Callable[..., Any] | None]) -> None:
-    """Starlette and FastAPI run plain functions on anyio's threads, which asyncio knows nothing of.
-
-    `submit()` gives the function that takes a job, or None outside the simulation.
-    """
-    if (backend := _anyio_backend()) is None:
-        return
-    original, shared_limiter = backend.run_sync_in_worker_thread, backend.current_default_thread_limiter
-    limiters: dict[object, Any] = {}
-
-    def default_limiter() -> Any:
-        """One for each process, since a crashed one never gives its tokens back."""
-        if (process := LIFETIME.get()) is None:
-            return shared_limiter()
-        if process not in limiters:
-            limiters[process] = backend.create_capacity_limiter(_ANYIO_WORKERS)
-        return limiters[process]
-
-    async def run_sync(
-        function: Any, arguments: Any, abandon_on_cancel: bool = False, limiter: Any = None
-    ) -> Any:
-        if (start := submit()) is None:
-            return await original(function, arguments, abandon_on_cancel, limiter)
-        await backend.checkpoint()
-        async with limiter or default_limiter():
-            with backend.create_cancel_scope(shield=not abandon_on_cancel) as scope:
-                watched = scope if abandon_on_cancel else scope._parent_scope or scope
-                job = functools.partial(
-                    _as_anyio_worker, asyncio.get_running_loop(), watched, function, arguments
-                )
-                running = start(functools.partial(contextvars.copy_context().run, job))
-                return await (running if abandon_on_cancel else _to_its_end(running))
-
-    stand_ins = {"run_sync_in_worker_thread": run_sync, "current_default_thread_limiter": default_limiter}
-    for name, replacement in stand_ins.items():
-        # Not `set_for_now`, which would put a bound method back in the place of a classmethod.
-        undo.callback(setattr, backend, name, vars(backend)[name])
-        setattr(backend, name, replacement)
-
-
-async def _to_its_end(running: asyncio.Future[Any]) -> Any:
-    """A task that is cancelled still waits for the function, as it does in anyio."""
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        while not running.done():
-            require_alive()
-            with suppress(asyncio.CancelledError):
-                await asyncio.shield(asyncio.gather(running, return_exceptions=True))
-        raise
-
-
-@functools.cache
-def _anyio_backend() -> Any:
-    """Imported before the run, since a scenario may be the first to import anyio."""
-    if importlib.util.find_spec("anyio") is None:
-        return None
-    with suppress(ImportError, AttributeError):
-        return importlib.import_module("anyio._backends._asyncio").AsyncIOBackend
-    return None
-
-
-def _as_anyio_worker(loop: asyncio.AbstractEventLoop, scope: object, function: Any, arguments: Any) -> Any:
-    """Set the thread up so that `anyio.from_thread` works in it."""
-    core = importlib.import_module("anyio._core._eventloop")
-    with core.claim_worker_thread(_anyio_backend(), loop):
-        core.threadlocals.current_cancel_scope = scope
-        try:
-            return function(*arguments)
-        finally:
-            del core.threadlocals.current_cancel_scope

@@ -18,7 +18,7 @@ from typing import Any
 from lzreplay.loading import is_user_file
 from lzreplay.patches import set_for_now
 from lzreplay.sim.refusals import simulated_loop
-from lzreplay.sim.threads import Threads, current_worker, threads_beside_loop
+from lzreplay.sim.threads import current_worker, threads_beside_loop
 
 _REAL_LOCKS = _thread.LockType, _thread.RLock
 
@@ -60,8 +60,7 @@ class Lock:
         self._real = _thread.allocate_lock()
 
 
-def simulate_locks(undo: ExitStack, threads: Threads) -> None:
-    threads.before_pause = partial(_wrap_real_locks, undo)
+def simulate_locks(undo: ExitStack) -> None:
     set_for_now(undo, threading, "Lock", Lock)
     # Conditions wait on one of these. Without `_CRLock`, an `RLock` is built on one too.
     set_for_now(undo, threading, "_allocate_lock", Lock)
@@ -71,7 +70,7 @@ def simulate_locks(undo: ExitStack, threads: Threads) -> None:
     set_for_now(undo, queue, "time", partial(_now_s, vars(queue)["time"]))
 
 
-def _wrap_real_locks(undo: ExitStack) -> None:
+def wrap_real_locks(undo: ExitStack) -> None:
     """The calling thread is about to pause, and may hold a lock that was made before the run.
 
     Whoever waited for that lock would never give way. So wrap those that its functions can name

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from lzreplay.alarm import Overdue
 from lzreplay.errors import ReplayUsageError
 from lzreplay.sim.lifetime import Lifetime
 
@@ -67,8 +68,7 @@ class Process(Lifetime):
         try:
             handler(*arguments)
         except (SystemExit, KeyboardInterrupt) as error:
-            # The watchdog's interruption is a subclass.
-            if self.exit is None or type(error) not in (SystemExit, KeyboardInterrupt):
+            if self.exit is None or isinstance(error, Overdue):
                 raise
             self._interrupt()
 

@@ -20,6 +20,7 @@ from lzreplay.interception.sqlite_clock import intercept_sqlite_clock
 from lzreplay.patches import set_for_now
 from lzreplay.sim.ambient import Ambient
 from lzreplay.sim.async_modules import AsyncModules
+from lzreplay.sim.io_patches import intercept_io
 from lzreplay.sim.ordering import hash_connections_in_order
 from lzreplay.sim.refusals import simulated_loop
 
@@ -128,6 +129,7 @@ class _Takeover:
         intercept_chance(stack, switchboard)
         _intercept_generators(stack)
         hash_connections_in_order(stack)
+        intercept_io(stack)
         self._stack, self._modules = stack, AsyncModules(stack)
         _intercept_imports(stack, self._modules)
 

@@ -67,7 +67,7 @@ async def aiohttp_server(node):
 
     app = web.Application()
     app.add_routes([web.post("/shout", shout), web.get("/chat", chat), web.get("/source", source)])
-    await (runner := web.AppRunner(app)).setup()
+    await (runner := web.AppRunner(app, handle_signals=True)).setup()
     await web.TCPSite(runner, port=80).start()
     await web.TCPSite(runner, port=443, ssl_context=SERVER_TLS).start()
 
@@ -120,6 +120,9 @@ async def aiohttp_both_ways(world):
 async def aiohttp_through_a_crash_and_a_partition(world):
     await start(world, aiohttp_server)
 
+    def terminate(name):
+        world.signal(name, signal.SIGTERM)
+
     async def ask():
         try:
             async with session.post("http://web/shout", data="a") as response:
@@ -129,12 +132,12 @@ async def aiohttp_through_a_crash_and_a_partition(world):
 
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(10)) as session:
         answers = []
-        for upset in world.heal, lambda: world.crash("web"), lambda: world.restart("web"):
-            upset()
+        for upset in world.restart, world.crash, world.restart, terminate, world.restart:
+            upset("web")
             await asyncio.sleep(1)
             answers.append(await ask())
         world.partition("scenario", "web")
-        assert [*answers, await ask()] == ["A", "ClientConnectorError", "A", "TimeoutError"]
+        assert [*answers, await ask()] == [*["A", "ClientConnectorError"] * 2, "A", "TimeoutError"]
 
 
 async def add_with(client, world):

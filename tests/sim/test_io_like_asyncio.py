@@ -366,7 +366,7 @@ async def threads_run_while_the_loop_sleeps():
     future = asyncio.get_running_loop().run_in_executor(None, ran.append, "ran")
     while not ran:
         time.sleep(0.001)
-    return future.done(), await future
+    return ran, await future
 
 
 @program

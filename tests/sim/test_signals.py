@@ -3,6 +3,7 @@ import _socket
 import asyncio
 import os
 import queue
+import select
 import signal
 import socket
 import sys
@@ -159,8 +160,19 @@ def test_a_signal_that_cannot_be_simulated_is_a_usage_error(name, number, messag
     assert failure.kind == "usage_error" and message in failure.message
 
 
+def test_a_run_inside_a_run_leaves_the_outer_one_its_sockets():
+    async def listen(world):
+        (await asyncio.start_server(print, None, 80)).close()
+
+    async def scenario(world):
+        assert run_sim_case(listen).failure is None
+        await listen(world)
+
+    assert run_sim_case(scenario).failure is None
+
+
 def test_nothing_stays_patched_and_no_real_handler_is_set():
-    owners = _signal, _socket, signal, socket, socket.socket, os, threading, queue, AsyncIOBackend
+    owners = _signal, _socket, select, signal, socket, socket.socket, os, threading, queue, AsyncIOBackend
 
     def snapshot():
         return [dict(vars(owner)) for owner in owners], signal.getsignal(signal.SIGTERM)

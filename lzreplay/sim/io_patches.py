@@ -1,0 +1,102 @@
+"""Bring the calls that go around the loop into the simulation. Outside a run they work as before."""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import os
+import select
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
+
+from lzreplay.patches import stand_in
+from lzreplay.sim.anyio_threads import simulate_anyio_threads
+from lzreplay.sim.io_loop import IoLoop
+from lzreplay.sim.lifetime import require_alive
+from lzreplay.sim.locks import simulate_locks
+from lzreplay.sim.refusals import strict_loop
+from lzreplay.sim.streams.polling import Poll, select_sockets
+
+
+def intercept_io(undo: ExitStack) -> None:
+    _intercept_sockets(undo)
+    _intercept_signals(undo)
+    simulate_locks(undo)
+    simulate_anyio_threads(undo)
+
+
+def _intercept(undo: ExitStack, module: ModuleType, name: str, simulated: Callable[..., Any]) -> None:
+    """In the simulation's tasks, a call becomes `simulated(loop, ...)`. It may return NotImplemented."""
+
+    def call(caller: object, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        loop = strict_loop()
+        result = simulated(loop, *arguments, **options) if isinstance(loop, IoLoop) else NotImplemented
+        return original(*arguments, **options) if result is NotImplemented else result
+
+    stand_in(undo, (), module, {name: call})
+
+
+def _intercept_sockets(undo: ExitStack) -> None:
+    # On the class itself, so that it holds however the class was imported.
+    undo.callback(delattr, socket.socket, "__new__")
+    socket.socket.__new__ = staticmethod(_new_socket)  # type: ignore[method-assign,assignment]
+    _intercept(undo, _socket, "getaddrinfo", lambda loop, *query: loop.kernel.hosts.getaddrinfo(*query))
+    _intercept(undo, socket, "getnameinfo", lambda loop, *query: loop.kernel.hosts.getnameinfo(*query))
+    _intercept(undo, socket, "gethostbyname", lambda loop, host: loop.kernel.hosts.resolve(host))
+    _intercept(undo, socket, "gethostbyaddr", lambda loop, host: loop.kernel.hosts.gethostbyaddr(host))
+    _intercept(undo, socket, "socketpair", lambda loop, *_, **__: loop.refuse_real("a socket pair"))
+    _intercept(undo, socket, "gethostname", lambda loop: loop.process().node)
+    _intercept(undo, select, "select", lambda loop, *files: select_sockets(loop, loop.kernel, *files))
+    if hasattr(select, "poll"):
+        _intercept(undo, select, "poll", lambda loop: Poll(loop, loop.kernel))
+
+
+def _new_socket(
+    cls: type[socket.socket],
+    family: int = -1,
+    type: int = -1,
+    proto: int = -1,
+    fileno: object = None,
+    **_: object,
+) -> socket.socket:
+    loop = strict_loop()
+    if not isinstance(loop, IoLoop) or cls is not socket.socket or fileno is not None:
+        # In a task, the audit hook refuses it as it is initialized.
+        return _socket.socket.__new__(cls)
+    require_alive()
+    flags = getattr(socket, "SOCK_NONBLOCK", 0) | getattr(socket, "SOCK_CLOEXEC", 0)
+    kind = socket.SOCK_STREAM if type == -1 else type
+    sock = loop.open_socket(
+        loop.process(), socket.AF_INET if family == -1 else family, kind & ~flags, max(proto, 0)
+    )
+    if kind & getattr(socket, "SOCK_NONBLOCK", 0):
+        sock.setblocking(False)
+    return sock
+
+
+def _intercept_signals(undo: ExitStack) -> None:
+    _intercept(undo, _signal, "signal", _set_handler)
+    _intercept(undo, _signal, "getsignal", lambda loop, number: loop.process().handler_of(number))
+    _intercept(undo, signal, "raise_signal", _raise_signal)
+    _intercept(undo, os, "kill", _kill)
+
+
+def _set_handler(loop: IoLoop, number: int, handler: object) -> object:
+    # The watchdog's signal stays real.
+    if number == getattr(signal, "SIGALRM", None):
+        return NotImplemented
+    return loop.set_handler(number, handler)
+
+
+def _raise_signal(loop: IoLoop, number: int) -> None:
+    require_alive()
+    loop.process().take_signal(number)
+    require_alive()
+
+
+def _kill(loop: IoLoop, process_id: int, number: int) -> object:
+    if process_id != os.getpid() or not number:
+        return NotImplemented
+    return _raise_signal(loop, number)  # type: ignore[func-returns-value]

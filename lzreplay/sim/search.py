@@ -218,8 +218,8 @@ def _runs_in_workers(
 
 
 def _send_runs(send: Send, case: SimCase, seeds: Sequence[int]) -> None:
-    send("started")
     with taken_over():
+        send("started")
         for run in _runs(case, seeds):
             send(run)
 

@@ -81,8 +81,8 @@ def shrink_sim_case(
 
 
 def _shrink_and_send(send: Send, case: SimCase, report: RunReport, time_limit_s: float) -> None:
-    send("started")
     with taken_over():
+        send("started")
         _Shrinker(case, report, time_limit_s, send).shrink()
     send("done")
 

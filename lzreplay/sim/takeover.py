@@ -152,7 +152,8 @@ def taken_over() -> Iterator[None]:
         takeover = _holders[0] if _holders else _Takeover()
         _holders.append(takeover)
     try:
-        takeover.prepare_for_run()
+        with _lock:
+            takeover.prepare_for_run()
         yield
     finally:
         with _lock:

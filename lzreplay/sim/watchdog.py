@@ -9,6 +9,7 @@ from lzreplay.sim.execution import execute
 from lzreplay.sim.outcome import RunFailure, RunReport, timeout_failure
 from lzreplay.sim.runtime import Hashing
 from lzreplay.sim.selectors import Selector
+from lzreplay.sim.takeover import taken_over
 from lzreplay.sim.tape import TraceEvent
 
 # Imports are not the scenario's doing, so the watchdog starts after them.
@@ -55,5 +56,7 @@ def _await_report(worker: Interpreter, trace: list[TraceEvent], timeout_s: float
 def _execute_and_send(
     send: Send, case: SimCase, options: RunOptions, selector: Selector | None, keep_prefix: bool
 ) -> None:
-    send(Hashing.current())
-    send(execute(case, options, selector, observer=send if keep_prefix else None))
+    # Patching counts as starting up.
+    with taken_over():
+        send(Hashing.current())
+        send(execute(case, options, selector, observer=send if keep_prefix else None))

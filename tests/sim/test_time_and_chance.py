@@ -14,6 +14,7 @@ import tempfile
 import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import UTC, date, datetime
 from os import urandom
@@ -227,6 +228,21 @@ def test_sleeping_in_the_executor_takes_virtual_time_and_lets_tasks_run():
         assert 600 <= monotonic() < 601
 
     assert run_sim_case(scenario).failure is None
+
+
+def test_searches_may_overlap_on_threads_and_a_run_may_hold_another():
+    async def inner(world):
+        await asyncio.sleep(random.random())
+        world.record("id", [uuid.uuid4(), time.time()])
+
+    def outer(world):
+        assert run_sim_case(inner, seed=random.randrange(9)).failure is None
+        assert world.clock.monotonic() == monotonic() == 0
+
+    started = time.time()
+    with ThreadPoolExecutor() as threads:
+        assert [result.failures for result in threads.map(search_seeds, [inner, outer], [30, 30])] == [[], []]
+    assert time.time() >= started and "set" not in vars(asyncio.tasks)
 
 
 def test_a_tests_own_mock_of_sleep_stays(monkeypatch):

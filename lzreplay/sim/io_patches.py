@@ -4,6 +4,7 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import os
 import select
+import selectors
 import signal
 import socket
 from collections.abc import Callable
@@ -11,17 +12,18 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-from lzreplay.patches import stand_in
+from lzreplay.patches import set_for_now, stand_in
 from lzreplay.sim.anyio_threads import simulate_anyio_threads
 from lzreplay.sim.io_loop import IoLoop
 from lzreplay.sim.lifetime import require_alive
 from lzreplay.sim.locks import simulate_locks
 from lzreplay.sim.refusals import strict_loop
-from lzreplay.sim.streams.polling import Poll, select_sockets
+from lzreplay.sim.streams.polling import Poll, descriptor_of, select_sockets
 
 
 def intercept_io(undo: ExitStack) -> None:
     _intercept_sockets(undo)
+    _refuse_selectors(undo)
     _intercept_signals(undo)
     simulate_locks(undo)
     simulate_anyio_threads(undo)
@@ -74,6 +76,20 @@ def _new_socket(
     if kind & getattr(socket, "SOCK_NONBLOCK", 0):
         sock.setblocking(False)
     return sock
+
+
+def _refuse_selectors(undo: ExitStack) -> None:
+    """A real selector would give a simulated socket an error that looks like the user's bug."""
+    # The base of the selectors for poll and epoll.
+    base = vars(selectors)["_PollLikeSelector"]
+    real_register = base.register
+
+    def register(selector: object, fileobj: Any, *arguments: Any, **options: Any) -> Any:
+        if isinstance(loop := strict_loop(), IoLoop) and loop.kernel.has_issued(descriptor_of(fileobj)):
+            loop.refuse("a selector of your own", "use the loop's add_reader, or select.select in a thread.")
+        return real_register(selector, fileobj, *arguments, **options)
+
+    set_for_now(undo, base, "register", register)
 
 
 def _intercept_signals(undo: ExitStack) -> None:

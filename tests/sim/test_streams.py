@@ -1,6 +1,8 @@
 import asyncio
 import errno
+import selectors
 import socket
+import ssl
 from contextlib import closing, suppress
 
 import pytest
@@ -377,6 +379,20 @@ async def block_the_loop(loop, real):
         listener.accept()
 
 
+async def use_a_selector(loop, real):
+    with socket.socket() as sock, selectors.PollSelector() as selector:
+        selector.register(sock, selectors.EVENT_READ)
+
+
+async def open_udp(loop, real):
+    socket.socket(type=socket.SOCK_DGRAM)
+
+
+async def wrap_in_blocking_tls(loop, real):
+    with socket.socket() as sock:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_socket(sock, server_hostname="server")
+
+
 async def watch_a_real_socket(loop, real):
     loop.add_reader(real, print)
 
@@ -386,6 +402,9 @@ async def watch_a_real_socket(loop, real):
     [
         (block_the_loop, "a socket that blocks the loop"),
         (watch_a_real_socket, "a real socket"),
+        (use_a_selector, "a selector of your own"),
+        (open_udp, "not for TCP"),
+        (wrap_in_blocking_tls, "a real socket"),
         (lambda loop, real: loop.sock_sendall(real, b"x"), "opened outside"),
         (lambda loop, real: asyncio.open_connection(sock=real), "opened outside"),
         (lambda loop, real: loop.create_unix_server(print, "no.sock"), "create_unix_server"),

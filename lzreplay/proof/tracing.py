@@ -26,6 +26,7 @@ _OBJECTS_FOR_A_LINE = 60
 # Once a trial has followed this many lines, it follows no further finding. Those it began are finished.
 _LINES_FOR_A_TRIAL = 300_000
 _PLAIN = (str, bytes, int, float, Decimal, date, list, tuple, dict)
+_WAITING = (threading.Thread.join.__code__, threading.Event.wait.__code__, threading.Condition.wait.__code__)
 _CALLS = {
     "timezone": "fromtimestamp astimezone timestamp localtime mktime ctime now today strftime",
     "filesystem": "open stat lstat access listdir scandir getcwd",
@@ -47,11 +48,15 @@ class Focus:
 
 
 class LineFollower:
-    """Calls `after_line(location, frame, returned)` when a line of the user's has run on this thread."""
+    """Calls `after_line(location, frame, returned)` when a line of the user's has run on this thread.
+
+    `waited` then says whether the line waited for another thread, which may have done the work.
+    """
 
     def __init__(self, code: UserCode, after_line: Callable[[str | None, FrameType, object], None]) -> None:
         self._code, self._after_line = code, after_line
         self._location: str | None = None
+        self.waited = False
         self._previous = sys.gettrace()
         sys.settrace(self._trace)
 
@@ -60,8 +65,10 @@ class LineFollower:
 
     def _trace(self, frame: FrameType, event: str, argument: object) -> Any:
         if event == "call" and not self._code.owns(frame):
+            self.waited |= frame.f_code in _WAITING
             return None
         self._after_line(self._location, frame, argument if event == "return" else None)
+        self.waited = False
         # A coroutine that is resumed goes on in the middle of a line.
         if event in ("line", "call"):
             self._location = location_of(frame)
@@ -155,7 +162,7 @@ class _EventTrace:
         self._is_observing |= function is self._observe and location is None
         if not self._is_observing:
             for watch in self._watches:
-                watch.after_line(location, variables.values())
+                watch.after_line(None if self._follower.waited else location, variables.values())
         elif not self._everything or self._objects_left <= 0:
             self._follower.stop()
         if not self._everything:

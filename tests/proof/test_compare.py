@@ -338,6 +338,16 @@ def test_a_fault_that_changes_is_a_finding(project):
     )
 
 
+def test_a_stale_snapshot_fails_only_the_change_that_makes_it_stale(shop):
+    arguments = "compare", APP, "shop.db", "--against", "HEAD"
+    mutate(shop.folder, "rounding")
+    assert "snapshot" in {one["kind"] for one in shop.run(*arguments)[1]["findings"]}
+    shop.commit("shop")
+    code, report = shop.run(*arguments)
+    assert code == 0
+    assert all("stored snapshot" in one for one in report["notes"]["faults_under_both_versions"])
+
+
 def test_what_a_library_reads_for_itself_is_not_listed(project):
     write_till(project).write(
         "till/rates.py", "import pydantic\nclass Rate(pydantic.BaseModel):\n    rate: int\nRATE = 2\n"

@@ -104,6 +104,12 @@ class Array:
         self.grid[2, 5] = AMOUNT  # Array
         self.grid[0, 0] = 1
 
+class InAThread:
+    def work(self):
+        self.total = AMOUNT
+    def apply(self, event):
+        (thread := threading.Thread(target=self.work)).start(); thread.join()  # InAThread
+
 class Computed:
     def __init__(self):
         self.items, self.version = [], 2
@@ -160,13 +166,14 @@ def changed(project):
     return project
 
 
-@pytest.mark.parametrize("name", re.findall(r"# (?!Computed)(\w+)$", SUBJECTS, re.MULTILINE))
+@pytest.mark.parametrize("name", re.findall(r"# (?!Computed|InAThread)(\w+)$", SUBJECTS, re.MULTILINE))
 def test_the_line_is_the_one_that_wrote_the_value(changed, name):
     assert list(lines_named(changed, f"subjects:{name}", "log.jsonl").values()) == [(marked(name), False)]
 
 
-def test_the_line_of_a_value_that_observe_computes_is_called_a_guess(changed):
-    assert lines_named(changed, "subjects:Computed", "log.jsonl") == {"count": (marked("Computed"), True)}
+@pytest.mark.parametrize("name", ["Computed", "InAThread"])
+def test_a_line_that_was_not_seen_to_write_the_value_is_called_a_guess(changed, name):
+    assert list(lines_named(changed, f"subjects:{name}", "log.jsonl").values()) == [(marked(name), True)]
 
 
 def test_a_stride_does_not_hide_the_line(project):

@@ -21,6 +21,7 @@ from lzreplay.cli.progress import show_progress
 from lzreplay.cli.verdict import Verdict, bisect_option, json_option, timeout_option
 from lzreplay.fingerprint.labels import parse_renames
 from lzreplay.proof.compare import compare_session, rules_for
+from lzreplay.proof.faults import SHARED_FAULTS
 from lzreplay.proof.labs import TIMEOUT_S
 from lzreplay.proof.new_code import importing_from_this_checkout, with_path
 from lzreplay.proof.reproduction import ShrunkFiles
@@ -75,10 +76,12 @@ def compare(
         renames = rename_flags(plan.rules.rename)
         more = ["--against", against, *renames, *timeout, *_free_output(session.source.export_suffix)]
         steps["To cut the log down to a test"] = command_line("shrink", target, *more, ignore=ignore)
-    if "not_varied" in report.notes or report.outcome == "divergent":
-        strides = ["--stride", str(stride)] if stride else []
-        prove = command_line("prove", target, *strides, *timeout, ignore=plan.rules.ignore)
-        steps["To look for a hidden input"] = with_path(folders, prove)
+    strides = ["--stride", str(stride)] if stride else []
+    prove = with_path(folders, command_line("prove", target, *strides, *timeout, ignore=plan.rules.ignore))
+    if report.outcome == "error" and SHARED_FAULTS in report.notes:
+        steps["To see the faults"] = prove
+    elif report.outcome == "divergent" or "not_varied" in report.notes:
+        steps["To look for a hidden input"] = prove
     return conclude(report, steps, html)
 
 

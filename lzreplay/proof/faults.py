@@ -10,7 +10,7 @@ from lzreplay.proof.old_code import OldCode
 from lzreplay.proof.trial import Outcome, Replayed
 from lzreplay.replay.report import Report
 
-_SHARED = "faults_under_both_versions"
+SHARED_FAULTS = "faults_under_both_versions"
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+")
 
 
@@ -28,7 +28,7 @@ class Faults:
     unreached_events: int = 0
 
     def list_in(self, report: Report) -> None:
-        report.note(_SHARED, map(_without_values, self.shared))
+        report.note(SHARED_FAULTS, map(_without_values, self.shared))
         report.note("faults_that_the_change_mends", map(_without_values, self.mended))
         report.events -= self.unreached_events
         report.unchecked_events += self.unreached_events
@@ -44,7 +44,11 @@ def sort_faults(old: Outcome, new: Outcome, old_code: OldCode) -> Faults:
 
 def refuse_to_pass(report: Report, revision: str) -> None:
     """Make an error of a report in which every stream has a shared fault, unless it has failed already."""
-    if not report.findings and not any(stream for stream, _ in report.errors) and _SHARED in report.notes:
+    if (
+        not report.findings
+        and not any(stream for stream, _ in report.errors)
+        and SHARED_FAULTS in report.notes
+    ):
         message = (
             f"every stream has a fault that it also has under {revision}, so nothing was checked in full"
         )

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from tests.shop import APP, copy_shop, fill_store, mutate, stream_of
-from tests.support import git
+from tests.support import git, lzreplay, suggested
 
 TILL = """
     from till.rates import RATE
@@ -325,7 +325,11 @@ def test_a_fault_of_both_sides_is_listed_and_hides_no_change_before_it(project):
 
 def test_nothing_was_checked_if_every_stream_has_a_fault_of_both_sides(project):
     write_two_tills(project)
-    assert "nothing was checked" in error_of(compare(project, *BY_STREAM, "--stream", "a"))
+    arguments = "till:Till", "log.jsonl", "--against", "HEAD", *BY_STREAM, "--stream", "a"
+    done = lzreplay("compare", *arguments, cwd=project.folder)
+    assert (done.returncode, "nothing was checked" in done.stderr) == (2, True)
+    assert "takes no refunds" in project.run(*suggested(done.stderr, "prove"))[1]["findings"][0]["actual"]
+    assert "nothing was checked" in error_of(project.run("shrink", *arguments))
 
 
 def test_a_fault_that_changes_is_a_finding(project):

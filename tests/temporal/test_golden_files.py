@@ -6,7 +6,7 @@ import pytest
 
 from lzreplay import ReplayFingerprint, ReplayHarness
 from tests.support import ROOT
-from tests.temporal.histories import HISTORIES, TEMPORAL, TOUR, log_digests
+from tests.temporal.histories import HISTORIES, ORDER, TEMPORAL, TOUR, events_of, log_digests, save
 
 GOLDEN = ROOT / "tests" / "golden" / "temporal"
 
@@ -20,6 +20,13 @@ def test_the_order_fingerprint_still_verifies(edited):
     harness = ReplayHarness(edited("workflows").WORKFLOWS)
     assert harness.check(HISTORIES, ReplayFingerprint.load(GOLDEN / "orders.lzfp")) == ()
     assert harness.report.events == 253
+
+
+def test_a_version_1_fingerprint_still_covers_a_task_that_a_server_may_forget(edited, tmp_path):
+    harness = ReplayHarness(edited("workflows").OrderSaga)
+    deciding = save(tmp_path / "deciding.json", events_of(ORDER)[:27])
+    assert harness.check(deciding, ReplayFingerprint.load(GOLDEN / "deciding.lzfp")) == ()
+    assert harness.report.events == 27
 
 
 def test_the_tour_fingerprint_still_verifies(edited):

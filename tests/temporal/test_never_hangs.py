@@ -1,3 +1,5 @@
+import sys
+import threading
 import time
 
 from lzreplay import register_encoder
@@ -34,6 +36,20 @@ def test_a_replay_that_stalls_is_given_up_and_the_others_go_on(edited, monkeypat
         module.GATE.set()
     assert ["no progress" in str(error) for _, error in report.errors] == [True]
     assert [finding.label for finding in report.findings] == ["activity.notify.input"]
+
+
+def test_a_traced_workflow_is_not_taken_for_a_deadlock(edited, request):
+    delays_s = [2.2]
+
+    def slow_tracer(frame, event, _):
+        if frame.f_code.co_qualname == "Shipment.run" and delays_s:
+            time.sleep(delays_s.pop())
+
+    before = sys.gettrace()
+    request.addfinalizer(lambda: threading.settrace(before))
+    threading.settrace(slow_tracer)
+    assert against_history(edited("workflows").Shipment, SHIP) == []
+    assert not delays_s
 
 
 def test_a_slow_observer_is_not_taken_for_a_deadlock(edited):

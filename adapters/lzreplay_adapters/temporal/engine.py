@@ -50,8 +50,8 @@ class Logged:
     dropped_signals: dict[str, BaseException] = field(default_factory=dict)
 
     def why_dropped(self, signal: str) -> BaseException | None:
-        start = f"{_DROPPED} input for {signal} "
-        return next((why for text, why in self.dropped_signals.items() if f"{text} ".startswith(start)), None)
+        starts = tuple(f"{_DROPPED} input for {signal}{end}" for end in (" on workflow ", ", dropping"))
+        return next((why for text, why in self.dropped_signals.items() if text.startswith(starts)), None)
 
 
 class _Thread(threading.Thread):

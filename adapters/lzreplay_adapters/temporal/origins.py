@@ -4,12 +4,14 @@ No interceptor sees a timer or an upsert, so this wraps methods of the SDK's own
 """
 
 import asyncio
+import os
 import sys
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import temporalio
 from temporalio import workflow
 from temporalio.worker import WorkflowOutboundInterceptor
 
@@ -18,6 +20,7 @@ from lzreplay_adapters.temporal.commands import Line, Origin
 from lzreplay_adapters.temporal.sets import SentSet
 
 _INTERCEPTED = frozenset(name for name in vars(WorkflowOutboundInterceptor) if not name.startswith("_"))
+_SDK_FOLDER = os.path.join(os.path.dirname(temporalio.__file__), "")
 # Each step of a task begins here. Further out lies the SDK's loop, and then our own code.
 _STEP = asyncio.Handle._run.__code__
 
@@ -73,7 +76,7 @@ class Origins:
         return self._task_lines.get(task) if task else None
 
     def is_the_users(self, filename: str) -> bool:
-        return filename == self.own_file or is_user_file(filename)
+        return filename == self.own_file or (is_user_file(filename) and not filename.startswith(_SDK_FOLDER))
 
 
 def _is_an_interceptors(frame: FrameType) -> bool:

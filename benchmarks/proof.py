@@ -1,4 +1,4 @@
-"""Time `prove` against `record`, on a small log, a long one and the shop's store, and time `shrink`.
+"""Time `prove` and `compare` against `record`, on plain logs and the shop's store, and time `shrink`.
 
     python benchmarks/proof.py [--events N] [--store-events N] [--rounds N]
 
@@ -62,15 +62,22 @@ def measure(folder: Path, rounds: int, outcome: str, *arguments: str) -> tuple[f
     return min(walls), min(cpus), report
 
 
-def against_record(folder: Path, rounds: int, what: str, *given: str) -> None:
-    base_wall_s, base_cpu_s, _ = measure(
-        folder, rounds, "recorded", "record", *given, "-o", "log.lzfp", "--force"
-    )
-    wall_s, cpu_s, _ = measure(folder, rounds, "ok", "prove", *given)
-    print(
-        f"prove, {what}: {wall_s:.2f} s ({wall_s / base_wall_s:.1f} times record), "
-        f"CPU {cpu_s:.2f} s ({cpu_s / base_cpu_s:.1f} times record)"
-    )
+def against_record(folder: Path, rounds: int, what: str, given: list[str], *checks: list[str]) -> None:
+    recording = "record", *given, "-o", "log.lzfp", "--force"
+    base_wall_s, base_cpu_s, _ = measure(folder, rounds, "recorded", *recording)
+    for command, *options in checks:
+        wall_s, cpu_s, _ = measure(folder, rounds, "ok", command, *given, *options)
+        print(
+            f"{command}, {what}: {wall_s:.2f} s ({wall_s / base_wall_s:.1f} times record), "
+            f"CPU {cpu_s:.2f} s ({cpu_s / base_cpu_s:.1f} times record)"
+        )
+
+
+def commit_shop(folder: Path) -> None:
+    shutil.copytree(SHOP / "shop", folder / "shop", ignore=shutil.ignore_patterns("__pycache__"))
+    git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org"]
+    for command in (["init", "-q"], ["add", "shop"], ["commit", "-qm", "Add the shop"]):
+        subprocess.run([*git, *command], cwd=folder, check=True)
 
 
 def main() -> None:
@@ -84,10 +91,11 @@ def main() -> None:
         (folder / "bank.py").write_text(SUBJECTS)
         for events in (100, options.events):
             log = write_log(folder / "log.jsonl", events)
-            against_record(folder, options.rounds, f"{events:,} events", "bank:Account", log)
-        shutil.copytree(SHOP / "shop", folder / "shop")
+            against_record(folder, options.rounds, f"{events:,} events", ["bank:Account", log], ["prove"])
+        commit_shop(folder)
         make_store(folder / "shop.db", options.store_events)
-        against_record(folder, options.rounds, "the shop's store", "shop.app:Shop", "shop.db")
+        checks = ["prove"], ["compare", "--against", "HEAD"]
+        against_record(folder, options.rounds, "the shop's store", ["shop.app:Shop", "shop.db"], *checks)
         log = write_log(folder / "log.jsonl", 10_000)
         wall_s, cpu_s, report = measure(folder, 1, "divergent", "shrink", "bank:Faulty", log)
         print(f"shrink, 10,000 events to {report['kept']['log']}: {wall_s:.1f} s, CPU {cpu_s:.1f} s")

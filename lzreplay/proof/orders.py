@@ -13,9 +13,10 @@ from types import FrameType
 from typing import Any
 from zlib import crc32
 
-from lzreplay.encoding import attributes, canonical_bytes
+from lzreplay.encoding import canonical_bytes
 from lzreplay.errors import ReplayEncodingError
 from lzreplay.proof.callers import UserCode
+from lzreplay.proof.peeking import stored_attributes
 from lzreplay.proof.tracing import LineFollower
 
 # A stream is looked at after every event until this many values have been visited, and then ever more rarely.
@@ -91,7 +92,7 @@ class Orders:
 
     def _look(self, stream: str, holder: object, location: str | None = None) -> None:
         looks, self._visited = self._looks[stream], 0
-        for label, value in _attributes(holder).items():
+        for label, value in stored_attributes(holder).items():
             if type(value) not in _SCALARS and (digest := self._digest(value, 0, _DEPTH)):
                 history = self.seen.setdefault((stream, label), [])
                 if not history or history[-1].digest != digest:
@@ -106,9 +107,9 @@ class Orders:
                 with suppress(ReplayEncodingError):
                     digest = crc32(canonical_bytes(list(dict.keys(value))), digest)
         elif issubclass(kind, list | tuple | deque):
-            members = value
+            members = list(value)
         else:
-            members = _attributes(value).values() if self._code.owns_class(kind) else ()
+            members = stored_attributes(value).values() if self._code.owns_class(kind) else ()
         self._visited += len(members)
         for member in members if depth else ():
             if type(member) not in _SCALARS:
@@ -121,10 +122,3 @@ def first_parting(one: list[Order], other: list[Order]) -> Order | None:
     return next(
         (theirs for ours, theirs in zip(one, other, strict=False) if ours.digest != theirs.digest), None
     )
-
-
-def _attributes(holder: object) -> Mapping[str, object]:
-    try:
-        return {} if holder is None else attributes(holder)
-    except ReplayEncodingError:
-        return {}

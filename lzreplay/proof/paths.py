@@ -11,6 +11,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay.proof.peeking import stored_attributes
 
 # With no more streams than this, every one gets every variation.
 FEW_STREAMS = 400
@@ -56,8 +57,7 @@ class Paths:
     def leave(self, holder: object) -> None:
         if self.is_too_long:
             self._unknown.add(self._stream)
-        if type(holder).__dictoffset__:
-            self._path += _sizes(object.__getattribute__(holder, "__dict__").values())
+        self._path += _sizes(stored_attributes(holder).values())
         self._taken.setdefault(self._stream, set()).add(hash(tuple(self._path)))
 
     def sample(self, streams: Collection[str]) -> set[str]:

@@ -3,6 +3,8 @@
 import dis
 from types import FrameType
 
+from lzreplay.proof.peeking import stored_attributes
+
 _NAMES = frozenset(["set", "frozenset", "hash", "union", "intersection", "difference", "keys"])
 
 
@@ -10,9 +12,7 @@ def has_sets(frame: FrameType) -> bool:
     """Whether the function makes a set, is given one, or names one on `self` or in its module."""
     function, given = frame.f_code, frame.f_locals
     subject = given.get("self")
-    spaces = [frame.f_globals, *map(vars, type(subject).__mro__)]
-    if type(subject).__dictoffset__:
-        spaces.append(object.__getattribute__(subject, "__dict__"))
+    spaces = [frame.f_globals, stored_attributes(subject), *map(vars, type(subject).__mro__)]
     named = [space.get(name) for space in spaces for name in function.co_names]
     return (
         not _NAMES.isdisjoint(function.co_names)

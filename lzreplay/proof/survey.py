@@ -11,8 +11,9 @@ from lzreplay.proof.call_hooks import CallHooks
 from lzreplay.proof.callers import location_of
 from lzreplay.proof.compiled import libraries_named_by, library_of
 from lzreplay.proof.paths import Paths
-from lzreplay.proof.reads import COMPILED, Reader
+from lzreplay.proof.reads import COMPILED, Read, Reader
 from lzreplay.proof.set_use import has_sets
+from lzreplay.proof.sharing import full_name
 
 _EVENTS_OF_A_NAME = 3
 # By module and function. A pool's threads may have been started for another stream.
@@ -34,10 +35,12 @@ class Survey:
         self._events: Counter[str | None] = Counter()
         self._functions: set[tuple[str, int]] = set()
         self._profilers: dict[int, Any] = {}
+        self._stream = ""
         self.sets_at: str | None = None
         self._hooks = CallHooks(self._on_call, paths, patches)
 
     def enter(self, stream: str, seq: int, event: str | None) -> None:
+        self._stream = stream
         self._profilers[threading.get_ident()] = sys.getprofile()
         if self._paths:
             self._paths.enter(stream, event)
@@ -85,6 +88,13 @@ class Survey:
     def _on_any_call(self, frame: FrameType, event: str, function: object) -> None:
         if event == "c_call" and (library := library_of(function)):
             self._note(frame, COMPILED, library)
+            # A library may run a class of the user's that has no code, as when it validates an event.
+            owner: Any = frame.f_locals.get("self", frame.f_locals.get("cls"))
+            cls = owner if issubclass(type(owner), type) else type(owner)
+            if self._code.owns_class(cls) and not self._code.caller(frame).frame:
+                self._reader.reads.setdefault(self._stream, {}).setdefault(
+                    Read(COMPILED, full_name(cls), library), 0
+                )
 
     def _note(self, frame: FrameType, cause: str, name: str | None = None) -> None:
         caller = self._reader.subject(frame)

@@ -4,6 +4,8 @@ import asyncio
 import ctypes
 import itertools
 import os
+import subprocess
+import sys
 import time
 
 import cachetools
@@ -13,6 +15,7 @@ import pytest
 
 from lzreplay import ReplayDivergenceError, ReplayHarness
 from tests.proof import subjects as s
+from tests.shop import sqlite_env
 
 OFFERS = """
     import pydantic
@@ -31,6 +34,28 @@ OFFERS = """
         def apply(self, event):
             self.last = event.seq
 """
+VALIDATED_EVENTS = """
+    import pydantic
+    from eventsourcing.application import Application
+    from eventsourcing.domain import Aggregate
+    from eventsourcing.persistence import Transcoding
+
+    class Terms(pydantic.BaseModel):
+        until: pydantic.FutureDate
+
+    class TermsAsText(Transcoding):
+        type, name = Terms, "terms"
+        encode, decode = staticmethod(Terms.model_dump_json), Terms.model_validate_json
+
+    class Offer(Aggregate):
+        def __init__(self, terms):
+            self.terms = terms
+
+    class Offers(Application):
+        def register_transcodings(self, transcoder):
+            super().register_transcodings(transcoder)
+            transcoder.register(TermsAsText())
+"""
 
 
 def notes_of(subject, **options):
@@ -47,6 +72,18 @@ def test_a_clock_in_compiled_code_is_named_and_not_said_to_be_varied(project):
     assert report["notes"]["not_varied"] == [
         "the clock and whatever else pydantic_core reads in compiled code (app.py:11)"
     ]
+
+
+def test_so_is_one_that_validates_stored_events(project):
+    project.write("app.py", VALIDATED_EVENTS)
+    store = sqlite_env(project.folder / "offers.db")
+    fill = "import app; app.Offers().save(app.Offer(app.Terms(until='2999-01-01')))"
+    subprocess.run([sys.executable, "-c", fill], cwd=project.folder, env=os.environ | store, check=True)
+    code, report = project.run("prove", "app:Offers", "offers.db")
+    assert (code, report["notes"]["not_varied"]) == (
+        0,
+        ["the clock and whatever else pydantic_core reads in compiled code (app.Terms)"],
+    )
 
 
 def test_what_a_library_reads_to_set_itself_up_is_not_listed(project):

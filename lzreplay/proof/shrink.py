@@ -16,7 +16,7 @@ from lzreplay.proof.faults import refuse_to_pass, sort_faults
 from lzreplay.proof.labs import MOST_AT_ONCE, FreshInterpreters, cores, run_all
 from lzreplay.proof.old_code import OldCode
 from lzreplay.proof.reduction import shortest_prefix, without_spares
-from lzreplay.proof.shares import MOST_STREAMS, records_of
+from lzreplay.proof.shares import MOST_STREAMS, MOST_STREAMS_PROVED, records_of
 from lzreplay.proof.trial import Outcome, Trial
 from lzreplay.replay.executors import split_evenly
 from lzreplay.replay.report import Report
@@ -49,7 +49,7 @@ class Shrinker:
         """The report so far and its first divergence, or the first of `label`. `explain` asks for lines."""
         report, ids = Report(self.plan.purpose, rules=self.plan.rules), self.session.stream_ids()
         self.session.begin("looking for a divergence", len(ids))
-        for share in split_evenly(ids, 1, MOST_STREAMS):
+        for share in split_evenly(ids, 1, MOST_STREAMS if self.old_code else MOST_STREAMS_PROVED):
             checked, found = self._check(dict.fromkeys(share), explain)
             report.absorb(checked)
             self.session.advance(len(share))

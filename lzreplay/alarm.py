@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 _LONGEST_S = 10**8
 _LOOKS_AT_PROGRESS = 4
@@ -32,7 +33,7 @@ def alarm(limit_s: float | None, progress: Callable[[], object] | None = None) -
         yield
         return
     raised: list[Overdue] = []
-    armed = True
+    armed, tracer = True, sys.gettrace()
     looks = _LOOKS_AT_PROGRESS if progress else 1
     answers: deque[object] = deque(maxlen=looks + 1)
 
@@ -46,7 +47,19 @@ def alarm(limit_s: float | None, progress: Callable[[], object] | None = None) -
         armed &= not any(each.f_globals.get("__name__") == "bdb" for each, _ in traceback.walk_stack(frame))
         if armed:
             raised.append(Overdue(f"had not ended after {limit_s:g} s"))
+            if len(raised) > 1:
+                # The first was swallowed, as by a retry loop. This one is raised again in the handler.
+                sys.settrace(lambda *_: None)
+                for each, _line in traceback.walk_stack(frame):
+                    if str(each.f_globals.get("__name__")).partition(".")[0] == "lzreplay":
+                        break
+                    each.f_trace = raise_again
             raise raised[-1]
+
+    def raise_again(frame: FrameType, event: str, _: object) -> Any:
+        if event == "line" and armed:
+            raise raised[0]
+        return raise_again
 
     started, period_s = time.monotonic(), min(limit_s, _LONGEST_S) / looks
     outer_handler = signal.signal(signal.SIGALRM, ring)
@@ -58,6 +71,8 @@ def alarm(limit_s: float | None, progress: Callable[[], object] | None = None) -
             raise
     finally:
         armed = False
+        if len(raised) > 1:
+            sys.settrace(tracer)
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, outer_handler or signal.SIG_DFL)
         if outer_delay_s:

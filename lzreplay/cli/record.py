@@ -20,7 +20,9 @@ from lzreplay.cli.options import (
 from lzreplay.cli.progress import show_progress
 from lzreplay.cli.verdict import Verdict, force_option, json_option, timeout_option
 from lzreplay.encoding import VERSION
+from lzreplay.errors import ReplayFormatError
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
+from lzreplay.fingerprint.keys import require_secret
 from lzreplay.fingerprint.labels import LabelRules, parse_renames
 from lzreplay.replay.executors import Workers
 from lzreplay.replay.record import record_source
@@ -72,6 +74,7 @@ def record(
     else:
         if not force:
             refuse_existing(output)
+        _refuse_to_drop_secret(output)
         with show_progress() as progress, target.open(progress) as session:
             plan = Plan("record", stride or 1, rules)
             report = _write(
@@ -79,6 +82,13 @@ def record(
             )
     steps = {"To check your next change": command_line("verify", target, output)}
     return conclude(report, steps if report.outcome == "recorded" else {})
+
+
+def _refuse_to_drop_secret(output: Path) -> None:
+    """A variable that a shell forgot must not turn a keyed fingerprint into one that can be guessed at."""
+    if output.is_file():
+        with suppress(ReplayFormatError), ReplayFingerprint.open(output) as earlier:
+            require_secret(earlier.reader.lock)
 
 
 def _extend(

@@ -45,6 +45,7 @@ def _overview(fingerprint: ReplayFingerprint, file: Path) -> Verdict:
     facts: dict[str, Any] = {
         "version": reader.version,
         **asdict(fingerprint.header),
+        "needs_key": bool(reader.lock and reader.lock.needs_secret),
         "log_digest": fingerprint.log_digest,
         "checkpoints": reader.checkpoints,
         "labels": labels,

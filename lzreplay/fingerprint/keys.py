@@ -84,9 +84,8 @@ def make_key(ids: Sequence[str], events_of: EventsOf, encoder: Encoder) -> Sourc
 
 def recover_key(lock: Lock, events_of: EventsOf, encoder: Encoder) -> SourceKey | None:
     """None if no part of the source is as it was, or if the secret is another."""
+    require_secret(lock)
     secret = _secret() if lock.needs_secret else b""
-    if lock.needs_secret and not secret:
-        raise ReplayUsageError(f"the fingerprint was recorded with {SECRET_VARIABLE}, which is not set")
     for part in lock.parts:
         # Why a stream cannot be read is reported when its log is checked.
         with suppress(ReplayProofError):
@@ -98,6 +97,11 @@ def recover_key(lock: Lock, events_of: EventsOf, encoder: Encoder) -> SourceKey 
             if _derive("check", key) == lock.check:
                 return SourceKey(key, lock)
     return None
+
+
+def require_secret(lock: Lock | None) -> None:
+    if lock and lock.needs_secret and not _secret():
+        raise ReplayUsageError(f"the fingerprint was recorded with {SECRET_VARIABLE}, which is not set")
 
 
 def _read_parts(

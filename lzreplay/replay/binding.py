@@ -7,7 +7,7 @@ from functools import partial
 from lzreplay.encoding import Encoder
 from lzreplay.errors import ReplayLogMismatchError, ReplayProofError, ReplaySourceError
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
-from lzreplay.fingerprint.keys import recover_key
+from lzreplay.fingerprint.keys import Lock, recover_key
 from lzreplay.fingerprint.mismatch import explain_lost_key, explain_mismatch
 from lzreplay.fingerprint.summary import LogReading, LogSummary, Selection
 from lzreplay.replay.adapter import Stream
@@ -76,9 +76,21 @@ def check_binding(
     if lost and report.errors:
         message = "no stream was replayed, since the fingerprint's key comes from what could not be read"
         report.errors.append((None, ReplaySourceError(message)))
+    elif lost and changes <= {"grew"} and _lacks_a_stream_of_each_part(session, lost):
+        message = (
+            "the fingerprint's key comes from streams that this source lacks. Verify the source that it "
+            "was recorded from, or record a fingerprint of this one."
+        )
+        report.errors.append((None, ReplaySourceError(message)))
     elif lost and changes <= {"grew"}:
         report.mismatches.append(explain_lost_key(lost))
     return report
+
+
+def _lacks_a_stream_of_each_part(session: Session, lock: Lock) -> bool:
+    """As an export of a few streams does."""
+    present = set(session.source.stream_ids())
+    return all(any(stream not in present for stream, _ in part.pieces) for part in lock.parts)
 
 
 @dataclass(frozen=True)

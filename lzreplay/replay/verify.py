@@ -78,6 +78,10 @@ def verify_source(
             is_bound = session.source.holds_still and workers == Workers()
             replay = _Replay(plan, allow_appended, is_bound, timeout_s)
             replay.into(report, session, executor, fingerprint, recorded)
+    if report.outcome == "log_mismatch":
+        read_as, recorded_as = session.header(plan, values=False).options, fingerprint.header.options
+        changed = (name for name in {*read_as, *recorded_as} if read_as.get(name) != recorded_as.get(name))
+        report.note("options_that_differ_from_the_recorded_ones", map(flag_of, changed))
     if plan.version == 1:
         report.note("version_1_lacks", _VERSION_1_LACKS)
     report.finish(session.source)

@@ -34,6 +34,13 @@ def test_a_hang_is_an_error_with_its_event_and_line(recorded, command, hang):
     assert (recorded.folder / "till.lzfp").read_bytes() == before
 
 
+def test_a_retry_loop_that_swallows_everything_is_stopped(recorded):
+    retry = "while True:\n            try: __import__('time').sleep(0.1)\n            except: continue"
+    recorded.edit(COUNT, retry)
+    code, report = lzreplay_json(*VERIFY, "--timeout", 0.5, cwd=recorded.folder, timeout_s=120)
+    assert (code, "sale at seq 1" in report["errors"][0]["message"]) == (2, True)
+
+
 def test_a_hang_hides_no_earlier_divergence(recorded):
     recorded.edit(COUNT, "self.count += 2\n        while event.seq == 3: pass")
     code, report = lzreplay_json(*VERIFY, "--timeout", 0.5, cwd=recorded.folder)

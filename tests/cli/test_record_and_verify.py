@@ -119,6 +119,28 @@ def test_recording_again_needs_force_and_gives_the_same_bytes(recorded):
     assert (recorded.folder / "till.lzfp").read_bytes() == before
 
 
+def test_recording_again_does_not_drop_a_secret(project):
+    lzreplay(*RECORD, cwd=project.folder, env={"LZREPLAY_KEY": "correct horse"})
+    refused = lzreplay(*RECORD, "--force", cwd=project.folder, env={"LZREPLAY_KEY": ""})
+    assert (refused.returncode, "LZREPLAY_KEY" in refused.stderr) == (2, True)
+    assert lzreplay_json("show", "till.lzfp", cwd=project.folder)[1]["needs_key"] is True
+
+
+def test_an_export_that_lacks_the_key_is_not_called_changed(recorded):
+    lzreplay(
+        "export", "log.jsonl", *RECORD[-2:], "--stream", "till-1", "-o", "one.jsonl", cwd=recorded.folder
+    )
+    done = lzreplay(
+        "verify", "till:Till", "one.jsonl", "till.lzfp", "--stream", "till-1", cwd=recorded.folder
+    )
+    assert (done.returncode, "streams that this source lacks" in done.stderr) == (2, True)
+
+
+def test_a_mismatch_names_a_reading_option_that_differs(recorded):
+    done = lzreplay(*VERIFY, "--name-field", "till", cwd=recorded.folder)
+    assert (done.returncode, "the recorded ones: --name-field\n" in done.stdout) == (3, True)
+
+
 def test_no_output_replaces_an_input(recorded):
     before = {path: path.read_bytes() for path in recorded.folder.iterdir()}
     for command in (

@@ -107,7 +107,7 @@ class Variations:
         streams = trial.streams
         if self.sample and not is_for_all:
             streams = {stream: streams[stream] for stream in self.sample}
-        ordered = dict.fromkeys(self.sample or trial.streams, ())
+        ordered = dict.fromkeys(self.sample or self.control.sample or trial.streams, ())
         return replace(trial, streams=streams, ordered=ordered, pinned=trial.pinned | self.set_apart)
 
     def _possible(self, conditions: Conditions) -> Conditions:

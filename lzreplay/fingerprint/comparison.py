@@ -7,7 +7,7 @@ from lzreplay.encoding import pack_checkpoint
 from lzreplay.fingerprint.checkpoints import Changes, CheckpointReader, StreamRecord, ValueOf
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import INITIAL_SEQ
-from lzreplay.fingerprint.labels import DEFAULT_SUFFIX, LabelRules
+from lzreplay.fingerprint.labels import OPTIONAL, LabelRules
 
 _NO_CHECKPOINT: tuple[None, Changes] = (None, {})
 
@@ -52,7 +52,9 @@ class Comparison:
             for label in sorted((changes.keys() | expected.keys()) - self._settled):
                 before = self._digests.get(label)
                 then, now = expected.get(label, before), changes.get(label, before)
-                if then != now:
+                if then != now and self._may_differ(label, changes):
+                    self._settled.add(label)
+                elif then != now:
                     kind = "missing" if now is None else "unexpected" if then is None else "value"
                     self._diverge(seq, event, label, kind, value_of)
         self._digests |= expected
@@ -77,11 +79,12 @@ class Comparison:
             self._digests |= expected
             self._last_seq = seq
 
+    def _may_differ(self, label: str, changes: Changes) -> bool:
+        """An optional label may be new, since nothing could have read it. Once recorded, it is compared."""
+        return label.endswith(OPTIONAL) or (label + OPTIONAL in changes and label not in self._record.labels)
+
     def _diverge(self, seq: int, event: str | None, recorded: str, kind: str, value_of: ValueOf) -> None:
         self._settled.add(recorded)
-        if kind == "unexpected" and recorded.endswith(DEFAULT_SUFFIX):
-            # Nothing could have read a field that did not exist.
-            return
         label = self._replayed_as.get(recorded, recorded)
         if any(map(self._rules.ignores, (label, recorded, self._rules.rename.get(recorded, label)))):
             self.ignored.add(label)

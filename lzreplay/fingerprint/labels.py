@@ -7,8 +7,8 @@ from functools import lru_cache
 
 from lzreplay.errors import ReplayUsageError
 
-# Ends the label of a field that a stored event lacks, and that its class's default supplies.
-DEFAULT_SUFFIX = " (default)"
+# A driver adds the cell LABEL + OPTIONAL to say that LABEL may be new. That cell itself is never compared.
+OPTIONAL = ".__optional__"
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,8 @@ class LabelRules:
         old_names = self.old_names
         if label in old_names:
             return old_names[label]
-        plain = label.removesuffix(DEFAULT_SUFFIX)
-        head, dot, last = plain.rpartition(".")
-        return f"{head}{dot}{old_names[last]}{label[len(plain) :]}" if last in old_names else None
+        head, dot, last = label.rpartition(".")
+        return f"{head}{dot}{old_names[last]}" if last in old_names else None
 
     def ignores(self, label: str) -> bool:
         return bool(self.ignore) and _matches(label, self.ignore)

@@ -120,7 +120,35 @@ def test_a_changed_default_changes_the_events_that_lack_the_field(project):
     project.edit(*WITH_REASON)
     project.record()
     project.edit("'none'", "'fraud'")
-    assert project.verify() == [(2, "event.Refunded.reason (default)", "'none'", "'fraud'")]
+    assert project.verify() == [(2, "event.Refunded.reason", "'none'", "'fraud'")]
+
+
+def test_a_default_may_give_way_to_an_upcaster_with_the_same_value(project):
+    upcaster = "\n        class_version = 2\n        upcast_v1_v2 = lambda state: state.update(reason='none')"
+    project.edit(*WITH_REASON)
+    project.record()
+    project.edit(" = 'none'", upcaster)
+    assert project.verify() == []
+    project.edit("'none'", "'fraud'")
+    assert project.verify() == [(2, "event.Refunded.reason", "'none'", "'fraud'")]
+
+
+@pytest.mark.parametrize("fields", ["cents: int", "cents: int = 0", "amount: int; cents: int"])
+def test_a_field_that_needs_an_upcaster_and_has_none_is_found(project, fields):
+    project.record()
+    project.edit("amount: int", fields)
+    assert [found[:2] for found in project.verify()] == [(2, "event.Refunded.cents")]
+    assert project.verify("--rename", "amount=cents") != []
+
+
+def test_a_new_optional_parameter_or_a_dropped_field_is_harmless(project):
+    project.record()
+    project.edit(
+        "view(self)", "view(self, by=None)", "self, notes", "self, notes, rush=False", FIELD, "        pass\n"
+    )
+    code, report = lzreplay_json("verify", "app:Orders", "s.db", "f.lzfp", cwd=project.folder)
+    lacking = report["notes"]["fields_that_old_events_lack"]
+    assert (code, lacking) == (0, ["Order.Created.rush", "Order.Viewed.by"])
 
 
 def test_what_a_handler_does_to_a_payload_is_not_the_decoded_event(project):

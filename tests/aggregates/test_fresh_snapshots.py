@@ -1,6 +1,7 @@
 """Where the application takes snapshots, a new one must load back equal."""
 
 import pickle
+from collections import defaultdict
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -50,7 +51,7 @@ def findings(subject, source):
     ("settings", "is_found"),
     [
         ({"snapshotting_intervals": {Hall: 100}}, True),
-        ({"is_snapshotting_enabled": True}, True),
+        ({"is_snapshotting_enabled": True}, False),
         ({"snapshotting_intervals": {Meter: 100}}, False),
         ({}, False),
     ],
@@ -116,8 +117,8 @@ def test_a_snapshot_that_parts_one_object_into_two_is_found_after_later_events()
     hall.book("A1")
     app.save(hall)
     assert app.repository.get(hall.id).shown == {}
-    [found] = findings(app, app)
-    assert (found.headline, found.seq) == ("shown differs when loaded from the stored snapshot", 3)
+    found = [(one.headline, one.seq) for one in findings(app, app)]
+    assert ("shown differs when loaded from the stored snapshot", 3) in found
 
 
 @pytest.mark.parametrize("by_hand", [False, True])
@@ -130,3 +131,81 @@ def test_check_saves_loads_each_snapshot_that_is_taken(seat, by_hand):
         if by_hand:
             app.take_snapshot(hall.id)
     assert Application.take_snapshot.__module__ == "eventsourcing.application"
+
+
+def test_an_aggregate_that_nothing_shows_to_be_snapshotted_is_only_listed():
+    app = application(is_snapshotting_enabled=True)()
+    app.save(booked(7))
+    harness = ReplayHarness(app)
+    harness.verify(app, harness.record(app))
+    [note] = harness.report.notes["faults_if_a_snapshot_is_ever_taken"]
+    assert note.startswith("in Hall, seats would not survive")
+
+
+class Tally(Aggregate):
+    def __init__(self):
+        self.by_day = {"monday": defaultdict(int)}
+
+
+@pytest.mark.parametrize("interval", [1, 100])
+def test_a_defaultdict_that_comes_back_as_a_dict_is_found(interval):
+    app = application(snapshotting_intervals={Tally: interval})()
+    app.save(Tally())
+    snapshots = ["a new snapshot", "the stored snapshot"] if interval == 1 else ["a new snapshot"]
+    assert sorted(found.headline for found in findings(app, app)) == [
+        f"the defaultdict in by_day comes back from {snapshot} as another type" for snapshot in snapshots
+    ]
+
+
+class Game(Aggregate):
+    def __init__(self):
+        self.current = []
+        self.rounds = [self.current]
+
+    @event("Scored")
+    def score(self, points):
+        self.current.append(points)
+
+    @event("Restarted")
+    def restart(self, points):
+        self.current = [points]
+        self.rounds.append(self.current)
+
+
+def played(move):
+    game = Game()
+    getattr(game, move)(1)
+    return game
+
+
+@pytest.mark.parametrize("interval", [2, 100])
+def test_an_object_that_is_held_twice_is_found_if_an_event_changes_it(interval):
+    app = application(snapshotting_intervals={Game: interval})()
+    app.save(played("score"))
+    assert [(f.kind, f.seq, f.path) for f in findings(app, app)] == [("snapshot", 2, "rounds[0][0]")]
+
+
+def test_an_object_that_is_held_twice_and_never_changed_is_only_listed():
+    app = application(snapshotting_intervals={Game: 2})()
+    with check_saves(app):
+        app.save(played("restart"))
+    harness = ReplayHarness(app)
+    harness.verify(app, harness.record(app))
+    assert list(harness.report.notes["shared_objects_that_a_snapshot_parts"]) == [
+        "current and rounds of Game"
+    ]
+
+
+def test_a_snapshot_that_keeps_factories_and_shared_objects_passes():
+    app = type("Games", (PickledTickets,), {"snapshotting_intervals": {Game: 2, Tally: 1}})()
+    app.save(played("score"), Tally())
+    harness = ReplayHarness(app)
+    harness.verify(app, harness.record(app))
+    assert not harness.report.notes
+
+
+@pytest.mark.parametrize(("make", "what"), [(Tally, "defaultdict"), (lambda: played("score"), "held twice")])
+def test_check_saves_finds_what_a_snapshot_loses_beside_values(make, what):
+    app = application(snapshotting_intervals={Game: 2, Tally: 1})()
+    with pytest.raises(ReplayDivergenceError, match=what), check_saves(app):
+        app.save(make())

@@ -1,7 +1,7 @@
 import pytest
 
 from lzreplay import ReplayHarness, ReplaySourceError, ReplayUsageError
-from tests.aggregates.models import Meter, Meters, Totals, write_meters
+from tests.aggregates.models import Meter, Meters, Totals, id_of, write_meters
 from tests.support import ROOT, lzreplay
 
 psycopg = pytest.importorskip("psycopg")
@@ -65,12 +65,36 @@ def test_a_table_whose_rows_a_policy_hides_is_refused(database, table):
     ReplayHarness(Meters).verify(database.reader_url, fingerprint)
 
 
+@pytest.mark.parametrize("table", ["meters_events", "meters_snapshots"])
+def test_an_instance_whose_rows_a_policy_hides_is_refused(database, table):
+    write_meters(database.eventsourcing_env)
+    role = {"POSTGRES_USER": database.reader, "POSTGRES_PASSWORD": database.reader_password}
+    with Meters(database.eventsourcing_env | role | {"CREATE_TABLE": "n"}) as app:
+        ReplayHarness(Meters).record(app)
+        database.execute(f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY")
+        with pytest.raises(ReplaySourceError, match=f'security policy for table "{table}".*BYPASSRLS'):
+            ReplayHarness(Meters).record(app)
+        assert app.recorder.select_events(id_of("none")) == []
+
+
+def test_a_table_is_found_by_the_name_that_the_error_lists(database):
+    database.execute("CREATE SCHEMA sales")
+    write_meters(database.eventsourcing_env | {"POSTGRES_SCHEMA": "sales"}, ["gas"])
+    with pytest.raises(ReplaySourceError, match=r"It has sales\.meters_events: pick"):
+        ReplayHarness(Meters).record(database.url)
+    assert len(ReplayHarness(Meters, events_table="sales.meters_events").record(database.url).stream_ids) == 1
+
+
 def test_snapshots_that_the_role_may_not_read_are_an_error(database):
     write_meters(database.eventsourcing_env)
     fingerprint = ReplayHarness(Meters).record(database.reader_url)
     database.execute(f"REVOKE ALL ON meters_snapshots FROM {database.reader}")
-    with pytest.raises(ReplaySourceError, match="permission denied for table meters_snapshots"):
-        ReplayHarness(Meters).verify(database.reader_url, fingerprint)
+    harness = ReplayHarness(Meters)
+    with pytest.raises(ReplaySourceError):
+        harness.verify(database.reader_url, fingerprint)
+    causes = [str(error) for _, error in harness.report.errors]
+    assert len(causes) > 1
+    assert all("permission denied for table meters_snapshots" in cause for cause in causes)
 
 
 def test_a_lost_connection_is_an_error(database, monkeypatch):

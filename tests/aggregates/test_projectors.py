@@ -4,10 +4,12 @@ import itertools
 from functools import reduce
 
 import pytest
+from eventsourcing.application import project_aggregate
 from lzreplay_adapters.aggregates import check_saves
 
 from lzreplay import ReplayDivergenceError, ReplayFingerprint, ReplayHarness, ReplaySubjectError
 from tests.aggregates import projected
+from tests.aggregates.models import Meters, write_meters
 from tests.aggregates.projected import ACCOUNT_ID, Account, Bank, Paid, bank_with, ordinary
 from tests.support import ROOT
 
@@ -87,6 +89,19 @@ def test_an_exception_is_reported_at_its_event(style, stride):
     with pytest.raises(ReplayDivergenceError, match="TypeError") as raised:
         record(bank_with(1, 2, "three", 4), style, stride)
     assert (raised.value.first.kind, raised.value.first.seq) == ("raised", 3)
+
+
+def test_a_projector_that_stops_fitting_does_not_give_way_to_mutate_unnoticed(sqlite):
+    def without_return(meter, events):
+        project_aggregate(meter, events)
+
+    write_meters(sqlite.env, ["gas"])
+    sound, broken = (ReplayHarness(Meters, projector=one) for one in (project_aggregate, without_return))
+    [found] = broken.check(sqlite.source, sound.record(sqlite.source))
+    assert (found.kind, found.label) == ("missing", "__rebuilt_by__")
+    by_mutate = broken.record(sqlite.source)
+    assert list(broken.report.notes["projectors_that_rebuild_no_stream"]) == [without_return.__qualname__]
+    sound.verify(sqlite.source, by_mutate)
 
 
 def test_an_aggregate_with_no_state_is_not_a_pass():

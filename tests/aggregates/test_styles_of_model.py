@@ -42,7 +42,7 @@ def test_a_new_optional_field_is_harmless_and_a_change_to_its_default_is_not(sql
     harness.verify(sqlite.source, without)
     fingerprint = harness.record(sqlite.source)
     set_default("timer")
-    assert [f.label for f in harness.check(sqlite.source, fingerprint)] == [f"event.{name}.by (default)"]
+    assert [f.label for f in harness.check(sqlite.source, fingerprint)] == [f"event.{name}.by"]
 
 
 def test_the_applications_snapshotting_projectors_need_no_option(sqlite):

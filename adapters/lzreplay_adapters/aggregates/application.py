@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial
 from typing import Any
+from weakref import WeakSet
 
 from eventsourcing.application import Application
 from eventsourcing.persistence import BaseInfrastructureFactory
@@ -24,6 +25,7 @@ from lzreplay.errors import ReplayUsageError
 from lzreplay.loading import raised_at
 from lzreplay.text import describe_exception
 
+BUILT_WITHOUT_INIT: WeakSet[Application[Any]] = WeakSet()
 _ONE_AT_A_TIME = threading.RLock()
 
 
@@ -100,6 +102,7 @@ def _initialise(app: Application[Any]) -> Application[Any]:
         type(app).__init__(app, env={})
     else:
         Application.__init__(app)
+        BUILT_WITHOUT_INIT.add(app)
     return app
 
 

@@ -4,7 +4,7 @@ Each field is a cell, such as `event.Refunded.cents`, until the next checkpoint.
 event's stored name, which no change to the code can move.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -14,10 +14,16 @@ from eventsourcing.domain import CanInitAggregate, CanMutateAggregate
 
 from lzreplay.encoding.registry import name_of, old_name
 from lzreplay.errors import ReplayEncodingError
-from lzreplay.fingerprint.labels import DEFAULT_SUFFIX
+from lzreplay.fingerprint.labels import OPTIONAL
 from lzreplay.replay.run import Run
 from lzreplay_adapters.aggregates.codec import Entry
-from lzreplay_adapters.aggregates.defaults import defaults_finder
+from lzreplay_adapters.aggregates.defaults import (
+    Field,
+    Fields,
+    defaults_finder,
+    handler_defaults,
+    has_undeclared_field,
+)
 from lzreplay_adapters.aggregates.state import CLASS
 
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, timedelta})
@@ -95,10 +101,21 @@ class DecodedEvents:
         for field, value in fields.items():
             if label := shape[field]:
                 cells[label] = value
-        if shape.find_defaults:
-            # A default has a label of its own, which may be new without being a finding.
-            for field, value in shape.find_defaults(event, fields, entry.payload[3]).items():
-                if label := shape[field]:
-                    cells.pop(label, None)
-                    cells[label + DEFAULT_SUFFIX] = value
+        if shape.find_defaults and (defaults := shape.find_defaults(event, fields, entry.payload[3])):
+            # Beside a stored field that the class no longer declares, a default may hide a renaming.
+            may_be_new = not has_undeclared_field(event, fields)
+            cells.update(self._cells_of_defaults(entry, event, shape, defaults, may_be_new))
         return cells
+
+    def _cells_of_defaults(
+        self, entry: Entry, event: Any, shape: Shape, defaults: Fields, may_be_new: bool
+    ) -> Iterator[tuple[str, object]]:
+        for field, value in defaults.items():
+            if not (label := shape[field]):
+                continue
+            if value is Field.LACKING:
+                self._run.note("fields_that_old_events_lack", [f"{entry.name}.{field}"])
+                value = handler_defaults(event).get(field, value)
+            yield label, value
+            if may_be_new and value is not Field.LACKING:
+                yield label + OPTIONAL, True

@@ -1,33 +1,67 @@
-"""Find the fields that a stored event lacks, and that its class's defaults supply."""
+"""Find the fields that an event's class declares, and that neither its row nor an upcaster supplies."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import partial
+from enum import Enum
+from functools import cache, partial
 from typing import Any
 
 import msgspec
+from eventsourcing.domain import CanInitAggregate, decorated_funcs
+from eventsourcing.utils import resolve_topic
 
 Fields = dict[str, object]
-# From an event, its attributes and its plain stored state, to the defaults that it takes.
+# From an event, its attributes and its plain stored state, to what a reader gets for each such field.
 FindDefaults = Callable[[Any, Fields, bytes], Fields]
 
 
+class Field(Enum):
+    """Stands for a field that raises AttributeError when it is read."""
+
+    LACKING = "lacking"
+
+
 def defaults_finder(cls: type) -> FindDefaults | None:
-    """None for a class that declares no defaults."""
+    """None for a class that can lack no field."""
     if hasattr(cls, "__pydantic_fields_set__"):
         return _of_model
     if issubclass(cls, msgspec.Struct) and cls.__struct_defaults__:
         names = list(zip(cls.__struct_fields__, cls.__struct_encode_fields__, strict=True))
         return partial(_of_struct, names[-len(cls.__struct_defaults__) :])
-    declared = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    defaults = {field.name: field.default for field in declared if field.default is not dataclasses.MISSING}
-    return partial(_of_dataclass, defaults) if defaults else None
+    return partial(_of_dataclass, _declared(cls)) if dataclasses.is_dataclass(cls) else None
 
 
-def _of_dataclass(defaults: Fields, event: Any, fields: Fields, state: bytes) -> Fields:
+def has_undeclared_field(event: Any, fields: Fields) -> bool:
+    """The library's mapper keeps a stored field under its old name. Models and structs drop or refuse it."""
+    return dataclasses.is_dataclass(event) and not fields.keys() <= _declared(type(event))
+
+
+def handler_defaults(event: Any) -> Fields:
+    """Those of the method that applies the event. The library makes a required field of each parameter."""
+    handler = decorated_funcs.get(type(event))
+    if isinstance(event, CanInitAggregate):
+        handler = resolve_topic(event.originator_topic).__init__
+    return _parameter_defaults(handler) if handler else {}
+
+
+@cache
+def _parameter_defaults(function: Callable[..., object]) -> Fields:
+    parameters = inspect.signature(function).parameters.values()
+    return {one.name: one.default for one in parameters if one.default is not one.empty}
+
+
+@cache
+def _declared(cls: Any) -> frozenset[str]:
+    return frozenset(field.name for field in dataclasses.fields(cls))
+
+
+def _of_dataclass(declared: frozenset[str], event: Any, fields: Fields, state: bytes) -> Fields:
     """The library's mapper bypasses `__init__`, so what the instance lacks is read from its class."""
-    return {name: getattr(event, name, defaults[name]) for name in defaults.keys() - fields.keys()}
+    if fields.keys() >= declared:
+        return {}
+    return {name: getattr(event, name, Field.LACKING) for name in sorted(declared - fields.keys())}
 
 
 def _of_model(event: Any, fields: Fields, state: bytes) -> Fields:

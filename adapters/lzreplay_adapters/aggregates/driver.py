@@ -10,6 +10,7 @@ from lzreplay.encoding import canonical_bytes
 from lzreplay.encoding.forms import class_name
 from lzreplay.errors import ReplayEncodingError, ReplaySourceError, ReplaySubjectError
 from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
+from lzreplay.fingerprint.labels import OPTIONAL
 from lzreplay.replay.payloads import report_if_changed
 from lzreplay.replay.run import Cells, Run
 from lzreplay_adapters.aggregates.codec import Entry
@@ -18,22 +19,29 @@ from lzreplay_adapters.aggregates.event_logs import EventLogs, latest_event
 from lzreplay_adapters.aggregates.folds import Fold, FromStart, Stepwise, can_go_stepwise
 from lzreplay_adapters.aggregates.fresh_snapshots import check_fresh_snapshot
 from lzreplay_adapters.aggregates.projectors import Projector, Projectors, mutate
-from lzreplay_adapters.aggregates.rebuild import Rebuild
+from lzreplay_adapters.aggregates.rebuild import Final, Rebuild
 from lzreplay_adapters.aggregates.snapshots import StoredSnapshots
 from lzreplay_adapters.aggregates.source import AggregateSource, AggregateStream
 from lzreplay_adapters.aggregates.state import CLASS, cells_of
+from lzreplay_adapters.aggregates.unobserved import code_not_run, unobserved_members
+
+# Without these cells, a projector that stops fitting a stream would give way to `mutate` unnoticed.
+_BY_PROJECTOR = {"__rebuilt_by__": "--projector", f"__rebuilt_by__{OPTIONAL}": True}
 
 
 class AggregateDriver:
     def __init__(self, source: AggregateSource, projectors: Sequence[Projector], logs: Sequence[str]) -> None:
         self.source = source
         self.projectors = Projectors(source.app, projectors, source.feeds)
+        self.code_not_run = code_not_run(source.app)
         self.logs = EventLogs(source.app, self.projectors, logs)
 
     def replay(self, runs: Iterator[Run]) -> Iterator[Run]:
         shapes: Shapes = {}
         for run in runs:
             (_Version1Replay if run.plan.version == 1 else _Replay)(run, self, shapes).follow()
+            if self.code_not_run:
+                run.note("application_code_not_run", self.code_not_run)
             yield run
 
 
@@ -50,7 +58,7 @@ class _Replay:
         self._fold = Fold()
         self._snapshots: StoredSnapshots | None = None
         self._last: Entry | None = None
-        self._has_state = False
+        self._has_state = self._overrides_mutate = False
         # Under `prove`, each event that was applied, with its bytes from before that.
         self._applied: dict[int, tuple[ReplayEvent, bytes]] = {}
 
@@ -94,6 +102,8 @@ class _Replay:
         self._has_state = self._has_state or len(cells) > 1 or cells[CLASS] is None
         if self._decoded:
             cells.update(self._decoded.cells())
+        if self._overrides_mutate:
+            cells.update(_BY_PROJECTOR)
         return cells
 
     def _start(self, event: object) -> None:
@@ -101,6 +111,8 @@ class _Replay:
         assert first
         project, aggregate = self._pick_projector(first, event) or (latest_event, event)
         self._rebuild.project, run.facts.type = project, class_name(type(aggregate))
+        if idle := self._driver.projectors.idle(project):
+            run.note("projectors_that_rebuild_no_stream", idle)
         if project is latest_event:
             run.note("event_logs", [first.name])
             self._fold = Stepwise(latest_event)
@@ -108,9 +120,12 @@ class _Replay:
             if run.plan.stride == 1:
                 self._decoded = None  # Its state is each event in turn.
             return
+        if members := unobserved_members(aggregate, run):
+            run.note("unobserved", members)
         if project is mutate:
             self._fold.state = aggregate
         else:
+            self._overrides_mutate = hasattr(event, "mutate") and self._driver.projectors.is_given(project)
             self._fold = self._fold_for(project, first)
             self._fold.advance(self._decode(first))
         if self._driver.source.app.snapshots:
@@ -147,9 +162,9 @@ class _Replay:
                 "nothing was observed, so nothing was checked: the aggregate has no state"
             )
         if self._snapshots and self._last:
-            aggregate = self._fold.current()
-            self._snapshots.finish(self._last, aggregate)
-            check_fresh_snapshot(self._rebuild, self._driver.source, self._last, aggregate)
+            final = Final(self._rebuild, self._last, self._fold.current())
+            self._snapshots.finish(final)
+            check_fresh_snapshot(self._rebuild, self._driver.source, final)
 
     def _decode_and_remember(self, entry: Entry) -> Any:
         event = self._stream.codec.decode(entry)

@@ -14,11 +14,14 @@ from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.loading import raised_at
+from lzreplay.replay.run import Cells
 from lzreplay.text import describe_exception
 from lzreplay_adapters.aggregates.codec import event_name
 from lzreplay_adapters.aggregates.projectors import Projector, Projectors, mutate
+from lzreplay_adapters.aggregates.round_trips import RoundTrip, lost_types, snapshot_class_of
 from lzreplay_adapters.aggregates.shared_objects import SharedObjects, class_attributes
 from lzreplay_adapters.aggregates.state import cells_of, encode_cell
+from lzreplay_adapters.aggregates.traits import Traits
 
 # The library stamps these in the zone of TZINFO_TOPIC, and stores only the offset.
 _TIMESTAMPS = ("_created_on", "_modified_on")
@@ -127,7 +130,21 @@ def snapshot_differences(
     except Exception as error:
         title, what = "a new snapshot would not load", describe_exception(error)
         return [replace(place, title=title, actual=what, location=raised_at(error))]
-    return [
+    reading, encoder = Reading(loaded, version, rules), Encoder()
+    findings = [
         replace(finding, title=f"{finding.label} would not survive a new snapshot")
-        for finding in rebuilt.differences(Reading(loaded, version, rules), place)
+        for finding in rebuilt.differences(reading, place)
     ]
+    losses = Traits(rebuilt.cells, encoder).lost_in(reading.cells)
+    findings = findings or lost_types(losses.types, place, "a new snapshot")
+    if findings or not losses.parted:
+        return findings
+
+    def cells(state: object) -> Cells:
+        return Reading(state, place.seq, rules).cells
+
+    trip = RoundTrip(snapshot_class_of(app, aggregate), app.snapshots.mapper, project, cells, encoder)
+    labels = {label for pair in losses.parted for label in pair}
+    rows = app.recorder.select_events(id, lte=version)
+    harm = trip.harm_of_parting(labels, rows, app.mapper.to_domain_event)
+    return [replace(harm, stream=place.stream, type=place.type)] if harm else []

@@ -15,8 +15,8 @@ _ID_TYPE = (
     "WHERE attrelid = to_regclass(%s) AND attname = 'originator_id'"
 )
 _EVENT_TABLES = (
-    "SELECT relnamespace::regnamespace::text || '.' || quote_ident(relname) "
-    "FROM pg_attribute JOIN pg_class ON attrelid = oid "
+    "SELECT quote_ident(nspname) || '.' || quote_ident(relname), nspname::text, relname::text "
+    "FROM pg_attribute JOIN pg_class c ON attrelid = c.oid JOIN pg_namespace n ON relnamespace = n.oid "
     "WHERE attname = 'originator_id' AND relkind IN ('r', 'p', 'v') AND relname !~ 'snapshots$' ORDER BY 1"
 )
 
@@ -30,6 +30,8 @@ class PostgresStore(Store):
         self, name: str, settings: dict[str, Any], schema: str, table: str, view: str | None
     ) -> None:
         self.name = name
+        # The first failure ends the transaction, so it is the cause of each later one.
+        self._first_cause: str | None = None
         self._psycopg = import_extra("psycopg", "postgres")
         defaults = {"connect_timeout": _CONNECT_TIMEOUT_S, "fallback_application_name": "lzreplay"}
         try:
@@ -57,8 +59,11 @@ class PostgresStore(Store):
         events, snapshots = (f"{quote(schema)}.{quote(name)}" for name in (table, snapshots_table(table)))
         id_type = self.select(_ID_TYPE, [events])
         if not id_type:
-            tables = ", ".join(name for (name,) in self.select(_EVENT_TABLES))
-            found = f"It has {tables}: pick one with --events-table, and its schema with POSTGRES_SCHEMA."
+            tables = {name: place for name, *place in self.select(_EVENT_TABLES)}
+            if table in tables:
+                self._find_tables(*tables[table])
+                return
+            found = f"It has {', '.join(tables)}: pick one with --events-table."
             message = f"{self.name} has no events: there is no table {events}. {found if tables else ''}"
             raise ReplaySourceError(message.strip())
         self.text_ids = id_type != [("uuid",)]
@@ -91,4 +96,5 @@ class PostgresStore(Store):
         self._connection.close()
 
     def _failure(self, error: Exception) -> ReplaySourceError:
-        return ReplaySourceError(f"cannot read {self.name}: {failure_cause(error)}")
+        self._first_cause = self._first_cause or failure_cause(error)
+        return ReplaySourceError(f"cannot read {self.name}: {self._first_cause}")

@@ -64,6 +64,14 @@ class Projectors:
             self._raise_if_of_no_use(failures)
         return started
 
+    def is_given(self, projector: Projector) -> bool:
+        return projector in self._given
+
+    def idle(self, chosen: Projector) -> list[str]:
+        """The names of the given projectors, other than `chosen`, that rebuild no stream of the store."""
+        others = (one for one in self._given if one is not chosen and not self._fits_some_stream(one))
+        return [getattr(one, "__qualname__", type(one).__qualname__) for one in others]
+
     @cached_property
     def rebuild_some_stream(self) -> bool:
         return any(self._fits_some_stream(projector) for projector, _ in self._with_mutate)

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any, TypeVar
 
+from lzreplay.errors import ReplayEncodingError
 from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.replay.run import Cells, Run
 from lzreplay_adapters.aggregates.codec import Entry
 from lzreplay_adapters.aggregates.projectors import Projector
 from lzreplay_adapters.aggregates.source import AggregateStream
 from lzreplay_adapters.aggregates.state import cells_of, differing_labels
+from lzreplay_adapters.aggregates.traits import Traits
 
 _Result = TypeVar("_Result")
 
@@ -58,3 +61,22 @@ class Rebuild:
         finally:
             if probe:
                 probe.leave(None)
+
+
+class Final:
+    """The state after the `last` event, read once for all the checks of snapshots."""
+
+    def __init__(self, rebuild: Rebuild, last: Entry, aggregate: object) -> None:
+        self.last, self.aggregate = last, aggregate
+        self._cells, self._encoder = rebuild.cells(aggregate), rebuild.run.encoder
+        self._encoded = self._encoder.encode(self._cells)
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(self._cells, self._encoder)
+
+    def equals(self, cells: Cells) -> bool:
+        try:
+            return self._encoder.encode(cells) == self._encoded
+        except ReplayEncodingError:
+            return False

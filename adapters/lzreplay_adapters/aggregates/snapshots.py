@@ -1,6 +1,6 @@
 """Compare what the application would load from an aggregate's stored snapshots with its replay."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -8,11 +8,12 @@ from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import MAX_SEQ
 from lzreplay.loading import raised_at
-from lzreplay.replay.run import Run
+from lzreplay.replay.run import Cells, Run
 from lzreplay.text import describe_exception
 from lzreplay_adapters.aggregates.codec import Entry
 from lzreplay_adapters.aggregates.projectors import mutate
-from lzreplay_adapters.aggregates.rebuild import Rebuild
+from lzreplay_adapters.aggregates.rebuild import Final, Rebuild
+from lzreplay_adapters.aggregates.round_trips import lost_types
 from lzreplay_adapters.aggregates.state import differences
 
 _REMEDY = "upcast the snapshot, or delete it"
@@ -29,6 +30,7 @@ class StoredSnapshots:
     def __init__(self, rebuild: Rebuild) -> None:
         self._rebuild, self._snapshots = rebuild, rebuild.stream.snapshots()
         self._faults: dict[str | None, ReplayDivergence] = {}
+        self._wrong_versions: list[int] = []
         self._passed_over: list[int] = []
         self._latest: Entry | None = None
         self._loaded: object = None
@@ -45,22 +47,25 @@ class StoredSnapshots:
                 self._passed_over.append(self.due)
             self._advance()
 
-    def finish(self, last: Entry, aggregate: object) -> None:
+    def finish(self, final: Final) -> None:
         """Call this if the replay came to its end, before `report`."""
         if self._next or self._passed_over:
             self._find_one_without_its_event()
-        elif self._latest and not self._is_latest_wrong and self._latest.seq < last.seq:
-            compare = partial(self._compare_after_later_events, self._latest, last, aggregate)
-            self._keep(self._rebuild.aside(last, compare))
+        elif self._latest and not self._is_latest_wrong:
+            self._keep(
+                self._rebuild.aside(final.last, partial(self._compare_at_the_end, self._latest, final))
+            )
 
     def report(self) -> None:
         run = self._rebuild.run
         if self._is_latest_wrong and not self._next:
             for fault in self._faults.values():
                 report_fault(run, fault)
-        else:
-            why = "a later snapshot replaces it, unless `get` is given a version"
-            run.note("snapshots_never_loaded", (_brief(run, fault, why) for fault in self._faults.values()))
+        elif self._faults:
+            versions = ", ".join(map(str, self._wrong_versions))
+            what = ", ".join(label or "it does not load" for label in self._faults)
+            name = f"{run.facts.type} {run.stream.id} at version {versions} ({what})"
+            run.note("wrong_snapshots_that_get_loads_for_an_earlier_version", [name])
 
     def _advance(self) -> None:
         self._next = next(self._snapshots, None)
@@ -68,6 +73,8 @@ class StoredSnapshots:
 
     def _keep(self, faults: list[ReplayDivergence]) -> None:
         self._is_latest_wrong = bool(faults)
+        if faults:
+            self._wrong_versions.append(faults[0].seq)
         for fault in faults:
             self._faults.setdefault(fault.label, fault)
 
@@ -99,13 +106,14 @@ class StoredSnapshots:
             else:
                 yield replace(fault, detail=f"if the replay is right, {_REMEDY}")
 
-    def _compare_after_later_events(
-        self, snapshot: Entry, last: Entry, aggregate: object
-    ) -> list[ReplayDivergence]:
+    def _compare_at_the_end(self, snapshot: Entry, final: Final) -> list[ReplayDivergence]:
         """Equal values can still behave apart, as where two attributes were one object."""
         rebuild, detail = self._rebuild, "the snapshot loses something that later events rely on: delete it"
+        last = final.last
         try:
-            if rebuild.project is mutate:
+            if snapshot.seq == last.seq:
+                loaded = self._loaded
+            elif rebuild.project is mutate:
                 loaded = mutate(self._loaded, rebuild.events_between(snapshot.seq, last.seq))
             else:
                 loaded = rebuild.load(snapshot, last.seq)
@@ -113,15 +121,29 @@ class StoredSnapshots:
             raise
         except Exception as error:
             return [failure(last, "the events after the stored snapshot do not apply to it", error, detail)]
-        sides = rebuild.cells(loaded), rebuild.cells(aggregate)
+        cells = rebuild.cells(loaded)
+        if snapshot.seq == last.seq or final.equals(cells):
+            return self._losses(final, cells, detail) if final.traits.found else []
+        sides = cells, rebuild.cells(final.aggregate)
         faults = list(differences(*sides, rebuild.run.encoder, last.seq, last.name, "snapshot"))
         # What differs between any two replays, such as a reading of the clock, is not the snapshot's doing.
-        unstable = rebuild.differ(rebuild.load(None, last.seq), aggregate, last.seq) if faults else ()
+        unstable = rebuild.differ(rebuild.load(None, last.seq), final.aggregate, last.seq)
         return [
             replace(fault, title=f"{fault.label} differs when loaded from the stored snapshot", detail=detail)
             for fault in faults
             if fault.label not in unstable
         ]
+
+    def _losses(self, final: Final, loaded: Cells, detail: str) -> list[ReplayDivergence]:
+        losses = final.traits.lost_in(loaded)
+        note_parted(self._rebuild.run, losses.parted)
+        place = ReplayDivergence(seq=final.last.seq, event=final.last.name, kind="snapshot", detail=detail)
+        return lost_types(losses.types, place, "the stored snapshot")
+
+
+def note_parted(run: Run, parted: Iterable[tuple[str, str]]) -> None:
+    pairs = (" and ".join(dict.fromkeys(pair)) for pair in parted)
+    run.note("shared_objects_that_a_snapshot_parts", (f"{pair} of {run.facts.type}" for pair in pairs))
 
 
 def failure(event: Entry, title: str, error: Exception, remedy: str) -> ReplayDivergence:
@@ -139,11 +161,11 @@ def failure(event: Entry, title: str, error: Exception, remedy: str) -> ReplayDi
 def report_fault(run: Run, fault: ReplayDivergence) -> None:
     """Recording only warns, since a snapshot is no part of a fingerprint."""
     if run.plan.purpose == "record":
-        run.note("snapshots_that_verify_will_reject", [_brief(run, fault, fault.detail)])
+        run.note("snapshots_that_verify_will_reject", [brief(run, fault)])
     else:
         run.diverge(fault)
 
 
-def _brief(run: Run, fault: ReplayDivergence, comment: str | None) -> str:
+def brief(run: Run, fault: ReplayDivergence) -> str:
     what = fault.title or f"{fault.label} differs from the stored snapshot"
-    return f"in {run.facts.type}, {what} ({comment})"
+    return f"in {run.facts.type}, {what} ({fault.detail})"

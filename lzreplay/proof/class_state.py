@@ -124,7 +124,8 @@ class ClassState:
         for cls in () if hasattr(type(holder), "observe") else type(holder).__mro__:
             for name in self._names:
                 owner, _, attribute = name.rpartition(".")
-                if owner == full_name(cls) and attribute in vars(cls) and not _is_class_var(cls, attribute):
+                is_here = owner == full_name(cls) and attribute in vars(cls)
+                if is_here and not any(_is_class_var(base, attribute) for base in cls.__mro__):
                     yield name, cls, attribute
 
     def _after_line(self, location: str | None, frame: FrameType, returned: object) -> None:

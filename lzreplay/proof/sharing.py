@@ -9,12 +9,13 @@ import functools
 import itertools
 import random
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence, MutableSet
 from dataclasses import dataclass
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from lzreplay.proof.callers import UserCode
+from lzreplay.proof.peeking import stored_attributes
 
 _CONTAINERS = (list, set, dict, deque, bytearray)
 _SCALARS = (type(None), bool, int, str, bytes)
@@ -149,8 +150,8 @@ def _parts(value: Any, code: UserCode) -> tuple[int, Iterator[object]] | None:
     if kind is CellType:
         with contextlib.suppress(ValueError):
             return 1, iter([value.cell_contents])
-    if _is_state(value, code) and kind.__dictoffset__:
-        return _parts(object.__getattribute__(value, "__dict__"), code)
+    if _is_state(value, code) or issubclass(kind, MutableMapping):
+        return _parts(stored_attributes(value), code)
     return None
 
 
@@ -174,4 +175,4 @@ def _entries(namespace: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 def _is_state(value: object, code: UserCode) -> bool:
     kind = type(value)
     is_record = code.owns_module(kind.__module__) and not callable(value) and not hasattr(kind, "__get__")
-    return issubclass(kind, _CONTAINERS) or is_record
+    return issubclass(kind, (*_CONTAINERS, MutableSequence, MutableSet)) or is_record

@@ -5,6 +5,8 @@ from collections import Counter, OrderedDict, defaultdict
 from typing import ClassVar as Shared
 
 import pytest
+from cachetools import LRUCache
+from sortedcontainers import SortedList
 
 from lzreplay import ReplayDivergenceError, ReplayHarness
 from tests.proof import subjects as s
@@ -51,6 +53,7 @@ STATE = {
     "called a cache": ("cache", set(), lambda self, n: self.cache.add(n)),
     "in capitals": ("LINES", [], lambda self, n: self.LINES.append(n)),
     "without repeats": ("lines", [], once_each),
+    "of a library": ("lines", SortedList(), lambda self, n: self.lines.add(n)),
     "by key": ("lines", {}, by_key),
     "in order": ("lines", OrderedDict(), by_key),
     "a counter": ("metrics", Counter(), counting),
@@ -60,6 +63,7 @@ STATE = {
 SHARED = {
     "a memo": ("lines", {}, memo),
     "a memo with a default": ("lines", {}, memo_with_a_default),
+    "a memo of a library": ("lines", LRUCache(10), memo),
     "reached through the class": ("lines", [], lambda self, n: type(self).lines.append(n)),
     "a ClassVar": ("lines", [], with_a_comment, Shared[list]),
     "a ClassVar by another name": ("lines", [], with_a_comment, "Shared[list[Unknown]]"),

@@ -22,7 +22,7 @@ def withholds(*, encrypted: bool, redact: bool, show_values: bool) -> bool:
 def as_shown(report: Report, *, redact: bool, show_values: bool) -> Report:
     """The report, less its values if they are private."""
     private = withholds(encrypted=report.encrypted, redact=redact, show_values=show_values)
-    if not private or not (report.findings or report.errors):
+    if not private:
         return report
     # Keys can be data too. One that the code spells out is no secret from those who read a report.
     words = {word for text in user_sources().values() for word in re.findall(rb"\w+", text)}
@@ -30,6 +30,10 @@ def as_shown(report: Report, *, redact: bool, show_values: bool) -> Report:
         report,
         findings=[_finding(finding, words) for finding in report.findings],
         errors=[(stream, _error(error, words)) for stream, error in report.errors],
+        notes={
+            topic: {item.type_name if isinstance(item, Shown) else item for item in items}
+            for topic, items in report.notes.items()
+        },
         values_withheld=True,
     )
 

@@ -87,9 +87,14 @@ def verify_source(
     report.finish(session.source)
     examples = [stream for stream in report.example_streams() if stream in recorded] or sorted(recorded)[:1]
     report.baselines = {stream: fingerprint.stream(stream) for stream in examples}
+    omitted = sorted(map(flag_of, set(fingerprint.header.code_options).difference(session.request.options)))
+    if omitted and report.findings:
+        raise ReplayUsageError(
+            f"the fingerprint was recorded with {' and '.join(omitted)}, and the replay differs without it. "
+            "Give it again, or record again if it is no longer needed."
+        )
     if report.outcome != "ok":
-        omitted = set(fingerprint.header.code_options).difference(session.request.options)
-        report.note("options_not_repeated", map(flag_of, omitted))
+        report.note("options_not_repeated", omitted)
     return report
 
 

@@ -8,6 +8,7 @@ from types import FrameType
 from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.proof.callers import Caller, UserCode, location_of
 from lzreplay.proof.conditions import WATCHED, Conditions
+from lzreplay.text import Shown
 
 OUTSIDE = ("filesystem", "network", "process", "machine")
 # What ends when is up to the system, so no two runs need agree on it.
@@ -58,7 +59,9 @@ class Read:
         if self.cause == COMPILED:
             what = f"the clock and whatever else {self.name} reads in compiled code"
         when = "read before the replay, " if self.early else ""
-        return f"{what} ({when}{self.location})"
+        text = f"{what} ({when}{self.location})"
+        # A file's name may be made from an event.
+        return Shown(text, f"a file ({when}{self.location})") if self.cause == "filesystem" else text
 
 
 def reaches_outside(reads: Iterable[Read]) -> bool:

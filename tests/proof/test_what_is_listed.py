@@ -146,6 +146,12 @@ def test_an_input_that_cannot_be_varied_is_named(subject, named):
     assert "read_without_effect" not in notes
 
 
+def test_a_files_name_is_withheld_like_a_value():
+    harness = ReplayHarness(Looks, redact=True)
+    harness.prove(s.log(), fresh=False)
+    assert [item.partition(" (")[0] for item in harness.report.notes["not_varied"]] == ["a file"]
+
+
 def test_compiled_code_that_cannot_read_the_clock_is_not_named():
     class Decodes(s.Sound):
         def add(self, payload):

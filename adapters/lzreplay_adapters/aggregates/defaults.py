@@ -35,7 +35,8 @@ def defaults_finder(cls: type) -> FindDefaults | None:
 
 def has_undeclared_field(event: Any, fields: Fields) -> bool:
     """The library's mapper keeps a stored field under its old name. Models and structs drop or refuse it."""
-    return dataclasses.is_dataclass(event) and not fields.keys() <= _declared(type(event))
+    cls: type = type(event)
+    return hasattr(cls, "__dataclass_fields__") and not fields.keys() <= _declared(cls)
 
 
 def handler_defaults(event: Any) -> Fields:

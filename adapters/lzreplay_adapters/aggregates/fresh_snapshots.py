@@ -54,6 +54,8 @@ def _faults(
     if not final.traits.found:
         return [], []
     losses = final.traits.lost_in(loaded)
+    if not losses.types:
+        return [], losses.parted
     place = ReplayDivergence(seq=final.last.seq, event=final.last.name, kind="snapshot", detail=_REMEDY)
     return lost_types(losses.types, place, "a new snapshot"), losses.parted
 

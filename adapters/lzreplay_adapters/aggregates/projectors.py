@@ -69,6 +69,8 @@ class Projectors:
 
     def idle(self, chosen: Projector) -> list[str]:
         """The names of the given projectors, other than `chosen`, that rebuild no stream of the store."""
+        if not self._given:
+            return []
         others = (one for one in self._given if one is not chosen and not self._fits_some_stream(one))
         return [getattr(one, "__qualname__", type(one).__qualname__) for one in others]
 

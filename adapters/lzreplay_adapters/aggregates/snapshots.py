@@ -136,6 +136,8 @@ class StoredSnapshots:
 
     def _losses(self, final: Final, loaded: Cells, detail: str) -> list[ReplayDivergence]:
         losses = final.traits.lost_in(loaded)
+        if not losses.types and not losses.parted:
+            return []
         note_parted(self._rebuild.run, losses.parted)
         place = ReplayDivergence(seq=final.last.seq, event=final.last.name, kind="snapshot", detail=detail)
         return lost_types(losses.types, place, "the stored snapshot")

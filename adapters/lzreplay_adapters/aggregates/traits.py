@@ -43,7 +43,9 @@ class Traits:
                 self._visit(label, value)
 
     def lost_in(self, loaded: Cells) -> Losses:
-        lost = Counter(self.found) - Counter(Traits(loaded, self._encoder).found) if self.found else ()
+        named = {part for trait in self.found for part in trait}
+        kept = Traits({label: loaded[label] for label in loaded if label in named}, self._encoder).found
+        lost = () if kept == self.found else Counter(self.found) - Counter(kept)
         return Losses(
             {label: what.__name__ for label, what in lost if isinstance(what, type)},
             [(label, what) for label, what in lost if isinstance(what, str)],

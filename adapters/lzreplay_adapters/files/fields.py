@@ -59,7 +59,7 @@ def as_seq(value: Any, field: str) -> int:
         seq = (seq.replace(tzinfo=seq.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
     if type(seq) is not int or not 0 <= seq <= MAX_SEQ:
         raise BadRecord(
-            f"the seq in {field!r} is {show(value)}, and must be a whole number from 0 to 2**63 - 1, "
+            f"the seq in {field!r} is {kind_of(value)}, and must be a whole number from 0 to 2**63 - 1, "
             "or a time. If another field orders the events, name it with --seq-field."
         )
     return seq
@@ -77,14 +77,27 @@ def as_text(value: Any, what: str, field: str) -> str:
     )
     if type(text) is not str or not text or (not text.isascii() and SURROGATE.search(text)):
         raise BadRecord(
-            f"the {what} in {field!r} is {show(value)}, and must be non-empty text. "
+            f"the {what} in {field!r} is {kind_of(value)}, and must be non-empty text. "
             f"If another field holds it, name that with --{what}-field."
         )
     return text
 
 
-def show(value: object) -> str:
-    """Scalars only, since a message must not spill a payload."""
+def kind_of(value: object) -> str:
+    """What an error says in place of a value, which may be private."""
+    if value is None:
+        return "null"
+    if isinstance(value, str):
+        return "text with a lone surrogate" if SURROGATE.search(value) else "text" if value else "empty text"
+    if isinstance(value, bool):
+        return "a boolean"
+    if isinstance(value, int | float | Decimal):
+        return "a number"
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
-    return "null" if value is None else repr(value)[:60]
+    return f"of the type {type(value).__name__}"
+
+
+def show(key: object) -> str:
+    """For what reports show anyway: the name of a field, a seq, a stream's id or a format's version."""
+    return kind_of(key) if key is None or isinstance(key, dict | list) else repr(key)[:60]

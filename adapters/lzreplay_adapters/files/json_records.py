@@ -96,9 +96,9 @@ class JsonRecords:
             if text[self._start : self._start + 1] in ("{", ""):
                 problem = BadRecord if self._in_array else CutShort
                 raise problem("not valid JSON: the file ends inside this record")
-        near = text[error.pos : error.pos + 20].partition("\n")[0]
-        later = f" on line {line}" if line != self._line else ""
-        raise BadRecord(f"not valid JSON: {error.msg.removesuffix(' at')} at {near!r}{later}")
+        where = f"on line {line}, " if line != self._line else ""
+        where += f"at character {error.pos - self._start + 1:,} of the record"
+        raise BadRecord(f"not valid JSON: {error.msg.removesuffix(' at')} {where}")
 
     def _read_more(self) -> bool:
         """Drop the text before the record, and double the rest, so that a long record takes few tries."""

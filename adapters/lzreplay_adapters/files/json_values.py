@@ -37,7 +37,7 @@ def _parse_decimal(text: str) -> Decimal:
     except InvalidOperation:
         written = None
     if written is None or abs(written.adjusted()) >= 10**7:
-        raise BadRecord(f"the exponent of {text[:40]} is out of range")
+        raise BadRecord("the exponent of a number is out of range")
     return written
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from lzreplay.errors import ReplaySourceError, ReplayUsageError
 from lzreplay.fingerprint.divergence import SOLE_STREAM
 from lzreplay_adapters.files.exported import MARKER, read_exported
-from lzreplay_adapters.files.fields import ABSENT, as_seq, as_text, field_paths, find, show
+from lzreplay_adapters.files.fields import ABSENT, as_seq, as_text, field_paths, find, kind_of, show
 from lzreplay_adapters.files.json_values import DECODERS, with_decimals
 from lzreplay_adapters.files.records import BadRecord, Records
 from lzreplay_adapters.files.spool import Entry
@@ -79,7 +79,7 @@ class Layout:
 
     def _entry(self, record: Any, records: Records) -> Entry:
         if type(record) is not dict:
-            raise BadRecord(f"a record must be an object with a name and a payload, not {show(record)}")
+            raise BadRecord(f"a record must be an object with a name and a payload, not {kind_of(record)}")
         if MARKER in record:
             stream, seq, name, payload = read_exported(record)
         else:
@@ -104,7 +104,7 @@ class Layout:
         if type(name) is not str and "name_field" not in self._given:
             # Only a field that was asked for is taken to hold type codes.
             raise BadRecord(
-                f"the name is {show(name)}, not text. Say which field names events with --name-field."
+                f"the name is {kind_of(name)}, not text. Say which field names events with --name-field."
             )
         return as_text(name, "name", self._name)
 

@@ -95,7 +95,7 @@ class _LogFile:
         start = text.lstrip("\ufeff \t\r\n")
         if start[:1] not in "{[":
             line = text.count("\n", 0, len(text) - len(start)) + 1
-            raise ReplaySourceError(f"{self._path}:{line}: no record starts with {start[:20]!r}. {_READABLE}")
+            raise ReplaySourceError(f"{self._path}:{line}: this does not start a record. {_READABLE}")
         return JsonRecords(self._path, chunks, encoding, self._decoder)
 
     def _is_gzip(self) -> bool:

@@ -38,7 +38,7 @@ def _bytes(text: str) -> bytes:
 
 def _dict(pairs: list[Any]) -> dict[Any, Any]:
     if len(members := dict(pairs)) < len(pairs):
-        raise ValueError("a key appears twice")
+        raise BadRecord("a key appears twice in a $dict")
     return members
 
 
@@ -105,13 +105,13 @@ def untag(value: Any) -> Any:
     ((name, spelled),) = value.items()
     spelling, read = _READERS.get(name, (None, str))
     if type(spelled := untag(spelled)) is not spelling:
-        raise BadRecord(f"{name!r} is not a known tag, or has a value of the wrong type")
+        raise BadRecord(f"not a valid {name}" if spelling else "a key that starts with $ is not a known tag")
     try:
         return read(spelled)
     except BadRecord:
         raise
-    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-        raise BadRecord(f"not a valid {name}: {error}") from None
+    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):
+        raise BadRecord(f"not a valid {name}") from None
 
 
 def _is_tagged(members: dict[Any, Any]) -> bool:

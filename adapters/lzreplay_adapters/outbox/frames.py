@@ -61,6 +61,4 @@ def _decode(frame: Any) -> Any:
     try:
         return message_type.decode_json(frame)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
-        raise BadRecord(
-            f"lazily cannot decode the frame: {type(error).__name__}: {str(error)[:200]}"
-        ) from None
+        raise BadRecord(f"lazily cannot decode the frame: {type(error).__name__}") from None

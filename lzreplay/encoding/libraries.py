@@ -4,7 +4,7 @@ Models of pydantic, attrs and msgspec need none: they are objects with attribute
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -14,6 +14,7 @@ from blake3 import blake3
 
 from lzreplay.encoding import frames, standard, times
 from lzreplay.encoding.forms import Change, Fields, Form, Items, Rule, ordered, record, unordered
+from lzreplay.encoding.objects import add_attribute
 from lzreplay.encoding.registry import name_of
 
 
@@ -146,6 +147,21 @@ def _recurrence_set(rules: Any) -> Form:
     return record("rruleset", rrule=rules._rrule, exrule=rules._exrule, **dates)
 
 
+def _by_column(names: Iterable[str], values: Iterable[Any]) -> Fields:
+    """A join can give two columns one name."""
+    columns = Fields()
+    for name, value in zip(names, values, strict=True):
+        add_attribute(columns, str(name), value)
+    return columns
+
+
+def _row(row: Any) -> Any:
+    if len(row._fields) != len(row):
+        return tuple(row)
+    columns = _by_column(row._fields, row)
+    return Form(("namedtuple", "Row", columns, Items(columns)))
+
+
 RECURRENCE_CACHES = frozenset({"_cache", "_cache_complete", "_cache_gen", "_cache_lock", "_len"})
 SINCE_2 = {
     "dateutil.rrulebase": Rule(lambda _: None, owns=RECURRENCE_CACHES),
@@ -159,6 +175,10 @@ SINCE_2 = {
     **_secrets(2),
     "sqlalchemy.Connection": standard.RESOURCE,
     "sqlalchemy.Engine": standard.RESOURCE,
+    "sqlalchemy.FilterResult": standard.READ_ONCE,
+    "sqlalchemy.Result": standard.READ_ONCE,
+    "sqlalchemy.Row": Rule(_row, whole=True),
+    "sqlalchemy.RowMapping": Rule(lambda row: dict(_by_column(row.keys(), row.values())), whole=True),
     "sqlalchemy.Session": standard.RESOURCE,
     "sqlalchemy.scoped_session": standard.RESOURCE,
     "sqlalchemy.sessionmaker": standard.RESOURCE,

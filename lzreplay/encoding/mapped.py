@@ -7,11 +7,13 @@ object's session. Nothing is flushed, and the user's objects and session stay as
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, Self
 
 from lzreplay.encoding.forms import Fields, Form, Items, Refusal, class_name, unordered
 from lzreplay.encoding.gaps import note_gap
 from lzreplay.encoding.registry import ENCODERS, name_of
+from lzreplay.encoding.unflushed import note_if_unflushed, with_unflushed
 
 # Reading such a relationship gives a query, or raises.
 NEVER_LOADED = ("dynamic", "write_only", "raise", "raise_on_sql")
@@ -71,6 +73,9 @@ class _Reading:
             return {column.key: None for column in missing}
         if self._can_load(state):
             row = self._row(state)
+            for column in missing:
+                if not isinstance(column.expression, self._sa.Column):
+                    note_if_unflushed(self._session, state, column.key)
             return {column.key: DELETED if row is None else getattr(row, column.key) for column in missing}
         if state.was_deleted:
             return {column.key: DELETED for column in missing}
@@ -105,12 +110,13 @@ class _Reading:
 
     def _members(self, state: Any, relationship: Any) -> Any:
         name = relationship.key
-        if name in state.dict and relationship.lazy not in ("dynamic", "write_only"):
+        is_users = state.session not in self._own_sessions.values()
+        if is_users and name in state.dict and relationship.lazy not in ("dynamic", "write_only"):
             return state.dict[name]
+        related: Any
         if (row := self._row(state) if self._can_load(state) else None) is None:
-            empty: Any = (relationship.collection_class or list)() if relationship.uselist else None
-            return _with_pending(state, name, empty) if isinstance(empty, list) else empty
-        if relationship.lazy in NEVER_LOADED:
+            related = (relationship.collection_class or list)() if relationship.uselist else None
+        elif relationship.lazy in NEVER_LOADED:
             query = self._sa.select(relationship.entity)
             query = query.where(self._sa.orm.with_parent(row, relationship.class_attribute))
             query = query.order_by(*(relationship.order_by or relationship.mapper.primary_key))
@@ -118,7 +124,24 @@ class _Reading:
             related = list(rows) if relationship.uselist else next(iter(rows), None)
         else:
             related = getattr(row, name)
-        return _with_pending(state, name, related) if isinstance(related, list) else related
+        return self._once_flushed(state, relationship, row, related)
+
+    def _once_flushed(self, state: Any, relationship: Any, row: Any, related: Any) -> Any:
+        """The user's own read would flush the session first."""
+        flushed = partial(with_unflushed, self._session, state, relationship, row)
+        if not relationship.uselist:
+            rows = flushed([] if related is None else [related])
+            return rows[-1] if rows else None
+        if not isinstance(related, Mapping):
+            rows = flushed(list(related))
+            return set(rows) if isinstance(related, set) else rows
+        keys = {id(member): key for key, member in related.items()}
+        key_of = getattr(related, "keyfunc", None)
+        rows = flushed(list(related.values()))
+        return {
+            keys[id(member)] if id(member) in keys else _new_key(key_of, member, position): member
+            for position, member in enumerate(rows)
+        }
 
     def _row(self, state: Any) -> Any:
         """The stored row, as an object of our own session's."""
@@ -136,13 +159,10 @@ def _goes_down_a_tree(relationship: Any, way_in: Any) -> bool:
     return relationship is way_in and relationship.direction.name == "ONETOMANY"
 
 
-def _with_pending(state: Any, name: str, rows: list[Any]) -> list[Any]:
-    """A back reference can add to a collection that is not loaded, or take from it."""
-    orm, inspect = sys.modules["sqlalchemy.orm"], sys.modules["sqlalchemy"].inspect
-    flags = orm.PassiveFlag.PASSIVE_NO_INITIALIZE | orm.PassiveFlag.INCLUDE_PENDING_MUTATIONS
-    history = orm.attributes.get_history(state.obj(), name, flags)
-    moved = {inspect(row).key for row in (*history.added, *history.deleted)}
-    return [*(row for row in rows if inspect(row).key not in moved), *history.added]
+def _new_key(key_of: Any, member: Any, position: int) -> Any:
+    """Asking an expired object for its key would load it."""
+    can_ask = key_of and not sys.modules["sqlalchemy"].inspect(member).expired_attributes
+    return key_of(member) if can_ask else f"<not flushed {position}>"
 
 
 @contextmanager

@@ -76,15 +76,15 @@ class Layout:
         cached = self._judged and self._judged.intersection([*state, *dict(slots)])
         for name, value in slots:
             if name not in ATTRIBUTE_STORES:
-                _add(state, name, value)
+                add_attribute(state, name, value)
             elif value:
                 for extra in value:
-                    _add(state, extra, value[extra])
+                    add_attribute(state, extra, value[extra])
         if self.field_order:
             for name, value in zip(self.field_order, tuple.__iter__(instance), strict=True):
-                _add(state, name, value)
+                add_attribute(state, name, value)
         elif self._contents:
-            _add(state, CONTENTS, self._contents(instance))
+            add_attribute(state, CONTENTS, self._contents(instance))
         for name in self._to_leave_out(instance, state, cached) if cached else ():
             del state[name]
         return state
@@ -115,7 +115,7 @@ def _dict_reader(cls: type) -> Callable[[Any], dict[str, Any]] | None:
     return None
 
 
-def _add(state: dict[str, Any], name: str, value: object) -> None:
+def add_attribute(state: dict[str, Any], name: str, value: object) -> None:
     while name in state:
         name += "'"
     state[name] = value

@@ -10,6 +10,7 @@ from lzreplay.encoding import (
     cached,
     cached_in_version_1,
     dataframes,
+    django_models,
     libraries,
     mapped,
     standard,
@@ -33,6 +34,7 @@ from lzreplay.encoding.registry import DEPENDENT_CACHES, ENCODERS, ClassCache, n
 
 KNOWN = {1: standard.RULES | times.RULES | arrays.RULES | libraries.RULES}
 KNOWN[2] = KNOWN[1] | standard.SINCE_2 | arrays.SINCE_2 | dataframes.RULES | libraries.SINCE_2
+KNOWN[2] |= django_models.RULES
 MSGSPEC_HASH = "__msgspec_cached_hash__"
 HIDDEN = refuse("it keeps state in native code, where it cannot be read")
 SENTINEL = refuse(
@@ -170,6 +172,9 @@ class Rulebook:
             return Plan((standard.READ_ONCE if hasattr(cls, "__next__") else HIDDEN).describe, Change.ANYHOW)
         if self.version > 1 and mapped.is_mapped(cls):
             read = partial(mapped.mapped_attributes, stored=self._stored_attributes)
+            return _object_plan(cls, base, self._layouts[cls], read)
+        if self.version > 1 and django_models.is_model(cls):
+            read = partial(django_models.model_attributes, stored=self._stored_attributes)
             return _object_plan(cls, base, self._layouts[cls], read)
         return _object_plan(cls, base, self._layout(cls), None)
 

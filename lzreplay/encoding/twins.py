@@ -15,6 +15,8 @@ from os import O_RDWR, O_WRONLY
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any, NoReturn
 
+from lzreplay.encoding.django_models import is_unread_query_set, refusing_writes
+
 LOCKS = type(threading.Lock()), type(threading.RLock())
 OUTSIDE_EFFECTS = frozenset(
     {
@@ -59,6 +61,10 @@ class Mould(pickle.Pickler):
         if cls is object or issubclass(cls, type | FunctionType | ModuleType | logging.Logger):
             self.shared.append(value)
             return _shared, (len(self.shared) - 1,)
+        if is_unread_query_set(value):
+            # Pickling would run it, and leave the rows in the user's own object.
+            self.shared.append(value.all())
+            return _shared, (len(self.shared) - 1,)
         if cls in LOCKS:
             return threading.RLock, ()
         if cls is MappingProxyType:
@@ -89,11 +95,12 @@ class _Caster(pickle.Unpickler):
 
 @contextmanager
 def leaving_no_trace() -> Iterator[None]:
-    """Within this, opening a connection, writing a file or starting a program raises."""
+    """Within this, opening a connection, starting a program, or writing to a file or by Django raises."""
     _watch_for_effects()
     chance, token = random.getstate(), _leaving_no_trace.set(True)
     try:
-        yield
+        with refusing_writes():
+            yield
     finally:
         _leaving_no_trace.reset(token)
         random.setstate(chance)

@@ -206,3 +206,63 @@ def test_a_replay_finds_a_change_in_committed_rows():
     assert ReplayHarness(projection(1)).check(LOG, fingerprint) == ()
     first = ReplayHarness(projection(200)).check(LOG, fingerprint)[0]
     assert (first.seq, first.path, first.actual) == (0, "orders[0].total", "1000")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda session, order: session.add(Line(id=9, order_id=1, cents=7)),
+        lambda session, order: session.add(Refund(id=9, order_id=1, cents=7)),
+        lambda session, order: session.delete(session.get(Refund, 1)),
+        lambda session, order: setattr(session.get(Line, 1), "order_id", 2),
+    ],
+)
+def test_a_child_that_is_not_flushed_counts_as_it_will_once_it_is(session, order, change):
+    session.commit()
+    before = canonical_bytes(order)
+    change(session, order)
+    take_gaps()
+    unflushed = canonical_bytes(order)
+    assert session.new or session.deleted or session.dirty
+    session.commit()
+    assert before != unflushed == canonical_bytes(order)
+    assert not take_gaps()
+
+
+def test_another_parent_s_new_child_does_not_count(session, order):
+    session.commit()
+    before = canonical_bytes(order)
+    session.add(Line(order_id=2, cents=7))
+    assert canonical_bytes(order) == before
+
+
+def test_a_new_row_is_seen_deep_in_a_tree_of_keyed_children(session):
+    session.add_all([root := Folder(id=1, name="a"), Folder(id=2, name="b", parent_id=1)])
+    session.commit()
+    before = canonical_bytes(root)
+    session.add(Folder(id=3, name="c", parent_id=2))
+    unflushed = canonical_bytes(root)
+    session.commit()
+    assert before != unflushed == canonical_bytes(root)
+
+
+def test_a_parent_that_only_a_flush_would_show_is_named(session):
+    session.add(line := Line(cents=1, order_id=4))
+    session.commit()
+    session.add(Order(id=4, total=1))
+    take_gaps()
+    canonical_bytes(line)
+    assert take_gaps() == {"Line.order (its changes that are not flushed)"}
+
+
+def test_rows_count_by_their_names_and_values(session):
+    def result(columns):
+        return session.execute(sa.text(f"SELECT {columns}"))
+
+    selections = ["1 a, 2 b", "1 a, 3 b", "1 a, 2 c", "1 a, 2 a", "0 a, 2 a"]
+    assert len({canonical_bytes(result(columns).all()) for columns in selections * 2}) == 5
+    assert len({canonical_bytes(result(columns).mappings().all()) for columns in selections}) == 5
+    assert canonical_bytes(result("1 a").mappings().one()) == canonical_bytes({"a": 1})
+    assert render(canonical_bytes(result("1 b, 2 a").one()), 80) == "Row(b=1, a=2)"
+    with result("1") as unread, pytest.raises(ReplayEncodingError, match="list"):
+        canonical_bytes(unread.scalars())

@@ -4,7 +4,7 @@ import inspect
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
 from lzreplay.errors import ReplayEncodingError, ReplaySubjectError
@@ -12,11 +12,14 @@ from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
 from lzreplay.replay.fold import Fold
 from lzreplay.replay.run import Cells, Run
 from lzreplay.replay.successors import Succession, succeeded_in_version_1
+from lzreplay.replay.threads import RUNNING, StartedThreads
 
 if TYPE_CHECKING:
-    from lzreplay.replay.awaiting import Awaiter
+    from lzreplay.replay.awaiting import Awaiter, OneTaskAwaiter
 
 RETURNED = "<returned>"
+# How often in one event a thread may hand work to the loop, and wait for the answer.
+HANDOVERS = 1000
 
 _replayed: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 # Instances that cannot be weakly referenced are kept alive, so only the last few are remembered.
@@ -35,7 +38,9 @@ class Instance:
         # What the latest event showed that the subject does not hold.
         self._passing_cells: dict[str, object] = {}
         self._awaiter: Awaiter | None = None
-        self._exits = ExitStack()
+        self._threads = StartedThreads()
+        # The `__exit__` or `__aexit__` of a subject that has been entered and not yet left.
+        self._exit: Callable[..., Any] | None = None
 
     def build(self, factory: Callable[[], object]) -> None:
         if any(inspect.iscoroutinefunction(getattr(factory, name, None)) for name in ("apply", "observe")):
@@ -53,7 +58,9 @@ class Instance:
             subject.attributes = self._run.encoder.attributes
         self.subject, self._first_type = subject, type(subject)
         if self._awaiter:
-            self._settle(self._awaiter)
+            self._settle()
+        if self._threads.when_quiet != RUNNING:
+            self._settle_threads()
         self._succession = Succession(subject, self._run.encoder.attributes)
 
     def apply(self, event: ReplayEvent) -> None:
@@ -61,20 +68,22 @@ class Instance:
             self._passing_cells = {}
         if self._awaiter:
             self._loop.next_event((event.seq, event.name))
-            result = self._awaiter.call(self.subject.apply, event)
+            result = self._on_loop(self.subject.apply, event)
         else:
             result = self.subject.apply(event)
         if result is not None:
             self._take_result(self._resolve(result, (event.seq, event.name)))
         if self._awaiter:
-            self._settle(self._awaiter)
+            self._settle()
+        if self._threads.when_quiet != RUNNING:
+            self._settle_threads()
 
     def observe(self) -> Cells:
         observe = getattr(self.subject, "observe", None)
         if observe is None:
             cells = self._attributes()
         else:
-            cells = self._awaiter.call(observe) if self._awaiter else observe()
+            cells = self._on_loop(observe) if self._awaiter else observe()
             if type(cells) is not dict and not isinstance(cells := self._resolve(cells), Mapping):
                 raise ReplaySubjectError(
                     f"observe() returned a {type(cells).__name__}. "
@@ -83,8 +92,13 @@ class Instance:
         return {**cells, **self._passing_cells} if self._passing_cells else cells
 
     def dispose(self) -> None:
+        if self._run.ended and (threads := self._threads.unfinished()):
+            if self._in_version_1:
+                self._run.note("version_1_lacks", ["the work of threads that apply starts"])
+            else:
+                self._run.note("threads_that_may_have_work_left", threads)
         try:
-            self._exits.close()
+            self._leave()
         finally:
             if self._awaiter:
                 self._report_loose_ends()
@@ -110,34 +124,59 @@ class Instance:
             self.subject = result
             return
         self.dropped = type(result)
-        if self._succession.has_begun:
-            # Where the state is what `apply` returns, this is a last state, or a state wrapped in a result.
+        if not can_apply and self._take_wrapped(result):
+            return
+        if self._succession.has_begun and not self._in_version_1:
+            # Where the state is what `apply` returns, this is a last state.
             self._passing_cells[RETURNED] = result
         elif can_apply and self._in_version_1:
             self._run.note("version_1_lacks", [f"the {type(result).__name__} that apply returned"])
         elif can_apply and type(result) in self._succession.let_go:
             self._run.note("returned_by_apply_and_not_replayed", [type(result).__name__])
 
+    def _take_wrapped(self, result: object) -> bool:
+        """Follow a state inside a result such as `(state, effects)`, and say whether there was one."""
+        state, unfollowed = self._succession.within(result, self.subject)
+        if self._in_version_1:
+            if unfollowed or (state is not None and state is not self.subject):
+                self._run.note("version_1_lacks", [f"the state in the {type(result).__name__} from apply"])
+            return True
+        self._run.note("returned_by_apply_and_not_replayed", (cls.__name__ for cls in unfollowed))
+        if state is not None and state is not self.subject:
+            self.subject, self.dropped = state, None
+        return state is not None
+
     def _is_successor(self, result: object) -> bool:
         if self._in_version_1:
             return succeeded_in_version_1(result, self.subject)
         return self._succession.follows(result, self.subject)
 
-    def _settle(self, awaiter: "Awaiter") -> None:
+    def _settle(self) -> None:
         """Finish what the subject has started, whether or not a checkpoint follows."""
         from lzreplay.replay.settling import BRIEF_TIMER_S, LONGEST_TIMER_S
 
         loop = self._loop
         if self._in_version_1 or loop.is_idle():
             return
-        awaiter.call(loop.settle, BRIEF_TIMER_S)
+        self._on_loop(loop.settle, BRIEF_TIMER_S)
         if loop.has_timer_due():
             before = self._encoded_cells()
-            awaiter.call(loop.settle, LONGEST_TIMER_S)
+            self._on_loop(loop.settle, LONGEST_TIMER_S)
             after = self._encoded_cells()
             for label, encoded in before.items():
                 if encoded != after.get(label):
                     self._passing_cells[f"{label} (before its timers)"] = encoded
+
+    def _settle_threads(self) -> None:
+        if self._in_version_1:
+            return
+        for _ in range(HANDOVERS):
+            self._threads.settle(self._loop.pool_threads if self._awaiter else ())
+            if not self._awaiter or not self._loop.has_callback_due():
+                return
+            self._settle()
+            if self._loop.is_endless():
+                return
 
     def _encoded_cells(self) -> dict[str, bytes]:
         encoded = {}
@@ -150,10 +189,13 @@ class Instance:
     def _report_loose_ends(self) -> None:
         run, loop = self._run, self._loop
         if self._in_version_1:
-            if loop.still_waiting():
+            if loop.still_waiting(None):
                 run.note("version_1_lacks", ["the work of tasks that apply starts"])
             return
-        run.note("tasks_and_timers_still_waiting_at_the_end", loop.still_waiting())
+        run.note(
+            "tasks_and_timers_still_waiting_at_the_end",
+            loop.still_waiting(cast("OneTaskAwaiter", self._awaiter).task),
+        )
         # Only now is it known that no later event awaits the task, and handles its exception.
         if (failures := list(loop.unhandled_failures())) and run.ended:
             place, error = failures[0]
@@ -162,32 +204,56 @@ class Instance:
     def _enter(self, made: Any) -> Any:
         """A subject that is a context manager is left after its last checkpoint."""
         if hasattr(type(made), "__aenter__"):
-            entered = self._start_loop().call(made.__aenter__)
-            self._exits.callback(self._call, made.__aexit__, None, None, None)
+            self._start_loop()
+            entered, self._exit = self._on_loop(made.__aenter__), made.__aexit__
         elif hasattr(type(made), "__enter__"):
-            entered = self._call(made.__enter__)
-            self._exits.callback(self._call, made.__exit__, None, None, None)
+            entered, self._exit = self._call(made.__enter__), made.__exit__
         else:
             return made
         return made if hasattr(made, "apply") else entered
 
+    def _leave(self, error: BaseException | None = None) -> None:
+        leave, self._exit = self._exit, None
+        if leave:
+            self._call(leave, error and type(error), error, error and error.__traceback__)
+
+    def _on_loop(self, function: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return cast("Awaiter", self._awaiter).call(function, *arguments)
+        except BaseException as error:
+            from asyncio import CancelledError
+
+            if isinstance(error, CancelledError):
+                # A task group cancels its task when a child raises, and tells why only as it is left.
+                try:
+                    self._leave(error)
+                except BaseExceptionGroup as group:
+                    raise _first_in(group) from None
+            raise
+
     def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
-        return (
-            self._awaiter.call(function, *arguments) if self._awaiter else self._resolve(function(*arguments))
-        )
+        return self._on_loop(function, *arguments) if self._awaiter else self._resolve(function(*arguments))
 
     def _resolve(self, result: Any, place: tuple[int, str | None] = (INITIAL_SEQ, None)) -> Any:
-        return self._start_loop(place).call(lambda: result) if inspect.isawaitable(result) else result
+        if not inspect.isawaitable(result):
+            return result
+        self._start_loop(place)
+        return self._on_loop(lambda: result)
 
-    def _start_loop(self, place: tuple[int, str | None] = (INITIAL_SEQ, None)) -> "Awaiter":
+    def _start_loop(self, place: tuple[int, str | None] = (INITIAL_SEQ, None)) -> None:
         if self._awaiter is None:
-            from lzreplay.replay.awaiting import Awaiter
+            from lzreplay.replay.awaiting import Awaiter, OneTaskAwaiter
             from lzreplay.replay.settling import SettlingLoop
 
-            self._awaiter = Awaiter(lambda: SettlingLoop(skips_time=not self._in_version_1))
+            # Version 1 settles nothing, so its states depend on how many turns the loop takes for a call.
+            kind = Awaiter if self._in_version_1 else OneTaskAwaiter
+            self._awaiter = kind(lambda: SettlingLoop(skips_time=not self._in_version_1))
             self._loop = cast("SettlingLoop", self._awaiter.loop())
             self._loop.next_event(place)
-        return self._awaiter
+
+
+def _first_in(error: BaseException) -> BaseException:
+    return _first_in(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _refuse_reuse(subject: object) -> None:

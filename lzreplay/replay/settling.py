@@ -44,6 +44,8 @@ class SettlingLoop(asyncio.SelectorEventLoop):
         self.background: set[Task] = set()
         # Stored with each task that fails, to say what was being replayed.
         self.place: Any = None
+        # The threads that `run_in_executor` has started.
+        self.pool_threads: set[threading.Thread] = set()
         self._skips_time, self._skipped_s = skips_time, 0.0
         self._own_sockets, self._earlier_threads = len(self._sockets.get_map()), set(threading.enumerate())
         self._jobs: set[asyncio.Future[Any]] = set()
@@ -97,7 +99,8 @@ class SettlingLoop(asyncio.SelectorEventLoop):
         before = set(threading.enumerate())
         job = super().run_in_executor(executor, func, *args)
         # A pool's threads are busy only while it has a job.
-        self._earlier_threads.update(set(threading.enumerate()) - before)
+        self.pool_threads.update(set(threading.enumerate()) - before)
+        self._earlier_threads.update(self.pool_threads)
         return job
 
     def create_future(self) -> asyncio.Future[Any]:
@@ -156,16 +159,23 @@ class SettlingLoop(asyncio.SelectorEventLoop):
         """Whether `settle` would find nothing to do, as is usual and quick to tell."""
         return not (self._timers or self._busy_outside() or _has_ready_callbacks(self))
 
+    def has_callback_due(self) -> bool:
+        return _has_ready_callbacks(self)
+
+    def is_endless(self) -> bool:
+        """Whether a task never waits for anything, so that a callback is always due."""
+        return self._turn_limit == TURNS_ONCE_ENDLESS
+
     def has_timer_due(self) -> bool:
         return self._next_timer(LONGEST_TIMER_S) is not None
 
     def unfinished(self) -> set[Task]:
         return asyncio.all_tasks(self) - self.background - {asyncio.current_task(self)}
 
-    def still_waiting(self) -> set[str]:
+    def still_waiting(self, but: Task | None) -> set[str]:
         """The names of the tasks that have not ended, and of the timers that were too far off."""
         distant = {timer.name for handle, timer in self._distant_timers.items() if not handle.cancelled()}
-        return distant.union(map(name_of, asyncio.all_tasks(self)))
+        return distant.union(map(name_of, asyncio.all_tasks(self) - {but}))
 
     def unhandled_failures(self) -> Iterator[tuple[Any, BaseException]]:
         """The place and exception of each callback that raised, and each such task that nothing awaited."""

@@ -2,15 +2,18 @@
 
 import copy
 import gc
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from lzreplay.encoding.forms import CONTENTS
 from lzreplay.errors import ReplayEncodingError
 
 PARTS_OUTLINED = 200
+WRAPPING_LEVELS = 4
+COLLECTIONS = (list, tuple, dict, set, frozenset, deque)
 CODE = type | ModuleType | FunctionType
 NOT_OUTLINED = CODE | str | int | float | None
 
@@ -18,10 +21,12 @@ Attributes = Callable[[object], dict[str, object]]
 
 
 def succeeded_in_version_1(result: object, subject: object) -> bool:
-    frozen = isinstance(subject, tuple) or getattr(
-        getattr(subject, "__dataclass_params__", None), "frozen", False
-    )
-    return frozen or _is_of_family(result, subject)
+    return _is_frozen_record(subject) or _is_of_family(result, subject)
+
+
+def _is_frozen_record(subject: object) -> bool:
+    options = getattr(subject, "__dataclass_params__", None)
+    return isinstance(subject, tuple) or getattr(options, "frozen", False)
 
 
 class Succession:
@@ -37,6 +42,8 @@ class Succession:
         self.let_go: set[type] = set()
         self._attributes, self._as_built = attributes, _outline(first)
         self._other_types: set[type] = set()
+        # For each type found inside a result and not followed, whether the report should name it.
+        self._wrapped_types: dict[type, bool] = {}
 
     def follows(self, result: object, subject: object) -> bool:
         if type(result) in self._other_types:
@@ -46,6 +53,39 @@ class Succession:
             return True
         self._other_types.add(type(result))
         return False
+
+    def within(self, result: object, subject: object) -> tuple[object | None, list[type]]:
+        """The next state that `result` wraps, if any, and the types in it that may be one and are left.
+
+        A state is the only object of the subject's family in there, or else the first of a tuple.
+        """
+        found = _wrapped(result)
+        if not found:
+            return None, []
+        others = [one for one in found if one is not subject]
+        has_subject = len(others) < len(found)
+        states = [one for one in others if _is_of_family(one, subject)]
+        if not states and has_subject:
+            return subject, []
+        if not states and isinstance(result, tuple) and len(result) > 1 and len(others) == 1:
+            states = [one for one in others if one is result[0]]
+        if len(states) == 1 and self._is_wrapped_state(states[0], subject):
+            self.has_begun = True
+            return states[0], []
+        for one in others:
+            if type(one) not in self._wrapped_types:
+                is_part = self._is_plain_value(one) or (not self.has_begun and _keeps(subject, one))
+                self._wrapped_types[type(one)] = not is_part
+        return None, [type(one) for one in others if self._wrapped_types[type(one)]]
+
+    def _is_wrapped_state(self, state: object, subject: object) -> bool:
+        if self.has_begun:
+            return type(state) is type(subject) or not self._is_plain_value(state)
+        if type(state) in self._wrapped_types or self._is_plain_value(state):
+            return False
+        if _is_frozen_record(subject) or self._refuses_change(subject):
+            return True
+        return not _keeps(subject, state) and self._is_as_built(subject)
 
     def _is_next_state(self, result: object, subject: object) -> bool:
         if succeeded_in_version_1(result, subject):
@@ -88,6 +128,22 @@ class Succession:
 
 def _is_of_family(result: object, subject: object) -> bool:
     return isinstance(result, tuple(base for base in type(subject).__mro__ if "apply" in vars(base)))
+
+
+def _wrapped(result: object) -> list[object]:
+    """The objects with an `apply` method that lie least deeply inside `result`."""
+    level = [result]
+    for _ in range(WRAPPING_LEVELS):
+        holders = [
+            part
+            for part in level[:PARTS_OUTLINED]
+            if not (type(part) in COLLECTIONS and len(cast("Sized", part)) > PARTS_OUTLINED)
+        ]
+        level = [part for part in gc.get_referents(*holders) if not issubclass(type(part), NOT_OUTLINED)]
+        found = {id(part): part for part in level if callable(getattr(type(part), "apply", None))}
+        if found or not level:
+            return list(found.values())
+    return []
 
 
 def _outline(subject: object) -> list[object]:

@@ -149,3 +149,74 @@ def test_a_child_that_is_let_go_is_named_and_not_followed():
     harness = ReplayHarness(Parent)
     harness.record(LOG)
     assert set(harness.report.notes["returned_by_apply_and_not_replayed"]) == {"Placed"}
+
+
+@dataclasses.dataclass
+class Step:
+    state: object
+    effects: list
+
+
+class Command:
+    def apply(self, target):
+        raise AssertionError("a command is no state")
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda old, new: (new, ["notify"]),
+        lambda old, new: ([Command()], new),
+        lambda old, new: (old, new),
+        lambda old, new: {"ok": (new, Command())},
+        lambda old, new: Step(new, [lambda: None]),
+    ],
+)
+def test_a_successor_inside_a_result_is_followed(wrap):
+    def make(fee):
+        @attrs.frozen
+        class Account:
+            cents: int = 0
+            seen: list = attrs.Factory(list)
+
+            def apply(self, event):
+                self.seen.append(event.seq)
+                return wrap(self, attrs.evolve(self, cents=self.cents + 1 + fee * (event.name == "paid")))
+
+        return Account
+
+    assert first_divergence(make) == (2, "cents")
+
+
+def test_a_successor_of_another_class_is_followed_as_the_first_of_a_pair():
+    def make(fee):
+        @attrs.frozen
+        class Draft:
+            history: list = attrs.Factory(list)
+
+            def apply(self, event):
+                return (paying(fee)(self.history) if event.name == "placed" else self), [Command()]
+
+        return Draft
+
+    assert first_divergence(make) == (2, "history")
+
+
+@pytest.mark.parametrize(("is_kept", "named"), [(True, set()), (False, {"Node"})])
+def test_what_a_changing_subject_wraps_is_named_unless_it_keeps_it(is_kept, named):
+    class Node:
+        def __init__(self):
+            self.children = []
+
+        def apply(self, event):
+            self.children.append(Node())
+            return (self.children[-1] if is_kept else Node()), "added"
+
+        def observe(self):
+            counts.append(len(self.children))
+            return {"count": counts[-1]}
+
+    counts, harness = [], ReplayHarness(Node)
+    harness.record(LOG)
+    assert counts[-1] == 3
+    assert set(harness.report.notes.get("returned_by_apply_and_not_replayed", ())) == named

@@ -40,6 +40,7 @@ _TOPICS = {
 _REMARKS = {
     "changed_without_effect",
     "event_logs",
+    "fields_that_old_events_lack",
     "from_the_working_tree",
     "not_varied",
     "only_streams",

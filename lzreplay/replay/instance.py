@@ -137,8 +137,10 @@ class Instance:
     def _take_wrapped(self, result: object) -> bool:
         """Follow a state inside a result such as `(state, effects)`, and say whether there was one."""
         state, unfollowed = self._succession.within(result, self.subject)
+        if state is None and not unfollowed:
+            return False
         if self._in_version_1:
-            if unfollowed or (state is not None and state is not self.subject):
+            if state is not self.subject:
                 self._run.note("version_1_lacks", [f"the state in the {type(result).__name__} from apply"])
             return True
         self._run.note("returned_by_apply_and_not_replayed", (cls.__name__ for cls in unfollowed))

@@ -3,17 +3,18 @@
 import copy
 import gc
 from collections import deque
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from contextlib import suppress
 from types import FunctionType, ModuleType
-from typing import Any, cast
+from typing import Any
 
 from lzreplay.encoding.forms import CONTENTS
 from lzreplay.errors import ReplayEncodingError
 
 PARTS_OUTLINED = 200
 WRAPPING_LEVELS = 4
-COLLECTIONS = (list, tuple, dict, set, frozenset, deque)
+PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
+COLLECTIONS = frozenset({list, tuple, dict, set, frozenset, deque})
 CODE = type | ModuleType | FunctionType
 NOT_OUTLINED = CODE | str | int | float | None
 
@@ -130,19 +131,26 @@ def _is_of_family(result: object, subject: object) -> bool:
     return isinstance(result, tuple(base for base in type(subject).__mro__ if "apply" in vars(base)))
 
 
-def _wrapped(result: object) -> list[object]:
+def _wrapped(result: Any) -> list[object]:
     """The objects with an `apply` method that lie least deeply inside `result`."""
+    if type(result) in COLLECTIONS and len(result) > PARTS_OUTLINED:
+        return []
     level = [result]
     for _ in range(WRAPPING_LEVELS):
-        holders = [
-            part
-            for part in level[:PARTS_OUTLINED]
-            if not (type(part) in COLLECTIONS and len(cast("Sized", part)) > PARTS_OUTLINED)
-        ]
-        level = [part for part in gc.get_referents(*holders) if not issubclass(type(part), NOT_OUTLINED)]
-        found = {id(part): part for part in level if callable(getattr(type(part), "apply", None))}
-        if found or not level:
+        found, holders = {}, []
+        for part in gc.get_referents(*level):
+            if (cls := type(part)) in PLAIN:
+                continue
+            if cls in COLLECTIONS:
+                if len(part) <= PARTS_OUTLINED:
+                    holders.append(part)
+            elif not issubclass(cls, NOT_OUTLINED):
+                holders.append(part)
+                if callable(getattr(cls, "apply", None)):
+                    found[id(part)] = part
+        if found or not holders:
             return list(found.values())
+        level = holders[:PARTS_OUTLINED]
     return []
 
 

@@ -161,3 +161,25 @@ def test_a_deep_tree_of_caches_is_judged_without_doubling_at_each_level():
     assert canonical_bytes(root) == unread
     node.listed.append(1)
     assert canonical_bytes(root) != unread
+
+
+def test_a_cache_can_go_stale_while_every_attribute_stays_the_same_object():
+    """So the tracker cannot skip an object with a filled cache."""
+
+    class Patch(pydantic.BaseModel):
+        qty: int = 1
+
+    class Outbox:
+        def __init__(self):
+            self.patch = Patch()
+
+        @functools.cached_property
+        def size(self):
+            return len(self.patch.model_fields_set)
+
+    outbox, tracker = Outbox(), Encoder().tracker(bytes(32))
+    assert outbox.size == 0
+    tracker.changes({"outbox": outbox})
+    assert not tracker.changes({"outbox": outbox})
+    outbox.patch.qty = 1
+    assert tracker.changes({"outbox": outbox})

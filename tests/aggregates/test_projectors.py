@@ -7,7 +7,13 @@ import pytest
 from eventsourcing.application import project_aggregate
 from lzreplay_adapters.aggregates import check_saves
 
-from lzreplay import ReplayDivergenceError, ReplayFingerprint, ReplayHarness, ReplaySubjectError
+from lzreplay import (
+    ReplayDivergenceError,
+    ReplayFingerprint,
+    ReplayHarness,
+    ReplaySubjectError,
+    ReplayUsageError,
+)
 from tests.aggregates import projected
 from tests.aggregates.models import Meters, write_meters
 from tests.aggregates.projected import ACCOUNT_ID, Account, Bank, Paid, bank_with, ordinary
@@ -102,6 +108,13 @@ def test_a_projector_that_stops_fitting_does_not_give_way_to_mutate_unnoticed(sq
     by_mutate = broken.record(sqlite.source)
     assert list(broken.report.notes["projectors_that_rebuild_no_stream"]) == [without_return.__qualname__]
     sound.verify(sqlite.source, by_mutate)
+
+
+def test_a_projector_that_is_not_given_again_is_named_and_the_code_is_not_blamed(sqlite):
+    write_meters(sqlite.env, ["gas"])
+    fingerprint = ReplayHarness(Meters, projector=project_aggregate).record(sqlite.source)
+    with pytest.raises(ReplayUsageError, match="recorded with --projector"):
+        ReplayHarness(Meters).verify(sqlite.source, fingerprint)
 
 
 def test_an_aggregate_with_no_state_is_not_a_pass():

@@ -1,4 +1,4 @@
-"""Import the user's code, and tell it apart from libraries."""
+"""Import the user's code, contain what that does to the process, and tell the code apart from libraries."""
 
 import functools
 import importlib.util
@@ -10,6 +10,8 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -22,25 +24,88 @@ from lzreplay.text import describe_exception
 _patch, _patching, _distrusting_blocks = ExitStack(), threading.Lock(), 0
 
 
+class NotDefined(ReplayUsageError):
+    """The module or the name in a `module:name` does not exist."""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What an import may change: it can load a `.env` file, change folder or extend `sys.path`.
+
+    A worker makes such changes for itself. If it inherited them, an old revision would run with
+    the new one's settings.
+    """
+
+    variables: dict[str, str]
+    folder: str
+    path: list[str]
+
+
+_remembered: ContextVar[Surroundings | None] = ContextVar("surroundings", default=None)
+
+
+def starting_surroundings() -> Surroundings:
+    """As they were when the outermost `remembering_surroundings` block began, or else as they are."""
+    return _remembered.get() or Surroundings(
+        dict(os.environ), os.getcwd(), [os.path.abspath(entry) for entry in sys.path]
+    )
+
+
+def starting_folder() -> str:
+    return remembered.folder if (remembered := _remembered.get()) else os.getcwd()
+
+
+@contextmanager
+def remembering_surroundings() -> Iterator[None]:
+    outer = _remembered.get()
+    _remembered.set(starting_surroundings())
+    try:
+        yield
+    finally:
+        _remembered.set(outer)
+
+
+def put_first_on_path(folder: str) -> None:
+    """For this process and for its workers."""
+    sys.path.insert(0, folder)
+    if remembered := _remembered.get():
+        remembered.path.insert(0, folder)
+
+
+@contextmanager
+def working_in(folder: str) -> Iterator[None]:
+    """Enter `folder`, and come back wherever the block goes."""
+    before = os.getcwd()
+    if folder != before:
+        os.chdir(folder)
+    try:
+        yield
+    finally:
+        if os.getcwd() != before:
+            os.chdir(before)
+
+
 def load_object(reference: str) -> Any:
     """Import `module:name`, with the working directory on the path."""
     module_name, _, attribute_path = reference.partition(":")
     if not module_name or not attribute_path or module_name.endswith(".py") or "/" in module_name:
         raise ReplayUsageError(f"{reference!r} is not of the form module:name, such as shop.app:Shop")
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
+    if starting_folder() not in sys.path:
+        put_first_on_path(starting_folder())
     try:
         with distrusting_racy_bytecode():
             found: Any = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
         location = raised_at(error)
         where = f" ({location})" if location else ""
-        raise ReplayUsageError(f"cannot import {module_name}: {describe_exception(error)}{where}") from error
+        is_missing = isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}.")
+        kind = NotDefined if is_missing else ReplayUsageError
+        raise kind(f"cannot import {module_name}: {describe_exception(error)}{where}") from error
     for name in attribute_path.split("."):
         try:
             found = getattr(found, name)
         except AttributeError:
-            raise ReplayUsageError(f"{module_name} has nothing named {attribute_path!r}") from None
+            raise NotDefined(f"{module_name} has nothing named {attribute_path!r}") from None
     return found
 
 
@@ -109,8 +174,8 @@ def is_user_file(filename: str) -> bool:
 
 
 def format_location(filename: str, line: int | None) -> str:
-    """`file:line`, relative to the working directory where the file is under it."""
-    return f"{filename.removeprefix(os.path.join(os.getcwd(), ''))}:{line}"
+    """`file:line`, relative to the folder that the check began in, where the file is under it."""
+    return f"{filename.removeprefix(os.path.join(starting_folder(), ''))}:{line}"
 
 
 def raised_at(error: BaseException) -> str | None:

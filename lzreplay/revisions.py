@@ -4,7 +4,7 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,15 +40,18 @@ def copy_revision(revision: str, inside: Path) -> Iterator[RevisionCopy]:
     """Copy `revision` of the repository that holds the folder `inside` to a temporary folder.
 
     The copy has the submodules that are checked out, and lacks what a sparse checkout leaves out.
+    It has the checkout's own path under a new folder, in which links lead to whatever lies around it.
     """
     checkout = Path(_git(inside, f"{inside} is not in a git repository", "rev-parse", "--show-toplevel"))
     unknown = f"git has no revision {revision!r} here (a shallow clone must fetch it first)"
     commit = _git(checkout, unknown, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     with tempfile.TemporaryDirectory(prefix="lzreplay-") as scratch:
-        copy = RevisionCopy(commit, checkout.resolve(), Path(scratch).resolve() / "tree")
-        index = Path(scratch).resolve() / "index"
+        checkout, top = checkout.resolve(), Path(scratch).resolve()
+        copy = RevisionCopy(commit, checkout, top.joinpath("tree", *checkout.parts[1:]))
+        index = top / "index"
         if links := _copy_tree(copy, index, f"cannot copy revision {revision!r}"):
             _redirect_links(copy, links)
+        _link_neighbours(copy, top)
         yield copy
 
 
@@ -102,6 +105,15 @@ def _copy_tree(copy: RevisionCopy, index: Path, failure: str) -> list[Path]:
             lacking = f"cannot copy the submodule {name} at {commit} (a shallow one must fetch it first)"
             links += _copy_tree(RevisionCopy(commit, checkout / name, root / name), index, lacking)
     return links
+
+
+def _link_neighbours(copy: RevisionCopy, scratch: Path) -> None:
+    """Make a path that climbs out of the copy, such as `../shared`, lead where it does from the checkout."""
+    for real, mirror in zip(copy.checkout.parents, copy.root.parents, strict=False):
+        # A folder may be closed to listing, and a system may refuse links.
+        with suppress(OSError):
+            for name in {*os.listdir(real)} - {*os.listdir(mirror), scratch.name}:
+                os.symlink(real / name, mirror / name)
 
 
 def _redirect_links(copy: RevisionCopy, links: Collection[Path]) -> None:

@@ -14,6 +14,7 @@ from typing import IO, Any, Concatenate, NoReturn, ParamSpec, Self
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
 from lzreplay.interpreter.packing import dumps, pack, running_modules, unpack
+from lzreplay.loading import starting_surroundings
 from lzreplay.output import forgiving
 from lzreplay.text import describe_exception
 
@@ -46,7 +47,8 @@ class WorkerSilent(ReplayWorkerError):
 class Interpreter:
     """A child Python that runs submitted functions in turn. Its printing goes to standard error.
 
-    `environment` is laid over this process's, with None to unset. Unless `inherit` is false,
+    It gets this process's variables, folder and path as they were before the subject was imported.
+    `environment` is laid over those variables, with None to unset. Unless `inherit` is false,
     the first `submit` brings this process's own modules, encoders and old names with it. Close it
     before the thread that made it ends, since Linux then kills it.
     """
@@ -66,15 +68,16 @@ class Interpreter:
                 "Put that call under `if __name__ == '__main__':`."
             )
         self._inherit = inherit
-        variables = {**os.environ, **(environment or {})}
+        start = starting_surroundings()
+        variables = {**start.variables, **(environment or {})}
         optimisation = ["-O"] * sys.flags.optimize
         home = str(Path(__file__).parents[2])
-        search_path = [os.path.abspath(entry) for entry in (sys.path if path is None else path)]
+        search_path = [os.path.abspath(entry) for entry in (start.path if path is None else path)]
         self._process = subprocess.Popen(
             [sys.executable, "-P", *optimisation, "-c", _BOOT, home, *search_path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            cwd=cwd,
+            cwd=cwd or start.folder,
             env={name: value for name, value in variables.items() if value is not None},
             # Ctrl-C reaches only the parent, which then ends the worker and whatever it started.
             start_new_session=True,
@@ -135,6 +138,8 @@ class Interpreter:
 def serve() -> NoReturn:
     """The worker's side."""
     _is_worker.set()
+    # Without this, python-dotenv takes the worker for a prompt, and looks for `.env` in another folder.
+    sys.modules["__main__"].__file__ = __file__
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)

@@ -32,6 +32,8 @@ from lzreplay.revisions import checkout_of, copy_revision, files_of
 
 # A folder that was listed is among the files already.
 _HIDDEN = {*WATCHED, *OUTSIDE} - {"listing"}
+# Another program sees the real checkout, and there is no telling which files it reads.
+_OPEN_TO_PROGRAMS = "changed_files_that_another_program_may_have_read_from_the_working_tree"
 
 
 def compare_session(
@@ -52,7 +54,7 @@ def old_code_for(session: Session, revision: str) -> Iterator[OldCode]:
     if not isinstance(session.target.subject, str):
         raise ReplayUsageError("to compare revisions, name the subject as module:name")
     with copy_revision(revision, _checkout_to_compare(session.target.subject)) as copy:
-        yield OldCode(revision, str(copy.checkout), str(copy.root))
+        yield OldCode(revision, copy.commit, str(copy.checkout), str(copy.root))
 
 
 def rules_for(ignore: Sequence[str], rename: Mapping[str, str]) -> LabelRules:
@@ -104,6 +106,8 @@ def compare_streams(
         report.note(topic, items)
     hidden = (read for read in new.all_reads() if not read.is_incidental and read.cause in _HIDDEN)
     report.note("not_varied", map(str, hidden))
+    if any(read.cause == "process" for read in old.all_reads()):
+        report.note(_OPEN_TO_PROGRAMS, old_code.changed_files())
     set_aside = faults.unsound - {finding.stream for finding in report.findings}
     return report, found, [record for record in records_of(old) if record.id not in set_aside]
 

@@ -163,7 +163,7 @@ def _with_read(difference: Difference, read: Read, varied: Outcome) -> Differenc
         value = varied.variables.get(read.name)
         how = f"with {read.name} unset" if value is None else f"with {read.name}={value!r}"
         details = [(finding.detail or "").replace("with other values in the environment", how)]
-    if finding.location not in (None, read.location):
+    if finding.kind == "raised" and finding.location not in (None, read.location):
         details.append(f"raised at {finding.location}")
     return difference.noting(location=read.location, detail="; ".join(filter(None, details)))
 

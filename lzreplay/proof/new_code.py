@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
-from lzreplay.loading import is_user_file
+from lzreplay.loading import is_user_file, put_first_on_path
 from lzreplay.revisions import checkout_of, share_history
 
 
@@ -93,10 +93,14 @@ class _Redirection:
         spec = found_by_others(self, name, path, target)
         if not spec or not spec.has_location or not spec.origin or not is_user_file(spec.origin):
             return spec
-        module = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
-        if not self._twins.counterpart(str(module.parent)):
+        # A strict editable install is a folder of links to the sources, which only its own checkout has.
+        files = Path(spec.origin), Path(spec.origin).resolve()
+        modules = [file.parent if spec.submodule_search_locations else file for file in files]
+        if not self._twins.counterpart(str(modules[0].parent)):
             return spec
-        sys.path.insert(0, self.redirected(str(module.parents[name.count(".")])))
-        if ours := PathFinder.find_spec(name, [str(self._twins.counterpart(str(module.parent)))]):
-            return ours
+        for module in modules:
+            home = self._twins.counterpart(str(module.parent))
+            if home and (ours := PathFinder.find_spec(name, [str(home)])):
+                put_first_on_path(self.redirected(str(module.parents[name.count(".")])))
+                return ours
         raise ModuleNotFoundError(f"this checkout has no {name}, though another has: {module}", name=name)

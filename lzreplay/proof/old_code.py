@@ -12,9 +12,10 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path, PurePath
 from types import CodeType, ModuleType
+from zipimport import zipimporter
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
-from lzreplay.loading import is_user_file
+from lzreplay.loading import NotDefined, is_user_file
 from lzreplay.patches import set_for_now
 from lzreplay.proof.new_code import Twins, found_by_others
 from lzreplay.revisions import files_of
@@ -22,11 +23,15 @@ from lzreplay.revisions import files_of
 _MOST_LINKS = 40
 _FILE_NAME = re.compile(r"[\w.-]+\.\w+")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_IF_MOVED = (
+    ". Both sides need the subject under one name, and --rename does not apply to it. If the change "
+    "moves it, leave a module at the old place that imports it, and give the old name."
+)
 
 
 @dataclass(frozen=True)
 class OldCode:
-    """`root` is a copy of `checkout` at `revision`.
+    """`root` is a copy of `checkout` at `revision`, which is `commit`.
 
     Under `real_paths`, a module's `__file__` is its path in the checkout, though its code is the copy's.
     In a worker, `borrowed` gathers the files that the old code used and that git does not hold, and
@@ -34,6 +39,7 @@ class OldCode:
     """
 
     revision: str
+    commit: str
     checkout: str
     root: str
     real_paths: bool = False
@@ -71,18 +77,42 @@ class OldCode:
 
     def shown(self, text: str) -> str:
         """With the copy's paths as the checkout's, since the copy is gone by the time they are read."""
-        return text.replace(self.root, self.checkout).replace(os.path.join(os.getcwd(), ""), "")
+        text = text.replace(self.root, self.checkout).replace(str(self._top), "")
+        return text.replace(os.path.join(os.getcwd(), ""), "")
 
     def shows_in(self, text: str | None) -> bool:
         """Whether a value holds a path of the copy. Its start may have been cut off."""
-        return os.path.basename(os.path.dirname(self.root)) in (text or "")
+        return self._top.parent.name in (text or "")
 
     def blamed_for(self, error: ReplayProofError) -> ReplayProofError:
         kind = ReplayWorkerError if isinstance(error, ReplayWorkerError) else ReplayProofError
-        return kind(self.shown(f"under {self.revision}: {error}"))
+        advice = _IF_MOVED if isinstance(error, NotDefined) else ""
+        return kind(self.shown(f"under {self.revision}: {error}{advice}"))
+
+    def holds(self, path: str) -> bool:
+        """Whether a path is in the copy."""
+        return os.path.join(path, "").startswith(os.path.join(self.root, ""))
 
     def in_checkout(self, path: str) -> str:
-        return self.checkout + path.removeprefix(self.root) if path.startswith(self.root) else path
+        return self.checkout + path.removeprefix(self.root) if self.holds(path) else path
+
+    def changed_files(self) -> list[str]:
+        """The tracked files that the working tree has changed, added or removed."""
+        held = {os.path.join(folder, name) for folder, _, names in os.walk(self.root) for name in names}
+        copies = held | _held_today(self, untracked=False)
+        return sorted(os.path.relpath(copy, self.root) for copy in copies if self.differs(copy))
+
+    def differs(self, copy: str) -> bool:
+        """Whether this file of the copy is not as the working tree has it."""
+        today = self.in_checkout(copy)
+        if os.path.isfile(copy) and os.path.isfile(today):
+            return not filecmp.cmp(copy, today, shallow=False)
+        return os.path.isfile(copy) or os.path.isfile(today)
+
+    @property
+    def _top(self) -> PurePath:
+        """The folder that stands for the root of the file system."""
+        return PurePath(self.root).parents[len(PurePath(self.checkout).parents) - 1]
 
     def _moved(self, path: str) -> str | None:
         inside = os.path.join(path, "").startswith(os.path.join(self.checkout, ""))
@@ -147,16 +177,28 @@ class OldImports:
         spec = found_by_others(self, name, path, target)
         if spec is None and path:
             spec = PathFinder.find_spec(name, list(map(self._code.in_checkout, path)))
-        origin = spec.origin if spec and spec.has_location else None
+        if spec is None:
+            return self._among_copies(name, path)
+        archive = spec.loader.archive if isinstance(spec.loader, zipimporter) else None
+        origin = archive or (spec.origin if spec.has_location else None)
         if not origin or not (copy := self._code.in_copy(origin)):
             return spec
-        if os.path.isfile(copy):
+        if not archive and os.path.isfile(copy):
             return spec_from_file_location(name, copy)
+        if (old := self._among_copies(name, path)) and old.has_location:
+            return old
         file = os.path.relpath(copy, self._code.root)
+        if archive and os.path.isfile(copy):
+            raise ModuleNotFoundError(f"{file} of {self._code.revision} has no {name}", name=name)
         if self._code.was_added(copy):
             raise ModuleNotFoundError(f"{self._code.revision} has no {file}", name=name)
         self._code.borrowed.add(file)
         return spec
+
+    def _among_copies(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        """Search the revision's own version of each folder and archive that the code has put on the path."""
+        copies = [self._code.in_copy(entry) for entry in path or sys.path if isinstance(entry, str)]
+        return PathFinder.find_spec(name, list(filter(None, copies)))
 
     def check(self) -> dict[str, set[str]]:
         """Raise unless the old code really ran. Returns notes on the files that may not have been its own."""
@@ -165,7 +207,7 @@ class OldImports:
         for name, file in files.items():
             if "." in name or name in sys.stdlib_module_names or name.startswith("lzreplay"):
                 continue
-            if file.startswith(code.root) or code.in_copy(file):
+            if code.holds(file) or code.in_copy(file):
                 continue
             if twins.counterpart(file) or any(_holds(home, name) for home in homes):
                 raise ReplayUsageError(
@@ -173,12 +215,15 @@ class OldImports:
                     "sides would run the same code. Install the project with `pip install -e .`."
                 )
             if is_user_file(file):
-                code.borrowed.add(file)
-        if not any(file.startswith(code.root) for file in files.values()):
+                code.borrowed.add(os.path.realpath(file))
+        if not any(map(code.holds, files.values())):
             raise ReplayUsageError(
                 f"the replay ran no code from the repository {code.checkout}, so nothing was compared"
             )
-        sources = [file for file in files.values() if file.startswith(code.root) and file.endswith(".py")]
+        own = [file for file in files.values() if code.holds(file)]
+        sources = [file for file in own if file.endswith(".py") and os.path.isfile(file)]
+        # A module's file may lie in an archive.
+        code.served.update(str(above) for file in own for above in PurePath(file).parents)
         return {
             "from_the_working_tree": code.borrowed,
             "changed_files_that_a_library_may_have_read_from_the_working_tree": _unserved(code, sources),
@@ -196,9 +241,7 @@ def _unserved(code: OldCode, sources: Sequence[str]) -> set[str]:
     return {
         os.path.relpath(copy, code.root)
         for copy in named
-        if copy not in code.served
-        and os.path.isfile(today := code.in_checkout(copy))
-        and not (os.path.isfile(copy) and filecmp.cmp(copy, today, shallow=False))
+        if copy not in code.served and os.path.isfile(code.in_checkout(copy)) and code.differs(copy)
     }
 
 
@@ -220,6 +263,8 @@ def _holds(folder: str, module: str) -> bool:
 def loaded_files() -> Iterator[tuple[str, str]]:
     """Each module's name, and the file that its code came from."""
     for name, module in list(sys.modules.items()):
+        if name == "__main__":
+            continue
         if isinstance(module, ModuleType) and isinstance(file := vars(module).get("__file__"), str):
             loader = vars(module).get("__loader__")
             yield name, loader.path if isinstance(loader, SourceFileLoader) else file

@@ -46,7 +46,9 @@ class OldFiles:
         caller = self._reader.subject(frame)
         if not caller or not caller.frame or not isinstance(path, str | os.PathLike):
             return None
-        today = self._code.in_checkout(os.fsdecode(path))
+        given = os.fsdecode(path)
+        # The code may have moved to the folder of its own file, which is in the copy.
+        today = self._code.in_checkout(os.path.abspath(given) if self._code.holds(os.getcwd()) else given)
         copy = self._code.in_copy(today)
         return (copy, today) if copy and copy not in self._written else None
 

@@ -36,6 +36,13 @@ _CALLS = {
     "clock": "monotonic monotonic_ns perf_counter perf_counter_ns process_time clock_gettime",
     "random": "urandom getrandom",
 }
+_THREADS = (
+    "threading",
+    "concurrent.futures.thread",
+    "_threading_local",
+    "asyncio.base_events",
+    "asyncio.events",
+)
 _CAUSE_OF_CALL = {name: cause for cause, names in _CALLS.items() for name in names.split()}
 
 
@@ -203,6 +210,8 @@ class _EventTrace:
             caller = self._code.caller(frame)
             # Libraries take ids for reasons of their own.
             incidental = cause == "object_identity" and caller.via != "nothing"
+            # So do threads, locks and pools, which ask for their thread and count the cores.
+            incidental |= cause == "process" and frame.f_globals.get("__name__") in _THREADS
             if caller.frame and caller.via != "import" and not incidental:
                 step = Step(self._seq, "read", cause, location_of(caller.frame))
                 # A loop may make one read a million times.

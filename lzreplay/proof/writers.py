@@ -72,14 +72,17 @@ def _line_of(write: Step, writes: Sequence[Step]) -> Line | None:
 
 
 def _in_place_of(write: Step, old: Sequence[Step], new: Sequence[Step]) -> Line | None:
-    """Where the new code was last seen on the way to a write that only the old code makes."""
+    """Where the new code was last seen on the way to a change that only the old code makes.
+
+    The new code may write the place too, with the value that it had.
+    """
     lines = [step for step in old if step.kind == "line" and step.seq == write.seq]
     reached = [step for step in new if step.kind == "line" and step.seq == write.seq]
     upto = next((at for at, step in enumerate(lines) if step.location == write.location), -1)
     for line in reversed(lines[: upto + 1]):
         if nearby := [step for step in reached if step.name == line.name and step.offset <= line.offset]:
             last = max(nearby, key=lambda step: step.offset)
-            return Line(last.location, is_sure=False, remark="only the revision writes the value here")
+            return Line(last.location, is_sure=False, remark="only the revision changes the value here")
     return None
 
 

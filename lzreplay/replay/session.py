@@ -1,8 +1,9 @@
 """A subject and a source, named and then opened."""
 
 import os
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +16,7 @@ from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.keys import make_key
 from lzreplay.fingerprint.layout import Header
 from lzreplay.fingerprint.summary import DigestedReading, LogReading, LogSummary, Selection
-from lzreplay.loading import distrusting_racy_bytecode, load_object
+from lzreplay.loading import distrusting_racy_bytecode, load_object, remembering_surroundings, working_in
 from lzreplay.replay.adapter import Adapter, Driver, Request, Source, Stream
 from lzreplay.replay.memory import MemorySource
 from lzreplay.replay.progress import Progress, counted
@@ -26,6 +27,9 @@ from lzreplay.text import redact
 
 # For a stream's id, the seqs to replay in rising order, or None for all.
 SeqsOf = Callable[[str], Iterable[int] | None]
+
+# The folder that importing each `module:name` moved to. A second import would not move there again.
+_folders: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -45,17 +49,26 @@ class Target:
 
     @contextmanager
     def open(self, progress: Progress | None = None) -> Iterator["Session"]:
+        """If the user's code changes folder as it loads, that holds for replays, and for nothing else."""
         source = os.fspath(self.source) if isinstance(self.source, os.PathLike) else self.source
         version = self.recorded.version if self.recorded else VERSION
-        asked = Request(_load(self.subject), source, self.options, self.snapshot, version)
-        name, adapter, options = choose_adapter(asked, self.recorded)
-        for option in adapter.options:
-            if option.kind == "code" and option.name in options:
-                value = options[option.name]
-                options[option.name] = tuple(map(_load, value)) if option.shape == "many" else _load(value)
-        request = replace(asked, options=options)
-        with distrusting_racy_bytecode(), closing(adapter.open(request)) as opened:
-            yield Session(self, name, adapter, request, opened, progress)
+        with remembering_surroundings(), distrusting_racy_bytecode(), ExitStack() as stack:
+            start = os.getcwd()
+            with working_in(start):
+                asked = Request(_load(self.subject), source, self.options, self.snapshot, version)
+                folder = os.getcwd()
+            name, adapter, options = choose_adapter(asked, self.recorded)
+            with working_in(folder):
+                for option in adapter.options:
+                    if option.kind == "code" and option.name in options:
+                        value, is_many = options[option.name], option.shape == "many"
+                        options[option.name] = tuple(map(_load, value)) if is_many else _load(value)
+                if os.getcwd() != start and isinstance(source, str):
+                    source = _as_seen_from(start, source)
+                request = replace(asked, source=source, options=options)
+                opened = stack.enter_context(closing(adapter.open(request)))
+                folder = os.getcwd()
+            yield Session(self, name, adapter, request, opened, progress, None if folder == start else folder)
 
 
 @dataclass
@@ -66,6 +79,8 @@ class Session:
     request: Request
     source: Source
     progress: Progress | None
+    # Where the user's code moved to as it loaded.
+    folder: str | None = None
 
     @cached_property
     def driver(self) -> Driver:
@@ -181,14 +196,15 @@ class Session:
                     yield limit.run
 
         waiting = set(ids)
-        for batch in (self.driver.replay(runs()), unreadable):
-            for run in batch:
-                limit.run = None
-                run.close()
-                if plan.stride > 1:
-                    run.note("between_checkpoints", [f"--stride {plan.stride}"])
-                waiting.remove(run.stream.id)
-                yield run
+        with working_in(self.folder) if self.folder else nullcontext():
+            for batch in (self.driver.replay(runs()), unreadable):
+                for run in batch:
+                    limit.run = None
+                    run.close()
+                    if plan.stride > 1:
+                        run.note("between_checkpoints", [f"--stride {plan.stride}"])
+                    waiting.remove(run.stream.id)
+                    yield run
         if waiting:
             raise ReplaySourceError(f"stream {min(waiting)} was listed, and then could not be read")
 
@@ -210,4 +226,20 @@ def _bare(stream_id: str) -> str:
 
 
 def _load(code: Any) -> Any:
-    return load_object(code) if isinstance(code, str) else code
+    if not isinstance(code, str):
+        return code
+    before, is_loaded = os.getcwd(), code.partition(":")[0] in sys.modules
+    loaded = load_object(code)
+    if os.getcwd() != before:
+        _folders[code] = os.getcwd()
+    elif is_loaded and code in _folders:
+        os.chdir(_folders[code])
+    return loaded
+
+
+def _as_seen_from(folder: str, source: str) -> str:
+    """A path, or a database URL that ends with one, made absolute. Any other source is left as it is."""
+    scheme, slashes, path = source.rpartition(":///")
+    if (file := path.partition("?")[0]) and os.path.exists(os.path.join(folder, file)):
+        return scheme + slashes + os.path.join(folder, path)
+    return source

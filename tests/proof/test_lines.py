@@ -208,6 +208,17 @@ def test_a_write_that_is_no_longer_made_leads_to_the_handler_and_not_to_the_deco
     }
 
 
+def test_a_write_of_the_value_that_was_there_is_not_said_to_be_missing(project):
+    project.write(
+        "till.py", "class Till:\n    total = 0\n    def apply(self, e): self.total += e.payload % 9\n"
+    )
+    project.write_log({"name": "sale", "payload": 1}, {"name": "sale", "payload": 5})
+    project.commit()
+    project.edit("till.py", "% 9", "% 5")
+    (finding,) = project.run("compare", "till:Till", "log.jsonl", "--against", "HEAD")[1]["findings"]
+    assert finding["detail"] == f"only the revision changes the value here; {GUESS}"
+
+
 class FirstTag:
     def __init__(self):
         self.rows = {number: {"tag": None, "visits": 0} for number in range(20_000)}

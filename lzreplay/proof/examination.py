@@ -15,7 +15,7 @@ from lzreplay.proof.reads import COMPILED, OUTPUT, WHOLE_ENVIRONMENT, Read, reac
 from lzreplay.proof.stops import with_advice
 from lzreplay.proof.trial import Outcome, Trial
 from lzreplay.proof.variables import VariableTrials
-from lzreplay.proof.variations import LEVELS_FOR_EVERY_STREAM, Variations
+from lzreplay.proof.variations import Variations
 from lzreplay.replay.report import Report
 
 # A subject that reads the clock, draws at random or uses sets gets these levels too.
@@ -45,7 +45,7 @@ class Examination:
 
     def conduct(self, replays: int, here: ThisProcess | None) -> None:
         """`here` is this process, if the lab is not. Its replay must agree with the lab's."""
-        self._runs = Variations.begin(self.lab, self.trial, may_sample=self.lab.fresh and replays <= 2)
+        self._runs = Variations.begin(self.lab, self.trial)
         self._screen(max(FIRST_VARIATIONS, replays - 1))
         try:
             self._inquire(here)
@@ -64,15 +64,12 @@ class Examination:
             first.run_up_to(_LEVELS_FOR_READERS if is_reader or self.control.sets_at else 0)
         if not first.has_doubts:
             first.run_up_to(first.variable_levels)
-        may_have_collided = self.lab.width > 1 and reaches_outside(first.reads)
-        if first.has_doubts and (may_have_collided or first.sample):
-            # Again with every stream, and one run at a time if they may have spoilt each other.
-            self.lab.width = 1 if may_have_collided else self.lab.width
+        if first.has_doubts and self.lab.width > 1 and reaches_outside(first.reads):
+            # Again, one run at a time, since they may have spoilt each other.
+            self.lab.width = 1
             self._runs = Variations(self.lab, self.control)
             self._runs.absorb(self.control)
             self._screen(levels)
-            if not self._runs.has_doubts and not may_have_collided:
-                self._runs = first
 
     def _inquire(self, here: ThisProcess | None) -> None:
         if self._runs.guilty:
@@ -133,7 +130,6 @@ class Examination:
         self._runs.add_errors(new_errors(self.control, outcome))
         if found := differences(self.control, outcome):
             # It may only have had a hash seed that the variations did not.
-            self._runs.sample = None
             self._runs.run_up_to(self._runs.levels + _LEVELS_FOR_A_PUZZLE - FIRST_VARIATIONS)
             if self._runs.guilty:
                 self._explain()
@@ -187,12 +183,6 @@ class Examination:
         if self.control.sets_at and self.lab.fresh:
             limit = f"orders of sets beyond those of {runs.levels + 1} hash seeds ({self.control.sets_at})"
             self.report.note("not_varied", [limit])
-        if runs.sample:
-            limit = (
-                f"all but {LEVELS_FOR_EVERY_STREAM} variations of the streams that read nothing and take "
-                "the same branches as others (--replays 3 or more gives them all)"
-            )
-            self.report.note("skipped", [limit])
         if "TZ" in self.trial.pinned:
             self.report.note("not_varied", ["the time zone (TZ is pinned)"])
 

@@ -14,7 +14,7 @@ from lzreplay.replay.session import Session
 
 # Only streams in one share can be seen to affect each other, so the shares never depend on the workers.
 MOST_STREAMS = 5000
-# Each share of a proof starts up to nine interpreters, and picks its own sample.
+# Each share of a proof starts up to nine interpreters.
 MOST_STREAMS_PROVED = 20_000
 
 

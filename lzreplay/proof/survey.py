@@ -10,7 +10,6 @@ from typing import Any
 from lzreplay.proof.call_hooks import CallHooks
 from lzreplay.proof.callers import location_of
 from lzreplay.proof.compiled import libraries_named_by, library_of
-from lzreplay.proof.paths import Paths
 from lzreplay.proof.reads import COMPILED, Read, Reader
 from lzreplay.proof.set_use import has_sets
 from lzreplay.proof.sharing import full_name
@@ -30,20 +29,18 @@ class Survey:
     and in any event that reaches a function for the first time.
     """
 
-    def __init__(self, reader: Reader, paths: Paths | None, patches: ExitStack) -> None:
-        self._reader, self._code, self._paths = reader, reader.code, paths
+    def __init__(self, reader: Reader, patches: ExitStack) -> None:
+        self._reader, self._code = reader, reader.code
         self._events: Counter[str | None] = Counter()
         self._functions: set[tuple[str, int]] = set()
         self._profilers: dict[int, Any] = {}
         self._stream = ""
         self.sets_at: str | None = None
-        self._hooks = CallHooks(self._on_call, paths, patches)
+        self._hooks = CallHooks(self._on_call, patches)
 
     def enter(self, stream: str, seq: int, event: str | None) -> None:
         self._stream = stream
         self._profilers[threading.get_ident()] = sys.getprofile()
-        if self._paths:
-            self._paths.enter(stream, event)
         if self._events[event] < _EVENTS_OF_A_NAME:
             self._events[event] += 1
             sys.setprofile(self._on_any_call)
@@ -54,8 +51,6 @@ class Survey:
             self._hooks.stop()
             if (profiler := self._profilers.pop(threading.get_ident())) is not sys.getprofile():
                 sys.setprofile(profiler)
-            if self._paths:
-                self._paths.leave(holder)
 
     def restart(self) -> None:
         pass

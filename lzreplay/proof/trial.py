@@ -17,7 +17,6 @@ from lzreplay.proof.inputs.environment import Leads
 from lzreplay.proof.inputs.guard import FILE, Contact, Stop
 from lzreplay.proof.inputs.together import Inputs
 from lzreplay.proof.orders import Order, Orders
-from lzreplay.proof.paths import Paths
 from lzreplay.proof.reads import Read, Reader, ReadsByStream
 from lzreplay.proof.sharing import SharedState
 from lzreplay.proof.survey import Survey
@@ -40,7 +39,6 @@ class Trial:
     The rest ask for more than digests: `values` for those of a fingerprint, `wanted` for cells
     by stream and seq, `traced` for steps, and `suspects` for who writes these class attributes.
     `ordered` names the streams whose mappings' order is wanted, each with the seqs to find lines in.
-    `sampling` asks for a few streams that stand for all.
 
     `pinned` variables are never varied. `allowed` is what the control did outside the process.
     """
@@ -55,7 +53,6 @@ class Trial:
     traced: Mapping[str, Collection[Focus]] = field(default_factory=dict)
     suspects: Collection[str] = ()
     ordered: Mapping[str, Collection[int]] = field(default_factory=dict)
-    sampling: bool = False
     pinned: frozenset[str] = frozenset()
     allowed: frozenset[Contact] | None = None
 
@@ -64,7 +61,7 @@ class Trial:
 
     def varied(self, conditions: Conditions) -> "Trial":
         """The control's streams under other conditions, with nothing shown or gathered but digests."""
-        return replace(self, conditions=conditions, quiet=True, values=False, ordered={}, sampling=False)
+        return replace(self, conditions=conditions, quiet=True, values=False, ordered={})
 
 
 @dataclass
@@ -103,7 +100,6 @@ class Outcome:
     contacts: frozenset[Contact]
     stops: list[Stop]
     sets_at: str | None
-    sample: set[str] | None
     orders: dict[tuple[str, str], list[Order]]
     shared: dict[str, bool]
     class_findings: list[ReplayDivergence]
@@ -127,9 +123,8 @@ def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> O
     tracer = Tracer(reader.code, trial.traced) if trial.traced else None
     classes = ClassState(reader.code, trial.suspects, patches) if trial.suspects else None
     orders = Orders(reader.code, trial.ordered) if trial.ordered else None
-    paths = Paths() if trial.sampling else None
     is_first = is_proof and trial.allowed is None and not tracer
-    survey = Survey(reader, paths, patches) if is_first else None
+    survey = Survey(reader, patches) if is_first else None
     # The survey leaves first, so that it does not follow the others' work.
     watchers: list[Watcher] = [one for one in (*more, survey, shared, tracer, classes, orders) if one]
     plan = replace(trial.plan, final_only=bool(conditions.final_only), probe=_Probe(reader, watchers))
@@ -150,7 +145,6 @@ def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> O
         contacts=frozenset(inputs.guard.contacts),
         stops=inputs.guard.stops,
         sets_at=survey.sets_at if survey else None,
-        sample=paths.sample(streams) if paths else None,
         orders=orders.seen if orders else {},
         shared=shared.changed() if shared else {},
         class_findings=classes.findings() if classes else [],

@@ -5,31 +5,31 @@ from dataclasses import dataclass, field, replace
 
 from lzreplay.errors import ReplayProofError, ReplayWorkerError
 from lzreplay.proof.blame import describe
-from lzreplay.proof.conditions import WATCHED, Conditions, variation
+from lzreplay.proof.conditions import Conditions, variation
 from lzreplay.proof.differences import Difference, new_errors
 from lzreplay.proof.inputs.guard import FILE
 from lzreplay.proof.labs import Lab, run_all
 from lzreplay.proof.order_notes import OrderComparison
-from lzreplay.proof.paths import FEW_STREAMS
 from lzreplay.proof.reads import Read
 from lzreplay.proof.stops import differences_and_stops
 from lzreplay.proof.trial import Outcome, Trial
 
-# These have the time zones at both ends of the map, and both orders of the streams.
-LEVELS_FOR_EVERY_STREAM = 2
+# Watching the order of mappings is costly, and only ever gives a note.
+_STREAMS_WATCHED_FOR_ORDER = 400
 
 
 @dataclass
 class Variations:
     """`guilty` holds the differences of each variation that had some.
 
-    Where there is a `sample`, only its streams get the later variations. `set_apart` names the
-    variables that made a run change a file, and so need runs of their own.
+    Every stream gets every variation, since no run can show that a stream does not depend on one:
+    a set may be made, walked and dropped within one call of compiled code.
+
+    `set_apart` names the variables that made a run change a file, and so need runs of their own.
     """
 
     lab: Lab
     control: Outcome
-    sample: list[str] | None = None
     levels: int = 0
     guilty: list[list[Difference]] = field(default_factory=list)
     errors: list[tuple[str | None, ReplayProofError]] = field(default_factory=list)
@@ -42,13 +42,11 @@ class Variations:
     orders: OrderComparison = field(default_factory=OrderComparison)
 
     @classmethod
-    def begin(cls, lab: Lab, trial: Trial, *, may_sample: bool) -> "Variations":
+    def begin(cls, lab: Lab, trial: Trial) -> "Variations":
         """Run the control. It goes alone, since the others may do outside the process only what it did."""
-        is_few = len(trial.streams) <= FEW_STREAMS
-        ordered = dict.fromkeys(trial.streams, ()) if is_few else {}
-        (control,) = run_all(lab, replace(trial, ordered=ordered, sampling=may_sample and not is_few))
+        (control,) = run_all(lab, replace(trial, ordered=_watched_for_order(trial)))
         control.trial = replace(trial, allowed=control.contacts)
-        variations = cls(lab, control, _sample_of(control))
+        variations = cls(lab, control)
         variations.absorb(control)
         return variations
 
@@ -102,13 +100,7 @@ class Variations:
 
     def _trial(self, level: int) -> Trial:
         trial = self.control.trial.varied(self._possible(variation(level)))
-        # A second replay can differ only by what the first left behind.
-        is_for_all = level <= LEVELS_FOR_EVERY_STREAM or (trial.conditions.warm and self.control.shared)
-        streams = trial.streams
-        if self.sample and not is_for_all:
-            streams = {stream: streams[stream] for stream in self.sample}
-        ordered = dict.fromkeys(self.sample or self.control.sample or trial.streams, ())
-        return replace(trial, streams=streams, ordered=ordered, pinned=trial.pinned | self.set_apart)
+        return replace(trial, ordered=_watched_for_order(trial), pinned=trial.pinned | self.set_apart)
 
     def _possible(self, conditions: Conditions) -> Conditions:
         if len(self.control.streams) == 1:
@@ -118,12 +110,6 @@ class Variations:
         return conditions if self.lab.fresh else replace(conditions, hash_seed=0)
 
 
-def _sample_of(control: Outcome) -> list[str] | None:
-    """The streams that stand for the rest, with every one that read anything. None if that is all of them."""
-    early = control.reads.get(None, {})
-    # Variables that are read at import get runs of their own, which have every stream.
-    reaches_all = any(one.cause in WATCHED and one.cause != "environment" and one.location for one in early)
-    if control.sample is None or reaches_all:
-        return None
-    sample = sorted(control.sample.union(stream for stream in control.reads if stream is not None))
-    return sample if len(sample) < len(control.streams) else None
+def _watched_for_order(trial: Trial) -> dict[str, tuple[int, ...]]:
+    ids = sorted(trial.streams)
+    return dict.fromkeys(ids[:: len(ids) // _STREAMS_WATCHED_FOR_ORDER or 1], ())

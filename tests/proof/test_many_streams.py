@@ -50,47 +50,25 @@ RARE = """
 
     class Till:
         def apply(self, event):
-            self.last = event.payload["number"]
-            tags = event.payload["tags"]
+            self.number, tags = event.payload["number"], event.payload["tags"]
             self.first = {first}
 """
 
 
-def prove_many(project, first, *options):
-    """Of these streams, only 333 has two tags, which have one order under the first six hash seeds."""
+@pytest.mark.parametrize(
+    ("first", "cause"),
+    [
+        ("max(set(tags.split()), key=len)", "hash_seed"),
+        ("(datetime.date.today().year, self.number) == (2012, 333)", "clock"),
+    ],
+)
+def test_one_stream_among_many_that_take_the_same_branches_gets_every_variation(project, first, cause):
+    """Only in 333 are the two tags equally long, and they have one order under the first six hash seeds."""
     project.write("app.py", RARE.format(first=first))
-    payloads = ({"number": number, "tags": ["a12", "b12"][: 1 + (number == 333)]} for number in range(450))
+    payloads = ({"number": number, "tags": "a12 b12" if number == 333 else "a b12"} for number in range(450))
     project.write_log(*({"till": f"{one['number']:03}", "name": "sale", "payload": one} for one in payloads))
-    return project.run("prove", "app:Till", "log.jsonl", "--stream-field", "till", *options)
-
-
-def test_of_streams_that_are_alike_only_some_get_every_variation_and_the_report_says_so(project):
-    code, report = prove_many(project, "tags[0]")
-    (skipped,) = report["notes"]["skipped"]
-    assert (code, report["streams"], "--replays 3" in skipped) == (0, 450, True)
-    assert prove_many(project, "tags[0]", "--replays", 3)[1]["notes"] == {}
-
-
-def test_a_rare_stream_gets_every_variation_for_its_sizes(project):
-    code, report = prove_many(project, "next(iter(set(tags)))")
-    assert (code, [(one["stream"], one["cause"]) for one in report["findings"]]) == (
-        1,
-        [("333", "hash_seed")],
-    )
-
-
-def test_a_rare_stream_gets_every_variation_for_a_branch_within_a_line(project):
-    first = 'next(iter({"a12", str("b12")})) if event.payload["number"] == 222 else 0'
-    code, report = prove_many(project, first)
-    assert (code, [(one["stream"], one["cause"]) for one in report["findings"]]) == (
-        1,
-        [("222", "hash_seed")],
-    )
-
-
-def test_every_stream_that_reads_the_clock_gets_every_variation(project):
-    code, report = prove_many(project, "(datetime.date.today().year, self.last) == (2012, 223)")
-    assert (code, [(one["stream"], one["cause"]) for one in report["findings"]]) == (1, [("223", "clock")])
+    code, report = project.run("prove", "app:Till", "log.jsonl", "--stream-field", "till")
+    assert (code, [(one["stream"], one["cause"]) for one in report["findings"]]) == (1, [("333", cause)])
 
 
 def test_jobs_do_not_part_streams_that_affect_each_other(project):

@@ -2,17 +2,18 @@
 
 Every instance shares such a container, and none is observed to have it, so no two replays differ.
 The log is replayed twice. The first time finds the line that changes the container. The second
-shows how it is used: it is state if an instance reaches it, unless it is a memo, which is a
-mapping that is not written again once it is filled.
+shows how it is used: it is state if an instance reaches it, and the subject is or holds such an
+instance, unless it is a memo, which is a mapping that is not written again once it is filled.
 """
 
 import functools
+import gc
 import inspect
 import sys
 import threading
 import typing
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from types import FrameType
@@ -22,12 +23,15 @@ from lzreplay.encoding import canonical_bytes
 from lzreplay.errors import ReplayEncodingError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.proof.callers import UserCode
+from lzreplay.proof.peeking import stored_attributes
 from lzreplay.proof.sharing import full_name, sketch
 from lzreplay.proof.tracing import LineFollower
 
 # These may store what is there already, which changes nothing and so must be seen as it happens.
 _STORING = ("__setitem__", "__ior__", "update", "add")
 _DEPTH = 3
+_OBJECTS_FOR_AN_EVENT = 200
+_NOT_HELD = (type, str, bytes, int, float)
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,10 @@ class ClassState:
         self._following: dict[int, LineFollower] = {}
         self._place: tuple[str, int, str | None] = ("", 0, None)
         self._warm = False
+        self._held: set[type] = set()
+        self._events_until_a_look = 0
+        for module in code.modules().values():
+            self._watch(one for one in list(vars(module).values()) if issubclass(type(one), type))
 
     def enter(self, stream: str, seq: int, event: str | None) -> None:
         self._place = stream, seq, event
@@ -105,6 +113,11 @@ class ClassState:
     def leave(self, holder: object) -> None:
         if follower := self._following.pop(threading.get_ident(), None):
             follower.stop()
+        self._events_until_a_look -= 1
+        if self._events_until_a_look < 0 and any(
+            one.cls not in self._held for one in self._suspects.values()
+        ):
+            self._look_for_instances(holder)
 
     def restart(self) -> None:
         # A sandbox gives each run a class of its own, so there no instance will reach these.
@@ -117,24 +130,38 @@ class ClassState:
             assign(self._uses[name])
 
     def findings(self) -> list[ReplayDivergence]:
-        return [self._writes[name] for name, use in self._uses.items() if use.is_as_state()]
+        used = [name for name, use in self._uses.items() if use.is_as_state()]
+        return [self._writes[name] for name in used if self._suspects[name].cls in self._held]
 
-    def _suspects_of(self, holder: object) -> Iterator[tuple[str, type, str]]:
-        # An `observe` says what counts as state, and what it shows would differ by itself.
-        for cls in () if hasattr(type(holder), "observe") else type(holder).__mro__:
+    def _look_for_instances(self, holder: object) -> None:
+        """Note the classes of all that the subject holds. The larger that is, the less often."""
+        pending, seen = [holder], set()
+        while pending:
+            kind = type(value := pending.pop())
+            if id(value) in seen or issubclass(kind, _NOT_HELD) or hasattr(kind, "observe"):
+                # An `observe` says what counts as state, and what it shows would differ by itself.
+                continue
+            seen.add(id(value))
+            if value is holder or self._code.owns_class(kind) or issubclass(kind, Collection):
+                self._held.update(kind.__mro__)
+                pending += stored_attributes(value).values()
+            if issubclass(kind, Collection):
+                pending += gc.get_referents(value)
+        self._events_until_a_look = len(seen) // _OBJECTS_FOR_AN_EVENT
+
+    def _watch(self, classes: Iterable[type]) -> None:
+        for cls in classes:
             for name in self._names:
                 owner, _, attribute = name.rpartition(".")
-                is_here = owner == full_name(cls) and attribute in vars(cls)
-                if is_here and not any(_is_class_var(base, attribute) for base in cls.__mro__):
-                    yield name, cls, attribute
-
-    def _after_line(self, location: str | None, frame: FrameType, returned: object) -> None:
-        for value in list(frame.f_locals.values()):
-            for name, cls, attribute in self._suspects_of(value):
-                if name not in self._suspects:
+                is_new = owner == full_name(cls) and attribute in vars(cls) and name not in self._suspects
+                if is_new and not any(_is_class_var(base, attribute) for base in cls.__mro__):
                     container = vars(cls)[attribute]
                     before = sketch(container, self._code), _encoded(container)
                     self._suspects[name] = _Suspect(cls, attribute, container, *before)
+
+    def _after_line(self, location: str | None, frame: FrameType, returned: object) -> None:
+        for value in list(frame.f_locals.values()):
+            self._watch(type(value).__mro__)
         for name, one in self._suspects.items():
             if name not in self._writes and location and sketch(one.container, self._code) != one.sketch:
                 finding = self._finding(name, location)

@@ -161,6 +161,7 @@ class Examination:
         report.errors += self._runs.errors
         add_streams(report, self.control)
         report.note("stopped", self._runs.stopped)
+        report.note("skipped", self._runs.skipped)
         if not report.findings and not report.errors:
             self._list_reads()
             self._list_limits()

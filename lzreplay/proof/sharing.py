@@ -11,7 +11,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence, MutableSet
 from dataclasses import dataclass
-from types import CellType, FunctionType, ModuleType
+from types import CellType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 from lzreplay.proof.callers import UserCode
@@ -45,7 +45,6 @@ class SharedState:
     def __init__(self, code: UserCode, subject: object, *, undoable: bool) -> None:
         self._code, self._undoable = code, undoable
         self._namespaces: dict[object, _Namespace] = {}
-        self._holders: set[str] = set()
         self._last_kind: type = type(None)
         for name, module in code.modules().items():
             if name != "__main__":
@@ -59,7 +58,6 @@ class SharedState:
         if type(holder) is not self._last_kind:
             self._last_kind = type(holder)
             for cls in type(holder).__mro__:
-                self._holders.add(full_name(cls))
                 self._watch_class(cls)
 
     def restart(self) -> None:
@@ -88,7 +86,8 @@ class SharedState:
                     yield space, name
 
     def _is_suspect(self, space: _Namespace, name: str) -> bool:
-        return space.name in self._holders and _is_state(space.entries[name], self._code)
+        # A class, unlike a module, shows its namespace through a proxy.
+        return isinstance(space.entries, MappingProxyType) and _is_state(space.entries[name], self._code)
 
     def _watch_globals(self, name: str, entries: dict[str, Any]) -> None:
         self._watch(id(entries), name, entries, entries.__setitem__)

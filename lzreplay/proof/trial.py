@@ -15,6 +15,7 @@ from lzreplay.proof.conditions import CONTROL, WATCHED, Conditions
 from lzreplay.proof.inputs.addresses import scatter
 from lzreplay.proof.inputs.environment import Leads
 from lzreplay.proof.inputs.guard import FILE, Contact, Stop
+from lzreplay.proof.inputs.ledger import Claim
 from lzreplay.proof.inputs.together import Inputs
 from lzreplay.proof.orders import Order, Orders
 from lzreplay.proof.reads import Read, Reader, ReadsByStream
@@ -99,6 +100,7 @@ class Outcome:
     leads: Leads
     contacts: frozenset[Contact]
     stops: list[Stop]
+    claims: dict[str, Claim]
     sets_at: str | None
     orders: dict[tuple[str, str], list[Order]]
     shared: dict[str, bool]
@@ -144,6 +146,7 @@ def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> O
         leads=leads,
         contacts=frozenset(inputs.guard.contacts),
         stops=inputs.guard.stops,
+        claims=inputs.ledger.claims if inputs.rights.ordinary else {},
         sets_at=survey.sets_at if survey else None,
         orders=orders.seen if orders else {},
         shared=shared.changed() if shared else {},
@@ -153,7 +156,8 @@ def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> O
     )
     if shared and not reader.fresh:
         # A cache that kept a pinned value would hide it from the next trial, and pass it to the caller.
-        shared.undo(everything=any(read.cause in WATCHED for read in outcome.all_reads()))
+        is_reader = any(read.cause in WATCHED for read in outcome.all_reads())
+        shared.undo(everything=is_reader or inputs.rights.ordinary)
     return outcome
 
 

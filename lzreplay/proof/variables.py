@@ -154,7 +154,9 @@ def _explained(difference: Difference, read: Read, how: str) -> Difference:
         finding.detail,
         f"it does not happen {how}" if difference.in_base else f"seen {how}",
         "the line ran before the replay began" if read.early else None,
-        f"raised at {finding.location}" if finding.location not in (None, read.location) else None,
+        f"raised at {finding.location}"
+        if finding.kind == "raised" and finding.location not in (None, read.location)
+        else None,
     ]
     detail = "; ".join(filter(None, details))
     finding = replace(finding, cause="environment", location=read.location, detail=detail)

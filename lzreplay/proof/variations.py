@@ -39,6 +39,7 @@ class Variations:
     variable_levels: int = 0
     set_apart: set[str] = field(default_factory=set)
     stopped: set[str] = field(default_factory=set)
+    skipped: set[str] = field(default_factory=set)
     orders: OrderComparison = field(default_factory=OrderComparison)
 
     @classmethod
@@ -65,6 +66,7 @@ class Variations:
         self.variable_levels = max(self.variable_levels, outcome.variable_levels)
         for name, suspect in outcome.shared.items():
             self.shared[name] = suspect or self.shared.get(name, False)
+        self.skipped |= outcome.notes["skipped"]
         self.orders.add(outcome)
 
     def add_errors(self, errors: Iterable[tuple[str, ReplayProofError]]) -> None:

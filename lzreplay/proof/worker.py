@@ -7,8 +7,10 @@ from pathlib import Path
 
 from lzreplay.errors import ReplayProofError
 from lzreplay.interpreter import Send, unpack
+from lzreplay.patches import set_for_now
 from lzreplay.proof.callers import UserCode
 from lzreplay.proof.inputs.guard import Stop
+from lzreplay.proof.inputs.ledger import NeedsOrdinaryRun, Rights
 from lzreplay.proof.inputs.together import Inputs
 from lzreplay.proof.old_code import OldCode, OldImports, compile_from_source
 from lzreplay.proof.old_files import OldFiles
@@ -48,7 +50,7 @@ _held = ExitStack()
 _stages: list[_Stage] = []
 
 
-def set_up(_: Send, setup: Setup, trial: Trial, page: Path) -> None:
+def set_up(_: Send, setup: Setup, trial: Trial, page: Path, rights: Rights) -> None:
     whereabouts = Whereabouts(page)
     if trial.quiet:
         # Whatever the subject prints has been shown once, by the control.
@@ -57,7 +59,7 @@ def set_up(_: Send, setup: Setup, trial: Trial, page: Path) -> None:
         os.dup2(nowhere, 2)
     old_code = setup.old_code if trial.old else None
     inputs = Inputs(
-        Reader(trial.conditions, UserCode(setup.packages), fresh=True), trial.pinned, trial.allowed
+        Reader(trial.conditions, UserCode(setup.packages), fresh=True), trial.pinned, trial.allowed, rights
     )
     imports = OldImports(old_code) if old_code else None
     _held.enter_context(inputs.installed())
@@ -67,7 +69,10 @@ def set_up(_: Send, setup: Setup, trial: Trial, page: Path) -> None:
         imports.install()
         OldFiles(old_code, inputs.reader).install(_held)
     try:
-        session = _held.enter_context(unpack(setup.target).open())
+        with inputs.ledger.asking():
+            session = _held.enter_context(unpack(setup.target).open())
+    except NeedsOrdinaryRun:
+        raise
     except BaseException:
         if inputs.guard.stops or trial.conditions.variables:
             stop, given = next(iter(inputs.guard.stops), None), inputs.environment.given
@@ -78,7 +83,11 @@ def set_up(_: Send, setup: Setup, trial: Trial, page: Path) -> None:
 
 def run_trial(send: Send, trial: Trial) -> None:
     stage = _stages[0]
-    outcome = perform(stage.session, trial, stage.inputs, stage.whereabouts)
+    with stage.inputs.ledger.asking():
+        outcome = perform(stage.session, trial, stage.inputs, stage.whereabouts)
     if stage.imports:
-        outcome.notes |= stage.imports.check()
+        # The check runs git, which is not the subject's doing.
+        with ExitStack() as aside:
+            set_for_now(aside, stage.inputs.reader, "active", False)
+            outcome.notes |= stage.imports.check()
     send(outcome)

@@ -89,3 +89,26 @@ def test_a_memo_and_what_is_plainly_shared_are_only_listed(case):
     harness = ReplayHarness(subject(*SHARED[case]))
     harness.prove(s.log(), fresh=False)
     assert f"{__name__}.Order.lines" in harness.report.notes["changed_without_effect"]
+
+
+class Cart:
+    lines = []  # noqa: RUF012
+
+
+def fill_a_cart(self, payload):
+    self.carts = {"all": [Cart()]}
+    self.carts["all"][0].lines.append(payload["n"])
+
+
+def test_a_container_on_the_class_of_an_object_that_the_subject_holds_is_shared_state():
+    with pytest.raises(ReplayDivergenceError) as caught:
+        ReplayHarness(type("Shop", (s.Sound,), {"add": fill_a_cart})).prove(s.log(), fresh=False)
+    (finding,) = caught.value.divergences
+    assert (finding.label, finding.cause, finding.seq) == ("lines", "shared_state", 1)
+    assert finding.location.endswith(f":{fill_a_cart.__code__.co_firstlineno + 2}")
+
+
+def test_one_on_the_class_of_an_object_that_is_no_part_of_the_state_is_only_listed():
+    harness = ReplayHarness(subject("unused", None, lambda self, n: Cart().lines.append(n)))
+    harness.prove(s.log(), fresh=False)
+    assert f"{__name__}.Cart.lines" in harness.report.notes["changed_without_effect"]

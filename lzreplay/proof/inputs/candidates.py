@@ -8,6 +8,7 @@ from typing import Any
 
 from lzreplay.fingerprint.event import ReplayEvent
 from lzreplay.proof.callers import UserCode
+from lzreplay.proof.peeking import stored_attributes
 
 _CHARACTERS = 40
 _NEAREST = 5
@@ -34,6 +35,24 @@ def texts_near(frame: FrameType, name: str, code: UserCode) -> Iterator[str]:
         yield from (*own[after_name + _NEAREST :], *reversed(own[:after_name]))
         if function is frame.f_code:
             yield from texts_in_events(frame, code)
+
+
+def texts_beside(value: str, code: UserCode) -> Iterator[str]:
+    """Those of the user's functions that name a global, or an attribute of one, that holds this value."""
+    modules = [vars(module) for module in code.modules().values()]
+    members = [one for module in modules for one in module.values()]
+    own = [one for one in members if code.owns_class(one if issubclass(type(one), type) else type(one))]
+    spaces = [
+        *modules,
+        *(vars(one) if issubclass(type(one), type) else stored_attributes(one) for one in own),
+    ]
+    entries = [entry for space in spaces for entry in space.items()]
+    holders = {name for name, held in entries if issubclass(type(held), str) and str.__eq__(held, value)}
+    for _, function in entries:
+        if type(function) is FunctionType and not holders.isdisjoint(function.__code__.co_names):
+            names = function.__code__.co_names
+            named = [function.__globals__.get(name) for name in names if name not in holders]
+            yield from _texts([*function.__code__.co_consts, *named], names, code)
 
 
 def texts_in_events(frame: FrameType, code: UserCode) -> list[str]:

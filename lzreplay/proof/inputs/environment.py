@@ -15,7 +15,7 @@ from typing import Any
 
 from lzreplay.patches import set_for_now
 from lzreplay.proof.callers import Caller, location_of
-from lzreplay.proof.inputs.candidates import texts_in_events, texts_near
+from lzreplay.proof.inputs.candidates import texts_beside, texts_in_events, texts_near
 from lzreplay.proof.reads import WHOLE_ENVIRONMENT, Reader
 
 __all__ = ["NONSENSE", "TEXTS_TRIED", "WHOLE_ENVIRONMENT", "Environment", "Leads", "describe_variable"]
@@ -67,7 +67,22 @@ class Environment:
 
     def leads(self) -> Leads:
         self._leads.failed_imports = {name for name in self._importers if name not in sys.modules}
+        # A library may hand on a plain copy of the text that listens.
+        for name, value in self.given.items():
+            if value == NONSENSE and self._chosen and not self._leads.texts.get(name):
+                texts = (one for one in texts_beside(NONSENSE, self._reader.code) if one not in _VALUES)
+                self._leads.texts[name] = list(dict.fromkeys(texts))[:TEXTS_TRIED]
         return self._leads
+
+    def value_of(self, name: str) -> str | None:
+        return self._listener(name) if self._chosen.get(name) == NONSENSE else self.given[name]
+
+    def varies_setting(self, name: str, settings: type, frame: FrameType) -> bool:
+        """Whether a field of this class, looked up in a copy of the environment, is to get `value_of`."""
+        caller = self._caller(frame)
+        if not caller or name in self._own:
+            return False
+        return self._decide(name, caller, is_named=self._reader.code.owns_class(settings))
 
     def install(self, stack: ExitStack) -> None:
         kind: Any = type(os.environ)
@@ -76,11 +91,9 @@ class Environment:
         def get_varied(environ: Any, name: str | bytes) -> Any:
             if not self._varies(text := os.fsdecode(name), sys._getframe(1)):
                 return get(environ, name)
-            if (value := self.given[text]) is None:
+            if (value := self.value_of(text)) is None:
                 raise KeyError(name)
-            if isinstance(name, bytes):
-                return os.fsencode(value)
-            return self._listener(text) if self._chosen.get(text) == NONSENSE else value
+            return os.fsencode(value) if isinstance(name, bytes) else value
 
         def put_own(environ: Any, name: str | bytes, value: object) -> None:
             put(environ, name, value)
@@ -125,7 +138,12 @@ class Environment:
         if location_of(caller.frame) in self._listing and name not in caller.frame.f_code.co_consts:
             return False
         users = list(self._reader.code.frames(caller.frame))
-        read = self._reader.note("environment", caller, name, indirect=not _is_named_by(users, frame, name))
+        return self._decide(name, caller, is_named=_is_named_by(users, frame, name))
+
+    def _decide(self, name: str, caller: Caller, *, is_named: bool) -> bool:
+        assert caller.frame
+        users = self._reader.code.frames(caller.frame)
+        read = self._reader.note("environment", caller, name, indirect=not is_named)
         self._importers.update(one.f_globals["__name__"] for one in users if one.f_code.co_name == "<module>")
         if self._chosen:
             if name in self._chosen:
@@ -178,7 +196,9 @@ def _listening(value: str, heard: Callable[[FrameType, Iterable[object] | None],
 
     comparisons = ("__eq__", "__ne__", "__contains__", "startswith", "endswith")
     methods: dict[str, object] = {name: comparing(getattr(str, name)) for name in comparisons}
-    methods |= {name: tidying(getattr(str, name)) for name in ("lower", "upper", "casefold", "strip")}
+    methods |= {
+        name: tidying(getattr(str, name)) for name in ("lower", "upper", "casefold", "strip", "__str__")
+    }
     methods["split"] = lambda self, *arguments, **named: list(map(kind, str.split(self, *arguments, **named)))
     kind: type[str] = type("str", (str,), {**methods, "__hash__": look_up})
     return kind(value)
@@ -188,4 +208,11 @@ def _is_named_by(users: list[FrameType], reading: FrameType, name: str) -> bool:
     """Whether the user's code asked for this variable, by itself or through a settings library."""
     while reading.f_back and reading.f_globals.get("__name__") in ("os", "collections.abc"):
         reading = reading.f_back
-    return reading is users[0] or any(name in user.f_code.co_consts for user in users)
+    if reading is users[0] or any(name in user.f_code.co_consts for user in users):
+        return True
+    # The library may have put a prefix before the name that it was given.
+    while reading.f_back and reading.f_back is not users[0]:
+        reading = reading.f_back
+    arguments = reading.f_code.co_varnames[: reading.f_code.co_argcount + reading.f_code.co_kwonlyargcount]
+    given = [text.upper() for text in map(reading.f_locals.get, arguments) if type(text) is str and text]
+    return any(name.upper() == text or name.upper().endswith("_" + text) for text in given)

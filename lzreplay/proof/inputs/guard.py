@@ -87,6 +87,11 @@ class Guard:
         elif event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR):
             self._change(arguments[0], frame)
 
+    def hear_of_a_driver(self, library: str, address: str, frame: FrameType) -> None:
+        """A library is about to connect in compiled code. The address may hold a password."""
+        if not self._reader.is_bystander():
+            self._check(CONNECTION, address, frame, shown=f"a server, through {library}")
+
     def _send(self, address: Any, frame: FrameType | None) -> None:
         if address is None or self._is_own(address):
             return
@@ -132,7 +137,7 @@ class Guard:
         if (self._allowed is None or self._environment.given) and not is_scratch and self._location(frame):
             self._check(FILE, name, frame)
 
-    def _check(self, act: str, target: str, frame: FrameType | None, *aliases: str) -> None:
+    def _check(self, act: str, target: str, frame: FrameType | None, *aliases: str, shown: str = "") -> None:
         contacts = {(act, name) for name in (target, *aliases)}
         if self._allowed is None:
             self.contacts |= contacts
@@ -140,7 +145,7 @@ class Guard:
             user = next(self._reader.code.frames(frame), None)
             stream, seq = self._reader.place(self._reader.code.caller(user)) if user else (None, INITIAL_SEQ)
             self.stops.append(
-                Stop(act, redact(target), stream, seq, self._reader.event, self._location(frame))
+                Stop(act, shown or redact(target), stream, seq, self._reader.event, self._location(frame))
             )
             raise RunStopped(f"this run {self.stops[-1]}")
 

@@ -14,6 +14,7 @@ from lzreplay.loading import is_user_file
 from lzreplay.patches import set_for_now, stand_in
 from lzreplay.proof.callers import Caller
 from lzreplay.proof.inputs.guard import EVENTS, Guard
+from lzreplay.proof.inputs.ledger import FILE_EVENTS, Ledger
 from lzreplay.proof.reads import COMPILED, OUTPUT, Reader
 from lzreplay.text import redact
 
@@ -30,13 +31,14 @@ _CAUSES = {
     "os.fork": "process",
     "ctypes.dlopen": COMPILED,
 }
-_STAND_INS = ("lzreplay.interception", "lzreplay.patches")
+_SHADOWS = "lzreplay.proof.inputs.shadows"
+_STAND_INS = ("lzreplay.interception", "lzreplay.patches", _SHADOWS)
 _ON_PATHS = ("pathlib", "genericpath", "posixpath", "ntpath")
 _HEARD = EVENTS.union(_CAUSES)
-_listeners: list[tuple[Reader, Guard]] = []
+_listeners: list[tuple[Reader, Guard, Ledger]] = []
 
 
-def install(stack: ExitStack, reader: Reader, guard: Guard) -> None:
+def install(stack: ExitStack, reader: Reader, guard: Guard, ledger: Ledger) -> None:
     def look_at(frame: FrameType, real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         caller = reader.subject(frame)
         if args and caller and caller.frame and _is_asked_by(caller.frame, frame):
@@ -66,7 +68,7 @@ def install(stack: ExitStack, reader: Reader, guard: Guard) -> None:
     # `exists` and `getmtime` come down to these.
     stand_in(stack, reader.code.modules().values(), os, {"stat": look_at, "access": look_at})
     _add_hook()
-    _listeners.append((reader, guard))
+    _listeners.append((reader, guard, ledger))
     stack.callback(_listeners.pop)
 
 
@@ -79,9 +81,16 @@ def _add_hook() -> None:
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _HEARD or not _listeners:
         return
-    (reader, guard), frame = _listeners[-1], sys._getframe().f_back
+    (reader, guard, ledger), frame = _listeners[-1], sys._getframe().f_back
+    if event in FILE_EVENTS and ledger.is_idle:
+        return
+    if frame and frame.f_globals.get("__name__") == _SHADOWS:
+        frame = _past_our_stand_ins(frame)
+    given = (ledger.as_given(arguments[0]), *arguments[1:]) if event in FILE_EVENTS else arguments
     if event in EVENTS:
-        guard.hear(event, arguments, _past_our_stand_ins(frame))
+        guard.hear(event, given, _past_our_stand_ins(frame))
+    if event in FILE_EVENTS:
+        ledger.hear(event, arguments, frame)
     if not (cause := _CAUSES.get(event)):
         return
     caller = reader.subject(frame)
@@ -89,7 +98,7 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         return
     if cause == "filesystem":
         note_file(
-            reader, caller, arguments[0], OUTPUT if event == "open" and arguments[2] & os.O_WRONLY else cause
+            reader, caller, given[0], OUTPUT if event == "open" and arguments[2] & os.O_WRONLY else cause
         )
     else:
         reader.note(cause, caller, "ctypes" if cause == COMPILED else None)

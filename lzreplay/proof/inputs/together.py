@@ -3,19 +3,24 @@
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
-from lzreplay.proof.inputs import host, listings, outside, timezone
+from lzreplay.proof.inputs import host, libraries, listings, outside, timezone
 from lzreplay.proof.inputs.clock import Clock
 from lzreplay.proof.inputs.environment import Environment
 from lzreplay.proof.inputs.guard import Contact, Guard
+from lzreplay.proof.inputs.ledger import Ledger, Rights
 from lzreplay.proof.inputs.randomness import Randomness
+from lzreplay.proof.inputs.shadows import Shadows
 from lzreplay.proof.reads import Reader
 
 
 class Inputs:
     """They are left as they are, outside `installed`. `skipped` lists what could not take effect."""
 
-    def __init__(self, reader: Reader, pinned: Collection[str], allowed: frozenset[Contact] | None) -> None:
-        self.reader = reader
+    def __init__(
+        self, reader: Reader, pinned: Collection[str], allowed: frozenset[Contact] | None, rights: Rights
+    ) -> None:
+        self.reader, self.rights = reader, rights
+        self.ledger = Ledger(reader, rights)
         self.environment = Environment(reader, pinned)
         self.guard = Guard(reader, self.environment, allowed)
         self.skipped: set[str] = set()
@@ -26,19 +31,27 @@ class Inputs:
         with ExitStack() as stack:
             # A stand-in that the user's code has kept hold of goes back to the real thing.
             stack.callback(setattr, self.reader, "active", False)
-            timezone.install(stack, self.reader.conditions.timezone)
-            if not timezone.CAN_VARY:
-                self.skipped.add("time zone (this system cannot change it)")
-            try:
-                self._clock.install(stack)
-            except RuntimeError as error:
-                self.skipped.add(f"clock ({error})")
-            self._randomness.install(stack)
-            self.environment.install(stack)
-            listings.install(stack, self.reader)
-            host.install(stack, self.reader)
-            outside.install(stack, self.reader, self.guard)
+            # First, so that the other stand-ins see the paths that the subject gave.
+            if self.rights.claims is not None:
+                Shadows(self.reader, self.ledger, self.skipped).install(stack)
+            if not self.rights.ordinary:
+                self._make_up(stack)
+            outside.install(stack, self.reader, self.guard, self.ledger)
             yield
+
+    def _make_up(self, stack: ExitStack) -> None:
+        timezone.install(stack, self.reader.conditions.timezone)
+        if not timezone.CAN_VARY:
+            self.skipped.add("time zone (this system cannot change it)")
+        try:
+            self._clock.install(stack)
+        except RuntimeError as error:
+            self.skipped.add(f"clock ({error})")
+        self._randomness.install(stack)
+        self.environment.install(stack)
+        listings.install(stack, self.reader)
+        host.install(stack, self.reader)
+        libraries.install(stack, self.reader, self.guard, self.environment)
 
     def forget(self, stream: str) -> None:
         """The stream's next replay gets the same times and draws as its last."""

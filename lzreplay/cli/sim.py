@@ -158,6 +158,7 @@ def run(
                 fail_fast=fail_fast,
                 time_limit_s=time_limit,
                 progress=progress,
+                raise_errors=False,
             )
     saved = [_save(found, scenario, output, timeout_s) for found in result.failures]
     outcome = "divergent" if saved or still_fails else "error" if result.error else "ok"

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from lzreplay.sim.narration import describe_size, describe_variety, format_event, last_events
+from lzreplay.sim.narration import (
+    describe_excused,
+    describe_size,
+    describe_variety,
+    format_event,
+    last_events,
+)
 from lzreplay.sim.outcome import RunFailure, RunReport
 from lzreplay.sim.regressions import Retrial
 from lzreplay.sim.search import FoundFailure, SearchResult
@@ -44,6 +50,8 @@ def describe_search(
         lines.append(_search_headline(result, still_failing))
         if result.seeds_run:
             lines.append(describe_variety(result))
+        if result.excused:
+            lines.append(describe_excused(result.excused))
         if not_run:
             lines.append(f"The search stopped early: {not_run:,} of the seeds were not run.")
     for shown_failure in saved[:_FAILURES_SHOWN]:
@@ -71,6 +79,7 @@ def describe_search(
         "seeds_not_run": not_run,
         "schedules": result.schedules,
         "faults_fired": dict(sorted(result.faults_fired.items())),
+        "excused": dict(sorted(result.excused.items())),
         "saved_capsules": list(map(_retrial_document, retried)),
     }
     return [*lines, *(f"error: {message}" for message in errors)], document
@@ -86,6 +95,8 @@ def _search_headline(result: SearchResult, still_failing: Sequence[RunFailure]) 
         headline = f"divergent: {distinct}, in {count(len(still_failing), 'saved capsule')}"
     else:
         headline = f"ok: {seeds} passed and replayed exactly, with {count(result.choices, 'choice')}"
+        if result.excused:
+            headline += ", apart from what is listed below"
     if result.schedules == 1 < result.seeds_run and not (result.failures or still_failing):
         return f"{headline}, but every seed ran a single schedule"
     return headline
@@ -142,6 +153,8 @@ def describe_replay(report: RunReport, path: Path, allowed: Sequence[str], whole
 def _run_lines(report: RunReport, whole_trace: bool) -> list[str]:
     events = list(map(format_event, report.trace)) if whole_trace else last_events(report)
     lines = ["", *events] if events and (whole_trace or report.failure) else []
+    if report.excused:
+        lines.append(describe_excused(dict.fromkeys(report.excused, 1)))
     return [*lines, "", *_failure_lines(report)] if report.failure else lines
 
 

@@ -2,6 +2,8 @@
 
 import _random
 import random
+import sys
+import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import FrameType
@@ -9,6 +11,7 @@ from typing import Any
 
 from blake3 import blake3
 
+from lzreplay.patches import set_for_now
 from lzreplay.sim.clock import EPOCH
 from lzreplay.sim.randomness import RecordedRandom
 from lzreplay.sim.world import World
@@ -23,6 +26,8 @@ _READS_PER_EXTRA_NS = 100
 _MAX_TAPED_DRAWS = 10_000
 _MAX_TAPED_BYTES = 256
 _SEED_BYTES = 16
+# A locally administered one. To find the real one, `uuid` may start a subprocess.
+_HARDWARE_ADDRESS = 0x02_00_00_00_00_01
 
 
 class _Entropy(RecordedRandom):
@@ -35,15 +40,26 @@ class _Entropy(RecordedRandom):
 class Ambient:
     """`imports` counts those under way. Only one run of a process does an import, so it leaves no mark."""
 
-    def __init__(self, world: World, undo: ExitStack) -> None:
+    def __init__(self, world: World, undo: ExitStack, seed: int) -> None:
         self._world, self._undo = world, undo
         self.imports = 0
         self.entropy = _Entropy(world)
-        self._read_at_ns, self._reads, self._lead_ns = -1, 0, 0
+        self._read_at_ns, self._reads = -1, 0
         self._module_draws = 0
         self._module_generator: random.Random = RecordedRandom(world)
         # By id, since a subclass may not be hashable. Holding them keeps the ids apart.
         self._seeded: dict[int, random.Random] = {}
+        self._numpy_seed: tuple[int, int] | None = divmod(seed, 2**32)
+        self.seed_numpy()
+        set_for_now(undo, uuid, "_node", _HARDWARE_ADDRESS)
+
+    def seed_numpy(self) -> None:
+        """Seed its global generator, once it is loaded. A draw would make the tape depend on what is."""
+        numpy_random: Any = sys.modules.get("numpy.random")
+        if self._numpy_seed and hasattr(numpy_random, "set_state"):
+            self._undo.callback(numpy_random.set_state, numpy_random.get_state(legacy=False))
+            numpy_random.seed(self._numpy_seed)
+            self._numpy_seed = None
 
     def timer_ns(self, frame: FrameType | None) -> int:
         """No two reads are equal, since code divides by the time between them.
@@ -52,16 +68,16 @@ class Ambient:
         """
         world = self._world
         if self.imports or (frame and frame.f_globals.get("__name__") == "logging"):
-            return world.now_ns + self._lead_ns
+            return world.now_ns + world.lead_ns
         if world.now_ns != self._read_at_ns:
             self._reads = 0
         elif (reads := self._reads + 1) <= _FREE_READS:
-            self._reads, self._lead_ns = reads, self._lead_ns + _TICK_NS
+            self._reads, world.lead_ns = reads, world.lead_ns + _TICK_NS
         else:
             self._reads = reads
             world.now_ns += _TICK_NS + reads // _READS_PER_EXTRA_NS
         self._read_at_ns = world.now_ns
-        return world.now_ns + self._lead_ns
+        return world.now_ns + world.lead_ns
 
     def wall_ns(self, frame: FrameType | None) -> int:
         return _EPOCH_NS + self.timer_ns(frame)
@@ -71,6 +87,8 @@ class Ambient:
             raise ValueError("sleep length must be non-negative")
         if not self.imports:
             self._world.clock.sleep(float(seconds))
+            # So that rounding cannot make the sleep seem short.
+            self._world.lead_ns += _TICK_NS
 
     def draw(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """The `random` module's function `name`. Once seeded, it gives what it would anywhere."""

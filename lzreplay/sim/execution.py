@@ -17,7 +17,7 @@ from lzreplay.loading import format_location, is_user_file, raised_at
 from lzreplay.sim.ambient import Ambient
 from lzreplay.sim.case import RunOptions, SimCase, Step
 from lzreplay.sim.loop import SimLoop
-from lzreplay.sim.outcome import RunFailure, RunReport, error_failure, timeout_failure
+from lzreplay.sim.outcome import RunFailure, RunReport, error_failure, name_error, timeout_failure
 from lzreplay.sim.recorder import RunAborted
 from lzreplay.sim.refusals import refuse_blocking_calls
 from lzreplay.sim.selectors import Selector
@@ -28,6 +28,10 @@ from lzreplay.sim.world import World
 
 # Ends a loop of plain code, which takes no steps, before it has filled the memory.
 MAX_TRACE_EVENTS = 2_000_000
+_NEVER_HANDED_OVER = (
+    "A task group or a gather held this error, and never handed it over. "
+    "If it is expected, catch it inside its task."
+)
 
 
 def execute(
@@ -46,11 +50,14 @@ def execute(
     world.selector, world.observer = selector or world.selector, observer
     world.max_events = max(options.max_steps, MAX_TRACE_EVENTS)
     loop = SimLoop(world)
-    with _running(loop, world):
+    with _running(loop, world, options.seed):
         try:
             with alarm(alarm_s):
                 failure = _Execution(case, world, loop).run(options.max_steps)
-            return RunReport(options, failure, world.trace(), world.tape(), step_order=loop.step_order)
+            excused = tuple(name_error(each.error) for each in loop.unseen_errors() if each.excused)
+            return RunReport(
+                options, failure, world.trace(), world.tape(), step_order=loop.step_order, excused=excused
+            )
         except Overdue as overdue:
             failure = timeout_failure(alarm_s, raised_at(overdue))
             return RunReport(options, failure, world.trace(), (), tape_complete=False)
@@ -121,7 +128,7 @@ class _Execution:
     def _check_invariants(self) -> None:
         if not self._world.invariants:
             return
-        for name, holds in list(self._world.invariants.items()):
+        for name, holds, _ in self._world.invariants:
             try:
                 verdict = holds()
                 if inspect.iscoroutine(verdict):
@@ -162,8 +169,12 @@ class _Execution:
             return error_failure(self._error)
         if self._broken_invariant:
             return self._broken_invariant
-        if unnoticed := self._loop.errors.first or self._loop.unretrieved_error():
-            return error_failure(unnoticed)
+        if self._loop.errors.first:
+            return error_failure(self._loop.errors.first)
+        for unseen in self._loop.unseen_errors():
+            if not unseen.excused:
+                failure = error_failure(unseen.error)
+                return failure.adding(_NEVER_HANDED_OVER) if unseen.held else failure
         if self._error is not None:
             return error_failure(self._error, self._check)
         if self._refuted:
@@ -193,7 +204,7 @@ def _logging_silenced() -> Iterator[None]:
 
 
 @contextmanager
-def _running(loop: SimLoop, world: World) -> Iterator[None]:
+def _running(loop: SimLoop, world: World, seed: int) -> Iterator[None]:
     """Make `loop` the running loop, even inside another, and give it the time and the chance."""
     refuse_blocking_calls()
     with taken_over(), ExitStack() as undo:
@@ -209,6 +220,6 @@ def _running(loop: SimLoop, world: World) -> Iterator[None]:
         if gc.isenabled():
             gc.disable()
             undo.callback(gc.enable)
-        loop.ambient = Ambient(world, undo)
+        loop.ambient = Ambient(world, undo, seed)
         loop.simulate_io(undo, world._network)
         yield

@@ -26,6 +26,7 @@ class Pool:
         self._idle: deque[Worker] = deque()
         self._queue: deque[_Job] = deque()
         self._busy = 0
+        self._job_ended: asyncio.Event | None = None
 
     @classmethod
     def like(cls, executor: Any, threads: Threads, undo: ExitStack) -> "Pool":
@@ -70,6 +71,11 @@ class Pool:
         if wait and (wait_until := simulated_wait()):
             wait_until(lambda: not self._busy, None)
 
+    async def join(self) -> None:
+        while self._busy:
+            self._job_ended = asyncio.Event()
+            await self._job_ended.wait()
+
     def _feed(self, worker: Worker, initializer: Callable[[], object] | None = None) -> None:
         if self._queue:
             worker.assign(functools.partial(self._work, worker, initializer, *self._queue.popleft()))
@@ -97,4 +103,6 @@ class Pool:
         worker.sleep(0)
         report()
         self._busy -= 1
+        if self._job_ended:
+            self._threads.loop.call_soon_threadsafe(self._job_ended.set)
         self._feed(worker)

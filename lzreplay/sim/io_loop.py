@@ -19,6 +19,7 @@ from lzreplay.sim.locks import wrap_real_locks
 from lzreplay.sim.network import Network
 from lzreplay.sim.process import Process, as_signal
 from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.refusals import WORKER
 from lzreplay.sim.streams.hosts import SCENARIO
 from lzreplay.sim.streams.loop import SocketLoop
 from lzreplay.sim.threads import Threads
@@ -31,8 +32,8 @@ class IoLoop(SocketLoop):
         super().__init__(recorder)
         self.threads = Threads(self, recorder)
         self.scenario = Process(lambda: None, node=SCENARIO)
-        self._later_patches = ExitStack()
-        self.threads.before_pause = functools.partial(wrap_real_locks, self._later_patches)
+        self.after_run = ExitStack()
+        self.threads.before_pause = functools.partial(wrap_real_locks, self.after_run)
         self._has_handlers = False
         self._pools: dict[tuple[Process, object], Pool] = {}
         self.anyio_limiters: dict[Process, Any] = {}
@@ -40,7 +41,7 @@ class IoLoop(SocketLoop):
 
     def simulate_io(self, undo: ExitStack, network: Network) -> None:
         self.attach(network)
-        undo.enter_context(self._later_patches)
+        undo.enter_context(self.after_run)
         undo.callback(self.threads.stop)
 
     def process(self) -> Process:
@@ -51,7 +52,7 @@ class IoLoop(SocketLoop):
     def set_handler(self, number: int, handler: object) -> object:
         if not self._has_handlers:
             self._has_handlers = True
-            _intercept_imported_senders(self._later_patches)
+            _intercept_imported_senders(self.after_run)
         return self.process().set_handler(number, handler)
 
     def ready_io(self) -> list[tuple[asyncio.Handle, Lifetime | None]]:
@@ -72,13 +73,19 @@ class IoLoop(SocketLoop):
         if executor._shutdown:
             raise RuntimeError("cannot schedule new futures after shutdown")
         if (key := (self.process(), executor)) not in self._pools:
-            self._pools[key] = Pool.like(executor, self.threads, self._later_patches)
+            self._pools[key] = Pool.like(executor, self.threads, self.after_run)
         return self._pools[key].submit(functools.partial(func, *args))
 
     def pool(self, name: str | None, size: int) -> Pool:
         if (key := (self.process(), name)) not in self._pools:
             self._pools[key] = Pool(self.threads, size)
         return self._pools[key]
+
+    async def join_executors(self) -> None:
+        """Wait as Python does before it exits. It does not wait for anyio's threads."""
+        for (process, name), pool in list(self._pools.items()):
+            if process is self.process() and name != "anyio":
+                await pool.join()
 
     def set_default_executor(self, executor: Any) -> None:
         if not isinstance(executor, ThreadPoolExecutor):
@@ -88,6 +95,8 @@ class IoLoop(SocketLoop):
     def add_signal_handler(self, sig: Any, callback: Any, *args: Any) -> None:  # type: ignore[override]
         if inspect.iscoroutine(callback) or inspect.iscoroutinefunction(callback):
             raise TypeError("coroutines cannot be used with add_signal_handler()")
+        if WORKER.loop:
+            raise RuntimeError("set_wakeup_fd only works in main thread of the main interpreter")
         process = self.process()
         try:
             self.set_handler(sig, _leave_to_the_loop)

@@ -2,6 +2,7 @@
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import asyncio.mixins
 import os
 import select
 import selectors
@@ -17,7 +18,7 @@ from lzreplay.sim.anyio_threads import simulate_anyio_threads
 from lzreplay.sim.io_loop import IoLoop
 from lzreplay.sim.lifetime import require_alive
 from lzreplay.sim.locks import simulate_locks
-from lzreplay.sim.refusals import strict_loop
+from lzreplay.sim.refusals import WORKER, refuse_new_threads, simulated_loop, strict_loop
 from lzreplay.sim.streams.polling import Poll, descriptor_of, select_sockets
 
 
@@ -25,6 +26,8 @@ def intercept_io(undo: ExitStack) -> None:
     _intercept_sockets(undo)
     _refuse_selectors(undo)
     _intercept_signals(undo)
+    refuse_new_threads(undo)
+    _unbind_after_each_run(undo)
     simulate_locks(undo)
     simulate_anyio_threads(undo)
 
@@ -92,6 +95,19 @@ def _refuse_selectors(undo: ExitStack) -> None:
     set_for_now(undo, base, "register", register)
 
 
+def _unbind_after_each_run(undo: ExitStack) -> None:
+    """asyncio's locks and queues keep to the first loop that uses them, and a module's outlive the run."""
+    mixin = vars(asyncio.mixins)["_LoopBoundMixin"]
+    real_get_loop = mixin._get_loop
+
+    def get_loop(primitive: Any) -> Any:
+        if primitive._loop is None and isinstance(loop := simulated_loop(), IoLoop):
+            loop.after_run.callback(vars(primitive).pop, "_loop", None)
+        return real_get_loop(primitive)
+
+    set_for_now(undo, mixin, "_get_loop", get_loop)
+
+
 def _intercept_signals(undo: ExitStack) -> None:
     _intercept(undo, _signal, "signal", _set_handler)
     _intercept(undo, _signal, "getsignal", lambda loop, number: loop.process().handler_of(number))
@@ -103,12 +119,19 @@ def _set_handler(loop: IoLoop, number: int, handler: object) -> object:
     # The watchdog's signal stays real.
     if number == getattr(signal, "SIGALRM", None):
         return NotImplemented
+    if WORKER.loop:
+        raise ValueError("signal only works in main thread of the main interpreter")
     return loop.set_handler(number, handler)
 
 
 def _raise_signal(loop: IoLoop, number: int) -> None:
     require_alive()
-    loop.process().take_signal(number)
+    process = loop.process()
+    if WORKER.loop and callable(process.handler_of(number)):
+        # Python runs handlers on the main thread.
+        loop.call_soon_threadsafe(process.take_signal, number)
+    else:
+        process.take_signal(number)
     require_alive()
 
 

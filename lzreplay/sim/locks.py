@@ -65,6 +65,8 @@ def simulate_locks(undo: ExitStack) -> None:
     # Conditions wait on one of these. Without `_CRLock`, an `RLock` is built on one too.
     set_for_now(undo, threading, "_allocate_lock", Lock)
     set_for_now(undo, threading, "_CRLock", None)
+    # The compiled one waits on a lock of its own.
+    set_for_now(undo, queue, "SimpleQueue", vars(queue)["_PySimpleQueue"])
     # What is left of a timeout must be measured on the clock by which the wait is timed.
     set_for_now(undo, threading, "_time", partial(_now_s, vars(threading)["_time"]))
     set_for_now(undo, queue, "time", partial(_now_s, vars(queue)["time"]))

@@ -19,11 +19,11 @@ from lzreplay.loading import is_user_file
 from lzreplay.sim.errors import StepLimitExceeded
 from lzreplay.sim.io_loop import IoLoop
 from lzreplay.sim.lifetime import LIFETIME, Lifetime
-from lzreplay.sim.loop_errors import LoopErrors
+from lzreplay.sim.loop_errors import LoopErrors, Unseen
 from lzreplay.sim.ordering import REAL_TASK, WATCHED_TYPES, OrderedFuture, OrderedTask
 from lzreplay.sim.recorder import Recorder
-from lzreplay.sim.refusals import WORKER
-from lzreplay.sim.timers import Timers
+from lzreplay.sim.refusals import WORKER, unsafe_call_error
+from lzreplay.sim.timers import UPTIME_S, Timers
 
 if TYPE_CHECKING:
     from lzreplay.sim.ambient import Ambient
@@ -67,8 +67,9 @@ class SimLoop(IoLoop):
         while not finished():
             ready.extend(self.ready_io())
             if not ready:
+                # This may drop a failed task, and so call a handler that makes something ready.
                 errors.on_their_way.clear()
-                if not self._timers.pending():
+                if not (ready or self._timers.pending()):
                     return
             before_ns = recorder.now_ns
             due = self._timers.fire(idle=not ready)
@@ -134,16 +135,18 @@ class SimLoop(IoLoop):
     def waiting_tasks(self) -> list[asyncio.Task[Any]]:
         return [task for task, owner in self._tasks.items() if not task.done() and (not owner or owner.alive)]
 
-    def unretrieved_error(self) -> BaseException | None:
-        """The first exception that ended a task which nobody awaited."""
-        return self.errors.unretrieved(
-            task for task, owner in self._tasks.items() if not owner or owner.alive
+    def unseen_errors(self) -> list[Unseen]:
+        """The exceptions that ended tasks which nobody awaited."""
+        return list(
+            self.errors.unseen(task for task, owner in self._tasks.items() if not owner or owner.alive)
         )
 
     def deliver_errors(self) -> None:
         """The scenario may end just as an error is on its way to the task that would handle it."""
         for _ in range(_CLEAN_UP_STEPS):
-            if not self._ready or self._recorder.fatal or self.errors.first or not self.unretrieved_error():
+            if not self._ready or self._recorder.fatal or self.errors.first:
+                break
+            if all(each.excused for each in self.unseen_errors()):
                 break
             self._step(*self._ready.popleft())
         self.errors.on_their_way.clear()
@@ -177,7 +180,7 @@ class SimLoop(IoLoop):
     def finalize_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
         self._generators.pop(generator, None)
         if not self._closed:
-            self.call_soon(self.create_task, generator.aclose())
+            self.call_soon_threadsafe(self.create_task, generator.aclose())
 
     def next_hash(self) -> int:
         return self._shuffled(next(self._hashes))
@@ -230,6 +233,17 @@ class SimLoop(IoLoop):
         return self._recorder.now_ns / 10**9
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
+        if threading.get_ident() != self._thread:
+            self._fail_if_unsafe()
+        return self.call_soon_threadsafe(callback, *args, context=context)
+
+    def _fail_if_unsafe(self) -> None:
+        """A real loop that is asleep does not wake for such a call, so its effect comes late or never."""
+        lifetime = LIFETIME.get()
+        if WORKER.loop is self and (not lifetime or lifetime.alive) and (error := unsafe_call_error()):
+            self.errors.fail(error)
+
+    def call_soon_threadsafe(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
         if threading.get_ident() != self._thread and WORKER.loop is not self:
             self.refuse_real("a call from another thread")
         task = getattr(callback, "__self__", None)
@@ -247,19 +261,22 @@ class SimLoop(IoLoop):
         self._ready.append((handle, _lifetime_of(context)))
         return handle
 
-    call_soon_threadsafe = call_soon  # type: ignore[assignment]
-
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
         handle = asyncio.TimerHandle(self._recorder.now_ns / 10**9 + delay, callback, args, self, context)
         return self._schedule(handle, delay, context, reading=None)
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
         handle = asyncio.TimerHandle(when, callback, args, self, context)
+        if when >= UPTIME_S:
+            # Counted from `time.monotonic()`, which on a real machine is the loop's clock too.
+            when -= UPTIME_S + self._recorder.lead_ns / 10**9
         return self._schedule(handle, when - self._recorder.now_ns / 10**9, context, reading=self._readings)
 
     def _schedule(
         self, handle: asyncio.TimerHandle, delay_s: float, context: Any, *, reading: int | None
     ) -> asyncio.TimerHandle:
+        if threading.get_ident() != self._thread:
+            self._fail_if_unsafe()
         if math.isnan(delay_s):
             raise ValueError("a delay cannot be NaN")
         if delay_s < 1e18:

@@ -1,11 +1,13 @@
 """The errors that reach the event loop, and those that end a task which nobody awaits."""
 
 import asyncio
+import contextvars
 import inspect
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from lzreplay.loading import is_user_file
 from lzreplay.sim.lifetime import LIFETIME, Lifetime, ProcessCrashed
@@ -17,6 +19,18 @@ class ReportedToTheLoop(Exception):
     """What was given to `call_exception_handler` with a message and no exception."""
 
 
+class Unseen(NamedTuple):
+    """An error that nobody has taken. `held` says that a task group or a `gather` was to hand it over.
+
+    It is `excused` if correct code could not have taken it yet: a crash came in the instant in which it
+    was raised, or it is held and is the kind of error that faults provoke.
+    """
+
+    error: BaseException
+    held: bool
+    excused: bool
+
+
 class LoopErrors:
     """`first` is the first error that nothing handled, which ends the run."""
 
@@ -24,11 +38,12 @@ class LoopErrors:
         self.first: BaseException | None = None
         # Each process would have a loop of its own, and so a handler of its own.
         self.handlers: dict[Lifetime | None, Handler | None] = {}
-        self._raised: dict[asyncio.Future[Any], Lifetime | None] = {}
-        # Kept, since each would report its error as it was collected.
-        self._excused: list[asyncio.Future[Any]] = []
-        self._had_waiters: set[asyncio.Future[Any]] = set()
-        # Tasks whose errors count unless they are `seen`, whatever else has taken them.
+        self._raised: WeakKeyDictionary[asyncio.Future[Any], Lifetime | None] = WeakKeyDictionary()
+        # A future reports its error as it is dropped. These have no handler to report to.
+        self._kept: list[asyncio.Future[Any]] = []
+        self._had_waiters: WeakKeyDictionary[asyncio.Future[Any], None] = WeakKeyDictionary()
+        self._cut_off: set[asyncio.Future[Any]] = set()
+        self._held: dict[asyncio.Future[Any], Callable[[], bool]] = {}
         self._insisted: list[asyncio.Future[Any]] = []
         self._gatherings: dict[asyncio.Future[Any], list[asyncio.Future[Any]]] = {}
         # Failed futures whose waiters have been woken since the loop was last idle.
@@ -41,22 +56,25 @@ class LoopErrors:
     def report(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """Give an error to the handler of the process that it comes from, or else to the scenario's."""
         handle = context.get("handle")
-        lifetime = LIFETIME.get() if handle is None else handle._context.get(LIFETIME)
+        variables = contextvars.copy_context() if handle is None else handle._context.copy()
+        # A future may be dropped by any code, so it names its own process.
+        lifetime = getattr(context.get("future"), "_lzreplay_owner", variables.get(LIFETIME))
         if lifetime and not lifetime.alive:
             return
-        handler = self.handlers.get(lifetime) or self.handlers.get(None)
+        handler = self._handler_of(lifetime)
         if handler is None:
             self.report_unhandled(context)
             return
         try:
-            if handle is None:
-                handler(loop, context)
-            else:
-                handle._context.copy().run(handler, loop, context)
+            variables.run(LIFETIME.set, lifetime)
+            variables.run(handler, loop, context)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
             self.fail(error)
+
+    def _handler_of(self, lifetime: Lifetime | None) -> Handler | None:
+        return self.handlers.get(lifetime) or self.handlers.get(None)
 
     def report_unhandled(self, context: dict[str, Any]) -> None:
         error = context.get("exception")
@@ -65,15 +83,22 @@ class LoopErrors:
         self.fail(error if error.__traceback__ else error.with_traceback(_users_line()))
 
     def note_raised(self, future: asyncio.Future[Any]) -> None:
+        """`future` has been given an error, and answers for it in place of the task that raised it."""
+        self._insisted = [each for each in self._insisted if each._exception is not future._exception]
+        self._held = {
+            task: holds for task, holds in self._held.items() if task._exception is not future._exception
+        }
         self.note_ended(future, LIFETIME.get())
 
     def note_ended(self, future: asyncio.Future[Any], owner: Lifetime | None) -> None:
         if not future._log_traceback:
             return
-        if owner is None or owner.alive:
+        living = owner is None or owner.alive
+        if living:
             self._raised[future] = owner
-        else:
-            self._excused.append(future)
+            future._lzreplay_owner = owner  # type: ignore[attr-defined]
+        if not (living and self._handler_of(owner)):
+            self._kept.append(future)
 
     def note_gathering(self, gathering: asyncio.Future[Any], children: list[asyncio.Future[Any]]) -> None:
         if len(self._gatherings) % 1024 == 1023:
@@ -82,40 +107,71 @@ class LoopErrors:
 
     def note_waiter(self, failed: asyncio.Future[Any]) -> None:
         self.on_their_way.append(failed)
-        self._had_waiters.add(failed)
+        self._had_waiters[failed] = None
 
     def note_late_cancellation(self, future: asyncio.Future[Any]) -> None:
         """Clean-up cancels a task that it takes to be running, then gathers it and drops what comes back."""
         if future._log_traceback and future not in self._had_waiters:
-            self._insisted.append(future)
+            self.insist_on(future)
+
+    def insist_on(self, future: Any) -> None:
+        """Count its error unless it comes to be `seen`, whatever else has taken it."""
+        self._insisted.append(future)
+
+    def note_held(self, task: asyncio.Future[Any], still_held: Callable[[], bool]) -> None:
+        if len(self._held) % 64 == 63:
+            self._held = {each: holds for each, holds in self._held.items() if holds()}
+        self._held[task] = still_held
+
+    def note_held_by_body(self, error: Exception, awaited: asyncio.Future[Any]) -> None:
+        """The body of a task group has no future of its own, so make one to stand for it."""
+        owner = LIFETIME.get()
+        if (owner and not owner.alive) or isinstance(error, StopIteration):
+            return
+        body = asyncio.Future[None](loop=awaited.get_loop())
+        body.set_exception(error)
+        body._log_traceback = False
+        self._raised[body] = owner
+        self.note_waiter(body)
+        self.note_held(body, lambda: not awaited.done())
 
     def note_crash(self, lifetime: Lifetime) -> None:
-        """Errors outlive their process, unless one was being delivered, and might have been handled.
-
-        Nobody means to handle a failed assertion, so that counts even while a task group holds it.
-        """
-        for future, owner in self._raised.items():
-            if owner is lifetime and isinstance(future._exception, AssertionError):
-                self._insisted.append(future)
+        """Errors outlive their process. Nobody means to handle a failed assertion, even one just raised."""
+        self._kept.extend(future for future, owner in self._raised.items() if owner is lifetime)
         for future in self.on_their_way:
             if self._raised.get(future) is lifetime:
-                del self._raised[future]
-                self._excused.append(future)
+                if isinstance(future._exception, AssertionError):
+                    self.insist_on(future)
+                else:
+                    self._cut_off.add(future)
 
-    def unretrieved(self, just_ended: Iterable[asyncio.Future[Any]]) -> BaseException | None:
-        """The first exception that ended a task or a future, and that nobody has taken."""
-        for future in self._insisted:
-            if not getattr(future, "seen", True):
-                return future._exception
+    def unseen(self, just_ended: Iterable[asyncio.Future[Any]]) -> Iterator[Unseen]:
+        """The exceptions that ended a task or a future, and that nobody has taken."""
+        insisted = [future for future in self._insisted if not getattr(future, "seen", True)]
         failed = [future for future in (*self._raised, *just_ended) if future._log_traceback]
-        if not failed:
-            return None
+        held = [task for task, holds in self._held.items() if holds() and not getattr(task, "seen", False)]
+        if not (insisted or failed or held):
+            return
         # With `return_exceptions`, `gather` takes its children's errors only once they have all ended.
-        gathered = {child for each, held in self._gatherings.items() if not each.done() for child in held}
-        errors = (
-            future._exception for future in failed if future not in gathered or future in self.on_their_way
-        )
-        return next((error for error in errors if not isinstance(error, ProcessCrashed)), None)
+        holding = {
+            child for each, children in self._gatherings.items() if not each.done() for child in children
+        }
+        holding.update(held)
+        for future in dict.fromkeys((*insisted, *failed, *held)):
+            if (error := future._exception) is not None and not isinstance(error, ProcessCrashed):
+                is_held = future in holding
+                expected = is_held and future not in self.on_their_way and _is_failed_io(error)
+                yield Unseen(error, is_held, excused=expected or future in self._cut_off)
+
+
+def _is_failed_io(error: BaseException) -> bool:
+    """Whether it is an OSError, as timeouts and lost connections are, or was raised `from` one."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_failed_io, error.exceptions))
+    causes: list[BaseException] = [error]
+    while (cause := causes[-1].__cause__) and cause not in causes:
+        causes.append(cause)
+    return any(isinstance(each, OSError) for each in causes)
 
 
 def _users_line() -> TracebackType | None:

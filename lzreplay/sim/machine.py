@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from signal import Signals
 
@@ -95,22 +96,22 @@ class Machine:
         try:
             if inspect.isawaitable(started := main(self.node)):
                 await started
-        except (asyncio.CancelledError, SystemExit):
-            if not process.signalled:
-                raise
         except BaseException as error:
-            if process.alive and not isinstance(error, KeyboardInterrupt | GeneratorExit):
-                running_loop().errors.fail(error)
-            raise
+            assert process.main is not None
+            cancelled = isinstance(error, asyncio.CancelledError) and process.main.cancelling() > 0
+            if not (process.signalled and (cancelled or isinstance(error, SystemExit))):
+                if process.alive and not (cancelled or isinstance(error, KeyboardInterrupt | GeneratorExit)):
+                    running_loop().errors.fail(error)
+                raise
         if process.signalled and process.alive:
-            # As `asyncio.run` does.
-            others = [task for task in running_loop().tasks_of(process) if task is not process.main]
-            for task in others:
-                task.cancel()
-            if others:
-                await asyncio.wait(others)
-            await asyncio.sleep(0)
-            self._exit()
+            # A signal that `main` sent to itself in its last step has yet to cancel it.
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0)
+            # A further SIGINT cuts the clean-up short.
+            with suppress(asyncio.CancelledError):
+                await _clean_up(process)
+            if process.alive:
+                self._exit()
 
     def _risk_crash(self) -> None:
         faults = self._recorder.faults
@@ -160,6 +161,22 @@ class Machine:
         if self._pending_restart is not None:
             self._pending_restart.cancel()
             self._pending_restart = None
+
+
+async def _clean_up(process: Process) -> None:
+    """Do what `asyncio.run` does once the main function has ended."""
+    loop = running_loop()
+    others = [task for task in loop.tasks_of(process) if task is not process.main]
+    for task in others:
+        task.cancel()
+    if others:
+        await asyncio.wait(others)
+    for task in others:
+        if not task.cancelled() and (error := task.exception()):
+            message = "unhandled exception during asyncio.run() shutdown"
+            loop.call_exception_handler({"message": message, "exception": error, "task": task})
+    await loop.join_executors()
+    await asyncio.sleep(0)
 
 
 def running_loop() -> SimLoop:

@@ -1,5 +1,7 @@
 """Tell people how a run went."""
 
+from collections.abc import Mapping
+
 from lzreplay.sim.outcome import RunReport
 from lzreplay.sim.search import SearchResult
 from lzreplay.sim.tape import FAULT_PREFIX, RESERVED_PREFIX, TraceEvent, format_time
@@ -17,6 +19,11 @@ def describe_variety(result: SearchResult) -> str:
     fired = ", ".join(f"{site} ({number:,})" for site, number in sorted(result.faults_fired.items()))
     faults = f"Faults fired: {fired}." if fired else "No fault fired."
     return f"{count(result.schedules, 'distinct schedule')}. {faults}"
+
+
+def describe_excused(seeds_by_error: Mapping[str, int]) -> str:
+    errors = ", ".join(f"{error} ({count(seeds, 'seed')})" for error, seeds in sorted(seeds_by_error.items()))
+    return f"Errors excused, as they might yet have been handled: {errors}."
 
 
 def last_events(report: RunReport) -> list[str]:

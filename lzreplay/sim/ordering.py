@@ -4,16 +4,24 @@ Hashed by address, sets of them would come out in another order each run.
 """
 
 import asyncio
+import concurrent.futures
+import queue
 import sys
+import traceback
+from collections.abc import Generator
 from contextlib import ExitStack
 from typing import Any
 
+from lzreplay.sim.loop_errors import LoopErrors
 from lzreplay.sim.refusals import simulated_loop
 from lzreplay.sim.stand_in_class import stand_in_class
 
 # Their names in asyncio lead to our replacements while a simulation runs.
 REAL_TASK, _all_tasks = asyncio.Task, asyncio.all_tasks
+_run_coroutine_threadsafe = asyncio.run_coroutine_threadsafe
 _GatheringFuture: Any = vars(asyncio.tasks)["_GatheringFuture"]
+# The modules of asyncio's and anyio's task groups, and the list in which each keeps its children's errors.
+_GROUP_ERRORS = {"asyncio.taskgroups": "_errors", "anyio._backends._asyncio": "_exceptions"}
 
 
 class _Ordered:
@@ -55,16 +63,70 @@ class OrderedTask(_Ordered, asyncio.Task[Any]):
         self.seen = self.done()
         return super().result()
 
-    def exception(self) -> BaseException | None:
-        caller = str(sys._getframe(1).f_globals.get("__name__"))
+    def cancel(self: Any, msg: object = None) -> bool:
+        """A task group whose body has raised cancels its tasks, and holds the error until they end."""
+        if isinstance(error := sys.exception(), Exception) and not self.done() and _is_leaving_group(error):
+            self.get_loop().errors.note_held_by_body(error, self)
+        return super().cancel(msg)
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        # Awaiting a task that has already ended does not call `result`.
+        self.seen |= self.done()
+        return super().__await__()
+
+    def exception(self: Any) -> BaseException | None:
+        frame = sys._getframe(1)
+        caller = str(frame.f_globals.get("__name__"))
         self.seen |= self.done() and not caller.startswith(("asyncio.", "anyio."))
-        return super().exception()
+        error = super().exception()
+        if error is not None and caller in _GROUP_ERRORS:
+            group, name = frame.f_locals.get("self"), _GROUP_ERRORS[caller]
+            self.get_loop().errors.note_held(self, lambda: error in (getattr(group, name, None) or ()))
+        return error
+
+
+def _is_leaving_group(error: Exception) -> bool:
+    return any(
+        frame.f_code.co_qualname == "TaskGroup.__aexit__"
+        and frame.f_globals.get("__name__") in _GROUP_ERRORS
+        and any(value is error for value in frame.f_locals.values())
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
 
 
 class _OrderedGathering(_Watched, _GatheringFuture):  # type: ignore[misc]
     def __init__(self, children: list[asyncio.Future[Any]], *, loop: Any) -> None:
         super().__init__(children, loop=loop)
         loop.errors.note_gathering(self, children)
+
+    def cancel(self, msg: object = None) -> bool:
+        """A `gather` that is cancelled never hands over the errors that it has collected."""
+        for child in () if self.done() else self._children:
+            if isinstance(child, OrderedTask) and child._log_traceback:
+                self.get_loop().errors.note_held(child, lambda: True)
+        return super().cancel(msg)
+
+
+class _ThreadsafeOutcome(concurrent.futures.Future[Any]):
+    """What `run_coroutine_threadsafe` returns. It is `seen` while a thread waits for it, too."""
+
+    errors: LoopErrors
+    seen = False
+
+    def set_exception(self, exception: BaseException | None) -> None:
+        self.errors.insist_on(self)
+        super().set_exception(exception)
+
+    def result(self, timeout: float | None = None) -> Any:
+        self.exception(timeout)
+        return super().result()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self.seen = True
+        try:
+            return super().exception(timeout)
+        finally:
+            self.seen = self.done()
 
 
 WATCHED_TYPES = (OrderedTask, OrderedFuture, _OrderedGathering, REAL_TASK)
@@ -80,6 +142,14 @@ def _new_task(coro: Any, *, loop: Any = None, **options: Any) -> Any:
     if simulated is None or loop not in (None, simulated):
         return REAL_TASK(coro, loop=loop, **options)
     return simulated.create_task(coro, **options)
+
+
+def _run_watched(coro: Any, loop: Any) -> concurrent.futures.Future[Any]:
+    future: Any = _run_coroutine_threadsafe(coro, loop)
+    simulated: Any = simulated_loop()
+    if loop is simulated:
+        future.__class__, future.errors = _ThreadsafeOutcome, simulated.errors
+    return future  # type: ignore[no-any-return]
 
 
 def _tasks_of_this_process(loop: Any = None) -> set[asyncio.Task[Any]]:
@@ -107,9 +177,11 @@ def _connection_hash(connection: object) -> int:
     return int(attributes["_lzreplay_hash"])
 
 
-# Pairs of a thing of asyncio's and what takes its place.
+# Pairs of a thing of the standard library's and what takes its place.
 REPLACEMENTS: list[tuple[object, object]] = [
     (REAL_TASK, stand_in_class(REAL_TASK, OrderedTask, _new_task)),
     (_GatheringFuture, stand_in_class(_GatheringFuture, _OrderedGathering, _new_gathering)),
     (_all_tasks, _tasks_of_this_process),
+    (_run_coroutine_threadsafe, _run_watched),
+    (queue.SimpleQueue, vars(queue)["_PySimpleQueue"]),
 ]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import sys
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from lzreplay.errors import ReplayUsageError
 from lzreplay.loading import is_user_file, raised_at
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
 StorableKind: TypeAlias = Literal["raised", "check_failed", "deadlock", "step_limit"]
 FailureKind: TypeAlias = (
     StorableKind | Literal["timeout", "worker_crashed", "replay_diverged", "usage_error", "never_held"]
+)
+_REAL_CLOCK = (
+    "This may be no bug: pydantic's compiled check reads the real clock, and the simulated one starts in "
+    "2000. Compare with datetime.now() in a validator of your own."
 )
 
 
@@ -59,7 +64,8 @@ class RunFailure:
 class RunReport:
     """The tape of a report that is `shrunk` no longer follows from its seed.
 
-    `step_order` is a hash of the order in which tasks and timers ran. A capsule does not keep it.
+    `step_order` is a hash of the order in which tasks and timers ran. `excused` names the errors that were
+    still on their way to a possible handler. A capsule keeps neither.
     """
 
     options: RunOptions
@@ -71,6 +77,7 @@ class RunReport:
     runtime: Runtime = field(default_factory=Runtime.current, repr=False)
     hashing: Hashing = field(default_factory=Hashing.current, repr=False)
     step_order: int = field(default=0, repr=False, compare=False)
+    excused: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def seed(self) -> int:
@@ -131,7 +138,22 @@ def error_failure(error: BaseException, check: str | None = None) -> RunFailure:
     )
     # An instance that is raised again, as a mock's is, would bring this run's lines to the next.
     error.__traceback__ = None
-    return failure
+    return failure.adding(_REAL_CLOCK) if _is_pydantic_date_check(error) else failure
+
+
+def name_error(error: BaseException) -> str:
+    """Its type and its line, without the message, which may differ in every seed."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    location = raised_at(error)
+    return f"{type(error).__qualname__} at {location}" if location else type(error).__qualname__
+
+
+def _is_pydantic_date_check(error: Any) -> bool:
+    core = sys.modules.get("pydantic_core")
+    if core is None or not isinstance(error, core.ValidationError):
+        return False
+    return any(each["type"] in ("date_future", "datetime_future") for each in error.errors())
 
 
 def _format_traceback(error: BaseException) -> str:

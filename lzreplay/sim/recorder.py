@@ -42,6 +42,8 @@ class Recorder:
     def __init__(self, selector: Selector, faults: Faults) -> None:
         self.faults = faults
         self.now_ns = 0
+        # How far the standard library's clocks are ahead of `now_ns`. No decision depends on it.
+        self.lead_ns = 0
         self.max_events = sys.maxsize
         self.fatal: ReplayProofError | None = None
         self.selector = selector

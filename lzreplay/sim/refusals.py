@@ -7,10 +7,11 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType, TracebackType
 from typing import NoReturn
 
+from lzreplay.patches import set_for_now
 from lzreplay.sim.errors import UnsupportedInSimulation
 from lzreplay.sim.recorder import Recorder
 
@@ -19,6 +20,9 @@ _REAL_IO = """
     subprocess_exec subprocess_shell
 """
 _CONTROL = "close run_forever run_until_complete shutdown_asyncgens shutdown_default_executor stop"
+_LOOP_MODULES = (__name__, "lzreplay.sim.loop", "lzreplay.sim.ordering")
+# These call the user's function, which may be a method of asyncio's, as in `to_thread(event.set)`.
+_JOB_RUNNERS = ("lzreplay.sim.executors", "lzreplay.sim.anyio_threads")
 # By audit event. Files are left alone, since nothing else runs while one is read.
 _AUDITED = {
     event: what
@@ -96,6 +100,9 @@ def stack_of(innermost: FrameType | None) -> TracebackType | None:
 def refuse_blocking_calls() -> None:
     """An audit hook cannot be removed, so it is added once, and acts only on a simulated loop's thread."""
     sys.addaudithook(_audit)
+
+
+def refuse_new_threads(undo: ExitStack) -> None:
     if sys.version_info < (3, 12):
         # Starting a thread is not audited there.
         start = vars(threading)["_start_new_thread"]
@@ -104,7 +111,21 @@ def refuse_blocking_calls() -> None:
             _audit("_thread.start_new_thread", arguments)
             return start(*arguments)
 
-        vars(threading)["_start_new_thread"] = audited_start
+        set_for_now(undo, threading, "_start_new_thread", audited_start)
+
+
+def unsafe_call_error() -> RuntimeError | None:
+    """The error for a worker's plain call of the loop. None if the simulator makes the call for itself."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        module = str(frame.f_globals.get("__name__"))
+        if not module.startswith("asyncio.") and module not in _LOOP_MODULES:
+            if module.startswith("lzreplay.sim.") and module not in _JOB_RUNNERS:
+                return None
+            break
+    return RuntimeError(
+        "a thread used the event loop in a way that is not thread-safe, and that does not wake a real loop: "
+        "go through loop.call_soon_threadsafe"
+    ).with_traceback(stack_of(inspect.currentframe()))
 
 
 def _audit(event: str, arguments: object) -> None:

@@ -48,6 +48,7 @@ class SearchResult:
     """`error` says why the search is no verdict, or not a whole one.
 
     `schedules` counts the distinct orders in which things happened. `faults_fired` counts by site.
+    `excused` counts the seeds in which each error was excused, as in `RunReport`.
     """
 
     seeds_run: int = 0
@@ -57,6 +58,7 @@ class SearchResult:
     error: str | None = None
     schedules: int = 0
     faults_fired: Counter[str] = field(default_factory=Counter)
+    excused: Counter[str] = field(default_factory=Counter)
 
 
 class _Run(NamedTuple):
@@ -79,10 +81,12 @@ def search_seeds(
     fail_fast: bool = False,
     time_limit_s: float | None = None,
     progress: Progress | None = None,
+    raise_errors: bool = True,
 ) -> SearchResult:
     """With `jobs` above 0, run in that many workers, under a known hash seed.
 
-    Runs are judged in the order of `seeds`, so the result does not depend on `jobs`.
+    Runs are judged in the order of `seeds`, so the result does not depend on `jobs`. A search that
+    an error stops before it has found a failure raises it, so that it cannot be taken for a pass.
     """
     case, started = as_case(scenario), time.monotonic()
     seeds = range(seeds) if isinstance(seeds, int) else seeds
@@ -106,7 +110,11 @@ def search_seeds(
                 if out_of_time or wasted_s >= _PATIENCE_S or result.error or (run.failure and fail_fast):
                     break
     except ReplayWorkerError as error:
+        if raise_errors and not tally.found:
+            raise
         result.error = str(error)
+    if raise_errors and result.error and not tally.found:
+        raise ReplayUsageError(result.error)
     result.failures = [_confirmed(case, each, watchdog_s) if jobs else each for each in tally.found.values()]
     # A run that failed was cut short, and may have been on its way to the condition.
     if not (result.failures or result.error):
@@ -138,6 +146,7 @@ class _Tally:
         result.choices += run.choices
         result.events += run.events
         result.faults_fired += run.variety.faults
+        result.excused.update(set(run.variety.excused))
         for name, held in run.variety.held.items():
             if held:
                 self._held.add(name)

@@ -4,9 +4,12 @@ Python orders a set of plain objects by their addresses, which differ from run t
 by when each member was added, shuffled by the run's `scheduler.set_order` decision.
 """
 
+import copy
 import itertools
+import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Set
+from contextlib import ExitStack
 from types import GenericAlias
 from typing import Any, Self
 
@@ -24,7 +27,17 @@ def _is_hashed_by_value(member: object) -> bool:
     return isinstance(member, _HASHED_BY_VALUE)
 
 
-class TapedSet(set[Any]):
+class _EqualToSet(type):
+    """Serializers such as PyYAML look a value's exact type up in a table."""
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is set or other is SET
+
+    def __hash__(cls) -> int:
+        return hash(set)
+
+
+class TapedSet(set[Any], metaclass=_EqualToSet):
     """If its first members are numbers or text, it becomes a plain set, on whose order programs rely."""
 
     __slots__ = ("_next_serial", "_serials")
@@ -140,6 +153,13 @@ def _unless_demoted(name: str) -> Callable[..., Any]:
 
 for _name in [name for name in vars(TapedSet) if not name.startswith("_")]:
     setattr(TapedSet, _name, _unless_demoted(_name))
+
+
+def copy_sets_in_order(stack: ExitStack) -> None:
+    """Before Python 3.14, `copy.copy` has such a table too, and its entry would make a plain set."""
+    if copiers := vars(copy).get("_copy_dispatch"):
+        stack.callback(copiers.__setitem__, set, copiers[set])
+        copiers[set] = operator.methodcaller("copy")
 
 
 def _new_set(members: Iterable[Any] = (), /) -> Set[Any]:

@@ -23,6 +23,8 @@ from lzreplay.sim.async_modules import AsyncModules
 from lzreplay.sim.io_patches import intercept_io
 from lzreplay.sim.ordering import hash_connections_in_order
 from lzreplay.sim.refusals import simulated_loop
+from lzreplay.sim.sets import copy_sets_in_order
+from lzreplay.sim.timers import UPTIME_S
 
 # These time real waits or name real files, as a step that is not async may have them do.
 _REAL_CALLERS = frozenset(
@@ -53,7 +55,7 @@ class _Switchboard:
         return ambient.wall_ns(frame) if (ambient := _ambient_for(frame)) else None
 
     def timer_ns(self, frame: FrameType | None) -> int | None:
-        return ambient.timer_ns(frame) if (ambient := _ambient_for(frame)) else None
+        return UPTIME_S * 10**9 + ambient.timer_ns(frame) if (ambient := _ambient_for(frame)) else None
 
     def sleep(self, frame: FrameType | None, real: Callable[[float], None], seconds: float) -> None:
         (ambient.sleep if (ambient := _ambient_for(frame)) else real)(seconds)
@@ -114,6 +116,7 @@ def _intercept_imports(stack: ExitStack, modules: AsyncModules) -> None:
             ambient.imports -= 1
             if not ambient.imports:
                 modules.patch_new()
+                ambient.seed_numpy()
 
     set_for_now(stack, importlib._bootstrap, "_find_and_load", load)
 
@@ -129,6 +132,7 @@ class _Takeover:
         intercept_chance(stack, switchboard)
         _intercept_generators(stack)
         hash_connections_in_order(stack)
+        copy_sets_in_order(stack)
         intercept_io(stack)
         self._stack, self._modules = stack, AsyncModules(stack)
         _intercept_imports(stack, self._modules)

@@ -15,7 +15,7 @@ from lzreplay.sim.case import Checks, SimCase, Step, as_case
 from lzreplay.sim.errors import IncompleteDecisionTape, UnreproducibleRun
 from lzreplay.sim.faults import Faults
 from lzreplay.sim.identity import ReplayIdentity, identity_from_sources
-from lzreplay.sim.narration import describe_size, describe_variety, last_events
+from lzreplay.sim.narration import describe_excused, describe_size, describe_variety, last_events
 from lzreplay.sim.outcome import RunReport
 from lzreplay.sim.regressions import Retrial, deserves_retrial, follow_capsule, follow_in_workers
 from lzreplay.sim.runner import replay_sim_case
@@ -72,7 +72,9 @@ def sim_test(
                 return
             saved = saved_capsules(request.config.rootpath / capsules, identity.sut)
             _judge_retrials(_retry(case, saved, identity, watchdog_s, in_workers=jobs > 0), request)
-            result = search_seeds(case, _scaled(seeds, request), jobs=jobs, watchdog_s=watchdog_s)
+            result = search_seeds(
+                case, _scaled(seeds, request), jobs=jobs, watchdog_s=watchdog_s, raise_errors=False
+            )
             _honour_skip(result)
             _judge(result, case, identity, request, capsules, watchdog_s if jobs else None)
 
@@ -170,6 +172,10 @@ def _judge(
     if lines:
         _fail([*lines, variety])
     print(variety)
+    if result.excused:
+        request.node.user_properties.append(
+            (_NOTE, printable(f"{request.node.nodeid}: {describe_excused(result.excused)}"))
+        )
     if result.schedules == 1 < result.seeds_run:
         request.node.user_properties.append(
             (_NOTE, printable(f"{request.node.nodeid}: every seed ran a single schedule"))

@@ -195,7 +195,7 @@ class Worker(threading.Thread):
     def _refuse_stall(self) -> None:
         error = UnsupportedInSimulation(
             "a function in the executor is waiting in real time for something that is not simulated. "
-            "If that is a lock, create it inside the scenario, with threading.Lock()."
+            "If that is a lock or a queue, create it inside the scenario, as with threading.Lock()."
         )
         self._threads.recorder.halt(error.with_traceback(self._whereabouts()))
 

@@ -19,7 +19,11 @@ from typing import NamedTuple
 from lzreplay.sim.lifetime import Lifetime
 from lzreplay.sim.recorder import Recorder
 
+# Where `time.monotonic()` starts: far from 0, and after any real reading that a module took at import.
+UPTIME_S = 10**8
 _LATENESS_STEPS = 1000
+# The most by which the time between two readings, as floats, can come out short.
+_ROUNDING_NS = 250
 
 
 class Timer(NamedTuple):
@@ -96,7 +100,10 @@ class Timers:
         if not longest_ns:
             return 0
         step = self._recorder.choose_int_less_than("scheduler.lateness", _LATENESS_STEPS + 1)
-        return longest_ns * step**3 // _LATENESS_STEPS**3
+        lateness_ns = longest_ns * step**3 // _LATENESS_STEPS**3
+        if lateness_ns < _ROUNDING_NS:
+            self._recorder.lead_ns += _ROUNDING_NS
+        return lateness_ns
 
     def _shuffled(self, tied: list[Timer]) -> list[Timer]:
         for place in range(len(tied) - 1):

@@ -18,6 +18,7 @@ class Variety(NamedTuple):
     schedule: bytes
     faults: Counter[str]
     held: dict[str, bool]
+    excused: tuple[str, ...]
 
     @classmethod
     def of(cls, report: RunReport) -> Self:
@@ -33,4 +34,4 @@ class Variety(NamedTuple):
             order.append(name + event.payload_json if name.startswith(RESERVED_PREFIX) else name)
             if name.startswith(FAULT_PREFIX):
                 faults[name.removeprefix(FAULT_PREFIX)] += 1
-        return cls(blake3("\n".join(order).encode()).digest(8), faults, held)
+        return cls(blake3("\n".join(order).encode()).digest(8), faults, held, report.excused)

@@ -2,19 +2,32 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 from uuid import UUID
 
 from lzreplay.errors import ReplayUsageError
 from lzreplay.sim.clock import Clock
 from lzreplay.sim.faults import Faults, require_probability
-from lzreplay.sim.lifetime import require_alive
+from lzreplay.sim.lifetime import LIFETIME, require_alive
 from lzreplay.sim.machine import Machine, Node, running_loop
 from lzreplay.sim.network import Network
+from lzreplay.sim.process import Process
 from lzreplay.sim.randomness import RecordedRandom
 from lzreplay.sim.recorder import Recorder
 from lzreplay.sim.selectors import Exact, Seeded
 from lzreplay.sim.streams.hosts import SCENARIO
 from lzreplay.sim.tape import FAULT_PREFIX, RESERVED_PREFIX, SOMETIMES_EVENT, Decision, require_site_id
+
+
+class Invariant(NamedTuple):
+    name: str
+    holds: Callable[[], object]
+    process: Process | None
+
+    def replaces(self, earlier: "Invariant") -> bool:
+        if self.name != earlier.name or self.process is None or earlier.process is None:
+            return False
+        return self.process.node == earlier.process.node and not earlier.process.alive
 
 
 class World(Recorder):
@@ -34,7 +47,7 @@ class World(Recorder):
         self.random = RecordedRandom(self)
         self._network = Network(self)
         self._machines: dict[str, Machine] = {}
-        self.invariants: dict[str, Callable[[], object]] = {}
+        self.invariants: list[Invariant] = []
         self._conditions_seen: set[tuple[str, bool]] = set()
 
     def record(self, name: str, payload: object = None, /, **fields: object) -> None:
@@ -56,13 +69,15 @@ class World(Recorder):
     def invariant(self, name: str, holds: Callable[[], object]) -> None:
         """From now on, fail the run after any step at which `holds()` raises or is false.
 
-        It takes the place of an earlier invariant of that name, as when a process starts again.
+        Several may share a name. A process that starts again replaces those of its earlier life.
         """
         require_alive()
         _require_name("an invariant", name)
         if not callable(holds):
             raise ReplayUsageError(f"invariant {name!r} needs a function, to call after each step")
-        self.invariants[name] = holds
+        lifetime = LIFETIME.get()
+        added = Invariant(name, holds, lifetime if isinstance(lifetime, Process) else None)
+        self.invariants = [*(each for each in self.invariants if not added.replaces(each)), added]
 
     def sometimes(self, name: str, condition: object) -> None:
         """Fail a search in which this is reached, and `condition` is never true."""

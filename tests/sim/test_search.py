@@ -123,12 +123,13 @@ class Peer:
 
 
 RUNS = itertools.count()
+NUMPY_GENERATOR = np.random.default_rng()
 # So that one run's addresses are not used again in the next.
 KEPT = []
 
 
 def numpys_own_generator(world):
-    luck = np.random.random()
+    luck = NUMPY_GENERATOR.random()
     doubled = luck * 2
     world.record("doubled", doubled)
 
@@ -172,3 +173,26 @@ def test_so_is_what_differs_only_in_another_process():
 
     [found] = search_seeds(scenario, 1, jobs=1).failures
     assert f"{line_of(scenario, 1)}owner)" in found.failure.message
+
+
+def test_invariants_that_share_a_name_all_hold_until_their_process_starts_again():
+    async def scenario(world):
+        accounts = []
+
+        def main(node):
+            accounts.append(account := {"balance": 1})
+            world.invariant("not overdrawn", lambda: account["balance"] >= 0)
+
+        world.spawn("a", main)
+        world.spawn("b", main)
+        await asyncio.sleep(1)
+        world.crash("a")
+        world.restart("a")
+        await asyncio.sleep(1)
+        for place in 0, 1:
+            world.record("overdrawn", place)
+            accounts[place]["balance"] = -1
+            await asyncio.sleep(1)
+
+    report = run_sim_case(scenario)
+    assert report.failure.check == "not overdrawn" and report.trace[-1].payload == 1

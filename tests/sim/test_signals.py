@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from signal import raise_signal
 
 import pytest
@@ -183,5 +184,63 @@ def test_nothing_stays_patched_and_no_real_handler_is_set():
 
     run_sim_case(scenario)
     before = snapshot()
+    assert "lzreplay" not in str([getattr(each, "__module__", "") for each in vars(threading).values()])
     assert run_sim_case(scenario).failure is None
     assert snapshot() == before and before[1] is not print and "__new__" not in vars(socket.socket)
+
+
+def interrupted(main):
+    """The failure of a process that gets SIGINT after a second, and the seconds at which it exits."""
+
+    async def scenario(world):
+        world.spawn("server", main)
+        await asyncio.sleep(1)
+        world.signal("server", signal.SIGINT)
+        await asyncio.sleep(10)
+
+    report = run_sim_case(scenario)
+    return report.failure, [
+        event.time_ns // 10**9 for event in report.trace if event.name == "sim.process.exit"
+    ]
+
+
+def test_an_error_in_the_clean_up_of_an_exit_fails_the_run():
+    async def flush():
+        try:
+            await asyncio.sleep(9)
+        finally:
+            int("x")
+
+    async def main(node):
+        await asyncio.wait([asyncio.create_task(flush())])
+
+    assert interrupted(main)[0].error_type == "ValueError"
+
+
+@pytest.mark.parametrize(("busy_s", "exits"), [(5, [5]), (500, [])])
+def test_an_exit_waits_for_the_executor(busy_s, exits):
+    assert interrupted(lambda node: asyncio.to_thread(time.sleep, busy_s)) == (None, exits)
+
+
+def test_a_process_that_raises_the_signal_again_as_it_returns_exits():
+    async def main(node):
+        stop = asyncio.Event()
+        previous = signal.signal(signal.SIGINT, lambda *_: stop.set())
+        await stop.wait()
+        signal.signal(signal.SIGINT, previous)
+        signal.raise_signal(signal.SIGINT)
+
+    assert interrupted(main) == (None, [1])
+
+
+def test_a_thread_may_send_a_signal_but_not_set_a_handler():
+    async def scenario(world):
+        stop = asyncio.Event()
+        signal.signal(signal.SIGWINCH, lambda *_: stop.set())
+        await asyncio.gather(stop.wait(), asyncio.to_thread(signal.raise_signal, signal.SIGWINCH))
+        with pytest.raises(ValueError, match="main thread"):
+            await asyncio.to_thread(signal.signal, signal.SIGTERM, print)
+        with pytest.raises(RuntimeError, match="main thread"):
+            await asyncio.to_thread(asyncio.get_running_loop().add_signal_handler, signal.SIGTERM, print)
+
+    assert run_sim_case(scenario).failure is None

@@ -27,6 +27,7 @@ import pytest
 import tenacity
 
 from lzreplay.sim import ReplayCapsule, ReplayIdentity, run_sim_case, search_seeds
+from lzreplay.sim.timers import UPTIME_S
 
 MADE_AT_IMPORT = random.Random()
 
@@ -139,7 +140,7 @@ def test_two_reads_differ_and_spinning_on_the_clock_ends():
 
 
 def test_reading_the_clock_often_takes_about_as_long_as_it_would():
-    assert 0.03 < recorded(lambda: [monotonic() for _ in range(40_000)][-1]) < 0.05
+    assert 0.03 < recorded(lambda: [monotonic() for _ in range(40_000)][-1]) - UPTIME_S < 0.05
 
 
 def test_the_level_of_logging_does_not_change_a_run(caplog):
@@ -225,7 +226,7 @@ def test_sleeping_in_the_executor_takes_virtual_time_and_lets_tasks_run():
             *(asyncio.to_thread(sleep, 600) for _ in range(2)), asyncio.to_thread(uuid.uuid4)
         )
         world.record("id", await asyncio.get_running_loop().run_in_executor(None, uuid.uuid4))
-        assert 600 <= monotonic() < 601
+        assert 600 <= monotonic() - UPTIME_S < 601
 
     assert run_sim_case(scenario).failure is None
 
@@ -237,7 +238,7 @@ def test_searches_may_overlap_on_threads_and_a_run_may_hold_another():
 
     def outer(world):
         assert run_sim_case(inner, seed=random.randrange(9)).failure is None
-        assert world.clock.monotonic() == monotonic() == 0
+        assert world.clock.monotonic() == monotonic() - UPTIME_S == 0
 
     started = time.time()
     with ThreadPoolExecutor() as threads:
@@ -248,7 +249,7 @@ def test_searches_may_overlap_on_threads_and_a_run_may_hold_another():
 def test_a_tests_own_mock_of_sleep_stays(monkeypatch):
     slept = []
     monkeypatch.setattr(time, "sleep", slept.append)
-    assert recorded(lambda: (time.sleep(5), monotonic())[1]) == 0 and slept == [5, 5]
+    assert recorded(lambda: (time.sleep(5), monotonic())[1]) == UPTIME_S and slept == [5, 5]
 
 
 def test_tenacity_jitters_from_the_tape():

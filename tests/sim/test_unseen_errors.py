@@ -5,6 +5,7 @@ import aiojobs
 import anyio
 import pytest
 
+from lzreplay.report.sim import describe_search
 from lzreplay.sim import Faults, run_sim_case, search_seeds
 
 
@@ -60,23 +61,170 @@ def test_nor_does_the_usual_clean_up_unless_somebody_looks(looks):
     assert messages(scenario) == ({None} if looks else FOUND)
 
 
-@pytest.mark.parametrize("open_group", [asyncio.TaskGroup, anyio.create_task_group])
-def test_nor_does_a_crash_while_a_task_group_holds_a_failed_assertion(open_group):
+async def slow_to_stop():
+    try:
+        await asyncio.sleep(50)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await asyncio.sleep(50)
+
+
+async def in_asyncio_group(work):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(work())
+        group.create_task(slow_to_stop())
+
+
+async def in_anyio_group(work):
+    async with anyio.create_task_group() as group:
+        group.start_soon(work)
+        group.start_soon(slow_to_stop)
+
+
+async def in_asyncio_body(work):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(slow_to_stop())
+        await work()
+
+
+async def in_anyio_body(work):
+    async with anyio.create_task_group() as group:
+        group.start_soon(slow_to_stop)
+        await work()
+
+
+async def in_gather(work):
+    await asyncio.gather(work(), slow_to_stop(), return_exceptions=True)
+
+
+def holding(hold, error, ending):
+    async def fail():
+        await asyncio.sleep(1)
+        raise error
+
     async def main(node):
-        async with open_group() as group:
-            group.create_task(audit()) if open_group is asyncio.TaskGroup else group.start_soon(audit)
-            try:
-                await asyncio.sleep(100)
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await asyncio.sleep(50)
+        with suppress(Exception):
+            await hold(fail)
 
     async def scenario(world):
         world.spawn("store", main)
-        await asyncio.sleep(10)
+        await asyncio.sleep(200 if ending == "handed over" else 10)
+        if ending == "crash":
+            world.crash("store")
+            await asyncio.sleep(200)
+
+    return scenario
+
+
+@pytest.mark.parametrize("ending", ["end", "crash", "handed over"])
+@pytest.mark.parametrize(
+    "hold", [in_asyncio_group, in_anyio_group, in_asyncio_body, in_anyio_body, in_gather]
+)
+def test_an_error_that_is_still_held_fails_the_run_and_failed_io_is_named(hold, ending):
+    bug, outage = (run_sim_case(holding(hold, error, ending)) for error in (KeyError, ConnectionError))
+    assert outage.failure is None
+    if ending == "handed over":
+        assert (bug.failure, bug.excused, outage.excused) == (None, (), ())
+    else:
+        assert bug.failure.error_type == "KeyError" and "never handed it over" in bug.failure.message
+        [excused] = outage.excused
+        assert excused.startswith("ConnectionError at ") and "test_unseen_errors.py:" in excused
+
+
+def test_a_search_reports_what_it_excused():
+    lines, document = describe_search(search_seeds(holding(in_gather, TimeoutError, "end"), 3), [], [], 3)
+    [(error, seeds)] = document["excused"].items()
+    assert seeds == 3 and "apart from what is listed below" in lines[0] and f"{error} (3 seeds)" in lines[2]
+
+
+def test_cancelling_a_gather_does_not_hide_what_it_held():
+    async def scenario(world):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(in_gather(audit), 5)
+
+    assert run_sim_case(scenario).failure.error_type == "AssertionError"
+
+
+def test_an_error_that_a_crash_overtook_in_the_same_instant_is_named():
+    async def scenario(world):
+        failing = asyncio.Event()
+
+        async def fail():
+            failing.set()
+            raise KeyError
+
+        async def main(node):
+            with suppress(KeyError):
+                await asyncio.create_task(fail())
+
+        world.spawn("store", main)
+        await failing.wait()
         world.crash("store")
 
-    assert messages(scenario) == FOUND
+    report = run_sim_case(scenario)
+    assert report.failure is None and report.excused[0].startswith("KeyError at ")
+
+
+@pytest.mark.parametrize("wait", [lambda task: task, asyncio.gather, lambda task: asyncio.wait_for(task, 1)])
+def test_an_error_that_is_caught_after_a_late_cancellation_is_no_failure(wait):
+    async def scenario(world):
+        task = asyncio.create_task(audit())
+        await asyncio.sleep(2)
+        task.cancel()
+        with pytest.raises(AssertionError):
+            await wait(task)
+
+    assert run_sim_case(scenario).failure is None
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_failed_task_reaches_its_processes_handler_when_it_is_dropped(kept):
+    async def scenario(world):
+        heard, tasks = [], set()
+
+        def main(node):
+            asyncio.get_running_loop().set_exception_handler(
+                lambda _, context: heard.append(context["message"])
+            )
+            tasks.add(task := asyncio.create_task(audit()))
+            if not kept:
+                task.add_done_callback(tasks.discard)
+
+        world.spawn("store", main)
+        await asyncio.sleep(2)
+        assert ["never retrieved" in message for message in heard] == ([] if kept else [True])
+        world.crash("store")
+        tasks.clear()
+
+    assert messages(scenario) == (FOUND if kept else {None})
+
+
+@pytest.mark.parametrize("look", [None, "result", "exception"])
+def test_a_thread_must_look_at_the_coroutine_that_it_started(look):
+    async def scenario(world):
+        def start(loop):
+            future = asyncio.run_coroutine_threadsafe(audit(), loop)
+            if look:
+                with suppress(AssertionError):
+                    getattr(future, look)()
+
+        await asyncio.to_thread(start, asyncio.get_running_loop())
+        await asyncio.sleep(2)
+
+    assert messages(scenario) == ({None} if look else FOUND)
+
+
+def test_a_cancellation_that_leaks_out_of_a_process_fails_the_run():
+    async def main(node):
+        heartbeat = asyncio.create_task(asyncio.sleep(9))
+        heartbeat.cancel()
+        await heartbeat
+
+    async def scenario(world):
+        world.spawn("store", main)
+        await asyncio.sleep(1)
+
+    assert run_sim_case(scenario).failure.error_type == "CancelledError"
 
 
 @pytest.mark.parametrize("in_main", [True, False])
@@ -93,22 +241,6 @@ def test_nor_does_a_crash_in_the_same_instant(in_main):
         world.crash("store")
 
     assert messages(scenario) == FOUND
-
-
-@pytest.mark.parametrize("crash", [True, False])
-def test_an_error_that_gather_is_to_return_is_no_failure(crash):
-    async def main(node):
-        await asyncio.gather(
-            asyncio.wait_for(asyncio.sleep(9), 1), asyncio.sleep(1000), return_exceptions=True
-        )
-
-    async def scenario(world):
-        world.spawn("store", main)
-        await asyncio.sleep(2)
-        if crash:
-            world.crash("store")
-
-    assert messages(scenario) == {None}
 
 
 def test_what_a_crashed_process_raises_as_it_is_unwound_is_no_failure():

@@ -7,7 +7,7 @@ from lzreplay.proof.conditions import CAUSES, CONTROL, WATCHED, Conditions, vary
 from lzreplay.proof.differences import Difference, Key, pairs_of
 from lzreplay.proof.inputs import clock, timezone
 from lzreplay.proof.labs import Lab, run_all
-from lzreplay.proof.reads import TIMING, Read
+from lzreplay.proof.reads import OUTSIDE, TIMING, Read
 from lzreplay.proof.stops import differences_and_stops
 from lzreplay.proof.trial import Outcome
 
@@ -67,7 +67,7 @@ def blame_timing(lab: Lab, control: Outcome, found: Sequence[Difference]) -> lis
     """
     races = {one.key: read for one in found if (read := _timing_read(control, one))}
     doubtful = [one for one in found if one.key in races]
-    confirmed = {one.key for one in doubtful if one.finding.cause not in (None, "object_identity")}
+    confirmed = {one.key for one in doubtful if _may_stand(one, races[one.key])}
     for base, other in pairs_of([one for one in doubtful if one.key in confirmed]):
         own = {one.key for one in doubtful if one.other is other}
         for _ in range(_CONFIRMATIONS):
@@ -79,6 +79,14 @@ def blame_timing(lab: Lab, control: Outcome, found: Sequence[Difference]) -> lis
         else one
         for one in found
     ]
+
+
+def _may_stand(difference: Difference, race: Read) -> bool:
+    cause, is_unstable = difference.finding.cause, difference.base.conditions == difference.other.conditions
+    if is_unstable and race.cause == "concurrency":
+        # The subject's clock and draws were the same in both runs. Threads read a timer to wait by.
+        return cause in OUTSIDE
+    return cause not in (None, "object_identity")
 
 
 def _timing_read(control: Outcome, difference: Difference) -> Read | None:

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import cachetools
 import msgspec
@@ -194,3 +195,16 @@ def test_a_mapping_whose_order_follows_the_hash_seed_is_listed_with_its_line(pro
     code, report = project.run("prove", "app:Waitlist", "log.jsonl")
     assert (code, report["notes"]["mappings_whose_order_follows_the_hash_seed"]) == (0, ["rooms (app.py:8)"])
     assert report["notes"]["not_varied"] == ["orders of sets beyond those of 9 hash seeds (app.py:5)"]
+
+
+def test_a_race_in_a_pool_is_not_put_down_to_the_ids_and_timers_that_threads_read():
+    class Gathers(s.Sound):
+        def add(self, payload):
+            with ThreadPoolExecutor(2) as pool:
+                # Stands for tasks that never end in the same order.
+                self.value = [one.result() for one in as_completed([pool.submit(next, turns)], timeout=60)]
+
+    turns = itertools.count()
+    with pytest.raises(ReplayDivergenceError) as caught:
+        ReplayHarness(Gathers).prove(s.log(), fresh=False)
+    assert caught.value.first.cause == "concurrency"

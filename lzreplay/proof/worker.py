@@ -66,6 +66,7 @@ def set_up(_: Send, setup: Setup, trial: Trial, page: Path, rights: Rights) -> N
     if setup.old_code:
         compile_from_source(_held, old_code)
     if imports and old_code:
+        inputs.ledger.claims[os.path.realpath(old_code.root)] = "own"
         imports.install()
         OldFiles(old_code, inputs.reader).install(_held)
     try:

@@ -4,6 +4,7 @@ import gzip
 import os
 import shutil
 import sqlite3
+import subprocess
 import tempfile
 import time
 from contextlib import closing
@@ -158,3 +159,24 @@ def test_logs_with_made_up_dates_do_not_push_a_real_one_out(tmp_path):
     (tmp_path / "1990-01-01.log").write_text("real")
     assert ReplayHarness(KeepsThree).prove(s.log(), fresh=False)
     assert contents(tmp_path)["1990-01-01.log"] == "real"
+
+
+def test_a_program_is_given_only_the_files_that_an_ordinary_run_gives_it(tmp_path, tmp_path_factory):
+    class Shows(s.Sound):
+        def add(self, payload):
+            (dated := reports / f"{s.date.today()}").write_text("total")
+            self.value = subprocess.check_output(["cat", tmp_path / "log", dated])
+
+    class Removes(s.Sound):
+        def add(self, payload):
+            if time.time() > next_month:
+                subprocess.run("rm log", shell=True, cwd=tmp_path, check=True)
+
+    next_month = time.time() + 30 * 86400
+    (tmp_path / "log").write_text("new")
+    reports = tmp_path_factory.mktemp("reports")
+    for _ in range(2):
+        assert ReplayHarness(Shows).prove(s.log(), fresh=False)
+    with pytest.raises(ReplayDivergenceError, match="lzreplay keeps"):
+        ReplayHarness(Removes).prove(s.log(), fresh=False)
+    assert contents(tmp_path) == {"log": "new"}

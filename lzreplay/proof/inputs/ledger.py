@@ -19,6 +19,8 @@ from lzreplay.proof.inputs.guard import RunStopped
 from lzreplay.proof.reads import Reader
 
 _MADE = "made"
+# Marks the claim on a file that an ordinary run named to another program.
+_GIVEN = "given:"
 _REMOVALS = ("os.remove", "shutil.rmtree")
 FILE_EVENTS = frozenset([*_REMOVALS, "open", "os.mkdir", "os.rename", "os.truncate", "sqlite3.connect"])
 
@@ -106,6 +108,26 @@ class Ledger:
                 self._write(followed(arguments[0]), os.O_WRONLY | os.O_TRUNC)
             else:
                 self._write(followed(arguments[0]), arguments[2] if event == "open" else os.O_APPEND)
+
+    def hear_of_a_program(self, command: Any, cwd: Any, frame: FrameType | None) -> None:
+        """A run that has read the clock may name to a program only the files that an ordinary run does."""
+        if self.is_idle or not self._reader.code.caller(frame).frame:
+            return
+        reads = (read for reads in list(self._reader.reads.values()) for read in list(reads))
+        if not self._rights.ordinary and not any(
+            one.cause == "clock" and not one.is_incidental for one in reads
+        ):
+            return
+        parts = list(map(os.fsdecode, command if isinstance(command, list | tuple) else [command]))
+        # A shell's command is one text.
+        words = [*parts, *(word.strip("'\";") for part in parts for word in part.split())]
+        with self.directly():
+            for name in {entry(os.path.join(os.fsdecode(cwd or ""), word)) for word in words if word}:
+                # One that this run has rewritten is its own work, left there by an earlier run.
+                is_rewritten = os.path.isfile(self.folder + name)
+                if self.protects(name) and _GIVEN + name not in self.claims and not is_rewritten:
+                    self._refuse(name)
+                    self.claims[_GIVEN + name] = "kept"
 
     def _make(self, name: str) -> None:
         if os.path.lexists(name):

@@ -91,6 +91,10 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         guard.hear(event, given, _past_our_stand_ins(frame))
     if event in FILE_EVENTS:
         ledger.hear(event, arguments, frame)
+    elif event == "subprocess.Popen":
+        ledger.hear_of_a_program(arguments[1], arguments[2], frame)
+    elif event == "os.system":
+        ledger.hear_of_a_program(arguments[0], None, frame)
     if not (cause := _CAUSES.get(event)):
         return
     caller = reader.subject(frame)

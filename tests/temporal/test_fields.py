@@ -5,7 +5,7 @@ from lzreplay_adapters.temporal import bridge, bridge_fields
 from temporalio import workflow
 
 from lzreplay import ReplayHarness
-from tests.temporal.histories import EDGES, TOUR, against_fingerprint, against_history
+from tests.temporal.histories import EDGES, TOUR, against_fingerprint, against_history, line_of
 
 
 def test_every_field_of_this_sdks_commands_is_compared_or_left_out_for_a_reason():
@@ -84,3 +84,55 @@ def test_a_set_in_any_order_is_the_same_set(edited):
     before, after = edited("edge_workflows").Colours, edited("edge_workflows", "SOON =", backwards).Colours
     assert against_history(after, EDGES / "colours.json") == []
     assert against_fingerprint(before, after, EDGES / "colours.json") == []
+
+
+@pytest.mark.parametrize(
+    ("old", "label"),
+    [
+        ("echo, set(colours)", "activity.echo.input"),
+        ('"all": set(colours)', "activity.echo.input"),
+        ('"seen": set(colours)', "memo.upsert"),
+        ('paint", set(colours)', "workflow.failure"),
+    ],
+)
+def test_a_sorted_list_that_becomes_a_set_is_caught(old, label, edited):
+    before = edited("edge_workflows", old, old.replace("set(", "sorted(")).Colours
+    [finding] = against_fingerprint(before, edited("edge_workflows").Colours, EDGES / "colours.json")
+    assert (finding.label, finding.detail) == (label, None)
+
+
+def test_a_query_whose_sorted_answer_becomes_a_set_is_caught(edited):
+    def gate(answer):
+        query = f"@workflow.query\n    def keys(self): return {answer}\n\n    @workflow.signal\n    def note("
+        return edited("edge_workflows", "@workflow.signal\n    def note(", query).Notes
+
+    findings = against_fingerprint(gate("[1, 2]"), gate("{1, 2}"), EDGES / "notes.json", observe_query="keys")
+    assert [finding.label for finding in findings] == ["query.keys"]
+
+
+def test_a_search_attribute_of_another_type_is_caught(edited):
+    before = edited("tour_workflows")
+    after = edited("tour_workflows", 'for_keyword("Tier")', 'for_text("Tier")')
+    [finding] = against_fingerprint(
+        before.WORKFLOWS, after.WORKFLOWS, TOUR / "parent-1.json", values=True, interceptor=before.Tenant
+    )
+    assert finding.path.endswith(".search_attributes['Tier']['type']")
+    assert (finding.expected, finding.actual) == ("'Keyword'", "'Text'")
+
+
+def test_other_current_details_are_caught_at_their_line(edited):
+    def labelled(text):
+        nap = "await workflow.sleep(0.01)\n\n\n"
+        return edited("edge_workflows", nap, f"workflow.set_current_details({text!r}); {nap}").Labelled
+
+    [finding] = against_fingerprint(labelled("paid"), labelled("refused"), EDGES / "labelled.json")
+    assert (finding.label, finding.actual) == ("workflow.current_details", "'refused'")
+    assert finding.location.endswith(f":{line_of('edge_workflows', 'charge the card') + 1}")
+
+
+def test_another_versioning_behavior_is_caught(edited):
+    pinned = "(versioning_behavior=VersioningBehavior.PINNED)\nclass Labelled"
+    edits = ("\nclass Labelled", pinned, "import RetryPolicy", "import VersioningBehavior, RetryPolicy")
+    before, after = edited("edge_workflows").Labelled, edited("edge_workflows", *edits).Labelled
+    [finding] = against_fingerprint(before, after, EDGES / "labelled.json")
+    assert (finding.label, finding.actual) == ("workflow.versioning_behavior", "'PINNED'")

@@ -1,6 +1,7 @@
 """Runs that no worker has begun, that are being deleted, or that a worker is deciding on."""
 
 import asyncio
+import os
 import shutil
 import uuid
 from contextlib import suppress
@@ -14,6 +15,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from lzreplay import ReplayHarness, ReplaySourceError
+from lzreplay.replay.session import Target
 from tests.support import service
 from tests.temporal.histories import EDGES, ORDER, events_of, log_digests, save
 
@@ -160,3 +162,28 @@ def test_a_run_that_is_deleted_after_it_was_listed_is_listed_and_the_others_are_
         }
 
     on_a_server(scenario)
+
+
+@pytest.mark.service
+def test_workers_get_the_runs_as_first_fetched_so_a_later_deletion_does_no_harm(edited, monkeypatch):
+    gate, queues = edited("edge_workflows").Gate, []
+
+    async def scenario(client, queue):
+        async with worker(client, queue, gate):
+            await after_tasks(await client.start_workflow(gate.run, id=queue, task_queue=queue), 1)
+
+        async def is_listed():
+            return (await client.count_workflows(f"TaskQueue = '{queue}'")).count == 1
+
+        await until(is_listed)
+        queues.append(queue)
+
+    on_a_server(scenario)
+    url = f"temporal://{service('LZREPLAY_TEST_TEMPORAL')}/default"
+    with Target(gate, url, {"query": f"TaskQueue = '{queues[0]}'"}).open() as session:
+        [run_id], target = session.stream_ids(), session.for_workers()
+        monkeypatch.setattr(Server, "histories", lambda server, runs: [None for _ in runs])
+        with target.open() as in_a_worker:
+            assert list(in_a_worker.events_of(run_id)) == list(session.events_of(run_id))
+        assert os.stat(target.snapshot.fetched).st_mode & 0o077 == 0
+    assert not os.path.exists(target.snapshot.fetched)

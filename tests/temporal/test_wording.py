@@ -13,6 +13,7 @@ from tests.temporal.histories import (
     ODD,
     ORDER,
     TOUR,
+    against_fingerprint,
     against_history,
     edited_text,
     history_report,
@@ -84,6 +85,36 @@ def test_a_stuck_run_shows_the_command_that_went_missing(old, new, expected, act
 def test_a_mismatch_that_the_replayer_words_as_its_own_error_is_still_shown(history, old, expected, edited):
     [finding] = against_history(edited("tour_workflows", old, "None").WORKFLOWS, TOUR / f"{history}.json")
     assert (finding.expected, finding.blocking) == (expected, True)
+
+
+def test_another_local_activity_is_shown_at_its_own_line(edited):
+    old = "local_activity(linger, 2,"
+    changed = edited("tour_workflows", old, "local_activity(echo, 2,")
+    [finding] = against_history(changed.Local, TOUR / "local-1.json")
+    assert (finding.expected, finding.actual) == ("local activity linger", "local activity echo")
+    assert finding.location.endswith(f":{line_of('tour_workflows', old)}")
+
+
+def test_an_update_with_no_handler_is_not_blamed_on_the_run_method(edited):
+    changed = edited("tour_workflows", "@workflow.update\n", '@workflow.update(name="other")\n')
+    [finding] = against_history(changed.Desk, TOUR / "desk-1.json")
+    assert (finding.actual, finding.location) == ("update add reaches no handler", None)
+    assert finding.blocking
+    assert "patched" not in finding.detail
+
+
+@pytest.mark.parametrize(
+    ("added", "detail"),
+    [
+        ("cancellation_type=workflow.ActivityCancellationType.ABANDON", None),
+        ("heartbeat_timeout=SOON", "it differs from the history too"),
+    ],
+)
+def test_a_setting_that_is_given_for_the_first_time_gets_no_false_note(added, detail, edited):
+    before, after = edited("edge_workflows"), edited("edge_workflows", 'card"', f'card", {added}')
+    [finding] = against_fingerprint(before.Labelled, after.Labelled, EDGES / "labelled.json", values=True)
+    assert finding.detail == detail
+    assert finding.location.endswith(f":{line_of('edge_workflows', 'charge the card')}")
 
 
 def test_a_child_id_drawn_at_random_is_put_down_to_its_line(tmp_path):

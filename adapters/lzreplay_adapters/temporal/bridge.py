@@ -32,6 +32,7 @@ __all__ = [
     "run_validators",
     "signals_in",
     "unknown_fields",
+    "versioning_behavior",
 ]
 
 _CANCELS = {
@@ -68,6 +69,10 @@ def is_clean_eviction(activation: Activation) -> bool:
     """Whether the core is done with the run because its history is over."""
     job = activation.jobs[0].remove_from_cache
     return job.reason in (job.CACHE_FULL, job.LANG_REQUESTED)
+
+
+def versioning_behavior(completion: Completion) -> str:
+    return commands.choice(completion.successful, "versioning_behavior")
 
 
 def no_commands() -> Completion:

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from typing import Any, cast
 
+from temporalio.api.common.v1 import Payload
+
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.replay.run import Run
 from lzreplay_adapters.temporal.commands import Command
@@ -63,23 +65,25 @@ class CommandCells:
         for finding, value in [*self._oddities, *self._check.of_signals(task)]:
             oddities[finding.label or ""].append(value)
             self._facts.oddities.setdefault((finding.label, task), finding)
-            self._note_line(finding.label, task, finding.location)
         for label, values in oddities.items():
             # An attribute may be called `timer` or `memo` too.
             cells[label] = [cells[label], *values] if label in cells else values
 
     def _add_unrecorded(self, cells: dict[str, object], task: int) -> None:
+        lines = defaultdict(list)
         for command in self._issued:
             for name, stored in command.unrecorded.items():
                 if self._run.plan.version > 1:
-                    value = self._check.read(command, name, stored)
+                    value = self._check.read(command, name, stored, mark_sets=True)
                 elif name in _SETTINGS_OF_VERSION_1:
                     value = self._values.read(stored)
                 else:
                     continue
                 label = f"{command.label}.{name}"
                 cast(list[Any], cells.setdefault(label, [])).append(value)
-                self._note_line(label, task, self._check.location(command.origin.line))
+                lines[label].append(self._check.location(command.origin.line))
+        for label, locations in lines.items():
+            self._facts.settings[label, task] = locations
 
     def _add_fields(self, cells: dict[str, object], task: int) -> None:
         check, groups = self._check, defaultdict(list)
@@ -90,7 +94,7 @@ class CommandCells:
                 groups[check.label(recorded)].append((place, self._fields(issued)))
         for command, members in groups.items():
             self._facts.places[command, task] = [place for place, _ in members]
-            (first, fields), *others = members
+            (_, fields), *others = members
             if others:
                 names = {name for _, one in members for name in one}
                 fields = {
@@ -98,8 +102,7 @@ class CommandCells:
                     for name in names
                 }
             for name, value in fields.items():
-                cells[label := f"{command}.{name}"] = value
-                self._note_line(label, task, first.location)
+                cells[f"{command}.{name}"] = value
 
     def _fields(self, command: Command) -> dict[str, Any]:
         """Without those that are unset, so that a field which a newer SDK adds changes nothing."""
@@ -110,9 +113,13 @@ class CommandCells:
                 if dot:
                     fields.setdefault(group, {})[part] = stored
                 else:
-                    fields[name] = self._check.read(command, name, stored)
+                    fields[name] = self._check.read(command, name, stored, mark_sets=True)
+                # A new run's inherited attributes come from the history, and not every export has types.
+                if "search_attributes" in (name, command.kind) and name not in command.also:
+                    fields[name] = {key: _typed(stored[key], value) for key, value in fields[name].items()}
         return fields
 
-    def _note_line(self, label: str | None, task: int, location: str | None) -> None:
-        if location:
-            self._facts.lines.setdefault((label, task), location)
+
+def _typed(attribute: Payload, value: object) -> dict[str, object]:
+    """A search attribute's type is not in its value: a keyword and a text are both strings."""
+    return {"type": attribute.metadata.get("type", b"").decode(), "value": value}

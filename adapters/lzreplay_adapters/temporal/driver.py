@@ -23,6 +23,12 @@ from lzreplay_adapters.temporal.source import HistorySource
 from lzreplay_adapters.temporal.tap import RunTap
 from lzreplay_adapters.temporal.verdict import judge, report_raised
 
+_VERSION_1_LACKS = (
+    "commands (they are compared with the history)",
+    "which signals were handled",
+    "a workflow's current details and versioning behaviour",
+)
+
 
 class WorkflowDriver:
     def __init__(self, request: Request, source: HistorySource) -> None:
@@ -63,10 +69,7 @@ class WorkflowDriver:
             run.note(topic, items)
         run.note("unobserved", (f"query {name}" for name in declared.difference(self._queries)))
         if run.plan.version == 1:
-            run.note(
-                "version_1_lacks",
-                ["commands (they are compared with the history)", "which signals were handled"],
-            )
+            run.note("version_1_lacks", _VERSION_1_LACKS)
         if not whole.closed:
             run.note("still_running", [f"{run.stream.id} (to event {len(whole.events)})"])
 

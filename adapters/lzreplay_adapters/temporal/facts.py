@@ -8,8 +8,11 @@ from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.replay.run import StreamFacts
 from lzreplay.text import Shown
 
+CURRENT_DETAILS, VERSIONING_BEHAVIOR = "workflow.current_details", "workflow.versioning_behavior"
+
+_OF_NO_COMMAND = (CURRENT_DETAILS, VERSIONING_BEHAVIOR)
 _CELL_KINDS = ("value", "missing", "unexpected")
-_FROM_THE_HISTORY = "the expected value is the history's, since the fingerprint holds no values"
+_FROM_THE_HISTORY = "the expected value is the history's, since the fingerprint does not hold it"
 
 
 def plain(text: str) -> Shown:
@@ -39,16 +42,20 @@ class CommandFacts(StreamFacts):
 
     `places` has the commands behind the cells of their fields, and `differences` the fields that
     differ from the history. An oddity is any other difference from it, which is a cell of its own.
+    `settings` has, by label and checkpoint, the line of each value in a cell that no history holds.
     """
 
     places: dict[tuple[str, int], list[Place]] = field(default_factory=dict)
     differences: dict[tuple[str | None, int], ReplayDivergence] = field(default_factory=dict)
     oddities: dict[tuple[str | None, int], ReplayDivergence] = field(default_factory=dict)
+    settings: dict[tuple[str, int], list[str | None]] = field(default_factory=dict)
 
     def added_to(self, finding: ReplayDivergence) -> ReplayDivergence:
-        if finding.kind in _CELL_KINDS and (label := finding.label):
+        if finding.kind in _CELL_KINDS and (label := finding.label) and label not in _OF_NO_COMMAND:
             if oddity := self.oddities.get((label, finding.seq)):
                 finding = _of_an_oddity(finding, oddity)
+            elif lines := self.settings.get((label, finding.seq)):
+                finding = _of_a_setting(finding, lines)
             elif places := self.places.get((label.rpartition(".")[0], finding.seq)):
                 finding = self._of_a_field(finding, places)
         return super().added_to(finding)
@@ -60,8 +67,10 @@ class CommandFacts(StreamFacts):
             path = label + path[len(label) + named.end() :]
         place = next((one for one in places if (label, one.event_id) in self.differences), places[0])
         own = self.differences.get((label, place.event_id))
-        if own and cell.cause is None and cell.expected in (None, own.expected):
-            has_no_values = cell.kind == "value" and cell.expected is None
+        has_no_values = cell.kind == "value" and cell.path is None
+        # With values, a part that the baseline lacks has no `expected`, and the history's is not it.
+        says_nothing = has_no_values or (cell.kind != "value" and cell.expected is None)
+        if own and cell.cause is None and (says_nothing or cell.expected == own.expected):
             return replace(own, stream=cell.stream, detail=_FROM_THE_HISTORY if has_no_values else None)
         finding = replace(
             cell,
@@ -74,17 +83,27 @@ class CommandFacts(StreamFacts):
             title=f"{label} differs at {place.event}",
             window=None,
         )
+        location = place.location if own else _the_only([one.location for one in places])
         if cell.cause:
-            return replace(finding, location=cell.location or place.location)
-        detail = "it differs from the history too" if own else "it is back to what the history holds"
-        return replace(finding, location=place.location, detail=detail)
+            return replace(finding, location=cell.location or location)
+        return replace(finding, location=location, detail="it differs from the history too" if own else None)
+
+
+def _the_only(locations: list[str | None]) -> str | None:
+    """No line is better than the line of another command."""
+    return locations[0] if len(set(locations)) == 1 else None
+
+
+def _of_a_setting(cell: ReplayDivergence, lines: list[str | None]) -> ReplayDivergence:
+    if index := re.match(r"\[(\d+)\]", (cell.path or "")[len(cell.label or "") :]):
+        lines = lines[int(index[1]) :][:1]
+    return replace(cell, location=cell.location or _the_only(lines))
 
 
 def _of_an_oddity(cell: ReplayDivergence, oddity: ReplayDivergence) -> ReplayDivergence:
     if cell.cause:
-        return replace(
-            oddity, stream=cell.stream, cause=cell.cause, location=cell.location, detail=cell.detail
-        )
+        location = cell.location or oddity.location
+        return replace(oddity, stream=cell.stream, cause=cell.cause, location=location, detail=cell.detail)
     if cell.kind == "unexpected":
         return replace(oddity, stream=cell.stream)
     # The baseline has an oddity here too, and the cells say how the two differ.

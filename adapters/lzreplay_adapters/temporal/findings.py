@@ -32,11 +32,11 @@ class HistoryCheck:
         self.matching, self.history, self.seen = matching, matching.history, seen
         self._run, self._logged = run, logged
         self._locations: dict[Line, str] = {}
-        self._updates: dict[str, Any] = {}
+        self.updates: dict[str, Any] = {}
         self._signals: dict[str, list[int]] = defaultdict(list)
         for event, name in zip(self.history.events, self.history.names, strict=True):
             if name == "WorkflowExecutionUpdateAccepted":
-                self._updates[attributes_of(event).protocol_instance_id] = event
+                self.updates[attributes_of(event).protocol_instance_id] = event
             elif name == "WorkflowExecutionSignaled":
                 self._signals[attributes_of(event).signal_name].append(event.event_id)
         self.has_signals = bool(self._signals)
@@ -68,7 +68,7 @@ class HistoryCheck:
                 self._run.note("ignored", [label])
                 continue
             expected, actual, *others = (
-                self._run.encoder.encode(as_stored(name, self.read(issued, name, value)))
+                self._run.encoder.encode(as_stored(name, self.read(issued, name, value, mark_sets=False)))
                 for value in (decode(recorded, name, stored), *candidates)
             )
             if expected == actual or expected in others:
@@ -96,7 +96,7 @@ class HistoryCheck:
         return self.finding(issued.task, label, NOTHING, shown(issued), line, detail=detail)
 
     def of_rejection(self, update_id: str) -> ReplayDivergence:
-        event, error = self._updates[update_id], self.seen.rejections[update_id]
+        event, error = self.updates[update_id], self.seen.rejections[update_id]
         label, actual = (
             f"update.{name_of_update(event)}.validator",
             Shown(f"rejected: {describe_exception(error)}", type(error).__name__),
@@ -125,19 +125,22 @@ class HistoryCheck:
             )
             yield finding, count
 
-    def read(self, issued: Command, name: str, stored: Any) -> Any:
-        """A value for that field of the command, sorted wherever the command holds a set."""
+    def read(self, issued: Command, name: str, stored: Any, *, mark_sets: bool) -> Any:
+        """A value for that field of the command, sorted wherever the command holds a set.
+
+        A cell marks its sets, since a list that becomes one loses its order. A history has no such marks.
+        """
         value = self.seen.values.read(stored)
         if issued.origin.sets:
             sent = self.seen.values.read((issued.fields | issued.unrecorded).get(name))
-            value = sorted_at(places_of(issued.origin.sets, name, sent), value, (name,))
+            value = sorted_at(places_of(issued.origin.sets, name, sent), value, (name,), marked=mark_sets)
         if name in _SINGLE_PAYLOADS and isinstance(value, list) and len(value) < 2:
             return next(iter(value), None)
         return value
 
     def label(self, command: Command) -> str:
-        if command.kind == "update" and command.key in self._updates:
-            return f"update.{name_of_update(self._updates[command.key])}"
+        if command.kind == "update" and command.key in self.updates:
+            return f"update.{name_of_update(self.updates[command.key])}"
         return command.label
 
     def location(self, line: Line | None) -> str | None:

@@ -26,7 +26,7 @@ from lzreplay_adapters.temporal.sets import SentSet, sets_in
 
 @dataclass
 class Seen:
-    """What has been learnt of one run. `rejections` goes by the id of the update.
+    """What has been learnt of one run. `rejections` and `handled_updates` go by the update's id.
 
     `main` is the frame of the run method, and `waiting_at` its line after the last activation.
     `on_set` gets each set that the workflow sends, as a payload.
@@ -40,6 +40,7 @@ class Seen:
     origins: Origins = field(default_factory=Origins)
     sent_signals: Counter[str] = field(default_factory=Counter)
     handled_signals: Counter[str] = field(default_factory=Counter)
+    handled_updates: set[str] = field(default_factory=set)
     rejections: dict[str, Exception] = field(default_factory=dict)
     sets_in_answer: Sequence[SentSet] = ()
 
@@ -117,6 +118,7 @@ class Inbound(WorkflowInboundInterceptor):
 
     async def handle_update_handler(self, input: Any) -> Any:
         seen = self._seen
+        seen.handled_updates.add(input.id)
         try:
             result = await super().handle_update_handler(input)
         except Exception as error:

@@ -29,20 +29,22 @@ class Origins:
     """`given` has an entry for each command of the current activation, in order.
 
     `coming` describes the command that the running code is about to give. `ending` describes the
-    workflow's last one, before which other tasks may still give theirs.
+    workflow's last one, before which other tasks may still give theirs. `details` is the text last
+    given to `set_current_details`.
     """
 
     def __init__(self) -> None:
         self.given: list[Origin] = []
         self.coming = self.ending = Origin()
-        self.own_file = ""
+        self.own_file = self.details = ""
+        self.details_line: Line | None = None
         self._task_lines: WeakKeyDictionary[Any, Line | None] = WeakKeyDictionary()
 
     def watch(self, sets_of: Callable[[str, object], Sequence[SentSet]]) -> None:
         """Call it while the run's interceptors are being set up."""
         runtime: Any = workflow._Runtime.current()
         add_command, create_task = runtime._add_command, runtime.create_task
-        upsert_memo = runtime.workflow_upsert_memo
+        upsert_memo, set_details = runtime.workflow_upsert_memo, runtime.workflow_set_current_details
 
         def noting_command() -> Any:
             command = add_command()
@@ -62,8 +64,12 @@ class Origins:
             finally:
                 self.coming = Origin()
 
+        def noting_details(details: str) -> None:
+            set_details(details)
+            self.details, self.details_line = details, self.line_here()
+
         runtime._add_command, runtime.create_task = noting_command, noting_task
-        runtime.workflow_upsert_memo = noting_memo
+        runtime.workflow_upsert_memo, runtime.workflow_set_current_details = noting_memo, noting_details
 
     def line_here(self) -> Line | None:
         """The user's innermost line or, in a task that runs only a library, the line that began the task."""

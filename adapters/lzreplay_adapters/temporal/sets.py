@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from lzreplay.encoding import canonical_bytes
@@ -12,6 +13,7 @@ from lzreplay_adapters.temporal.state import PLAIN, parts_of
 Path = tuple[object, ...]
 
 _DEEPEST = 50
+_SET_MARK = "in any order"
 
 
 @dataclass(frozen=True)
@@ -58,14 +60,17 @@ def places_of(sets: Sequence[SentSet], field: str, value: Any) -> set[Path]:
     return {tuple(None if path[:at] in places else key for at, key in enumerate(path)) for path in places}
 
 
-def sorted_at(places: set[Path], value: Any, path: Path) -> Any:
+def sorted_at(places: set[Path], value: Any, path: Path, *, marked: bool) -> Any:
+    """`value` with the lists at those places sorted. `marked` keeps each apart from a list in that order."""
+    inner = partial(sorted_at, places, marked=marked)
     if isinstance(value, dict):
-        return {key: sorted_at(places, member, (*path, key)) for key, member in value.items()}
+        return {key: inner(member, (*path, key)) for key, member in value.items()}
     if not isinstance(value, list):
         return value
     if path in places:
-        return sorted((sorted_at(places, member, (*path, None)) for member in value), key=canonical_bytes)
-    return [sorted_at(places, member, (*path, at)) for at, member in enumerate(value)]
+        members = sorted((inner(member, (*path, None)) for member in value), key=canonical_bytes)
+        return {_SET_MARK: members} if marked else members
+    return [inner(member, (*path, at)) for at, member in enumerate(value)]
 
 
 def _lists(value: Any, path: Path) -> Iterator[tuple[Path, list[Any]]]:

@@ -2,11 +2,13 @@
 
 import atexit
 import os
+import shutil
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
+from tempfile import NamedTemporaryFile, SpooledTemporaryFile
 from typing import Any
 
 from temporalio.api.history.v1 import History as StoredHistory
@@ -44,12 +46,17 @@ class Entry:
 
 @dataclass
 class Index:
-    """What the source held when it was opened. It is also the snapshot that workers get."""
+    """What the source held when it was opened. It is also the snapshot that workers get.
+
+    `fetched` is a file with a server's histories, and `places` has the offset and size of each.
+    """
 
     entries: dict[str, Entry | ReplaySourceError] = field(default_factory=dict)
     notes: dict[str, set[str]] = field(default_factory=dict)
     namespace: str | None = None
     encrypted: bool = False
+    fetched: str | None = None
+    places: dict[str, tuple[int, int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,7 @@ class HistorySource(Source):
         self._given = given
         self._server: Server | None = None
         self._spool = SpooledTemporaryFile(_SPOOL_MEMORY_BYTES)  # noqa: SIM115
+        self._shared_files = ExitStack()
         self._places: dict[str, tuple[int, int]] = {}
         self._unbegun: set[str] = set()
         self._last: tuple[str, History] | None = None
@@ -96,7 +104,7 @@ class HistorySource(Source):
         if isinstance(entry, ReplaySourceError):
             raise ReplaySourceError(str(entry))
         if stream_id not in self._places:
-            self._keep(stream_id, self._read_again(entry))
+            self._keep(stream_id, self._read_fetched(stream_id) or self._read_again(entry))
         if not self._last or self._last[0] != stream_id:
             self._last = stream_id, _unpack(self._stored(stream_id))
         return self._last[1]
@@ -115,6 +123,8 @@ class HistorySource(Source):
 
     def snapshot(self) -> Index:
         """It carries the histories that a worker could not read again: those of objects and pipes."""
+        if self._server and isinstance(self._given, str) and not self.index.fetched:
+            self._share_fetched()
         carried = {
             stream_id: replace(entry, origin=self._stored(stream_id))
             for stream_id, entry in self.index.entries.items()
@@ -128,6 +138,7 @@ class HistorySource(Source):
 
     def close(self) -> None:
         self._spool.close()
+        self._shared_files.close()
         if self._server:
             self._server.close()
 
@@ -200,6 +211,26 @@ class HistorySource(Source):
         else:
             self._unbegun.add(stream_id)
         self._keep(stream_id, history)
+
+    def _share_fetched(self) -> None:
+        """Copy the histories to a private file for the workers, since the server may delete a run."""
+        try:
+            file = self._shared_files.enter_context(NamedTemporaryFile(prefix="lzreplay-"))  # noqa: SIM115
+            self._spool.seek(0)
+            shutil.copyfileobj(self._spool, file)
+            file.flush()
+        except OSError as error:
+            raise ReplayUsageError(f"cannot write to the temporary folder: {error.strerror}") from error
+        self.index.fetched, self.index.places = file.name, dict(self._places)
+
+    def _read_fetched(self, stream_id: str) -> History | None:
+        """None for a worker on another machine, which has to ask the server."""
+        if self.index.fetched:
+            offset, size = self.index.places[stream_id]
+            with suppress(OSError), open(self.index.fetched, "rb") as file:
+                file.seek(offset)
+                return _unpack(file.read(size))
+        return None
 
     def _read_again(self, entry: Entry) -> History:
         if isinstance(entry.origin, bytes):

@@ -12,10 +12,9 @@ from lzreplay_adapters.temporal.facts import NOTHING, plain
 from lzreplay_adapters.temporal.findings import UNKNOWN_WORKFLOW_ID, HistoryCheck, name_of_update, shown
 from lzreplay_adapters.temporal.matching import Matching
 
-_ADVICE = (
-    "Temporal's Replayer fails here, so open runs would get stuck. "
-    "Undo the change, or put it behind workflow.patched()"
-)
+_STUCK = "Temporal's Replayer fails here, so open runs would get stuck. "
+_ADVICE = _STUCK + "Undo the change, or put it behind workflow.patched()"
+_UPDATE_ADVICE = _STUCK + "Keep a handler of that name, which takes the recorded arguments"
 
 
 def stuck_finding(check: HistoryCheck, message: str, task: int) -> ReplayDivergence:
@@ -27,6 +26,14 @@ def stuck_finding(check: HistoryCheck, message: str, task: int) -> ReplayDiverge
     matching, message = check.matching, core_sentence(message)
     recorded, given = matching.first_mismatch()
     event_id = _event_named_in(message, check)
+    if refused := _refused_update(check, event_id):
+        return refused
+    for pair in matching.pairs:
+        is_first = not recorded or pair[0].task <= recorded.task
+        if pair[0].kind == "local_activity" and pair[0].name != pair[1].name and is_first:
+            # Reading the two sides in order leaves out local activities.
+            recorded, given = pair
+            break
     if recorded and recorded.task <= task and event_id in (None, recorded.event_id):
         event_id = recorded.event_id
         given = given or _given_in_place_of(event_id, matching)
@@ -44,6 +51,24 @@ def stuck_finding(check: HistoryCheck, message: str, task: int) -> ReplayDiverge
     return check.finding(
         event_id or task, "workflow.commands", expected, actual, line, detail=_ADVICE, blocking=True
     )
+
+
+def _refused_update(check: HistoryCheck, event_id: int | None) -> ReplayDivergence | None:
+    """The finding for an accepted update that the replay answers without running a handler."""
+    for given in check.matching.issued:
+        accepted = check.updates.get(given.key) if given.kind == "update" else None
+        if accepted and given.key not in check.seen.handled_updates and event_id in (None, accepted.event_id):
+            name = name_of_update(accepted)
+            return check.finding(
+                accepted.event_id,
+                "workflow.commands",
+                plain(f"update {name} is accepted"),
+                plain(f"update {name} reaches no handler"),
+                check.seen.line_of_handler("updates", name),
+                detail=_UPDATE_ADVICE,
+                blocking=True,
+            )
+    return None
 
 
 def _event_named_in(message: str, check: HistoryCheck) -> int | None:

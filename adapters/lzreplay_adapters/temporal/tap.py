@@ -20,7 +20,7 @@ from lzreplay_adapters.temporal import bridge
 from lzreplay_adapters.temporal.bridge import Activation, Completion
 from lzreplay_adapters.temporal.cells import CommandCells
 from lzreplay_adapters.temporal.engine import Logged
-from lzreplay_adapters.temporal.facts import CommandFacts
+from lzreplay_adapters.temporal.facts import CURRENT_DETAILS, VERSIONING_BEHAVIOR, CommandFacts
 from lzreplay_adapters.temporal.findings import HistoryCheck
 from lzreplay_adapters.temporal.interceptors import Inbound, Seen
 from lzreplay_adapters.temporal.matching import Matching
@@ -71,6 +71,7 @@ class RunTap:
             one.protocol_instance_id for one in history.attributes("WorkflowExecutionUpdateAccepted")
         }
         self._unobserved: Activation | None = None
+        self._versioning = ""
         self._steps = 0
 
     def instance_for(
@@ -115,6 +116,7 @@ class RunTap:
         seen.waiting_at = seen.line_of_main()
         if not completion.HasField("failed"):
             self._commands.add(self._issued.read(completion, task, origins.given, origins.ending))
+            self._versioning = bridge.versioning_behavior(completion)
             self._unobserved, self.failed = activation, False
         return completion
 
@@ -146,8 +148,20 @@ class RunTap:
             cells = self._with_answers(cells, activation)
         # A workflow with no attributes has still been checked, by its commands.
         cells["workflow.type"] = self._history.start.workflow_type.name
+        if self._run.plan.version > 1:
+            self._add_own_settings(cells)
         self._commands.add_to(cells, self.task)
         return cells
+
+    def _add_own_settings(self, cells: dict[str, object]) -> None:
+        """Add what the workflow says of itself without giving a command."""
+        origins = self._seen.origins
+        if origins.details:
+            cells[CURRENT_DETAILS] = origins.details
+        if location := self.check.location(origins.details_line):
+            self.facts.lines[CURRENT_DETAILS, self.task] = location
+        if self._versioning:
+            cells[VERSIONING_BEHAVIOR] = self._versioning
 
     def _attributes(self) -> dict[str, object]:
         return {} if self._seen.instance is None else self._state.cells(self._seen.instance)
@@ -160,7 +174,7 @@ class RunTap:
             value = self._values.read(answer)
             if not isinstance(answer, Failure):
                 if run.plan.version > 1 and (sets := self._seen.sets_in_answer):
-                    value = sorted_at(places_of(sets, "result", [value]), value, ("result", 0))
+                    value = sorted_at(places_of(sets, "result", [value]), value, ("result", 0), marked=True)
                 self.answered.add(name)
                 answers[f"query.{name}"] = value
             elif "expected but not found" not in value.get("message", ""):

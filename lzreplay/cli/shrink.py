@@ -11,23 +11,25 @@ import click
 from lzreplay.atomic import atomic_write, refuse_existing
 from lzreplay.cli.conclusion import conclude
 from lzreplay.cli.options import (
+    command_line,
     ignore_option,
     make_target,
     refuse_to_replace_inputs,
+    rename_flags,
     rename_option,
     source_options,
 )
 from lzreplay.cli.progress import show_progress
 from lzreplay.cli.prove import pin_env_option
 from lzreplay.cli.verdict import Verdict, force_option, json_option, timeout_option
-from lzreplay.errors import ReplayProofError
+from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.labels import parse_renames
 from lzreplay.proof.compare import old_code_for, rules_for
 from lzreplay.proof.labs import TIMEOUT_S
 from lzreplay.proof.new_code import importing_from_this_checkout, with_path
 from lzreplay.proof.prove import variable_names
-from lzreplay.proof.reproduction import ShrunkFiles, regression_test
+from lzreplay.proof.reproduction import ShrunkFiles, comparing_test, regression_test
 from lzreplay.proof.shrink import Shrinker, is_same_fault
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
@@ -70,6 +72,8 @@ def shrink(
         raise click.UsageError("--rename applies only with --against.")
     if pin_env and against:
         raise click.UsageError("--pin-env does not apply with --against, which varies nothing.")
+    if output and not output.parent.is_dir():
+        raise ReplayUsageError(f"cannot write {output}: there is no folder {output.parent}")
     sys.dont_write_bytecode = bool(against) or sys.dont_write_bytecode
     plan = Plan("compare" if against else "prove", rules=rules_for(ignore, parse_renames(rename)))
     importing: AbstractContextManager[list[str]] = (
@@ -113,19 +117,23 @@ def _confirm_and_write_test(
                 f"{files.log} was written, but does not diverge in the same way when read back"
             )
         report.finish(session.source)
-        old_faults = None
-        if files.fingerprint:
-            fingerprint, old_faults = again.old_results()
-            if fingerprint:
-                fingerprint.save(files.fingerprint)
-            else:
-                files = replace(files, fingerprint=None)
+        old = again.old_results() if files.fingerprint else None
+        if files.fingerprint and old and old.fingerprint:
+            old.fingerprint.save(files.fingerprint)
+        else:
+            files = replace(files, fingerprint=None)
     secret = {option.name for option in session.adapter.options if option.kind == "connection"}
     given = {**target.options, "ignore": rules.ignore, "rename": dict(rules.rename)}
     given["pin_env"] = sorted(shrinker.pinned)
     options = {name: value for name, value in given.items() if value and name not in secret}
+    if old and old.needs_pinning and again.old_code:
+        more = "--against", again.old_code.commit, *rename_flags(rules.rename)
+        words = shlex.split(command_line("compare", target, *more, ignore=rules.ignore))
+        text = comparing_test(target.subject, words[words.index("--against") :], finding, files)
+    else:
+        text = regression_test(target.subject, options, finding, files, old.faults if old else None)
     with atomic_write(files.test, overwrite=force) as file:
-        file.write(regression_test(target.subject, options, finding, files, old_faults).encode())
+        file.write(text.encode())
     return report, files
 
 

@@ -1,7 +1,7 @@
 """The files of a shrunk log, and the text of the pytest test that replays it."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,22 @@ _BUT_FOR_OLD_FAULTS = """\
     known = {known!r}
     findings = harness.check({log}, {fingerprint})
     assert not [str(one) for one in findings if (one.seq, one.kind) not in known]"""
+_COMPARING_TEST = """\
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+
+def test_replay_gives_what_the_revision_gives():
+    # {headline}
+    # The revision's state depends on more than the log, such as the clock, so no fingerprint can hold it.
+    command = [sys.executable, "-m", "lzreplay", "compare", {subject!r}, HERE / {log!r}]
+    options = {options!r}
+    done = subprocess.run([*command, *options], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+"""
 
 
 @dataclass(frozen=True)
@@ -64,11 +80,24 @@ def regression_test(
         check = f"harness.verify({log}, {fingerprint})"
         if known := sorted({(one.seq, one.kind) for one in old_faults} - {(finding.seq, finding.kind)}):
             check = _BUT_FOR_OLD_FAULTS.format(known=known, log=log, fingerprint=fingerprint)
-    cause = f" (cause: {finding.cause})" if finding.cause else ""
     return _TEST.format(
         imports=imports,
         name=name,
-        headline=ascii(f"Found: {finding.headline}{cause}")[1:-1],
+        headline=_headline(finding),
         arguments=", ".join([repr(subject), *(f"{option}={value!r}" for option, value in options.items())]),
         check=check,
     )
+
+
+def comparing_test(
+    subject: str, options: Sequence[str], finding: ReplayDivergence, files: ShrunkFiles
+) -> str:
+    """Write a test that runs `compare` with these options, which name the revision."""
+    return _COMPARING_TEST.format(
+        headline=_headline(finding), subject=subject, log=files.log.name, options=list(options)
+    )
+
+
+def _headline(finding: ReplayDivergence) -> str:
+    cause = f" (cause: {finding.cause})" if finding.cause else ""
+    return ascii(f"Found: {finding.headline}{cause}")[1:-1]

@@ -9,7 +9,7 @@ from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerErro
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.proof.compare import both_sides, compare_streams, needs_real_paths
-from lzreplay.proof.conditions import FIRST_VARIATIONS, varying
+from lzreplay.proof.conditions import FIRST_VARIATIONS, Conditions, varying
 from lzreplay.proof.differences import Difference, differences, key_of, symptom
 from lzreplay.proof.examination import Examination, class_differences
 from lzreplay.proof.faults import refuse_to_pass, sort_faults
@@ -28,6 +28,23 @@ Selection = Mapping[str, Sequence[int] | None]
 # Which runs show these faults is a matter of luck, so a short log is tried under more of them.
 _BY_CHANCE = ("addresses", "random", "hash_seed")
 _SHORT_LOG_EVENTS = 16
+# What `compare` pins, and a plain test does not.
+_UNPINNED = [
+    Conditions(addresses=level, clock=level, random=level, listing=level, host=level, hash_seed=level)
+    for level in (1, 2)
+]
+
+
+@dataclass(frozen=True)
+class OldResults:
+    """What the old code makes of a source. It has no `fingerprint` if it cannot replay all of it.
+
+    `needs_pinning` says that the results depend on the clock or the like, so no plain run can match them.
+    """
+
+    fingerprint: ReplayFingerprint | None
+    faults: list[ReplayDivergence]
+    needs_pinning: bool = False
 
 
 @dataclass
@@ -91,16 +108,25 @@ class Shrinker:
             if len(streams) == 1 or keep == before:
                 return keep
 
-    def old_results(self) -> tuple[ReplayFingerprint | None, list[ReplayDivergence]]:
-        """The digests of what the old code rebuilds the source to, if it can, and its faults."""
+    def old_results(self) -> OldResults:
         ids = self.session.stream_ids()
         old, _ = both_sides(self.plan, dict.fromkeys(ids))
         old = replace(old, plan=self.session.keyed(old.plan, ids))
         (outcome,) = run_all(self.lab, old)
         faults = [finding for replayed in outcome.streams.values() for finding in replayed.findings]
         if not _ended(outcome) or any(finding.blocking for finding in faults):
-            return None, faults
-        return self.session.fingerprint(old.plan, records_of(outcome), values=False), faults
+            return OldResults(None, faults)
+        if self._needs_pinning(outcome):
+            return OldResults(None, faults, needs_pinning=True)
+        return OldResults(self.session.fingerprint(old.plan, records_of(outcome), values=False), faults)
+
+    def _needs_pinning(self, control: Outcome) -> bool:
+        guarded = replace(control.trial, allowed=control.contacts)
+        try:
+            varied = run_all(self.lab, *map(guarded.varied, _UNPINNED))
+        except ReplayProofError:
+            return True
+        return any(differences(control, one) or one.stops or not _ended(one) for one in varied)
 
     def _check(self, streams: Selection, explain: bool) -> tuple[Report, list[Difference]]:
         if not self.old_code:

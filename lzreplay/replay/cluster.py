@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from lzreplay.errors import ReplayProofError, ReplayWorkerError
 from lzreplay.interpreter import Interpreter, pack, unpack
-from lzreplay.loading import import_extra
+from lzreplay.loading import import_extra, starting_surroundings
 from lzreplay.replay.executors import Executor, loaded_code, open_in_worker, run_in_worker, split_evenly
 from lzreplay.replay.session import Session, Target
 from lzreplay.text import describe_exception, redact
@@ -46,7 +46,8 @@ class _Setting:
 
     def pickled(self) -> tuple[bytes, str, list[str]]:
         # As bytes, so that neither the scheduler nor a worker's own process imports the user's code.
-        return pack(self), os.getcwd(), [os.path.abspath(entry) for entry in sys.path]
+        start = starting_surroundings()
+        return pack(self), start.folder, start.path
 
 
 @dataclass

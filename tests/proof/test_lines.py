@@ -236,3 +236,19 @@ def test_prove_names_the_line_in_a_large_state_too():
     (finding,) = caught.value.divergences
     assert finding.location.endswith(f":{FirstTag.apply.__code__.co_firstlineno + 3}")
     assert (finding.cause, GUESS in finding.detail) == ("hash_seed", False)
+
+
+def test_a_finding_that_is_no_exception_is_not_said_to_be_raised(project):
+    source = """
+        import os, subprocess, sys
+        class Till:
+            def apply(self, event):
+                self.sales = 1
+                if os.environ.get("TILL_PRINTS"):
+                    subprocess.run([sys.executable, "-c", ""])
+    """
+    project.write("till.py", source)
+    project.write_log({"name": "sale"})
+    (finding,) = project.run("prove", "till:Till", "log.jsonl")[1]["findings"]
+    assert (finding["kind"], finding["location"]) == ("stopped", "till.py:5")
+    assert "raised" not in finding["detail"]

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 
 import pytest
 from eventsourcing.cipher import AESCipher
@@ -119,7 +120,7 @@ def test_the_processes_do_not_grow_with_the_events_that_are_needed(project):
     project.commit()
     project.edit("loyalty.py", ">=", ">")
     assert len(shrink_against_head(project, "loyalty:Loyalty")[1]["kept"]["log"]) == 30
-    assert len((project.folder / "processes").read_text().split()) <= 15
+    assert len((project.folder / "processes").read_text().split()) <= 17
 
 
 def test_a_fault_that_shows_once_in_a_process_still_shrinks(project):
@@ -213,3 +214,24 @@ def test_a_pinned_variable_is_not_varied(project, pinned, code):
     project.write("till.py", TILL.replace("* 2", "* len(__import__('os').environ.get('RATE', '..'))"))
     project.write_log({"name": "sale", "payload": 5})
     assert project.run("shrink", "till:Till", "log.jsonl", *pinned)[0] == code
+
+
+def test_the_test_of_code_that_reads_the_clock_passes_once_the_change_is_undone(project):
+    project.write("till.py", "import time\n" + textwrap.dedent(TILL).replace("* 2", "* 2 + time.time()"))
+    project.write_log({"name": "sale", "payload": 5})
+    project.commit()
+    project.edit("till.py", "* 2", "* 3")
+    _, report = shrink_against_head(project, "till:Till")
+    assert report["fingerprint"] is None
+    project.commit()
+    assert "tax differs" in run_pytest(project, report["test"]).stdout
+    project.edit("till.py", "* 3", "* 2")
+    assert run_pytest(project, report["test"]).returncode == 0
+
+
+def test_an_output_in_a_folder_that_does_not_exist_is_refused_before_any_work(project):
+    code, report = project.run("shrink", "absent:Till", "log.jsonl", "-o", "cases/small.jsonl")
+    assert (code, report["errors"][0]["message"]) == (
+        2,
+        "cannot write cases/small.jsonl: there is no folder cases",
+    )

@@ -46,9 +46,9 @@ def test_the_shop_passes_with_every_harmless_edit(store, tmp_path):
         3,
         ["fields_that_old_events_lack", "not_varied"],
     )
-    assert [
-        item.partition(" (")[0] for item in report["notes"]["fields_that_old_events_lack", "not_varied"]
-    ] == ["orders of sets beyond those of 9 hash seeds"]
+    assert [item.partition(" (")[0] for item in report["notes"]["not_varied"]] == [
+        "orders of sets beyond those of 9 hash seeds"
+    ]
 
 
 def test_a_workflow_that_iterates_a_set_is_blamed_on_the_hash_seed(project):

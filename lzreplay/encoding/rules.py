@@ -31,6 +31,7 @@ from lzreplay.encoding.forms import (
 )
 from lzreplay.encoding.objects import Caching, Layout, Storage, cache_slots, hides_state
 from lzreplay.encoding.registry import DEPENDENT_CACHES, ENCODERS, ClassCache, name_of, private_prefix
+from lzreplay.errors import ReplayWorkerError
 
 KNOWN = {1: standard.RULES | times.RULES | arrays.RULES | libraries.RULES}
 KNOWN[2] = KNOWN[1] | standard.SINCE_2 | arrays.SINCE_2 | dataframes.RULES | libraries.SINCE_2
@@ -60,6 +61,8 @@ def _custom_plan(cls: type, encoder: Callable[[Any], object], usual: Plan) -> Pl
     def describe(value: object) -> Form:
         try:
             state = encoder(value)
+        except ReplayWorkerError as error:
+            raise Refusal(value, "its registered encoder is missing here", f"The cause: {error}.") from error
         except Exception as error:
             # The exception's message may quote the value, which may be private.
             reason = f"its registered encoder raised {type(error).__name__}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
-from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.divergence import CELL_KINDS, ReplayDivergence
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.proof.compare import both_sides, compare_streams, needs_real_paths
 from lzreplay.proof.conditions import FIRST_VARIATIONS, Conditions, varying
@@ -211,6 +211,9 @@ def _other_chances(trial: Trial) -> list[Trial]:
 
 
 def is_same_fault(original: ReplayDivergence, finding: ReplayDivergence) -> bool:
+    if original.kind in CELL_KINDS and finding.kind == "command":
+        # A report words a cell that holds a workflow's command as a finding about that command.
+        return (original.stream, original.label) == (finding.stream, finding.label)
     if (key_of(original), original.kind) != (key_of(finding), finding.kind):
         return False
     if original.kind == "raised":

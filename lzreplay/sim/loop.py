@@ -105,6 +105,8 @@ class SimLoop(IoLoop):
             handle._run()
         except SystemExit as error:
             self.errors.fail(error)
+        # On Python 3.12 a traceback keeps this frame, which must not keep a failed task from being dropped.
+        del handle, task
 
     def kill(self, lifetime: Lifetime) -> None:
         """Freeze the tasks of a process where they stand: no `finally` block runs at a crash."""

@@ -7,7 +7,7 @@ from temporalio.client import WorkflowHistory
 
 from lzreplay import ReplayHarness
 from tests.support import git, lzreplay_json
-from tests.temporal.histories import HISTORIES, ORDER, edited_text, events_of
+from tests.temporal.histories import HISTORIES, ORDER, commit, edited_text, events_of
 
 SHIP = HISTORIES / "order-ok-ship.json"
 
@@ -59,3 +59,12 @@ def test_compare_and_shrink_find_a_change_of_state(tmp_path):
     assert lzreplay_json("shrink", *arguments, cwd=tmp_path)[0] == 1
     [shrunk] = (tmp_path / "shrunk").iterdir()
     assert events_of(shrunk) == events_of(ORDER)[:25]
+
+
+def test_shrink_writes_a_test_for_a_changed_command(tmp_path):
+    commit(tmp_path, "workflows.py", edited_text("workflows"))
+    project(tmp_path, '"sale"', '"news"')
+    arguments = ("workflows:Broadcast", HISTORIES / "broadcast.json", "--against", "HEAD")
+    code, report = lzreplay_json("shrink", *arguments, cwd=tmp_path)
+    assert (code, [finding["label"] for finding in report["findings"]]) == (1, ["activity.notify.input"])
+    assert (tmp_path / "test_shrunk.py").exists()

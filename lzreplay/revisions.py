@@ -108,7 +108,7 @@ def _copy_tree(copy: RevisionCopy, index: Path, failure: str) -> list[Path]:
 
 
 def _link_neighbours(copy: RevisionCopy, scratch: Path) -> None:
-    """Make a path that climbs out of the copy, such as `../shared`, lead where it does from the checkout."""
+    """Make a path that climbs out of the copy, such as `../data`, lead where it does from the checkout."""
     for real, mirror in zip(copy.checkout.parents, copy.root.parents, strict=False):
         # A folder may be closed to listing, and a system may refuse links.
         with suppress(OSError):

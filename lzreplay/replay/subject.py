@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from lzreplay.errors import ReplayProofError, ReplaySubjectError
 from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.fingerprint.log import ReplayEvent, ReplayLog
+from lzreplay.replay.class_attributes import ClassAttributes
 from lzreplay.replay.instance import Instance
 from lzreplay.replay.payloads import Decode, FreshPayloads, check_shared_log
 from lzreplay.replay.run import Run
@@ -44,8 +45,14 @@ class SubjectDriver:
         applied: list[ReplayEvent] = []
         apply = self._watched(run, instance, fresh, applied)
 
+        on_class: ClassAttributes | None = None
+
         def begin() -> None:
+            nonlocal on_class
             instance.build(self._factory)
+            # `prove` looks deeper, and a subject with `observe` has said what its state is.
+            if run.plan.purpose != "prove" and not hasattr(instance.subject, "observe"):
+                on_class = ClassAttributes(type(instance.subject))
             run.begin(instance.observe)
 
         last: tuple[int, str | None] = (INITIAL_SEQ, None)
@@ -54,6 +61,8 @@ class SubjectDriver:
                 _attempt(run, instance, last := reached, lambda: run.end(instance.observe))
         finally:
             _attempt(run, instance, last, instance.dispose)
+        if on_class:
+            run.note("changed_on_the_class_and_not_observed", on_class.changed())
         for event in applied:
             fresh.check(event)
         if self._shared_log is not None:

@@ -18,6 +18,20 @@ def test_a_source_in_which_no_event_changes_an_observed_value_is_an_error(check)
         getattr(ReplayHarness(Unmoved, ignore="elsewhere"), check)(sales(3))
 
 
+def test_state_that_is_kept_on_the_class_is_named():
+    class Split:
+        totals, count, rates = {"sale": 0}, 0, {"sale": 2}
+
+        def apply(self, event):
+            self.last = event.seq
+            self.totals[event.name] += event.payload["cents"] * self.rates[event.name]
+            Split.count += 1
+
+    harness = ReplayHarness(Split)
+    harness.verify(sales(3), harness.record(sales(3)))
+    assert harness.report.notes == {"changed_on_the_class_and_not_observed": {"Split.totals", "Split.count"}}
+
+
 def test_one_stream_that_changes_is_enough(tmp_path):
     project = Project(tmp_path)
     project.rows[-1]["name"] = "closed"

@@ -127,7 +127,8 @@ def note_lines(report: Report) -> list[str]:
             line += ". New events were replayed too, but have no recorded values."
         lines.append(line)
     if report.values_withheld and report.findings:
-        lines.append("Values are withheld. To see them, give --show-values in place of any --redact.")
+        why = "the source is encrypted. --show-values shows them" if report.encrypted else "of --redact"
+        lines.append(f"Values are withheld because {why}.")
     for topic, items in sorted(report.notes.items()):
         if topic != "ignored":
             lines.append(f"{_TOPICS.get(topic, _as_title(topic))}: {_listed(sorted(items))}")

@@ -23,20 +23,6 @@ static PyObject *writer_summarize(PyObject *writer, PyObject *value)
     return finish(&walk, write_or_define(&walk, value, Py_None));
 }
 
-static PyObject *writer_encode_each(PyObject *writer, PyObject *values)
-{
-    PyObject *held = PySequence_Tuple(values);
-    if (!held)
-        return NULL;
-    Walk walk;
-    walk_begin(&walk, (Writer *)writer, false);
-    int status = 0;
-    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(held) && status == 0; index++)
-        status = write_or_define(&walk, PyTuple_GET_ITEM(held, index), Py_None);
-    Py_DECREF(held);
-    return finish(&walk, status);
-}
-
 static int write_record(Walk *walk, PyObject *record, PyObject *names)
 {
     int status = frame_array_head(&walk->space.out, (size_t)PyTuple_GET_SIZE(names));
@@ -118,7 +104,6 @@ static void writer_dealloc(PyObject *object)
 
 static PyMethodDef writer_methods[] = {
     {"encode", writer_encode, METH_O, NULL},
-    {"encode_each", writer_encode_each, METH_O, NULL},
     {"encode_records", writer_encode_records, METH_VARARGS, NULL},
     {"summarize", writer_summarize, METH_O, NULL},
     {NULL, NULL, 0, NULL},

@@ -48,7 +48,7 @@ class CompiledCore:
             new_hasher=blake3,
         )
         self.encode, self.summarize = writer.encode, writer.summarize
-        self.encode_each, self.encode_records = writer.encode_each, writer.encode_records
+        self.encode_records = writer.encode_records
 
     def tracker(self, key: bytes) -> _native.Tracker:
         return _native.Tracker(self._writer, blake3(key=key), labelled, RULES_TOKEN)

@@ -29,16 +29,16 @@ def canonical_digest(value: object) -> str:
 class Encoder:
     """`old_names` maps a class's present name to the name to encode it under.
 
-    `version` is that of the digest scheme. Under its rules, `attributes` reads an object's state,
-    `encode` gives a value's canonical bytes, and `encode_each` those of each value, one after another.
-    `encode_records(records, names)` does the same for the list of each record's named attributes.
+    `version` is that of the digest scheme. Under its rules, `attributes` reads an object's state, and
+    `encode` gives a value's canonical bytes. `encode_records(records, names)` gives those of the list of
+    each record's named attributes, one record after another.
     """
 
     def __init__(self, old_names: Mapping[str, str] = NO_NAMES, version: int = VERSION) -> None:
         rules = RULEBOOKS[version]
         self._core = CORES[core_name()](dict(old_names), rules)
         self.attributes, self.encode = rules.attributes, self._core.encode
-        self.encode_each, self.encode_records = self._core.encode_each, self._core.encode_records
+        self.encode_records = self._core.encode_records
 
     def tracker(self, key: bytes) -> CellTracker:
         return CellTracker(self._core, key)

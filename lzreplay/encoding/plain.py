@@ -26,11 +26,8 @@ class PlainCore:
     def encode(self, value: object, /) -> bytes:
         return self.write(value, False)
 
-    def encode_each(self, values: Iterable[object], /) -> bytes:
-        return b"".join(map(self.encode, values))
-
     def encode_records(self, records: Iterable[object], names: tuple[str, ...], /) -> bytes:
-        return self.encode_each([getattr(record, name) for name in names] for record in records)
+        return b"".join(self.encode([getattr(record, name) for name in names]) for record in records)
 
     def summarize(self, value: object, /) -> bytes:
         return self.write(value, True)

@@ -24,6 +24,7 @@ from lzreplay.encoding.decoding import decode
 from lzreplay.encoding.definition import defined_bytes, defined_digest
 from lzreplay.encoding.frames import MAX_DEPTH
 from lzreplay.errors import ReplayEncodingError
+from tests.encoding.routes import as_payloads
 
 KEY = bytes(range(32))
 ZONES = st.sampled_from([None, UTC, timezone(timedelta(minutes=-210))])
@@ -53,7 +54,7 @@ VALUES = st.recursive(
 @given(st.lists(VALUES, max_size=3))
 def test_every_route_gives_the_defined_bytes(values):
     assert canonical_bytes(values) == defined_bytes(values)
-    assert Encoder().encode_each(values) == b"".join(map(defined_bytes, values))
+    assert as_payloads(values) == b"".join(defined_bytes([value]) for value in values)
     assert Encoder().tracker(KEY).changes({"cell": values}) == {"cell": cell_digest(values, KEY)}
     record = types.SimpleNamespace(seq=1, payload=values)
     assert Encoder().encode_records([record] * 2, ("seq", "payload")) == defined_bytes([1, values]) * 2
@@ -87,7 +88,7 @@ def test_direct_routes_give_the_defined_bytes(moment, amount):
 
 @given(st.dictionaries(st.text(), st.integers(-5, 5), min_size=2))
 def test_c_sorts_keys_as_the_definition_does(mapping):
-    assert Encoder().encode_each([mapping]) == defined_bytes(dict(reversed(mapping.items())))
+    assert as_payloads([mapping]) == defined_bytes([dict(reversed(mapping.items()))])
 
 
 def test_plain_data_is_ordinary_messagepack():
@@ -156,7 +157,6 @@ def nest(depth, wrap=lambda inner: [inner]):
 ROUTES = [
     defined_bytes,
     canonical_bytes,
-    lambda value: Encoder().encode_each([value]),
     lambda value: Encoder().tracker(KEY).changes({"cell": value}),
 ]
 
@@ -187,3 +187,9 @@ def test_a_low_recursion_limit_gives_a_refusal():
             defined_bytes(value)
     finally:
         sys.setrecursionlimit(limit)
+
+
+def test_a_record_counts_as_one_level_of_nesting():
+    assert as_payloads([nest(399, lambda inner: [inner])])
+    with pytest.raises(ReplayEncodingError, match="deeper than the limit"):
+        as_payloads([nest(400, lambda inner: [inner])])

@@ -13,6 +13,7 @@ from lzreplay.encoding import (
 from lzreplay.encoding.definition import defined_bytes, defined_digest
 from lzreplay.errors import ReplayEncodingError
 from tests.cases.value_pairs import DIFFERENT, REFUSED, STDLIB, THIRD_PARTY
+from tests.encoding.routes import as_payloads
 
 KEY = bytes(32)
 MODULES = {"protobuf": "google.protobuf", "timemachine": "time_machine"}
@@ -44,7 +45,7 @@ def test_quick_routes_agree_with_the_definition(case):
     encoder, values = Encoder(), list(make(case))
     assert [encoder.encode(value) for value in values] == [defined_bytes(value) for value in values]
     assert [canonical_digest(value) for value in values] == [defined_digest(value) for value in values]
-    assert encoder.encode_each(values) == b"".join(map(defined_bytes, values))
+    assert as_payloads(values) == b"".join(defined_bytes([value]) for value in values)
     tracker = encoder.tracker(KEY)
     assert tracker.changes({"cell": values[0]}) == {"cell": cell_digest(values[0], KEY)}
     changed = {"cell": cell_digest(values[1], KEY)} if case[3] == DIFFERENT else {}
@@ -68,7 +69,7 @@ def test_refusal(case):
         canonical_bytes,
         canonical_digest,
         Encoder().encode,
-        lambda value: Encoder().encode_each([value]),
+        lambda value: as_payloads([value]),
         lambda value: Encoder().tracker(KEY).changes({"cell": value}),
     ]
     for value in make(case):

@@ -28,9 +28,14 @@ def url_settings(url: str) -> dict[str, Any]:
     )
 
 
+def sqlstate(error: BaseException) -> str | None:
+    """The server's code for an error of psycopg or psycopg2."""
+    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+
+
 def failure_cause(error: BaseException) -> str:
     """The first line of a driver's error, since later ones may quote rows, and what to do about it."""
     cause = redact(str(error).partition("\n")[0])
-    if getattr(error, "sqlstate", None) == _INSUFFICIENT_PRIVILEGE:
+    if sqlstate(error) == _INSUFFICIENT_PRIVILEGE:
         cause += ". Use a role that may SELECT every row, which under row-level security takes BYPASSRLS."
     return cause

@@ -4,7 +4,6 @@ A recorder can neither list its aggregates nor hold a transaction open. So its l
 in stored form, to a private SQLite file, which then stays still and which workers can open too.
 """
 
-import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,9 +16,10 @@ from eventsourcing.persistence import StoredEvent
 
 from lzreplay.errors import ReplaySourceError
 from lzreplay.text import describe_exception
+from lzreplay_adapters.aggregates.hidden_rows import refuse_hidden_rows
 from lzreplay_adapters.aggregates.sqlite_store import SqliteStore, write_store
-from lzreplay_adapters.aggregates.tables import Row, quote
-from lzreplay_adapters.postgres import REFUSE_HIDDEN_ROWS, failure_cause
+from lzreplay_adapters.aggregates.tables import Row
+from lzreplay_adapters.postgres import failure_cause, sqlstate
 
 _PAGE_EVENTS = 500
 
@@ -37,13 +37,17 @@ class RecorderStore(SqliteStore):
         self._path = Path(self._folder.name, "copy.db")
         last_versions: dict[UUID | str, int] = {}
         try:
-            _refuse_hidden_rows(app)
+            refuse_hidden_rows(app)
             write_store(self._path, None, _events(app, last_versions), _snapshots(app, last_versions))
         except Exception as error:
             self._folder.cleanup()
             cause = describe_exception(error).partition("\n")[0]
-            if error.__cause__ and hasattr(error.__cause__, "sqlstate"):
-                cause = failure_cause(error.__cause__)
+            # Each library wraps the error of the one below it.
+            inner = error.__cause__
+            while inner and not sqlstate(inner):
+                inner = inner.__cause__
+            if inner:
+                cause = failure_cause(inner)
             raise ReplaySourceError(f"cannot read {name}: {cause}") from error
         super().__init__(str(self._path), None, text_ids=all(isinstance(id, str) for id in last_versions))
         self.name = name
@@ -54,19 +58,6 @@ class RecorderStore(SqliteStore):
     def close(self) -> None:
         super().close()
         self._folder.cleanup()
-
-
-def _refuse_hidden_rows(app: Application[Any]) -> None:
-    """The application's own connections obey PostgreSQL's row-level security without a word."""
-    # Where there is such a recorder, its module has been imported.
-    postgres: Any = sys.modules.get("eventsourcing.postgres")
-    recorders: list[Any] = [app.recorder, app.snapshots.recorder if app.snapshots else None]
-    for recorder in recorders:
-        if postgres and isinstance(recorder, postgres.PostgresAggregateRecorder):
-            table = f"{quote(recorder.datastore.schema)}.{quote(recorder.events_table_name)}"
-            with recorder.datastore.transaction(commit=False) as cursor:
-                cursor.execute(REFUSE_HIDDEN_ROWS)
-                cursor.execute(f"SELECT FROM {table} LIMIT 0")
 
 
 def _events(app: Application[Any], last_versions: dict[UUID | str, int]) -> Iterator[Row]:

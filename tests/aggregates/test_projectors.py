@@ -15,7 +15,7 @@ from lzreplay import (
     ReplayUsageError,
 )
 from tests.aggregates import projected
-from tests.aggregates.models import Meters, write_meters
+from tests.aggregates.models import Meter, Meters, write_meters
 from tests.aggregates.projected import ACCOUNT_ID, Account, Bank, Paid, bank_with, ordinary
 from tests.support import ROOT
 
@@ -108,6 +108,58 @@ def test_a_projector_that_stops_fitting_does_not_give_way_to_mutate_unnoticed(sq
     by_mutate = broken.record(sqlite.source)
     assert list(broken.report.notes["projectors_that_rebuild_no_stream"]) == [without_return.__qualname__]
     sound.verify(sqlite.source, by_mutate)
+
+
+@pytest.mark.parametrize("broken", [lambda meter, events: None, lambda meter, events: meter.name])
+def test_check_saves_fails_if_a_given_projector_only_gave_way_to_mutate(broken):
+    with (
+        pytest.raises(ReplaySubjectError, match="rebuilt by <lambda>"),
+        check_saves(Meters, projector=broken),
+    ):
+        Meters().save(Meter("gas"))
+
+
+@pytest.mark.parametrize("names", [("gas", "water"), ("water", "gas")])
+def test_check_saves_fails_if_a_projector_rebuilds_only_some_of_a_class(names):
+    def only_gas(meter, events):
+        meter = project_aggregate(meter, events)
+        return meter if meter.name == "gas" else None
+
+    with check_saves(Meters, projector=only_gas):
+        Meters().save(Meter("gas"))
+    with pytest.raises(ReplaySubjectError, match="one saved Meter"), check_saves(Meters, projector=only_gas):
+        Meters().save(*map(Meter, names))
+
+
+def test_check_saves_lets_a_projector_return_none_for_another_kind():
+    def only_accounts(account, events):
+        paid = [event for event in events if isinstance(event, Paid)]
+        return ordinary(account, paid) if paid else None
+
+    bank, account = bank_with(1, 2), Account()
+    account.id, account.version, account.balance = ACCOUNT_ID, 3, 6
+    with check_saves(bank, projector=only_accounts, ignore=["id", "version"]) as check:
+        bank.save(Meter("gas"))
+        bank.save(account, Paid(ACCOUNT_ID, 3, 3))
+    assert check.checked == 2
+
+
+def test_a_suite_names_a_projector_that_rebuilt_nothing(pytester):
+    pytester.makepyfile(
+        test_it="""
+        from eventsourcing.application import Application, project_aggregate as sound
+        from eventsourcing.domain import Aggregate
+
+        def broken(aggregate, events):
+            sound(aggregate, events)
+
+        def test_save():
+            Application().save(Aggregate())
+        """
+    )
+    options = [f"--lzreplay-projector=test_it:{name}" for name in ("broken", "sound")]
+    result = pytester.runpytest_subprocess("--lzreplay-check-saves", *options)
+    result.stdout.fnmatch_lines(["*1 saved aggregate*Projectors that rebuilt nothing: test_it:broken"])
 
 
 def test_a_projector_that_is_not_given_again_is_named_and_the_code_is_not_blamed(sqlite):

@@ -1,6 +1,6 @@
 """Compare an aggregate that has just been saved, or its new snapshot, with what its stored events rebuild."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, NoReturn
@@ -10,14 +10,14 @@ from eventsourcing.persistence import StoredEvent
 
 from lzreplay.encoding import Encoder
 from lzreplay.encoding.forms import class_name
-from lzreplay.errors import ReplayProofError, ReplayUsageError
+from lzreplay.errors import ReplayProofError, ReplaySubjectError, ReplayUsageError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.loading import raised_at
 from lzreplay.replay.run import Cells
 from lzreplay.text import describe_exception
 from lzreplay_adapters.aggregates.codec import event_name
-from lzreplay_adapters.aggregates.projectors import Projector, Projectors, mutate
+from lzreplay_adapters.aggregates.projectors import Projector, Projectors, mutate, projector_name
 from lzreplay_adapters.aggregates.round_trips import RoundTrip, lost_types, snapshot_class_of
 from lzreplay_adapters.aggregates.shared_objects import SharedObjects, class_attributes
 from lzreplay_adapters.aggregates.state import cells_of, encode_cell
@@ -47,6 +47,35 @@ class Reading:
         ]
 
 
+class GivenProjectors:
+    """Notices a given projector that gives way to `mutate`, or to a projector for snapshots.
+
+    One save cannot show that, since a projector for another kind of aggregate may return None or raise.
+    """
+
+    def __init__(self, projectors: Iterable[Projector]) -> None:
+        self.all = tuple(projectors)
+        self.used: set[int] = set()
+        self._rebuilt_by_given: dict[type, bool] = {}
+
+    def note_use(self, projector: Projector, cls: type) -> None:
+        is_given = projector in self.all
+        self.used.update(index for index, one in enumerate(self.all) if one == projector)
+        if self._rebuilt_by_given.setdefault(cls, is_given) != is_given:
+            raise ReplaySubjectError(
+                f"a given projector rebuilt one saved {class_name(cls)}, "
+                "but returned None or raised for another"
+            )
+
+    def refuse_unused(self) -> None:
+        unused = [projector_name(one) for index, one in enumerate(self.all) if index not in self.used]
+        if unused and not all(self._rebuilt_by_given.values()):
+            raise ReplaySubjectError(
+                f"no saved aggregate was rebuilt by {', '.join(unused)}, which returned None or raised. "
+                "Mend it, or leave it out if this block saves none of its aggregates."
+            )
+
+
 class SavedAggregate:
     """Make one for each aggregate of a save before any of them is rebuilt."""
 
@@ -62,15 +91,16 @@ class SavedAggregate:
         self._shared_objects = shared_objects
         self._changed_since_last_save = shared_objects.changes(self._class_attributes, self._place)
 
-    def differences(self, projectors: Sequence[Projector]) -> list[ReplayDivergence]:
+    def differences(self, projectors: GivenProjectors) -> list[ReplayDivergence]:
         """`expected` is the live value, and `actual` the rebuilt one."""
         stored = self._app.recorder.select_events(self._live.id, lte=self._live.version)
         if not stored:
             return [replace(self._place, detail="none of its events were saved")]
         try:
-            project, _ = Projectors(self._app, projectors).start(
+            project, _ = Projectors(self._app, projectors.all).start(
                 next(self._decoded(stored)), lambda: map(self._app.mapper.to_domain_event, stored)
             ) or self._refuse(event_name(stored[0].topic))
+            projectors.note_use(project, type(self._live))
             rebuilt = project(None, self._decoded(stored))
         except ReplayProofError:
             raise

@@ -72,7 +72,7 @@ class Projectors:
         if not self._given:
             return []
         others = (one for one in self._given if one is not chosen and not self._fits_some_stream(one))
-        return [getattr(one, "__qualname__", type(one).__qualname__) for one in others]
+        return [projector_name(one) for one in others]
 
     @cached_property
     def rebuild_some_stream(self) -> bool:
@@ -103,6 +103,10 @@ class Projectors:
                 _fits(projector, islice(feed(), 1)) or _fits(projector, feed()) for feed in self._feeds()
             )
         return self._is_of_use.get(id(projector), True)
+
+
+def projector_name(projector: Projector) -> str:
+    return getattr(projector, "__qualname__", type(projector).__qualname__)
 
 
 def _fits(projector: Projector, events: Iterator[object]) -> bool:

@@ -18,6 +18,7 @@ class SuiteCheck:
     def __init__(self, config: pytest.Config, marker: str) -> None:
         self._config, self._marker = config, marker
         self._unreported = self._checked = self._tests_left_alone = 0
+        self._used_projectors: set[int] = set()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, Any]:
@@ -30,10 +31,12 @@ class SuiteCheck:
         report = yield
         # On the report, the count reaches the main process under pytest-xdist too.
         report.lzreplay_saves, self._unreported = self._unreported, 0
+        report.lzreplay_projectors = sorted(self._used_projectors)
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._checked += getattr(report, "lzreplay_saves", 0)
+        self._used_projectors.update(getattr(report, "lzreplay_projectors", ()))
         self._tests_left_alone += report.when == "call" and self._marker in report.keywords
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -49,6 +52,9 @@ class SuiteCheck:
             )
         if globs := self._config.getoption("lzreplay_ignore_attribute"):
             line += f". Ignored: {', '.join(globs)}"
+        given = enumerate(self._config.getoption("lzreplay_projector"))
+        if unused := [name for index, name in given if index not in self._used_projectors]:
+            line += f". Projectors that rebuilt nothing: {', '.join(unused)}"
         if self._tests_left_alone:
             line += f". Left unchecked: {count(self._tests_left_alone, 'test')}"
         if not self._config.option.collectonly:
@@ -64,6 +70,7 @@ class SuiteCheck:
                 return (yield)
         finally:
             self._unreported += check.checked
+            self._used_projectors |= check.projectors.used
 
     def _new_check(self) -> SaveCheck:
         projectors = map(load_object, self._config.getoption("lzreplay_projector"))

@@ -14,7 +14,7 @@ from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.replay.privacy import as_shown
 from lzreplay.replay.report import Report
-from lzreplay_adapters.aggregates.live import SavedAggregate, snapshot_differences
+from lzreplay_adapters.aggregates.live import GivenProjectors, SavedAggregate, snapshot_differences
 from lzreplay_adapters.aggregates.projectors import Projector
 from lzreplay_adapters.aggregates.shared_objects import SharedObjects
 
@@ -30,7 +30,7 @@ class SaveCheck:
         self, app: Any, projectors: Iterable[Projector], rules: LabelRules, *, may_be_idle: bool
     ) -> None:
         self.checked = 0
-        self._app, self._projectors, self.rules = app, tuple(projectors), rules
+        self._app, self.projectors, self.rules = app, GivenProjectors(projectors), rules
         self._may_be_idle = may_be_idle
         self._shared_objects = SharedObjects()
         self._raised: list[ReplayProofError] = []
@@ -59,6 +59,8 @@ class SaveCheck:
                     "no aggregate was saved in this block, so nothing was checked. "
                     "Pass an immutable aggregate to save() along with its events."
                 )
+            if not self._may_be_idle:
+                self.projectors.refuse_unused()
 
     def _raise_what_was_swallowed(self) -> None:
         """Application code may catch anything. Only the block itself, or a test, can expect an error."""
@@ -78,7 +80,7 @@ class SaveCheck:
 
     def compare(self, app: Application[Any], aggregates: Iterable[object]) -> list[ReplayDivergence]:
         saved = [SavedAggregate(app, live, self.rules, self._shared_objects) for live in aggregates]
-        return [finding for one in saved for finding in one.differences(self._projectors)]
+        return [finding for one in saved for finding in one.differences(self.projectors)]
 
     def raise_for(self, app: Application[Any], find: Callable[[], list[ReplayDivergence]]) -> None:
         __tracebackhide__ = True

@@ -27,8 +27,9 @@ $(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/python
 
 $(VENV)/.installed-test: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[test]'
-	@# Its pins of protobuf and grpcio clash with temporalio's, and it runs without them.
-	$(BIN)/python -m pip install --quiet --no-deps aioraft-ng==0.1.5
+	@# Their pins would hold back protobuf, eventsourcing or SQLAlchemy, and they run without them.
+	$(BIN)/python -m pip install --quiet --no-deps \
+		aioraft-ng==0.1.5 eventsourcing-django==0.6 eventsourcing-sqlalchemy==1.0.1
 	$(BIN)/python -m compileall -q lzreplay adapters
 	touch $@
 

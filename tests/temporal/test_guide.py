@@ -17,7 +17,7 @@ def test_the_examples_pass_and_then_catch_the_guides_edits(pytester):
     pytester.runpytest_subprocess("--lzreplay-record").assert_outcomes(passed=2)
     GUIDE.follow(example)
     failed = pytester.runpytest_subprocess()
-    failed.assert_outcomes(failed=1, passed=1)
+    failed.assert_outcomes(failed=2)
     assert "points_taken_back" in failed.stdout.str()
 
 

@@ -1,5 +1,6 @@
 """Work out from the stack on whose behalf a call is made."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -68,7 +69,11 @@ class UserCode:
 
     def caller(self, frame: FrameType | None) -> Caller:
         via = "nothing"
+        # The collector may call a monitor's callback under any line of the subject's.
+        monitors = [getattr(callback, "__code__", None) for callback in gc.callbacks]
         while frame and (package := _package(frame)) not in _OURS:
+            if frame.f_code in monitors:
+                return Caller(None, "logging")
             if self.owns(frame):
                 return Caller(frame, via, any(one.f_code.co_name == "<module>" for one in self.frames(frame)))
             if package in _LOGGERS:

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import gc
 import itertools
 import os
 import subprocess
@@ -91,6 +92,20 @@ def test_what_a_library_reads_to_set_itself_up_is_not_listed(project):
     project.write("app.py", OFFERS)
     project.write_log({"name": "offered"})
     assert list(project.run("prove", "app:Counter", "log.jsonl")[1]["notes"]) == ["skipped"]
+
+
+def test_what_a_callback_of_the_garbage_collector_reads_is_not_the_subjects(request):
+    def monitor(phase, info):
+        time.perf_counter()
+
+    class Collecting(s.Sound):
+        def add(self, payload):
+            self.value = payload["n"]
+            gc.collect(0)
+
+    gc.callbacks.append(monitor)
+    request.addfinalizer(lambda: gc.callbacks.remove(monitor))
+    assert notes_of(Collecting) == {}
 
 
 class Racing(s.Sound):

@@ -55,14 +55,34 @@ class Guide:
         return outputs[-1]
 
 
+def shows(shown, printed):
+    """Whether `shown` is the whole of `printed`, line for line.
+
+    A line of `...` stands for any number of lines. Within a line, `...` stands for any text on that line.
+    """
+    pattern = ""
+    for line in shown.rstrip().splitlines():
+        if line.strip() == "...":
+            pattern += r"(?:.*\n)*?"
+        else:
+            pattern += ".*".join(map(re.escape, line.split("..."))) + r"\n"
+    return re.fullmatch(pattern, printed.rstrip() + "\n") is not None
+
+
+def mentions(text, name):
+    """Whether `text` has this name or flag as a whole word: `--stream-field` is not `--stream`."""
+    return re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", text) is not None
+
+
 def _run(command, shown, folder):
-    """The lines shown must be printed in that order, with anything in place of `...`."""
+    """Run a command of the page. One that is shown with no output only has to succeed."""
     program, *words = shlex.split(command)
     arguments = [next(folder.glob(word), word) if "*" in word else word for word in words]
     done = python(*_PROGRAMS[program], *arguments, cwd=folder)
-    parts = [part for line in shown.splitlines() for part in line.split("...")]
-    assert re.search(".*?".join(map(re.escape, parts)), done.stdout, re.S), done
+    account = f"$ {command}\nThe page shows:\n{shown}\nIt printed:\n{done.stdout}\n{done.stderr}"
+    if shown.strip():
+        assert shows(shown, done.stdout), account
     outcome = re.match(r"\w*", shown)[0]
     if outcome in EXIT_CODES or not shown.strip(".\n"):
-        assert done.returncode == EXIT_CODES.get(outcome, 0), done
+        assert done.returncode == EXIT_CODES.get(outcome, 0), account
     return done.stdout

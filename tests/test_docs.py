@@ -4,7 +4,7 @@ import pytest
 
 import lzreplay
 from lzreplay.cli.main import COMMANDS, cli
-from tests.guides import Guide
+from tests.guides import Guide, mentions, shows
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,12 +17,45 @@ def test_the_examples_print_what_the_page_shows(page, tmp_path):
     assert "failed" not in guide.follow(tmp_path)
 
 
-def test_a_page_that_shows_the_wrong_output_is_caught(tmp_path):
-    guide = Guide("docs/api.md")
-    guide.text = guide.text.replace("actual 49", "actual 48")
-    guide.write_files(tmp_path)
-    with pytest.raises(AssertionError):
+def test_a_page_that_shows_part_of_a_value_is_caught(tmp_path):
+    guide = Guide("README.md")
+    guide.text = "```\n$ python -c 'print(\"expected\", 688)'\nexpected 688\n```\n"
+    guide.follow(tmp_path)
+    guide.text = guide.text.replace("expected 688", "expected 6")
+    with pytest.raises(AssertionError, match="It printed:\nexpected 688"):
         guide.follow(tmp_path)
+
+
+REPORT = "divergent: 1 finding\n\n  expected 688\n  actual 687\n"
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [
+        REPORT,
+        REPORT + "\n",
+        REPORT + "...\n",
+        "...\n  expected 688\n...\n",
+        "divergent: ...\n...\n  actual 6...\n",
+    ],
+)
+def test_dots_stand_for_what_a_page_leaves_out(shown):
+    assert shows(shown, REPORT)
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [
+        pytest.param("...\n  expected 6\n...\n", id="the end of a line"),
+        pytest.param("...\nexpected 688\n...\n", id="the start of a line"),
+        pytest.param("  expected 688\n  actual 687\n", id="the first lines"),
+        pytest.param("divergent: 1 finding\n\n  actual 687\n", id="a line between"),
+        pytest.param("divergent: 1 finding\n", id="the last lines"),
+        pytest.param("divergent: ... 687\n", id="lines, by dots within one"),
+    ],
+)
+def test_nothing_else_may_be_left_out(shown):
+    assert not shows(shown, REPORT)
 
 
 def anchors(page):
@@ -46,4 +79,10 @@ def test_every_public_name_and_option_is_documented():
     manual = " ".join(page.read_text("utf-8") for page in PAGES)
     spellings = [[name] for name in lzreplay.__all__]
     spellings += [flag for name in COMMANDS for flag in flags(cli.get_command(None, name))]
-    assert [names for names in spellings if not any(name in manual for name in names)] == []
+    assert [names for names in spellings if not any(mentions(manual, name) for name in names)] == []
+
+
+def test_a_longer_name_does_not_document_a_shorter_one():
+    manual = "`--stream-field NAME`, `lzreplay.ReplayLog` and `run_all()`"
+    assert all(mentions(manual, name) for name in ("--stream-field", "ReplayLog", "run_all"))
+    assert not any(mentions(manual, name) for name in ("--stream", "-s", "Replay", "run"))

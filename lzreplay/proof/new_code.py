@@ -13,8 +13,9 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
-from lzreplay.loading import is_user_file, put_first_on_path
+from lzreplay.loading import put_first_on_path
 from lzreplay.revisions import checkout_of, share_history
+from lzreplay.user_code import is_project_path
 
 
 class Twins:
@@ -27,7 +28,7 @@ class Twins:
     def counterpart(self, path: str) -> Path | None:
         """Where a path of another such checkout is in this one."""
         real = Path(path).resolve()
-        other = checkout_of(real) if is_user_file(os.path.join(real, "")) else None
+        other = checkout_of(real) if is_project_path(str(real)) else None
         # The path may lie in a submodule of the other checkout.
         while other and other != self._checkout:
             if other not in self._is_twin:
@@ -91,7 +92,7 @@ class _Redirection:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         spec = found_by_others(self, name, path, target)
-        if not spec or not spec.has_location or not spec.origin or not is_user_file(spec.origin):
+        if not spec or not spec.has_location or not spec.origin or not is_project_path(spec.origin):
             return spec
         # A strict editable install is a folder of links to the sources, which only its own checkout has.
         files = Path(spec.origin), Path(spec.origin).resolve()

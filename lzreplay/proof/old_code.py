@@ -15,10 +15,11 @@ from types import CodeType, ModuleType
 from zipimport import zipimporter
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
-from lzreplay.loading import NotDefined, is_user_file
+from lzreplay.loading import NotDefined
 from lzreplay.patches import set_for_now
 from lzreplay.proof.new_code import Twins, found_by_others
 from lzreplay.revisions import files_of
+from lzreplay.user_code import is_project_path
 
 _MOST_LINKS = 40
 _FILE_NAME = re.compile(r"[\w.-]+\.\w+")
@@ -51,7 +52,7 @@ class OldCode:
 
         A symbolic link that git holds is not followed, since the revision's may lead elsewhere.
         """
-        if not is_user_file(os.path.join(os.path.realpath(path), "")):
+        if not is_project_path(os.path.realpath(path)):
             return None
         reached, rest, links = "", list(PurePath(os.getcwd(), path).parts), 0
         while rest and links < _MOST_LINKS:
@@ -143,7 +144,7 @@ def compile_from_source(stack: ExitStack, old_code: OldCode | None) -> None:
         return loader.source_to_code(loader.get_data(path), path)
 
     def get_current_code(loader: SourceFileLoader, name: str) -> CodeType | None:
-        is_plain = type(loader) is SourceFileLoader and is_user_file(loader.path)
+        is_plain = type(loader) is SourceFileLoader and is_project_path(loader.path)
         return compiled(loader.path) if is_plain else get_code(loader, name)
 
     set_for_now(stack, SourceFileLoader, "get_code", get_current_code)
@@ -214,7 +215,7 @@ class OldImports:
                     f"{name} is imported from {os.path.dirname(file)}, not from the repository, so both "
                     "sides would run the same code. Install the project with `pip install -e .`."
                 )
-            if is_user_file(file):
+            if is_project_path(file):
                 code.borrowed.add(os.path.realpath(file))
         if not any(map(code.holds, files.values())):
             raise ReplayUsageError(

@@ -6,17 +6,17 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
+from functools import partial
 from types import FrameType
 from typing import Any
 
-from lzreplay.loading import is_user_file
-from lzreplay.patches import set_for_now, stand_in
+from lzreplay.patches import listen_for, set_for_now, stand_in
 from lzreplay.proof.callers import Caller
 from lzreplay.proof.inputs.guard import EVENTS, Guard
 from lzreplay.proof.inputs.ledger import FILE_EVENTS, Ledger
 from lzreplay.proof.reads import COMPILED, OUTPUT, Reader
 from lzreplay.text import redact
+from lzreplay.user_code import is_user_file
 
 _CAUSES = {
     "open": "filesystem",
@@ -34,8 +34,6 @@ _CAUSES = {
 _SHADOWS = "lzreplay.proof.inputs.shadows"
 _STAND_INS = ("lzreplay.interception", "lzreplay.patches", _SHADOWS)
 _ON_PATHS = ("pathlib", "genericpath", "posixpath", "ntpath")
-_HEARD = EVENTS.union(_CAUSES)
-_listeners: list[tuple[Reader, Guard, Ledger]] = []
 
 
 def install(stack: ExitStack, reader: Reader, guard: Guard, ledger: Ledger) -> None:
@@ -67,21 +65,17 @@ def install(stack: ExitStack, reader: Reader, guard: Guard, ledger: Ledger) -> N
         stand_in(stack, (), importlib.import_module("_posixsubprocess"), {"fork_exec": spawn})
     # `exists` and `getmtime` come down to these.
     stand_in(stack, reader.code.modules().values(), os, {"stat": look_at, "access": look_at})
-    _add_hook()
-    _listeners.append((reader, guard, ledger))
-    stack.callback(_listeners.pop)
+    listen_for(stack, EVENTS.union(_CAUSES), partial(_hear, reader, guard, ledger))
 
 
-@cache
-def _add_hook() -> None:
-    # An audit hook cannot be removed, so there is one, which is idle while nobody listens.
-    sys.addaudithook(_hear)
-
-
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _HEARD or not _listeners:
-        return
-    (reader, guard, ledger), frame = _listeners[-1], sys._getframe().f_back
+def _hear(
+    reader: Reader,
+    guard: Guard,
+    ledger: Ledger,
+    event: str,
+    arguments: tuple[Any, ...],
+    frame: FrameType | None,
+) -> None:
     if event in FILE_EVENTS and ledger.is_idle:
         return
     if frame and frame.f_globals.get("__name__") == _SHADOWS:

@@ -1,6 +1,5 @@
 """Follow a page of the docs as a reader would."""
 
-import os
 import re
 import shlex
 import shutil
@@ -26,10 +25,7 @@ def edit(path, old, new):
 
 
 def python(*arguments, cwd):
-    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
-    return subprocess.run(
-        [sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True
-    )
+    return subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
 
 
 class Guide:

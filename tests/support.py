@@ -17,8 +17,7 @@ def lzreplay(*arguments, cwd, env=None, timeout_s=300):
     return subprocess.run(
         [sys.executable, "-P", "-m", "lzreplay", *map(str, arguments)],
         cwd=cwd,
-        # Tests edit a module within one second, which cached bytecode would not notice.
-        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1", **(env or {})},
+        env=os.environ | (env or {}),
         capture_output=True,
         text=True,
         timeout=timeout_s,

@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # Installing builds the compiled core, so an edit of its sources installs again.
 BUILD_INPUTS = pyproject.toml hatch_build.py $(wildcard native/*.[ch])
 
-.PHONY: demo test lint
+.PHONY: demo test lint install-test
 
 demo: $(VENV)/.installed
 	$(BIN)/lzreplay demo
@@ -17,6 +17,8 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+install-test: $(VENV)/.installed-test
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

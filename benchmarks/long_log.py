@@ -9,14 +9,13 @@ rounds, less that of a log with one event. The exit code is 1 if a figure misses
 import argparse
 import gzip
 import json
-import os
 import platform
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import msgpack
+from processes import LZREPLAY, best_of
 from workloads import rows
 
 MAX_PEAK_MB = 200
@@ -40,18 +39,7 @@ def write_log(path, events, streams):
             file.writelines(json.dumps(record).encode() + b"\n" for record in records)
 
 
-def run(*arguments):
-    """CPU seconds and peak megabytes."""
-    command = [sys.executable, "-m", "lzreplay", *map(str, arguments)]
-    process = subprocess.Popen(command, cwd=Path(__file__).parent, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-
-
-def measure(folder, events, streams, options):
+def measure_steps(folder, events, streams, options):
     """For each step its CPU seconds and peak megabytes, and the fingerprint's size."""
     log, fingerprint = folder / f"log.{options.format}", folder / "log.lzfp"
     write_log(log, events, streams)
@@ -62,8 +50,8 @@ def measure(folder, events, streams, options):
     }
     steps = {}
     for step, command in commands.items():
-        times_s, peaks_mb = zip(*(run(*command) for _ in range(options.rounds)), strict=True)
-        steps[step] = min(times_s), max(peaks_mb)
+        cost = best_of(options.rounds, *LZREPLAY, *command, cwd=Path(__file__).parent)
+        steps[step] = cost.cpu_s, cost.peak_mb
     return steps, fingerprint.stat().st_size
 
 
@@ -75,9 +63,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        start, _ = measure(Path(folder), 1, 1, options)
-        tenth, _ = measure(Path(folder), options.events // 10, options.streams // 10 or 1, options)
-        whole, size = measure(Path(folder), options.events, options.streams, options)
+        start, _ = measure_steps(Path(folder), 1, 1, options)
+        tenth, _ = measure_steps(Path(folder), options.events // 10, options.streams // 10 or 1, options)
+        whole, size = measure_steps(Path(folder), options.events, options.streams, options)
 
     print(f"Python {platform.python_version()} on {platform.machine()}")
     print(f"{options.events:,} events, {options.streams:,} stream(s), {options.format}")

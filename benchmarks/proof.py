@@ -8,14 +8,11 @@ Each measure is a whole command, with its workers, and the best of the rounds. T
 
 import argparse
 import json
-import os
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
+from processes import LZREPLAY, best_of, commit, measure
 from store import SHOP, make_store
 
 SUBJECTS = """
@@ -45,39 +42,14 @@ def write_log(path: Path, events: int) -> str:
     return path.name
 
 
-def measure(folder: Path, rounds: int, outcome: str, *arguments: str) -> tuple[float, float, dict]:
-    """Seconds of wall time and of CPU, and the report."""
-    walls, cpus = [], []
-    for _ in range(rounds):
-        before, started = os.times(), time.perf_counter()
-        command = [sys.executable, "-m", "lzreplay", *arguments, "--json"]
-        report = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE).stdout)
-        walls.append(time.perf_counter() - started)
-        after = os.times()
-        cpus.append(
-            after.children_user + after.children_system - before.children_user - before.children_system
-        )
-        if report["outcome"] != outcome:
-            sys.exit(f"{arguments[0]} gave {report}")
-    return min(walls), min(cpus), report
-
-
 def against_record(folder: Path, rounds: int, what: str, given: list[str], *checks: list[str]) -> None:
-    recording = "record", *given, "-o", "log.lzfp", "--force"
-    base_wall_s, base_cpu_s, _ = measure(folder, rounds, "recorded", *recording)
+    base = best_of(rounds, *LZREPLAY, "record", *given, "-o", "log.lzfp", "--force", cwd=folder)
     for command, *options in checks:
-        wall_s, cpu_s, _ = measure(folder, rounds, "ok", command, *given, *options)
+        cost = best_of(rounds, *LZREPLAY, command, *given, *options, cwd=folder)
         print(
-            f"{command}, {what}: {wall_s:.2f} s ({wall_s / base_wall_s:.1f} times record), "
-            f"CPU {cpu_s:.2f} s ({cpu_s / base_cpu_s:.1f} times record)"
+            f"{command}, {what}: {cost.wall_s:.2f} s ({cost.wall_s / base.wall_s:.1f} times record), "
+            f"CPU {cost.cpu_s:.2f} s ({cost.cpu_s / base.cpu_s:.1f} times record)"
         )
-
-
-def commit_shop(folder: Path) -> None:
-    shutil.copytree(SHOP / "shop", folder / "shop", ignore=shutil.ignore_patterns("__pycache__"))
-    git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org"]
-    for command in (["init", "-q"], ["add", "shop"], ["commit", "-qm", "Add the shop"]):
-        subprocess.run([*git, *command], cwd=folder, check=True)
 
 
 def main() -> None:
@@ -92,13 +64,15 @@ def main() -> None:
         for events in (100, options.events):
             log = write_log(folder / "log.jsonl", events)
             against_record(folder, options.rounds, f"{events:,} events", ["bank:Account", log], ["prove"])
-        commit_shop(folder)
+        shutil.copytree(SHOP / "shop", folder / "shop", ignore=shutil.ignore_patterns("__pycache__"))
+        commit(folder, "shop")
         make_store(folder / "shop.db", options.store_events)
         checks = ["prove"], ["compare", "--against", "HEAD"]
         against_record(folder, options.rounds, "the shop's store", ["shop.app:Shop", "shop.db"], *checks)
         log = write_log(folder / "log.jsonl", 10_000)
-        wall_s, cpu_s, report = measure(folder, 1, "divergent", "shrink", "bank:Faulty", log)
-        print(f"shrink, 10,000 events to {report['kept']['log']}: {wall_s:.1f} s, CPU {cpu_s:.1f} s")
+        cost = measure(*LZREPLAY, "shrink", "bank:Faulty", log, "--json", cwd=folder, exit_code=1)
+        kept = json.loads(cost.output)["kept"]["log"]
+        print(f"shrink, 10,000 events to {kept}: {cost.wall_s:.1f} s, CPU {cost.cpu_s:.1f} s")
 
 
 if __name__ == "__main__":

@@ -6,10 +6,10 @@ PYTHON is an interpreter that has lzreplay 0.1.0. It exits 1 if the target is mi
 time of a whole process, imports included. The two take turns, and each has its best of three.
 """
 
-import resource
-import subprocess
 import sys
 from pathlib import Path
+
+from processes import measure
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "simulation"
 SEEDS = 1000
@@ -19,10 +19,7 @@ MAX_RATIO = 1.5
 def cpu_s(python: str, case: str) -> float:
     search = f"lzreplay.sim.search_seeds(outbox.{case}, {SEEDS})"
     program = f"import outbox, lzreplay.sim; assert {search}.seeds_run == {SEEDS}"
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([python, "-c", program], cwd=EXAMPLE, check=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return measure("-c", program, cwd=EXAMPLE, python=python).cpu_s
 
 
 def main(released: str) -> int:

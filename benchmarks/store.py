@@ -7,16 +7,15 @@ decodes and applies it. A store in `--folder` is kept for the next run.
 """
 
 import argparse
-import os
 import sqlite3
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 from uuid import UUID, uuid5
+
+from processes import LZREPLAY, measure
 
 SHOP = Path(__file__).parent.parent / "tests" / "cases" / "shop"
 TEMPLATE_ORDERS = 300
@@ -37,13 +36,6 @@ def rebuild(decode):
 
 rebuild(Shop().mapper.to_domain_event)
 """
-
-
-@dataclass(frozen=True)
-class Cost:
-    wall_s: float
-    cpu_s: float
-    peak_mb: float
 
 
 def make_store(path: Path, events: int) -> None:
@@ -67,19 +59,6 @@ def copy_of(key: str, copy: int) -> str:
     return uuid5(UUID(key), str(copy)).hex
 
 
-def measure(*arguments: object) -> Cost:
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-B", *map(str, arguments)], cwd=SHOP, stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"exit {process.returncode}: {arguments}")
-    peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak_mb)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--events", type=int, default=1_000_000)
@@ -91,14 +70,17 @@ def main() -> None:
         if not store.exists():
             make_store(store, options.events)
         fingerprint = store.with_suffix(".lzfp")
-        verify = ["-m", "lzreplay", "verify", "shop.app:Shop", store, fingerprint]
+        verify = [*LZREPLAY, "verify", "shop.app:Shop", store, fingerprint]
         commands = {
             "bare rebuild": ["-c", BARE_REBUILD, store],
-            "record": ["-m", "lzreplay", "record", "shop.app:Shop", store, "-o", fingerprint, "--force"],
+            "record": [*LZREPLAY, "record", "shop.app:Shop", store, "-o", fingerprint, "--force"],
             "verify": verify,
             "verify --jobs 2": [*verify, "--jobs", 2],
         }
-        rounds = [{name: measure(*words) for name, words in commands.items()} for _ in range(options.rounds)]
+        rounds = [
+            {name: measure(*words, cwd=SHOP) for name, words in commands.items()}
+            for _ in range(options.rounds)
+        ]
         for file in (store, fingerprint):
             print(f"{file.name}: {file.stat().st_size / 1e6:.0f} MB")
     best = {name: min((costs[name] for costs in rounds), key=lambda cost: cost.wall_s) for name in commands}

@@ -5,6 +5,7 @@ python benchmarks/temporal_speed.py [--histories 1000] [--rounds 3]
 
 import argparse
 import asyncio
+import importlib
 import sys
 import tempfile
 import time
@@ -17,7 +18,6 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from lzreplay import ReplayFingerprint, ReplayHarness
-from lzreplay.loading import load_object
 
 CASES = Path(__file__).parent.parent / "tests" / "cases" / "temporal"
 # A run's id seeds its random numbers, so in a copy these two differ from what was recorded.
@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     sys.path.insert(0, str(CASES))
-    workflows = load_object("workflows:WORKFLOWS")
+    workflows = importlib.import_module("workflows").WORKFLOWS
     harness = ReplayHarness(workflows, ignore=RANDOM_LABELS)
     with tempfile.TemporaryDirectory() as name:
         folder, stored = Path(name), Path(name, ".fingerprint")

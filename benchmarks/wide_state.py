@@ -7,11 +7,10 @@ Each measure is a whole command, with its workers, and the best of the rounds.
 
 import argparse
 import json
-import subprocess
 import tempfile
 from pathlib import Path
 
-from proof import measure
+from processes import LZREPLAY, best_of, commit, measure
 
 SUBJECTS = """
 RATE = 1
@@ -40,9 +39,7 @@ def commit_project(folder: Path, labels: int, differing: int) -> None:
     records = [{"name": "open", "payload": labels}]
     records += [{"name": "add", "payload": number % labels} for number in range(differing)]
     (folder / "log.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-    git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org"]
-    for command in (["init", "-q"], ["add", "wide.py"], ["commit", "-qm", "Add the subjects"]):
-        subprocess.run([*git, *command], cwd=folder, check=True)
+    commit(folder, "wide.py")
 
 
 def main() -> None:
@@ -57,13 +54,15 @@ def main() -> None:
         for subject in ("Stored", "Computed"):
             given = f"wide:{subject}", "log.jsonl"
             (folder / "wide.py").write_text(SUBJECTS)
-            measure(folder, 1, "recorded", "record", *given, "-o", "log.lzfp", "--force")
+            measure(*LZREPLAY, "record", *given, "-o", "log.lzfp", "--force", cwd=folder)
             (folder / "wide.py").write_text(SUBJECTS.replace("RATE = 1", "RATE = 22"))
-            _, base_cpu_s, _ = measure(folder, options.rounds, "divergent", "verify", *given, "log.lzfp")
-            _, cpu_s, _ = measure(folder, options.rounds, "divergent", "compare", *given, "--against", "HEAD")
+            verify, compare = (
+                best_of(options.rounds, *LZREPLAY, *command, cwd=folder, exit_code=1)
+                for command in (["verify", *given, "log.lzfp"], ["compare", *given, "--against", "HEAD"])
+            )
             print(
                 f"compare, {options.labels:,} {subject.lower()} labels: "
-                f"CPU {cpu_s:.2f} s ({cpu_s / base_cpu_s:.1f} times verify)"
+                f"CPU {compare.cpu_s:.2f} s ({compare.cpu_s / verify.cpu_s:.1f} times verify)"
             )
 
 

@@ -1,8 +1,33 @@
 """Verify that an event log still rebuilds the same state."""
 
-# Names load on first use: every pytest run imports this package for its plugin.
 TYPE_CHECKING = False
+
+
+def _lazy_names(namespace: dict[str, object], homes: dict[str, str]) -> tuple[object, object]:
+    """A module's `__getattr__` and `__dir__`, which load each name from its home on first use.
+
+    Every pytest run imports this package for its plugin, and every command imports every adapter.
+    """
+    home_of = {name: module for module, names in homes.items() for name in names.split()}
+
+    def get(name: str) -> object:
+        from importlib import import_module
+
+        if name not in home_of:
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        return namespace.setdefault(name, getattr(import_module(f"lzreplay.{home_of[name]}"), name))
+
+    return get, lambda: sorted({*namespace, *home_of})
+
+
 if TYPE_CHECKING:
+    from lzreplay.actions.compare import Compare
+    from lzreplay.actions.export import Export
+    from lzreplay.actions.prove import Prove
+    from lzreplay.actions.record import Record
+    from lzreplay.actions.running import run
+    from lzreplay.actions.shrink import Shrink
+    from lzreplay.actions.verify import Verify
     from lzreplay.encoding import canonical_bytes, canonical_digest, register_encoder, register_name
     from lzreplay.errors import (
         ReplayDivergenceError,
@@ -22,10 +47,17 @@ if TYPE_CHECKING:
     from lzreplay.fingerprint.fingerprint import ReplayFingerprint
     from lzreplay.fingerprint.log import ReplayLog
     from lzreplay.harness import ReplayHarness
+    from lzreplay.replay.check import Check
     from lzreplay.replay.fold import fold
+    from lzreplay.replay.report import Report
 
 __all__ = [
     "INITIAL_SEQ",
+    "Check",
+    "Compare",
+    "Export",
+    "Prove",
+    "Record",
     "ReplayCheckpoint",
     "ReplayDivergence",
     "ReplayDivergenceError",
@@ -42,34 +74,42 @@ __all__ = [
     "ReplaySubjectError",
     "ReplayUsageError",
     "ReplayWorkerError",
+    "Report",
+    "Shrink",
+    "Verify",
     "canonical_bytes",
     "canonical_digest",
     "fold",
     "register_encoder",
     "register_name",
+    "run",
 ]
 
-_MODULES = {
-    "INITIAL_SEQ": "fingerprint.event",
-    "ReplayCheckpoint": "fingerprint.checkpoints",
-    "ReplayDivergence": "fingerprint.divergence",
-    "ReplayEvent": "fingerprint.event",
-    "ReplayFingerprint": "fingerprint.fingerprint",
-    "ReplayHarness": "harness",
-    "ReplayLog": "fingerprint.log",
-    "fold": "replay.fold",
-}
-
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        from importlib import import_module
-
-        if name not in __all__:
-            raise AttributeError(f"module 'lzreplay' has no attribute {name!r}")
-        module = _MODULES.get(name, "errors" if name.endswith("Error") else "encoding")
-        globals()[name] = getattr(import_module(f"lzreplay.{module}"), name)
-        return globals()[name]
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+    __getattr__, __dir__ = _lazy_names(
+        globals(),
+        {
+            "actions.compare": "Compare",
+            "actions.export": "Export",
+            "actions.prove": "Prove",
+            "actions.record": "Record",
+            "actions.running": "run",
+            "actions.shrink": "Shrink",
+            "actions.verify": "Verify",
+            "encoding": "canonical_bytes canonical_digest register_encoder register_name",
+            "errors": (
+                "ReplayDivergenceError ReplayEncodingError ReplayFormatError ReplayLogMismatchError "
+                "ReplayProofError ReplaySourceError ReplayStrideMismatchError ReplaySubjectError "
+                "ReplayUsageError ReplayWorkerError"
+            ),
+            "fingerprint.checkpoints": "ReplayCheckpoint",
+            "fingerprint.divergence": "ReplayDivergence",
+            "fingerprint.event": "INITIAL_SEQ ReplayEvent",
+            "fingerprint.fingerprint": "ReplayFingerprint",
+            "fingerprint.log": "ReplayLog",
+            "harness": "ReplayHarness",
+            "replay.check": "Check",
+            "replay.fold": "fold",
+            "replay.report": "Report",
+        },
+    )

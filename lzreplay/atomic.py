@@ -53,3 +53,15 @@ def atomic_path(path: Path, *, overwrite: bool, private: bool = False) -> Iterat
 def atomic_write(path: Path, *, overwrite: bool, private: bool = False) -> Iterator[BinaryIO]:
     with atomic_path(path, overwrite=overwrite, private=private) as draft, draft.open("wb") as file:
         yield file
+
+
+def refuse_to_replace_inputs(output: Path | None, *inputs: object) -> None:
+    """Not even --force lets a slip of the hand replace a store."""
+    if not output or not output.exists():
+        return
+    for given in inputs:
+        if isinstance(given, str | Path):
+            # A database URL ends with its file's path.
+            path = str(given).partition(":///")[2].partition("?")[0] or given
+            if os.path.exists(path) and output.samefile(path):
+                raise ReplayUsageError(f"{output} is an input of this command, and will not be replaced")

@@ -1,33 +1,58 @@
 """The front door for Python callers."""
 
-import io
+from __future__ import annotations
+
+import os
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from dataclasses import replace
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack
 
+from lzreplay.actions.export import Export
+from lzreplay.actions.record import Record
+from lzreplay.actions.running import Action, run
+from lzreplay.actions.verify import Verify
 from lzreplay.errors import ReplayUsageError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
-from lzreplay.fingerprint.labels import LabelRules, parse_renames
-from lzreplay.fingerprint.log import ReplayEvent, ReplayLog
-from lzreplay.replay.executors import Workers
-from lzreplay.replay.privacy import as_shown
-from lzreplay.replay.record import record_source
+from lzreplay.replay.check import Check
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import Plan
-from lzreplay.replay.session import Target
-from lzreplay.replay.time_limit import TIMEOUT_S
-from lzreplay.replay.verify import as_recorded, verify_source
+
+Texts = str | Iterable[str]
+
+if TYPE_CHECKING:
+    # A type checker cannot read entry points, so the adapters that come with lzreplay declare their keywords.
+    from lzreplay_adapters.keywords import AdapterKeywords
+
+    class Keywords(AdapterKeywords, total=False):
+        """The settings of a `Check`. `options` holds those of an adapter from another package."""
+
+        adapter: str | None
+        against: str | None
+        allow_appended: bool
+        ignore: Texts
+        jobs: int
+        options: Mapping[str, object]
+        pin_env: Texts
+        redact: bool
+        rename: Mapping[str, str] | Texts
+        replays: int
+        scheduler: str | None
+        setup: str | Callable[[], object] | None
+        show_values: bool
+        streams: object
+        timeout_s: float
+        values: bool
+
 
 _P = ParamSpec("_P")
 _Result = TypeVar("_Result")
 
 
 def _in_thread(
-    method: Callable[Concatenate["ReplayHarness", _P], _Result],
-) -> Callable[Concatenate["ReplayHarness", _P], Coroutine[Any, Any, _Result]]:
-    async def awaitable(harness: "ReplayHarness", /, *args: _P.args, **kwargs: _P.kwargs) -> _Result:
+    method: Callable[Concatenate[ReplayHarness, _P], _Result],
+) -> Callable[Concatenate[ReplayHarness, _P], Coroutine[Any, Any, _Result]]:
+    async def awaitable(harness: ReplayHarness, /, *args: _P.args, **kwargs: _P.kwargs) -> _Result:
         """The method of the same name without the `a`, run in a thread so that the event loop goes on."""
         import asyncio
 
@@ -39,57 +64,34 @@ def _in_thread(
 class ReplayHarness:
     """Replays logs through one subject.
 
-    `subject` is a factory, an `eventsourcing` application class, Temporal workflows, or the
-    `module:name` of one. A `log` is a `ReplayLog`, a path, a URL, or an object that an adapter
-    reads. The keyword arguments are the command's options, with underscores for hyphens.
-    `report` describes the last check, with what it ignored or left out.
+    `subject` is a factory, anything that an adapter replays, or the `module:name` of one. A `log`
+    is a `ReplayLog`, a path, a URL, or an object that an adapter reads. The keywords are the
+    commands' options, with underscores for hyphens. `report` describes the last check, with what
+    it ignored or left out.
     """
 
-    def __init__(
-        self,
-        subject: Any,
-        stride: int = 1,
-        *,
-        values: bool = False,
-        ignore: str | Iterable[str] = (),
-        rename: Mapping[str, str] | str | Iterable[str] = (),
-        streams: str | Iterable[str] = (),
-        pin_env: str | Iterable[str] = (),
-        jobs: int = 1,
-        scheduler: str | None = None,
-        redact: bool = False,
-        show_values: bool = False,
-        **options: Any,
-    ) -> None:
-        renames = dict(rename) if isinstance(rename, Mapping) else parse_renames(_texts(rename))
-        self._plan = Plan("verify", stride, LabelRules(_texts(ignore), renames))
-        self._subject, self._values, self._streams = subject, values, _texts(streams)
-        self._options = {name: value for name, value in options.items() if value is not None}
-        self._workers, self._pin_env = Workers(jobs, scheduler), _texts(pin_env)
-        self._redact, self._show_values = redact, show_values
+    def __init__(self, subject: Any, stride: int = 1, **keywords: Unpack[Keywords]) -> None:
+        self._check = Check(subject, stride=stride).with_keywords(**keywords)
+        self.stride = stride
         self.report: Report | None = None
 
-    @property
-    def stride(self) -> int:
-        return self._plan.stride
+    def record(self, log: Any, *, timeout_s: float | None = None) -> ReplayFingerprint:
+        return _fingerprint_of(self._run(Record(), log, timeout_s=timeout_s))
 
-    def record(self, log: Any, *, timeout_s: float = TIMEOUT_S) -> ReplayFingerprint:
-        plan = replace(self._plan, purpose="record")
-        file = io.BytesIO()
-        with self._target(log).open() as session:
-            report = record_source(
-                session, plan, file, values=self._values, workers=self._workers, timeout_s=timeout_s
-            )
-        self._keep(report).raise_unless_passed()
-        return ReplayFingerprint(file)
+    def extend(
+        self, log: Any, fingerprint: ReplayFingerprint, *, timeout_s: float | None = None
+    ) -> ReplayFingerprint:
+        """Verify `fingerprint`, and return one that also covers the events that the log has gained."""
+        report = self._run(Record(extend=True), log, fingerprint=_loaded(fingerprint), timeout_s=timeout_s)
+        return _fingerprint_of(report)
 
     def verify(
         self,
         log: Any,
         fingerprint: ReplayFingerprint,
         *,
-        allow_appended: bool = False,
-        timeout_s: float = TIMEOUT_S,
+        allow_appended: bool | None = None,
+        timeout_s: float | None = None,
     ) -> ReplayFingerprint:
         """Return `fingerprint` if the replay matches it, and raise otherwise."""
         self._verify(log, fingerprint, allow_appended, timeout_s).raise_unless_passed()
@@ -100,8 +102,8 @@ class ReplayHarness:
         log: Any,
         fingerprint: ReplayFingerprint,
         *,
-        allow_appended: bool = False,
-        timeout_s: float = TIMEOUT_S,
+        allow_appended: bool | None = None,
+        timeout_s: float | None = None,
     ) -> tuple[ReplayDivergence, ...]:
         """Like `verify`, but divergences are returned. Mismatches and errors are still raised."""
         report = self._verify(log, fingerprint, allow_appended, timeout_s)
@@ -113,64 +115,86 @@ class ReplayHarness:
         self,
         log: Any,
         *,
-        replays: int = 2,
+        replays: int | None = None,
         fresh: bool = True,
-        timeout_s: float = TIMEOUT_S,
-        pin_env: str | Iterable[str] = (),
+        timeout_s: float | None = None,
+        pin_env: Texts = (),
     ) -> ReplayFingerprint:
         """Raise unless the replay depends on its log alone. `fresh=False` stays in this process."""
-        from lzreplay.proof import prove_target
+        from lzreplay.actions.prove import Prove
 
-        plan = Plan("prove", self.stride, LabelRules(self._plan.rules.ignore))
-        report = prove_target(
-            self._target(log),
-            plan,
-            replays=replays,
-            fresh=fresh,
-            values=self._values,
-            workers=self._workers,
-            timeout_s=timeout_s,
-            pin_env=(*self._pin_env, *_texts(pin_env)),
-        )
-        self._keep(report).raise_unless_passed()
-        assert report.fingerprint
-        return report.fingerprint
+        pinned = (*self._check.pin_env, *([pin_env] if isinstance(pin_env, str) else pin_env))
+        report = self._run(Prove(), log, replays=replays, fresh=fresh, timeout_s=timeout_s, pin_env=pinned)
+        return _fingerprint_of(report)
+
+    def compare(self, log: Any, against: str | None = None, *, timeout_s: float | None = None) -> Report:
+        """Raise unless the working tree replays the log as the git revision `against` does."""
+        from lzreplay.actions.compare import Compare
+
+        report = self._run(Compare(), log, against=against, timeout_s=timeout_s)
+        report.raise_unless_passed()
+        return report
+
+    def shrink(
+        self,
+        log: Any,
+        output: str | os.PathLike[str] | None = None,
+        *,
+        against: str | None = None,
+        label: str | None = None,
+        overwrite: bool = False,
+        timeout_s: float | None = None,
+    ) -> Report:
+        """Write a minimal log that diverges, with a test. The report's `details` name the files."""
+        from lzreplay.actions.shrink import Shrink
+
+        action = Shrink(Path(output) if output else None, label, overwrite)
+        report = self._run(action, log, against=against, timeout_s=timeout_s)
+        if report.outcome != "divergent":
+            report.raise_unless_passed()
+        return report
+
+    def export(self, log: Any, output: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+        """Save the log as files that give the same log digests."""
+        self._run(Export(Path(output), overwrite), log).raise_unless_passed()
+        return Path(output)
 
     arecord = _in_thread(record)
+    aextend = _in_thread(extend)
     averify = _in_thread(verify)
     acheck = _in_thread(check)
     aprove = _in_thread(prove)
+    acompare = _in_thread(compare)
+    ashrink = _in_thread(shrink)
+    aexport = _in_thread(export)
 
     def _verify(
-        self, log: Any, fingerprint: ReplayFingerprint, allow_appended: bool, timeout_s: float
+        self, log: Any, fingerprint: ReplayFingerprint, allow_appended: bool | None, timeout_s: float | None
     ) -> Report:
-        if not isinstance(fingerprint, ReplayFingerprint):
-            raise ReplayUsageError(
-                f"expected a ReplayFingerprint, not a {type(fingerprint).__name__}. "
-                "For a file, use ReplayFingerprint.load(path)."
-            )
-        with as_recorded(self._target(log), fingerprint.header).open() as session:
-            report = verify_source(
-                session,
-                self._plan,
-                fingerprint,
-                allow_appended=allow_appended,
-                workers=self._workers,
-                timeout_s=timeout_s,
-            )
-        return self._keep(report)
-
-    def _keep(self, report: Report) -> Report:
-        self.report = as_shown(
-            report, redact=self._redact, show_values=self._show_values or sys.stderr.isatty()
+        return self._run(
+            Verify(),
+            log,
+            fingerprint=_loaded(fingerprint),
+            allow_appended=allow_appended,
+            timeout_s=timeout_s,
         )
+
+    def _run(self, action: Action, log: Any, **keywords: Any) -> Report:
+        check = self._check.with_keywords(source=log, **keywords)
+        self.report = run(check, action, on_terminal=sys.stderr.isatty())
         return self.report
 
-    def _target(self, log: Any) -> Target:
-        if isinstance(log, list | tuple) and all(isinstance(event, ReplayEvent) for event in log):
-            log = ReplayLog(log)
-        return Target(self._subject, log, self._options, self._streams)
+
+def _loaded(fingerprint: object) -> ReplayFingerprint:
+    if not isinstance(fingerprint, ReplayFingerprint):
+        raise ReplayUsageError(
+            f"expected a ReplayFingerprint, not a {type(fingerprint).__name__}. "
+            "For a file, use ReplayFingerprint.load(path)."
+        )
+    return fingerprint
 
 
-def _texts(given: str | Iterable[object]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(map(str, given))
+def _fingerprint_of(report: Report) -> ReplayFingerprint:
+    report.raise_unless_passed()
+    assert report.fingerprint
+    return report.fingerprint

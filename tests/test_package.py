@@ -31,7 +31,7 @@ def test_importing_the_package_loads_none_of_it():
 
 
 def test_choosing_an_adapter_imports_no_heavy_library():
-    loaded = loaded_by("from lzreplay.replay.registry import all_options; all_options()")
+    loaded = loaded_by("from lzreplay.replay.registry import installed; installed()")
     assert "lzreplay_adapters.temporal.adapter" in loaded
     assert not loaded & {"temporalio", "sqlalchemy", "psycopg", "eventsourcing", "distributed", "numpy"}
 

@@ -3,9 +3,8 @@
 import re
 from typing import Any
 
-from lzreplay.errors import ReplayUsageError
-from lzreplay.loading import import_extra
-from lzreplay.text import redact
+from lzreplay import ReplayUsageError
+from lzreplay.adapter import import_extra, redact
 
 # As in pg_dump, a query then fails where a policy would have left rows out without a word.
 REFUSE_HIDDEN_ROWS = "SET LOCAL row_security = off"

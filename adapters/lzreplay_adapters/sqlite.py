@@ -11,7 +11,7 @@ import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
-from lzreplay.errors import ReplaySourceError
+from lzreplay import ReplaySourceError
 
 # SQLite's complaint about a damaged file may quote bytes that are not text.
 SQLITE_ERRORS = (sqlite3.Error, UnicodeDecodeError)

@@ -10,12 +10,13 @@ import click
 
 from lzreplay.cli.lifetime import Lifetime
 from lzreplay.cli.verdict import BISECT_SKIP, EXIT_CODES, Verdict
-from lzreplay.errors import ReplayProofError
+from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.loading import distrusting_racy_bytecode
 from lzreplay.output import forgiving
-from lzreplay.text import describe_exception, printable, redact
+from lzreplay.text import describe_exception, printable
 
-# Each is `lzreplay.cli.<name>:<name>`, imported only when run, so that --help starts quickly.
+_CHECKS = ("record", "verify", "prove", "compare", "shrink", "export")
+# Each is imported only when it is run, so that --help starts quickly.
 COMMANDS = {
     "demo": "See a planted bug caught, with no set-up.",
     "record": "Fingerprint what a log rebuilds to.",
@@ -39,7 +40,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"lzreplay.cli.{cmd_name}"), cmd_name)
+        module = importlib.import_module(f"lzreplay.cli.{'checks' if cmd_name in _CHECKS else cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -129,11 +131,10 @@ def _run(arguments: list[str]) -> Verdict | None:
 
 
 def _failure(message: str) -> Verdict:
-    message = redact(message)
-    document = {"streams": 0, "events": 0, "findings": [], "errors": [{"stream": None, "message": message}]}
-    document |= {"mismatches": [], "ignore": [], "rename": {}, "notes": {}}
-    document["unchecked"] = {"streams": 0, "events": 0}
-    return Verdict("error", f"error: {message}".split("\n"), document)
+    from lzreplay.cli.conclusion import conclude
+    from lzreplay.replay.report import Report
+
+    return conclude(Report.refusal("lzreplay", ReplayUsageError(message)))
 
 
 def _print_lines(verdict: Verdict, code: int) -> None:

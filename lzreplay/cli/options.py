@@ -1,119 +1,77 @@
-"""The arguments and options that the replaying commands share."""
+"""Turn a command line into a check. The flags are made from `Check`'s fields and the adapters' options."""
 
 import functools
-import os
-import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from lzreplay.cli.conclusion import conclude
-from lzreplay.cli.verdict import Verdict, privacy, privacy_options
-from lzreplay.errors import ReplayProofError, ReplayUsageError
-from lzreplay.replay.adapter import flag_of
-from lzreplay.replay.registry import all_options
-from lzreplay.replay.report import Report
-from lzreplay.replay.session import Target
-from lzreplay.text import redact
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+from lzreplay.cli.verdict import Verdict, json_option
+from lzreplay.options import Option, Typed
+from lzreplay.replay.check import SETTINGS, Check
+from lzreplay.replay.registry import options_by_adapter
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
-stride_option = click.option(
-    "--stride", type=click.IntRange(1), metavar="N", help="Checkpoint every Nth event."
-)
-ignore_option = click.option(
-    "--ignore", multiple=True, metavar="LABEL", help="Leave out the labels that match this glob. Repeatable."
-)
-rename_option = click.option(
-    "--rename", multiple=True, metavar="OLD=NEW", help="A label or a class has a new name. Repeatable."
-)
+_SHORT_FLAGS = {"jobs": ["-j"]}
 
 
-def html_option(command: Callable[..., Verdict]) -> Callable[..., Verdict]:
-    """`html`, for `conclude`. A check that cannot start writes its page too, so no stale pass is left."""
+def check_command(*arguments: str) -> Callable[[Callable[..., Verdict]], click.Command]:
+    """Make a command of a function that takes a check, and then its own options.
 
-    @functools.wraps(command)
-    def with_page(**arguments: Any) -> Verdict:
-        html = arguments["html"]
-        if html:
-            from lzreplay.report.page import refuse_other_file
-
-            refuse_other_file(html)
-        try:
-            return command(**arguments)
-        except ReplayProofError as error:
-            if html is None:
-                raise
-            return conclude(Report(command.__name__, errors=[(None, error)]), {}, html)
-
-    return click.option("--html", type=FILE, help="Also write the report as one self-contained page.")(
-        with_page
-    )
-
-
-def worker_options(command: _Command) -> _Command:
-    """`jobs` and `scheduler`, for `Workers`."""
-    scheduler = click.option("--scheduler", metavar="ADDRESS", help="Spread streams over a Dask cluster.")
-    jobs = click.option(
-        "--jobs",
-        "-j",
-        type=click.IntRange(1),
-        default=1,
-        metavar="N",
-        help="Spread streams over N processes.",
-    )
-    return jobs(scheduler(command))
-
-
-def source_options(command: _Command) -> _Command:
-    """`--stream` and every adapter's options, which the command takes as `**reading`, for `make_target`.
-
-    What is read may be private, so the options that govern showing it come too.
+    `arguments` are the fields of the check that are given without a flag, in order.
     """
-    command = privacy_options(command)
-    for option in reversed(all_options()):
-        command = click.option(
-            option.flag,
-            option.name,
-            help=option.help,
-            multiple=option.shape == "many",
-            is_flag=option.shape == "flag",
-            metavar=option.metavar or ("MODULE:NAME" if option.kind == "code" else None),
-        )(command)
-    pick = click.option("--stream", multiple=True, metavar="ID", help="Take only this stream. Repeatable.")
-    return pick(command)
+
+    def decorate(function: Callable[..., Verdict]) -> click.Command:
+        own = [one.option for one in SETTINGS if function.__name__ in one.commands]
+        flags = [*(_flag([option]) for option in own), *_flags_of_adapters()]
+
+        @functools.wraps(function)
+        def with_check(names: tuple[str, ...], **given: Any) -> Verdict:
+            typed = {flag.name: given.pop(flag.name) for flag in flags if flag.name}
+            keywords = {name: _as_typed(value) for name, value in typed.items() if value}
+            return function(_named(names, arguments).with_keywords(**keywords), **given)
+
+        command = click.command()(json_option(with_check))
+        metavar = " ".join(arguments).upper().replace("FINGERPRINT", "FILE")
+        command.params = [click.Argument(["names"], nargs=-1, metavar=metavar), *command.params, *flags]
+        return command
+
+    return decorate
 
 
-def make_target(subject: str | None, source: str, reading: Mapping[str, Any]) -> Target:
-    given = {name: value for name, value in reading.items() if value not in (None, False, ())}
-    return Target(subject, source, streams=given.pop("stream", ()), options=given)
+def _named(names: tuple[str, ...], arguments: tuple[str, ...]) -> Check:
+    needed = [argument for argument in arguments if not argument.startswith("[")]
+    if len(names) < len(needed):
+        raise click.UsageError(
+            f"Missing argument '{needed[len(names)].upper().replace('FINGERPRINT', 'FILE')}'."
+        )
+    if len(names) > len(arguments):
+        raise click.UsageError(f"Got unexpected extra argument ({names[len(arguments)]})")
+    fields = needed if len(names) == len(needed) else [argument.strip("[]") for argument in arguments]
+    return Check().with_keywords(**dict(zip(fields, names, strict=True)))
 
 
-def command_line(command: str, target: Target, *more: str | Path, ignore: Iterable[str] = ()) -> str:
-    """A command on the same subject and source, ready to paste, less any secrets."""
-    secret = {option.name for option in all_options() if option.kind == "connection"}
-    words = ["lzreplay", command, *filter(None, [target.subject]), redact(target.source), *map(str, more)]
-    for name, value in [*target.options.items(), ("stream", target.streams), ("ignore", tuple(ignore))]:
-        for one in () if name in secret else value if isinstance(value, tuple) else (value,):
-            words += [flag_of(name)] if one is True else [flag_of(name), one]
-    words += [flag_of(name) for name, given in privacy().items() if given]
-    return shlex.join(words)
+def _as_typed(value: Any) -> Typed:
+    return Typed(value if isinstance(value, tuple) else [value])
 
 
-def rename_flags(rename: Mapping[str, str]) -> list[str]:
-    return [word for old, new in rename.items() for word in ("--rename", f"{old}={new}")]
+def _flags_of_adapters() -> list[click.Option]:
+    """Several adapters may have an option of one name. The one that is chosen gives it its meaning."""
+    by_name: dict[str, list[Option]] = {}
+    for options in options_by_adapter().values():
+        for option in options:
+            by_name.setdefault(option.name, []).append(option)
+    return list(map(_flag, by_name.values()))
 
 
-def refuse_to_replace_inputs(output: Path | None, *inputs: str | Path) -> None:
-    """Not even --force lets a slip of the hand replace a store."""
-    if not output or not output.exists():
-        return
-    for given in inputs:
-        # A database URL ends with its file's path.
-        path = str(given).partition(":///")[2].partition("?")[0] or given
-        if os.path.exists(path) and output.samefile(path):
-            raise ReplayUsageError(f"{output} is an input of this command, and will not be replaced")
+def _flag(options: list[Option]) -> click.Option:
+    first, are_flags = options[0], {option.shape == "flag" for option in options}
+    names = [first.flag, *_SHORT_FLAGS.get(first.name, ()), first.name]
+    help = " Or: ".join(dict.fromkeys(option.help for option in options))
+    if are_flags == {True}:
+        return click.Option(names, help=help, is_flag=True)
+    metavar = first.metavar or ("MODULE:NAME" if first.kind == "code" else None)
+    value_is_optional: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if True in are_flags else {}
+    return click.Option(names, help=help, multiple=True, metavar=metavar, **value_is_optional)

@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from lzreplay.atomic import atomic_write, refuse_existing
-from lzreplay.cli.options import FILE, refuse_to_replace_inputs
+from lzreplay.atomic import atomic_write, refuse_existing, refuse_to_replace_inputs
+from lzreplay.cli.options import FILE
 from lzreplay.cli.progress import show_progress
 from lzreplay.cli.verdict import Verdict, force_option, json_option, timeout_option
 from lzreplay.errors import ReplayProofError, ReplayUsageError

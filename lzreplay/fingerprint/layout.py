@@ -51,7 +51,7 @@ class Header:
     values: bool
     ignore: tuple[str, ...] = ()
     streams: tuple[str, ...] = ()
-    options: dict[str, str | bool | tuple[str, ...]] = field(default_factory=dict)
+    options: dict[str, str | bool | int | float | tuple[str | int | float, ...]] = field(default_factory=dict)
     code_options: tuple[str, ...] = ()
     # Renames that were made before recording, and so must not be undone when verifying.
     renamed: tuple[tuple[str, str], ...] = ()

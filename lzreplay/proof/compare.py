@@ -18,13 +18,12 @@ from lzreplay.proof.conditions import WATCHED
 from lzreplay.proof.differences import Difference, differences, new_errors, with_all_values
 from lzreplay.proof.examination import add_streams
 from lzreplay.proof.faults import refuse_to_pass, sort_faults
-from lzreplay.proof.labs import TIMEOUT_S, FreshInterpreters, Lab, run_all
+from lzreplay.proof.labs import FreshInterpreters, Lab, run_all
 from lzreplay.proof.lines import trace_lines
 from lzreplay.proof.old_code import OldCode, loaded_files
 from lzreplay.proof.reads import OUTSIDE, reaches_outside
 from lzreplay.proof.shares import ShareResult, check_shares, records_of
 from lzreplay.proof.trial import Outcome, Trial
-from lzreplay.replay.executors import Workers
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session
@@ -36,14 +35,12 @@ _HIDDEN = {*WATCHED, *OUTSIDE} - {"listing"}
 _OPEN_TO_PROGRAMS = "changed_files_that_another_program_may_have_read_from_the_working_tree"
 
 
-def compare_session(
-    session: Session, plan: Plan, revision: str, *, workers: Workers, timeout_s: float = TIMEOUT_S
-) -> Report:
+def compare_session(session: Session, plan: Plan, revision: str) -> Report:
     """Compare the revision with the working tree. In a finding, `expected` is the revision's value."""
     report = Report("compare", rules=plan.rules)
     with old_code_for(session, revision) as old_code:
-        check = partial(_compare_share, plan=plan, old_code=old_code, timeout_s=timeout_s)
-        sound = check_shares(session, workers, report, "comparing", check)
+        check = partial(_compare_share, plan=plan, old_code=old_code)
+        sound = check_shares(session, report, "comparing", check)
     if not sound:
         refuse_to_pass(report, revision)
     return report
@@ -51,9 +48,9 @@ def compare_session(
 
 @contextmanager
 def old_code_for(session: Session, revision: str) -> Iterator[OldCode]:
-    if not isinstance(session.target.subject, str):
+    if not isinstance(session.check.subject, str):
         raise ReplayUsageError("to compare revisions, name the subject as module:name")
-    with copy_revision(revision, _checkout_to_compare(session.target.subject)) as copy:
+    with copy_revision(revision, _checkout_to_compare(session.check.subject)) as copy:
         yield OldCode(revision, copy.commit, str(copy.checkout), str(copy.root))
 
 
@@ -125,7 +122,7 @@ def _stopped(outcome: Outcome) -> bool:
 
 
 def _compare_share(
-    width: int, session: Session, ids: Sequence[str], *, plan: Plan, old_code: OldCode, timeout_s: float
+    width: int, session: Session, ids: Sequence[str], *, plan: Plan, old_code: OldCode
 ) -> ShareResult:
     if not os.path.isdir(old_code.root):
         raise ReplayUsageError(
@@ -133,7 +130,7 @@ def _compare_share(
             "Set TMPDIR to a folder that the workers share, or use --jobs."
         )
     while True:
-        lab = FreshInterpreters(session, width, timeout_s, old_code)
+        lab = FreshInterpreters(session, width, old_code)
         report, _, records = compare_streams(lab, plan, dict.fromkeys(ids), old_code)
         if not needs_real_paths(report, old_code):
             return ShareResult(report, records)

@@ -25,7 +25,6 @@ from lzreplay.proof.trial import Outcome, Trial, perform
 from lzreplay.proof.worker import Setup, run_trial, set_up
 from lzreplay.replay.session import Session
 
-TIMEOUT_S = 30.0
 MOST_AT_ONCE = 6
 # Opening a large source is slow, and is no fault of the subject's.
 _PATIENCE_WITH_THE_SOURCE = 20
@@ -116,11 +115,9 @@ class ThisProcess(_CarefulLab):
 class FreshInterpreters(_CarefulLab):
     fresh = True
 
-    def __init__(
-        self, session: Session, width: int, timeout_s: float, old_code: OldCode | None = None
-    ) -> None:
+    def __init__(self, session: Session, width: int, old_code: OldCode | None = None) -> None:
         super().__init__()
-        self.width, self._timeout_s = width, timeout_s
+        self.width, self._timeout_s = width, session.check.timeout_s
         with _naming_the_way_out():
             # The old revision must get nothing from the new one's modules.
             target = pack(session.for_workers(), inherit=old_code is None)
@@ -231,6 +228,6 @@ def _packages(session: Session) -> frozenset[str]:
     subject = session.request.subject
     parts = subject if isinstance(subject, list | tuple) else [subject]
     modules = [str(getattr(part, "__module__", "")) for part in parts]
-    if isinstance(session.target.subject, str):
-        modules.append(session.target.subject.partition(":")[0])
+    if isinstance(session.check.subject, str):
+        modules.append(session.check.subject.partition(":")[0])
     return frozenset(module.partition(".")[0] for module in modules)

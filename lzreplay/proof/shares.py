@@ -8,7 +8,7 @@ from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.checkpoints import StreamRecord
 from lzreplay.proof.labs import MOST_AT_ONCE, cores
 from lzreplay.proof.trial import Outcome
-from lzreplay.replay.executors import Workers, open_executor, split_evenly
+from lzreplay.replay.executors import open_executor, split_evenly
 from lzreplay.replay.report import Report
 from lzreplay.replay.session import Session
 
@@ -30,7 +30,6 @@ def records_of(outcome: Outcome) -> list[StreamRecord]:
 
 def check_shares(
     session: Session,
-    workers: Workers,
     report: Report,
     phase: str,
     check: Callable[[int, Session, Sequence[str]], ShareResult],
@@ -39,9 +38,10 @@ def check_shares(
     """Fill `report`, and return the expected records. `check` is told how many trials to run at once."""
     ids, records = session.stream_ids(), dict[str, StreamRecord]()
     shares = split_evenly(ids, 1, most_streams or MOST_STREAMS)
-    with open_executor(session, workers, len(shares)) as executor:
-        at_once = max(1, min(len(shares), len(executor.split(ids)) if workers.scheduler else workers.jobs))
-        width = min(MOST_AT_ONCE, -(-max(cores() + 1, workers.jobs) // at_once))
+    with open_executor(session, len(shares)) as executor:
+        jobs = session.check.jobs
+        at_once = max(1, min(len(shares), len(executor.split(ids)) if session.check.scheduler else jobs))
+        width = min(MOST_AT_ONCE, -(-max(cores() + 1, jobs) // at_once))
         session.begin(phase, len(ids))
         try:
             for result in executor.map(partial(check, width), shares):
@@ -51,7 +51,7 @@ def check_shares(
         except ReplayProofError as error:
             # What was found before the failure still stands.
             report.errors.append((None, error))
-    if session.target.streams:
+    if session.check.streams:
         report.note("only_streams", ids)
     report.finish(session.source)
     examples = report.example_streams() or ids[:1]

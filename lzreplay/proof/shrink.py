@@ -49,17 +49,15 @@ class OldResults:
 
 @dataclass
 class Shrinker:
-    """Works under `prove`, or under `compare` if there is `old_code`. `pinned` variables are not varied."""
+    """Works under `prove`, or under `compare` if there is `old_code`."""
 
     session: Session
     plan: Plan
     old_code: OldCode | None
-    timeout_s: float
-    pinned: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         width = min(MOST_AT_ONCE, cores() + 1)
-        self.lab = FreshInterpreters(self.session, width, self.timeout_s, self.old_code)
+        self.lab = FreshInterpreters(self.session, width, self.old_code)
         self._must_change_state = self._has_sound_stream = False
 
     def find(self, label: str | None, *, explain: bool) -> tuple[Report, Difference | None]:
@@ -130,13 +128,15 @@ class Shrinker:
 
     def _check(self, streams: Selection, explain: bool) -> tuple[Report, list[Difference]]:
         if not self.old_code:
-            examination = Examination(self.lab, Trial(self.plan, streams, pinned=self.pinned))
+            examination = Examination(
+                self.lab, Trial(self.plan, streams, pinned=frozenset(self.session.check.pin_env))
+            )
             examination.conduct(replays=2, here=None)
             return examination.report, examination.found
         report, found, sound = compare_streams(self.lab, self.plan, streams, self.old_code, explain=explain)
         if needs_real_paths(report, self.old_code):
             self.old_code = replace(self.old_code, real_paths=True)
-            self.lab = FreshInterpreters(self.session, self.lab.width, self.timeout_s, self.old_code)
+            self.lab = FreshInterpreters(self.session, self.lab.width, self.old_code)
             return self._check(streams, explain)
         self._has_sound_stream |= bool(sound)
         return report, found

@@ -71,7 +71,7 @@ def set_up(_: Send, setup: Setup, trial: Trial, page: Path, rights: Rights) -> N
         OldFiles(old_code, inputs.reader).install(_held)
     try:
         with inputs.ledger.asking():
-            session = _held.enter_context(unpack(setup.target).open())
+            session = _held.enter_context(unpack(setup.target)())
     except NeedsOrdinaryRun:
         raise
     except BaseException:

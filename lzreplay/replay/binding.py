@@ -10,11 +10,11 @@ from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.keys import Lock, recover_key
 from lzreplay.fingerprint.mismatch import explain_lost_key, explain_mismatch
 from lzreplay.fingerprint.summary import LogReading, LogSummary, Selection
-from lzreplay.replay.adapter import Stream
 from lzreplay.replay.executors import Executor
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session
+from lzreplay.sources.source import Stream
 from lzreplay.text import count
 
 
@@ -49,7 +49,6 @@ def check_binding(
     *,
     present: Sequence[str],
     recorded: set[str],
-    allow_appended: bool,
 ) -> Report:
     """`present` are the source's streams, and `recorded` those that it should have."""
     report = Report("verify")
@@ -59,7 +58,9 @@ def check_binding(
         for ids in executor.split(present)
     )
     session.begin("reading", len(present))
-    for found, streams in executor.map(_Binding(plan, allow_appended, has_lost_key=bool(lost)), shares):
+    for found, streams in executor.map(
+        _Binding(plan, session.check.allow_appended, has_lost_key=bool(lost)), shares
+    ):
         report.absorb(found)
         session.advance(streams)
     # A file that cannot be read cannot say which stream it holds.

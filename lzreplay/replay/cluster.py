@@ -13,7 +13,7 @@ from lzreplay.errors import ReplayProofError, ReplayWorkerError
 from lzreplay.interpreter import Interpreter, pack, unpack
 from lzreplay.loading import import_extra, starting_surroundings
 from lzreplay.replay.executors import Executor, loaded_code, open_in_worker, run_in_worker, split_evenly
-from lzreplay.replay.session import Session, Target
+from lzreplay.replay.session import Opener, Session
 from lzreplay.text import describe_exception, redact
 
 _Share = TypeVar("_Share")
@@ -41,7 +41,7 @@ def open_cluster(session: Session, address: str) -> Iterator[Executor]:
 
 @dataclass(frozen=True)
 class _Setting:
-    target: Target
+    opener: Opener
     code: Mapping[str, bytes]
 
     def pickled(self) -> tuple[bytes, str, list[str]]:
@@ -110,5 +110,5 @@ def _run_afresh(setting: bytes, cwd: str, path: list[str], work: bytes) -> Any:
 
 def _run_share(send: Callable[[object], None], setting: bytes, work: bytes) -> None:
     opened: _Setting = unpack(setting)
-    open_in_worker(send, opened.target, opened.code)
+    open_in_worker(send, opened.opener, opened.code)
     run_in_worker(send, *unpack(work))

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from blake3 import blake3
 
-from lzreplay.errors import ReplayUsageError, ReplayWorkerError
+from lzreplay.errors import ReplayWorkerError
 from lzreplay.loading import is_user_file
-from lzreplay.replay.session import Session, Target
+from lzreplay.replay.session import Opener, Session
 
 if TYPE_CHECKING:
     from lzreplay.interpreter import Interpreter, Send
@@ -26,20 +26,6 @@ _SHARES_FOR_EACH_WORKER = 4
 _SHARES_IN_FLIGHT = 3
 
 
-@dataclass(frozen=True)
-class Workers:
-    """Where to run: in `jobs` processes, or on the Dask cluster at `scheduler`."""
-
-    jobs: int = 1
-    scheduler: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.jobs < 1:
-            raise ReplayUsageError(f"--jobs must be at least 1, not {self.jobs}")
-        if self.jobs > 1 and self.scheduler:
-            raise ReplayUsageError("give --jobs or --scheduler, not both")
-
-
 class Executor(Protocol):
     def split(self, ids: Sequence[str]) -> list[Sequence[str]]: ...
 
@@ -48,13 +34,13 @@ class Executor(Protocol):
 
 
 @contextmanager
-def open_executor(session: Session, workers: Workers, streams: int) -> Iterator[Executor]:
+def open_executor(session: Session, streams: int) -> Iterator[Executor]:
     with ExitStack() as stack:
-        if workers.scheduler:
+        if scheduler := session.check.scheduler:
             from lzreplay.replay.cluster import open_cluster
 
-            yield stack.enter_context(open_cluster(session, workers.scheduler))
-        elif (jobs := min(workers.jobs, streams)) > 1:
+            yield stack.enter_context(open_cluster(session, scheduler))
+        elif (jobs := min(session.check.jobs, streams)) > 1:
             from lzreplay.interpreter import Interpreter
 
             yield _Processes(session, [stack.enter_context(Interpreter()) for _ in range(jobs)])
@@ -81,9 +67,9 @@ class _ThisProcess:
 class _Processes:
     def __init__(self, session: Session, workers: Sequence["Interpreter"]) -> None:
         self._workers = workers
-        target, code = session.for_workers(), loaded_code()
+        opener, code = session.for_workers(), loaded_code()
         for worker in workers:
-            worker.submit(open_in_worker, target, code)
+            worker.submit(open_in_worker, opener, code)
 
     def split(self, ids: Sequence[str]) -> list[Sequence[str]]:
         return split_evenly(ids, len(self._workers) * _SHARES_FOR_EACH_WORKER, _SHARE_STREAMS)
@@ -117,8 +103,8 @@ def user_sources() -> dict[str, bytes]:
 _opened: list[tuple[Any, Session]] = []
 
 
-def open_in_worker(_: "Send", target: Target, code: Mapping[str, bytes]) -> None:
-    context = target.open()
+def open_in_worker(_: "Send", opener: Opener, code: Mapping[str, bytes]) -> None:
+    context = opener()
     session = context.__enter__()
     for module, digest in loaded_code().items():
         if code.get(module, digest) != digest:

@@ -5,6 +5,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from lzreplay.errors import ReplayEncodingError, ReplaySubjectError
@@ -27,9 +28,18 @@ _replayed_lately: deque[object] = deque(maxlen=4)
 
 
 class Instance:
-    """`subject` is the user's object, which an immutable subject replaces at each event."""
+    """`subject` is the user's object, which an immutable subject replaces at each event.
 
-    def __init__(self, run: Run) -> None:
+    A driver's `apply` and `observe`, if given, take the place of the subject's own.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        apply: Callable[[Any, ReplayEvent], object] | None,
+        observe: Callable[[Any], Cells] | None,
+    ) -> None:
+        self._apply, self._observe = apply, observe
         self.subject: Any = None
         # The type of a value that `apply` returned and that was not taken as the new subject.
         self.dropped: type | None = None
@@ -43,12 +53,13 @@ class Instance:
         self._exit: Callable[..., Any] | None = None
 
     def build(self, factory: Callable[[], object]) -> None:
-        if any(inspect.iscoroutinefunction(getattr(factory, name, None)) for name in ("apply", "observe")):
+        own = (getattr(factory, name, None) for name in ("apply", "observe"))
+        if any(map(inspect.iscoroutinefunction, (*own, self._apply, self._observe))):
             # Its constructor may start tasks.
             self._start_loop()
         made = self._call(factory)
         subject = self._enter(made)
-        if not callable(getattr(subject, "apply", None)):
+        if not self._apply and not callable(getattr(subject, "apply", None)):
             raise ReplaySubjectError(
                 f"the factory made a {type(subject).__name__}, which has no apply(event) method. "
                 "For a pure function, use lzreplay.fold."
@@ -66,11 +77,12 @@ class Instance:
     def apply(self, event: ReplayEvent) -> None:
         if self._passing_cells:
             self._passing_cells = {}
+        apply = partial(self._apply, self.subject) if self._apply else self.subject.apply
         if self._awaiter:
             self._loop.next_event((event.seq, event.name))
-            result = self._on_loop(self.subject.apply, event)
+            result = self._on_loop(apply, event)
         else:
-            result = self.subject.apply(event)
+            result = apply(event)
         if result is not None:
             self._take_result(self._resolve(result, (event.seq, event.name)))
         if self._awaiter:
@@ -79,7 +91,9 @@ class Instance:
             self._settle_threads()
 
     def observe(self) -> Cells:
-        observe = getattr(self.subject, "observe", None)
+        observe = (
+            partial(self._observe, self.subject) if self._observe else getattr(self.subject, "observe", None)
+        )
         if observe is None:
             cells = self._attributes()
         else:

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator
 from lzreplay.encoding import Encoder, canonical_bytes
 from lzreplay.errors import ReplayEncodingError
 from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.fingerprint.log import ReplayEvent, ReplayLog, is_untouched
+from lzreplay.fingerprint.log import ReplayEvent, is_untouched
 from lzreplay.fingerprint.summary import encode_payload
+from lzreplay.replay.memory import MemorySource
 from lzreplay.replay.run import Run
-
-Decode = Callable[[ReplayEvent], ReplayEvent]
 
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 
@@ -27,25 +26,25 @@ def report_if_changed(run: Run, event: ReplayEvent, original: bytes) -> bool:
     return now != original
 
 
-class FreshPayloads:
-    """Compares events that the subject has had with a second reading of the stream."""
+class PayloadWatch:
+    """Hands one run's events to its subject, with as much watch on their payloads as the check can afford."""
 
-    def __init__(self, run: Run, decode: Decode | None) -> None:
-        self._run, self._decode = run, decode
+    def __init__(self, run: Run) -> None:
+        self._run, self._decode = run, run.source.decoder()
+        # A log in memory hands out its own payloads, so a change made at any time is still there at the end.
+        self._shared_log = run.source.log if isinstance(run.source, MemorySource) else None
+        self._keeps = run.wants("payload_changes") and self._shared_log is None
+        self._kept: list[ReplayEvent] = []
         self._fresh: Iterator[ReplayEvent] | None = None
         self._found = False
 
-    def check(self, applied: ReplayEvent) -> None:
-        """Events must come in order. Only the first change in a stream is reported."""
-        if self._found:
-            return
-        self._fresh = self._fresh or self._run.stream.events()
-        fresh = next(event for event in self._fresh if event.seq == applied.seq)
-        original = encode_payload(self._decode(fresh) if self._decode else fresh, Encoder())
-        self._found = report_if_changed(self._run, applied, original)
+    def around(self, apply: Callable[[ReplayEvent], None]) -> Callable[[ReplayEvent], None]:
+        """`apply`, for events as they are stored."""
+        decode = self._decode
 
-    def guard(self, apply: Callable[[ReplayEvent], None]) -> Callable[[ReplayEvent], None]:
-        """Wrap `apply` to notice a change that it makes at once. That needs no event to be kept."""
+        def keep_and_apply(event: ReplayEvent) -> None:
+            self._kept.append(event)
+            apply(event)
 
         def guarded(event: ReplayEvent) -> None:
             if type(event.payload) in _IMMUTABLE:
@@ -53,14 +52,36 @@ class FreshPayloads:
             before = canonical_bytes(event.payload)
             apply(event)
             if not is_untouched(event.payload, before):
-                self.check(event)
+                self._check(event)
             return None
 
-        return guarded
+        is_cheap = self._shared_log is None and (not decode or self._run.source.format == "plain")
+        watched = keep_and_apply if self._keeps else guarded if is_cheap else apply
+        return (lambda event: watched(decode(event))) if decode else watched
 
+    def events(self) -> Iterator[ReplayEvent]:
+        """The events, for a driver that applies them itself."""
+        for stored in self._run.reading.events:
+            event = self._decode(stored) if self._decode else stored
+            before = canonical_bytes(event.payload)
+            yield event
+            if self._keeps:
+                self._kept.append(event)
+            elif self._shared_log is None and not is_untouched(event.payload, before):
+                self._check(event)
 
-def check_shared_log(run: Run, log: ReplayLog) -> None:
-    """A log in memory hands out its own payloads, so a change made at any time is still there."""
-    for event, original in log.originals_if_touched():
-        if report_if_changed(run, event, original):
+    def finish(self) -> None:
+        for event in self._kept:
+            self._check(event)
+        for event, original in self._shared_log.originals_if_touched() if self._shared_log else ():
+            if report_if_changed(self._run, event, original):
+                return
+
+    def _check(self, applied: ReplayEvent) -> None:
+        """Compare with a second reading of the stream. Only the first change in a stream is reported."""
+        if self._found:
             return
+        self._fresh = self._fresh or self._run.stream.events()
+        fresh = next(event for event in self._fresh if event.seq == applied.seq)
+        original = encode_payload(self._decode(fresh) if self._decode else fresh, Encoder())
+        self._found = report_if_changed(self._run, applied, original)

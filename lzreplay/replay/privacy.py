@@ -22,7 +22,7 @@ def withholds(*, encrypted: bool, redact: bool, show_values: bool) -> bool:
 def as_shown(report: Report, *, redact: bool, show_values: bool) -> Report:
     """The report, less its values if they are private."""
     private = withholds(encrypted=report.encrypted, redact=redact, show_values=show_values)
-    if not private:
+    if not private or report.values_withheld:
         return report
     # Keys can be data too. One that the code spells out is no secret from those who read a report.
     words = {word for text in user_sources().values() for word in re.findall(rb"\w+", text)}

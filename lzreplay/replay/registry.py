@@ -1,63 +1,141 @@
-"""Find the installed adapters, and settle which one reads a source, with which options."""
+"""Find the installed adapters, and settle which read the source and replay the subject."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from lzreplay.errors import ReplayUsageError
 from lzreplay.fingerprint.layout import Header
-from lzreplay.fingerprint.log import ReplayLog
-from lzreplay.replay.adapter import Adapter, Claim, Option, Request, flag_of
-from lzreplay.replay.memory import MemoryAdapter
-from lzreplay.text import redact
+from lzreplay.options import Option, flag_of
+from lzreplay.replay.check import SETTINGS
+from lzreplay.replay.driver import PlainDriver
+from lzreplay.replay.memory import MemorySource
+from lzreplay.sources.source import Adapter, Request
+from lzreplay.text import describe_exception, redact
+
+# The flags of the commands themselves, which are no part of a check.
+_COMMANDS_OWN = {"bisect", "extend", "force", "help", "html", "json", "junit", "label", "output", "why"}
+
+
+@dataclass(frozen=True)
+class Installed:
+    """`broken` says why each of the other adapters could not be loaded."""
+
+    adapters: dict[str, type[Adapter]]
+    broken: dict[str, str]
 
 
 @cache
-def installed_adapters() -> Mapping[str, Adapter]:
+def installed() -> Installed:
     from importlib.metadata import entry_points
 
-    points = sorted(entry_points(group="lzreplay.adapters"), key=lambda point: point.name)
-    return {point.name: point.load() for point in points}
+    found = Installed({"memory": MemorySource}, {})
+    for point in sorted(entry_points(group="lzreplay.adapters"), key=lambda point: point.name):
+        try:
+            adapter = checked_adapter(point.load())
+        except (Exception, SystemExit) as error:
+            found.broken[point.name] = describe_exception(error)
+        else:
+            # Where two packages use one name, neither hides the other.
+            name = f"{point.module}.{point.name}" if point.name in found.adapters else point.name
+            found.adapters[name] = adapter
+    return found
 
 
-def all_options() -> list[Option]:
-    by_name = {option.name: option for adapter in installed_adapters().values() for option in adapter.options}
-    return list(by_name.values())
+def checked_adapter(adapter: Any) -> type[Adapter]:
+    if not isinstance(adapter, type) or not issubclass(adapter, Adapter):
+        raise TypeError("an adapter is a subclass of RecordReader, Source, Driver or Adapter")
+    ours = _COMMANDS_OWN.union(*({one.field, one.option.name} for one in SETTINGS))
+    for option in adapter.options:
+        if option.name in ours or not option.name.isidentifier() or not option.name.islower():
+            raise TypeError(f"an adapter's option cannot be named {option.name!r}")
+    return adapter
 
 
-def choose_adapter(request: Request, recorded: Header | None) -> tuple[str, Adapter, dict[str, Any]]:
-    """The adapter's name, the adapter, and the options given laid over those that it recorded with."""
-    adapters = {"memory": MemoryAdapter()} if isinstance(request.source, ReplayLog) else installed_adapters()
-
-    def options_for(name: str) -> dict[str, Any]:
-        stored = recorded.options if recorded and recorded.adapter == name else {}
-        # Whatever a file says, it never supplies an option that names code.
-        readable = {option.name for option in adapters[name].options if option.kind == "reading"}
-        return {key: value for key, value in stored.items() if key in readable} | dict(request.options)
-
-    claims = {
-        name: adapter.claim(Request(request.subject, request.source, options_for(name)))
-        for name, adapter in adapters.items()
-    }
-    name = max(claims, key=claims.__getitem__)
-    if claims[name] is Claim.NONE:
-        shown = (
-            redact(request.source)
-            if isinstance(request.source, str)
-            else f"a {type(request.source).__name__}"
-        )
-        raise ReplayUsageError(f"no adapter reads {shown} for this subject")
-    return name, adapters[name], _shape(name, adapters[name], options_for(name))
+def options_by_adapter() -> dict[str, tuple[Option, ...]]:
+    return {name: tuple(adapter.options) for name, adapter in installed().adapters.items()}
 
 
-def _shape(name: str, adapter: Adapter, options: Mapping[str, Any]) -> dict[str, Any]:
-    known = {option.name: option for option in adapter.options}
-    shaped = {}
-    for key, value in options.items():
-        if key not in known:
+def broken_adapters() -> list[str]:
+    return [f"The adapter {name} could not be loaded: {why}" for name, why in installed().broken.items()]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The adapter that reads the source, with its `name`, and the one that replays the subject."""
+
+    name: str
+    reader: type[Adapter]
+    replayer: type[Adapter]
+
+    @property
+    def options(self) -> dict[str, Option]:
+        return {option.name: option for option in (*self.reader.options, *self.replayer.options)}
+
+    def converted(self, given: Mapping[str, Any], recorded: Header | None) -> dict[str, Any]:
+        """The options given, laid over those that the fingerprint was recorded with."""
+        known = self.options
+        for name in given.keys() - known.keys():
             takes = ", ".join(option.flag for option in known.values()) or "no options"
-            raise ReplayUsageError(f"{flag_of(key)} does not apply here: the {name} adapter takes {takes}")
-        if known[key].shape == "many":
-            value = tuple(value) if isinstance(value, list | tuple) else (value,)
-        shaped[key] = value
-    return shaped
+            raise ReplayUsageError(
+                f"{flag_of(name)} does not apply here: the {self.name} adapter takes {takes}"
+            )
+        merged = _stored(self.name, known, recorded) | dict(given)
+        return {name: known[name].convert(value) for name, value in merged.items()}
+
+
+def choose(request: Request, named: str | None, recorded: Header | None) -> Choice:
+    """The source picks its reader, and the subject its replayer. `named` is the user's `--adapter`."""
+    adapters, broken = installed().adapters, installed().broken
+    recorded_by = recorded.adapter if recorded else None
+    if needed := next((name for name in (named, recorded_by) if name in broken), None):
+        raise ReplayUsageError(f"the adapter {needed} could not be loaded: {broken[needed]}")
+    if named and named not in adapters:
+        raise ReplayUsageError(f"there is no adapter named {named!r}. There are: {', '.join(adapters)}")
+
+    def claim(name: str) -> int:
+        stored = _stored(name, {option.name: option for option in adapters[name].options}, recorded)
+        return adapters[name].claim(replace(request, options=stored | dict(request.options)))
+
+    reads = named and _defines(adapters[named], "open")
+    source = (
+        redact(request.source) if isinstance(request.source, str) else f"a {type(request.source).__name__}"
+    )
+    reader = named if reads else _surest(claim, recorded_by, f"read {source}")
+    if not reader:
+        raise ReplayUsageError(f"no adapter reads {source} for this subject")
+    replayer = named
+    if not named or reads:
+        subject = request.subject
+        replayer = _surest(lambda name: adapters[name].accepts(subject), reader, "replay the subject")
+    return Choice(reader, adapters[reader], adapters[replayer] if replayer else PlainDriver)
+
+
+def _defines(adapter: type[Adapter], method: str) -> bool:
+    return any(method in vars(base) for base in adapter.__mro__ if base is not Adapter)
+
+
+def _stored(name: str, options: Mapping[str, Option], recorded: Header | None) -> dict[str, Any]:
+    stored = recorded.options if recorded and recorded.adapter == name else {}
+    # Whatever a file says, it never supplies an option that names code.
+    return {key: value for key, value in stored.items() if key in options and options[key].kind == "reading"}
+
+
+def _surest(claim: Callable[[str], int], preferred: str | None, job: str) -> str | None:
+    claims = {}
+    for name in installed().adapters:
+        try:
+            claims[name] = claim(name)
+        except Exception as error:
+            # It may still serve those who name it, and its fault is shown if the check cannot run.
+            installed().broken.setdefault(f"{name} (as it looked at the check)", describe_exception(error))
+    most = max(claims.values())
+    surest = [name for name, one in claims.items() if most and one == most]
+    if preferred in surest:
+        return preferred
+    if len(surest) > 1:
+        raise ReplayUsageError(
+            f"the adapters {' and '.join(surest)} can each {job}. Pick one with --adapter."
+        )
+    return next(iter(surest), None)

@@ -1,7 +1,7 @@
 """What a check found, before it is shown."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from lzreplay.errors import (
     ReplayDivergenceError,
@@ -14,8 +14,9 @@ from lzreplay.fingerprint.checkpoints import StreamRecord
 from lzreplay.fingerprint.divergence import SOLE_STREAM, ReplayDivergence
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.labels import LabelRules
-from lzreplay.replay.adapter import Source
 from lzreplay.replay.run import Run
+from lzreplay.sources.source import Source
+from lzreplay.text import redact
 
 MAX_TIMELINES = 12
 
@@ -47,6 +48,20 @@ class Report:
     unchecked_events: int = 0
     baselines: dict[str, StreamRecord] = field(default_factory=dict)
     fingerprint: ReplayFingerprint | None = None
+    # Whether one error stopped the check as a whole, as bad usage does.
+    refused: bool = False
+    # The headline's words after the outcome, where they are not the usual ones.
+    summary: str | None = None
+    # A last sentence, for people.
+    closing: str | None = None
+    # What only one action has to say. It joins the other keys of the JSON.
+    details: dict[str, object] = field(default_factory=dict)
+    # For each purpose, such as "To find the cause", a command that is ready to paste.
+    next_steps: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def refusal(cls, purpose: str, error: ReplayProofError) -> "Report":
+        return cls(purpose, errors=[(None, error)], refused=True)
 
     @property
     def outcome(self) -> str:
@@ -58,7 +73,7 @@ class Report:
             )
         if self.findings:
             return "divergent"
-        if self.errors or not self.events:
+        if self.errors or not (self.streams if self.purpose == "export" else self.events):
             return "error"
         return "recorded" if self.purpose == "record" else "ok"
 
@@ -102,7 +117,7 @@ class Report:
     def finish(self, source: Source) -> None:
         """Call this once every stream is in."""
         self.encrypted = source.encrypted
-        if self.outcome in ("ok", "recorded") and not self.changed_by_an_event:
+        if self.passed and not self.changed_by_an_event:
             ignored = " or is ignored" if "ignored" in self.notes else ""
             message = (
                 "no event changed any observed value, so nothing was checked. If the state that they "
@@ -129,8 +144,28 @@ class Report:
     def example_streams(self) -> list[str]:
         return list(dict.fromkeys(group[0].stream for group in self.groups()))[:MAX_TIMELINES]
 
+    @property
+    def passed(self) -> bool:
+        return self.outcome in ("ok", "recorded")
+
+    def to_json(self) -> dict[str, object]:
+        """The object that `--json` prints."""
+        return {
+            "outcome": self.outcome,
+            "streams": self.streams,
+            "events": self.events,
+            "findings": [_finding_json(finding) for finding in self.findings],
+            "errors": [{"stream": stream, "message": redact(str(error))} for stream, error in self.errors],
+            "mismatches": [_mismatch_json(mismatch) for mismatch in self.mismatches],
+            "ignore": list(self.rules.ignore),
+            "rename": dict(self.rules.rename),
+            "unchecked": {"streams": self.unchecked_streams, "events": self.unchecked_events},
+            "notes": {str(topic): sorted(items) for topic, items in sorted(self.notes.items())},
+            **self.details,
+        }
+
     def raise_unless_passed(self) -> None:
-        if self.outcome not in ("ok", "recorded"):
+        if not self.passed:
             raise self._as_error()
 
     def _as_error(self) -> ReplayProofError:
@@ -143,3 +178,12 @@ class Report:
         for stream, other in problems[1:4]:
             error.add_note(f"also, in stream {stream}: {other}" if stream else f"also: {other}")
         return error
+
+
+def _finding_json(finding: ReplayDivergence) -> dict[str, object]:
+    return {name: value for name, value in asdict(finding).items() if name not in ("title", "blocking")}
+
+
+def _mismatch_json(mismatch: ReplayProofError) -> dict[str, object]:
+    places = {name: getattr(mismatch, name, None) for name in ("stream", "change", "seq")}
+    return {**places, "message": str(mismatch)}

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self, TypeVar
 
 from lzreplay.encoding import VERSION, Encoder
 from lzreplay.encoding.gaps import take_gaps
@@ -12,7 +13,6 @@ from lzreplay.errors import (
     ReplayEncodingError,
     ReplayProofError,
     ReplaySubjectError,
-    ReplayUsageError,
 )
 from lzreplay.fingerprint.checkpoints import CheckpointSink
 from lzreplay.fingerprint.divergence import ReplayDivergence
@@ -21,10 +21,14 @@ from lzreplay.fingerprint.keys import SourceKey
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.summary import LogSummary
 from lzreplay.loading import raised_at
-from lzreplay.replay.adapter import Stream
+from lzreplay.sources.source import Source, Stream
 from lzreplay.text import describe_exception
 
 Cells = Mapping[str, object]
+# A seq, and the name of the event there.
+Place = tuple[int, str | None]
+
+_Subject = TypeVar("_Subject")
 
 
 class Probe(Protocol):
@@ -60,10 +64,6 @@ class Plan:
     # Needed only where the digests are stored, or compared with stored ones.
     key: SourceKey | None = None
 
-    def __post_init__(self) -> None:
-        if type(self.stride) is not int or not 1 <= self.stride <= MAX_SEQ:
-            raise ReplayUsageError(f"the stride must be a whole number of at least 1, not {self.stride!r}")
-
     @property
     def encodes_as_usual(self) -> bool:
         return self.version == VERSION and not self.rules.rename
@@ -91,16 +91,25 @@ class StreamFacts:
 
 
 class Run:
-    """A driver reads `events`, and calls `begin`, `step` for each one, and `end`.
+    """One stream's replay, as a driver sees it.
 
-    The three take a function that observes the subject, and call it when a checkpoint is due.
-    A run that neither ends nor fails is an error.
+    The subject's code runs inside `follow` or `handling`, and nowhere else. That is where `prove`
+    watches it, and where the time limit counts.
     """
 
     def __init__(
-        self, stream: Stream, reading: Reading, plan: Plan, encoder: Encoder, sink: CheckpointSink
+        self,
+        source: Source,
+        stream: Stream,
+        reading: Reading,
+        plan: Plan,
+        encoder: Encoder,
+        sink: CheckpointSink,
+        follow: Callable[..., None],
     ) -> None:
-        self.stream, self.plan, self.encoder, self.sink = stream, plan, encoder, sink
+        self.source, self.stream, self.reading = source, stream, reading
+        self.plan, self.encoder, self.sink = plan, encoder, sink
+        self.version, self.stride = plan.version, plan.stride
         self.events = reading.events
         self.findings: list[ReplayDivergence] = []
         self.facts = StreamFacts()
@@ -110,18 +119,103 @@ class Run:
         self.last_change_seq: int | None = None
         # The last seq that was stepped past, and the event that an interrupt cut short.
         self.reached_seq: int | None = None
-        self.interrupted_at: tuple[int, str | None] | None = None
-        self._pid = os.getpid()
-        self.ended = self._stopped = False
-        self._reading = reading
+        self.interrupted_at: Place | None = None
+        # The event that is being handled or last was, and what last came out of `handling`.
+        self.place: Place = (INITIAL_SEQ, None)
+        self.raised: BaseException | None = None
+        self.checkpoints = 0
+        self.followed = self.ended = self._stopped = self._has_begun = self._is_handling = False
+        self._pid, self._follow = os.getpid(), follow
         self._tracker = encoder.tracker(plan.key.for_stream(stream.id) if plan.key else reading.key)
         self._cells: Cells = {}
+        self._subject: Callable[[], object] = _no_subject
+        self._latest: tuple[Place, Callable[[], object], Callable[[], Cells]] | None = None
         # Bound once, since `step` runs for every event.
         self._accept, self._value_of, self._ignoring = sink.accept, self._encode_cell, bool(plan.rules.ignore)
         self._interval = self._steps_left = MAX_SEQ if plan.final_only else plan.stride
-        self._last: tuple[int, str | None] = (INITIAL_SEQ, None)
+        self._last: Place = (INITIAL_SEQ, None)
+
+    def follow(
+        self,
+        build: Callable[[], _Subject],
+        apply: Callable[[_Subject, ReplayEvent], object] | None = None,
+        observe: Callable[[_Subject], Cells] | None = None,
+    ) -> None:
+        """Build a subject, and then apply each event to it and observe it. Any of the three may be async.
+
+        By default those are its own `apply`, and its `observe` or else its attributes.
+        """
+        self.followed = True
+        self._follow(self, build, apply, observe)
+
+    def handling(self, seq: int, event: str | None, subject: Callable[[], object]) -> Self:
+        """A block in which the subject handles an event, or is built if `seq` is `INITIAL_SEQ`.
+
+        `subject` gives the user's object that holds the state. An exception passes through the
+        block, and becomes a finding if the driver does not catch it.
+        """
+        if not self._has_begun and seq != INITIAL_SEQ:
+            self.begin(dict)
+        self.place, self._subject = (seq, event), subject
+        return self
+
+    def __enter__(self) -> None:
+        self._is_handling = True
+        if probe := self.plan.probe:
+            probe.enter(self.stream.id, *self.place)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._is_handling, self.raised = False, error
+        if probe := self.plan.probe:
+            probe.leave(self._subject())
+
+    def move_to(self, seq: int, event: str) -> None:
+        """Within one long block of `handling`, give the next event its own time limit and its own reads."""
+        self.reached_seq = seq
+        if probe := self.plan.probe:
+            probe.leave(None)
+            probe.enter(self.stream.id, seq, event)
+
+    def checkpoint(self, observe: Callable[[], Cells]) -> None:
+        """Call this within `handling`, once the event is applied. `observe` is called if one is due."""
+        if not self._is_handling:
+            raise ReplaySubjectError("the driver called run.checkpoint outside run.handling")
+        self._latest = (place := self.place), self._subject, observe
+        if place[0] == INITIAL_SEQ:
+            self.begin(observe)
+        else:
+            self.checkpoints += 1
+            self.step(place[0], place[1], observe)
+
+    def end(self) -> None:
+        """Take the last checkpoint now. The engine does so for a driver that has not."""
+        if not self._latest:
+            raise ReplaySubjectError(
+                "nothing was checked: the driver called neither run.follow, nor run.checkpoint within "
+                "run.handling"
+            )
+        place, subject, observe = self._latest
+        with nullcontext() if self._is_handling else self.handling(*place, subject):
+            self.finish(observe)
+
+    def wants(self, extra: Literal["payload_changes", "stored_state", "source_as_baseline"]) -> bool:
+        """Whether this check asks for more than the checkpoints.
+
+        `payload_changes`: watch each event to the end of the stream, whatever that costs.
+        `stored_state`: a state that the source holds, such as a snapshot, fails the check if it is wrong.
+        `source_as_baseline`: there is no other baseline, so compare with results that the source holds.
+        """
+        return self.plan.purpose != "record" if extra == "stored_state" else self.plan.purpose == "prove"
+
+    def ignores(self, label: str) -> bool:
+        return self.plan.rules.ignores(label)
+
+    @property
+    def is_going(self) -> bool:
+        return not (self.ended or self._stopped or self.error or self.followed)
 
     def begin(self, observe: Callable[[], Cells]) -> None:
+        self._has_begun = True
         if not self.plan.final_only:
             self._steps_left = 1
             self.step(INITIAL_SEQ, None, observe)
@@ -143,7 +237,7 @@ class Run:
             self.last_change_seq = seq
         self._accept(seq, event, changes, self._value_of)
 
-    def end(self, observe: Callable[[], Cells]) -> None:
+    def finish(self, observe: Callable[[], Cells]) -> None:
         if self._steps_left < self._interval:
             self._steps_left = 1
             self.step(*self._last, observe)
@@ -183,17 +277,17 @@ class Run:
             self.notes.setdefault(topic, set()).update(items)
 
     def close(self) -> None:
-        """Called for the driver once it has yielded the run."""
+        """Called once the driver is done with the run."""
         self._leave_if_forked(None)
         self.note("values_not_observed", take_gaps())
-        self._cells = {}
-        # The first refers back to the run, and the second would keep the stream's state alive.
+        # These refer back to the run, or would keep the stream's state alive.
+        self._cells, self._latest, self._subject, self.raised = {}, None, _no_subject, None
         del self._value_of, self._tracker
         self.facts.changed_by_an_event = self.last_change_seq not in (None, INITIAL_SEQ)
         if self.error:
             return
         try:
-            self.log = self._reading.finish()
+            self.log = self.reading.finish()
         except ReplayProofError as error:
             self.error = error
             return
@@ -214,3 +308,7 @@ class Run:
 
     def _encode_cell(self, label: str) -> bytes | None:
         return self.encoder.encode(self._cells[label]) if label in self._cells else None
+
+
+def _no_subject() -> None:
+    return None

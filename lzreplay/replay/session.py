@@ -3,8 +3,8 @@
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,67 +15,87 @@ from lzreplay.fingerprint.event import ReplayEvent
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.keys import make_key
 from lzreplay.fingerprint.layout import Header
+from lzreplay.fingerprint.log import ReplayLog
 from lzreplay.fingerprint.summary import DigestedReading, LogReading, LogSummary, Selection
-from lzreplay.loading import distrusting_racy_bytecode, load_object, remembering_surroundings, working_in
-from lzreplay.replay.adapter import Adapter, Driver, Request, Source, Stream
+from lzreplay.loading import (
+    distrusting_racy_bytecode,
+    load_object,
+    raised_at,
+    remembering_surroundings,
+    working_in,
+)
+from lzreplay.options import Option
+from lzreplay.replay.check import Check
+from lzreplay.replay.driver import Driver, drive
 from lzreplay.replay.memory import MemorySource
 from lzreplay.replay.progress import Progress, counted
-from lzreplay.replay.registry import choose_adapter
+from lzreplay.replay.registry import Choice, choose
 from lzreplay.replay.run import Plan, Reading, Run
+from lzreplay.replay.subject import follow
 from lzreplay.replay.time_limit import TimeLimit
-from lzreplay.text import redact
+from lzreplay.sources.source import Request, Source, Stream
+from lzreplay.text import describe_exception, redact
 
 # For a stream's id, the seqs to replay in rising order, or None for all.
 SeqsOf = Callable[[str], Iterable[int] | None]
+Opener = Callable[[], AbstractContextManager["Session"]]
 
 # The folder that importing each `module:name` moved to. A second import would not move there again.
 _folders: dict[str, str] = {}
+_set_up: list[object] = []
 
 
-@dataclass(frozen=True)
-class Target:
-    """What to check, in a form that another process can open too.
+@contextmanager
+def open_session(
+    check: Check, progress: Progress | None = None, recorded: Header | None = None, token: Any = None
+) -> Iterator["Session"]:
+    """Load the subject and open the source, as it was `recorded` unless the check says otherwise.
 
-    `subject` is an object or its `module:name`. `streams` picks some by id, and `recorded` is
-    the header of the fingerprint whose reading options apply.
+    If the user's code changes folder as it loads, that holds for replays, and for nothing else.
     """
+    source = check.source
+    if isinstance(source, list | tuple) and all(isinstance(event, ReplayEvent) for event in source):
+        source = ReplayLog(source)
+    if recorded:
+        check = replace(check, streams=check.streams or recorded.streams)
+    with remembering_surroundings(), distrusting_racy_bytecode(), ExitStack() as stack:
+        start = os.getcwd()
+        with working_in(start):
+            set_up(check)
+            version = recorded.version if recorded else VERSION
+            asked = Request(_load(check.subject), source, check.options, token, version)
+            folder = os.getcwd()
+        choice = choose(asked, check.adapter, recorded)
+        check = replace(check, options=choice.converted(check.options, recorded))
+        with working_in(folder):
+            options = {name: _loaded(choice.options[name], value) for name, value in check.options.items()}
+            if os.getcwd() != start and isinstance(source, str):
+                source = _as_seen_from(start, source)
+            request = replace(asked, source=source, options=options)
+            opened = stack.enter_context(closing(choice.reader.open(request)))
+            folder = os.getcwd()
+        yield Session(check, recorded, choice, request, opened, progress, None if folder == start else folder)
 
-    subject: Any
-    source: Any
-    options: Mapping[str, Any] = field(default_factory=dict)
-    streams: tuple[str, ...] = ()
-    recorded: Header | None = None
-    snapshot: Any = None
 
-    @contextmanager
-    def open(self, progress: Progress | None = None) -> Iterator["Session"]:
-        """If the user's code changes folder as it loads, that holds for replays, and for nothing else."""
-        source = os.fspath(self.source) if isinstance(self.source, os.PathLike) else self.source
-        version = self.recorded.version if self.recorded else VERSION
-        with remembering_surroundings(), distrusting_racy_bytecode(), ExitStack() as stack:
-            start = os.getcwd()
-            with working_in(start):
-                asked = Request(_load(self.subject), source, self.options, self.snapshot, version)
-                folder = os.getcwd()
-            name, adapter, options = choose_adapter(asked, self.recorded)
-            with working_in(folder):
-                for option in adapter.options:
-                    if option.kind == "code" and option.name in options:
-                        value, is_many = options[option.name], option.shape == "many"
-                        options[option.name] = tuple(map(_load, value)) if is_many else _load(value)
-                if os.getcwd() != start and isinstance(source, str):
-                    source = _as_seen_from(start, source)
-                request = replace(asked, source=source, options=options)
-                opened = stack.enter_context(closing(adapter.open(request)))
-                folder = os.getcwd()
-            yield Session(self, name, adapter, request, opened, progress, None if folder == start else folder)
+def set_up(check: Check) -> None:
+    """Call the check's `setup`, once in each process."""
+    if check.setup is None or (setup := _load(check.setup)) in _set_up:
+        return
+    try:
+        setup()
+    except (Exception, SystemExit) as error:
+        where = f" ({location})" if (location := raised_at(error)) else ""
+        raise ReplayUsageError(f"--setup failed: {describe_exception(error)}{where}") from error
+    _set_up.append(setup)
 
 
 @dataclass
 class Session:
-    target: Target
-    adapter_name: str
-    adapter: Adapter
+    """An open check. `check` has the options that it took from the fingerprint as its own."""
+
+    check: Check
+    recorded: Header | None
+    choice: Choice
     request: Request
     source: Source
     progress: Progress | None
@@ -84,31 +104,37 @@ class Session:
 
     @cached_property
     def driver(self) -> Driver:
-        return self.adapter.driver(self.request, self.source)
+        driver = self.choice.replayer.driver(self.request, self.source)
+        if driver.formats is not None and self.source.format not in driver.formats:
+            raise ReplayUsageError(
+                f"this subject replays {' or '.join(driver.formats)} events, and the {self.choice.name} "
+                f"adapter gives {self.source.format} ones"
+            )
+        return driver
 
-    def for_workers(self) -> Target:
-        """A target that shows the source as this session sees it, for as long as the session is open."""
-        target, stand_in = self.target, self.source.stand_in
-        options = {name: stand_in(value) for name, value in target.options.items()}
-        subject, source = stand_in(target.subject), stand_in(target.source)
-        return replace(
-            target, subject=subject, source=source, options=options, snapshot=self.source.snapshot()
+    def for_workers(self) -> Opener:
+        """What opens the source as this session sees it, for as long as the session is open."""
+        check, picklable = self.check, self.source.picklable
+        check = replace(
+            check,
+            subject=picklable(check.subject),
+            source=picklable(check.source),
+            options={name: picklable(value) for name, value in check.options.items()},
+            fingerprint=None,
+            configured=None,
         )
-
-    def spelled_out(self) -> Target:
-        """The target, with the options that it took from a fingerprint as its own."""
-        return replace(self.target, options={**self.request.options, **self.target.options}, recorded=None)
+        return partial(open_session, check, recorded=self.recorded, token=self.source.worker_token())
 
     def header(self, plan: Plan, *, values: bool) -> Header:
         given = self.request.options
-        kinds = {option.name: option.kind for option in self.adapter.options}
+        kinds = {name: option.kind for name, option in self.choice.options.items()}
         return Header(
             scheme=SCHEMES[plan.version],
-            adapter=self.adapter_name,
+            adapter=self.choice.name,
             stride=plan.stride,
             values=values,
             ignore=tuple(sorted(set(plan.rules.ignore))),
-            streams=tuple(sorted(set(self.target.streams))),
+            streams=tuple(sorted(set(self.check.streams))),
             options={name: value for name, value in given.items() if kinds[name] == "reading"},
             code_options=tuple(sorted(name for name in given if kinds[name] == "code")),
             renamed=tuple(sorted(plan.rules.rename.items())),
@@ -134,9 +160,9 @@ class Session:
         if not ids:
             name = redact(self.request.source) if isinstance(self.request.source, str) else "the log"
             raise ReplaySourceError(f"{name} has no events, so there is nothing to check")
-        if not self.target.streams:
+        if not self.check.streams:
             return sorted(ids)
-        return sorted(pick_streams(self.target.streams, {*ids, *also_known}).intersection(ids))
+        return sorted(pick_streams(self.check.streams, {*ids, *also_known}).intersection(ids))
 
     def begin(self, phase: str, streams: int) -> None:
         if self.progress:
@@ -157,8 +183,8 @@ class Session:
         seqs: Iterable[int] | None = None,
         known: LogSummary | None = None,
     ) -> Reading:
-        if not known and isinstance(stream, MemorySource) and seqs is None and plan.encodes_as_usual:
-            known = stream.log.summarise()
+        if not known and isinstance(self.source, MemorySource) and seqs is None and plan.encodes_as_usual:
+            known = self.source.log.summarise()
         events = self.events(stream) if seqs is None else Selection(self.events(stream), seqs)
         if known:
             return DigestedReading(events, encoder, known)
@@ -176,35 +202,31 @@ class Session:
         known: Mapping[str, LogSummary] | None = None,
         limit: TimeLimit | None = None,
     ) -> Iterator[Run]:
-        """Yield one closed run for each id, in any order. A log that is `known` is not digested again."""
+        """Yield one closed run for each id, in order. A log that is `known` is not digested again."""
         encoder = plan.encoder()
-        start = partial(Run, plan=plan, encoder=encoder)
-        unreadable: list[Run] = []
-        limit = limit or TimeLimit(None)
-
-        def runs() -> Iterator[Run]:
+        waiting, limit, driver = set(ids), limit or TimeLimit(None), self.driver
+        with working_in(self.folder) if self.folder else nullcontext(), ExitStack() as stack:
+            driver.start()
+            stack.callback(driver.stop)
             for stream in self.source.streams(ids):
-                summary = known[stream.id] if known else None
+                summary, sink = known[stream.id] if known else None, sink_for(stream.id)
                 try:
                     reading = self.read(stream, encoder, plan, seqs_of(stream.id), summary)
                 except ReplayProofError as error:
                     nothing = LogReading((), encoder, detailed=False)
-                    unreadable.append(start(stream, nothing, sink=sink_for(stream.id)))
-                    unreadable[-1].fail(error)
-                else:
-                    limit.run = start(stream, reading, sink=sink_for(stream.id))
-                    yield limit.run
-
-        waiting = set(ids)
-        with working_in(self.folder) if self.folder else nullcontext():
-            for batch in (self.driver.replay(runs()), unreadable):
-                for run in batch:
-                    limit.run = None
+                    run = Run(self.source, stream, nothing, plan, encoder, sink, follow)
+                    run.fail(error)
                     run.close()
-                    if plan.stride > 1:
-                        run.note("between_checkpoints", [f"--stride {plan.stride}"])
-                    waiting.remove(run.stream.id)
-                    yield run
+                else:
+                    run = limit.run = Run(self.source, stream, reading, plan, encoder, sink, follow)
+                    drive(driver, run)
+                    limit.run = None
+                if plan.stride > 1:
+                    run.note("between_checkpoints", [f"--stride {plan.stride}"])
+                for topic, items in self.source.notes().items():
+                    run.note(topic, items)
+                waiting.remove(stream.id)
+                yield run
         if waiting:
             raise ReplaySourceError(f"stream {min(waiting)} was listed, and then could not be read")
 
@@ -223,6 +245,12 @@ def pick_streams(picks: Iterable[str], ids: Collection[str]) -> set[str]:
 def _bare(stream_id: str) -> str:
     digits = stream_id.replace("-", "").lower()
     return digits if len(digits) == 32 else stream_id
+
+
+def _loaded(option: Option, value: Any) -> Any:
+    if option.kind != "code":
+        return value
+    return tuple(map(_load, value)) if option.shape == "many" else _load(value)
 
 
 def _load(code: Any) -> Any:

@@ -68,7 +68,7 @@ class SettlingLoop(asyncio.SelectorEventLoop):
         task = asyncio.current_task(self)
         if not self._skips_time or (task and task is self._settling):
             return super().call_at(when, callback, *args, context=context)
-        name = name_of(callback)
+        name = name_of_task(callback)
         timer = _Timer(when - self.time(), name, self._origins.get(task) if task else name)
         place, in_a_row = self.place, self._in_a_row[timer.origin] + 1
         timers = self._timers if timer.delay_s <= LONGEST_TIMER_S else self._distant_timers
@@ -91,7 +91,7 @@ class SettlingLoop(asyncio.SelectorEventLoop):
         # The task that makes a call of the subject's is started from outside, and is always awaited.
         if self.is_running():
             starter = asyncio.current_task(self)
-            self._origins[task] = self._origins.get(starter, task) if starter else name_of(task)
+            self._origins[task] = self._origins.get(starter, task) if starter else name_of_task(task)
             task.add_done_callback(self._keep_if_failed)
         return task
 
@@ -175,7 +175,7 @@ class SettlingLoop(asyncio.SelectorEventLoop):
     def still_waiting(self, but: Task | None) -> set[str]:
         """The names of the tasks that have not ended, and of the timers that were too far off."""
         distant = {timer.name for handle, timer in self._distant_timers.items() if not handle.cancelled()}
-        return distant.union(map(name_of, asyncio.all_tasks(self) - {but}))
+        return distant.union(map(name_of_task, asyncio.all_tasks(self) - {but}))
 
     def unhandled_failures(self) -> Iterator[tuple[Any, BaseException]]:
         """The place and exception of each callback that raised, and each such task that nothing awaited."""
@@ -221,7 +221,7 @@ class SettlingLoop(asyncio.SelectorEventLoop):
         return origin not in self._periodic or self._in_a_row[origin] < TIMERS_ONCE_PERIODIC
 
 
-def name_of(work: Any) -> str:
+def name_of_task(work: Any) -> str:
     """The name of a task's function, or of a callback."""
     if isinstance(work, asyncio.Task):
         work = work.get_coro()

@@ -10,8 +10,6 @@ from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.loading import raised_at
 from lzreplay.replay.run import Run
 
-TIMEOUT_S = 30
-
 
 class TimeLimit:
     """`run` is the one being replayed. Between runs only the source is read, which may take any time."""

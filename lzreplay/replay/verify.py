@@ -16,13 +16,12 @@ from lzreplay.fingerprint.checkpoints import CheckpointWriter, StreamRecord
 from lzreplay.fingerprint.comparison import Comparison
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.labels import LabelRules
-from lzreplay.fingerprint.layout import Header
-from lzreplay.replay.adapter import flag_of
+from lzreplay.options import flag_of
 from lzreplay.replay.binding import check_binding, is_recorded_log, reordered_keys, with_its_key
-from lzreplay.replay.executors import Executor, Workers, open_executor
+from lzreplay.replay.executors import Executor, open_executor
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan, Run
-from lzreplay.replay.session import Session, Target, pick_streams
+from lzreplay.replay.session import Session, pick_streams
 from lzreplay.replay.time_limit import TimeLimit
 
 # Adapters add to this note what version 1 did not observe of their subjects.
@@ -33,39 +32,18 @@ _VERSION_1_LACKS = (
 )
 
 
-def as_recorded(target: Target, header: Header) -> Target:
-    """Read the source as the fingerprint's was read, except where `target` says otherwise."""
-    return replace(target, recorded=header, streams=target.streams or header.streams)
-
-
-def verify_source(
-    session: Session,
-    plan: Plan,
-    fingerprint: ReplayFingerprint,
-    *,
-    allow_appended: bool,
-    workers: Workers,
-    timeout_s: float,
-) -> Report:
+def verify_source(session: Session, fingerprint: ReplayFingerprint) -> Report:
+    check, header = session.check, fingerprint.header
     # A label that was ignored when recording has no digests to compare with.
-    ignore = tuple(dict.fromkeys((*fingerprint.header.ignore, *plan.rules.ignore)))
-    rename = dict(pair for pair in plan.rules.rename.items() if pair not in fingerprint.header.renamed)
-    plan = replace(plan, rules=LabelRules(ignore, rename), version=fingerprint.header.version)
+    ignore = tuple(dict.fromkeys((*header.ignore, *check.ignore)))
+    rename = dict(pair for pair in check.rename.items() if pair not in header.renamed)
+    plan = Plan("verify", check.stride or header.stride, LabelRules(ignore, rename), version=header.version)
     report = Report("verify", rules=plan.rules)
     present = session.stream_ids(also_known=fingerprint.stream_ids)
     recorded = _streams_to_check(session, fingerprint, present, report)
     plan = with_its_key(session, plan, fingerprint)
-    with open_executor(session, workers, len(present)) as executor:
-        bound = check_binding(
-            session,
-            executor,
-            plan,
-            fingerprint,
-            present=present,
-            recorded=recorded,
-            allow_appended=allow_appended,
-        )
-        report.absorb(bound)
+    with open_executor(session, len(present)) as executor:
+        report.absorb(check_binding(session, executor, plan, fingerprint, present=present, recorded=recorded))
         if not report.mismatches and plan.stride != fingerprint.stride:
             mismatch = ReplayStrideMismatchError(
                 expected_stride=fingerprint.stride, actual_stride=plan.stride
@@ -75,8 +53,8 @@ def verify_source(
             raise ReplayUsageError("the fingerprint has none of the streams that were picked")
         if not report.mismatches and (plan.key or not fingerprint.reader.lock):
             # Workers have readers of their own, so one may replay a log that another digested.
-            is_bound = session.source.holds_still and workers == Workers()
-            replay = _Replay(plan, allow_appended, is_bound, timeout_s)
+            is_bound = session.source.holds_still and check.jobs == 1 and not check.scheduler
+            replay = _Replay(plan, is_bound)
             replay.into(report, session, executor, fingerprint, recorded)
     if report.outcome == "log_mismatch":
         read_as, recorded_as = session.header(plan, values=False).options, fingerprint.header.options
@@ -102,9 +80,9 @@ def _streams_to_check(
     session: Session, fingerprint: ReplayFingerprint, present: Sequence[str], report: Report
 ) -> set[str]:
     recorded = set(fingerprint.stream_ids)
-    if not session.target.streams:
+    if not session.check.streams:
         return recorded
-    picked = pick_streams(session.target.streams, recorded.union(present))
+    picked = pick_streams(session.check.streams, recorded.union(present))
     report.note("only_streams", picked)
     report.unchecked_streams = len(recorded - picked)
     report.unchecked_events = sum(fingerprint.reader.log(stream).count for stream in recorded - picked)
@@ -116,9 +94,7 @@ class _Replay:
     """`is_bound` says that the logs are surely those that were digested before."""
 
     plan: Plan
-    allow_appended: bool
     is_bound: bool
-    timeout_s: float
 
     def into(
         self,
@@ -146,7 +122,7 @@ class _Replay:
             report.errors.append((None, error))
 
     def _recorded(self, session: Session, share: Sequence[StreamRecord]) -> Report:
-        plan, report, limit = self.plan, Report("verify"), TimeLimit(self.timeout_s)
+        plan, report, limit = self.plan, Report("verify"), TimeLimit(session.check.timeout_s)
         records = {record.id: record for record in share}
         comparisons: dict[str, Comparison] = {}
 
@@ -154,7 +130,7 @@ class _Replay:
             return comparisons.setdefault(stream, Comparison(records[stream], plan.rules, plan.stride))
 
         def seqs_of(stream: str) -> Iterable[int] | None:
-            return records[stream].log.seqs() if self.allow_appended else None
+            return records[stream].log.seqs() if session.check.allow_appended else None
 
         known = {record.id: record.log for record in share} if self.is_bound else None
         try:
@@ -193,7 +169,7 @@ class _Replay:
 
     def _whole(self, session: Session, ids: Sequence[str]) -> Report:
         """New events have no values to be compared with, but they can still raise or belie a snapshot."""
-        report, limit = Report("verify"), TimeLimit(self.timeout_s)
+        report, limit = Report("verify"), TimeLimit(session.check.timeout_s)
         plan = replace(self.plan, final_only=True, version=VERSION)
         with limit.enforced():
             for run in session.replay(plan, ids, lambda _: CheckpointWriter(keep_values=False), limit=limit):

@@ -2,7 +2,6 @@
 
 import linecache
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
@@ -10,7 +9,7 @@ import jinja2
 from lzreplay.atomic import atomic_write
 from lzreplay.errors import ReplayUsageError
 from lzreplay.replay.report import Report
-from lzreplay.report.terminal import group_title, headline, note_lines, problem_lines
+from lzreplay.report.terminal import group_title, note_lines, problem_lines, summary
 from lzreplay.report.timeline import build_timeline
 from lzreplay.text import Shown, printable
 
@@ -29,7 +28,7 @@ def refuse_other_file(path: Path) -> None:
             raise ReplayUsageError(f"{path} is not a report of lzreplay's, so --html will not replace it")
 
 
-def write_page(report: Report, next_steps: Mapping[str, str], path: Path) -> None:
+def write_page(report: Report, path: Path) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lzreplay.report", "."),
         autoescape=True,
@@ -45,12 +44,12 @@ def write_page(report: Report, next_steps: Mapping[str, str], path: Path) -> Non
     ]
     page = environment.get_template("page.html").render(
         report=report,
-        summary=headline(report).partition(": ")[2],
+        summary=summary(report),
         groups=[(group_title(group, report), group) for group in report.groups()],
         problems=problem_lines(report),
         notes=note_lines(report),
         timelines=timelines,
-        next_steps=next_steps,
+        next_steps=report.next_steps,
         source_lines=_source_lines,
         most=_MOST_LISTED,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from lzreplay.fingerprint.divergence import SOLE_STREAM, ReplayDivergence
+from lzreplay.notes import as_topic
 from lzreplay.replay.report import Report
 from lzreplay.text import count, redact
 
@@ -21,37 +22,12 @@ _SIDES = {
     "prove": "Expected values are the control run's, and actual ones the varied run's.",
     "compare": "Expected values are the revision's, and actual ones the working tree's.",
 }
-_TOPICS = {
-    "ignored": "Ignored",
-    "unobserved": "Not observed",
-    "skipped": "Skipped",
-    "not_varied": "Inputs that were not varied",
-    "event_logs": "Events that rebuild no aggregate, and were only decoded",
-    "unwatched_events": "Events that could not be watched for changes",
-    "read_without_effect": "Inputs that were read, and varied without effect",
-    "changed_without_effect": "Shared state that changed without effect",
-    "from_the_working_tree": "Not in git, so both sides used the working tree's",
-    "version_1_lacks": "Until `record --extend` upgrades it, this version 1 fingerprint lacks",
-    "between_checkpoints": "A difference that comes and goes between checkpoints is not seen",
-    "only_streams": "Only these streams",
-    "options_not_repeated": "Recorded with options that were not given again",
-}
-# A note on any other topic says that part of the check was left out, so it qualifies a pass.
-_REMARKS = {
-    "changed_without_effect",
-    "event_logs",
-    "fields_that_old_events_lack",
-    "from_the_working_tree",
-    "not_varied",
-    "only_streams",
-    "read_without_effect",
-    "still_running",
-    "unwatched_events",
-}
 
 
 def report_lines(report: Report) -> list[str]:
-    lines = [headline(report)]
+    if report.refused:
+        return "\n".join([f"error: {summary(report)}", *problem_lines(report)[1:]]).split("\n")
+    lines = [f"{report.outcome}: {summary(report)}"]
     groups = report.groups()
     for group in groups[:_GROUPS_IN_FULL]:
         lines += ["", group_title(group, report), *_example(group[0])]
@@ -67,26 +43,42 @@ def report_lines(report: Report) -> list[str]:
     problems = problem_lines(report)
     for section in (problems[:_PROBLEMS_SHOWN] + _more(len(problems) - _PROBLEMS_SHOWN), note_lines(report)):
         lines += ["", *section] if section else []
+    if report.closing:
+        lines += ["", report.closing]
+    if report.next_steps:
+        lines.append("")
+    for purpose, command in report.next_steps.items():
+        lines += [f"{purpose}:", f"  {command}"]
     return lines
 
 
-def headline(report: Report) -> str:
+def summary(report: Report) -> str:
+    """What the headline says after the outcome."""
+    if report.refused:
+        return redact(str(report.errors[0][1]))
+    if report.summary:
+        return report.summary
     size = f"{count(report.events, 'event')} in {count(report.streams, 'stream')}"
     match report.outcome:
         case "divergent":
             diverged = len({finding.stream for finding in report.findings})
             share = f"{diverged:,} of {report.streams:,} streams" if report.streams > 1 else "the replay"
-            text = f"{share} diverged" + ", and part of the check could not run" * bool(report.errors)
+            text = f"{share} diverged"
+            if report.errors:
+                text += ", and part of the check could not run"
         case "error":
-            text = "the check could not run" + f" in full ({size} were read)" * (report.events > 0)
+            text = "the check could not run"
+            if report.events:
+                text += f" in full ({size} were read)"
         case "log_mismatch" | "stride_mismatch":
             text = "the fingerprint does not belong to this run"
             if not report.streams:
                 text += ", so nothing was replayed"
         case _:
-            partial = report.unchecked_events or report.notes.keys() - _REMARKS
-            text = _PASSES[report.purpose].format(size) + ", apart from what is listed below" * bool(partial)
-    return f"{report.outcome}: {text}"
+            text = _PASSES[report.purpose].format(size)
+            if report.unchecked_events or any(as_topic(topic).weakens_pass for topic in report.notes):
+                text += ", apart from what is listed below"
+    return text
 
 
 def group_title(group: Sequence[ReplayDivergence], report: Report) -> str:
@@ -131,12 +123,8 @@ def note_lines(report: Report) -> list[str]:
         lines.append(f"Values are withheld because {why}.")
     for topic, items in sorted(report.notes.items()):
         if topic != "ignored":
-            lines.append(f"{_TOPICS.get(topic, _as_title(topic))}: {_listed(sorted(items))}")
+            lines.append(f"{as_topic(topic).heading}: {_listed(sorted(items))}")
     return lines
-
-
-def _as_title(topic: str) -> str:
-    return topic[:1].upper() + topic[1:].replace("_", " ")
 
 
 def _brief_place(finding: ReplayDivergence) -> str:

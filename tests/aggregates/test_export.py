@@ -3,9 +3,9 @@ import os
 import pytest
 
 from lzreplay import ReplayFingerprint, ReplayHarness, ReplayUsageError
-from lzreplay.replay.session import Target
 from tests.aggregates.models import KEY, Meters, Totals, id_of, write_meters
 from tests.aggregates.stores import contents, run_sql
+from tests.sessions import session_of
 from tests.shop import sqlite_env
 from tests.support import ROOT, lzreplay
 
@@ -13,7 +13,7 @@ METERS = "tests.aggregates.models:Meters"
 
 
 def export(source, destination, keep, subject=Meters, **options):
-    with Target(subject, source, options).open() as session:
+    with session_of(subject, source, options) as session:
         session.source.export(destination, keep, overwrite=True)
 
 
@@ -69,7 +69,7 @@ def test_the_earlier_export_survives_a_full_disk(sqlite, tmp_path):
     write_meters(sqlite.env, readings=600)
     (tmp_path / "copy.db").write_text("earlier")
     before, limits = contents(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
-    with Target(Meters, sqlite.source).open() as session:
+    with session_of(Meters, sqlite.source) as session:
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
         try:
             with pytest.raises(ReplayUsageError, match=r"cannot write .*copy\.db"):

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from lzreplay import ReplayHarness, ReplayLogMismatchError
-from lzreplay.replay.session import Target
 from tests.aggregates.models import Meters, id_of, write_meters
+from tests.sessions import session_of
 from tests.support import ROOT, lzreplay_json
 
 METERS = "tests.aggregates.models:Meters"
@@ -57,10 +57,10 @@ def test_a_worker_sees_what_the_first_reader_sees(store):
         return {s.id: ([e.seq for e in s.events()], [e.seq for e in s.snapshots()]) for s in streams}
 
     write_meters(store.env)
-    with Target(Meters, store.source).open() as first:
+    with session_of(Meters, store.source) as first:
         append_to_gas(store.env)
         write_meters(store.env, ["heat"])
-        with first.for_workers().open() as worker:
+        with first.for_workers()() as worker:
             assert list(seen(first).values()) == [([1, 2, 3, 4, 5], [3])] * 2
             assert seen(worker) == seen(first)
 

@@ -14,7 +14,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lzreplay import ReplayHarness, ReplayLogMismatchError, ReplayProofError, ReplaySourceError
-from lzreplay.replay.session import Target
 from tests.aggregates.models import (
     KEY,
     OTHER_KEY,
@@ -28,6 +27,7 @@ from tests.aggregates.models import (
     write_meters,
 )
 from tests.aggregates.stores import run_sql
+from tests.sessions import session_of
 from tests.shop import sqlite_env
 
 GAS_3 = f"WHERE originator_id = '{id_of('gas').hex}' AND originator_version = 3"
@@ -154,7 +154,7 @@ class ScramblingMapper(Mapper):
 )
 def test_a_source_knows_whether_it_is_encrypted(sqlite, env, encrypted):
     write_meters(sqlite.env | env)
-    with Target(with_settings(Meters, env), sqlite.source).open() as session:
+    with session_of(with_settings(Meters, env), sqlite.source) as session:
         assert session.source.encrypted == encrypted
 
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from lzreplay import ReplayProofError, canonical_bytes
-from lzreplay.replay.session import Target
+from tests.sessions import session_of
 
 RECORDS = [
     {"seq": 1, "name": "opened", "payload": {"owner": "Zoë 😀", "limit": 2.5}},
@@ -39,7 +39,7 @@ def write(folder, content, name="log.jsonl"):
 
 
 def opened(source, **options):
-    return Target(None, source, options).open()
+    return session_of(None, source, options)
 
 
 def streams_of(source):

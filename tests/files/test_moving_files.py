@@ -1,6 +1,7 @@
 import dataclasses
 import threading
 import time
+from functools import partial
 
 import pytest
 from lzreplay_adapters.files import log_file
@@ -14,24 +15,22 @@ LATER = {"seq": 9, "name": "later"}
 def test_an_open_source_does_not_move_here_or_in_a_worker(tmp_path):
     with opened(write(tmp_path, RECORDS)) as session:
         write(tmp_path, [LATER])
-        with session.for_workers().open() as worker:
+        with session.for_workers()() as worker:
             assert streams_of(session.source) == streams_of(worker.source) == {"log": EVENTS}
-        copy = session.source.snapshot().copy
+        copy = session.source.worker_token().copy
     assert not copy.parent.exists()
 
 
 def test_a_worker_on_another_machine_reads_the_same_events_or_fails(tmp_path):
     with opened(write(tmp_path, RECORDS)) as session:
-        target = session.for_workers()
-    remote = dataclasses.replace(
-        target, snapshot=dataclasses.replace(target.snapshot, copy=tmp_path / "gone")
-    )
+        token = dataclasses.replace(session.source.worker_token(), copy=tmp_path / "gone")
+        remote = partial(session.for_workers(), token=token)
     write(tmp_path, lines([*RECORDS, LATER]) + '{"half')
-    with remote.open() as worker:
+    with remote() as worker:
         assert streams_of(worker.source) == {"log": EVENTS}
     for changed in (RECORDS[:2], [*RECORDS[:2], LATER]):
         write(tmp_path, changed)
-        with pytest.raises(ReplaySourceError, match="changed before a worker could read it"), remote.open():
+        with pytest.raises(ReplaySourceError, match="changed before a worker could read it"), remote():
             pass
 
 

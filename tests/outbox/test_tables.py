@@ -92,7 +92,7 @@ def test_a_row_that_commits_late_is_left_unchecked(database):
     fingerprint = harness.record(database.reader_url)
     with opened(database.reader_url, table="outbox") as session:
         database.execute("INSERT INTO outbox VALUES (3, 'late', '1', NULL)")
-        with session.for_workers().open() as worker:
+        with session.for_workers()() as worker:
             assert streams_of(worker.source) == {"log": EVENTS}
     harness.verify(database.reader_url, fingerprint, allow_appended=True)
     assert harness.report.unchecked_events == 1

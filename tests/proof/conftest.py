@@ -9,7 +9,8 @@ import pytest
 from tests.support import git, lzreplay_json
 
 _WORKERS_IMPORT = """
-import lzreplay.cli.main, lzreplay.cli.shrink, lzreplay.cli.compare, numpy.random, pytest, time_machine
+import lzreplay.cli.main, lzreplay.cli.checks, lzreplay.actions.shrink
+import lzreplay.actions.prove, numpy.random, pytest, time_machine
 import lzreplay_adapters.aggregates.driver, lzreplay_adapters.aggregates.stores
 import lzreplay_adapters.files.log_file, lzreplay_adapters.temporal.driver, temporalio.worker.workflow_sandbox
 """

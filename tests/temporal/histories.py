@@ -5,16 +5,15 @@ import io
 import itertools
 import json
 
-from lzreplay_adapters.temporal.adapter import ADAPTER, as_list
+from lzreplay_adapters.temporal.adapter import TemporalAdapter, as_list
 
 from lzreplay import ReplayHarness
+from lzreplay.actions.record import record_source
 from lzreplay.encoding import Encoder
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.summary import LogReading
-from lzreplay.replay.executors import Workers
-from lzreplay.replay.record import record_source
 from lzreplay.replay.run import Plan
-from lzreplay.replay.session import Target
+from tests.sessions import session_of
 from tests.support import CASES, git
 
 TEMPORAL = CASES / "temporal"
@@ -35,7 +34,7 @@ def save(path, events):
 
 
 def log_digests(source, **options):
-    with Target(None, source, options).open() as session:
+    with session_of(None, source, options) as session:
         return {
             stream.id: LogReading(stream.events(), Encoder(), detailed=False).finish().digest.hex()
             for stream in session.source.streams(session.stream_ids())
@@ -73,8 +72,8 @@ def import_text(folder, text):
 def history_report(subject, source, ignore=(), **options):
     """What the control run of `prove` finds, without the other runs and the processes that they take."""
     plan = Plan("prove", rules=LabelRules((ignore,) if isinstance(ignore, str) else ignore))
-    with Target(subject, source, options).open() as session:
-        return record_source(session, plan, io.BytesIO(), values=False, workers=Workers(), timeout_s=60)
+    with session_of(subject, source, options) as session:
+        return record_source(session, plan, io.BytesIO())
 
 
 def against_history(subject, source, **options):
@@ -86,7 +85,7 @@ def against_history(subject, source, **options):
 
 
 def as_options(options):
-    many = {option.name for option in ADAPTER.options if option.shape == "many"}
+    many = {option.name for option in TemporalAdapter.options if option.shape == "many"}
     return {name: tuple(as_list(value)) if name in many else value for name, value in options.items()}
 
 

@@ -6,13 +6,13 @@ import sys
 import pytest
 
 from lzreplay import ReplaySourceError, ReplayUsageError
-from lzreplay.replay.session import Target
+from tests.sessions import session_of
 from tests.support import lzreplay_json
 from tests.temporal.histories import HISTORIES, ODD, ORDER, events_of, log_digests, save
 
 
 def export(source, destination, *, overwrite=False):
-    with Target(None, source).open() as session:
+    with session_of(None, source) as session:
         session.source.export(destination, dict.fromkeys(session.stream_ids()), overwrite=overwrite)
 
 

@@ -12,7 +12,7 @@ from lzreplay_adapters.temporal.proto_json import NOT_PLAIN, parse_plain_events
 from temporalio.client import WorkflowHistory
 
 from lzreplay import ReplayHarness, ReplayLogMismatchError, ReplayProofError, ReplaySourceError
-from lzreplay.replay.session import Target
+from tests.sessions import session_of
 from tests.support import lzreplay_json
 from tests.temporal.histories import (
     HISTORIES,
@@ -223,9 +223,9 @@ def test_a_payload_that_is_not_valid_json_is_compared_as_bytes(edited, tmp_path)
 
 def test_a_worker_sees_the_source_as_it_was_opened(tmp_path):
     path = save(tmp_path / "h.json", events_of(ORDER)[:25])
-    with Target(None, path).open() as session:
+    with session_of(None, path) as session:
         save(path, events_of(ORDER))
-        with session.for_workers().open() as worker:
+        with session.for_workers()() as worker:
             [stream] = worker.source.streams(worker.stream_ids())
             assert len(list(stream.events())) == 25
 

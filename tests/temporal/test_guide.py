@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 
-from lzreplay_adapters.temporal.adapter import ADAPTER
+from lzreplay_adapters.temporal.adapter import TemporalAdapter
 
 from tests.guides import Guide, copy_example
 from tests.support import ROOT
@@ -34,14 +34,14 @@ def test_the_table_agrees_with_the_cases_and_with_its_command():
 
 
 def test_every_option_is_described():
-    assert [option.flag for option in ADAPTER.options if f"`{option.flag}" not in GUIDE.text] == []
+    assert [option.flag for option in TemporalAdapter.options if f"`{option.flag}" not in GUIDE.text] == []
 
 
 def test_choosing_the_adapter_imports_no_sdk():
     script = (
-        "import sys; from lzreplay.replay.adapter import Claim, Request\n"
-        "from lzreplay_adapters.temporal.adapter import ADAPTER\n"
-        "assert ADAPTER.claim(Request(None, sys.argv[1], {})) is Claim.SOURCE\n"
+        "import sys; from lzreplay.adapter import Claim, Request\n"
+        "from lzreplay_adapters.temporal.adapter import TemporalAdapter\n"
+        "assert TemporalAdapter.claim(Request(None, sys.argv[1], {})) is Claim.SOURCE\n"
         "assert 'temporalio' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script, HISTORIES]).returncode == 0

@@ -15,7 +15,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from lzreplay import ReplayHarness, ReplaySourceError
-from lzreplay.replay.session import Target
+from tests.sessions import session_of
 from tests.support import service
 from tests.temporal.histories import EDGES, ORDER, events_of, log_digests, save
 
@@ -180,10 +180,10 @@ def test_workers_get_the_runs_as_first_fetched_so_a_later_deletion_does_no_harm(
 
     on_a_server(scenario)
     url = f"temporal://{service('LZREPLAY_TEST_TEMPORAL')}/default"
-    with Target(gate, url, {"query": f"TaskQueue = '{queues[0]}'"}).open() as session:
+    with session_of(gate, url, {"query": f"TaskQueue = '{queues[0]}'"}) as session:
         [run_id], target = session.stream_ids(), session.for_workers()
         monkeypatch.setattr(Server, "histories", lambda server, runs: [None for _ in runs])
-        with target.open() as in_a_worker:
+        with target() as in_a_worker:
             assert list(in_a_worker.events_of(run_id)) == list(session.events_of(run_id))
         assert os.stat(target.snapshot.fetched).st_mode & 0o077 == 0
     assert not os.path.exists(target.snapshot.fetched)

@@ -5,7 +5,7 @@ import json
 import pytest
 from temporalio.converter import DataConverter
 
-from lzreplay.replay.session import Target
+from tests.sessions import session_of
 from tests.support import lzreplay, lzreplay_json
 from tests.temporal.histories import (
     EDGES,
@@ -145,9 +145,9 @@ def test_a_source_is_encrypted_however_its_codec_is_given(way, edited, cases_on_
     given = NonceCodec() if way == "codec" else DataConverter(payload_codec=NonceCodec())
     if way == "plugin":
         given = (pytest.importorskip("temporalio.plugin").SimplePlugin("ours", data_converter=given),)
-    with Target(
+    with session_of(
         edited("workflows").OrderSaga, ORDER, {} if way == "nothing" else {way: given}
-    ).open() as session:
+    ) as session:
         assert session.source.encrypted == (way != "nothing")
 
 

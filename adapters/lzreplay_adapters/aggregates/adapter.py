@@ -1,15 +1,23 @@
 """The adapter's entry point. Every command loads it, so `eventsourcing` is imported only when needed."""
 
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from types import FunctionType
-from typing import Any
+from typing import Any, TypedDict
 
-from lzreplay.errors import ReplayUsageError
-from lzreplay.replay.adapter import Claim, Driver, Option, Request, Source
+from lzreplay import ReplayUsageError
+from lzreplay.adapter import Adapter, Claim, Driver, Option, Request, Source
 
 
-class AggregatesAdapter:
+class Keywords(TypedDict, total=False):
+    projector: object
+    application: object
+    events_table: str
+    event_log: str | Iterable[str]
+
+
+class AggregatesAdapter(Adapter):
     options = (
         Option("projector", "A function that rebuilds immutable aggregates. Repeatable.", "code", "many"),
         Option("application", "Give SUBJECT the whole ordered log of this application's store.", "code"),
@@ -22,13 +30,15 @@ class AggregatesAdapter:
         ),
     )
 
-    def claim(self, request: Request) -> Claim:
+    @classmethod
+    def claim(cls, request: Request) -> Claim:
         is_ours = "application" in request.options or any(
             map(_is_application, (request.subject, request.source))
         )
         return Claim.SUBJECT if is_ours else Claim.NONE
 
-    def open(self, request: Request) -> Source:
+    @classmethod
+    def open(cls, request: Request) -> Source:
         from lzreplay_adapters.aggregates.application import detached
         from lzreplay_adapters.aggregates.source import AggregateSource, LogSource
         from lzreplay_adapters.aggregates.stores import open_store
@@ -40,19 +50,18 @@ class AggregatesAdapter:
         # An instance of the named class, or its stand-in, has the settings that the store was written with.
         is_of_named = isinstance(named, type) and named in (type(source), getattr(source, "__base__", None))
         app = detached(source if is_of_named else named)
-        store = open_store(source, app, options.get("events_table"), request.snapshot)
+        store = open_store(source, app, options.get("events_table"), request.token)
         return (LogSource if follows_log else AggregateSource)(app, store, options.get("events_table"))
 
-    def driver(self, request: Request, source: Any) -> Driver:
-        from lzreplay.fingerprint.event import ReplayEvent
-        from lzreplay.replay.subject import SubjectDriver
+    @classmethod
+    def accepts(cls, subject: Any) -> bool:
+        return _is_application(subject)
+
+    @classmethod
+    def driver(cls, request: Request, source: Any) -> Driver:
         from lzreplay_adapters.aggregates.driver import AggregateDriver
 
-        if _is_application(request.subject):
-            options = request.options
-            return AggregateDriver(source, options.get("projector", ()), options.get("event_log", ()))
-        decode = source.codec.decode
-        return SubjectDriver(request.subject, decode=lambda row: ReplayEvent(row.seq, row.name, decode(row)))
+        return AggregateDriver(request, source)
 
 
 def _is_application(given: object) -> bool:
@@ -75,6 +84,3 @@ def _check_options(request: Request, follows_log: bool) -> None:
         )
     if follows_log and request.options.keys() & {"projector", "event_log"}:
         raise ReplayUsageError("--projector and --event-log apply only where the subject is an application")
-
-
-ADAPTER = AggregatesAdapter()

@@ -21,9 +21,8 @@ from eventsourcing.popo import POPOFactory
 from eventsourcing.sqlite import SQLiteDatastore
 from eventsourcing.utils import Environment
 
-from lzreplay.errors import ReplayUsageError
-from lzreplay.loading import raised_at
-from lzreplay.text import describe_exception
+from lzreplay import ReplayUsageError
+from lzreplay.adapter import describe_exception, raised_at
 
 BUILT_WITHOUT_INIT: WeakSet[Application[Any]] = WeakSet()
 _ONE_AT_A_TIME = threading.RLock()

@@ -17,8 +17,7 @@ import msgpack
 from eventsourcing.compressor import ZlibCompressor
 from eventsourcing.persistence import JSONTranscoder, Mapper, MapperDeserialisationError, StoredEvent
 
-from lzreplay.errors import ReplaySourceError
-from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay import ReplayEvent, ReplaySourceError
 from lzreplay_adapters.aggregates.tables import Row, is_uuid, stream_id
 
 MAX_DECOMPRESSED_BYTES = 256 * 2**20

@@ -12,10 +12,8 @@ from uuid import UUID
 
 from eventsourcing.domain import CanInitAggregate, CanMutateAggregate
 
-from lzreplay.encoding.registry import name_of, old_name
-from lzreplay.errors import ReplayEncodingError
-from lzreplay.fingerprint.labels import OPTIONAL
-from lzreplay.replay.run import Run
+from lzreplay import ReplayEncodingError
+from lzreplay.adapter import OPTIONAL, Run, Topic, name_of, old_name
 from lzreplay_adapters.aggregates.codec import Entry
 from lzreplay_adapters.aggregates.defaults import (
     Field,
@@ -62,7 +60,7 @@ class DecodedEvents:
     def __init__(self, run: Run, decode: Callable[[Entry], Any], shapes: Shapes) -> None:
         self._run, self._decode, self._shapes = run, decode, shapes
         self._attributes, self._encode = run.encoder.attributes, run.encoder.encode
-        self._stride, self._count = run.plan.stride, 0
+        self._stride, self._count = run.stride, 0
         self._cells: dict[str, Any] = {}
         self._as_decoded: tuple[Entry, bytes | None] | None = None
 
@@ -114,7 +112,9 @@ class DecodedEvents:
             if not (label := shape[field]):
                 continue
             if value is Field.LACKING:
-                self._run.note("fields_that_old_events_lack", [f"{entry.name}.{field}"])
+                self._run.note(
+                    Topic("fields_that_old_events_lack", weakens_pass=False), [f"{entry.name}.{field}"]
+                )
                 value = handler_defaults(event).get(field, value)
             yield label, value
             if may_be_new and value is not Field.LACKING:

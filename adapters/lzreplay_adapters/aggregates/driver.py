@@ -1,18 +1,20 @@
 """Rebuild each aggregate from its events alone, with no snapshot and no cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, cast
 
 from eventsourcing.domain import CanInitAggregate, CanMutateAggregate
 
-from lzreplay.encoding import canonical_bytes
-from lzreplay.encoding.forms import class_name
-from lzreplay.errors import ReplayEncodingError, ReplaySourceError, ReplaySubjectError
-from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
-from lzreplay.fingerprint.labels import OPTIONAL
-from lzreplay.replay.payloads import report_if_changed
-from lzreplay.replay.run import Cells, Run
+from lzreplay import (
+    INITIAL_SEQ,
+    ReplayEncodingError,
+    ReplayEvent,
+    ReplaySourceError,
+    ReplaySubjectError,
+    canonical_bytes,
+)
+from lzreplay.adapter import OPTIONAL, Cells, Driver, Request, Run, Topic, class_name, report_if_changed
 from lzreplay_adapters.aggregates.codec import Entry
 from lzreplay_adapters.aggregates.decoded import DecodedEvents, Shapes
 from lzreplay_adapters.aggregates.event_logs import EventLogs, latest_event
@@ -27,22 +29,29 @@ from lzreplay_adapters.aggregates.unobserved import code_not_run, unobserved_mem
 
 # Without these cells, a projector that stops fitting a stream would give way to `mutate` unnoticed.
 _BY_PROJECTOR = {"__rebuilt_by__": "--projector", f"__rebuilt_by__{OPTIONAL}": True}
+_EVENT_LOGS = Topic(
+    "event_logs", "Events that rebuild no aggregate, and were only decoded", weakens_pass=False
+)
+_UNWATCHED = Topic("unwatched_events", "Events that could not be watched for changes", weakens_pass=False)
 
 
-class AggregateDriver:
-    def __init__(self, source: AggregateSource, projectors: Sequence[Projector], logs: Sequence[str]) -> None:
-        self.source = source
-        self.projectors = Projectors(source.app, projectors, source.feeds)
+class AggregateDriver(Driver):
+    formats = ("eventsourcing",)
+    source: AggregateSource
+
+    def __init__(self, request: Request, source: AggregateSource) -> None:
+        super().__init__(request, source)
+        self.projectors = Projectors(source.app, request.options.get("projector", ()), source.feeds)
         self.code_not_run = code_not_run(source.app)
-        self.logs = EventLogs(source.app, self.projectors, logs)
+        self.logs = EventLogs(source.app, self.projectors, request.options.get("event_log", ()))
 
-    def replay(self, runs: Iterator[Run]) -> Iterator[Run]:
-        shapes: Shapes = {}
-        for run in runs:
-            (_Version1Replay if run.plan.version == 1 else _Replay)(run, self, shapes).follow()
-            if self.code_not_run:
-                run.note("application_code_not_run", self.code_not_run)
-            yield run
+    def start(self) -> None:
+        self._shapes: Shapes = {}
+
+    def replay(self, run: Run) -> None:
+        (_Version1Replay if run.version == 1 else _Replay)(run, self, self._shapes).follow()
+        if self.code_not_run:
+            run.note("application_code_not_run", self.code_not_run)
 
 
 class _Replay:
@@ -52,7 +61,9 @@ class _Replay:
         self._run, self._driver = run, driver
         self._stream = cast(AggregateStream, run.stream)
         self._events: Iterator[Any] = run.events
-        self._decode = self._decode_and_remember if run.plan.purpose == "prove" else self._stream.codec.decode
+        self._decode = (
+            self._decode_and_remember if run.wants("payload_changes") else self._stream.codec.decode
+        )
         self._decoded: DecodedEvents | None = DecodedEvents(run, self._stream.codec.decode, shapes)
         self._rebuild = Rebuild(run, self._stream, mutate)
         self._fold = Fold()
@@ -65,10 +76,9 @@ class _Replay:
     def follow(self) -> None:
         run = self._run
         try:
-            run.begin(dict)
             self._apply(islice(self._events, 1), self._start)
             self._apply(self._events, self._fold.advance)
-            run.end(self._observe)
+            run.end()
             self._check_final_state()
         except BaseException as error:
             culprit = self._fold.reached or self._last
@@ -80,22 +90,17 @@ class _Replay:
                 break
 
     def _apply(self, entries: Iterator[Entry], advance: Any) -> None:
-        probe, step, decode, observe = self._run.plan.probe, self._run.step, self._decode, self._observe
+        run, decode, observe, state = self._run, self._decode, self._observe, lambda: self._fold.state
         for entry in entries:
             self._last = entry
-            if probe:
-                probe.enter(self._stream.id, entry.seq, entry.name)
-            try:
+            with run.handling(entry.seq, entry.name, state):
                 event = decode(entry)
                 if self._decoded:
                     self._decoded.add(entry, event)
                 advance(event)
-                step(entry.seq, entry.name, observe)
+                run.checkpoint(observe)
                 if self._snapshots and entry.seq >= self._snapshots.due:
                     self._snapshots.reach(entry, self._fold.current())
-            finally:
-                if probe:
-                    probe.leave(self._fold.state)
 
     def _observe(self) -> Cells:
         cells = cells_of(self._fold.current(), self._run.encoder)
@@ -114,10 +119,10 @@ class _Replay:
         if idle := self._driver.projectors.idle(project):
             run.note("projectors_that_rebuild_no_stream", idle)
         if project is latest_event:
-            run.note("event_logs", [first.name])
+            run.note(_EVENT_LOGS, [first.name])
             self._fold = Stepwise(latest_event)
             self._fold.advance(event)
-            if run.plan.stride == 1:
+            if run.stride == 1:
                 self._decoded = None  # Its state is each event in turn.
             return
         if members := unobserved_members(aggregate, run):
@@ -153,7 +158,7 @@ class _Replay:
         entries = [first, *self._events]
         self._events = islice(entries, 1, None)
         is_stepwise = can_go_stepwise(project, entries, self._rebuild.decode_aside, self._rebuild.differ)
-        self._rebuild.move_probe(first)
+        self._run.move_to(first.seq, first.name)
         return Stepwise(project) if is_stepwise else FromStart(project, entries, self._decode)
 
     def _check_final_state(self) -> None:
@@ -171,7 +176,7 @@ class _Replay:
         try:
             self._applied[entry.seq] = ReplayEvent(entry.seq, entry.name, event), canonical_bytes(event)
         except ReplayEncodingError:
-            self._run.note("unwatched_events", [entry.name])
+            self._run.note(_UNWATCHED, [entry.name])
         return event
 
 

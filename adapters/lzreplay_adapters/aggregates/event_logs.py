@@ -7,7 +7,7 @@ from typing import Any
 from eventsourcing.application import Application, EventSourcedLog
 from eventsourcing.domain import DomainEvent
 
-from lzreplay.errors import ReplayUsageError
+from lzreplay import ReplayUsageError
 from lzreplay_adapters.aggregates.projectors import Projectors
 
 

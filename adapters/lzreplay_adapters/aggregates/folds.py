@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from lzreplay.errors import ReplayProofError
-from lzreplay.loading import raised_at
+from lzreplay import ReplayProofError
+from lzreplay.adapter import raised_at
 from lzreplay_adapters.aggregates.codec import Entry
 from lzreplay_adapters.aggregates.projectors import Projector
 

@@ -3,9 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
-from lzreplay.errors import ReplayProofError
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.replay.run import Cells
+from lzreplay import ReplayDivergence, ReplayProofError
+from lzreplay.adapter import Cells
 from lzreplay_adapters.aggregates.codec import Entry
 from lzreplay_adapters.aggregates.rebuild import Final, Rebuild
 from lzreplay_adapters.aggregates.round_trips import RoundTrip, lost_types, snapshot_class_of

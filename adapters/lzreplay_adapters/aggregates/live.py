@@ -8,14 +8,8 @@ from typing import Any, NoReturn
 from eventsourcing.application import Application
 from eventsourcing.persistence import StoredEvent
 
-from lzreplay.encoding import Encoder
-from lzreplay.encoding.forms import class_name
-from lzreplay.errors import ReplayProofError, ReplaySubjectError, ReplayUsageError
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.fingerprint.labels import LabelRules
-from lzreplay.loading import raised_at
-from lzreplay.replay.run import Cells
-from lzreplay.text import describe_exception
+from lzreplay import ReplayDivergence, ReplayProofError, ReplaySubjectError, ReplayUsageError
+from lzreplay.adapter import Cells, Encoder, LabelRules, class_name, describe_exception, raised_at
 from lzreplay_adapters.aggregates.codec import event_name
 from lzreplay_adapters.aggregates.projectors import Projector, Projectors, mutate, projector_name
 from lzreplay_adapters.aggregates.round_trips import RoundTrip, lost_types, snapshot_class_of

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lzreplay.errors import ReplaySourceError
-from lzreplay.loading import import_extra
+from lzreplay import ReplaySourceError
+from lzreplay.adapter import import_extra
 from lzreplay_adapters.aggregates.tables import Store, Table, quote, snapshots_table
 from lzreplay_adapters.postgres import REFUSE_HIDDEN_ROWS, failure_cause
 

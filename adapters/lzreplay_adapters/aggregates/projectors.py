@@ -10,7 +10,7 @@ from typing import Any
 
 from eventsourcing.application import Application
 
-from lzreplay.errors import ReplayUsageError
+from lzreplay import ReplayUsageError
 
 # As in `repository.get(id, projector_func=...)`: (aggregate or None, events) -> aggregate.
 Projector = Callable[[Any, Iterable[Any]], Any]

@@ -6,9 +6,7 @@ from typing import Any
 import pytest
 from eventsourcing.application import Application
 
-from lzreplay.fingerprint.labels import LabelRules
-from lzreplay.loading import load_object
-from lzreplay.text import count
+from lzreplay.adapter import LabelRules, count, load_object
 from lzreplay_adapters.aggregates.saves import SaveCheck
 
 

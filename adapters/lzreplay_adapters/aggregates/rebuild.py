@@ -6,9 +6,8 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, TypeVar
 
-from lzreplay.errors import ReplayEncodingError
-from lzreplay.fingerprint.event import INITIAL_SEQ
-from lzreplay.replay.run import Cells, Run
+from lzreplay import INITIAL_SEQ, ReplayEncodingError
+from lzreplay.adapter import Cells, Run
 from lzreplay_adapters.aggregates.codec import Entry
 from lzreplay_adapters.aggregates.projectors import Projector
 from lzreplay_adapters.aggregates.source import AggregateStream
@@ -42,25 +41,13 @@ class Rebuild:
         return map(self.decode_aside, self.stream.events_between(after, through))
 
     def decode_aside(self, entry: Entry) -> Any:
-        self.move_probe(entry)
+        self.run.move_to(entry.seq, entry.name)
         return self.stream.codec.decode(entry)
-
-    def move_probe(self, entry: Entry) -> None:
-        """Within a long call, this gives each event its own time limit, and its own reads."""
-        self.run.reached_seq = entry.seq
-        if probe := self.run.plan.probe:
-            probe.leave(None)
-            probe.enter(self.stream.id, entry.seq, entry.name)
 
     def aside(self, entry: Entry, check: Callable[[], _Result]) -> _Result:
         """Run the user's code for a check, outside the replay that is fingerprinted."""
-        if probe := self.run.plan.probe:
-            probe.enter(self.stream.id, entry.seq, entry.name)
-        try:
+        with self.run.handling(entry.seq, entry.name, lambda: None):
             return check()
-        finally:
-            if probe:
-                probe.leave(None)
 
 
 class Final:

@@ -14,8 +14,8 @@ from uuid import UUID
 from eventsourcing.application import Application
 from eventsourcing.persistence import StoredEvent
 
-from lzreplay.errors import ReplaySourceError
-from lzreplay.text import describe_exception
+from lzreplay import ReplaySourceError
+from lzreplay.adapter import describe_exception
 from lzreplay_adapters.aggregates.hidden_rows import refuse_hidden_rows
 from lzreplay_adapters.aggregates.sqlite_store import SqliteStore, write_store
 from lzreplay_adapters.aggregates.tables import Row

@@ -8,10 +8,8 @@ from typing import Any
 from eventsourcing.application import Application
 from eventsourcing.persistence import Mapper, StoredEvent
 
-from lzreplay.encoding import Encoder
-from lzreplay.errors import ReplayProofError
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.replay.run import Cells
+from lzreplay import ReplayDivergence, ReplayProofError
+from lzreplay.adapter import Cells, Encoder
 from lzreplay_adapters.aggregates.projectors import Projector, mutate
 from lzreplay_adapters.aggregates.state import differences, differing_labels
 

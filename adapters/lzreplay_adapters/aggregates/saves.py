@@ -9,11 +9,15 @@ from typing import Any, Self
 
 from eventsourcing.application import Application, ProcessingEvent, project_aggregate
 
-from lzreplay.errors import ReplayDivergenceError, ReplayProofError, ReplaySubjectError, ReplayUsageError
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.fingerprint.labels import LabelRules
-from lzreplay.replay.privacy import as_shown
-from lzreplay.replay.report import Report
+from lzreplay import (
+    ReplayDivergence,
+    ReplayDivergenceError,
+    ReplayProofError,
+    ReplaySubjectError,
+    ReplayUsageError,
+    Report,
+)
+from lzreplay.adapter import LabelRules, as_shown
 from lzreplay_adapters.aggregates.live import GivenProjectors, SavedAggregate, snapshot_differences
 from lzreplay_adapters.aggregates.projectors import Projector
 from lzreplay_adapters.aggregates.shared_objects import SharedObjects

@@ -10,10 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import ClassVar, get_origin
 
-from lzreplay.encoding import canonical_bytes
-from lzreplay.errors import ReplayEncodingError
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.fingerprint.labels import LabelRules
+from lzreplay import ReplayDivergence, ReplayEncodingError, canonical_bytes
+from lzreplay.adapter import LabelRules
 
 _CONTAINERS = (list, dict, set, bytearray)
 _REMEDY = "give each aggregate a copy of its own. If this is a cache, annotate it as a ClassVar, or ignore it"

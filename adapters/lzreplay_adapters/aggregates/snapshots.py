@@ -4,12 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from lzreplay.errors import ReplayProofError
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.fingerprint.event import MAX_SEQ
-from lzreplay.loading import raised_at
-from lzreplay.replay.run import Cells, Run
-from lzreplay.text import describe_exception
+from lzreplay import ReplayDivergence, ReplayProofError
+from lzreplay.adapter import MAX_SEQ, Cells, Run, describe_exception, raised_at
 from lzreplay_adapters.aggregates.codec import Entry
 from lzreplay_adapters.aggregates.projectors import mutate
 from lzreplay_adapters.aggregates.rebuild import Final, Rebuild
@@ -162,7 +158,7 @@ def failure(event: Entry, title: str, error: Exception, remedy: str) -> ReplayDi
 
 def report_fault(run: Run, fault: ReplayDivergence) -> None:
     """Recording only warns, since a snapshot is no part of a fingerprint."""
-    if run.plan.purpose == "record":
+    if not run.wants("stored_state"):
         run.note("snapshots_that_verify_will_reject", [brief(run, fault)])
     else:
         run.diverge(fault)

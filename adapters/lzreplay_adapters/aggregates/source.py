@@ -1,7 +1,7 @@
 """A store as streams: one for each aggregate, or one for its whole ordered log."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -10,17 +10,13 @@ from typing import Any
 
 from eventsourcing.application import Application
 
-from lzreplay.atomic import atomic_path
-from lzreplay.errors import ReplaySourceError, ReplayUsageError
-from lzreplay.fingerprint.divergence import SOLE_STREAM
-from lzreplay.replay.adapter import Source, Stream
+from lzreplay import ReplayEvent, ReplaySourceError, ReplayUsageError
+from lzreplay.adapter import SOLE_STREAM, Keep, Source, Stream, atomic_path
 from lzreplay_adapters.aggregates.application import class_with_settings
 from lzreplay_adapters.aggregates.codec import Codec, Entry
 from lzreplay_adapters.aggregates.projectors import Feed
 from lzreplay_adapters.aggregates.sqlite_store import write_store
 from lzreplay_adapters.aggregates.tables import Row, Store, Table
-
-Keep = Mapping[str, Collection[int] | None]
 
 _BATCH_STREAMS = 64
 _SAMPLE_EVENTS = 50
@@ -79,6 +75,7 @@ class AggregateStream:
 
 
 class StoreSource(Source):
+    format = "eventsourcing"
     export_suffix = ".db"
     holds_still = True
 
@@ -91,10 +88,10 @@ class StoreSource(Source):
         sample = islice(store.events.in_order(), _SAMPLE_EVENTS) if not self.codec.is_standard else ()
         self.encrypted = self.codec.decrypts(sample) or self._snapshot_codec.decrypts(())
 
-    def snapshot(self) -> Any:
+    def worker_token(self) -> Any:
         return self._store.view()
 
-    def stand_in(self, given: Any) -> Any:
+    def picklable(self, given: Any) -> Any:
         return class_with_settings(given) if isinstance(given, Application) else given
 
     def close(self) -> None:
@@ -134,8 +131,6 @@ class StoreSource(Source):
 
 
 class AggregateSource(StoreSource):
-    can_drop_events = False
-
     def stream_ids(self) -> Collection[str]:
         return self._store.stream_ids()
 
@@ -167,25 +162,27 @@ class AggregateSource(StoreSource):
 
 
 class LogSource(StoreSource):
-    """Both the source and its one stream, whose seqs are the notification ids."""
+    """One stream, whose seqs are the notification ids."""
 
-    id = SOLE_STREAM
     can_drop_events = True
 
-    def events(self) -> Iterator[Entry]:
+    def events(self, stream_id: str) -> Iterator[Entry]:
         return self.codec.entries(self._store.events.in_order(), None)
 
+    def decoder(self) -> Callable[[Any], ReplayEvent]:
+        return lambda entry: ReplayEvent(entry.seq, entry.name, self.codec.decode(entry))
+
     def stream_ids(self) -> Collection[str]:
-        return [self.id for _ in islice(self._store.events.in_order(), 1)]
+        return [SOLE_STREAM for _ in islice(self._store.events.in_order(), 1)]
 
     def streams(self, ids: Sequence[str]) -> Iterator[Stream]:
         self._check_key()
-        return (self for _ in ids)
+        return super().streams(ids)
 
     def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
         events: Iterable[Row] = self._store.events.in_order()
         snapshots: Iterable[Row] = ()
-        if (seqs := keep[self.id]) is None:
+        if (seqs := keep[SOLE_STREAM]) is None:
             streams = self._aggregates(self._store.stream_ids())
             snapshots = (row for stream in streams for row in stream.snapshot_rows())
         else:

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from lzreplay.errors import ReplaySourceError
+from lzreplay import ReplaySourceError
 from lzreplay_adapters.aggregates.tables import Row, Store, Table, quote, snapshots_table, spellings
 from lzreplay_adapters.sqlite import SQLITE_ERRORS, connect_read_only, failure_cause
 

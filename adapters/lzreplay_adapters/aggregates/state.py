@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from lzreplay.encoding import Encoder
-from lzreplay.errors import ReplayEncodingError
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.replay.run import Cells
+from lzreplay import ReplayDivergence, ReplayEncodingError
+from lzreplay.adapter import Cells, Encoder
 
 CLASS = "__class__"
 

@@ -6,8 +6,8 @@ from urllib.parse import unquote
 from eventsourcing.application import Application
 from eventsourcing.utils import Environment, resolve_topic
 
-from lzreplay.errors import ReplayUsageError
-from lzreplay.text import redact
+from lzreplay import ReplayUsageError
+from lzreplay.adapter import redact
 from lzreplay_adapters.aggregates.application import connected_for_reading
 from lzreplay_adapters.aggregates.postgres_store import PostgresStore
 from lzreplay_adapters.aggregates.recorder_store import Copy, RecorderStore

@@ -8,7 +8,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from lzreplay.errors import ReplaySourceError
+from lzreplay import ReplaySourceError
 
 # originator_id as stored, originator_version, topic, state, and the position (0 for a snapshot).
 Row = tuple[str, int, str, bytes, int]

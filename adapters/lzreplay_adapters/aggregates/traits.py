@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from lzreplay.encoding import Encoder
-from lzreplay.errors import ReplayEncodingError
-from lzreplay.replay.run import Cells
+from lzreplay import ReplayEncodingError
+from lzreplay.adapter import Cells, Encoder
 
 # Each can do more than the type that it is encoded like.
 _ABLER_TYPES = frozenset({defaultdict, set, bytearray})

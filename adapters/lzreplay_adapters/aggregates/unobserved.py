@@ -5,9 +5,7 @@ from typing import Any
 
 from eventsourcing.application import Application
 
-from lzreplay.encoding.forms import class_name
-from lzreplay.fingerprint.labels import LabelRules
-from lzreplay.replay.run import Run
+from lzreplay.adapter import LabelRules, Run, class_name
 from lzreplay_adapters.aggregates.application import BUILT_WITHOUT_INIT
 from lzreplay_adapters.aggregates.shared_objects import class_attributes
 
@@ -27,7 +25,7 @@ def unobserved_members(aggregate: object, run: Run) -> list[str]:
     cls: Any = type(aggregate)
     if not (names := _members(cls)):
         return []
-    own, ignores = run.encoder.attributes(aggregate), run.plan.rules.ignores
+    own, ignores = run.encoder.attributes(aggregate), run.ignores
     return [f"{class_name(cls)}.{name}" for name in names if name not in own and not ignores(name)]
 
 

@@ -1,9 +1,9 @@
 """The adapter of last resort, which therefore also explains a source that nothing reads."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import ClassVar, TypedDict
 
-from lzreplay.replay.adapter import Claim, Driver, Option, Request, Source
+from lzreplay.adapter import Adapter, Claim, Option, Request, Source
 
 FIELD_OPTIONS = (
     Option("seq_field", "The field or column that numbers events. Default: seq.", metavar="FIELD"),
@@ -19,21 +19,24 @@ FIELD_OPTIONS = (
 )
 
 
-class FilesAdapter:
-    options: Sequence[Option] = FIELD_OPTIONS
+class Keywords(TypedDict, total=False):
+    seq_field: str
+    name_field: str
+    payload_field: str
+    stream_field: str
+    payload_format: str
+    numbers: str
 
-    def claim(self, request: Request) -> Claim:
+
+class FilesAdapter(Adapter):
+    options: ClassVar[Sequence[Option]] = FIELD_OPTIONS
+
+    @classmethod
+    def claim(cls, request: Request) -> Claim:
         return Claim.FALLBACK if isinstance(request.source, str) else Claim.NONE
 
-    def open(self, request: Request) -> Source:
+    @classmethod
+    def open(cls, request: Request) -> Source:
         from lzreplay_adapters.files.log_file import open_log_file
 
         return open_log_file(request)
-
-    def driver(self, request: Request, source: Any) -> Driver:
-        from lzreplay_adapters.files.source import RecordDriver
-
-        return RecordDriver(request.subject, source)
-
-
-ADAPTER = FilesAdapter()

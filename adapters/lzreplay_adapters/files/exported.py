@@ -9,10 +9,8 @@ from typing import Any
 
 import msgpack
 
-from lzreplay.atomic import atomic_write
-from lzreplay.errors import ReplaySourceError
-from lzreplay.fingerprint.divergence import SOLE_STREAM
-from lzreplay.json_documents import MAX_NESTING, nests_too_deeply
+from lzreplay import ReplaySourceError
+from lzreplay.adapter import MAX_NESTING, SOLE_STREAM, atomic_write, nests_too_deeply
 from lzreplay_adapters.files.fields import as_seq, as_text, show
 from lzreplay_adapters.files.records import MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, BadRecord
 from lzreplay_adapters.files.spool import Entry

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from lzreplay.fingerprint.event import MAX_SEQ
+from lzreplay.adapter import MAX_SEQ
 from lzreplay_adapters.files.json_values import DECODERS, parse_text
 from lzreplay_adapters.files.records import BadRecord
 

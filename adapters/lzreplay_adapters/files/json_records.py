@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from lzreplay.json_documents import MAX_NESTING, nests_too_deeply
+from lzreplay.adapter import MAX_NESTING, nests_too_deeply
 from lzreplay_adapters.files.records import MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, BadRecord, CutShort
 
 # Files that were joined end to end have a BOM at each joint.

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from lzreplay.errors import ReplaySourceError, ReplayUsageError
-from lzreplay.fingerprint.divergence import SOLE_STREAM
+from lzreplay import ReplaySourceError, ReplayUsageError
+from lzreplay.adapter import SOLE_STREAM
 from lzreplay_adapters.files.exported import MARKER, read_exported
 from lzreplay_adapters.files.fields import ABSENT, as_seq, as_text, field_paths, find, kind_of, show
 from lzreplay_adapters.files.json_values import DECODERS, with_decimals

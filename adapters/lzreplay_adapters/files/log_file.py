@@ -13,9 +13,8 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from lzreplay.errors import ReplaySourceError
-from lzreplay.replay.adapter import Request
-from lzreplay.text import redact
+from lzreplay import ReplaySourceError
+from lzreplay.adapter import Request, redact
 from lzreplay_adapters.files.json_records import JsonRecords
 from lzreplay_adapters.files.layout import Layout
 from lzreplay_adapters.files.msgpack_records import ARRAY_MARKERS, MAP_MARKERS, MsgpackRecords
@@ -43,7 +42,7 @@ _READABLE = "A log file is JSON Lines, a JSON array or a msgpack stream, and may
 
 def open_log_file(request: Request) -> RecordSource:
     layout = Layout(request.options)
-    return RecordSource.open(request.source, partial(_open_records, request.source, layout), request.snapshot)
+    return RecordSource.read(request.source, partial(_open_records, request.source, layout), request)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgpack
 
-from lzreplay.json_documents import MAX_NESTING, nests_too_deeply, unique_keys
+from lzreplay.adapter import MAX_NESTING, nests_too_deeply, unique_keys
 from lzreplay_adapters.files.records import MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, BadRecord, CutShort
 
 MAP_MARKERS = bytes([*range(0x80, 0x90), 0xDE, 0xDF])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from lzreplay.json_documents import MAX_NESTING
+from lzreplay.adapter import MAX_NESTING
 
 MAX_RECORD_BYTES = 64 * 2**20
 CHUNK_BYTES = 2**16

@@ -3,16 +3,14 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Self
 
-from lzreplay.errors import ReplaySourceError
-from lzreplay.fingerprint.event import ReplayEvent
-from lzreplay.replay.adapter import Source
-from lzreplay.replay.run import Run
-from lzreplay.replay.subject import SubjectDriver
+from lzreplay import ReplayEvent, ReplaySourceError
+from lzreplay.adapter import Decode, Request, Source
 from lzreplay_adapters.files.exported import write_exported
 from lzreplay_adapters.files.json_values import LongNumber, with_floats
 from lzreplay_adapters.files.layout import Layout, out_of_order
@@ -47,15 +45,18 @@ class RecordSource(Source):
     shows_key_order = True
     export_suffix = ".jsonl"
 
-    def __init__(self, spool: Spool, unread_fields: list[str], snapshot: Snapshot | None) -> None:
+    def __init__(self, spool: Spool, unread_fields: list[str], request: Request) -> None:
+        snapshot: Snapshot | None = request.token
+        self._version = request.version
         self._spool, self.unread_fields, self._snapshot = spool, unread_fields, snapshot
         self._exits = ExitStack()
         self._exits.callback(spool.close)
 
     @classmethod
-    def open(cls, name: str, open_records: OpenRecords, snapshot: Snapshot | None) -> Self:
+    def read(cls, name: str, open_records: OpenRecords, request: Request) -> Self:
+        snapshot: Snapshot | None = request.token
         if snapshot and snapshot.copy.exists():
-            return cls(Spool.attach(snapshot.copy), snapshot.unread_fields, snapshot)
+            return cls(Spool.attach(snapshot.copy), snapshot.unread_fields, request)
         with ExitStack() as on_failure, open_records() as (records, layout):
             spool = Spool.empty()
             on_failure.callback(spool.close)
@@ -69,10 +70,18 @@ class RecordSource(Source):
                     f"{name} changed before a worker could read it. Check an export of it, which holds still."
                 )
             on_failure.pop_all()
-        return cls(spool, layout.unread_fields(), snapshot)
+        return cls(spool, layout.unread_fields(), request)
 
-    def may_hold_long_numbers(self) -> bool:
+    def decoder(self) -> Decode | None:
+        """Subjects get plain floats. Those behind a version 1 fingerprint got long numbers, and kept them."""
+        return _with_floats if self._version > 1 and self._may_hold_long_numbers else None
+
+    @cached_property
+    def _may_hold_long_numbers(self) -> bool:
         return self._spool.may_hold(LongNumber)
+
+    def notes(self) -> Mapping[str, list[str]]:
+        return {"fields_not_read": self.unread_fields}
 
     def stream_ids(self) -> Collection[str]:
         return self._spool.stream_ids()
@@ -85,7 +94,7 @@ class RecordSource(Source):
     ) -> None:
         write_exported(destination, self._kept(keep), overwrite=overwrite)
 
-    def snapshot(self) -> Snapshot:
+    def worker_token(self) -> Snapshot:
         if self._snapshot is None:
             folder = TemporaryDirectory(prefix="lzreplay-", ignore_cleanup_errors=True)
             copy = Path(self._exits.enter_context(folder), "events.db").absolute()
@@ -102,23 +111,6 @@ class RecordSource(Source):
             for event in self._spool.events(stream):
                 if wanted is None or event.seq in wanted:
                     yield stream, event.seq, event.name, event.payload
-
-
-class RecordDriver:
-    """Gives the subject plain floats, and has the report list the fields that the check leaves out."""
-
-    def __init__(self, subject: Any, source: RecordSource) -> None:
-        self._as_stored = self._with_floats = SubjectDriver(subject)
-        if source.may_hold_long_numbers():
-            self._with_floats = SubjectDriver(subject, decode=_with_floats, guards_decoded=True)
-        self._unread_fields = source.unread_fields
-
-    def replay(self, runs: Iterator[Run]) -> Iterator[Run]:
-        for run in runs:
-            # The subjects behind a version 1 fingerprint got long numbers, and may have kept them.
-            driver = self._as_stored if run.plan.version == 1 else self._with_floats
-            run.note("fields_not_read", self._unread_fields)
-            yield from driver.replay(iter([run]))
 
 
 def _with_floats(event: ReplayEvent) -> ReplayEvent:

@@ -13,8 +13,7 @@ from typing import Any, Self
 
 from blake3 import blake3
 
-from lzreplay.errors import ReplaySourceError
-from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay import ReplayEvent, ReplaySourceError
 
 # Stream, seq, name and payload.
 Entry = tuple[str, int, str, Any]

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from lzreplay.errors import ReplayUsageError
+from lzreplay import ReplayUsageError
 from lzreplay_adapters.files.json_values import parse_text
 from lzreplay_adapters.files.records import BadRecord, Records
 

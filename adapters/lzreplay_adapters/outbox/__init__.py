@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from lzreplay.fingerprint.log import ReplayLog
+    from lzreplay import ReplayLog
 
 __all__ = ["Outbox", "replay_log_from_outbox"]
 
@@ -24,8 +24,7 @@ class Outbox(Protocol):
 
 def replay_log_from_outbox(outbox: Outbox, cursor: int = 0, *, name: str = FRAME) -> ReplayLog:
     """The retained messages as events called `name`. Epochs stay the seqs, so a lost prefix shows."""
-    from lzreplay.errors import ReplayUsageError
-    from lzreplay.fingerprint.log import ReplayEvent, ReplayLog
+    from lzreplay import ReplayEvent, ReplayLog, ReplayUsageError
 
     if not callable(getattr(outbox, "replay_from", None)):
         raise ReplayUsageError(

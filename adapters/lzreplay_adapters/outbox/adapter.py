@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import ClassVar, TypedDict
 
-from lzreplay.replay.adapter import Claim, Option, Request, Source
+from lzreplay.adapter import Claim, Option, Request, Source
 from lzreplay_adapters.files.adapter import FIELD_OPTIONS, FilesAdapter
 
 _OWN_OPTIONS = (
@@ -16,17 +17,24 @@ _SQL_URL = re.compile(r"(?i)(sqlite|postgres|postgresql|mysql|mariadb|mssql|orac
 _SQLITE_MAGIC = b"SQLite format 3\0"
 
 
+class Keywords(TypedDict, total=False):
+    table: str
+    document: str
+
+
 class OutboxAdapter(FilesAdapter):
     """Its options also apply to an outbox's export, which is a log file."""
 
-    options: Sequence[Option] = (*_OWN_OPTIONS, *FIELD_OPTIONS)
+    options: ClassVar[Sequence[Option]] = (*_OWN_OPTIONS, *FIELD_OPTIONS)
 
-    def claim(self, request: Request) -> Claim:
+    @classmethod
+    def claim(cls, request: Request) -> Claim:
         asked_for = any(option.name in request.options for option in _OWN_OPTIONS)
         is_ours = isinstance(request.source, str) and (asked_for or _is_database(request.source))
         return Claim.SOURCE if is_ours else Claim.NONE
 
-    def open(self, request: Request) -> Source:
+    @classmethod
+    def open(cls, request: Request) -> Source:
         if "://" not in request.source and not _is_database(request.source):
             return super().open(request)
         from lzreplay_adapters.outbox.source import open_outbox
@@ -42,6 +50,3 @@ def _is_database(source: str) -> bool:
         with suppress(OSError), open(source, "rb") as file:
             return file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
     return False
-
-
-ADAPTER = OutboxAdapter()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lzreplay.errors import ReplaySourceError
+from lzreplay import ReplaySourceError
 from lzreplay_adapters.files.layout import Layout
 from lzreplay_adapters.files.records import BadRecord
 from lzreplay_adapters.files.tagged import lazily_message_type

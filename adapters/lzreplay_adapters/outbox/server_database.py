@@ -11,9 +11,8 @@ from uuid import UUID
 import sqlalchemy as sa
 from sqlalchemy import types
 
-from lzreplay.errors import ReplaySourceError, ReplayUsageError
-from lzreplay.loading import import_extra
-from lzreplay.text import redact
+from lzreplay import ReplaySourceError, ReplayUsageError
+from lzreplay.adapter import import_extra, redact
 from lzreplay_adapters.outbox.database import Column, Database, Table
 from lzreplay_adapters.postgres import REFUSE_HIDDEN_ROWS, failure_cause, url_settings
 

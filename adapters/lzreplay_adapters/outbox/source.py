@@ -5,10 +5,8 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from urllib.parse import unquote
 
-from lzreplay.errors import ReplayUsageError
-from lzreplay.loading import import_extra
-from lzreplay.replay.adapter import Request
-from lzreplay.text import redact
+from lzreplay import ReplayUsageError
+from lzreplay.adapter import Request, import_extra, redact
 from lzreplay_adapters.files.layout import Layout
 from lzreplay_adapters.files.records import Records
 from lzreplay_adapters.files.source import RecordSource
@@ -22,7 +20,7 @@ _EVENT_STORE_COLUMNS = {"originator_id", "originator_version", "topic", "state"}
 
 
 def open_outbox(request: Request) -> RecordSource:
-    return RecordSource.open(redact(request.source), partial(_open_records, request), request.snapshot)
+    return RecordSource.read(redact(request.source), partial(_open_records, request), request)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
-from lzreplay.errors import ReplaySourceError
+from lzreplay import ReplaySourceError
 from lzreplay_adapters.outbox.database import Column, Database, Table
 from lzreplay_adapters.sqlite import connect_read_only, failure_cause
 

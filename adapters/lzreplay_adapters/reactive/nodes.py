@@ -4,7 +4,7 @@ import inspect
 import sys
 from typing import Any
 
-from lzreplay.errors import ReplaySubjectError
+from lzreplay import ReplaySubjectError
 
 _VALUE_NODES = (
     "lazily.Source",

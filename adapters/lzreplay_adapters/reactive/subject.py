@@ -8,10 +8,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NoReturn, Self, cast
 
-from lzreplay.errors import ReplaySubjectError
-from lzreplay.fingerprint.event import ReplayEvent
-from lzreplay.replay.settling import BRIEF_TIMER_S, SettlingLoop, name_of
-from lzreplay.replay.subject import check_factory
+from lzreplay import ReplayEvent, ReplaySubjectError
+from lzreplay.adapter import BRIEF_TIMER_S, SettlingLoop, check_factory, name_of_task
 from lzreplay_adapters.reactive.nodes import NodeReader, resolved
 
 
@@ -138,7 +136,7 @@ class GraphSubject:
         tasks = self._loop.unfinished()
         for task in tasks:
             task.cancel()
-        names = ", ".join(sorted(set(map(name_of, tasks))))
+        names = ", ".join(sorted(set(map(name_of_task, tasks))))
         return ReplaySubjectError(
             f"the graph did not settle in {self._graph.timeout_s:g} s. Put a task that never ends in "
             f"owns, or raise timeout_s. Still running: {names or 'no task'}"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
-from lzreplay.replay.adapter import Claim, Driver, Option, Request
+from lzreplay.adapter import Adapter, Claim, Driver, Option, Request
 
 if TYPE_CHECKING:
     from lzreplay_adapters.temporal.source import HistorySource
@@ -42,7 +43,20 @@ def starts_like_a_history(path: Path) -> bool:
     return b'"eventid"' in head and b"workflowexecutionstarted" in head
 
 
-class TemporalAdapter:
+class Keywords(TypedDict, total=False):
+    query: str
+    observe_query: str | Iterable[str]
+    namespace: str
+    data_converter: object
+    codec: object
+    header_codec: bool
+    interceptor: object
+    plugin: object
+    runner: object
+    failure_type: object
+
+
+class TemporalAdapter(Adapter):
     options = (
         Option("query", "Temporal: read the runs on the server that match this list filter."),
         Option(
@@ -60,39 +74,39 @@ class TemporalAdapter:
         ),
     )
 
-    def claim(self, request: Request) -> Claim:
+    @classmethod
+    def claim(cls, request: Request) -> Claim:
         if names_workflows(request.subject):
             return Claim.SUBJECT
         return Claim.SOURCE if _holds_histories(request) else Claim.NONE
 
-    def open(self, request: Request) -> HistorySource:
-        from lzreplay.loading import import_extra
+    @classmethod
+    def open(cls, request: Request) -> HistorySource:
+        from lzreplay.adapter import import_extra
 
         import_extra("temporalio", "temporal")
         from lzreplay_adapters.temporal.source import open_source
 
         return open_source(request)
 
-    def driver(self, request: Request, source: HistorySource) -> Driver:
-        if names_workflows(request.subject):
-            from lzreplay_adapters.temporal.driver import WorkflowDriver
+    @classmethod
+    def accepts(cls, subject: Any) -> bool:
+        return names_workflows(subject)
 
-            return WorkflowDriver(request, source)
-        from lzreplay.replay.subject import SubjectDriver
+    @classmethod
+    def driver(cls, request: Request, source: HistorySource) -> Driver:
+        from lzreplay_adapters.temporal.driver import WorkflowDriver
 
-        return SubjectDriver(request.subject)
+        return WorkflowDriver(request, source)
 
 
 def _holds_histories(request: Request) -> bool:
     source = request.source
     if not isinstance(source, str):
-        owners = [type(request.snapshot), *map(type, as_list(source))]
+        owners = [type(request.token), *map(type, as_list(source))]
         return any(owner.__module__.startswith(("temporalio.", str(__package__))) for owner in owners)
     if os.path.isdir(source):
         return any(map(starts_like_a_history, Path(source).rglob("*.json")))
     # Reading the head of a pipe would use it up.
     is_json_file = source.lower().endswith(".json") and os.path.isfile(source)
     return source.startswith(URL_PREFIX) or (is_json_file and starts_like_a_history(Path(source)))
-
-
-ADAPTER = TemporalAdapter()

@@ -5,8 +5,8 @@ from typing import Any, cast
 
 from temporalio.api.common.v1 import Payload
 
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.replay.run import Run
+from lzreplay import ReplayDivergence
+from lzreplay.adapter import Run
 from lzreplay_adapters.temporal.commands import Command
 from lzreplay_adapters.temporal.facts import CommandFacts, Place, key_among_several
 from lzreplay_adapters.temporal.findings import HistoryCheck
@@ -58,7 +58,7 @@ class CommandCells:
 
     def add_to(self, cells: dict[str, object], task: int) -> None:
         self._add_unrecorded(cells, task)
-        if self._run.plan.version == 1:
+        if self._run.version == 1:
             return
         self._add_fields(cells, task)
         oddities = defaultdict(list)
@@ -73,7 +73,7 @@ class CommandCells:
         lines = defaultdict(list)
         for command in self._issued:
             for name, stored in command.unrecorded.items():
-                if self._run.plan.version > 1:
+                if self._run.version > 1:
                     value = self._check.read(command, name, stored, mark_sets=True)
                 elif name in _SETTINGS_OF_VERSION_1:
                     value = self._values.read(stored)

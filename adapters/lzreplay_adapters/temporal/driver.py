@@ -1,19 +1,11 @@
 """Replay each run through the user's workflows, and judge what came of it."""
 
 import inspect
-from collections.abc import Iterator
 
 from temporalio.client import WorkflowHistory
 
-from lzreplay.errors import (
-    ReplayProofError,
-    ReplaySourceError,
-    ReplaySubjectError,
-    ReplayUsageError,
-    ReplayWorkerError,
-)
-from lzreplay.replay.adapter import Request
-from lzreplay.replay.run import Run
+from lzreplay import ReplaySourceError, ReplaySubjectError, ReplayUsageError, ReplayWorkerError
+from lzreplay.adapter import Driver, Request, Run, Topic
 from lzreplay_adapters.temporal.adapter import definition
 from lzreplay_adapters.temporal.engine import Engine
 from lzreplay_adapters.temporal.findings import UNKNOWN_WORKFLOW_ID
@@ -23,6 +15,7 @@ from lzreplay_adapters.temporal.source import HistorySource
 from lzreplay_adapters.temporal.tap import RunTap
 from lzreplay_adapters.temporal.verdict import judge, report_raised
 
+_STILL_RUNNING = Topic("still_running", weakens_pass=False)
 _VERSION_1_LACKS = (
     "commands (they are compared with the history)",
     "which signals were handled",
@@ -30,7 +23,10 @@ _VERSION_1_LACKS = (
 )
 
 
-class WorkflowDriver:
+class WorkflowDriver(Driver):
+    formats = ("temporal",)
+    checkpoints_each_event = False
+
     def __init__(self, request: Request, source: HistorySource) -> None:
         self._settings = replayer_settings(
             request.subject, request.options, source.index.namespace or "default"
@@ -38,23 +34,18 @@ class WorkflowDriver:
         self._queries = tuple(dict.fromkeys(request.options.get("observe_query", ())))
         self._source = source
 
-    def replay(self, runs: Iterator[Run]) -> Iterator[Run]:
-        engine = None
-        try:
-            for run in runs:
-                if engine is None or engine.broken:
-                    engine = Engine(self._settings)
-                    workflows = _Workflows(engine.config["workflows"], self._queries)
-                try:
-                    self._replay(run, engine, workflows)
-                except ReplayProofError as error:
-                    run.fail(error)
-                if engine.broken:
-                    engine.close()
-                yield run
-        finally:
-            if engine:
-                engine.close()
+    def start(self) -> None:
+        self._engine = Engine(self._settings)
+        self._workflows = _Workflows(self._engine.config["workflows"], self._queries)
+
+    def replay(self, run: Run) -> None:
+        if self._engine.broken:
+            self.stop()
+            self.start()
+        self._replay(run, self._engine, self._workflows)
+
+    def stop(self) -> None:
+        self._engine.close()
 
     def _replay(self, run: Run, engine: Engine, workflows: "_Workflows") -> None:
         whole = self._source.history(run.stream.id)
@@ -68,10 +59,13 @@ class WorkflowDriver:
         for topic, items in self._source.index.notes.items():
             run.note(topic, items)
         run.note("unobserved", (f"query {name}" for name in declared.difference(self._queries)))
-        if run.plan.version == 1:
+        if run.version == 1:
             run.note("version_1_lacks", _VERSION_1_LACKS)
         if not whole.closed:
-            run.note("still_running", [f"{run.stream.id} (to event {len(whole.events)})"])
+            run.note(
+                _STILL_RUNNING,
+                [f"{run.stream.id} (to event {len(whole.events)})"],
+            )
 
         matching = Matching(history, idle=history is whole and not whole.closed)
         tap = RunTap(run, matching, engine.config["data_converter"], self._queries)

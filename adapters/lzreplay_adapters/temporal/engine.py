@@ -18,9 +18,8 @@ from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.worker import Replayer, WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
 from temporalio.workflow import NondeterminismError
 
-from lzreplay.errors import ReplaySubjectError, ReplayWorkerError
-from lzreplay.loading import raised_at
-from lzreplay.text import Shown, describe_exception
+from lzreplay import ReplaySubjectError, ReplayWorkerError
+from lzreplay.adapter import Shown, describe_exception, raised_at
 from lzreplay_adapters.temporal.adapter import definition
 from lzreplay_adapters.temporal.payloads import read_only, without_data
 

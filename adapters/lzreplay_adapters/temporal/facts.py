@@ -4,9 +4,8 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.replay.run import StreamFacts
-from lzreplay.text import Shown
+from lzreplay import ReplayDivergence
+from lzreplay.adapter import Shown, StreamFacts
 
 CURRENT_DETAILS, VERSIONING_BEHAVIOR = "workflow.current_details", "workflow.versioning_behavior"
 

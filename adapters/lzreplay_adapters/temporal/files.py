@@ -13,9 +13,8 @@ from typing import Any
 from blake3 import blake3
 from temporalio.client import WorkflowHistory
 
-from lzreplay.atomic import atomic_write, refuse_existing
-from lzreplay.errors import ReplaySourceError, ReplayUsageError
-from lzreplay.json_documents import MAX_DOCUMENT_BYTES, parse_json
+from lzreplay import ReplaySourceError, ReplayUsageError
+from lzreplay.adapter import MAX_DOCUMENT_BYTES, atomic_write, parse_json, refuse_existing
 from lzreplay_adapters.temporal.adapter import starts_like_a_history
 from lzreplay_adapters.temporal.history import History, checked_history
 from lzreplay_adapters.temporal.proto_json import parse_events

@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.loading import format_location
-from lzreplay.replay.run import Run
-from lzreplay.text import Shown, describe_exception
+from lzreplay import ReplayDivergence
+from lzreplay.adapter import Run, Shown, describe_exception, format_location
 from lzreplay_adapters.temporal.commands import Command, Line
 from lzreplay_adapters.temporal.defaults import as_stored
 from lzreplay_adapters.temporal.engine import Logged, describe_chain, location_of
@@ -64,7 +62,7 @@ class HistoryCheck:
                 continue
             field, dot, part = name.partition(".")
             label = f"{self.label(recorded)}.{field}"
-            if self._run.plan.rules.ignores(label):
+            if self._run.ignores(label):
                 self._run.note("ignored", [label])
                 continue
             expected, actual, *others = (

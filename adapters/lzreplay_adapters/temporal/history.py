@@ -9,7 +9,7 @@ from typing import Any
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
 
-from lzreplay.errors import ReplaySourceError
+from lzreplay import ReplaySourceError
 from lzreplay_adapters.temporal.log import OTHER_EVENT, attributes_of, log_event, name_of
 
 # Ten times the length at which a server terminates a run.

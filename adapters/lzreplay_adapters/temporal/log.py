@@ -12,8 +12,7 @@ from typing import Any
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from temporalio.api.history.v1 import HistoryEvent
 
-from lzreplay.errors import ReplaySourceError
-from lzreplay.fingerprint.event import ReplayEvent
+from lzreplay import ReplayEvent, ReplaySourceError
 
 OTHER_EVENT = "OtherEvent"
 

@@ -15,7 +15,7 @@ import temporalio
 from temporalio import workflow
 from temporalio.worker import WorkflowOutboundInterceptor
 
-from lzreplay.loading import is_user_file
+from lzreplay.adapter import is_user_file
 from lzreplay_adapters.temporal.commands import Line, Origin
 from lzreplay_adapters.temporal.sets import SentSet
 

@@ -12,9 +12,8 @@ from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.api.failure.v1 import Failure
 from temporalio.converter import DataConverter, PayloadCodec, PayloadConverter
 
-from lzreplay.encoding import canonical_bytes
-from lzreplay.errors import ReplaySubjectError
-from lzreplay.loading import raised_at
+from lzreplay import ReplaySubjectError, canonical_bytes
+from lzreplay.adapter import raised_at
 from lzreplay_adapters.temporal.commands import Command
 from lzreplay_adapters.temporal.history import History
 

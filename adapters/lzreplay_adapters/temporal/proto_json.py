@@ -17,7 +17,7 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from temporalio.api.history.v1 import History, HistoryEvent
 from temporalio.client import WorkflowHistory
 
-from lzreplay.errors import ReplaySourceError
+from lzreplay import ReplaySourceError
 from lzreplay_adapters.temporal.readable_payloads import is_stored_form, with_stored_payloads
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -17,9 +17,8 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from lzreplay.errors import ReplaySourceError, ReplayUsageError
-from lzreplay.replay.awaiting import Awaiter
-from lzreplay.text import redact
+from lzreplay import ReplaySourceError, ReplayUsageError
+from lzreplay.adapter import Awaiter, redact
 from lzreplay_adapters.temporal.history import MAX_EVENTS, History, checked_history
 
 DEFAULT_PORT = 7233

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from lzreplay.encoding import canonical_bytes
+from lzreplay import canonical_bytes
 from lzreplay_adapters.temporal.state import PLAIN, parts_of
 
 # The keys and indexes that lead to a part of a value. None stands for each member of a set.

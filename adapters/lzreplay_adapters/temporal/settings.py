@@ -10,9 +10,8 @@ from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.worker import Interceptor, Plugin, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from lzreplay.errors import ReplaySubjectError, ReplayUsageError
-from lzreplay.replay.adapter import flag_of
-from lzreplay.text import describe_exception
+from lzreplay import ReplaySubjectError, ReplayUsageError
+from lzreplay.adapter import describe_exception, flag_of
 from lzreplay_adapters.temporal.adapter import as_list, is_workflow
 
 

@@ -15,9 +15,8 @@ from temporalio.api.history.v1 import History as StoredHistory
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowHistory
 
-from lzreplay.errors import ReplaySourceError, ReplayUsageError
-from lzreplay.fingerprint.event import ReplayEvent
-from lzreplay.replay.adapter import Request, Source
+from lzreplay import ReplayEvent, ReplaySourceError, ReplayUsageError
+from lzreplay.adapter import Request, Source
 from lzreplay_adapters.temporal.adapter import URL_PREFIX, as_list, names_workflows
 from lzreplay_adapters.temporal.files import HistoryFile, find_files, write_histories
 from lzreplay_adapters.temporal.history import History, checked_history
@@ -76,7 +75,7 @@ class RunStream:
 class HistorySource(Source):
     """Parses or fetches each history once, and keeps it in a nameless temporary file."""
 
-    can_drop_events = False
+    format = "temporal"
     export_suffix = ""
 
     def __init__(self, given: Any, index: Index, version: int) -> None:
@@ -121,7 +120,7 @@ class HistorySource(Source):
             self.history(stream_id)
         write_histories(destination, map(kept, keep), single=len(keep) == 1, overwrite=overwrite)
 
-    def snapshot(self) -> Index:
+    def worker_token(self) -> Index:
         """It carries the histories that a worker could not read again: those of objects and pipes."""
         if self._server and isinstance(self._given, str) and not self.index.fetched:
             self._share_fetched()
@@ -132,7 +131,7 @@ class HistorySource(Source):
         }
         return replace(self.index, entries=self.index.entries | carried)
 
-    def stand_in(self, given: Any) -> Any:
+    def picklable(self, given: Any) -> Any:
         """A client or a history object cannot be pickled, so the snapshot has carried their events."""
         return None if given is self._given and not isinstance(given, str) else given
 
@@ -274,8 +273,8 @@ def _unpack(packed: bytes) -> History:
 
 def open_source(request: Request) -> HistorySource:
     given, query = request.source, request.options.get("query", "")
-    if request.snapshot:
-        return HistorySource(given, request.snapshot, request.version)
+    if request.token:
+        return HistorySource(given, request.token, request.version)
     of_workflows = names_workflows(request.subject)
     encrypted = of_workflows and uses_codec(replayer_settings(request.subject, request.options, "default"))
     index = Index(namespace=request.options.get("namespace"), encrypted=encrypted)

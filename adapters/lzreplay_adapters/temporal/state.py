@@ -15,8 +15,8 @@ from temporalio.converter import PayloadConverter
 from temporalio.exceptions import FailureError
 from temporalio.worker.workflow_sandbox._restrictions import RestrictionContext
 
-from lzreplay.encoding import attributes, canonical_bytes
-from lzreplay.errors import ReplayEncodingError
+from lzreplay import ReplayEncodingError, canonical_bytes
+from lzreplay.adapter import attributes
 
 LEFT_OUT = "<unobserved>"
 

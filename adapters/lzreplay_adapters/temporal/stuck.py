@@ -3,9 +3,8 @@
 import re
 from typing import Any
 
-from lzreplay.errors import ReplaySubjectError
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.text import Shown
+from lzreplay import ReplayDivergence, ReplaySubjectError
+from lzreplay.adapter import Shown
 from lzreplay_adapters.temporal.commands import Command
 from lzreplay_adapters.temporal.engine import core_sentence
 from lzreplay_adapters.temporal.facts import NOTHING, plain

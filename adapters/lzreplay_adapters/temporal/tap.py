@@ -3,8 +3,7 @@
 import dataclasses
 import sys
 from bisect import bisect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -12,10 +11,8 @@ from temporalio.api.failure.v1 import Failure
 from temporalio.converter import DataConverter
 from temporalio.worker import WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
 
-from lzreplay.errors import ReplayProofError, ReplaySubjectError
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.fingerprint.event import INITIAL_SEQ
-from lzreplay.replay.run import Run
+from lzreplay import INITIAL_SEQ, ReplayDivergence, ReplayProofError, ReplaySubjectError
+from lzreplay.adapter import Run
 from lzreplay_adapters.temporal import bridge
 from lzreplay_adapters.temporal.bridge import Activation, Completion
 from lzreplay_adapters.temporal.cells import CommandCells
@@ -60,7 +57,7 @@ class RunTap:
         self.facts = run.facts = CommandFacts(type=history.start.workflow_type.name)
         self._seen = Seen(Values(converter, history.run_ids()))
         self._values = self._seen.values
-        if run.plan.version == 1:
+        if run.version == 1:
             self._values = Values(converter, history.run_ids())
             self._seen.on_set = self._values.add_set
         self.check = HistoryCheck(run, matching, self._seen, self.logged)
@@ -84,7 +81,7 @@ class RunTap:
         )
         with self._probed(INITIAL_SEQ):
             self._inner = runner.create_instance(details)
-        self._run.begin(dict)
+            self._run.checkpoint(dict)
         return cast(WorkflowInstance, _Instance(self._inner, partial(self._activate, observed)))
 
     def _activate(self, observed: Callable[[], None], activation: Activation) -> Completion:
@@ -128,9 +125,9 @@ class RunTap:
         try:
             self._commands.end_task(self.task, final=final)
             with self._probed(self.task):
-                run.step(self.task, TASK_EVENT, cells)
+                run.checkpoint(cells)
                 if final:
-                    run.end(cells)
+                    run.end()
         except ReplayProofError as error:
             run.fail(error)
         except Exception as error:
@@ -139,7 +136,7 @@ class RunTap:
             run.fail(ReplaySubjectError(f"the state after event {self.task} cannot be observed: {what}"))
         run.note("unobserved", self._state.left_out | self._issued.unread)
         self._steps += 1
-        if self._steps % run.plan.stride == 0:
+        if self._steps % run.stride == 0:
             self._commands.forget()
 
     def _cells(self, activation: Activation) -> dict[str, object]:
@@ -148,7 +145,7 @@ class RunTap:
             cells = self._with_answers(cells, activation)
         # A workflow with no attributes has still been checked, by its commands.
         cells["workflow.type"] = self._history.start.workflow_type.name
-        if self._run.plan.version > 1:
+        if self._run.version > 1:
             self._add_own_settings(cells)
         self._commands.add_to(cells, self.task)
         return cells
@@ -173,7 +170,7 @@ class RunTap:
             answer = bridge.answer(self._inner.activate(bridge.as_query(activation, name)))
             value = self._values.read(answer)
             if not isinstance(answer, Failure):
-                if run.plan.version > 1 and (sets := self._seen.sets_in_answer):
+                if run.version > 1 and (sets := self._seen.sets_in_answer):
                     value = sorted_at(places_of(sets, "result", [value]), value, ("result", 0), marked=True)
                 self.answered.add(name)
                 answers[f"query.{name}"] = value
@@ -202,12 +199,7 @@ class RunTap:
                 continue  # The checkpoint will refuse it, by name.
         return encoded
 
-    @contextmanager
-    def _probed(self, seq: int) -> Iterator[None]:
-        if probe := self._run.plan.probe:
-            probe.enter(self._run.stream.id, seq, None if seq == INITIAL_SEQ else TASK_EVENT)
-        try:
-            yield
-        finally:
-            if probe:
-                probe.leave(self._seen.instance)
+    def _probed(self, seq: int) -> Run:
+        return self._run.handling(
+            seq, None if seq == INITIAL_SEQ else TASK_EVENT, lambda: self._seen.instance
+        )

@@ -14,9 +14,8 @@ from typing import Any
 from temporalio.common import HeaderCodecBehavior
 from temporalio.workflow import NondeterminismError
 
-from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplaySubjectError
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.replay.run import Run
+from lzreplay import ReplayDivergence, ReplayProofError, ReplaySourceError, ReplaySubjectError
+from lzreplay.adapter import Run
 from lzreplay_adapters.temporal.commands import Command
 from lzreplay_adapters.temporal.engine import Engine, causes, core_sentence, describe_chain, location_of
 from lzreplay_adapters.temporal.findings import Decode, HistoryCheck
@@ -46,7 +45,7 @@ def judge(run: Run, tap: RunTap, engine: Engine, failure: Exception | None) -> N
 
     for finding in differences:
         tap.facts.differences.setdefault((finding.label, finding.seq), finding)
-    history_is_baseline = run.plan.purpose == "prove" or run.plan.version == 1
+    history_is_baseline = run.wants("source_as_baseline") or run.version == 1
     for finding in {one.label: one for one in reversed(differences)}.values():
         if history_is_baseline:
             run.diverge(_with_advice(finding))
@@ -54,7 +53,7 @@ def judge(run: Run, tap: RunTap, engine: Engine, failure: Exception | None) -> N
             _list(run, "differs_from_the_history", finding)
     for finding in signals:
         # Version 1 did not record whether a signal was handled, and no history says so.
-        if run.plan.purpose == "prove" and not fatal:
+        if run.wants("source_as_baseline") and not fatal:
             run.diverge(_with_advice(finding))
         else:
             _list(run, "signals_not_handled", finding)
@@ -85,7 +84,7 @@ def _differences(
 
 def _list(run: Run, topic: str, finding: ReplayDivergence) -> None:
     label = finding.label or ""
-    if run.plan.rules.ignores(label):
+    if run.ignores(label):
         run.note("ignored", [label])
     else:
         run.note(topic, [f"{label} in {run.facts.type}"])

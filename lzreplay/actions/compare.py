@@ -1,0 +1,62 @@
+"""Check the working tree against a git revision, and say what to do if they differ."""
+
+import itertools
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from lzreplay.actions.command_lines import suggest
+from lzreplay.errors import ReplayUsageError
+from lzreplay.patches import set_for_now
+from lzreplay.proof.compare import compare_session, rules_for
+from lzreplay.proof.faults import SHARED_FAULTS
+from lzreplay.proof.new_code import importing_from_this_checkout, with_path
+from lzreplay.proof.reproduction import ShrunkFiles
+from lzreplay.replay.check import Check
+from lzreplay.replay.progress import Progress
+from lzreplay.replay.report import Report
+from lzreplay.replay.run import Plan
+from lzreplay.replay.session import open_session
+
+
+@dataclass(frozen=True)
+class Compare:
+    """In a finding, `expected` is the revision's value, and `actual` the working tree's."""
+
+    name: ClassVar[str] = "compare"
+
+    def perform(self, check: Check, progress: Progress | None) -> Report:
+        if not check.against:
+            raise ReplayUsageError("compare needs --against, with the git revision that has the old code")
+        plan = Plan("compare", check.stride or 1, rules_for(check.ignore, check.rename))
+        with in_this_checkout() as folders, open_session(check, progress) as session:
+            report = compare_session(session, plan, check.against)
+        if report.outcome == "divergent":
+            output = _free_output(session.source.export_suffix)
+            report.next_steps = suggest("To cut the log down to a test", "shrink", check, *output)
+        shares_faults = report.outcome == "error" and SHARED_FAULTS in report.notes
+        if shares_faults or report.outcome == "divergent" or "not_varied" in report.notes:
+            purpose = "To see the faults" if shares_faults else "To look for a hidden input"
+            prove = suggest(purpose, "prove", check.with_keywords(ignore=plan.rules.ignore))
+            report.next_steps |= {name: with_path(folders, command) for name, command in prove.items()}
+        return report
+
+
+@contextmanager
+def in_this_checkout() -> Iterator[list[str]]:
+    """Import the working tree's code, and add not even `__pycache__` to it."""
+    with ExitStack() as patches, importing_from_this_checkout() as folders:
+        set_for_now(patches, sys, "dont_write_bytecode", True)
+        yield folders
+
+
+def _free_output(suffix: str) -> list[str]:
+    """The option that `shrink` needs if files of an earlier run have its usual names."""
+    logs = (Path(f"shrunk{number if number > 1 else ''}{suffix}") for number in itertools.count(1))
+    free = next(
+        log for log in logs if not any(map(Path.exists, ShrunkFiles.beside(log, compared=True).all()))
+    )
+    return [] if free == Path(f"shrunk{suffix}") else ["--output", str(free)]

@@ -1,0 +1,66 @@
+"""Check that a replay depends on its log alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+from lzreplay.actions.command_lines import suggest
+from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.proof import shares
+from lzreplay.proof.examination import Examination
+from lzreplay.proof.labs import FreshInterpreters, ThisProcess
+from lzreplay.proof.shares import ShareResult, check_shares, records_of
+from lzreplay.proof.trial import Trial
+from lzreplay.replay.check import Check
+from lzreplay.replay.progress import Progress
+from lzreplay.replay.report import Report
+from lzreplay.replay.run import Plan
+from lzreplay.replay.session import Session, open_session
+
+_NEEDS_A_FRESH_PROCESS = ("hash seed", "cold process", "values read at import")
+
+
+@dataclass(frozen=True)
+class Prove:
+    """On a pass, the report holds the fingerprint."""
+
+    name: ClassVar[str] = "prove"
+
+    def perform(self, check: Check, progress: Progress | None) -> Report:
+        if not check.fresh:
+            check = replace(check, jobs=1, scheduler=None)
+        plan = Plan("prove", check.stride or 1, LabelRules(check.ignore))
+        report, most_streams = Report("prove", rules=plan.rules), shares.MOST_STREAMS_PROVED
+        with open_session(check, progress) as session:
+            plan = session.keyed(plan, session.stream_ids())
+            trial = Trial(plan, {}, quiet=False, values=check.values, pinned=frozenset(check.pin_env))
+            records = check_shares(session, report, "proving", partial(_prove_share, trial), most_streams)
+            if report.passed:
+                report.fingerprint = session.fingerprint(plan, records.values(), values=check.values)
+        if report.streams == 1:
+            report.note("skipped", ["order of streams (there is only one)"])
+        if report.streams > most_streams:
+            report.note(
+                "skipped", [f"effects between streams in different batches of up to {most_streams:,}"]
+            )
+        if check.fresh and getattr(check.subject, "__module__", None) == "__main__":
+            report.note("skipped", ["values that __main__ read at its top level (it is not run again)"])
+        if not check.fresh:
+            report.note("skipped", (f"{what} (fresh=False)" for what in _NEEDS_A_FRESH_PROCESS))
+        if report.outcome == "divergent":
+            shrinking = replace(check, against=None, rename={})
+            report.next_steps = suggest("To cut the log down to a test", "shrink", shrinking)
+        elif report.passed and not check.fingerprint:
+            recording = replace(check, fingerprint=Path("replay.lzfp"))
+            report.next_steps = suggest("To catch later changes", "record", recording)
+        return report
+
+
+def _prove_share(trial: Trial, width: int, session: Session, ids: Sequence[str]) -> ShareResult:
+    here, fresh = ThisProcess(session), session.check.fresh
+    lab = FreshInterpreters(session, width) if fresh else here
+    examination = Examination(lab, replace(trial, streams=dict.fromkeys(ids)))
+    examination.conduct(session.check.replays, here if fresh else None)
+    return ShareResult(examination.report, records_of(examination.control))

@@ -1,0 +1,150 @@
+"""Record a fingerprint of a whole source."""
+
+import io
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, ClassVar
+
+from lzreplay.actions.command_lines import suggest
+from lzreplay.actions.verify import opened_fingerprint
+from lzreplay.atomic import atomic_write, refuse_existing, refuse_to_replace_inputs
+from lzreplay.encoding import VERSION
+from lzreplay.errors import ReplayFormatError, ReplayUsageError
+from lzreplay.fingerprint.checkpoints import CheckpointWriter, StreamRecord
+from lzreplay.fingerprint.fingerprint import ReplayFingerprint
+from lzreplay.fingerprint.keys import require_secret
+from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.fingerprint.layout import FingerprintWriter, Header
+from lzreplay.replay.check import Check
+from lzreplay.replay.executors import open_executor
+from lzreplay.replay.progress import Progress
+from lzreplay.replay.report import Report
+from lzreplay.replay.run import Plan
+from lzreplay.replay.session import Session, open_session
+from lzreplay.replay.time_limit import TimeLimit
+from lzreplay.replay.verify import verify_source
+
+
+@dataclass(frozen=True)
+class Record:
+    """Write the check's fingerprint file or, if it names none, put a fingerprint in the report.
+
+    With `extend`, the fingerprint that is there is verified first, and then the new events are added.
+    """
+
+    name: ClassVar[str] = "record"
+    overwrite: bool = False
+    extend: bool = False
+
+    def perform(self, check: Check, progress: Progress | None) -> Report:
+        if isinstance(check.fingerprint, Path):
+            refuse_to_replace_inputs(check.fingerprint, check.source)
+        report = _extend(check, progress) if self.extend else self._afresh(check, progress)
+        if report.passed and check.fingerprint:
+            later = replace(check, stride=None, ignore=(), rename={})
+            report.next_steps = suggest("To check your next change", "verify", later)
+        return report
+
+    def _afresh(self, check: Check, progress: Progress | None) -> Report:
+        if isinstance(check.fingerprint, Path):
+            if not self.overwrite:
+                refuse_existing(check.fingerprint)
+            _refuse_to_drop_secret(check.fingerprint)
+        with open_session(check, progress) as session:
+            return _write(session, overwrite=self.overwrite)
+
+
+def _refuse_to_drop_secret(output: Path) -> None:
+    """A variable that a shell forgot must not turn a keyed fingerprint into one that can be guessed at."""
+    if output.is_file():
+        with suppress(ReplayFormatError), ReplayFingerprint.open(output) as earlier:
+            require_secret(earlier.reader.lock)
+
+
+def _extend(check: Check, progress: Progress | None) -> Report:
+    # One session, so that what is added comes from the view of the source that was verified.
+    with ExitStack() as sessions:
+        with opened_fingerprint(check) as earlier:
+            header = earlier.header
+            _refuse_to_narrow(check, header)
+            session = sessions.enter_context(
+                open_session(replace(check, allow_appended=True), progress, header)
+            )
+            verified = verify_source(session, earlier)
+        if not verified.passed:
+            return verified
+        session.check = replace(
+            session.check,
+            stride=header.stride,
+            values=check.values or header.values,
+            ignore=header.ignore,
+            rename=dict(header.renamed) | dict(check.rename),
+        )
+        if header.version < VERSION:
+            # An adapter may read logs differently for the newer version.
+            session = sessions.enter_context(open_session(session.check, progress))
+        return _write(session, overwrite=True)
+
+
+def _refuse_to_narrow(check: Check, header: Header) -> None:
+    if not set(check.ignore) <= set(header.ignore) or set(check.streams or header.streams) != set(
+        header.streams
+    ):
+        raise ReplayUsageError(
+            "--extend keeps all that was recorded, so it takes no new --ignore or --stream."
+        )
+
+
+class _Discard(Exception):
+    """Leaves `atomic_write` without putting the draft in place."""
+
+
+def _write(session: Session, *, overwrite: bool) -> Report:
+    plan = Plan("record", session.check.stride or 1, session.check.rules)
+    if not isinstance(output := session.check.fingerprint, Path):
+        report = record_source(session, plan, memory := io.BytesIO())
+        return replace(report, fingerprint=ReplayFingerprint(memory) if report.passed else None)
+    with suppress(_Discard), atomic_write(output, overwrite=overwrite) as file:
+        report = record_source(session, plan, file)
+        if not report.passed:
+            raise _Discard
+    return report
+
+
+def record_source(session: Session, plan: Plan, file: BinaryIO) -> Report:
+    """What is written to `file` is a fingerprint only if the report has passed."""
+    ids, values = session.stream_ids(), session.check.values
+    report = Report("record", rules=plan.rules)
+    header = session.header(plan, values=values)
+    # A new fingerprint takes today's names.
+    plan = session.keyed(replace(plan, rules=LabelRules(plan.rules.ignore)), ids)
+    assert plan.key
+    writer = FingerprintWriter(file, header, plan.key)
+    with open_executor(session, len(ids)) as executor:
+        session.begin("recording", len(ids))
+        for found, records in executor.map(partial(_record_share, plan, values), executor.split(ids)):
+            report.absorb(found)
+            session.advance(found.streams)
+            for record in records:
+                writer.add(record)
+    report.finish(session.source)
+    if report.passed:
+        writer.finish()
+    return report
+
+
+def _record_share(
+    plan: Plan, values: bool, session: Session, ids: Sequence[str]
+) -> tuple[Report, list[StreamRecord]]:
+    report, records = Report("record"), []
+    writers = {stream: CheckpointWriter(keep_values=values) for stream in ids}
+    limit = TimeLimit(session.check.timeout_s)
+    with limit.enforced():
+        for run in session.replay(plan, ids, writers.__getitem__, limit=limit):
+            report.add_run(run)
+            if run.log:
+                records.append(writers.pop(run.stream.id).finish(run.stream.id, run.log))
+    return report, records

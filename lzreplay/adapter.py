@@ -1,0 +1,119 @@
+"""All that an adapter may import, beside `lzreplay` itself. docs/adapters.md is the guide.
+
+An adapter is a class, named by an entry point of the group `lzreplay.adapters`:
+
+- a `RecordReader` yields records, from a file, a table or a broker;
+- a `Source` reads a store by stream;
+- a `Driver` replays a kind of subject.
+
+The other names are what such classes commonly need. Each loads on first use.
+"""
+
+from typing import TYPE_CHECKING
+
+from lzreplay import _lazy_names
+
+if TYPE_CHECKING:
+    from lzreplay.atomic import atomic_path, atomic_write, refuse_existing
+    from lzreplay.encoding import Encoder, attributes
+    from lzreplay.encoding.forms import class_name
+    from lzreplay.encoding.registry import name_of, old_name
+    from lzreplay.fingerprint.divergence import SOLE_STREAM
+    from lzreplay.fingerprint.event import MAX_SEQ
+    from lzreplay.fingerprint.labels import OPTIONAL, LabelRules
+    from lzreplay.json_documents import (
+        MAX_DOCUMENT_BYTES,
+        MAX_NESTING,
+        nests_too_deeply,
+        parse_json,
+        unique_keys,
+    )
+    from lzreplay.loading import format_location, import_extra, is_user_file, load_object, raised_at
+    from lzreplay.notes import Topic
+    from lzreplay.options import Option, flag_of
+    from lzreplay.replay.awaiting import Awaiter
+    from lzreplay.replay.driver import Driver
+    from lzreplay.replay.payloads import report_if_changed
+    from lzreplay.replay.privacy import as_shown
+    from lzreplay.replay.run import Cells, Run, StreamFacts
+    from lzreplay.replay.settling import BRIEF_TIMER_S, SettlingLoop, name_of_task
+    from lzreplay.replay.subject import check_factory
+    from lzreplay.sources.source import Adapter, Claim, Decode, Keep, Request, Source, Stream
+    from lzreplay.text import Shown, count, describe_exception, redact
+
+__all__ = [
+    "BRIEF_TIMER_S",
+    "MAX_DOCUMENT_BYTES",
+    "MAX_NESTING",
+    "MAX_SEQ",
+    "OPTIONAL",
+    "SOLE_STREAM",
+    "Adapter",
+    "Awaiter",
+    "Cells",
+    "Claim",
+    "Decode",
+    "Driver",
+    "Encoder",
+    "Keep",
+    "LabelRules",
+    "Option",
+    "Request",
+    "Run",
+    "SettlingLoop",
+    "Shown",
+    "Source",
+    "Stream",
+    "StreamFacts",
+    "Topic",
+    "as_shown",
+    "atomic_path",
+    "atomic_write",
+    "attributes",
+    "check_factory",
+    "class_name",
+    "count",
+    "describe_exception",
+    "flag_of",
+    "format_location",
+    "import_extra",
+    "is_user_file",
+    "load_object",
+    "name_of",
+    "name_of_task",
+    "nests_too_deeply",
+    "old_name",
+    "parse_json",
+    "raised_at",
+    "redact",
+    "refuse_existing",
+    "report_if_changed",
+    "unique_keys",
+]
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = _lazy_names(
+        globals(),
+        {
+            "atomic": "atomic_path atomic_write refuse_existing",
+            "encoding": "Encoder attributes",
+            "encoding.forms": "class_name",
+            "encoding.registry": "name_of old_name",
+            "fingerprint.divergence": "SOLE_STREAM",
+            "fingerprint.event": "MAX_SEQ",
+            "fingerprint.labels": "LabelRules OPTIONAL",
+            "json_documents": "MAX_DOCUMENT_BYTES MAX_NESTING nests_too_deeply parse_json unique_keys",
+            "loading": "format_location import_extra is_user_file load_object raised_at",
+            "notes": "Topic",
+            "options": "Option flag_of",
+            "replay.awaiting": "Awaiter",
+            "replay.driver": "Driver",
+            "replay.payloads": "report_if_changed",
+            "replay.privacy": "as_shown",
+            "replay.run": "Cells Run StreamFacts",
+            "replay.settling": "BRIEF_TIMER_S SettlingLoop name_of_task",
+            "replay.subject": "check_factory",
+            "sources.source": "Adapter Claim Decode Keep Request Source Stream",
+            "text": "Shown count describe_exception redact",
+        },
+    )

@@ -1,0 +1,94 @@
+"""The commands that run one check. Each imports its action only when it is run."""
+
+from pathlib import Path
+
+import click
+
+from lzreplay.cli.conclusion import html_option, run_and_conclude
+from lzreplay.cli.options import FILE, check_command
+from lzreplay.cli.verdict import Verdict, bisect_option, force_option
+from lzreplay.replay.check import Check
+
+_PATH = click.Path(path_type=Path)
+
+
+@check_command("subject", "source")
+@click.option("--output", "-o", type=FILE, required=True, help="Where to write the fingerprint.")
+@force_option
+@click.option("--extend", is_flag=True, help="Verify the fingerprint that is there, then add the new events.")
+def record(check: Check, output: Path, force: bool, extend: bool) -> Verdict:
+    """Fingerprint what SOURCE rebuilds to under SUBJECT.
+
+    SUBJECT is module:name. SOURCE is a file, a folder or a URL, and is only read.
+    """
+    from lzreplay.actions.record import Record
+
+    return run_and_conclude(check.with_keywords(fingerprint=output), Record(overwrite=force, extend=extend))
+
+
+@check_command("subject", "source", "fingerprint")
+@html_option
+@bisect_option
+def verify(check: Check, html: Path | None) -> Verdict:
+    """Check that SOURCE still rebuilds to the fingerprint in FILE.
+
+    The stride and the reading options are those that FILE was recorded with, unless given.
+    """
+    from lzreplay.actions.verify import Verify
+
+    return run_and_conclude(check, Verify(), html)
+
+
+@check_command("subject", "source")
+@html_option
+@bisect_option
+def prove(check: Check, html: Path | None) -> Verdict:
+    """Check that what SOURCE rebuilds to depends on SOURCE alone.
+
+    It is replayed in fresh interpreters, with the clock, randomness, time zone, hash seed,
+    environment and more varied. A difference is reported with its cause and its line.
+    """
+    from lzreplay.actions.prove import Prove
+
+    return run_and_conclude(check, Prove(), html)
+
+
+@check_command("subject", "source")
+@html_option
+@bisect_option
+def compare(check: Check, html: Path | None) -> Verdict:
+    """Replay SOURCE under a git revision and under the working tree, and show what differs.
+
+    The revision's value is shown as expected, and the working tree's as actual.
+    """
+    from lzreplay.actions.compare import Compare
+
+    return run_and_conclude(check, Compare(), html)
+
+
+@check_command("subject", "source")
+@click.option("--output", "-o", type=_PATH, help="The log to write. The test goes beside it.")
+@click.option("--label", help="Keep this label's divergence, not the first one.")
+@force_option
+def shrink(check: Check, output: Path | None, label: str | None, force: bool) -> Verdict:
+    """Cut SOURCE down to a minimal log that diverges in the same way, and write it with a pytest test.
+
+    It shrinks what prove finds or, with --against, what compare does. The log keeps its stored
+    form, and is named `shrunk` unless you choose.
+    """
+    from lzreplay.actions.shrink import Shrink
+
+    return run_and_conclude(check, Shrink(output, label, overwrite=force))
+
+
+@check_command("[subject]", "source")
+@click.option("--output", "-o", type=_PATH, required=True, help="The file or folder to write.")
+@force_option
+def export(check: Check, output: Path, force: bool) -> Verdict:
+    """Save SOURCE as files that give the same log digests. What is encrypted stays encrypted.
+
+    An event store needs its application as SUBJECT.
+    """
+    from lzreplay.actions.export import Export
+
+    return run_and_conclude(check, Export(output, overwrite=force))

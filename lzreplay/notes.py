@@ -1,0 +1,37 @@
+"""The topics under which a report lists what a check left out, or noticed on the way."""
+
+from typing import Self
+
+
+class Topic(str):
+    """A key of a report's `notes`, with the `heading` that people read.
+
+    A note that `weakens_pass` says that part of the check was left out, so a pass points to it.
+    """
+
+    heading: str
+    weakens_pass: bool
+
+    def __new__(cls, name: str, heading: str | None = None, *, weakens_pass: bool = True) -> Self:
+        topic = super().__new__(cls, name)
+        topic.heading = heading or name[:1].upper() + name[1:].replace("_", " ")
+        topic.weakens_pass = weakens_pass
+        return topic
+
+
+_OURS = [
+    Topic("unobserved", "Not observed"),
+    Topic("not_varied", "Inputs that were not varied", weakens_pass=False),
+    Topic("read_without_effect", "Inputs that were read, and varied without effect", weakens_pass=False),
+    Topic("changed_without_effect", "Shared state that changed without effect", weakens_pass=False),
+    Topic("from_the_working_tree", "Not in git, so both sides used the working tree's", weakens_pass=False),
+    Topic("version_1_lacks", "Until `record --extend` upgrades it, this version 1 fingerprint lacks"),
+    Topic("between_checkpoints", "A difference that comes and goes between checkpoints is not seen"),
+    Topic("only_streams", "Only these streams", weakens_pass=False),
+    Topic("options_not_repeated", "Recorded with options that were not given again"),
+]
+
+
+def as_topic(name: str) -> Topic:
+    """Plain text names one of the engine's topics, or else a new one that weakens a pass."""
+    return name if isinstance(name, Topic) else next((one for one in _OURS if one == name), Topic(name))

@@ -1,0 +1,6 @@
+from lzreplay import Check
+from lzreplay.replay.session import open_session
+
+
+def session_of(subject, source, options=None):
+    return open_session(Check(subject, source, options=options or {}))

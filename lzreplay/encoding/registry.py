@@ -1,7 +1,11 @@
 """What users have taught the encoding."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar
+import traceback
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from lzreplay.encoding.forms import Name, class_name
 from lzreplay.errors import ReplayUsageError
@@ -26,31 +30,94 @@ class ClassCache(dict[type, T]):
         return found
 
 
+@dataclass(eq=False)
+class Scope:
+    """One check. `owners` name its subject's module and its setup, and `files` gives all that they import.
+
+    What the program registers by itself holds for every check. What is registered while a check is
+    open holds only for checks with the same owner, or that import the file which registered it.
+    """
+
+    owners: tuple[object, ...]
+    files: Callable[[], Collection[Path]]
+
+
+class _Entry(NamedTuple, Generic[T]):
+    cls: type
+    value: T
+    # Both are None for the program's own.
+    owner: object
+    file: Path | None
+
+    def holds(self) -> bool:
+        if self.owner is None or not _scopes:
+            return True
+        return self.owner in _scopes[-1].owners or self.file in _scopes[-1].files()
+
+
 class Registry(Generic[T]):
     """An entry also holds for the copies of its class that importing the module again makes."""
 
     def __init__(self) -> None:
-        self._entries: dict[tuple[str, str], dict[type, T]] = {}
+        self._entries: dict[tuple[str, str], list[_Entry[T]]] = {}
 
-    def add(self, cls: type, entry: T) -> None:
-        place = cls.__module__, cls.__qualname__
-        others = [pair for pair in self._entries.get(place, {}).items() if pair[0] is not cls]
-        self._entries[place] = dict([*others[-COPIES_KEPT:], (cls, entry)])
-        for cache in DEPENDENT_CACHES:
-            cache.clear()
+    def add(self, cls: type, value: T) -> None:
+        place, owner = (cls.__module__, cls.__qualname__), _scopes[-1].owners[0] if _scopes else None
+        others = [one for one in self._entries.get(place, ()) if (one.cls, one.owner) != (cls, owner)]
+        file = _file_being_imported() if owner else None
+        self._entries[place] = [*others[-COPIES_KEPT:], _Entry(cls, value, owner, file)]
+        _forget_rules()
 
     def get(self, cls: type, qualified_name: str | None = None) -> T | None:
-        copies = self._entries.get((cls.__module__, qualified_name or cls.__qualname__))
-        return copies.get(cls, next(reversed(copies.values()))) if copies else None
+        copies = self._holding((cls.__module__, qualified_name or cls.__qualname__))
+        return ([one for one in copies if one.cls is cls] or copies)[-1].value if copies else None
 
     def latest(self) -> dict[tuple[str, str], T]:
         """The newest entry for each module and class name, for worker processes to inherit."""
-        return {place: next(reversed(copies.values())) for place, copies in self._entries.items()}
+        return {place: copies[-1].value for place in self._entries if (copies := self._holding(place))}
+
+    def depends_on_scope(self) -> bool:
+        return any(one.owner for copies in self._entries.values() for one in copies)
+
+    def _holding(self, place: tuple[str, str]) -> list[_Entry[T]]:
+        return [one for one in self._entries.get(place, ()) if one.holds()]
 
 
+_scopes: list[Scope] = []
 DEPENDENT_CACHES: list[dict[Any, Any]] = []
 ENCODERS = Registry[Callable[[Any], object]]()
 OLD_NAMES = Registry[str]()
+
+
+@contextmanager
+def scoped(scope: Scope) -> Iterator[None]:
+    def change(how: Callable[[Scope], None]) -> None:
+        how(scope)
+        if ENCODERS.depends_on_scope() or OLD_NAMES.depends_on_scope():
+            _forget_rules()
+
+    change(_scopes.append)
+    try:
+        yield
+    finally:
+        change(_scopes.remove)
+
+
+def registering_for(owner: object) -> AbstractContextManager[None]:
+    """Within an open check, put what is registered down to one of its owners."""
+    return scoped(Scope((owner, *_scopes[-1].owners), _scopes[-1].files))
+
+
+def _forget_rules() -> None:
+    for cache in DEPENDENT_CACHES:
+        cache.clear()
+
+
+def _file_being_imported() -> Path | None:
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "<module>":
+            return Path(frame.f_code.co_filename).resolve()
+    return None
 
 
 def register_encoder(cls: type[T], function: Callable[[T], object]) -> None:

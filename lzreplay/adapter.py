@@ -28,9 +28,10 @@ if TYPE_CHECKING:
         parse_json,
         unique_keys,
     )
-    from lzreplay.loading import format_location, import_extra, is_user_file, load_object, raised_at
+    from lzreplay.loading import import_extra, load_object
     from lzreplay.notes import Topic
     from lzreplay.options import Option, flag_of
+    from lzreplay.patches import set_for_now
     from lzreplay.replay.awaiting import Awaiter
     from lzreplay.replay.driver import Driver
     from lzreplay.replay.payloads import report_if_changed
@@ -38,8 +39,9 @@ if TYPE_CHECKING:
     from lzreplay.replay.run import Cells, Run, StreamFacts
     from lzreplay.replay.settling import BRIEF_TIMER_S, SettlingLoop, name_of_task
     from lzreplay.replay.subject import check_factory
-    from lzreplay.sources.source import Adapter, Claim, Decode, Keep, Request, Source, Stream
+    from lzreplay.sources.source import Adapter, Capture, Claim, Decode, Found, Keep, Request, Source, Stream
     from lzreplay.text import Shown, count, describe_exception, redact
+    from lzreplay.user_code import format_location, is_user_file, raised_at
 
 __all__ = [
     "BRIEF_TIMER_S",
@@ -50,11 +52,13 @@ __all__ = [
     "SOLE_STREAM",
     "Adapter",
     "Awaiter",
+    "Capture",
     "Cells",
     "Claim",
     "Decode",
     "Driver",
     "Encoder",
+    "Found",
     "Keep",
     "LabelRules",
     "Option",
@@ -88,6 +92,7 @@ __all__ = [
     "redact",
     "refuse_existing",
     "report_if_changed",
+    "set_for_now",
     "unique_keys",
 ]
 
@@ -103,9 +108,10 @@ if not TYPE_CHECKING:
             "fingerprint.event": "MAX_SEQ",
             "fingerprint.labels": "LabelRules OPTIONAL",
             "json_documents": "MAX_DOCUMENT_BYTES MAX_NESTING nests_too_deeply parse_json unique_keys",
-            "loading": "format_location import_extra is_user_file load_object raised_at",
+            "loading": "import_extra load_object",
             "notes": "Topic",
             "options": "Option flag_of",
+            "patches": "set_for_now",
             "replay.awaiting": "Awaiter",
             "replay.driver": "Driver",
             "replay.payloads": "report_if_changed",
@@ -113,7 +119,8 @@ if not TYPE_CHECKING:
             "replay.run": "Cells Run StreamFacts",
             "replay.settling": "BRIEF_TIMER_S SettlingLoop name_of_task",
             "replay.subject": "check_factory",
-            "sources.source": "Adapter Claim Decode Keep Request Source Stream",
+            "sources.source": "Adapter Capture Claim Decode Found Keep Request Source Stream",
             "text": "Shown count describe_exception redact",
+            "user_code": "format_location is_user_file raised_at",
         },
     )

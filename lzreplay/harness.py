@@ -30,8 +30,14 @@ if TYPE_CHECKING:
         adapter: str | None
         against: str | None
         allow_appended: bool
+        allow_deleted: bool
+        allow_new: bool
+        exclude_stream: object
+        exclude_type: Texts
         ignore: Texts
         jobs: int
+        observe: Texts
+        old_subject: str | None
         options: Mapping[str, object]
         pin_env: Texts
         redact: bool
@@ -40,7 +46,9 @@ if TYPE_CHECKING:
         scheduler: str | None
         setup: str | Callable[[], object] | None
         show_values: bool
+        stream: object
         streams: object
+        timeout: float
         timeout_s: float
         values: bool
 

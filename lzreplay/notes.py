@@ -28,6 +28,8 @@ _OURS = [
     Topic("version_1_lacks", "Until `record --extend` upgrades it, this version 1 fingerprint lacks"),
     Topic("between_checkpoints", "A difference that comes and goes between checkpoints is not seen"),
     Topic("only_streams", "Only these streams", weakens_pass=False),
+    Topic("matched_nothing", weakens_pass=False),
+    Topic("observed", "Also observed", weakens_pass=False),
     Topic("options_not_repeated", "Recorded with options that were not given again"),
 ]
 

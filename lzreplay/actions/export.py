@@ -26,4 +26,6 @@ class Export:
             ids = session.stream_ids()
             session.source.export(self.output, dict.fromkeys(ids), overwrite=self.overwrite)
         summary = f"exported {count(len(ids), 'stream')} to {self.output}"
-        return Report("export", streams=len(ids), summary=summary, details={"output": str(self.output)})
+        report = Report("export", streams=len(ids), summary=summary, details={"output": str(self.output)})
+        session.pick().list_in(report)
+        return report

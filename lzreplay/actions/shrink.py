@@ -53,7 +53,7 @@ class Shrink:
             shrinker = Shrinker(session, plan, old_code)
             report, difference = shrinker.find(self.label, explain=False)
             if not difference:
-                report.finish(session.source)
+                session.conclude(report)
                 return replace(report, closing="Nothing was written.")
             keep = shrinker.shrink(difference)
             session.source.export(files.log, keep, overwrite=self.overwrite)
@@ -96,7 +96,7 @@ class Shrink:
                 raise ReplayProofError(
                     f"{files.log} was written, but does not diverge in the same way when read back"
                 )
-            report.finish(session.source)
+            session.conclude(report)
             old = again.old_results() if files.fingerprint else None
             if files.fingerprint and old and old.fingerprint:
                 old.fingerprint.save(files.fingerprint)
@@ -120,12 +120,23 @@ def _of_export(session: Session, log: Path) -> Check:
     named = check.adapter if check.adapter != session.choice.name else None
     known = choose(replace(session.request, source=str(log)), named, None).options
     options = {name: value for name, value in check.options.items() if name in known}
-    return replace(check, source=str(log), streams=(), adapter=named, options=options, configured=None)
+    return replace(
+        check,
+        source=str(log),
+        streams=(),
+        exclude_streams=(),
+        exclude_types=(),
+        adapter=named,
+        options=options,
+        configured=None,
+    )
 
 
 def _keywords(session: Session) -> dict[str, object]:
     """Those that give a harness the session's check, less any secrets."""
     check, options = session.check, session.choice.options
     given = {name: value for name, value in check.options.items() if options[name].kind != "connection"}
-    given |= {name: getattr(check, name) for name in ("setup", "adapter", "ignore", "rename", "pin_env")}
+    given |= {
+        name: getattr(check, name) for name in ("setup", "adapter", "observe", "ignore", "rename", "pin_env")
+    }
     return {name: value for name, value in given.items() if value}

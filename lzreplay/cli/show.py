@@ -10,8 +10,8 @@ from lzreplay.cli.verdict import Verdict, json_option, privacy, privacy_options,
 from lzreplay.encoding import render
 from lzreplay.fingerprint.checkpoints import CheckpointReader, StreamRecord
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
+from lzreplay.replay.picking import pick_streams
 from lzreplay.replay.privacy import withholds
-from lzreplay.replay.session import pick_streams
 from lzreplay.text import count
 
 _STREAMS_SHOWN = 10
@@ -32,7 +32,7 @@ def show(file: Path, stream: str | None) -> Verdict:
     with ReplayFingerprint.open(file) as fingerprint:
         if stream is None:
             return _overview(fingerprint, file)
-        (picked,) = pick_streams([stream], fingerprint.stream_ids)
+        picked = min(pick_streams([stream], fingerprint.stream_ids))
         asked = privacy(on_terminal=report_goes_to_terminal())
         private = withholds(encrypted=fingerprint.header.encrypted, **asked)
         return _checkpoints(fingerprint.stream(picked), with_values=not private)

@@ -21,6 +21,7 @@ _LENGTH_BYTES = 8
 _CHECKSUM_BYTES = 32
 _DIGEST_BYTES = 32
 _CHUNK_BYTES = 2**20
+_OPTIONAL_KEYS = ("exclude_streams", "exclude_types", "shares")
 
 _T = TypeVar("_T")
 
@@ -56,6 +57,8 @@ class Header:
     # Renames that were made before recording, and so must not be undone when verifying.
     renamed: tuple[tuple[str, str], ...] = ()
     encrypted: bool = False
+    exclude_streams: tuple[str, ...] = ()
+    exclude_types: tuple[str, ...] = ()
 
     @property
     def version(self) -> int:
@@ -70,8 +73,8 @@ class FingerprintWriter:
         self._log_digests: dict[str, bytes] = {}
         self._pack = msgpack.Packer(unicode_errors=TEXT_ERRORS).pack
         self._write(MAGIC + VERSION.to_bytes(_VERSION_BYTES))
-        self._frame(self._pack(vars(header) | {"options": dict(sorted(header.options.items()))}))
-        self._frame(self._pack(asdict(key.lock)))
+        self._frame(self._pack(_in_use(vars(header) | {"options": dict(sorted(header.options.items()))})))
+        self._frame(self._pack(_in_use(asdict(key.lock))))
 
     def add(self, record: StreamRecord) -> None:
         self._log_digests[record.id] = record.log.digest
@@ -187,6 +190,10 @@ class FingerprintReader:
 
     def _refuse_newer(self, feature: str) -> NoReturn:
         raise ReplayFormatError(f"{self._name} comes from a newer lzreplay ({feature}). Upgrade to read it.")
+
+
+def _in_use(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value or name not in _OPTIONAL_KEYS}
 
 
 def _source_digest(log_digests: dict[str, bytes]) -> bytes:

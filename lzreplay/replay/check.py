@@ -69,6 +69,21 @@ class Check:
     allow_appended: bool = _setting(
         False, "verify", "allow_appended", "Compare the recorded events, and only replay the new ones."
     )
+    allow_deleted: bool = _setting(
+        False, "record verify", "allow_deleted", "Pass over recorded streams that have been erased whole."
+    )
+    allow_new: bool = _setting(
+        False,
+        "verify compare",
+        "allow_new",
+        "Pass added attributes, keys and optional fields, and list them.",
+    )
+    old_subject: str | None = _setting(
+        None, "compare shrink", "old_subject", "The subject as the revision names it.", metavar="MODULE:NAME"
+    )
+    observe: tuple[str, ...] = _setting(
+        (), _REPLAYING, "observe", "Also observe this property, or method without arguments.", metavar="NAME"
+    )
     rename: Mapping[str, str] = _setting(
         (), "record verify compare shrink", "rename", "A label or a class has a new name.", metavar="OLD=NEW"
     )
@@ -96,9 +111,17 @@ class Check:
     adapter: str | None = _setting(
         None, _READING, "adapter", "Use this adapter, where several fit.", metavar="NAME"
     )
-    streams: tuple[str, ...] = _setting((), _READING, "stream", "Take only this stream.", metavar="ID")
+    streams: tuple[str, ...] = _setting(
+        (), _READING, "stream", "Take only the streams that match.", metavar="GLOB"
+    )
+    exclude_streams: tuple[str, ...] = _setting(
+        (), _READING, "exclude_stream", "Leave out the streams that match.", metavar="GLOB"
+    )
+    exclude_types: tuple[str, ...] = _setting(
+        (), _READING, "exclude_type", "Leave out the aggregates or workflows of this type.", metavar="GLOB"
+    )
     ignore: tuple[str, ...] = _setting(
-        (), _REPLAYING, "ignore", "Leave out the labels that match this glob.", metavar="LABEL"
+        (), _REPLAYING, "ignore", "Leave out what this selects.", metavar="[TYPE:]LABEL[PATH]"
     )
     redact: bool = _setting(
         False, _REPLAYING, "redact", "Give each value's path and type, and not the value."

@@ -84,7 +84,7 @@ class Instance:
         else:
             result = apply(event)
         if result is not None:
-            self._take_result(self._resolve(result, (event.seq, event.name)))
+            self._take_result(self.resolve(result, (event.seq, event.name)))
         if self._awaiter:
             self._settle()
         if self._threads.when_quiet != RUNNING:
@@ -98,7 +98,7 @@ class Instance:
             cells = self._attributes()
         else:
             cells = self._on_loop(observe) if self._awaiter else observe()
-            if type(cells) is not dict and not isinstance(cells := self._resolve(cells), Mapping):
+            if type(cells) is not dict and not isinstance(cells := self.resolve(cells), Mapping):
                 raise ReplaySubjectError(
                     f"observe() returned a {type(cells).__name__}. "
                     "It must return a mapping of label to value."
@@ -248,9 +248,9 @@ class Instance:
             raise
 
     def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
-        return self._on_loop(function, *arguments) if self._awaiter else self._resolve(function(*arguments))
+        return self._on_loop(function, *arguments) if self._awaiter else self.resolve(function(*arguments))
 
-    def _resolve(self, result: Any, place: tuple[int, str | None] = (INITIAL_SEQ, None)) -> Any:
+    def resolve(self, result: Any, place: tuple[int, str | None] = (INITIAL_SEQ, None)) -> Any:
         if not inspect.isawaitable(result):
             return result
         self._start_loop(place)

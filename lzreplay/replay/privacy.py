@@ -34,6 +34,7 @@ def as_shown(report: Report, *, redact: bool, show_values: bool) -> Report:
             topic: {item.type_name if isinstance(item, Shown) else item for item in items}
             for topic, items in report.notes.items()
         },
+        body=None,
         values_withheld=True,
     )
 

@@ -52,6 +52,10 @@ class Report:
     refused: bool = False
     # The headline's words after the outcome, where they are not the usual ones.
     summary: str | None = None
+    # The lines under the headline, where an action words them itself.
+    body: list[str] | None = None
+    # The outcome, where an action judges for itself that it has passed.
+    passed_as: str | None = None
     # A last sentence, for people.
     closing: str | None = None
     # What only one action has to say. It joins the other keys of the JSON.
@@ -65,6 +69,8 @@ class Report:
 
     @property
     def outcome(self) -> str:
+        if self.passed_as and not self.errors:
+            return self.passed_as
         if self.mismatches:
             return (
                 "log_mismatch"

@@ -1,10 +1,10 @@
 """One stream's replay, into which a driver pushes what it observes."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Literal, Protocol, Self, TypeVar
+from typing import Any, Literal, Protocol, Self, TypeVar
 
 from lzreplay.encoding import VERSION, Encoder
 from lzreplay.encoding.gaps import take_gaps
@@ -20,9 +20,11 @@ from lzreplay.fingerprint.event import INITIAL_SEQ, MAX_SEQ, ReplayEvent
 from lzreplay.fingerprint.keys import SourceKey
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.summary import LogSummary
-from lzreplay.loading import raised_at
+from lzreplay.replay.fold import Fold
+from lzreplay.replay.properties import PUBLIC_PROPERTIES, Await, Raised, read_member
 from lzreplay.sources.source import Source, Stream
 from lzreplay.text import describe_exception
+from lzreplay.user_code import raised_at
 
 Cells = Mapping[str, object]
 # A seq, and the name of the event there.
@@ -63,6 +65,8 @@ class Plan:
     version: int = VERSION
     # Needed only where the digests are stored, or compared with stored ones.
     key: SourceKey | None = None
+    # Whether to read the public properties of each final state, into `StreamFacts`.
+    reads_properties: bool = False
 
     @property
     def encodes_as_usual(self) -> bool:
@@ -78,12 +82,15 @@ class StreamFacts:
     """What a run knows of its stream, beyond the checkpoints.
 
     A driver sets `type`, the aggregate's class or the workflow's type. It may also fill `lines`,
-    with the `file:line` that produced a label's value at a seq.
+    with the `file:line` that produced a label's value at a seq. `properties` holds the canonical
+    bytes of the final state's public properties, as read after the event at `final`.
     """
 
     type: str | None = None
     lines: dict[tuple[str | None, int], str] = field(default_factory=dict)
     changed_by_an_event: bool = False
+    properties: dict[str, bytes] = field(default_factory=dict)
+    final: Place = (INITIAL_SEQ, None)
 
     def added_to(self, finding: ReplayDivergence) -> ReplayDivergence:
         location = finding.location or self.lines.get((finding.label, finding.seq))
@@ -106,6 +113,7 @@ class Run:
         encoder: Encoder,
         sink: CheckpointSink,
         follow: Callable[..., None],
+        observed: Sequence[str] = (),
     ) -> None:
         self.source, self.stream, self.reading = source, stream, reading
         self.plan, self.encoder, self.sink = plan, encoder, sink
@@ -125,7 +133,9 @@ class Run:
         self.raised: BaseException | None = None
         self.checkpoints = 0
         self.followed = self.ended = self._stopped = self._has_begun = self._is_handling = False
-        self._pid, self._follow = os.getpid(), follow
+        self._pid, self._follow, self._observed = os.getpid(), follow, observed
+        # Gives the result of a property or a method that is async.
+        self.awaited: Await = _refuse_to_await
         self._tracker = encoder.tracker(plan.key.for_stream(stream.id) if plan.key else reading.key)
         self._cells: Cells = {}
         self._subject: Callable[[], object] = _no_subject
@@ -227,7 +237,8 @@ class Run:
             self._last = seq, event
             return
         self._steps_left = self._interval
-        self._cells = cells = self.without_ignored(observe()) if self._ignoring else observe()
+        cells = self._with_observed(observe()) if self._observed else observe()
+        self._cells = cells = self.without_ignored(cells) if self._ignoring else cells
         try:
             changes = self._tracker.changes(cells)
         except ReplayEncodingError as error:
@@ -242,6 +253,8 @@ class Run:
             self._steps_left = 1
             self.step(*self._last, observe)
         self._tracker.audit()
+        if self.plan.reads_properties:
+            self._read_properties()
         self.ended = True
 
     def without_ignored(self, cells: Cells) -> Cells:
@@ -282,6 +295,7 @@ class Run:
         self.note("values_not_observed", take_gaps())
         # These refer back to the run, or would keep the stream's state alive.
         self._cells, self._latest, self._subject, self.raised = {}, None, _no_subject, None
+        self.awaited = _refuse_to_await
         del self._value_of, self._tracker
         self.facts.changed_by_an_event = self.last_change_seq not in (None, INITIAL_SEQ)
         if self.error:
@@ -300,6 +314,33 @@ class Run:
                 "A subject's observe() returns a mapping of label to value."
             )
 
+    def _holder(self) -> object:
+        return subject.state if isinstance(subject := self._subject(), Fold) else subject
+
+    def _with_observed(self, cells: Cells) -> Cells:
+        more, subject = {}, self._holder()
+        for name in self._observed:
+            has_it, value = (True, cells[name]) if name in cells else read_member(subject, name, self.awaited)
+            if has_it:
+                more[name] = str(value) if isinstance(value, Raised) else value
+            if has_it and not isinstance(value, Raised):
+                self.note("observed", [name])
+        return {**cells, **more}
+
+    def _read_properties(self) -> None:
+        subject, self.facts.final = self._holder(), self.place
+        for name, location in PUBLIC_PROPERTIES[type(subject)].items():
+            if name in self._cells:
+                continue
+            if location:
+                self.facts.lines[name, self.place[0]] = location
+            try:
+                value = read_member(subject, name, self.awaited)[1]
+                cells = self.without_ignored({name: str(value) if isinstance(value, Raised) else value})
+                self.facts.properties |= {label: self.encoder.encode(one) for label, one in cells.items()}
+            except (ReplayEncodingError, ReplaySubjectError):
+                self.note("unobserved", [f"the property {type(subject).__name__}.{name}"])
+
     def _leave_if_forked(self, error: BaseException | None) -> None:
         """A process that the subject forked must not go on with the check, nor clean up after it."""
         if os.getpid() != self._pid:
@@ -312,3 +353,8 @@ class Run:
 
 def _no_subject() -> None:
     return None
+
+
+def _refuse_to_await(awaitable: Any) -> None:
+    getattr(awaitable, "close", _no_subject)()
+    raise ReplaySubjectError("an async method cannot be observed on this kind of subject")

@@ -1,7 +1,6 @@
 """A subject and a source, named and then opened."""
 
 import os
-import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -17,58 +16,56 @@ from lzreplay.fingerprint.keys import make_key
 from lzreplay.fingerprint.layout import Header
 from lzreplay.fingerprint.log import ReplayLog
 from lzreplay.fingerprint.summary import DigestedReading, LogReading, LogSummary, Selection
-from lzreplay.loading import (
-    distrusting_racy_bytecode,
-    load_object,
-    raised_at,
-    remembering_surroundings,
-    working_in,
-)
-from lzreplay.options import Option
 from lzreplay.replay.check import Check
+from lzreplay.replay.code import code_of, loaded
 from lzreplay.replay.driver import Driver, drive
 from lzreplay.replay.memory import MemorySource
+from lzreplay.replay.picking import Picks, pick
 from lzreplay.replay.progress import Progress, counted
 from lzreplay.replay.registry import Choice, choose
+from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan, Reading, Run
 from lzreplay.replay.subject import follow
 from lzreplay.replay.time_limit import TimeLimit
 from lzreplay.sources.source import Request, Source, Stream
-from lzreplay.text import describe_exception, redact
+from lzreplay.surroundings import remembering_surroundings, working_in
+from lzreplay.text import redact
 
 # For a stream's id, the seqs to replay in rising order, or None for all.
 SeqsOf = Callable[[str], Iterable[int] | None]
-Opener = Callable[[], AbstractContextManager["Session"]]
-
-# The folder that importing each `module:name` moved to. A second import would not move there again.
-_folders: dict[str, str] = {}
-_set_up: list[object] = []
+Opener = Callable[..., AbstractContextManager["Session"]]
 
 
 @contextmanager
 def open_session(
-    check: Check, progress: Progress | None = None, recorded: Header | None = None, token: Any = None
+    check: Check,
+    progress: Progress | None = None,
+    recorded: Header | None = None,
+    *,
+    token: Any = None,
+    folder: str | None = None,
+    old: bool = False,
 ) -> Iterator["Session"]:
     """Load the subject and open the source, as it was `recorded` unless the check says otherwise.
 
-    If the user's code changes folder as it loads, that holds for replays, and for nothing else.
+    The user's code is loaded in `folder`, or here. Wherever that leaves it holds for replays alone.
+    `old` is for the revision's side of a comparison.
     """
     source = check.source
     if isinstance(source, list | tuple) and all(isinstance(event, ReplayEvent) for event in source):
         source = ReplayLog(source)
-    if recorded:
-        check = replace(check, streams=check.streams or recorded.streams)
-    with remembering_surroundings(), distrusting_racy_bytecode(), ExitStack() as stack:
+    check = _as_recorded(check, recorded) if recorded else check
+    with ExitStack() as stack:
+        stack.enter_context(remembering_surroundings())
         start = os.getcwd()
-        with working_in(start):
-            set_up(check)
-            version = recorded.version if recorded else VERSION
-            asked = Request(_load(check.subject), source, check.options, token, version)
+        with working_in(folder or start):
+            subject = stack.enter_context(code_of(check, old=old))
             folder = os.getcwd()
+        asked = Request(subject, source, check.options, token, recorded.version if recorded else VERSION)
         choice = choose(asked, check.adapter, recorded)
         check = replace(check, options=choice.converted(check.options, recorded))
         with working_in(folder):
-            options = {name: _loaded(choice.options[name], value) for name, value in check.options.items()}
+            options = {name: loaded(choice.options[name], value) for name, value in check.options.items()}
             if os.getcwd() != start and isinstance(source, str):
                 source = _as_seen_from(start, source)
             request = replace(asked, source=source, options=options)
@@ -77,16 +74,14 @@ def open_session(
         yield Session(check, recorded, choice, request, opened, progress, None if folder == start else folder)
 
 
-def set_up(check: Check) -> None:
-    """Call the check's `setup`, once in each process."""
-    if check.setup is None or (setup := _load(check.setup)) in _set_up:
-        return
-    try:
-        setup()
-    except (Exception, SystemExit) as error:
-        where = f" ({location})" if (location := raised_at(error)) else ""
-        raise ReplayUsageError(f"--setup failed: {describe_exception(error)}{where}") from error
-    _set_up.append(setup)
+def _as_recorded(check: Check, header: Header) -> Check:
+    """Streams that were left out of the fingerprint have nothing to be compared with."""
+    return replace(
+        check,
+        streams=check.streams or header.streams,
+        exclude_streams=tuple(dict.fromkeys(header.exclude_streams + check.exclude_streams)),
+        exclude_types=tuple(dict.fromkeys(header.exclude_types + check.exclude_types)),
+    )
 
 
 @dataclass
@@ -101,6 +96,7 @@ class Session:
     progress: Progress | None
     # Where the user's code moved to as it loaded.
     folder: str | None = None
+    _picks: Picks | None = None
 
     @cached_property
     def driver(self) -> Driver:
@@ -136,9 +132,11 @@ class Session:
             ignore=tuple(sorted(set(plan.rules.ignore))),
             streams=tuple(sorted(set(self.check.streams))),
             options={name: value for name, value in given.items() if kinds[name] == "reading"},
-            code_options=tuple(sorted(name for name in given if kinds[name] == "code")),
+            code_options=tuple(sorted(self.code_options)),
             renamed=tuple(sorted(plan.rules.rename.items())),
             encrypted=self.source.encrypted,
+            exclude_streams=tuple(sorted(set(self.check.exclude_streams))),
+            exclude_types=tuple(sorted(set(self.check.exclude_types))),
         )
 
     def keyed(self, plan: Plan, ids: Sequence[str]) -> Plan:
@@ -154,15 +152,31 @@ class Session:
         for stream in self.source.streams([stream_id]):
             yield from stream.events()
 
-    def stream_ids(self, *, also_known: Collection[str] = ()) -> list[str]:
-        """The ids to check, sorted. A picked id may be one that is only `also_known`."""
-        ids = self.source.stream_ids()
-        if not ids:
-            name = redact(self.request.source) if isinstance(self.request.source, str) else "the log"
-            raise ReplaySourceError(f"{name} has no events, so there is nothing to check")
-        if not self.check.streams:
-            return sorted(ids)
-        return sorted(pick_streams(self.check.streams, {*ids, *also_known}).intersection(ids))
+    def stream_ids(self) -> list[str]:
+        """The ids to check, sorted."""
+        return self.pick().present
+
+    def pick(self, recorded: Collection[str] = ()) -> Picks:
+        if not self._picks or recorded:
+            if not (ids := self.source.stream_ids()):
+                name = redact(self.request.source) if isinstance(self.request.source, str) else "the log"
+                raise ReplaySourceError(f"{name} has no events, so there is nothing to check")
+            self._picks = pick(self.check, self.source, ids, recorded)
+        return self._picks
+
+    @property
+    def code_options(self) -> set[str]:
+        """The names of the options given that name code, which a fingerprint never supplies."""
+        given = {name for name in self.check.options if self.choice.options[name].kind == "code"}
+        return given | {name for name in ("observe", "setup") if getattr(self.check, name)}
+
+    def conclude(self, report: Report) -> None:
+        """Call this once every stream is in."""
+        self.pick().list_in(report)
+        if report.passed and (unseen := set(self.check.observe).difference(report.notes.get("observed", ()))):
+            message = f"--observe {min(unseen)} observed nothing: no subject has it, or it only raised"
+            report.errors.append((None, ReplayUsageError(message)))
+        report.finish(self.source)
 
     def begin(self, phase: str, streams: int) -> None:
         if self.progress:
@@ -218,7 +232,9 @@ class Session:
                     run.fail(error)
                     run.close()
                 else:
-                    run = limit.run = Run(self.source, stream, reading, plan, encoder, sink, follow)
+                    run = limit.run = Run(
+                        self.source, stream, reading, plan, encoder, sink, follow, self.check.observe
+                    )
                     drive(driver, run)
                     limit.run = None
                 if plan.stride > 1:
@@ -229,40 +245,6 @@ class Session:
                 yield run
         if waiting:
             raise ReplaySourceError(f"stream {min(waiting)} was listed, and then could not be read")
-
-
-def pick_streams(picks: Iterable[str], ids: Collection[str]) -> set[str]:
-    picked = set()
-    for pick in picks:
-        # Stores spell one UUID in several ways.
-        matches = [pick] if pick in ids else [id for id in ids if _bare(id) == _bare(pick)]
-        if len(matches) != 1:
-            raise ReplayUsageError(f"there is no stream {pick!r}. One that exists is {min(ids)!r}.")
-        picked.add(matches[0])
-    return picked
-
-
-def _bare(stream_id: str) -> str:
-    digits = stream_id.replace("-", "").lower()
-    return digits if len(digits) == 32 else stream_id
-
-
-def _loaded(option: Option, value: Any) -> Any:
-    if option.kind != "code":
-        return value
-    return tuple(map(_load, value)) if option.shape == "many" else _load(value)
-
-
-def _load(code: Any) -> Any:
-    if not isinstance(code, str):
-        return code
-    before, is_loaded = os.getcwd(), code.partition(":")[0] in sys.modules
-    loaded = load_object(code)
-    if os.getcwd() != before:
-        _folders[code] = os.getcwd()
-    elif is_loaded and code in _folders:
-        os.chdir(_folders[code])
-    return loaded
 
 
 def _as_seen_from(folder: str, source: str) -> str:

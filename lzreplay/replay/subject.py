@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from lzreplay.errors import ReplaySubjectError
+from lzreplay.errors import ReplaySubjectError, ReplayUsageError
 from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
 from lzreplay.replay.class_attributes import ClassAttributes
 from lzreplay.replay.instance import Instance
@@ -19,6 +19,7 @@ def follow(
     observe: Callable[[Any], Cells] | None,
 ) -> None:
     instance, watch = Instance(run, apply, observe), PayloadWatch(run)
+    run.awaited = instance.resolve
     on_class: ClassAttributes | None = None
 
     def begin() -> None:
@@ -49,6 +50,11 @@ def follow(
 
 def check_factory(factory: object) -> None:
     advice = "Give a class, or a function that takes no arguments and makes a new subject."
+    if inspect.ismodule(factory):
+        raise ReplayUsageError(
+            f"no adapter finds a subject in the module {factory.__name__}. "
+            "Name one in the form module:name, such as shop.app:Shop"
+        )
     if not callable(factory):
         raise ReplaySubjectError(
             f"the subject is a {type(factory).__name__} instance, not a factory. {advice}"

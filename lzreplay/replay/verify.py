@@ -21,7 +21,7 @@ from lzreplay.replay.binding import check_binding, is_recorded_log, reordered_ke
 from lzreplay.replay.executors import Executor, open_executor
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan, Run
-from lzreplay.replay.session import Session, pick_streams
+from lzreplay.replay.session import Session
 from lzreplay.replay.time_limit import TimeLimit
 
 # Adapters add to this note what version 1 did not observe of their subjects.
@@ -39,8 +39,11 @@ def verify_source(session: Session, fingerprint: ReplayFingerprint) -> Report:
     rename = dict(pair for pair in check.rename.items() if pair not in header.renamed)
     plan = Plan("verify", check.stride or header.stride, LabelRules(ignore, rename), version=header.version)
     report = Report("verify", rules=plan.rules)
-    present = session.stream_ids(also_known=fingerprint.stream_ids)
-    recorded = _streams_to_check(session, fingerprint, present, report)
+    picks = session.pick(fingerprint.stream_ids)
+    present, recorded = picks.present, picks.wanted.intersection(fingerprint.stream_ids)
+    report.unchecked_events = sum(
+        fingerprint.reader.log(id).count for id in {*fingerprint.stream_ids} - recorded
+    )
     plan = with_its_key(session, plan, fingerprint)
     with open_executor(session, len(present)) as executor:
         report.absorb(check_binding(session, executor, plan, fingerprint, present=present, recorded=recorded))
@@ -62,10 +65,10 @@ def verify_source(session: Session, fingerprint: ReplayFingerprint) -> Report:
         report.note("options_that_differ_from_the_recorded_ones", map(flag_of, changed))
     if plan.version == 1:
         report.note("version_1_lacks", _VERSION_1_LACKS)
-    report.finish(session.source)
+    session.conclude(report)
     examples = [stream for stream in report.example_streams() if stream in recorded] or sorted(recorded)[:1]
     report.baselines = {stream: fingerprint.stream(stream) for stream in examples}
-    omitted = sorted(map(flag_of, set(fingerprint.header.code_options).difference(session.request.options)))
+    omitted = sorted(map(flag_of, set(header.code_options) - session.code_options))
     if omitted and report.findings:
         raise ReplayUsageError(
             f"the fingerprint was recorded with {' and '.join(omitted)}, and the replay differs without it. "
@@ -74,19 +77,6 @@ def verify_source(session: Session, fingerprint: ReplayFingerprint) -> Report:
     if report.outcome != "ok":
         report.note("options_not_repeated", omitted)
     return report
-
-
-def _streams_to_check(
-    session: Session, fingerprint: ReplayFingerprint, present: Sequence[str], report: Report
-) -> set[str]:
-    recorded = set(fingerprint.stream_ids)
-    if not session.check.streams:
-        return recorded
-    picked = pick_streams(session.check.streams, recorded.union(present))
-    report.note("only_streams", picked)
-    report.unchecked_streams = len(recorded - picked)
-    report.unchecked_events = sum(fingerprint.reader.log(stream).count for stream in recorded - picked)
-    return recorded & picked
 
 
 @dataclass(frozen=True)

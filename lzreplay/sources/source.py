@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from lzreplay.encoding import VERSION
@@ -48,6 +50,21 @@ class Claim(IntEnum):
     SUBJECT = 3
 
 
+@dataclass(frozen=True)
+class Found:
+    """A subject that `lzreplay init` makes a check of. `source_suffix` ends the path of its source."""
+
+    name: str
+    subject: str
+    source_suffix: str = ""
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Capture(Protocol):
+    def save(self, folder: Path, test_name: str) -> Iterable[Path]:
+        """Write the logs that the test made under `folder`, each in the folder of its subject's name."""
+
+
 class Adapter:
     """The base of `Source`, `RecordReader` and `Driver`, any of which an entry point may name.
 
@@ -59,6 +76,8 @@ class Adapter:
     # A source is claimed if it is a URL with one of these schemes, or ends with one of these suffixes.
     schemes: ClassVar[Sequence[str]] = ()
     suffixes: ClassVar[Sequence[str]] = ()
+    # `lzreplay init` imports only the files that mention one of these words.
+    hints: ClassVar[Sequence[str]] = ()
 
     @classmethod
     def claim(cls, request: Request) -> Claim:
@@ -81,6 +100,16 @@ class Adapter:
     @classmethod
     def driver(cls, request: Request, source: Any) -> Driver:
         raise ReplayUsageError(f"the adapter {cls.__name__} replays no subject")
+
+    @classmethod
+    def discover(cls, modules: Sequence[ModuleType]) -> Iterable[Found]:
+        """The subjects that these modules of the project define."""
+        return ()
+
+    @classmethod
+    def capture(cls) -> AbstractContextManager[Capture | None]:
+        """Watch a test suite for the logs that it makes, for `pytest --lzreplay-capture`."""
+        return nullcontext()
 
 
 class Stream(Protocol):
@@ -127,6 +156,14 @@ class Source(Adapter):
     def streams(self, ids: Sequence[str]) -> Iterator[Stream]:
         """The given streams, in the given order. Write this in place of `events` to fetch several at once."""
         return (_Stream(id, partial(self.events, id)) for id in ids)
+
+    def stream_type(self, stream_id: str) -> str | None:
+        """The kind of subject that the stream rebuilds, as findings name it, if that needs no replay."""
+        return None
+
+    def left_out(self) -> Mapping[str, Collection[str]]:
+        """The streams that the adapter's options leave out, by a reason such as "pinned to another build"."""
+        return {}
 
     def decoder(self) -> Decode | None:
         """What turns a stored event into the one that a subject gets, if they differ."""

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import pytest
@@ -64,7 +65,8 @@ def test_parts_are_apart_and_long_and_each_one_gives_the_key(lengths):
         return lambda stream: [event for event in logs[stream] if (stream, event.seq) in events]
 
     assert recover_key(key.lock, holding(set(parts[-1])), Encoder()) == key
-    assert recover_key(key.lock, holding(set(parts[-1][1:])), Encoder()) is None
+    without_shares = dataclasses.replace(key.lock, shares=None)
+    assert recover_key(without_shares, holding(set(parts[-1][1:])), Encoder()) is None
 
 
 def test_a_large_source_is_still_checked_and_explained_after_an_erasure_and_a_rewrite(tmp_path):

@@ -1,0 +1,80 @@
+from dataclasses import dataclass
+from functools import cached_property
+
+import pytest
+
+from lzreplay import ReplayHarness, ReplayLog, ReplayUsageError, fold
+
+LOG = ReplayLog.from_records([("added", 5), ("added", 7)])
+
+
+def cart(combine):
+    class Cart:
+        def __init__(self):
+            self.lines = []
+
+        def apply(self, event):
+            self.lines.append(event.payload)
+
+        @property
+        def total(self):
+            return combine(self.lines)
+
+        @cached_property
+        def cached(self):
+            return combine(self.lines)
+
+        def method(self):
+            return combine(self.lines)
+
+        async def later(self):
+            return combine(self.lines)
+
+        def each(self):
+            yield combine(self.lines)
+
+        def priced(self, currency):
+            return currency
+
+        @property
+        def broken(self):
+            raise KeyError
+
+    return Cart
+
+
+@pytest.mark.parametrize("name", ["total", "cached", "method", "later", "each"])
+def test_a_change_to_an_observed_member_is_caught(name):
+    # Both raise for no lines, which is no fault.
+    fingerprint = ReplayHarness(cart(max), observe=name).record(LOG)
+    ReplayHarness(cart(max), observe=name).verify(LOG, fingerprint)
+    (finding,) = ReplayHarness(cart(min), observe=name).check(LOG, fingerprint)
+    assert (finding.label, finding.seq) == (name, 1)
+
+
+def test_the_state_of_a_fold_is_what_is_observed():
+    @dataclass(frozen=True)
+    class Lines:
+        lines: tuple = ()
+
+        @property
+        def total(self):
+            return sum(self.lines)
+
+    subject = fold(Lines(), lambda state, event: Lines((*state.lines, event.payload)))
+    assert "total" in ReplayHarness(subject, observe="total").record(LOG).final.as_dict()
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("totl", "observed nothing"), ("broken", "only raised"), ("priced", "takes arguments")],
+)
+def test_a_member_that_cannot_be_observed_is_an_error(name, cause):
+    with pytest.raises(ReplayUsageError, match=cause):
+        ReplayHarness(cart(max), observe=name).record(LOG)
+
+
+def test_a_fingerprint_never_supplies_a_member_to_call():
+    fingerprint = ReplayHarness(cart(max), observe="method").record(LOG)
+    with pytest.raises(ReplayUsageError, match="recorded with --observe"):
+        ReplayHarness(cart(max)).verify(LOG, fingerprint)

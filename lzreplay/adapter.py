@@ -28,7 +28,7 @@ if TYPE_CHECKING:
         parse_json,
         unique_keys,
     )
-    from lzreplay.loading import import_extra, load_object
+    from lzreplay.loading import NotDefined, import_extra, load_object
     from lzreplay.notes import Topic
     from lzreplay.options import Option, flag_of
     from lzreplay.patches import set_for_now
@@ -61,6 +61,7 @@ __all__ = [
     "Found",
     "Keep",
     "LabelRules",
+    "NotDefined",
     "Option",
     "Request",
     "Run",
@@ -108,7 +109,7 @@ if not TYPE_CHECKING:
             "fingerprint.event": "MAX_SEQ",
             "fingerprint.labels": "LabelRules OPTIONAL",
             "json_documents": "MAX_DOCUMENT_BYTES MAX_NESTING nests_too_deeply parse_json unique_keys",
-            "loading": "import_extra load_object",
+            "loading": "NotDefined import_extra load_object",
             "notes": "Topic",
             "options": "Option flag_of",
             "patches": "set_for_now",

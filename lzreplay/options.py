@@ -19,14 +19,15 @@ class Option:
 
     A `reading` option is kept in the fingerprint, and applies again when it is verified. A `code`
     option is an object or its `module:name`, and reaches the adapter as the object. A `connection`
-    option may be a secret, so it is never printed. Only `reading` options are stored.
+    option may be a secret, so it is never printed. A `picking` option
+    chooses streams for this run alone. Only `reading` options are stored.
 
     `type` is that of each value, and `least` the smallest number allowed.
     """
 
     name: str
     help: str
-    kind: Literal["reading", "code", "connection"] = "reading"
+    kind: Literal["reading", "code", "connection", "picking"] = "reading"
     shape: Literal["one", "many", "flag"] = "one"
     metavar: str | None = None
     type: builtins.type[str | int | float] = str

@@ -1,5 +1,6 @@
 """One stream's replay, into which a driver pushes what it observes."""
 
+import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -136,6 +137,8 @@ class Run:
         self._pid, self._follow, self._observed = os.getpid(), follow, observed
         # Gives the result of a property or a method that is async.
         self.awaited: Await = _refuse_to_await
+        # Makes each read of a property or a method. A driver may need that done on a loop of its own.
+        self.calling: Callable[[Callable[[], Any]], Any] = operator.call
         self._tracker = encoder.tracker(plan.key.for_stream(stream.id) if plan.key else reading.key)
         self._cells: Cells = {}
         self._subject: Callable[[], object] = _no_subject
@@ -295,7 +298,7 @@ class Run:
         self.note("values_not_observed", take_gaps())
         # These refer back to the run, or would keep the stream's state alive.
         self._cells, self._latest, self._subject, self.raised = {}, None, _no_subject, None
-        self.awaited = _refuse_to_await
+        self.awaited, self.calling = _refuse_to_await, operator.call
         del self._value_of, self._tracker
         self.facts.changed_by_an_event = self.last_change_seq not in (None, INITIAL_SEQ)
         if self.error:
@@ -317,10 +320,13 @@ class Run:
     def _holder(self) -> object:
         return subject.state if isinstance(subject := self._subject(), Fold) else subject
 
+    def _read(self, subject: object, name: str) -> Any:
+        return self.calling(lambda: read_member(subject, name, self.awaited))
+
     def _with_observed(self, cells: Cells) -> Cells:
         more, subject = {}, self._holder()
         for name in self._observed:
-            has_it, value = (True, cells[name]) if name in cells else read_member(subject, name, self.awaited)
+            has_it, value = (True, cells[name]) if name in cells else self._read(subject, name)
             if has_it:
                 more[name] = str(value) if isinstance(value, Raised) else value
             if has_it and not isinstance(value, Raised):
@@ -335,7 +341,7 @@ class Run:
             if location:
                 self.facts.lines[name, self.place[0]] = location
             try:
-                value = read_member(subject, name, self.awaited)[1]
+                value = self._read(subject, name)[1]
                 cells = self.without_ignored({name: str(value) if isinstance(value, Raised) else value})
                 self.facts.properties |= {label: self.encoder.encode(one) for label, one in cells.items()}
             except (ReplayEncodingError, ReplaySubjectError):

@@ -10,19 +10,24 @@ from lzreplay.cli.verdict import Verdict, bisect_option, force_option
 from lzreplay.replay.check import Check
 
 _PATH = click.Path(path_type=Path)
+_NO_FINGERPRINT = "this check has no `fingerprint` in the config. Add one, or name the file here."
 
 
 @check_command("subject", "source")
-@click.option("--output", "-o", type=FILE, required=True, help="Where to write the fingerprint.")
+@click.option("--output", "-o", type=FILE, help="Where to write the fingerprint, unless the config says.")
 @force_option
 @click.option("--extend", is_flag=True, help="Verify the fingerprint that is there, then add the new events.")
-def record(check: Check, output: Path, force: bool, extend: bool) -> Verdict:
+def record(check: Check, output: Path | None, force: bool, extend: bool) -> Verdict:
     """Fingerprint what SOURCE rebuilds to under SUBJECT.
 
     SUBJECT is module:name. SOURCE is a file, a folder or a URL, and is only read.
     """
     from lzreplay.actions.record import Record
 
+    if not output:
+        if not isinstance(check.fingerprint, Path):
+            raise click.UsageError(_NO_FINGERPRINT if check.name else "Missing option '--output' / '-o'.")
+        check.fingerprint.parent.mkdir(parents=True, exist_ok=True)
     return run_and_conclude(check.with_keywords(fingerprint=output), Record(overwrite=force, extend=extend))
 
 
@@ -36,6 +41,8 @@ def verify(check: Check, html: Path | None) -> Verdict:
     """
     from lzreplay.actions.verify import Verify
 
+    if not check.fingerprint:
+        raise click.UsageError(_NO_FINGERPRINT)
     return run_and_conclude(check, Verify(), html)
 
 

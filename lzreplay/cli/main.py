@@ -11,7 +11,7 @@ import click
 from lzreplay.cli.lifetime import Lifetime
 from lzreplay.cli.verdict import BISECT_SKIP, EXIT_CODES, Verdict
 from lzreplay.errors import ReplayProofError, ReplayUsageError
-from lzreplay.loading import distrusting_racy_bytecode
+from lzreplay.loading import importing_user_code
 from lzreplay.output import forgiving
 from lzreplay.text import describe_exception, printable
 
@@ -111,7 +111,7 @@ def _reserve_stdout() -> TextIO:
 def _run(arguments: list[str]) -> Verdict | None:
     try:
         # The user's code may import more of itself at any time, under any command.
-        with distrusting_racy_bytecode():
+        with importing_user_code():
             result = cli.main(arguments, "lzreplay", standalone_mode=False)
     except (click.Abort, KeyboardInterrupt):
         raise

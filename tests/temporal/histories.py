@@ -5,7 +5,8 @@ import io
 import itertools
 import json
 
-from lzreplay_adapters.temporal.adapter import TemporalAdapter, as_list
+from lzreplay_adapters.temporal.adapter import TemporalAdapter
+from lzreplay_adapters.temporal.subject import as_list
 
 from lzreplay import ReplayHarness
 from lzreplay.actions.record import record_source

@@ -4,7 +4,7 @@ import sys
 
 from lzreplay_adapters.temporal.adapter import TemporalAdapter
 
-from tests.guides import Guide, copy_example
+from tests.guides import Guide, copy_example, mentions
 from tests.support import ROOT
 from tests.temporal.histories import HISTORIES, TEMPORAL
 
@@ -34,7 +34,7 @@ def test_the_table_agrees_with_the_cases_and_with_its_command():
 
 
 def test_every_option_is_described():
-    assert [option.flag for option in TemporalAdapter.options if f"`{option.flag}" not in GUIDE.text] == []
+    assert [option.flag for option in TemporalAdapter.options if not mentions(GUIDE.text, option.flag)] == []
 
 
 def test_choosing_the_adapter_imports_no_sdk():

@@ -185,5 +185,6 @@ def test_workers_get_the_runs_as_first_fetched_so_a_later_deletion_does_no_harm(
         monkeypatch.setattr(Server, "histories", lambda server, runs: [None for _ in runs])
         with target() as in_a_worker:
             assert list(in_a_worker.events_of(run_id)) == list(session.events_of(run_id))
-        assert os.stat(target.snapshot.fetched).st_mode & 0o077 == 0
-    assert not os.path.exists(target.snapshot.fetched)
+        fetched = session.source.worker_token().fetched
+        assert os.stat(fetched).st_mode & 0o077 == 0
+    assert not os.path.exists(fetched)

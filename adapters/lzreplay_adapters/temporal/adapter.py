@@ -1,46 +1,16 @@
-"""Decide whether a request is Temporal's, without importing the SDK."""
+"""The entry point. Every command imports it, so the SDK is imported only once it is needed."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from lzreplay.adapter import Adapter, Claim, Driver, Option, Request
+from lzreplay.adapter import Adapter, Claim, Driver, Option, Request, import_extra
+from lzreplay_adapters.temporal.claims import holds_histories
+from lzreplay_adapters.temporal.subject import names_workflows
 
 if TYPE_CHECKING:
     from lzreplay_adapters.temporal.source import HistorySource
-
-URL_PREFIX = "temporal://"
-_HEAD_BYTES = 4096
-
-
-def as_list(given: object) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
-
-
-def definition(cls: type) -> Any:
-    """What `@workflow.defn` has left on the class, if anything."""
-    return getattr(cls, "__temporal_workflow_definition", None)
-
-
-def is_workflow(candidate: object) -> bool:
-    return isinstance(candidate, type) and definition(candidate) is not None
-
-
-def names_workflows(subject: object) -> bool:
-    return any(map(is_workflow, as_list(subject)))
-
-
-def starts_like_a_history(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            # Dropping these bytes makes UTF-16 and each spelling of the event's name read alike.
-            head = file.read(_HEAD_BYTES).translate(None, b"\0_").lower()
-    except OSError:
-        return False
-    return b'"eventid"' in head and b"workflowexecutionstarted" in head
 
 
 class Keywords(TypedDict, total=False):
@@ -78,12 +48,10 @@ class TemporalAdapter(Adapter):
     def claim(cls, request: Request) -> Claim:
         if names_workflows(request.subject):
             return Claim.SUBJECT
-        return Claim.SOURCE if _holds_histories(request) else Claim.NONE
+        return Claim.SOURCE if holds_histories(request) else Claim.NONE
 
     @classmethod
     def open(cls, request: Request) -> HistorySource:
-        from lzreplay.adapter import import_extra
-
         import_extra("temporalio", "temporal")
         from lzreplay_adapters.temporal.source import open_source
 
@@ -98,15 +66,3 @@ class TemporalAdapter(Adapter):
         from lzreplay_adapters.temporal.driver import WorkflowDriver
 
         return WorkflowDriver(request, source)
-
-
-def _holds_histories(request: Request) -> bool:
-    source = request.source
-    if not isinstance(source, str):
-        owners = [type(request.token), *map(type, as_list(source))]
-        return any(owner.__module__.startswith(("temporalio.", str(__package__))) for owner in owners)
-    if os.path.isdir(source):
-        return any(map(starts_like_a_history, Path(source).rglob("*.json")))
-    # Reading the head of a pipe would use it up.
-    is_json_file = source.lower().endswith(".json") and os.path.isfile(source)
-    return source.startswith(URL_PREFIX) or (is_json_file and starts_like_a_history(Path(source)))

@@ -6,12 +6,12 @@ from temporalio.client import WorkflowHistory
 
 from lzreplay import ReplaySourceError, ReplaySubjectError, ReplayUsageError, ReplayWorkerError
 from lzreplay.adapter import Driver, Request, Run, Topic
-from lzreplay_adapters.temporal.adapter import definition
 from lzreplay_adapters.temporal.engine import Engine
 from lzreplay_adapters.temporal.findings import UNKNOWN_WORKFLOW_ID
 from lzreplay_adapters.temporal.matching import Matching
 from lzreplay_adapters.temporal.settings import replayer_settings
 from lzreplay_adapters.temporal.source import HistorySource
+from lzreplay_adapters.temporal.subject import definition
 from lzreplay_adapters.temporal.tap import RunTap
 from lzreplay_adapters.temporal.verdict import judge, report_raised
 

@@ -20,8 +20,8 @@ from temporalio.workflow import NondeterminismError
 
 from lzreplay import ReplaySubjectError, ReplayWorkerError
 from lzreplay.adapter import Shown, describe_exception, raised_at
-from lzreplay_adapters.temporal.adapter import definition
 from lzreplay_adapters.temporal.payloads import read_only, without_data
+from lzreplay_adapters.temporal.subject import definition
 
 STALL_S = 60.0
 

@@ -15,7 +15,7 @@ from temporalio.client import WorkflowHistory
 
 from lzreplay import ReplaySourceError, ReplayUsageError
 from lzreplay.adapter import MAX_DOCUMENT_BYTES, atomic_write, parse_json, refuse_existing
-from lzreplay_adapters.temporal.adapter import starts_like_a_history
+from lzreplay_adapters.temporal.claims import starts_like_a_history
 from lzreplay_adapters.temporal.history import History, checked_history
 from lzreplay_adapters.temporal.proto_json import parse_events
 

@@ -16,12 +16,12 @@ from temporalio.api.common.v1 import Payload
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import WorkflowInboundInterceptor, WorkflowOutboundInterceptor
 
-from lzreplay_adapters.temporal.adapter import definition
 from lzreplay_adapters.temporal.commands import Line, Origin
 from lzreplay_adapters.temporal.engine import causes
 from lzreplay_adapters.temporal.origins import Origins
 from lzreplay_adapters.temporal.payloads import Values
 from lzreplay_adapters.temporal.sets import SentSet, sets_in
+from lzreplay_adapters.temporal.subject import definition
 
 
 @dataclass

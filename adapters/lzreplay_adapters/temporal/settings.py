@@ -12,7 +12,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from lzreplay import ReplaySubjectError, ReplayUsageError
 from lzreplay.adapter import describe_exception, flag_of
-from lzreplay_adapters.temporal.adapter import as_list, is_workflow
+from lzreplay_adapters.temporal.subject import as_list, is_workflow
 
 
 def replayer_settings(subject: object, options: Mapping[str, Any], namespace: str) -> dict[str, Any]:

@@ -17,12 +17,13 @@ from temporalio.client import Client, WorkflowHistory
 
 from lzreplay import ReplayEvent, ReplaySourceError, ReplayUsageError
 from lzreplay.adapter import Request, Source
-from lzreplay_adapters.temporal.adapter import URL_PREFIX, as_list, names_workflows
+from lzreplay_adapters.temporal.claims import URL_PREFIX
 from lzreplay_adapters.temporal.files import HistoryFile, find_files, write_histories
 from lzreplay_adapters.temporal.history import History, checked_history
 from lzreplay_adapters.temporal.log import log_event
 from lzreplay_adapters.temporal.server import Fetched, Server, ServerRun
 from lzreplay_adapters.temporal.settings import replayer_settings, uses_codec
+from lzreplay_adapters.temporal.subject import as_list, names_workflows
 
 _SPOOL_MEMORY_BYTES = 32 * 2**20
 

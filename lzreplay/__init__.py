@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from lzreplay.fingerprint.fingerprint import ReplayFingerprint
     from lzreplay.fingerprint.log import ReplayLog
     from lzreplay.harness import ReplayHarness
+    from lzreplay.project.config import Project, load_project
     from lzreplay.replay.check import Check
     from lzreplay.replay.fold import fold
     from lzreplay.replay.report import Report
@@ -56,6 +57,7 @@ __all__ = [
     "Check",
     "Compare",
     "Export",
+    "Project",
     "Prove",
     "Record",
     "ReplayCheckpoint",
@@ -80,6 +82,7 @@ __all__ = [
     "canonical_bytes",
     "canonical_digest",
     "fold",
+    "load_project",
     "register_encoder",
     "register_name",
     "run",
@@ -108,6 +111,7 @@ if not TYPE_CHECKING:
             "fingerprint.fingerprint": "ReplayFingerprint",
             "fingerprint.log": "ReplayLog",
             "harness": "ReplayHarness",
+            "project.config": "Project load_project",
             "replay.check": "Check",
             "replay.fold": "fold",
             "replay.report": "Report",

@@ -32,7 +32,11 @@ def arguments(command: str, check: Check, *more: str | Path) -> list[str]:
     words += more
     secret = {one.name for own in options_by_adapter().values() for one in own if one.kind == "connection"}
     for name, value in check.options.items():
-        if name not in secret and _each(value) != _each(base.options.get(name)):
+        if (
+            name not in secret
+            and name not in check.templates
+            and _each(value) != _each(base.options.get(name))
+        ):
             words += _flags(name, value)
     for setting in SETTINGS:
         value = getattr(check, setting.field)

@@ -54,6 +54,10 @@ class Check:
     options: Mapping[str, Any] = field(default_factory=dict)
     name: str | None = None
     configured: "Check | None" = field(default=None, repr=False)
+    # Options that the config gives every check. Those that this one's adapters do not take are dropped.
+    shared: frozenset[str] = frozenset()
+    # The keys that took a ${VARIABLE}, as the config has them. Their values are never printed or stored.
+    templates: Mapping[str, str] = field(default_factory=dict)
     # Whether `prove` starts fresh interpreters. Only Python callers can turn that off.
     fresh: bool = True
 

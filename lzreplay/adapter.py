@@ -21,14 +21,9 @@ if TYPE_CHECKING:
     from lzreplay.fingerprint.divergence import SOLE_STREAM
     from lzreplay.fingerprint.event import MAX_SEQ
     from lzreplay.fingerprint.labels import OPTIONAL, LabelRules
-    from lzreplay.json_documents import (
-        MAX_DOCUMENT_BYTES,
-        MAX_NESTING,
-        nests_too_deeply,
-        parse_json,
-        unique_keys,
-    )
+    from lzreplay.json_documents import MAX_DOCUMENT_BYTES, parse_json
     from lzreplay.loading import NotDefined, import_extra, load_object
+    from lzreplay.locations import database_kind, sqlite_path
     from lzreplay.notes import Topic
     from lzreplay.options import Option, flag_of
     from lzreplay.patches import set_for_now
@@ -39,6 +34,8 @@ if TYPE_CHECKING:
     from lzreplay.replay.run import Cells, Run, StreamFacts
     from lzreplay.replay.settling import BRIEF_TIMER_S, SettlingLoop, name_of_task
     from lzreplay.replay.subject import check_factory
+    from lzreplay.sources.private_copy import PrivateCopy
+    from lzreplay.sources.reader import FieldKeywords, LogFileReader, RecordReader
     from lzreplay.sources.source import Adapter, Capture, Claim, Decode, Found, Keep, Request, Source, Stream
     from lzreplay.text import Shown, count, describe_exception, redact
     from lzreplay.user_code import format_location, is_user_file, raised_at
@@ -46,7 +43,6 @@ if TYPE_CHECKING:
 __all__ = [
     "BRIEF_TIMER_S",
     "MAX_DOCUMENT_BYTES",
-    "MAX_NESTING",
     "MAX_SEQ",
     "OPTIONAL",
     "SOLE_STREAM",
@@ -58,11 +54,15 @@ __all__ = [
     "Decode",
     "Driver",
     "Encoder",
+    "FieldKeywords",
     "Found",
     "Keep",
     "LabelRules",
+    "LogFileReader",
     "NotDefined",
     "Option",
+    "PrivateCopy",
+    "RecordReader",
     "Request",
     "Run",
     "SettlingLoop",
@@ -78,6 +78,7 @@ __all__ = [
     "check_factory",
     "class_name",
     "count",
+    "database_kind",
     "describe_exception",
     "flag_of",
     "format_location",
@@ -86,7 +87,6 @@ __all__ = [
     "load_object",
     "name_of",
     "name_of_task",
-    "nests_too_deeply",
     "old_name",
     "parse_json",
     "raised_at",
@@ -94,7 +94,7 @@ __all__ = [
     "refuse_existing",
     "report_if_changed",
     "set_for_now",
-    "unique_keys",
+    "sqlite_path",
 ]
 
 if not TYPE_CHECKING:
@@ -108,8 +108,9 @@ if not TYPE_CHECKING:
             "fingerprint.divergence": "SOLE_STREAM",
             "fingerprint.event": "MAX_SEQ",
             "fingerprint.labels": "LabelRules OPTIONAL",
-            "json_documents": "MAX_DOCUMENT_BYTES MAX_NESTING nests_too_deeply parse_json unique_keys",
+            "json_documents": "MAX_DOCUMENT_BYTES parse_json",
             "loading": "NotDefined import_extra load_object",
+            "locations": "database_kind sqlite_path",
             "notes": "Topic",
             "options": "Option flag_of",
             "patches": "set_for_now",
@@ -120,6 +121,8 @@ if not TYPE_CHECKING:
             "replay.run": "Cells Run StreamFacts",
             "replay.settling": "BRIEF_TIMER_S SettlingLoop name_of_task",
             "replay.subject": "check_factory",
+            "sources.private_copy": "PrivateCopy",
+            "sources.reader": "FieldKeywords LogFileReader RecordReader",
             "sources.source": "Adapter Capture Claim Decode Found Keep Request Source Stream",
             "text": "Shown count describe_exception redact",
             "user_code": "format_location is_user_file raised_at",

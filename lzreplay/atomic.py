@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from lzreplay.errors import ReplayUsageError
+from lzreplay.locations import sqlite_path
 
 
 def refuse_existing(path: Path) -> None:
@@ -60,8 +61,6 @@ def refuse_to_replace_inputs(output: Path | None, *inputs: object) -> None:
     if not output or not output.exists():
         return
     for given in inputs:
-        if isinstance(given, str | Path):
-            # A database URL ends with its file's path.
-            path = str(given).partition(":///")[2].partition("?")[0] or given
-            if os.path.exists(path) and output.samefile(path):
-                raise ReplayUsageError(f"{output} is an input of this command, and will not be replaced")
+        path = sqlite_path(str(given)) if isinstance(given, str | Path) else None
+        if path and os.path.exists(path) and output.samefile(path):
+            raise ReplayUsageError(f"{output} is an input of this command, and will not be replaced")

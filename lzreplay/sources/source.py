@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lzreplay.fingerprint.event import ReplayEvent
     from lzreplay.options import Option
     from lzreplay.replay.driver import Driver
+    from lzreplay.sources.records import Entry
 
 # For each stream to export, the seqs to keep, or None for all.
 Keep = Mapping[str, Collection[int] | None]
@@ -177,8 +178,13 @@ class Source(Adapter):
         """Write the streams in `keep` in their stored form.
 
         What is written opens as a source, with the same subject, stream ids, seqs and log digests.
+        Plain events go to an exported log, so only a source of another format needs to write this.
         """
-        raise ReplayUsageError("this source has no stored form to export")
+        from lzreplay.sources.exported import write_exported
+
+        if self.format != "plain":
+            raise ReplayUsageError("this source has no stored form to export")
+        write_exported(destination, self._kept(keep), overwrite=overwrite)
 
     def worker_token(self) -> Any:
         """A picklable value with which a worker sees what this reader sees."""
@@ -190,6 +196,13 @@ class Source(Adapter):
 
     def close(self) -> None:
         """Release connections and files."""
+
+    def _kept(self, keep: Keep) -> Iterator[Entry]:
+        for stream in self.streams(list(keep)):
+            wanted = None if (seqs := keep[stream.id]) is None else set(seqs)
+            for event in stream.events():
+                if wanted is None or event.seq in wanted:
+                    yield stream.id, event.seq, event.name, event.payload
 
 
 @dataclass(frozen=True, slots=True)

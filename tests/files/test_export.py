@@ -8,10 +8,10 @@ from uuid import UUID
 
 import msgpack
 import pytest
-from lzreplay_adapters.files.exported import write_exported
-from lzreplay_adapters.files.json_values import LongNumber
 
 from lzreplay import ReplayEvent, ReplayHarness, ReplayLog, canonical_digest
+from lzreplay.sources.exported import write_exported
+from lzreplay.sources.json_values import LongNumber
 from tests.files.logs import RECORDS, TALLY_MODULE, Tally, export, read, read_streams, refusal, same, write
 from tests.support import ROOT, lzreplay
 
@@ -102,7 +102,7 @@ def test_the_command_writes_what_verify_passes_and_replaces_nothing_unasked(tmp_
 FAULTY_EXPORT = """
 import os, resource, signal, sys
 from lzreplay.cli.main import main
-from lzreplay_adapters.files import exported
+from lzreplay.sources import exported
 
 def kill_at_the_last_event(payload):
     return payload if payload else os.kill(os.getpid(), signal.SIGKILL)

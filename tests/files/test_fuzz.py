@@ -8,9 +8,9 @@ import msgpack
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lzreplay_adapters.files import log_file
 
 from lzreplay import ReplayHarness, ReplayProofError
+from lzreplay.sources import log_file
 from tests.files.logs import RECORDS, Tally, export, lines, read, read_streams, same, write
 from tests.support import ROOT
 

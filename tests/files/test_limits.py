@@ -4,10 +4,10 @@ import tracemalloc
 
 import msgpack
 import pytest
-from lzreplay_adapters.files.log_file import MAX_EXPANDED_BYTES
-from lzreplay_adapters.files.records import MAX_RECORD_BYTES
 
 from lzreplay.json_documents import MAX_NESTING
+from lzreplay.sources.log_file import MAX_EXPANDED_BYTES
+from lzreplay.sources.records import MAX_RECORD_BYTES
 from tests.files.logs import export, lines, opened, payloads, refusal, write
 
 MIB = 2**20

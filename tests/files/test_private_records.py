@@ -1,9 +1,9 @@
 """An error says where a bad record is and what is wrong with it, and quotes none of its values."""
 
 import pytest
-from lzreplay_adapters.files.exported import MARKER, VERSION
 
 from lzreplay import ReplayHarness, ReplaySourceError
+from lzreplay.sources.exported import MARKER, VERSION
 
 EXPORTED = f'{{"{MARKER}": {VERSION}, "seq": 0, "name": "a", "payload": %s}}'
 

@@ -181,7 +181,7 @@ def test_sqlite_is_left_as_it_was_and_a_wrong_path_creates_nothing(sqlite, tmp_p
     monkeypatch.setitem(sys.modules, "sqlalchemy", None)
     for source in (sqlite.path, sqlite.reader_url):
         assert "no such file" in refusal(source, table="outbox").lower()
-    assert "names no file" in refusal("sqlite://shop.db")
+    assert "names no file" in refusal("sqlite://")
     sqlite.execute("PRAGMA journal_mode = WAL;" + CREATE.format("BLOB"))
     sqlite.execute("INSERT INTO outbox VALUES (1, 'a', x'7b7d', CAST(x'ff' AS TEXT))")
     before = sqlite.path.read_bytes()

@@ -1,58 +1,151 @@
-"""The rows of an outbox table as records."""
+"""The rows of an outbox table, or the frames of lazily's outbox, as records."""
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from lzreplay_adapters.files.fields import show
-from lzreplay_adapters.files.json_values import parse_text
-from lzreplay_adapters.files.layout import Layout
-from lzreplay_adapters.files.records import BadRecord
-from lzreplay_adapters.outbox.database import Database, Table
+from lzreplay import ReplaySourceError, ReplayUsageError
+from lzreplay.adapter import RecordReader, import_extra, redact, sqlite_path
+from lzreplay_adapters.outbox import FRAME
+from lzreplay_adapters.outbox.database import Column, Database, Table
+from lzreplay_adapters.outbox.sqlite_database import open_sqlite
+
+_FRAMES_TABLE = "reliable_sync_outbox"
+_MOST_LISTED = 20
+_EVENT_STORE_COLUMNS = {"originator_id", "originator_version", "topic", "state"}
+
+
+@contextmanager
+def open_rows(
+    reader: RecordReader, location: str, options: Mapping[str, Any]
+) -> Iterator["Frames | TableRows"]:
+    name, table_name, document = redact(location), options.get("table"), options.get("document")
+    is_frames = table_name in (None, _FRAMES_TABLE) and options.keys() <= {"table", "document"}
+    if document is not None and not is_frames:
+        raise ReplayUsageError(
+            "--document is for a lazily outbox, which takes no --table and no field options"
+        )
+    with _open_database(location) as database:
+        if is_frames and database.table(_FRAMES_TABLE):
+            yield Frames(reader, name, database, document)
+        elif table_name and (table := database.table(table_name)):
+            yield TableRows(reader, name, database, table, options)
+        else:
+            raise ReplayUsageError(_explain_no_table(name, database, table_name))
 
 
 class TableRows:
     """A column that no option names is not read, and stands as None."""
 
-    def __init__(self, name: str, database: Database, table: Table, options: Mapping[str, Any]) -> None:
-        self._name, self._database, self._table = f"{name}, table {table.name}", database, table
+    def __init__(
+        self, reader: RecordReader, name: str, database: Database, table: Table, options: Mapping[str, Any]
+    ) -> None:
+        self._reader, self._database, self._table = reader, database, table
+        self._name = f"{name}, table {table.name}"
         holds = {column.name: column.holds for column in table.columns}
         if "seq" not in holds and [holds[name] for name in table.key] == ["integer"]:
-            options = {"seq_field": table.key[0], **options}
-        is_text = holds.get(options.get("payload_field", "payload")) == "other"
-        self.layout = Layout(options, table=True, decode_text=is_text)
-        seq = options.get("seq_field", "seq")
+            reader.field_defaults = {"seq_field": table.key[0]}
+        fields = {**reader.field_defaults, **options}
+        reader.holds_text = holds.get(fields.get("payload_field", "payload")) == "other"
+        seq = fields.get("seq_field", "seq")
         self._order = [seq] if holds.get(seq) in ("integer", "other") else table.key
         self._record: dict[str, Any] = {}
-        self._number = 0
 
     def place(self) -> str:
-        known = self._table.key or self._order
-        which = ", ".join(f"{name} {show(self._record[name])}" for name in known if name in self._record)
-        return f"{self._name}, the row with {which}" if which else f"{self._name}, row {self._number:,}"
+        known, record = self._table.key or self._order, self._record
+        if which := ", ".join(f"{name} {record[name]!r:.60}" for name in known if name in record):
+            return f"{self._name}, the row with {which}"
+        return f"{self._name}, row {self._reader.records_read + 1:,}"
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        table = self._table
-        columns = [
-            column for column in table.columns if self.layout.reads(column.name) or column.name in table.key
-        ]
+        table, reader = self._table, self._reader
+        columns = [one for one in table.columns if reader.reads(one.name) or one.name in table.key]
         columns = columns or table.columns
         names = [column.name for column in columns]
         holding_json = [column.name for column in columns if column.holds == "json"]
         blank: dict[str, Any] = dict.fromkeys(column.name for column in table.columns)
-        self._number = 1
         for row in self._database.rows(table, columns, self._order):
             self._record = record = blank | dict(zip(names, row, strict=True))
             for name in holding_json:
-                if type(record[name]) is str:
-                    record[name] = _parse(record[name], name, self.layout.decoder)
+                try:
+                    if type(record[name]) is str:
+                        record[name] = reader.parse_json(record[name])
+                except json.JSONDecodeError as error:
+                    raise ValueError(f"the column {name!r} is not valid JSON: {error}") from None
             yield record
             self._record = {}
-            self._number += 1
 
 
-def _parse(text: str, column: str, decoder: json.JSONDecoder) -> Any:
+class Frames:
+    """What lazily's own `replay_from(0)` gives. Each document is a stream, unless one is picked."""
+
+    def __init__(self, reader: RecordReader, name: str, database: Database, document: str | None) -> None:
+        self._name, self._database, self._document = name, database, document
+        self._place = name
+        if not document:
+            reader.field_defaults = {"stream_field": "document_hash"}
+
+    def place(self) -> str:
+        return self._place
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        acked = dict(self._rows(f"{_FRAMES_TABLE}_cursor", "document_hash", "acked_through"))
+        documents = set(acked)
+        for document, epoch, frame in self._rows(_FRAMES_TABLE, "document_hash", "epoch", "frame_json"):
+            documents.add(document)
+            self._place = f"{self._name}, document {document}, epoch {epoch}"
+            if self._document not in (None, document):
+                continue
+            cursor = acked.get(document, 0)
+            if type(epoch) is not int or type(cursor) is not int:
+                raise ValueError("an epoch must be a whole number")
+            # An acknowledgement moves the cursor first, and deletes its rows afterwards.
+            if epoch > cursor:
+                record = {"seq": epoch, "name": FRAME, "payload": _decode_frame(frame)}
+                yield record if self._document else record | {"document_hash": document}
+        if self._document and self._document not in documents:
+            listed = ", ".join(sorted(map(str, documents))[:_MOST_LISTED]) or "none"
+            raise ReplaySourceError(f"{self._name} has no document {self._document!r}. It has: {listed}")
+
+    def _rows(self, name: str, *columns: str) -> Iterator[Any]:
+        table = self._database.table(name)
+        if table is None or not {column.name for column in table.columns}.issuperset(columns):
+            raise ReplaySourceError(
+                f"{self._name} is not a lazily outbox: no table {name} has {', '.join(columns)}"
+            )
+        return self._database.rows(table, [Column(column, "other") for column in columns], columns[:2])
+
+
+def _decode_frame(frame: Any) -> Any:
     try:
-        return parse_text(text, decoder)
-    except json.JSONDecodeError as error:
-        raise BadRecord(f"the column {column!r} is not valid JSON: {error}") from None
+        from lazily import IpcMessage
+
+        return IpcMessage.decode_json(frame)
+    except ImportError:
+        raise ValueError("lazily is needed to decode this frame: pip install lazily") from None
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise ValueError(f"lazily cannot decode the frame: {type(error).__name__}") from None
+
+
+def _open_database(location: str) -> AbstractContextManager[Database]:
+    if path := sqlite_path(location):
+        return open_sqlite(path)
+    import_extra("sqlalchemy", "sql")
+    from lzreplay_adapters.outbox.server_database import open_server
+
+    return open_server(location)
+
+
+def _explain_no_table(name: str, database: Database, wanted: str | None) -> str:
+    names = sorted(database.table_names())
+    listed = f"Its tables are: {', '.join(names[:_MOST_LISTED])}" if names else "It has no tables."
+    if wanted:
+        return f"{name} has no table {wanted!r}. {listed}"
+    event_tables = filter(None, (database.table(table) for table in names if table.endswith("events")))
+    if any(_EVENT_STORE_COLUMNS.issubset(column.name for column in table.columns) for table in event_tables):
+        return (
+            f"{name} is an eventsourcing store: name its Application as SUBJECT, or give --application "
+            "MODULE:NAME to follow its whole log. For an outbox table in it, use --table."
+        )
+    return f"{name} is a database, so say which table holds the events with --table. {listed}"

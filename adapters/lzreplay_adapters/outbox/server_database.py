@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from sqlalchemy import types
 
 from lzreplay import ReplaySourceError, ReplayUsageError
-from lzreplay.adapter import import_extra, redact
+from lzreplay.adapter import database_kind, import_extra, redact
 from lzreplay_adapters.outbox.database import Column, Database, Table
 from lzreplay_adapters.postgres import REFUSE_HIDDEN_ROWS, failure_cause, url_settings
 
@@ -32,7 +32,7 @@ _PLAIN_TYPES = (bool, int, float, str, bytes, Decimal, UUID, date, time, datetim
 
 @contextmanager
 def open_server(url: str) -> Iterator[Database]:
-    is_postgres = url.partition("://")[0].partition("+")[0].lower() in ("postgres", "postgresql")
+    is_postgres = database_kind(url) == "postgresql"
     engine = _postgres_engine(url) if is_postgres else _other_engine(url)
     try:
         with engine.connect() as connection, ExitStack() as cursors:

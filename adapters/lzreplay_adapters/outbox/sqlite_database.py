@@ -16,14 +16,14 @@ def open_sqlite(path: str) -> Iterator[Database]:
         # The default quotes the whole of a value that it cannot decode.
         connection.text_factory = bytes.decode
         try:
-            yield _SqliteDatabase(path, connection)
+            yield _SqliteDatabase(connection)
         except sqlite3.Error as error:
             raise ReplaySourceError(f"cannot read {path}: {failure_cause(error)}") from None
 
 
 class _SqliteDatabase:
-    def __init__(self, path: str, connection: sqlite3.Connection) -> None:
-        self._path, self._connection = path, connection
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
 
     def table_names(self) -> list[str]:
         query = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
@@ -42,13 +42,9 @@ class _SqliteDatabase:
 
     def rows(self, table: Table, columns: Sequence[Column], order: Sequence[str]) -> Iterator[Sequence[Any]]:
         query = f"SELECT {', '.join(_quote(column.name) for column in columns)} FROM {_quote(table.name)}"
-        try:
-            yield from self._connection.execute(
-                f"{query} ORDER BY {', '.join(map(_quote, order))}" if order else query
-            )
-        except sqlite3.Error as error:
-            # Whoever takes the rows is writing to SQLite too, and must not take this for its own fault.
-            raise ReplaySourceError(f"cannot read {self._path}: {failure_cause(error)}") from None
+        if order:
+            query += f" ORDER BY {', '.join(map(_quote, order))}"
+        return self._connection.execute(query)
 
 
 def _quote(name: str) -> str:

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgpack
 
-from lzreplay.adapter import MAX_NESTING, nests_too_deeply, unique_keys
-from lzreplay_adapters.files.records import MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, BadRecord, CutShort
+from lzreplay.json_documents import MAX_NESTING, nests_too_deeply, unique_keys
+from lzreplay.sources.records import MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, BadRecord, CutShort
 
 MAP_MARKERS = bytes([*range(0x80, 0x90), 0xDE, 0xDF])
 ARRAY_MARKERS = bytes([*range(0x90, 0xA0), 0xDC, 0xDD])

@@ -9,14 +9,16 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from lzreplay.adapter import MAX_SEQ
-from lzreplay_adapters.files.json_values import DECODERS, parse_text
-from lzreplay_adapters.files.records import BadRecord
+from lzreplay.fingerprint.event import MAX_SEQ
+from lzreplay.sources.json_values import DECODERS, parse_text
+from lzreplay.sources.records import BadRecord
 
 ABSENT: Any = object()
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LARGEST_EXACT_FLOAT = 2**53
+# An id of Redis Streams: milliseconds, and a count within them. Eight digits are a date.
+_PAIR = re.compile(r"(?![0-9]{8}-)([0-9]+)-([0-9]{1,6})")
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -52,7 +54,7 @@ def as_seq(value: Any, field: str) -> int:
     seq = value
     if type(value) is str:
         with suppress(ValueError):
-            seq = int(value) if value.isascii() and value.isdigit() else datetime.fromisoformat(value)
+            seq = _parse_seq(value)
     elif _is_whole(value):
         seq = int(value)
     if type(seq) is datetime:
@@ -63,6 +65,14 @@ def as_seq(value: Any, field: str) -> int:
             "or a time. If another field orders the events, name it with --seq-field."
         )
     return seq
+
+
+def _parse_seq(text: str) -> int | datetime:
+    if text.isascii() and text.isdigit():
+        return int(text)
+    if pair := _PAIR.fullmatch(text):
+        return int(pair[1]) * 10**6 + int(pair[2])
+    return datetime.fromisoformat(text)
 
 
 def _is_whole(value: Any) -> bool:

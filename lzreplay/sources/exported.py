@@ -1,24 +1,98 @@
-"""Spell in JSON the values that JSON lacks, as in `{"$decimal": "1.50"}`.
+"""The exported log, which is what `export` and `shrink` write for a source of plain events.
 
-The tags are a closed list, so reading one never imports or calls what a file names.
+Each record is marked as exported, so field options do not apply to it. A value that JSON lacks is
+spelt with a tag, as in `{"$decimal": "1.50"}`. The tags are a closed list, so reading one never
+imports or calls what a file names.
 """
 
 import base64
+import gzip
+import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 import msgpack
 
-from lzreplay_adapters.files.fields import SURROGATE
-from lzreplay_adapters.files.json_values import LongNumber
-from lzreplay_adapters.files.records import BadRecord
+from lzreplay.atomic import atomic_write
+from lzreplay.errors import ReplaySourceError
+from lzreplay.fingerprint.divergence import SOLE_STREAM
+from lzreplay.json_documents import MAX_NESTING, nests_too_deeply
+from lzreplay.sources.fields import SURROGATE, as_seq, as_text, show
+from lzreplay.sources.json_values import LongNumber
+from lzreplay.sources.records import MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, BadRecord, Entry
+
+MARKER = "lzreplay_event"
+VERSION = 1
+
+_MSGPACK_SUFFIXES = (".msgpack", ".mpk", ".mp")
+_ENCODE_JSON = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def lazily_message_type() -> Any:
+def read_exported(record: dict[Any, Any]) -> Entry:
+    if type(version := record[MARKER]) is not int or version != VERSION:
+        raise BadRecord(
+            f"this event was exported in format {show(version)}, and this release reads format {VERSION}. "
+            "Upgrade lzreplay."
+        )
+    if record.keys() - {"stream"} != {MARKER, "seq", "name", "payload"}:
+        raise BadRecord("an exported event has a seq, a name, a payload, perhaps a stream, and nothing else")
+    return (
+        as_text(record.get("stream", SOLE_STREAM), "stream", "stream"),
+        as_seq(record["seq"], "seq"),
+        as_text(record["name"], "name", "name"),
+        untag(record["payload"]),
+    )
+
+
+def write_exported(destination: Path, entries: Iterable[Entry], *, overwrite: bool) -> None:
+    """The name's ending picks the format, which is JSON Lines unless it says otherwise."""
+    name = destination.name.lower()
+    plain_name = name.removesuffix(".gz")
+    packed = plain_name.endswith(_MSGPACK_SUFFIXES)
+    records = (_encode(entry, packed) for entry in entries)
+    with (
+        atomic_write(destination, overwrite=overwrite, private=True) as file,
+        # With no name and no time in its header, the same events give the same bytes.
+        gzip.GzipFile("", "wb", 6, file, mtime=0) if name != plain_name else nullcontext(file) as output,
+    ):
+        if plain_name.endswith(".json"):
+            output.writelines(_as_array(records))
+        else:
+            output.writelines(records if packed else (record + b"\n" for record in records))
+
+
+def _encode(entry: Entry, packed: bool) -> bytes:
+    stream, seq, name, payload = entry
+    record: dict[str, Any] = (
+        {MARKER: VERSION} if stream == SOLE_STREAM else {MARKER: VERSION, "stream": stream}
+    )
+    try:
+        record |= {"seq": seq, "name": name, "payload": tag(payload)}
+        data: bytes = msgpack.packb(record) if packed else _ENCODE_JSON(record).encode()
+        # Tags make a record larger and deeper, and nothing is written that could not be read.
+        if len(data) > MAX_RECORD_BYTES:
+            raise BadRecord(TOO_LARGE)
+        if len(data) > MAX_NESTING and nests_too_deeply(record):
+            raise BadRecord(TOO_DEEP)
+    except BadRecord as error:
+        raise ReplaySourceError(f"cannot export seq {seq} of stream {stream}: {error}") from None
+    return data
+
+
+def _as_array(records: Iterable[bytes]) -> Iterator[bytes]:
+    yield b"["
+    for position, record in enumerate(records):
+        yield (b",\n" if position else b"\n") + record
+    yield b"\n]\n"
+
+
+def _lazily_message_type() -> Any:
     try:
         from lazily import IpcMessage
     except ImportError:
@@ -76,7 +150,7 @@ _TAGS: dict[type, tuple[str, type, Callable[[Any], Any], Callable[[Any], Any]]] 
 }
 _FRAME = "$lazily_frame"
 _READERS = {name: (spelling, read) for name, spelling, _, read in _TAGS.values()}
-_READERS[_FRAME] = dict, lambda wire: lazily_message_type().from_wire(wire)
+_READERS[_FRAME] = dict, lambda wire: _lazily_message_type().from_wire(wire)
 
 
 def tag(value: Any) -> Any:
@@ -90,7 +164,7 @@ def tag(value: Any) -> Any:
     if cls in _TAGS:
         name, _, spell, _ = _TAGS[cls]
         return {name: tag(spell(value))}
-    if cls.__module__.startswith("lazily.") and cls is lazily_message_type():
+    if cls.__module__.startswith("lazily.") and cls is _lazily_message_type():
         return {_FRAME: tag(value.to_wire())}
     raise BadRecord(f"its payload holds a {cls.__name__}, which a log file cannot")
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from decimal import Context, Decimal, InvalidOperation
 from typing import Any, Self
 
-from lzreplay.adapter import MAX_NESTING, nests_too_deeply, unique_keys
-from lzreplay_adapters.files.records import TOO_DEEP, BadRecord
+from lzreplay.json_documents import MAX_NESTING, nests_too_deeply, unique_keys
+from lzreplay.sources.records import TOO_DEEP, BadRecord
 
 _DIGITS_IN_ANY_FLOAT = 15
 

@@ -1,18 +1,18 @@
 """Turn records into events as the field options say, and refuse whatever would be a guess."""
 
 import base64
+import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from lzreplay import ReplaySourceError, ReplayUsageError
-from lzreplay.adapter import SOLE_STREAM
-from lzreplay_adapters.files.exported import MARKER, read_exported
-from lzreplay_adapters.files.fields import ABSENT, as_seq, as_text, field_paths, find, kind_of, show
-from lzreplay_adapters.files.json_values import DECODERS, with_decimals
-from lzreplay_adapters.files.records import BadRecord, Records
-from lzreplay_adapters.files.spool import Entry
-from lzreplay_adapters.files.text_payloads import TextPayloads
+from lzreplay.errors import ReplaySourceError, ReplayUsageError
+from lzreplay.fingerprint.divergence import SOLE_STREAM
+from lzreplay.sources.exported import MARKER, read_exported
+from lzreplay.sources.fields import ABSENT, as_seq, as_text, field_paths, find, kind_of, show
+from lzreplay.sources.json_values import DECODERS, parse_text, with_decimals
+from lzreplay.sources.reader import FIELD_OPTIONS, RecordReader
+from lzreplay.sources.records import BadRecord, Entry
 
 WHOLE_RECORD = "."
 
@@ -21,16 +21,18 @@ _USUAL_NAMES = {
     "payload": ("data", "body", "event_data", "eventdata", "content", "message", "value", "payload"),
 }
 _MOST_FIELDS_LISTED = 20
+_CHOICE = "Decode payloads with --payload-format json, or keep them as they are with --payload-format text."
 
 
 class Layout:
-    """One pass over one source. The records of a `table` come in no order, so they must have seqs."""
+    """One pass over the records of one reader."""
 
-    def __init__(self, options: Mapping[str, Any], *, table: bool = False, decode_text: bool = False) -> None:
-        for name, value in options.items():
-            if type(value) is not str or not value:
-                raise ReplayUsageError(f"--{name.replace('_', '-')} must be non-empty text, not {value!r}")
-        self._given, self.table = options, table
+    def __init__(self, reader: RecordReader) -> None:
+        options = {**reader.field_defaults, **reader.request.options}
+        for option in FIELD_OPTIONS:
+            if options.get(option.name) == "":
+                raise ReplayUsageError(f"{option.flag} must be non-empty text")
+        self._given, self._reader = options, reader
         self._seq: str = options.get("seq_field", "seq")
         self._name: str = options.get("name_field", "name")
         self._payload: str = options.get("payload_field", "payload")
@@ -39,7 +41,7 @@ class Layout:
         if self._numbers not in DECODERS:
             raise ReplayUsageError(f"--numbers is float or decimal, not {self._numbers!r}")
         self.decoder = DECODERS[self._numbers]
-        self._text = TextPayloads(options.get("payload_format"), self.decoder, decode_by_default=decode_text)
+        self._text = TextPayloads(options.get("payload_format"), self.decoder, reader)
         self._read = {self._seq, self._name, self._payload} | ({self._stream} if self._stream else set())
         # The fields that paths lead through, whose own members are read or not.
         self._branches = {
@@ -60,15 +62,6 @@ class Layout:
     def unread_fields(self) -> list[str]:
         return sorted(map(str, self._envelope - self._read))[:_MOST_FIELDS_LISTED]
 
-    def entries(self, records: Records) -> Iterator[Entry]:
-        try:
-            for record in records:
-                yield self._entry(record, records)
-        except ReplaySourceError:
-            raise
-        except ValueError as error:
-            raise ReplaySourceError(f"{records.place()}: {error}") from None
-
     def finish(self) -> None:
         """Raise for what only the whole source shows."""
         faults = [fault for key, fault in self._strays.items() if key not in self._envelope]
@@ -77,9 +70,13 @@ class Layout:
         if faults := faults or self._text.faults():
             raise ReplaySourceError(": ".join(faults[0]))
 
-    def _entry(self, record: Any, records: Records) -> Entry:
+    def entry(self, record: Any) -> Entry:
         if type(record) is not dict:
-            raise BadRecord(f"a record must be an object with a name and a payload, not {kind_of(record)}")
+            if not isinstance(record, Mapping):
+                raise BadRecord(
+                    f"a record must be an object with a name and a payload, not {kind_of(record)}"
+                )
+            record = dict(record)
         if MARKER in record:
             stream, seq, name, payload = read_exported(record)
         else:
@@ -88,8 +85,8 @@ class Layout:
                 name = self._odd_name(name, record)
             stream = self._stream_of(record, self._stream) if self._stream else SOLE_STREAM
             seq = self._seq_of(record, stream)
-            payload = self._payload_of(record, records)
-        if not self.table:
+            payload = self._payload_of(record)
+        if self._reader.in_order:
             if seq <= (last := self._last_seqs.get(stream, -1)):
                 raise BadRecord(out_of_order(seq, last, stream))
             self._last_seqs[stream] = seq
@@ -116,7 +113,7 @@ class Layout:
     def _seq_of(self, record: dict[Any, Any], stream: str) -> int:
         seq = find(record, self._seq)
         if (numbered := seq is not ABSENT) is not self._numbered:
-            if not numbered and (self.table or "seq_field" in self._given):
+            if not numbered and (not self._reader.in_order or "seq_field" in self._given):
                 raise BadRecord(_missing("seq", self._seq, self._fields(record)))
             if self._numbered is not None:
                 raise BadRecord(
@@ -128,16 +125,16 @@ class Layout:
             return self._last_seqs.get(stream, -1) + 1
         return seq if type(seq) is int and not seq >> 63 else as_seq(seq, self._seq)
 
-    def _payload_of(self, record: dict[Any, Any], records: Records) -> Any:
+    def _payload_of(self, record: dict[Any, Any]) -> Any:
         if self._payload == WHOLE_RECORD:
             return record
         if (payload := find(record, self._payload, self.decoder)) is ABSENT:
-            return self._absent_payload(record, records)
+            return self._absent_payload(record)
         self._payload_seen = True
         self._envelope.update(self._fields(record))
-        return self._text.read(payload, records)
+        return self._text.read(payload)
 
-    def _absent_payload(self, record: dict[Any, Any], records: Records) -> Any:
+    def _absent_payload(self, record: dict[Any, Any]) -> Any:
         """None, unless the record has fields that may be its payload under another name."""
         if "specversion" in record and self._payload == "data":
             # CloudEvents makes data optional, and has another field for bytes.
@@ -146,7 +143,7 @@ class Layout:
             return _from_base64(record["data_base64"]) if "data_base64" in record else None
         strays = [key for key in self._fields(record) if key not in self._read and key not in self._strays]
         if strays or not self._first_without_payload:
-            fault = records.place(), _missing("payload", self._payload, self._fields(record))
+            fault = self._reader.place(), _missing("payload", self._payload, self._fields(record))
             self._first_without_payload = self._first_without_payload or fault
             self._strays |= dict.fromkeys(strays, fault)
         return None
@@ -180,3 +177,73 @@ def _from_base64(text: Any) -> bytes:
         return base64.b64decode(text, validate=True)
     except (ValueError, TypeError):
         raise BadRecord("'data_base64' is not valid base64") from None
+
+
+class TextPayloads:
+    """With no format given, a table's text is decoded if all of it is JSON, and a file's never is.
+
+    A file has strings of its own, so one whose payloads are all JSON objects in strings is ambiguous.
+    """
+
+    def __init__(self, payload_format: str | None, decoder: json.JSONDecoder, reader: RecordReader) -> None:
+        if payload_format not in (None, "json", "text"):
+            raise ReplayUsageError(f"--payload-format is json or text, not {payload_format!r}")
+        self._format, self._decoder, self._reader = payload_format, decoder, reader
+        self._first_json: str | None = None
+        self._other_seen = False
+
+    def read(self, payload: Any) -> Any:
+        if payload is None or self._format == "text":
+            return payload
+        if self._format == "json":
+            return _decode(payload, self._decoder) if type(payload) in (str, bytes) else payload
+        if self._reader.holds_text:
+            return self._decode_if_json(payload) if type(payload) is str else payload
+        if not self._other_seen:
+            if (
+                type(payload) is str
+                and payload.lstrip()[:1] in ("{", "[")
+                and _is_json(payload, self._decoder)
+            ):
+                self._first_json = self._first_json or self._reader.place()
+            else:
+                self._other_seen = True
+        return payload
+
+    def faults(self) -> list[tuple[str, str]]:
+        """Places and causes, once every payload has been read."""
+        if self._first_json and not self._other_seen and not self._reader.holds_text:
+            return [(self._first_json, f"every payload is a string with JSON in it. {_CHOICE}")]
+        return []
+
+    def _decode_if_json(self, text: str) -> Any:
+        try:
+            payload = parse_text(text, self._decoder)
+        except json.JSONDecodeError as error:
+            if self._first_json or text.lstrip().startswith("{"):
+                raise BadRecord(_not_json(error)) from None
+            self._other_seen = True
+            return text
+        if self._other_seen:
+            raise BadRecord(f"this payload is JSON, and an earlier one is other text. {_CHOICE}")
+        self._first_json = self._first_json or self._reader.place()
+        return payload
+
+
+def _decode(payload: str | bytes, decoder: json.JSONDecoder) -> Any:
+    try:
+        return parse_text(payload if isinstance(payload, str) else payload.decode(), decoder)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise BadRecord(_not_json(error)) from None
+
+
+def _not_json(error: ValueError) -> str:
+    return f"the payload is not valid JSON: {error}. To take payloads as they are, use --payload-format text."
+
+
+def _is_json(text: str, decoder: json.JSONDecoder) -> bool:
+    try:
+        parse_text(text, decoder)
+    except ValueError:
+        return False
+    return True

@@ -1,15 +1,17 @@
-"""What the readers of every format have in common."""
+"""What the readers of records have in common."""
 
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from lzreplay.adapter import MAX_NESTING
+from lzreplay.json_documents import MAX_NESTING
 
 MAX_RECORD_BYTES = 64 * 2**20
-CHUNK_BYTES = 2**16
 
 TOO_LARGE = f"the record is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB"
 TOO_DEEP = f"the record is nested deeper than the limit of {MAX_NESTING} levels"
+
+# Stream, seq, name and payload.
+Entry = tuple[str, int, str, Any]
 
 
 class BadRecord(ValueError):

@@ -1,14 +1,12 @@
 """Records from JSON text: objects one after another, on a line each or not, or in an array."""
 
-import codecs
-import io
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from lzreplay.adapter import MAX_NESTING, nests_too_deeply
-from lzreplay_adapters.files.records import MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, BadRecord, CutShort
+from lzreplay.json_documents import MAX_NESTING, nests_too_deeply
+from lzreplay.sources.records import MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, BadRecord, CutShort
 
 # Files that were joined end to end have a BOM at each joint.
 _FIND_TOKEN = re.compile("[^ \t\n\ufeff]").search
@@ -17,10 +15,8 @@ _LONGEST_TOKEN = len("\\ud83d\\ude00")
 
 
 class JsonRecords:
-    def __init__(self, name: str, chunks: Iterator[bytes], encoding: str, values: json.JSONDecoder) -> None:
-        self._values = values
-        self._name, self._chunks, self._encoding = name, chunks, encoding
-        self._decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    def __init__(self, name: str, chunks: Iterator[str], values: json.JSONDecoder) -> None:
+        self._name, self._chunks, self._values = name, chunks, values
         self._text = ""
         self._start = self._end = 0
         self._counted_to, self._line = 0, 1
@@ -106,16 +102,12 @@ class JsonRecords:
         parts = [self._text[self._start :]]
         self._counted_to = self._start = self._end = added = 0
         try:
-            while added <= len(parts[0]) and (chunk := next(self._chunks, b"")):
-                parts.append(self._decoder.decode(chunk))
-                added += len(parts[-1])
-            if not added:
-                self._decoder.decode(b"", final=True)
-        except UnicodeDecodeError as error:
-            parts.append(error.object[: error.start].decode(error.encoding))
-            self._start = sum(map(len, parts))
-            problem = BadRecord if chunk or self._in_array else CutShort
-            raise problem(f"not valid {self._encoding} text. Save the file as UTF-8.") from None
+            while added <= len(parts[0]) and (chunk := next(self._chunks, "")):
+                parts.append(chunk)
+                added += len(chunk)
+        except BadRecord as error:
+            self._start = len(parts[0]) + added
+            raise BadRecord(*error.args) if self._in_array else error from None
         finally:
             self._text = "".join(parts)
         return added > 0

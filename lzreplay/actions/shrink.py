@@ -88,7 +88,7 @@ class Shrink:
         self, shrinker: Shrinker, finding: ReplayDivergence, files: ShrunkFiles
     ) -> tuple[Report, ShrunkFiles]:
         """Check the log again, as the test will read it. Returns that report, and the files written."""
-        check = replace(_of_export(shrinker.session, files.log), ignore=shrinker.plan.rules.ignore)
+        check = replace(check_of_export(shrinker.session, files.log), ignore=shrinker.plan.rules.ignore)
         with open_session(check) as session:
             again = replace(shrinker, session=session)
             report, _ = again.find(None, explain=True)
@@ -114,7 +114,7 @@ class Shrink:
         return report, files
 
 
-def _of_export(session: Session, log: Path) -> Check:
+def check_of_export(session: Session, log: Path) -> Check:
     """The same check of an export, which another adapter may read, with other options."""
     check = session.check
     named = check.adapter if check.adapter != session.choice.name else None

@@ -16,7 +16,7 @@ from lzreplay.oracle.documents import Fixture, Outcome, Submission, as_json
 from lzreplay.oracle.engine import EngineFactory, build_engine
 from lzreplay.oracle.pairs import Pair
 from lzreplay.oracle.playthrough import Unrunnable, play, resolve_version
-from lzreplay.oracle.verdicts import differences
+from lzreplay.oracle.verdicts import TIMEOUT_S, Difference, crash_difference, differences
 
 # Narrower than what reports hide: here a false alarm, as on http://host:80/@ada, would refuse a good fixture.
 _URL_WITH_PASSWORD = re.compile(rb'://[^/\s:@"]*:[^/?\s@"]+@')
@@ -24,6 +24,10 @@ _URL_WITH_PASSWORD = re.compile(rb'://[^/\s:@"]*:[^/?\s@"]+@')
 
 class ReplayCaptureError(ReplayProofError):
     """The engine raised, or did not repeat itself, so there is no outcome to keep."""
+
+    def __init__(self, message: str, difference: Difference) -> None:
+        super().__init__(message)
+        self.difference = difference
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,9 @@ class Accepted:
         return bool(differences(earlier, self.outcome))
 
 
-def accept_fixture(engine: EngineFactory, path: str | os.PathLike[str]) -> Accepted:
+def accept_fixture(
+    engine: EngineFactory, path: str | os.PathLike[str], *, timeout_s: float | None = TIMEOUT_S
+) -> Accepted:
     """Regenerate the outcome of the fixture at `path`, and update its `capturedUnder`."""
     pair = Pair.at(Path(path))
     if Path(path).is_dir() and not pair.present_paths():
@@ -53,7 +59,7 @@ def accept_fixture(engine: EngineFactory, path: str | os.PathLike[str]) -> Accep
     earlier_outcome = None
     with suppress(ReplayProofError):
         earlier_outcome = Outcome.load(pair.outcome_path)
-    fixture, outcome = capture(engine, earlier_fixture)
+    fixture, outcome = capture(engine, earlier_fixture, timeout_s)
     accepted = Accepted(pair, fixture, outcome, earlier_fixture, earlier_outcome)
     changed: dict[Path, Fixture | Outcome] = {}
     # A file that still says the right thing keeps its layout.
@@ -73,10 +79,12 @@ def add_fixture(
     *,
     config: Mapping[str, Any] | None = None,
     campaign_version: str | None = None,
+    timeout_s: float | None = TIMEOUT_S,
 ) -> Outcome:
     """Run `submissions`, and save them and their outcome as a new pair."""
     pair = Pair.new(Path(folder), name)
-    fixture, outcome = capture(engine, new_fixture(engine, pair.name, submissions, config, campaign_version))
+    fixture = new_fixture(engine, pair.name, submissions, config, campaign_version)
+    fixture, outcome = capture(engine, fixture, timeout_s)
     write_new_pair(pair, fixture, outcome)
     return outcome
 
@@ -131,22 +139,25 @@ def require_runnable(version: str | Unrunnable) -> str:
     return version
 
 
-def capture(engine: EngineFactory, fixture: Fixture) -> tuple[Fixture, Outcome]:
+def capture(
+    engine: EngineFactory, fixture: Fixture, timeout_s: float | None = TIMEOUT_S
+) -> tuple[Fixture, Outcome]:
     """Play twice, since an outcome that holds a random id or the time would never match again."""
     outcomes = []
     for _ in range(2):
         built = build_engine(engine)
         version = require_runnable(resolve_version(built, fixture.config, fixture.campaign_version))
-        outcome, crash = play(built, fixture, version)
+        outcome, crash = play(built, fixture, version, timeout_s)
         if crash:
             raise ReplayCaptureError(
-                f"{crash}. An exception is never recorded as an outcome"
+                f"{crash}. An exception is never recorded as an outcome", crash_difference(crash)
             ) from crash.error
         outcomes.append(outcome)
     if unsteady := differences(outcomes[0], outcomes[1]):
         raise ReplayCaptureError(
             f"two runs of the same fixture disagree: {unsteady[0]}. Look for a clock, a random id, "
-            "or state that outlives a run"
+            "or state that outlives a run",
+            unsteady[0],
         )
     return replace(fixture, captured_under=built.version), outcome
 

@@ -6,6 +6,7 @@ import copy
 import json
 import math
 import os
+import sys
 from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
@@ -178,3 +179,29 @@ def _builtin_form(value: object) -> object:
     if isinstance(value, Set):
         return sorted(map(as_json, value), key=json.dumps)
     return msgspec.to_builtins(value, order="deterministic")
+
+
+class NewFixture(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """What `corpus add` is given. Any fixture is one too, such as one that came with a bug report."""
+
+    submissions: tuple[Submission, ...]
+    config: dict[str, Any] = msgspec.field(default_factory=dict)
+    campaign_version: Identifier | None = None
+    name: str | None = None
+    captured_under: str | None = None
+
+
+def read_submissions(source: str) -> NewFixture:
+    """`source` is a path, or `-` for standard input."""
+    if source == "-":
+        data, where = sys.stdin.buffer.read(MAX_DOCUMENT_BYTES + 1), "standard input"
+    else:
+        data, where = read_bytes(Path(source)), source
+    parsed = parse_json(data, where)
+    if isinstance(parsed, list):
+        return NewFixture(convert(parsed, tuple[Submission, ...], where))
+    return convert(parsed, NewFixture, where)
+
+
+def parse_config(text: str) -> dict[str, Any]:
+    return convert(parse_json(os.fsencode(text), "--config"), dict[str, Any], "--config")

@@ -75,7 +75,8 @@ class Recorder:
         if unlike := differences(self._playthrough.conclude(self.run), outcome):
             raise ReplayCaptureError(
                 f"a replay disagrees with the recorded run: {unlike[0]}. "
-                "Was the run started from another config or seed, or changed without the recorder?"
+                "Was the run started from another config or seed, or changed without the recorder?",
+                unlike[0],
             )
         if not (pair.present_paths() and _already_holds(pair, fixture, outcome)):
             write_new_pair(pair, fixture, outcome)

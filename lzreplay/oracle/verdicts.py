@@ -77,7 +77,7 @@ def run_fixture(
 def differences(expected: Outcome, actual: Outcome, crash: Crash | None = None) -> tuple[Difference, ...]:
     found = list(_decision_differences(expected, actual))
     if crash:
-        return (*found, _crash_difference(expected, crash))
+        return (*found, crash_difference(crash, expected))
     # After a changed decision, a changed count is no news.
     if not found and expected.accepted_actions != actual.accepted_actions:
         found.append(_field(expected, "acceptedActions", expected.accepted_actions, actual.accepted_actions))
@@ -96,19 +96,12 @@ def _decision_differences(expected: Outcome, actual: Outcome) -> Iterator[Differ
         agreed_so_far &= was == now
 
 
-def _crash_difference(expected: Outcome, crash: Crash) -> Difference:
+def crash_difference(crash: Crash, expected: Outcome | None = None) -> Difference:
     if crash.action_id is None:
         return Difference(crash.at, "run", None, str(crash), None, crash.summary, crash.error)
-    was = _ruling(expected.decisions[crash.at])
-    return Difference(
-        crash.at,
-        "decisions",
-        crash.action_id,
-        f"was {was}, now {crash.summary}",
-        was,
-        crash.summary,
-        crash.error,
-    )
+    was = expected and _ruling(expected.decisions[crash.at])
+    change = f"was {was}, now {crash.summary}" if was else crash.summary
+    return Difference(crash.at, "decisions", crash.action_id, change, was, crash.summary, crash.error)
 
 
 def _conclusion_differences(expected: Outcome, actual: Outcome) -> Iterator[Difference]:

@@ -51,9 +51,7 @@ def check_shares(
         except ReplayProofError as error:
             # What was found before the failure still stands.
             report.errors.append((None, error))
-    if session.check.streams:
-        report.note("only_streams", ids)
-    report.finish(session.source)
+    session.conclude(report)
     examples = report.example_streams() or ids[:1]
     report.baselines = {stream: records[stream] for stream in examples if stream in records}
     return records

@@ -174,8 +174,8 @@ class FixtureTest(_CorpusTest):
         from lzreplay.errors import ReplayProofError
         from lzreplay.oracle.corpus import run_pair
         from lzreplay.oracle.pairs import Pair
+        from lzreplay.oracle.reports import accept_command, divergence_lines
         from lzreplay.oracle.verdicts import Diverged, Match, Unrunnable
-        from lzreplay.report.corpus import accept_command, divergence_lines
         from lzreplay.text import printable
 
         here = self.config.invocation_params.dir

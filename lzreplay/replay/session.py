@@ -16,6 +16,7 @@ from lzreplay.fingerprint.keys import make_key
 from lzreplay.fingerprint.layout import Header
 from lzreplay.fingerprint.log import ReplayLog
 from lzreplay.fingerprint.summary import DigestedReading, LogReading, LogSummary, Selection
+from lzreplay.locations import as_seen_from
 from lzreplay.replay.check import Check
 from lzreplay.replay.code import code_of, loaded
 from lzreplay.replay.driver import Driver, drive
@@ -67,7 +68,7 @@ def open_session(
         with working_in(folder):
             options = {name: loaded(choice.options[name], value) for name, value in check.options.items()}
             if os.getcwd() != start and isinstance(source, str):
-                source = _as_seen_from(start, source)
+                source = as_seen_from(start, source)
             request = replace(asked, source=source, options=options)
             opened = stack.enter_context(closing(choice.reader.open(request)))
             folder = os.getcwd()
@@ -245,11 +246,3 @@ class Session:
                 yield run
         if waiting:
             raise ReplaySourceError(f"stream {min(waiting)} was listed, and then could not be read")
-
-
-def _as_seen_from(folder: str, source: str) -> str:
-    """A path, or a database URL that ends with one, made absolute. Any other source is left as it is."""
-    scheme, slashes, path = source.rpartition(":///")
-    if (file := path.partition("?")[0]) and os.path.exists(os.path.join(folder, file)):
-        return scheme + slashes + os.path.join(folder, path)
-    return source

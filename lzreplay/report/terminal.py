@@ -27,6 +27,11 @@ _SIDES = {
 def report_lines(report: Report) -> list[str]:
     if report.refused:
         return "\n".join([f"error: {summary(report)}", *problem_lines(report)[1:]]).split("\n")
+    if report.body is not None:
+        return [
+            f"{report.outcome}{'' if report.outcome == 'recorded' else ':'} {summary(report)}",
+            *report.body,
+        ]
     lines = [f"{report.outcome}: {summary(report)}"]
     groups = report.groups()
     for group in groups[:_GROUPS_IN_FULL]:

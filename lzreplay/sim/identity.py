@@ -1,11 +1,9 @@
 """Which code a capsule belongs to."""
 
-import ast
 import dataclasses
-import importlib.util
 import inspect
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,7 @@ from typing import Any
 from blake3 import blake3
 
 from lzreplay.errors import ReplayUsageError
-from lzreplay.loading import is_user_file
+from lzreplay.imports import imported_closure
 from lzreplay.sim.errors import ReplayIdentityMismatch
 from lzreplay.sim.runtime import Runtime
 
@@ -63,7 +61,7 @@ def identity_from_sources(*sources: object, sut: str) -> ReplayIdentity:
             path = Path(source).resolve()
             files.update(path.rglob("*.py") if path.is_dir() else [path])
         else:
-            files.update(_imported_closure(_file_of(source)))
+            files.update(imported_closure(_file_of(source)))
     if not files:
         raise ReplayUsageError("there is no source file to derive an identity from")
     lines = sorted(os.fsencode(file.name) + blake3(_read(file)).digest() for file in files)
@@ -82,52 +80,3 @@ def _file_of(source: Any) -> Path:
         return Path(inspect.getfile(inspect.unwrap(source))).resolve()
     except (TypeError, OSError) as error:
         raise ReplayUsageError(f"{source!r} has no source file to derive an identity from") from error
-
-
-def _imported_closure(start: Path) -> set[Path]:
-    """Read from the text, since what is in `sys.modules` depends on what else this process has run."""
-    found, pending = {start}, [start]
-    while pending:
-        imported = {file.resolve() for file in _imports(pending.pop())} - found
-        found |= imported
-        pending += imported
-    return found
-
-
-def _imports(file: Path) -> Iterator[Path]:
-    try:
-        nodes = ast.walk(ast.parse(_read(file)))
-    except (SyntaxError, ValueError):
-        return
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                yield from _absolute_module_files(alias.name.split("."))
-        elif isinstance(node, ast.ImportFrom):
-            for alias in node.names:
-                parts = [*(node.module.split(".") if node.module else []), alias.name]
-                if not node.level:
-                    yield from _absolute_module_files(parts)
-                elif node.level <= len(file.parents):
-                    yield from _module_files(file.parents[node.level - 1], parts)
-
-
-def _absolute_module_files(parts: list[str]) -> Iterator[Path]:
-    try:
-        spec = importlib.util.find_spec(parts[0])
-    except (ImportError, ValueError):
-        return
-    if spec is None:
-        return
-    files = [Path(spec.origin)] if spec.origin and spec.origin.endswith(".py") else []
-    for folder in spec.submodule_search_locations or ():
-        files += _module_files(Path(folder), parts[1:])
-    yield from (file for file in files if is_user_file(str(file)))
-
-
-def _module_files(package: Path, parts: list[str]) -> Iterator[Path]:
-    """The files that importing `parts` from within `package` runs."""
-    for depth in range(len(parts) + 1):
-        path = package.joinpath(*parts[:depth])
-        candidates = [path / "__init__.py", *([path.with_name(f"{path.name}.py")] if depth else [])]
-        yield from filter(Path.is_file, candidates)

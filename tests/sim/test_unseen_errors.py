@@ -5,8 +5,8 @@ import aiojobs
 import anyio
 import pytest
 
-from lzreplay.report.sim import describe_search
 from lzreplay.sim import Faults, run_sim_case, search_seeds
+from lzreplay.sim.reports import search_report
 
 
 async def audit():
@@ -132,9 +132,10 @@ def test_an_error_that_is_still_held_fails_the_run_and_failed_io_is_named(hold, 
 
 
 def test_a_search_reports_what_it_excused():
-    lines, document = describe_search(search_seeds(holding(in_gather, TimeoutError, "end"), 3), [], [], 3)
-    [(error, seeds)] = document["excused"].items()
-    assert seeds == 3 and "apart from what is listed below" in lines[0] and f"{error} (3 seeds)" in lines[2]
+    report = search_report(search_seeds(holding(in_gather, TimeoutError, "end"), 3), [], [], 3)
+    [(error, seeds)] = report.details["excused"].items()
+    assert seeds == 3 and "apart from what is listed below" in report.summary
+    assert f"{error} (3 seeds)" in report.body[1]
 
 
 def test_cancelling_a_gather_does_not_hide_what_it_held():

@@ -38,6 +38,13 @@ class Shrink:
 
     def perform(self, check: Check, progress: Progress | None) -> Report:
         self._refuse_nonsense(check)
+        report = self._shrink(check, progress)
+        if report.passed and check.configured and check.against == check.configured.against is not None:
+            # A config's revision is for `compare`, and must not keep `prove`'s findings from being shrunk.
+            return self._shrink(replace(check, against=None, rename={}), progress)
+        return report
+
+    def _shrink(self, check: Check, progress: Progress | None) -> Report:
         against = check.against
         plan = Plan("compare" if against else "prove", rules=rules_for(check.ignore, check.rename))
         with ExitStack() as stack:
@@ -139,4 +146,4 @@ def _keywords(session: Session) -> dict[str, object]:
     given |= {
         name: getattr(check, name) for name in ("setup", "adapter", "observe", "ignore", "rename", "pin_env")
     }
-    return {name: value for name, value in given.items() if value}
+    return {name: value for name, value in given.items() if value and name not in check.templates}

@@ -9,9 +9,11 @@ import click
 
 from lzreplay.actions.running import Action
 from lzreplay.cli.conclusion import run_and_conclude
-from lzreplay.cli.options import FILE
-from lzreplay.cli.verdict import Verdict, force_option, json_option, timeout_option
-from lzreplay.sim.actions import ReplaySimulation, SearchSeeds, ShrinkSimulation, scenario_check
+from lzreplay.cli.options import FILE, as_typed_here, named_check
+from lzreplay.cli.verdict import Verdict, force_option, json_option, setup_option, timeout_option
+from lzreplay.project.config import SIMULATION
+from lzreplay.replay.check import Check
+from lzreplay.sim.actions import ReplaySimulation, SearchSeeds, ShrinkSimulation, configured_search
 from lzreplay.sim.identity import IDENTITY_FIELDS
 from lzreplay.sim.search import DEFAULT_WATCHDOG_S
 from lzreplay.sim.shrinking import DEFAULT_TIME_LIMIT_S
@@ -25,7 +27,7 @@ _allow_changed_option = click.option(
     help="Go on though this field of the identity differs, such as build. Repeatable.",
 )
 _time_limit_option = functools.partial(
-    click.option, "--time-limit", "time_limit_s", type=click.FloatRange(0, min_open=True), metavar="SECONDS"
+    click.option, "--time-limit", type=click.FloatRange(0, min_open=True), metavar="SECONDS"
 )
 
 
@@ -33,22 +35,29 @@ _time_limit_option = functools.partial(
 def sim() -> None:
     """Search, replay and shrink simulated runs.
 
-    SCENARIO is module:name, and names a function of a World, or a SimCase.
+    SCENARIO is the name of a configured check, or the module:name of a function of a World or a SimCase.
     """
 
 
-def _scenario_command(make_action: Callable[..., Action]) -> click.Command:
+def _scenario_command(choose: Callable[..., Action]) -> click.Command:
+    """`choose` is given the search that the config and the flags describe, and the command's own flags."""
+
     @sim.command()
     @click.argument("scenario")
     @click.option("--build", help="Identify the code by this, not by a digest of its files.")
     @click.option("--sut", help="Identify the workload by this, not by SCENARIO.")
-    @click.option("--setup", metavar="MODULE:NAME", help="Call this first, in each worker too.")
+    @setup_option
     @timeout_option(DEFAULT_WATCHDOG_S, "run")
     @json_option
-    @functools.wraps(make_action)
-    def command(scenario: str, **given: Any) -> Verdict:
-        settings = {name: given.pop(name, None) for name in ("jobs", "setup", "timeout_s")}
-        return run_and_conclude(scenario_check(scenario).with_keywords(**settings), make_action(**given))
+    @functools.wraps(choose)
+    def command(scenario: str, setup: str | None, **given: Any) -> Verdict:
+        shared = given if choose.__name__ == "run" else ("build", "sut", "timeout")
+        flags = {name: value for name in list(shared) if (value := given.pop(name)) is not None}
+        named = named_check(scenario, "sim", SIMULATION, setup=setup, **flags)
+        check, search = configured_search(named or Check(scenario, setup=setup, options=flags))
+        return run_and_conclude(
+            check, choose(search, **{name: as_typed_here(one) for name, one in given.items()})
+        )
 
     return command
 
@@ -61,33 +70,30 @@ def _scenario_command(make_action: Callable[..., Action]) -> click.Command:
 @click.option(
     "--jobs", "-j", type=int, metavar="N", help="Spread seeds over N processes.  [default: one per core]"
 )
-@click.option("--fail-fast", is_flag=True, help="Stop at the first failure.")
+@click.option("--fail-fast", is_flag=True, default=None, help="Stop at the first failure.")
 @_time_limit_option(help="Start no seed after this long.")
 @click.option(
     "-o",
     "--output",
-    "capsules",
     type=click.Path(file_okay=False, path_type=Path),
-    default="capsules",
     metavar="DIR",
-    show_default=True,
-    help="The folder for capsules. Those already there are tried first.",
+    help="The folder for capsules. Those already there are tried first.  [default: capsules]",
 )
-def run(**given: Any) -> Action:
+def run(search: SearchSeeds) -> Action:
     """Try the saved capsules, run many seeds, and save a capsule for each distinct failure."""
-    return SearchSeeds(**given)
+    return search
 
 
 @_scenario_command
 @_capsule_argument
 @_allow_changed_option
 @click.option("--trace", is_flag=True, help="List every event, with choices, messages and disk operations.")
-def replay(**given: Any) -> Action:
+def replay(search: SearchSeeds, **given: Any) -> Action:
     """Run a capsule again, exactly. A failure that is reproduced exits 1.
 
     After an edit that --allow-changed permits, follow the tape as far as it fits.
     """
-    return ReplaySimulation(**given)
+    return ReplaySimulation(build=search.build, sut=search.sut, **given)
 
 
 @_scenario_command
@@ -96,6 +102,8 @@ def replay(**given: Any) -> Action:
 @_time_limit_option(default=DEFAULT_TIME_LIMIT_S, show_default=True, help="Keep the best found by then.")
 @click.option("-o", "--output", type=FILE, help="The file to write.  [default: CAPSULE with .shrunk.json]")
 @force_option
-def shrink(force: bool, **given: Any) -> Action:
+def shrink(search: SearchSeeds, force: bool, time_limit: float, **given: Any) -> Action:
     """Reduce a failing capsule to a simpler one that fails the same way."""
-    return ShrinkSimulation(overwrite=force, **given)
+    return ShrinkSimulation(
+        build=search.build, sut=search.sut, overwrite=force, time_limit_s=time_limit, **given
+    )

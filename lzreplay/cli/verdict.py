@@ -30,6 +30,7 @@ json_option = click.option("--json", is_flag=True, expose_value=False, help="Pri
 bisect_option = click.option(
     "--bisect", is_flag=True, expose_value=False, help="Exit 125 if the check cannot run, for git bisect run."
 )
+setup_option = click.option("--setup", metavar="MODULE:NAME", help="Call this first, in each worker too.")
 force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
 
 
@@ -65,10 +66,7 @@ def report_goes_to_terminal() -> bool:
 def timeout_option(default_s: float, step: str) -> Callable[[_Command], _Command]:
     return click.option(
         "--timeout",
-        "timeout_s",
         type=click.FloatRange(0, min_open=True),
-        default=default_s,
-        show_default=True,
         metavar="SECONDS",
-        help=f"Take one {step} that lasts this long to have hung.",
+        help=f"Take one {step} that lasts this long to have hung.  [default: {default_s:g}]",
     )

@@ -35,6 +35,12 @@ class RunCorpus:
             return run_report(result, check, self.revision)
 
 
+def configured_run(given: Check) -> tuple[Check, RunCorpus]:
+    """The check and the run that `given.options` describe, with the keys of `corpus run` and the config."""
+    check = replace(given, timeout_s=given.options.get("timeout", given.timeout_s), options={})
+    return check, RunCorpus(given.options.get("corpus_from"))
+
+
 @dataclass(frozen=True)
 class AcceptFixture:
     """Regenerate the outcome of the one fixture that is the source."""

@@ -22,9 +22,11 @@ from lzreplay.user_code import raised_at
 _SHOWN = 8
 
 
-def accept_command(engine: str, pair: Pair) -> str:
+def accept_command(engine: str, pair: Pair, *flags: str) -> str:
     path = str(pair.fixture_path)
-    return shlex.join(["lzreplay", "corpus", "accept", engine, f"./{path}" if path.startswith("-") else path])
+    return shlex.join(
+        ["lzreplay", "corpus", "accept", engine, f"./{path}" if path.startswith("-") else path, *flags]
+    )
 
 
 def divergence_lines(verdict: Diverged) -> list[str]:
@@ -62,7 +64,8 @@ def run_report(result: CorpusResult, check: Check, revision: str | None) -> Repo
     acceptable = [pair for pair, verdict in diverged if not verdict.differences[-1].error]
     if acceptable and revision is None and isinstance(check.subject, str):
         purpose = "If a change is intended, accept it, one fixture at a time"
-        report.next_steps[purpose] = accept_command(check.subject, acceptable[0])
+        flags = [f"--setup={check.setup}"] if check.setup and not check.name else []
+        report.next_steps[purpose] = accept_command(check.name or check.subject, acceptable[0], *flags)
         report.body += ["", f"{purpose}:", f"  {report.next_steps[purpose]}"]
     return report
 

@@ -64,7 +64,9 @@ def open_session(
             folder = os.getcwd()
         asked = Request(subject, source, check.options, token, recorded.version if recorded else VERSION)
         choice = choose(asked, check.adapter, recorded)
-        check = replace(check, options=choice.converted(check.options, recorded))
+        unused = check.shared.difference(choice.options)
+        given = {name: value for name, value in check.options.items() if name not in unused}
+        check = replace(check, options=choice.converted(given, recorded))
         with working_in(folder):
             options = {name: loaded(choice.options[name], value) for name, value in check.options.items()}
             if os.getcwd() != start and isinstance(source, str):
@@ -123,7 +125,7 @@ class Session:
         return partial(open_session, check, recorded=self.recorded, token=self.source.worker_token())
 
     def header(self, plan: Plan, *, values: bool) -> Header:
-        given = self.request.options
+        given = {name: one for name, one in self.request.options.items() if name not in self.check.templates}
         kinds = {name: option.kind for name, option in self.choice.options.items()}
         return Header(
             scheme=SCHEMES[plan.version],

@@ -41,6 +41,15 @@ def scenario_check(scenario: Any) -> Check:
     return Check(scenario, timeout_s=DEFAULT_WATCHDOG_S, jobs=os.cpu_count() or 1)
 
 
+def configured_search(given: Check) -> tuple[Check, "SearchSeeds"]:
+    """The check and the search that `given.options` describe, with the keys of `sim run` and the config."""
+    options, defaults = dict(given.options), scenario_check(given.subject)
+    timeout_s, jobs = options.pop("timeout", defaults.timeout_s), options.pop("jobs", defaults.jobs)
+    fields = {"output": "capsules", "time_limit": "time_limit_s"}
+    search = SearchSeeds(**{fields.get(key, key): value for key, value in options.items()})
+    return replace(given, timeout_s=timeout_s, jobs=jobs, options={}), search
+
+
 @dataclass(frozen=True, kw_only=True)
 class _ScenarioAction:
     """`build` and `sut` stand in for a digest of the scenario's files, and for its name."""
@@ -72,7 +81,7 @@ class SearchSeeds(_ScenarioAction):
     name: ClassVar[str] = "sim"
     seeds: int | None = None
     seed: int | None = None
-    capsules: Path = Path("capsules")
+    capsules: Path | str = "capsules"
     fail_fast: bool = False
     time_limit_s: float | None = None
 
@@ -167,7 +176,9 @@ class _Scenario:
     def command(self, name: str, *arguments: object) -> str:
         # A path must not be taken for an option.
         words = [f"./{one}" if isinstance(one, Path) and str(one)[0] == "-" else one for one in arguments]
-        return shlex.join(["lzreplay", "sim", name, self._reference, *map(str, words), *self._options])
+        return shlex.join(
+            ["lzreplay", "sim", name, self.check.name or self._reference, *map(str, words), *self._options]
+        )
 
     def retry(self, capsules: Mapping[Path, ReplayCapsule], limit_s: float) -> list[RetriedCapsule]:
         retried = []

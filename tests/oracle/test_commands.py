@@ -146,3 +146,10 @@ def test_a_pair_whose_suffixes_are_in_another_case_is_not_passed_over(corpus, tm
         shutil.copy(corpus / f"ascent.{part}.json", corpus / f"other.{part}.JSON")
     done = lzreplay(*RUN, cwd=tmp_path)
     assert done.returncode == 2 and "lower case" in done.stderr
+
+
+def test_a_configured_corpus_is_run_and_accepted_by_its_name(corpus, tmp_path):
+    (tmp_path / "lzreplay.toml").write_text('[checks.rules]\nengine = "tower:Tower"\ncorpus = "corpus"')
+    write_tower(tmp_path, GATED)
+    assert SENTENCE in lzreplay("corpus", "run", "rules", cwd=corpus).stdout
+    assert lzreplay("corpus", "accept", "rules", "ascent", cwd=corpus).stdout.startswith("recorded a new")

@@ -232,3 +232,10 @@ def test_an_unreadable_capsule_is_an_error_that_names_the_file(project):
     for name in ("other.json", "missing.json"):
         code, report = lzreplay_json("sim", "replay", "cases:two_bugs", name, cwd=project)
         assert code == 2 and name in report["errors"][0]["message"]
+
+
+def test_a_configured_simulation_is_run_and_replayed_by_its_name(project):
+    (project / "lzreplay.toml").write_text('[checks.two]\nscenario = "cases:two_bugs"\nseeds = 30\nsut = "s"')
+    code, report = lzreplay_json("sim", "run", "two", "--jobs", 1, cwd=project)
+    assert (code, report["streams"]) == (1, 30)
+    assert lzreplay_json("sim", "replay", "two", report["findings"][0]["capsule"], cwd=project)[1]["exact"]

@@ -3,7 +3,15 @@
 import pytest
 
 from lzreplay import ReplayEncodingError, ReplayHarness, ReplaySubjectError, ReplayUsageError
-from tests.temporal.histories import ORDER, TOUR, against_history, events_of, save
+from tests.temporal.histories import (
+    HISTORIES,
+    ORDER,
+    TOUR,
+    against_fingerprint,
+    against_history,
+    events_of,
+    save,
+)
 
 DESK = TOUR / "desk-1.json"
 
@@ -168,3 +176,36 @@ def test_a_run_that_went_on_is_checked_as_far_as_it_was_recorded(length, edited,
         edited("workflows", '"new"', '"fresh"', '"awaiting-approval"', '"waiting"').OrderSaga
     )
     assert changed.check(ORDER, fingerprint, allow_appended=True)[0].label == "status"
+
+
+WORKED_OUT = """        return self.tracking
+
+    @property
+    def label(self):
+        return f"{workflow.info().workflow_type} {workflow.now().year > 2000} v1"
+
+    async def waits_on(self):
+        return [workflow.now(), asyncio.Lock(), "v1"]
+
+    def orders(self):
+        return workflow.upsert_memo({"seen": True})
+"""
+
+
+@pytest.mark.parametrize("name", ["label", "waits_on"])
+def test_an_observed_property_or_method_runs_inside_the_workflow(name, edited):
+    before, after = (
+        edited("workflows", "        return self.tracking\n", WORKED_OUT.replace("v1", version)).Shipment
+        for version in ("v1", "v2")
+    )
+    source = HISTORIES / "order-ok-ship.json"
+    assert against_fingerprint(before, before, source, observe=name) == []
+    [finding] = against_fingerprint(before, after, source, values=True, observe=name)
+    assert (finding.label, "v2" in finding.actual) == (name, True)
+
+
+def test_an_observed_method_cannot_give_a_command(edited):
+    shipment = edited("workflows", "        return self.tracking\n", WORKED_OUT).Shipment
+    harness, source = ReplayHarness(shipment, observe="orders"), HISTORIES / "order-ok-ship.json"
+    with pytest.raises(ReplayUsageError, match="only raised"):
+        harness.verify(source, harness.record(source))

@@ -3,14 +3,13 @@
 import asyncio
 import os
 import shutil
-import uuid
 from contextlib import suppress
 
 import pytest
 from lzreplay_adapters.temporal.server import Server
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
-from temporalio.client import Client, WorkflowHistory, WorkflowUpdateFailedError
+from temporalio.client import WorkflowHistory, WorkflowUpdateFailedError
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
@@ -18,6 +17,7 @@ from lzreplay import ReplayHarness, ReplaySourceError
 from tests.sessions import session_of
 from tests.support import service
 from tests.temporal.histories import EDGES, ORDER, events_of, log_digests, save
+from tests.temporal.live import after_tasks, on_a_server, until
 
 NEVER_RUN = EDGES / "never-run.json"
 
@@ -42,29 +42,6 @@ def test_an_early_export_does_not_leave_out_a_run_that_went_on(name, edited, tmp
     harness = ReplayHarness(edited("workflows").OrderSaga)
     harness.record(tmp_path / "in")
     assert (harness.report.events, harness.report.notes.get("skipped")) == (70, None)
-
-
-async def until(condition):
-    while not await condition():
-        await asyncio.sleep(0.05)
-
-
-async def after_tasks(handle, count):
-    async def done():
-        events = (await handle.fetch_history()).events
-        return sum(event.HasField("workflow_task_completed_event_attributes") for event in events) >= count
-
-    await until(done)
-    return await handle.fetch_history()
-
-
-def on_a_server(scenario):
-    """`scenario` gets a client, and the name of a task queue of its own."""
-
-    async def run():
-        await scenario(await Client.connect(service("LZREPLAY_TEST_TEMPORAL")), f"gate-{uuid.uuid4().hex}")
-
-    asyncio.run(asyncio.wait_for(run(), 120))
 
 
 def worker(client, queue, gate):

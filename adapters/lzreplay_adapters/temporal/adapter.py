@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from lzreplay.adapter import Adapter, Claim, Driver, Option, Request, import_extra
+from lzreplay.adapter import Adapter, Claim, Driver, Found, Option, Request, import_extra
 from lzreplay_adapters.temporal.claims import holds_histories
-from lzreplay_adapters.temporal.subject import names_workflows
+from lzreplay_adapters.temporal.subject import discover, names_workflows
 
 if TYPE_CHECKING:
     from lzreplay_adapters.temporal.source import HistorySource
@@ -17,6 +18,7 @@ class Keywords(TypedDict, total=False):
     query: str
     observe_query: str | Iterable[str]
     namespace: str
+    build_id: str
     data_converter: object
     codec: object
     header_codec: bool
@@ -27,12 +29,19 @@ class Keywords(TypedDict, total=False):
 
 
 class TemporalAdapter(Adapter):
+    hints = ("temporalio",)
     options = (
         Option("query", "Temporal: read the runs on the server that match this list filter."),
         Option(
             "observe_query", "Temporal: also observe this query. Repeatable.", shape="many", metavar="NAME"
         ),
         Option("namespace", "Temporal: the namespace, if the source does not name one.", metavar="NAME"),
+        Option(
+            "build_id",
+            "Temporal: leave out the runs that are pinned to another build.",
+            "picking",
+            metavar="ID",
+        ),
         Option("data_converter", "Temporal: the worker's DataConverter.", "code"),
         Option("codec", "Temporal: the worker's PayloadCodec.", "code"),
         Option("header_codec", "Temporal: the codec applies to headers too.", shape="flag"),
@@ -59,10 +68,14 @@ class TemporalAdapter(Adapter):
 
     @classmethod
     def accepts(cls, subject: Any) -> bool:
-        return names_workflows(subject)
+        return isinstance(subject, ModuleType) or names_workflows(subject)
 
     @classmethod
     def driver(cls, request: Request, source: HistorySource) -> Driver:
         from lzreplay_adapters.temporal.driver import WorkflowDriver
 
         return WorkflowDriver(request, source)
+
+    @classmethod
+    def discover(cls, modules: Sequence[ModuleType]) -> Iterable[Found]:
+        return discover(modules)

@@ -1,11 +1,12 @@
 """Replay each run through the user's workflows, and judge what came of it."""
 
 import inspect
+import shlex
 
 from temporalio.client import WorkflowHistory
 
-from lzreplay import ReplaySourceError, ReplaySubjectError, ReplayUsageError, ReplayWorkerError
-from lzreplay.adapter import Driver, Request, Run, Topic
+from lzreplay import ReplaySourceError, ReplayUsageError, ReplayWorkerError
+from lzreplay.adapter import Driver, NotDefined, Request, Run, Topic
 from lzreplay_adapters.temporal.engine import Engine
 from lzreplay_adapters.temporal.findings import UNKNOWN_WORKFLOW_ID
 from lzreplay_adapters.temporal.matching import Matching
@@ -103,9 +104,9 @@ class _Workflows:
         queries = self._queries.get(workflow_type, self._queries.get(None))
         if queries is None:
             given = ", ".join(sorted(self._queries))
-            raise ReplaySubjectError(
-                f"the workflow type {workflow_type} is not among those given ({given}). "
-                "Add its class to the subject, or leave its runs out of the source."
+            raise NotDefined(
+                f"the workflow type {workflow_type} is not among those given ({given}). Add its class "
+                f"to the subject or, if it is retired, give --exclude-type {shlex.quote(workflow_type)}"
             )
         return queries
 

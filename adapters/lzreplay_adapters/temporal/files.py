@@ -77,12 +77,12 @@ def write_histories(
 ) -> None:
     """A new folder appears whole or not at all. In an existing one, each file is replaced whole."""
     if destination.suffix == ".json" and single and not destination.is_dir():
-        _write(destination, next(iter(histories)), overwrite=overwrite)
+        write_history(destination, next(iter(histories)), overwrite=overwrite)
     elif destination.is_dir():
         if not overwrite and any(destination.iterdir()):
             refuse_existing(destination)
         for history in histories:
-            _write(destination / file_name(history), history, overwrite=overwrite)
+            write_history(destination / file_name(history), history, overwrite=overwrite)
     elif os.path.lexists(destination):
         raise ReplayUsageError(f"cannot write histories into {destination}: it is not a folder")
     else:
@@ -94,7 +94,7 @@ def _write_new_folder(destination: Path, histories: Iterable[History]) -> None:
     try:
         draft.mkdir(0o700, parents=True)
         for history in histories:
-            _write(draft / file_name(history), history, overwrite=False)
+            write_history(draft / file_name(history), history, overwrite=False)
         draft.rename(destination)
     except OSError as error:
         raise ReplayUsageError(f"cannot write {destination}: {error.strerror}") from error
@@ -102,7 +102,7 @@ def _write_new_folder(destination: Path, histories: Iterable[History]) -> None:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _write(path: Path, history: History, *, overwrite: bool) -> None:
+def write_history(path: Path, history: History, *, overwrite: bool) -> None:
     document = WorkflowHistory("", history.events).to_json_dict()
     with atomic_write(path, overwrite=overwrite, private=True) as file:
         file.write(json.dumps(document, indent=2, sort_keys=True).encode() + b"\n")

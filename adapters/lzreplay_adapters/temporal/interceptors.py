@@ -29,7 +29,8 @@ class Seen:
     """What has been learnt of one run. `rejections` and `handled_updates` go by the update's id.
 
     `main` is the frame of the run method, and `waiting_at` its line after the last activation.
-    `on_set` gets each set that the workflow sends, as a payload.
+    `on_set` gets each set that the workflow sends, as a payload. While there is an `errand`, a query
+    runs that in place of its handler.
     """
 
     values: Values
@@ -43,6 +44,7 @@ class Seen:
     handled_updates: set[str] = field(default_factory=set)
     rejections: dict[str, Exception] = field(default_factory=dict)
     sets_in_answer: Sequence[SentSet] = ()
+    errand: Callable[[], None] | None = None
 
     def sets_of(self, name: str, value: object) -> list[SentSet]:
         """The sets in the value that a command's field is about to get."""
@@ -112,6 +114,8 @@ class Inbound(WorkflowInboundInterceptor):
         await super().handle_signal(input)
 
     async def handle_query(self, input: Any) -> Any:
+        if errand := self._seen.errand:
+            return errand()
         answer = await super().handle_query(input)
         self._seen.sets_in_answer = self._seen.sets_of("result", [answer])
         return answer

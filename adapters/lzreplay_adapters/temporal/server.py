@@ -73,7 +73,7 @@ class Server:
 
     def histories(self, runs: list[ServerRun]) -> Iterator[Fetched]:
         async def fetch(batch: list[ServerRun]) -> list[Fetched]:
-            return await asyncio.gather(*map(self._history, batch))
+            return await asyncio.gather(*(fetch_history(self._client, run) for run in batch))
 
         for start in range(0, len(runs), FETCHES_AT_ONCE):
             yield from self._call(fetch, runs[start : start + FETCHES_AT_ONCE])
@@ -104,25 +104,27 @@ class Server:
         # A run that closes while the list is read can appear on two pages.
         return list(dict.fromkeys(runs))
 
-    async def _history(self, run: ServerRun) -> Fetched:
-        request = GetWorkflowExecutionHistoryRequest(
-            namespace=self.namespace,
-            execution=WorkflowExecution(workflow_id=run.workflow_id, run_id=run.run_id),
-            maximum_page_size=EVENTS_PER_PAGE,
-        )
-        events = []
-        try:
-            async for page in _pages(self._client.workflow_service.get_workflow_execution_history, request):
-                events += page.history.events
-                if len(events) > MAX_EVENTS:
-                    break
-            return checked_history(events, run.workflow_id) if events else None
-        except ReplaySourceError as error:
-            return error
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
-            return None
+
+async def fetch_history(client: Client, run: ServerRun, **call: Any) -> Fetched:
+    """`call` may set the `retry` and the `timeout` of each request."""
+    request = GetWorkflowExecutionHistoryRequest(
+        namespace=client.namespace,
+        execution=WorkflowExecution(workflow_id=run.workflow_id, run_id=run.run_id),
+        maximum_page_size=EVENTS_PER_PAGE,
+    )
+    events = []
+    try:
+        async for page in _pages(client.workflow_service.get_workflow_execution_history, request, **call):
+            events += page.history.events
+            if len(events) > MAX_EVENTS:
+                break
+        return checked_history(events, run.workflow_id) if events else None
+    except ReplaySourceError as error:
+        return error
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return None
 
 
 async def _connect(namespace: str | None, url: str) -> Client:
@@ -133,9 +135,11 @@ async def _connect(namespace: str | None, url: str) -> Client:
     return await asyncio.wait_for(Client.connect(**settings), CONNECT_TIMEOUT_S)
 
 
-async def _pages(call: Callable[..., Awaitable[Any]], request: Any) -> AsyncIterator[Any]:
+async def _pages(
+    call: Callable[..., Awaitable[Any]], request: Any, retry: bool = True, timeout: timedelta = CALL_TIMEOUT
+) -> AsyncIterator[Any]:
     while True:
-        page = await call(request, retry=True, timeout=CALL_TIMEOUT)
+        page = await call(request, retry=retry, timeout=timeout)
         yield page
         if not page.next_page_token:
             return

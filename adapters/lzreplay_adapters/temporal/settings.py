@@ -10,17 +10,12 @@ from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.worker import Interceptor, Plugin, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from lzreplay import ReplaySubjectError, ReplayUsageError
+from lzreplay import ReplayUsageError
 from lzreplay.adapter import describe_exception, flag_of
-from lzreplay_adapters.temporal.subject import as_list, is_workflow
+from lzreplay_adapters.temporal.subject import as_list, workflows_of
 
 
 def replayer_settings(subject: object, options: Mapping[str, Any], namespace: str) -> dict[str, Any]:
-    workflows = list(dict.fromkeys(as_list(subject)))
-    for candidate in workflows:
-        if not is_workflow(candidate):
-            raise ReplaySubjectError(f"{candidate!r} is listed with workflows, but has no @workflow.defn")
-
     def given(name: str, expected: type) -> list[Any]:
         values = (one for value in as_list(options.get(name, ())) for one in as_list(value))
         return [made for value in values for made in _instances(value, name, expected)]
@@ -35,7 +30,7 @@ def replayer_settings(subject: object, options: Mapping[str, Any], namespace: st
             runner, restrictions=runner.restrictions.with_passthrough_modules("lzreplay")
         )
     return {
-        "workflows": workflows,
+        "workflows": workflows_of(subject),
         "namespace": namespace,
         # The default is a hash of every loaded module, which is slow to take and plays no part in a replay.
         "build_id": "lzreplay",

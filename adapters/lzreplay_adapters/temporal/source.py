@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile, SpooledTemporaryFile
+from types import ModuleType
 from typing import Any
 
 from temporalio.api.history.v1 import History as StoredHistory
@@ -21,6 +22,7 @@ from lzreplay_adapters.temporal.claims import URL_PREFIX
 from lzreplay_adapters.temporal.files import HistoryFile, find_files, write_histories
 from lzreplay_adapters.temporal.history import History, checked_history
 from lzreplay_adapters.temporal.log import log_event
+from lzreplay_adapters.temporal.pinning import pinned_build
 from lzreplay_adapters.temporal.server import Fetched, Server, ServerRun
 from lzreplay_adapters.temporal.settings import replayer_settings, uses_codec
 from lzreplay_adapters.temporal.subject import as_list, names_workflows
@@ -41,7 +43,8 @@ class Entry:
 
     origin: HistoryFile | ServerRun | bytes | None
     length: int
-    tail: bytes = b""
+    tail: bytes
+    type: str
 
 
 @dataclass
@@ -55,6 +58,8 @@ class Index:
     notes: dict[str, set[str]] = field(default_factory=dict)
     namespace: str | None = None
     encrypted: bool = False
+    build_id: str | None = None
+    pins: dict[str, str] = field(default_factory=dict)
     fetched: str | None = None
     places: dict[str, tuple[int, int]] = field(default_factory=dict)
 
@@ -95,6 +100,19 @@ class HistorySource(Source):
     def streams(self, ids: Sequence[str]) -> Iterator[RunStream]:
         return (RunStream(stream_id, self) for stream_id in ids)
 
+    def stream_type(self, stream_id: str) -> str | None:
+        entry = self.index.entries[stream_id]
+        if isinstance(entry, ReplaySourceError):
+            raise entry
+        return entry.type
+
+    def left_out(self) -> Mapping[str, Collection[str]]:
+        runs: dict[str, list[str]] = {}
+        for stream_id, build in self.index.pins.items():
+            if build not in ("", self.index.build_id):
+                runs.setdefault(f"pinned to build {build}", []).append(stream_id)
+        return runs
+
     def name_of(self, stream_id: str) -> str:
         entry = self.index.entries[stream_id]
         return getattr(entry.origin, "name", stream_id) if isinstance(entry, Entry) else stream_id
@@ -134,6 +152,8 @@ class HistorySource(Source):
 
     def picklable(self, given: Any) -> Any:
         """A client or a history object cannot be pickled, so the snapshot has carried their events."""
+        if isinstance(given, ModuleType):
+            return given.__name__
         return None if given is self._given and not isinstance(given, str) else given
 
     def close(self) -> None:
@@ -205,7 +225,11 @@ class HistorySource(Source):
                 )
                 return
         length = history.settled_length
-        self.index.entries[stream_id] = Entry(origin, length, _pack(history.events[length:]))
+        self.index.entries[stream_id] = Entry(
+            origin, length, _pack(history.events[length:]), history.start.workflow_type.name
+        )
+        if self.index.build_id:
+            self.index.pins[stream_id] = pinned_build(history)
         if "WorkflowTaskCompleted" in history.names:
             self._unbegun.discard(stream_id)
         else:
@@ -279,6 +303,7 @@ def open_source(request: Request) -> HistorySource:
     of_workflows = names_workflows(request.subject)
     encrypted = of_workflows and uses_codec(replayer_settings(request.subject, request.options, "default"))
     index = Index(namespace=request.options.get("namespace"), encrypted=encrypted)
+    index.build_id = request.options.get("build_id")
     source = HistorySource(given, index, request.version)
     on_a_server = isinstance(given, Client) or (isinstance(given, str) and given.startswith(URL_PREFIX))
     if query and not on_a_server:

@@ -48,6 +48,10 @@ class State:
                 cells[self._label] = cell
         return cells
 
+    def value(self, label: str, value: object) -> Any:
+        self._label = label
+        return self._value(value)
+
     def _value(self, value: Any, *, whole: bool = False) -> Any:
         """`value` itself, unless something in it has to be left out or rewritten."""
         if type(value) in PLAIN:

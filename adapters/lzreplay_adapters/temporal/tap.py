@@ -4,6 +4,8 @@ import dataclasses
 import sys
 from bisect import bisect
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import closing
 from functools import partial
 from typing import Any, cast
 
@@ -26,6 +28,7 @@ from lzreplay_adapters.temporal.sets import places_of, sorted_at
 from lzreplay_adapters.temporal.state import State
 
 TASK_EVENT = "WorkflowTaskStarted"
+_BUILT_IN_QUERY = "__stack_trace"
 
 
 class _Instance:
@@ -122,6 +125,7 @@ class RunTap:
         if activation is None or run.error or self.detached:
             return
         cells = partial(self._cells, activation)
+        run.calling, run.awaited = partial(self._call_within, activation), _result_of
         try:
             self._commands.end_task(self.task, final=final)
             with self._probed(self.task):
@@ -138,6 +142,23 @@ class RunTap:
         self._steps += 1
         if self._steps % run.stride == 0:
             self._commands.forget()
+
+    def _call_within(self, activation: Activation, read: Callable[[], Any]) -> Any:
+        """Call it as a query is called: in the sandbox, with the workflow's clock, and with no commands."""
+        result: Future[Any] = Future()
+
+        def errand() -> None:
+            try:
+                result.set_result(read())
+            except Exception as error:
+                result.set_exception(error)
+
+        self._seen.errand = errand
+        try:
+            self._inner.activate(bridge.as_query(activation, _BUILT_IN_QUERY))
+        finally:
+            self._seen.errand = None
+        return self._state.value("a property", result.result(0))
 
     def _cells(self, activation: Activation) -> dict[str, object]:
         cells = self._attributes()
@@ -203,3 +224,13 @@ class RunTap:
         return self._run.handling(
             seq, None if seq == INITIAL_SEQ else TASK_EVENT, lambda: self._seen.instance
         )
+
+
+def _result_of(awaitable: Any) -> Any:
+    """Time stands still between two workflow tasks, so what has to wait never ends."""
+    with closing(awaitable.__await__()) as steps:
+        try:
+            next(steps)
+        except StopIteration as stop:
+            return stop.value
+    raise ReplaySubjectError("a method that waits for something cannot be observed")

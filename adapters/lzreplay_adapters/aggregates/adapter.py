@@ -1,13 +1,13 @@
 """The adapter's entry point. Every command loads it, so `eventsourcing` is imported only when needed."""
 
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
-from types import FunctionType
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
+from types import FunctionType, ModuleType
 from typing import Any, TypedDict
 
 from lzreplay import ReplayUsageError
-from lzreplay.adapter import Adapter, Claim, Driver, Option, Request, Source
+from lzreplay.adapter import Adapter, Capture, Claim, Driver, Found, Option, Request, Source
 
 
 class Keywords(TypedDict, total=False):
@@ -18,6 +18,7 @@ class Keywords(TypedDict, total=False):
 
 
 class AggregatesAdapter(Adapter):
+    hints = ("eventsourcing",)
     options = (
         Option("projector", "A function that rebuilds immutable aggregates. Repeatable.", "code", "many"),
         Option("application", "Give SUBJECT the whole ordered log of this application's store.", "code"),
@@ -51,7 +52,7 @@ class AggregatesAdapter(Adapter):
         is_of_named = isinstance(named, type) and named in (type(source), getattr(source, "__base__", None))
         app = detached(source if is_of_named else named)
         store = open_store(source, app, options.get("events_table"), request.token)
-        return (LogSource if follows_log else AggregateSource)(app, store, options.get("events_table"))
+        return (LogSource if follows_log else AggregateSource)(app, store, request)
 
     @classmethod
     def accepts(cls, subject: Any) -> bool:
@@ -62,6 +63,18 @@ class AggregatesAdapter(Adapter):
         from lzreplay_adapters.aggregates.driver import AggregateDriver
 
         return AggregateDriver(request, source)
+
+    @classmethod
+    def discover(cls, modules: Sequence[ModuleType]) -> Iterable[Found]:
+        from lzreplay_adapters.aggregates.discovery import discover
+
+        return discover(modules)
+
+    @classmethod
+    def capture(cls) -> AbstractContextManager[Capture]:
+        from lzreplay_adapters.aggregates.capture import capturing
+
+        return capturing()
 
 
 def _is_application(given: object) -> bool:

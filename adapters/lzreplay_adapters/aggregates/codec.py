@@ -16,9 +16,11 @@ from uuid import UUID
 import msgpack
 from eventsourcing.compressor import ZlibCompressor
 from eventsourcing.persistence import JSONTranscoder, Mapper, MapperDeserialisationError, StoredEvent
+from eventsourcing.utils import resolve_topic
 
 from lzreplay import ReplayEvent, ReplaySourceError
-from lzreplay_adapters.aggregates.tables import Row, is_uuid, stream_id
+from lzreplay.adapter import class_name
+from lzreplay_adapters.aggregates.tables import POSITIONS_PER_FILE, Row, Store, is_uuid, stream_id
 
 MAX_DECOMPRESSED_BYTES = 256 * 2**20
 
@@ -37,8 +39,8 @@ class Entry(ReplayEvent):
 
 
 class Codec:
-    def __init__(self, mapper: Mapper[Any], *, text_ids: bool) -> None:
-        self._mapper, self._text_ids = mapper, text_ids
+    def __init__(self, mapper: Mapper[Any], store: Store) -> None:
+        self._mapper, self._store = mapper, store
         self._cipher = getattr(mapper, "cipher", None)
         self._decompress = _decompressor(getattr(mapper, "compressor", None))
         self._is_sealed = bool(self._cipher or self._decompress)
@@ -61,6 +63,8 @@ class Codec:
             if self._is_sealed or not (state[:2] == b'{"' and state.isascii()):
                 state = self._plain_state(row, state)
             payload = [stream or stream_id(str(key)), version, topic, state]
+            if stream is None and self._store.is_of_folder:
+                position %= POSITIONS_PER_FILE
             yield Entry(position if stream is None else version, event_name(topic), payload, row)
 
     def decrypts(self, sample: Iterable[Row]) -> bool:
@@ -70,8 +74,8 @@ class Codec:
 
     def decode(self, entry: Any) -> Any:
         """A new domain event. This runs the user's transcodings and upcasters."""
-        stream, version, topic, state = entry.payload
-        id = self._id(entry.row[0], stream)
+        _, version, topic, state = entry.payload
+        id = self.originator_id(entry.row[0])
         stored = StoredEvent(id, version, topic, state if self.is_standard else entry.row[3])
         try:
             return self._decoder.to_domain_event(stored)
@@ -81,9 +85,21 @@ class Codec:
             # The cause names the user's line, and reads alike in every stream.
             raise error.__cause__ or error from None
 
-    def _id(self, key: str, stream: str) -> UUID | str:
+    def aggregate_class_name(self, first: Row) -> str | None:
+        """The name of the class that a stream's first event says it creates, even if that class is gone."""
+        topic = None
+        with suppress(Exception):
+            entry = next(self.entries([first], None))
+            with suppress(Exception):
+                topic = json.loads(entry.payload[3])["originator_topic"]
+            topic = self.decode(entry).originator_topic
+            return class_name(resolve_topic(topic))
+        return event_name(topic) if isinstance(topic, str) else None
+
+    def originator_id(self, key: str) -> UUID | str:
         if key != self._last_id[0]:
-            self._last_id = key, key if self._text_ids or not is_uuid(stream) else UUID(key)
+            id = key.partition("/")[2] if self._store.is_of_folder else key
+            self._last_id = key, id if self._store.text_ids or not is_uuid(stream_id(str(id))) else UUID(id)
         return self._last_id[1]
 
     def _plain_state(self, row: Row, state: bytes) -> bytes:
@@ -97,7 +113,7 @@ class Codec:
                 "as they are where the application runs",
             )
         except ReplaySourceError:
-            stored = StoredEvent(self._id(row[0], stream_id(str(row[0]))), row[1], row[2], state)
+            stored = StoredEvent(self.originator_id(row[0]), row[1], row[2], state)
             if not self.is_standard and _parses(self._mapper.to_domain_event, stored):
                 return state
             raise

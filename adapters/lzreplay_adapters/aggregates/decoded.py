@@ -5,10 +5,7 @@ event's stored name, which no change to the code can move.
 """
 
 from collections.abc import Callable, Iterator
-from datetime import date, datetime, timedelta
-from decimal import Decimal
 from typing import Any
-from uuid import UUID
 
 from eventsourcing.domain import CanInitAggregate, CanMutateAggregate
 
@@ -22,9 +19,7 @@ from lzreplay_adapters.aggregates.defaults import (
     handler_defaults,
     has_undeclared_field,
 )
-from lzreplay_adapters.aggregates.state import CLASS
-
-_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, timedelta})
+from lzreplay_adapters.aggregates.state import CLASS, IMMUTABLE
 
 
 class Shape(dict[str, str | None]):
@@ -67,7 +62,7 @@ class DecodedEvents:
     def add(self, entry: Entry, event: Any) -> None:
         """Call this before the event is applied."""
         cells = self._cells_of(entry, event)
-        is_immutable = _IMMUTABLE.issuperset(map(type, cells.values()))
+        is_immutable = IMMUTABLE.issuperset(map(type, cells.values()))
         if self._stride == 1:
             self._cells, self._as_decoded = cells, None if is_immutable else (entry, self._encoded(cells))
             return

@@ -24,7 +24,7 @@ from lzreplay_adapters.aggregates.projectors import Projector, Projectors, mutat
 from lzreplay_adapters.aggregates.rebuild import Final, Rebuild
 from lzreplay_adapters.aggregates.snapshots import StoredSnapshots
 from lzreplay_adapters.aggregates.source import AggregateSource, AggregateStream
-from lzreplay_adapters.aggregates.state import CLASS, cells_of
+from lzreplay_adapters.aggregates.state import CLASS, cells_of, copy_of
 from lzreplay_adapters.aggregates.unobserved import code_not_run, unobserved_members
 
 # Without these cells, a projector that stops fitting a stream would give way to `mutate` unnoticed.
@@ -69,7 +69,7 @@ class _Replay:
         self._fold = Fold()
         self._snapshots: StoredSnapshots | None = None
         self._last: Entry | None = None
-        self._has_state = self._overrides_mutate = False
+        self._has_state = self._overrides_mutate = self._is_being_read = False
         # Under `prove`, each event that was applied, with its bytes from before that.
         self._applied: dict[int, tuple[ReplayEvent, bytes]] = {}
 
@@ -78,9 +78,10 @@ class _Replay:
         try:
             self._apply(islice(self._events, 1), self._start)
             self._apply(self._events, self._fold.advance)
-            run.end()
+            self._end()
             self._check_final_state()
         except BaseException as error:
+            run.facts.type = run.facts.type or self._driver.source.stream_type(self._stream.id)
             culprit = self._fold.reached or self._last
             run.fail(error, *((culprit.seq, culprit.name) if culprit else (INITIAL_SEQ, None)))
         if self._snapshots:
@@ -90,7 +91,7 @@ class _Replay:
                 break
 
     def _apply(self, entries: Iterator[Entry], advance: Any) -> None:
-        run, decode, observe, state = self._run, self._decode, self._observe, lambda: self._fold.state
+        run, decode, observe, state = self._run, self._decode, self._observe, self._subject
         for entry in entries:
             self._last = entry
             with run.handling(entry.seq, entry.name, state):
@@ -98,9 +99,21 @@ class _Replay:
                 if self._decoded:
                     self._decoded.add(entry, event)
                 advance(event)
+                self._is_being_read = True
                 run.checkpoint(observe)
+                self._is_being_read = False
                 if self._snapshots and entry.seq >= self._snapshots.due:
                     self._snapshots.reach(entry, self._fold.current())
+
+    def _end(self) -> None:
+        with self._run.handling(*self._run.place, self._subject):
+            self._is_being_read = True
+            self._run.end()
+            self._is_being_read = False
+
+    def _subject(self) -> object:
+        """Properties are read from a copy. One that fills a cache would change what is checked after it."""
+        return copy_of(self._fold.current(), self._run.encoder) if self._is_being_read else self._fold.state
 
     def _observe(self) -> Cells:
         cells = cells_of(self._fold.current(), self._run.encoder)
@@ -141,7 +154,7 @@ class _Replay:
 
     def _pick_projector(self, first: Entry, event: object) -> tuple[Projector, Any] | None:
         """None for an event-sourced log."""
-        if self._driver.logs.declares(self._stream.id, first.name):
+        if self._driver.logs.declares(self._stream.codec.originator_id(first.row[0]), first.name):
             return None
         if (
             first.seq > 1

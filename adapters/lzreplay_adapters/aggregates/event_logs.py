@@ -9,6 +9,7 @@ from eventsourcing.domain import DomainEvent
 
 from lzreplay import ReplayUsageError
 from lzreplay_adapters.aggregates.projectors import Projectors
+from lzreplay_adapters.aggregates.tables import stream_id
 
 
 def latest_event(_: object, events: Iterable[Any]) -> Any:
@@ -25,8 +26,8 @@ class EventLogs:
         logs = [value for value in vars(app).values() if isinstance(value, EventSourcedLog)]
         self._ids = {str(log.originator_id) for log in logs}
 
-    def declares(self, stream: str, name: str) -> bool:
-        return stream in self._ids or any(fnmatchcase(name, glob) for glob in self._names)
+    def declares(self, id: object, name: str) -> bool:
+        return stream_id(str(id)) in self._ids or any(fnmatchcase(name, glob) for glob in self._names)
 
     def require(self, event: object, name: str) -> None:
         """Raise unless an event that nothing projects is plainly from a log made on the fly."""

@@ -2,21 +2,22 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from eventsourcing.application import Application
 
 from lzreplay import ReplayEvent, ReplaySourceError, ReplayUsageError
-from lzreplay.adapter import SOLE_STREAM, Keep, Source, Stream, atomic_path
+from lzreplay.adapter import SOLE_STREAM, Keep, Request, Source, Stream, atomic_path, class_name
 from lzreplay_adapters.aggregates.application import class_with_settings
-from lzreplay_adapters.aggregates.codec import Codec, Entry
-from lzreplay_adapters.aggregates.projectors import Feed
-from lzreplay_adapters.aggregates.sqlite_store import write_store
-from lzreplay_adapters.aggregates.tables import Row, Store, Table
+from lzreplay_adapters.aggregates.codec import Codec, Entry, event_name
+from lzreplay_adapters.aggregates.projectors import Feed, Projectors
+from lzreplay_adapters.aggregates.sqlite_store import mark_store, write_store
+from lzreplay_adapters.aggregates.tables import POSITIONS_PER_FILE, Row, Store, Table
 
 _BATCH_STREAMS = 64
 _SAMPLE_EVENTS = 50
@@ -79,11 +80,12 @@ class StoreSource(Source):
     export_suffix = ".db"
     holds_still = True
 
-    def __init__(self, app: Application[Any], store: Store, table: str | None) -> None:
-        self.app, self.codec = app, Codec(app.mapper, text_ids=store.text_ids)
+    def __init__(self, app: Application[Any], store: Store, request: Request) -> None:
+        super().__init__(request)
+        self.app, self.codec = app, Codec(app.mapper, store)
         mapper = app.snapshots.mapper if app.snapshots else app.mapper
-        self._snapshot_codec = Codec(mapper, text_ids=store.text_ids)
-        self._store, self._table = store, table
+        self._snapshot_codec = Codec(mapper, store)
+        self._store, self._table = store, request.options.get("events_table")
         self._has_key = False
         sample = islice(store.events.in_order(), _SAMPLE_EVENTS) if not self.codec.is_standard else ()
         self.encrypted = self.codec.decrypts(sample) or self._snapshot_codec.decrypts(())
@@ -99,17 +101,22 @@ class StoreSource(Source):
 
     def _check_key(self) -> None:
         """One error for a wrong key, rather than one for each stream. Exporting needs no key."""
-        errors = []
-        for row in () if self._has_key else islice(self._store.events.in_order(), _SAMPLE_EVENTS):
+        errors: list[ReplaySourceError] = []
+        sample = chain(islice(self._store.events.in_order(), 1), self._first_rows())
+        for row in () if self._has_key else sample:
             try:
                 next(self.codec.entries([row], None))
             except ReplaySourceError as error:
-                errors.append(error)
+                errors = errors or [error]
             else:
                 self._has_key = True
                 return
         if errors:
             raise ReplaySourceError(f"cannot read {self._store.name}: {errors[0]}")
+
+    def _first_rows(self) -> Iterator[Row]:
+        for stream in self._aggregates(self._store.stream_ids()):
+            yield from islice(stream.event_rows(), 1)
 
     def _aggregates(self, ids: Sequence[str]) -> Iterator[AggregateStream]:
         for start in range(0, len(ids), _BATCH_STREAMS):
@@ -121,10 +128,15 @@ class StoreSource(Source):
     def _write(self, path: Path, events: Iterable[Row], snapshots: Iterable[Row], overwrite: bool) -> None:
         if path.exists() and os.path.exists(self._store.name) and path.samefile(self._store.name):
             raise ReplayUsageError(f"{path} is the store itself, and will not be replaced")
+        if os.path.isdir(self._store.name) and path.resolve().is_relative_to(
+            Path(self._store.name).resolve()
+        ):
+            raise ReplayUsageError(f"{path} would become a part of the source. Choose another folder.")
         if os.path.exists(f"{os.path.realpath(path)}-wal"):
             raise ReplayUsageError(f"{path} is a database in use, with a -wal file. Choose another name.")
         with atomic_path(path, overwrite=overwrite, private=True) as draft:
             write_store(draft, self._table, self._as_sqlite(events), self._as_sqlite(snapshots))
+            mark_store(draft, text_ids=self._store.text_ids, is_of_folder=self._store.is_of_folder)
 
     def _as_sqlite(self, rows: Iterable[Row]) -> Iterable[Row]:
         return ((self._store.exported_key(row[0]), *row[1:]) for row in rows)
@@ -137,6 +149,24 @@ class AggregateSource(StoreSource):
     def streams(self, ids: Sequence[str]) -> Iterator[AggregateStream]:
         self._check_key()
         return self._aggregates(ids)
+
+    def stream_type(self, stream_id: str) -> str | None:
+        """Where the events name no class, it takes a projector to tell."""
+        stream = next(self._aggregates([stream_id]))
+        if not (first := next(iter(self._store.events.rows(stream_id)), None)):
+            return None
+        if name := self.codec.aggregate_class_name(first):
+            return name
+        event = event_name(str(first[2]))
+        with suppress(Exception):
+            decoded = next(stream.domain_events())
+            started = self._projectors.start(decoded, stream.domain_events)
+            return class_name(type(started[1] if started else decoded))
+        return event.rpartition(".")[0] or event
+
+    @cached_property
+    def _projectors(self) -> Projectors:
+        return Projectors(self.app, self.request.options.get("projector", ()))
 
     def feeds(self) -> Iterator[Feed]:
         return (stream.domain_events for stream in self._aggregates(sorted(self.stream_ids())))
@@ -162,17 +192,19 @@ class AggregateSource(StoreSource):
 
 
 class LogSource(StoreSource):
-    """One stream, whose seqs are the notification ids."""
+    """One stream, or one for each file of a folder, whose seqs are the notification ids."""
 
     can_drop_events = True
 
     def events(self, stream_id: str) -> Iterator[Entry]:
-        return self.codec.entries(self._store.events.in_order(), None)
+        return self.codec.entries(self._rows(stream_id), None)
 
     def decoder(self) -> Callable[[Any], ReplayEvent]:
         return lambda entry: ReplayEvent(entry.seq, entry.name, self.codec.decode(entry))
 
     def stream_ids(self) -> Collection[str]:
+        if self._store.is_of_folder:
+            return {id.partition("/")[0] for id in self._store.stream_ids()}
         return [SOLE_STREAM for _ in islice(self._store.events.in_order(), 1)]
 
     def streams(self, ids: Sequence[str]) -> Iterator[Stream]:
@@ -180,12 +212,17 @@ class LogSource(StoreSource):
         return super().streams(ids)
 
     def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
-        events: Iterable[Row] = self._store.events.in_order()
-        snapshots: Iterable[Row] = ()
-        if (seqs := keep[SOLE_STREAM]) is None:
-            streams = self._aggregates(self._store.stream_ids())
-            snapshots = (row for stream in streams for row in stream.snapshot_rows())
-        else:
-            positions = set(seqs)
-            events = (row for row in events if row[4] in positions)
-        self._write(destination, events, snapshots, overwrite)
+        def kept(stream: str, seqs: Collection[int] | None) -> Iterator[Row]:
+            positions = None if seqs is None else {seq % POSITIONS_PER_FILE for seq in seqs}
+            rows = self._rows(stream)
+            return (row for row in rows if positions is None or row[4] % POSITIONS_PER_FILE in positions)
+
+        def is_whole(id: str) -> bool:
+            return keep.get(id.partition("/")[0] if self._store.is_of_folder else SOLE_STREAM, ()) is None
+
+        events = (row for stream, seqs in keep.items() for row in kept(stream, seqs))
+        streams = self._aggregates(list(filter(is_whole, self._store.stream_ids())))
+        self._write(destination, events, (row for one in streams for row in one.snapshot_rows()), overwrite)
+
+    def _rows(self, stream: str) -> Iterator[Row]:
+        return self._store.events.in_order(stream if self._store.is_of_folder else None)

@@ -11,6 +11,8 @@ from lzreplay_adapters.aggregates.tables import Row, Store, Table, quote, snapsh
 from lzreplay_adapters.sqlite import SQLITE_ERRORS, connect_read_only, failure_cause
 
 EVENTS_TABLE = "stored_events"
+# A file that we wrote has this application id, and these flags as its user version.
+_OURS, _TEXT_IDS, _OF_FOLDER = int.from_bytes(b"lzrp"), 1, 2
 _COLUMNS = "originator_id, originator_version, topic, state"
 _DEFINITION = (
     "(originator_id TEXT, originator_version INTEGER, topic TEXT, state BLOB, "
@@ -28,6 +30,10 @@ class SqliteStore(Store):
         self._connection = connect_read_only(path)
         try:
             self._find_tables(table or EVENTS_TABLE, head)
+            [(writer, flags)] = self.select("SELECT * FROM pragma_application_id, pragma_user_version")
+            if writer == _OURS:
+                self.text_ids |= bool(flags & _TEXT_IDS)
+                self.is_of_folder = bool(flags & _OF_FOLDER)
         except BaseException:
             self._connection.close()
             raise
@@ -91,3 +97,12 @@ def write_store(path: Path, table: str | None, events: Iterable[Row], snapshots:
             connection.executemany(f"INSERT INTO {names[1]} VALUES (?,?,?,?)", (row[:4] for row in snapshots))
     except sqlite3.Error as error:
         raise OSError(str(error)) from error
+
+
+def mark_store(path: Path, *, text_ids: bool, is_of_folder: bool = False) -> None:
+    """Say in the file's header how its ids are to be read."""
+    flags = (_TEXT_IDS if text_ids else 0) | (_OF_FOLDER if is_of_folder else 0)
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(
+            f"PRAGMA journal_mode = OFF; PRAGMA application_id = {_OURS}; PRAGMA user_version = {flags}"
+        )

@@ -1,12 +1,17 @@
 """An aggregate's state as labelled values, and where two aggregates differ."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
 
 from lzreplay import ReplayDivergence, ReplayEncodingError
 from lzreplay.adapter import Cells, Encoder
 
 CLASS = "__class__"
+IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, timedelta})
 
 
 def cells_of(aggregate: object, encoder: Encoder) -> dict[str, object]:
@@ -20,6 +25,17 @@ def cells_of(aggregate: object, encoder: Encoder) -> dict[str, object]:
     cells.pop("_pending_events", None)
     cells[CLASS] = type(aggregate)
     return cells
+
+
+def copy_of(aggregate: object, encoder: Encoder) -> object:
+    """A deep copy, or else a shallow one, as where an ignored attribute holds a lock."""
+    with suppress(Exception):
+        # Copying ids and times would take most of the time.
+        values = cells_of(aggregate, encoder).values()
+        return copy.deepcopy(aggregate, {id(value): value for value in values if type(value) in IMMUTABLE})
+    with suppress(Exception):
+        return copy.copy(aggregate)
+    return aggregate
 
 
 def encode_cell(cells: Cells, label: str, encoder: Encoder, seq: int) -> bytes | None:

@@ -1,5 +1,6 @@
 """From what the user named as the source to an open store."""
 
+import os
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,7 +11,7 @@ from lzreplay import ReplayUsageError
 from lzreplay.adapter import redact
 from lzreplay_adapters.aggregates.application import connected_for_reading
 from lzreplay_adapters.aggregates.postgres_store import PostgresStore
-from lzreplay_adapters.aggregates.recorder_store import Copy, RecorderStore
+from lzreplay_adapters.aggregates.recorder_store import Copy, FolderStore, RecorderStore
 from lzreplay_adapters.aggregates.sqlite_store import SqliteStore
 from lzreplay_adapters.aggregates.tables import Store
 from lzreplay_adapters.postgres import url_settings
@@ -22,7 +23,7 @@ _POSTGRES_SETTINGS = ("dbname", "host", "port", "user", "password")
 def open_store(source: object, app: Application[Any], table: str | None, view: Any) -> Store:
     """`view` is the token of the store that another process has open, if there is one."""
     if isinstance(view, Copy):
-        return SqliteStore(view.path, None, text_ids=view.text_ids)
+        return SqliteStore(view.path, None, text_ids=False)
     if isinstance(source, Application):
         return RecorderStore(source)
     if not isinstance(source, str):
@@ -47,6 +48,8 @@ def open_store(source: object, app: Application[Any], table: str | None, view: A
 
 def _open_sqlite(path: str, app: Application[Any], table: str | None, head: int | None) -> Store:
     text_ids = app.env.get("ORIGINATOR_ID_TYPE", "uuid").lower() == "text"
+    if os.path.isdir(path):
+        return FolderStore(path, table, text_ids=text_ids)
     return SqliteStore(path, table, text_ids=text_ids, head=head)
 
 

@@ -14,6 +14,8 @@ from lzreplay import ReplaySourceError
 Row = tuple[str, int, str, bytes, int]
 
 PAGE_ROWS = 2000
+# In the store that is made of a folder, each file has this many positions to itself.
+POSITIONS_PER_FILE = 2**40
 _UNDASHED = re.compile(r"[0-9a-f]{32}").fullmatch
 _DASHED = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 
@@ -64,11 +66,14 @@ class Table:
             return None
         return {key: list(rows) for key, rows in groupby(page, itemgetter(0))}
 
-    def in_order(self) -> Iterator[Row]:
+    def in_order(self, file: str | None = None) -> Iterator[Row]:
+        """All rows, or those that came from one `file` of a folder."""
         position = self._store.position
-        yield from (page := self._page("1 = 1", position, []))
+        # In SQLite's order, 0 follows the slash.
+        within, ends = ("originator_id BETWEEN ? AND ?", [f"{file}/", f"{file}0"]) if file else ("1 = 1", [])
+        yield from (page := self._page(within, position, ends))
         while len(page) == PAGE_ROWS:
-            yield from (page := self._page(f"{position} > ?", position, [page[-1][4]]))
+            yield from (page := self._page(f"{within} AND {position} > ?", position, [*ends, page[-1][4]]))
 
     def _page(self, condition: str, order: str, parameters: list[Any]) -> list[Row]:
         condition = condition.replace("?", self._store.placeholder)
@@ -77,8 +82,12 @@ class Table:
 
 
 class Store(ABC):
-    """`name` is safe to show. With `text_ids`, an id that reads as a UUID is still a str."""
+    """`name` is safe to show. With `text_ids`, an id that reads as a UUID is still a str.
 
+    In a store that `is_of_folder`, each id begins with the name of its file and a slash.
+    """
+
+    is_of_folder = False
     name: str
     events: Table
     snapshots: Table | None

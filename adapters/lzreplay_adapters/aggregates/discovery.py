@@ -1,0 +1,98 @@
+"""Find a project's applications, for `lzreplay init` and for naming the stores that its tests make."""
+
+import ast
+import inspect
+import re
+import sys
+import textwrap
+from abc import ABC
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from operator import attrgetter
+from pathlib import PurePath
+from types import ModuleType
+from typing import Any
+
+from eventsourcing.application import Application, project_aggregate
+
+from lzreplay.adapter import Found
+
+_TEST_PART = re.compile(r"tests?|conftest|test_.*|.*_test").fullmatch
+
+
+def discover(modules: Sequence[ModuleType]) -> Iterator[Found]:
+    references: dict[type, str] = {}
+    for module in modules:
+        for name, value in vars(module).items():
+            if _is_application_of(module, value):
+                references.setdefault(value, f"{module.__name__}:{name}")
+    for cls, reference in references.items():
+        if not _is_only_a_base(cls, references):
+            projectors = list(dict.fromkeys(_projectors(cls)))
+            yield Found(check_name(cls), reference, options={"projector": projectors} if projectors else {})
+
+
+def check_name(cls: type) -> str:
+    """The class's name in snake case."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
+
+
+def project_class(cls: type, root: PurePath) -> type:
+    """The application that a class stands for, if it is a subclass that a test has made."""
+    bases = [base for base in cls.__mro__ if issubclass(base, Application) and not _is_librarys(base)]
+    importable = [base for base in bases if _is_importable(base)]
+    own = [base for base in importable if not is_test_module(base.__module__, root)]
+    return own[0] if own else [cls, *importable][-1]
+
+
+def is_test_module(name: str, root: PurePath) -> bool:
+    """Whether its name, or its path within the project at `root`, is of the kind that tests have."""
+    folder = PurePath(getattr(sys.modules.get(name), "__file__", None) or "").parent
+    folders = folder.relative_to(root).parts if folder.is_relative_to(root) else ()
+    return any(map(_TEST_PART, [*name.split("."), *folders]))
+
+
+def _is_application_of(module: ModuleType, value: Any) -> bool:
+    # `isinstance` would evaluate a lazy object, such as Django's settings.
+    is_class = issubclass(type(value), type)
+    return is_class and value.__module__ == module.__name__ and Application in value.__mro__[1:]
+
+
+def _is_librarys(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] == "eventsourcing"
+
+
+def _is_importable(code: Any) -> bool:
+    with suppress(AttributeError):
+        return attrgetter(code.__qualname__)(sys.modules.get(code.__module__)) is code
+    return False
+
+
+def _is_only_a_base(cls: type, others: Iterable[type]) -> bool:
+    """Whether it is abstract, or has subclasses and no command."""
+    if inspect.isabstract(cls) or ABC in cls.__bases__:
+        return True
+    inherited = {name for base in cls.__mro__ if _is_librarys(base) for name in vars(base)}
+    functions = {name for name, _ in inspect.getmembers_static(cls, inspect.isfunction)}
+    has_command = any(not name.startswith("_") for name in functions - inherited)
+    return not has_command and any(cls in other.__mro__[1:] for other in others)
+
+
+def _projectors(cls: type) -> Iterator[str]:
+    """As `module:name`, each function that the application's methods pass as `projector_func`."""
+    for base in cls.__mro__:
+        with suppress(OSError, TypeError, SyntaxError):
+            tree = None if _is_librarys(base) else ast.parse(textwrap.dedent(inspect.getsource(base)))
+            for node in ast.walk(tree) if tree else ():
+                if isinstance(node, ast.keyword) and node.arg == "projector_func":
+                    yield from _reference(base, ast.unparse(node.value))
+
+
+def _reference(cls: type, expression: str) -> Iterator[str]:
+    name = re.sub(r"^(self|cls)\b", cls.__qualname__, expression)
+    with suppress(AttributeError, TypeError, ValueError):
+        function = attrgetter(name)(sys.modules[cls.__module__])
+        inspect.signature(function).bind(None, [])
+        if function is not project_aggregate:
+            is_plain = inspect.isfunction(function) and _is_importable(function)
+            yield f"{function.__module__}:{function.__qualname__}" if is_plain else f"{cls.__module__}:{name}"

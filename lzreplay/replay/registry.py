@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
@@ -78,8 +79,10 @@ class Choice:
         known = self.options
         for name in given.keys() - known.keys():
             takes = ", ".join(option.flag for option in known.values()) or "no options"
+            near = get_close_matches(name, [*known, *(one.option.name for one in SETTINGS)], 1, 0.8)
+            hint = f". Did you mean {flag_of(near[0])}?" if near else ""
             raise ReplayUsageError(
-                f"{flag_of(name)} does not apply here: the {self.name} adapter takes {takes}"
+                f"{flag_of(name)} does not apply here: the {self.name} adapter takes {takes}{hint}"
             )
         merged = _stored(self.name, known, recorded) | dict(given)
         return {name: known[name].convert(value) for name, value in merged.items()}

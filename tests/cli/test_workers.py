@@ -1,14 +1,16 @@
 import pytest
 
 from tests.subjects import RECORD, VERIFY, Project
-from tests.support import lzreplay, lzreplay_json, service
+from tests.support import lzreplay, lzreplay_json
 
 DIE_AT_ONE_EVENT = "if event.payload['cents'] == 7: import os; os.kill(os.getpid(), 9)"
 
 
-@pytest.fixture(params=["jobs", pytest.param("dask", marks=pytest.mark.service)])
+@pytest.fixture(params=["jobs", "dask"])
 def spread(request):
-    return ("--jobs", 3) if request.param == "jobs" else ("--scheduler", service("LZREPLAY_TEST_DASK"))
+    if request.param == "jobs":
+        return "--jobs", 3
+    return "--scheduler", request.getfixturevalue("dask_scheduler")
 
 
 @pytest.fixture

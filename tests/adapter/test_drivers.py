@@ -1,0 +1,88 @@
+import pytest
+
+from tests.guides import Guide, edit, python
+from tests.support import lzreplay, lzreplay_json
+
+METER = ("meter:Meter", "usage.jsonl")
+HANDLED = """            with run.handling(event.seq, event.name, lambda: machine):
+                machine.send(event.name, event.payload)
+"""
+APPLIED_OUTSIDE = """            machine.send(event.name, event.payload)
+            with run.handling(event.seq, event.name, lambda: machine):
+"""
+SWALLOWING = """            with run.handling(event.seq, event.name, lambda: machine):
+                try:
+                    machine.send(event.name, event.payload)
+                except Exception:
+                    machine.failed = True
+"""
+
+
+def test_the_guide_prints_what_it_shows(install, tmp_path):
+    install(machines="machine_driver:MachineDriver", folders="folders:Folders")
+    Guide("docs/adapters.md").follow(tmp_path)
+
+
+@pytest.mark.parametrize("handled", [HANDLED, APPLIED_OUTSIDE], ids=["as the guide says", "carelessly"])
+def test_a_driver_with_its_own_loop_has_a_read_of_the_environment_caught(install, tmp_path, handled):
+    install(machines="looping_driver:LoopingDriver")
+    edit(tmp_path / "looping_driver.py", HANDLED, handled)
+    code, report = lzreplay_json("prove", *METER, cwd=tmp_path)
+    assert [(one["cause"], one["location"]) for one in report["findings"]] == [("environment", "meter.py:10")]
+    assert code == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("        machine = None\n", "        return\n", "called neither run.follow"),
+        ("in run.events:", "in list(run.events)[:1]:", "a checkpoint after 1 of 2 events"),
+        ("\n                run.checkpoint(", "\n            run.checkpoint(", "outside run.handling"),
+    ],
+)
+def test_a_driver_that_forgets_a_duty_never_passes(install, tmp_path, old, new, cause):
+    install(machines="looping_driver:LoopingDriver")
+    edit(tmp_path / "looping_driver.py", old, new)
+    code, report = lzreplay_json("record", *METER, "-o", "f", cwd=tmp_path)
+    assert code == 2
+    assert cause in report["errors"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [("raise KeyError(name)", "raised"), ("self.units = data.pop('units')", "event_mutated")],
+)
+def test_the_engine_reports_a_fault_of_the_subject_for_the_driver(install, tmp_path, body, kind):
+    install(machines="looping_driver:LoopingDriver")
+    edit(tmp_path / "machines.py", 'getattr(self, f"on_{name}")(**data)', body)
+    code, report = lzreplay_json("record", *METER, "-o", "f", cwd=tmp_path)
+    assert (code, [(one["kind"], one["seq"]) for one in report["findings"]]) == (1, [(kind, 1)])
+
+
+def test_a_tie_is_an_error_that_the_user_settles(install, tmp_path):
+    install(plain="machine_driver:MachineDriver", looping="looping_driver:LoopingDriver")
+    tied = lzreplay("record", *METER, "-o", "f", cwd=tmp_path)
+    assert (tied.returncode, "looping and plain can each replay" in tied.stderr) == (2, True)
+    assert lzreplay("record", *METER, "-o", "f", "--adapter", "looping", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "promise"),
+    [
+        ("looping_driver.py", HANDLED, APPLIED_OUTSIDE, "runs within run.follow or run.handling"),
+        ("looping_driver.py", HANDLED, SWALLOWING, "an exception in the subject's code fails the check"),
+        (
+            "folders.py",
+            "    def events(",
+            "    @__import__('functools').cache\n    def events(",
+            "the same events",
+        ),
+        ("folders.py", "int(file.stem)):", "-int(file.stem)):", "whose seqs increase"),
+    ],
+)
+def test_the_conformance_checks_catch_a_broken_promise(install, tmp_path, file, old, new, promise):
+    install(machines="looping_driver:LoopingDriver", folders="folders:Folders")
+    edit(tmp_path / file, old, new)
+    test = "source" if file == "folders.py" else "driver"
+    done = python("-m", "pytest", "-q", "test_adapters.py", "-k", test, cwd=tmp_path)
+    assert any(line.startswith("E ") and promise in line for line in done.stdout.splitlines()), done.stdout

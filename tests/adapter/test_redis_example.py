@@ -1,0 +1,69 @@
+import json
+import uuid
+from importlib.metadata import entry_points
+
+import pytest
+import redis
+
+from lzreplay import ReplayHarness, ReplaySourceError
+from lzreplay.testing import check_source
+from tests.guides import Guide, edit, python
+from tests.support import ROOT, git, lzreplay_json, service
+
+pytestmark = pytest.mark.service
+
+TILL = """
+class Till:
+    cents = 0
+
+    def apply(self, event):
+        self.cents += event.payload["cents"]
+"""
+
+
+@pytest.fixture
+def tills():
+    """The server's URL, a client, and the prefix of two keys that hold sales."""
+    url, prefix = service("LZREPLAY_TEST_REDIS"), f"till:{uuid.uuid4()}:"
+    assert entry_points(group="lzreplay.adapters", name="redis"), "pip install ./examples/redis_streams"
+    with redis.Redis.from_url(url) as client:
+        with client.pipeline() as pipeline:
+            for cents in range(1, 1101):
+                key = prefix + ("a" if cents > 5 else "b")
+                pipeline.xadd(key, {"type": "sale", "data": json.dumps({"cents": cents})})
+            pipeline.set(prefix + "not a stream", 1).execute()
+        yield url, client, prefix
+        client.delete(*client.keys(prefix + "*"))
+
+
+def test_the_guide_shows_the_whole_example():
+    code = (ROOT / "examples/redis_streams/lzreplay_redis_streams.py").read_text()
+    assert code in Guide("docs/adapters.md").blocks("python")
+
+
+def test_it_passes_the_conformance_checks(tills):
+    url, _, prefix = tills
+    check_source(url, keys=prefix + "*")
+
+
+def test_a_change_is_caught_and_shrunk_to_a_test_that_needs_no_server(tills, tmp_path):
+    url, client, prefix = tills
+    (tmp_path / "till.py").write_text(TILL)
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "A till"]):
+        git(*words, cwd=tmp_path)
+    code, report = lzreplay_json("record", "till:Till", url, "--keys", prefix + "*", "-o", "f", cwd=tmp_path)
+    assert (code, report["streams"], report["events"]) == (0, 2, 1100)
+    edit(tmp_path / "till.py", 'payload["cents"]', 'payload["cents"] - (event.payload["cents"] == 3)')
+    code, report = lzreplay_json("verify", "till:Till", url, "f", "--jobs", 2, cwd=tmp_path)
+    assert (code, [one["stream"] for one in report["findings"]]) == (1, [prefix + "b"])
+    shrink = "shrink", "till:Till", url, "--keys", prefix + "b", "--against", "HEAD"
+    assert lzreplay_json(*shrink, cwd=tmp_path)[1]["events"] == 1
+    client.delete(prefix + "b")
+    assert "ReplayDivergenceError" in python("-m", "pytest", "test_shrunk.py", cwd=tmp_path).stdout
+
+
+def test_a_bad_entry_is_named(tills):
+    url, client, prefix = tills
+    entry = client.xadd(prefix + "b", {"data": "{}"}).decode()
+    with pytest.raises(ReplaySourceError, match=f"entry {entry} of {prefix}b"):
+        ReplayHarness(dict, keys=prefix + "*").record(url)

@@ -32,7 +32,7 @@ class NotDefined(ReplayUsageError):
 
 
 @contextmanager
-def importing_user_code(subject: object = (), *, write_bytecode: bool = True) -> Iterator[None]:
+def importing_user_code(subject: object = ()) -> Iterator[None]:
     """Within the block, no stale bytecode runs, and the subject's package counts as the user's code.
 
     The last block to end puts back importlib, and takes off `sys.path` what `load_object` put there.
@@ -43,8 +43,6 @@ def importing_user_code(subject: object = (), *, write_bytecode: bool = True) ->
             if not _blocks:
                 get_data = partialmethod(_get_data_unless_stale, SourceFileLoader.get_data)
                 set_for_now(_patches, SourceFileLoader, "get_data", get_data)
-            if not write_bytecode:
-                set_for_now(_patches, sys, "dont_write_bytecode", True)
             _blocks += 1
         try:
             yield

@@ -5,8 +5,11 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from importlib.machinery import ModuleSpec
+from itertools import compress, repeat
+from operator import is_
 from types import FrameType, MethodType, ModuleType
 from typing import Any, Self
 
@@ -43,15 +46,15 @@ def stand_in(
 
     That holds too where one of `importers` has taken the function with `from module import`.
     """
-    patches = {}
+    namespaces = [(loaded, vars(loaded).copy()) for loaded in importers]
     for name, handler in handlers.items():
         original = getattr(module, name)
-        patches[id(original)] = _calling(handler, original)
-        set_for_now(stack, module, name, patches[id(original)])
-    for loaded in importers:
-        for alias, value in list(vars(loaded).items()):
-            if id(value) in patches:
-                set_for_now(stack, loaded, alias, patches[id(value)])
+        patch = _calling(handler, original)
+        set_for_now(stack, module, name, patch)
+        # Not by `id()`, which is audited, and so is slow once there is an audit hook.
+        for loaded, names in namespaces:
+            for alias in compress(names, map(is_, names.values(), repeat(original))):
+                set_for_now(stack, loaded, alias, patch)
 
 
 def listen_for(stack: ExitStack, events: Iterable[str], listener: AuditListener) -> None:
@@ -61,6 +64,48 @@ def listen_for(stack: ExitStack, events: Iterable[str], listener: AuditListener)
         listeners = _listeners.setdefault(event, [])
         listeners.append(listener)
         stack.callback(listeners.remove, listener)
+
+
+def after_import(stack: ExitStack, name: str, patch: Callable[[ModuleType], None]) -> None:
+    """Call `patch` with the module: now if it is loaded, and otherwise as soon as it has been imported."""
+    if module := sys.modules.get(name):
+        patch(module)
+    else:
+        add_finder(stack, _AfterImport(name, patch))
+
+
+def add_finder(stack: ExitStack, finder: Any) -> None:
+    """Put a finder of modules before all others."""
+    sys.meta_path.insert(0, finder)
+    stack.callback(sys.meta_path.remove, finder)
+
+
+def found_by_others(
+    asker: object, name: str, path: Sequence[str] | None, target: ModuleType | None
+) -> ModuleSpec | None:
+    """What the finders after `asker` make of a module."""
+    finders = sys.meta_path[[id(finder) for finder in sys.meta_path].index(id(asker)) + 1 :]
+    return next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+
+
+class _AfterImport:
+    """The finder of one module, and then its loader."""
+
+    def __init__(self, name: str, patch: Callable[[ModuleType], None], loader: Any = None) -> None:
+        self._name, self._patch, self._loader = name, patch, loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
+        spec: Any = found_by_others(self, name, path, target) if name == self._name else None
+        if spec and spec.loader:
+            spec.loader = _AfterImport(name, self._patch, spec.loader)
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._loader.exec_module(module)
+        self._patch(module)
 
 
 @functools.cache

@@ -18,7 +18,7 @@ _WHOLE_TREE = ("core.sparseCheckout=false", "index.sparse=false", "submodule.rec
 _SYMLINK_MODE, _SUBMODULE_MODE = "120000", "160000"
 
 
-class _GitRefused(ReplayUsageError):
+class GitRefused(ReplayUsageError):
     """git ran, and failed."""
 
 
@@ -40,18 +40,19 @@ def copy_revision(revision: str, inside: Path) -> Iterator[RevisionCopy]:
     """Copy `revision` of the repository that holds the folder `inside` to a temporary folder.
 
     The copy has the submodules that are checked out, and lacks what a sparse checkout leaves out.
-    It has the checkout's own path under a new folder, in which links lead to whatever lies around it.
+    It has the checkout's own path under a new folder. Links lead to whatever lies around the checkout,
+    and to what belongs to no revision within it, such as the files that git ignores.
     """
-    checkout = Path(_git(inside, f"{inside} is not in a git repository", "rev-parse", "--show-toplevel"))
+    checkout = Path(git(inside, f"{inside} is not in a git repository", "rev-parse", "--show-toplevel"))
     unknown = f"git has no revision {revision!r} here (a shallow clone must fetch it first)"
-    commit = _git(checkout, unknown, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    commit = git(checkout, unknown, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     with tempfile.TemporaryDirectory(prefix="lzreplay-") as scratch:
         checkout, top = checkout.resolve(), Path(scratch).resolve()
         copy = RevisionCopy(commit, checkout, top.joinpath("tree", *checkout.parts[1:]))
         index = top / "index"
         if links := _copy_tree(copy, index, f"cannot copy revision {revision!r}"):
             _redirect_links(copy, links)
-        _link_neighbours(copy, top)
+        _link_unversioned(copy, top)
         yield copy
 
 
@@ -66,9 +67,9 @@ def share_history(checkout: Path, other: Path) -> bool:
     for one, another in [(checkout, other), (other, checkout)]:
         try:
             # In a shallow clone this is the oldest commit that was fetched.
-            first = _git(one, "", "rev-list", "--first-parent", "--max-parents=0", "HEAD", "--")
-            _git(another, "", "cat-file", "-e", first, environment={"GIT_NO_LAZY_FETCH": "1"})
-        except _GitRefused:
+            first = git(one, "", "rev-list", "--first-parent", "--max-parents=0", "HEAD", "--")
+            git(another, "", "cat-file", "-e", first, environment={"GIT_NO_LAZY_FETCH": "1"})
+        except GitRefused:
             continue
         return True
     return False
@@ -95,10 +96,10 @@ def _copy_tree(copy: RevisionCopy, index: Path, failure: str) -> list[Path]:
     left_out = {name for name in skipped if not os.path.lexists(checkout / name)}
     # A private index, rather than `git archive`, which leaves out files marked export-ignore.
     index.unlink(missing_ok=True)
-    _git(checkout, failure, "read-tree", copy.commit, index=index)
+    git(checkout, failure, "read-tree", copy.commit, index=index)
     entries = [entry for entry in _entries(checkout, failure, index) if entry[2] not in left_out]
     names = "".join(f"{name}\0" for _, _, name in entries)
-    _git(checkout, failure, "checkout-index", "-z", "--stdin", f"--prefix={root}/", index=index, text=names)
+    git(checkout, failure, "checkout-index", "-z", "--stdin", f"--prefix={root}/", index=index, text=names)
     links = [root / name for mode, _, name in entries if mode == _SYMLINK_MODE]
     for mode, commit, name in entries:
         if mode == _SUBMODULE_MODE and (checkout / name / ".git").exists():
@@ -107,13 +108,22 @@ def _copy_tree(copy: RevisionCopy, index: Path, failure: str) -> list[Path]:
     return links
 
 
-def _link_neighbours(copy: RevisionCopy, scratch: Path) -> None:
-    """Make a path that climbs out of the copy, such as `../data`, lead where it does from the checkout."""
-    for real, mirror in zip(copy.checkout.parents, copy.root.parents, strict=False):
+def _link_unversioned(copy: RevisionCopy, scratch: Path) -> None:
+    """Make a path such as `build/rates` or `../data` lead where it does from the checkout."""
+    files = {*files_of(copy.checkout, untracked=True), copy.checkout, scratch}
+    folders = {folder for file in files for folder in file.parents}
+    within = {
+        folder for folder in folders if folder.is_relative_to(copy.checkout) and not folder.is_symlink()
+    }
+    for real in (*copy.checkout.parents, *within):
+        mirror = copy.root.parents[len(copy.checkout.parents) - 1] / real.relative_to(real.anchor)
         # A folder may be closed to listing, and a system may refuse links.
         with suppress(OSError):
-            for name in {*os.listdir(real)} - {*os.listdir(mirror), scratch.name}:
-                os.symlink(real / name, mirror / name)
+            for entry in real.iterdir():
+                is_held = entry in files or entry in within or entry.name == "__pycache__"
+                if not is_held and not os.path.lexists(mirror / entry.name) and mirror.resolve() == mirror:
+                    mirror.mkdir(parents=True, exist_ok=True)
+                    (mirror / entry.name).symlink_to(entry)
 
 
 def _redirect_links(copy: RevisionCopy, links: Collection[Path]) -> None:
@@ -140,10 +150,10 @@ def _entries(checkout: Path, failure: str, index: Path | None = None) -> list[tu
 
 
 def _listing(checkout: Path, failure: str, *options: str, index: Path | None = None) -> list[str]:
-    return _git(checkout, failure, "ls-files", "-z", *options, index=index).split("\0")[:-1]
+    return git(checkout, failure, "ls-files", "-z", *options, index=index).split("\0")[:-1]
 
 
-def _git(
+def git(
     folder: Path,
     failure: str,
     *arguments: str,
@@ -151,7 +161,10 @@ def _git(
     text: str = "",
     environment: dict[str, str] | None = None,
 ) -> str:
-    """`index` takes the place of the repository's own, and `text` is the standard input."""
+    """Run git, and return what it printed. If it fails, the error begins with `failure`.
+
+    `index` takes the place of the repository's own, and `text` is the standard input.
+    """
     variables = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     variables |= environment or {}
     settings: tuple[str, ...] = _READ_ONLY
@@ -164,5 +177,5 @@ def _git(
     except FileNotFoundError as error:
         raise ReplayUsageError("git is needed here, and is not on the PATH") from error
     if done.returncode:
-        raise _GitRefused(f"{failure}: {os.fsdecode(done.stderr).strip()}")
+        raise GitRefused(f"{failure}: {os.fsdecode(done.stderr).strip()}")
     return os.fsdecode(done.stdout).rstrip("\n")

@@ -6,24 +6,31 @@ An adapter's code is the module or package that its entry point names.
 
 import functools
 import importlib.util
+import inspect
 import os
 import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable, Iterator
+import typing
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import FrameType, ModuleType
 
 from lzreplay.surroundings import starting_folder
 
 _ENGINE = "lzreplay"
+# Of the path of a package, and of a module.
+_ENDINGS = (os.sep, ".py")
 # The modules of the subjects of the checks that are running now.
 _subjects: list[str] = []
 
 
 class _Boundary:
-    """Where the user's code ends, given the subjects. Names and paths are prefixes."""
+    """Where the user's code ends, given the subjects. Names and paths are prefixes.
+
+    Patched file functions ask for it, so making it must not call one.
+    """
 
     def __init__(self) -> None:
         shipped, added = _engine_modules()
@@ -31,10 +38,13 @@ class _Boundary:
         packages = {name.partition(".")[0] for name in subjects}.difference(sys.stdlib_module_names, [""])
         # An adapter's module that defines a subject is the user's code like any other.
         engine = [*shipped, *(one for one in added if not any(s.startswith(f"{one}.") for s in subjects))]
-        paths = [path for name, path in (shipped | added).items() if name.partition(".")[0] not in packages]
+        others = [
+            paths for name, paths in (shipped | added).items() if name.partition(".")[0] not in packages
+        ]
+        homes = (folder + package for folder in _installed_folders() for package in packages)
         self.engine_modules = tuple(f"{name}." for name in engine)
-        self.other_paths = ("<", *_installed_folders(), *_spellings(paths))
-        self.subject_paths = _spellings(home + name for home in _installed_folders() for name in packages)
+        self.other_paths = ("<", *_installed_folders(), *(path for paths in others for path in paths))
+        self.subject_paths = tuple(home + ending for home in homes for ending in _ENDINGS)
         self.by_module: dict[str, bool] = {}
         self.loaded: list[str] = []
         self.own: list[str] = []
@@ -59,6 +69,11 @@ def counting_as_the_users(subject: object) -> Iterator[None]:
         for name in names:
             _subjects.remove(name)
         _boundary.cache_clear()
+
+
+def subject_modules() -> tuple[str, ...]:
+    """What a worker must give `counting_as_the_users`, before it imports anything of the user's."""
+    return tuple(_subjects)
 
 
 def is_user_file(filename: str) -> bool:
@@ -118,6 +133,11 @@ def loaded_files() -> dict[str, str]:
     return {name: file for name, module in modules if name != "__main__" and (file := _file_of(module))}
 
 
+def is_class_variable(cls: type, name: str) -> bool:
+    """Whether the class or a base annotates this attribute as a `ClassVar`, under any alias."""
+    return any(_is_class_var(_annotations(owner).get(name), owner.__module__) for owner in cls.__mro__)
+
+
 def format_location(filename: str, line: int | None) -> str:
     """`file:line`, relative to the folder that the check began in, where the file is under it."""
     return f"{filename.removeprefix(os.path.join(starting_folder(), ''))}:{line}"
@@ -127,6 +147,24 @@ def raised_at(error: BaseException) -> str | None:
     """The innermost line of the user's code that `error` passed through."""
     lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     return next((format_location(*place) for place in reversed(lines) if is_user_file(place[0])), None)
+
+
+def _annotations(cls: type) -> Mapping[str, object]:
+    if sys.version_info < (3, 14):
+        return inspect.get_annotations(cls)
+    import annotationlib  # type: ignore[import-not-found,unused-ignore]
+
+    # Reading annotations evaluates them there, and one may name what is imported only for type checkers.
+    return annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
+
+
+def _is_class_var(annotation: object, module: str) -> bool:
+    if isinstance(text := getattr(annotation, "__forward_arg__", annotation), str):
+        # Only the outermost name is looked up, since the rest need not exist.
+        first, *rest = text.partition("[")[0].strip().split(".")
+        names = {"typing": typing, **vars(typing), **getattr(sys.modules.get(module), "__dict__", {})}
+        annotation = functools.reduce(lambda owner, name: getattr(owner, name, None), rest, names.get(first))
+    return annotation is typing.ClassVar or typing.get_origin(annotation) is typing.ClassVar
 
 
 def _file_of(module: object) -> str | None:
@@ -148,29 +186,29 @@ def _modules_of(subject: object) -> Iterator[str]:
 
 
 @functools.cache
-def _engine_modules() -> tuple[dict[str, str], dict[str, str]]:
-    """The packages that lzreplay ships, and the modules of other adapters, each with its path."""
+def _engine_modules() -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """The packages that lzreplay ships, and the modules of other adapters, each with its paths."""
     from importlib.metadata import entry_points
 
-    shipped, added = {_ENGINE: os.path.dirname(__file__)}, {}
+    shipped, added = {_ENGINE: _spellings(os.path.dirname(__file__))}, {}
     for point in entry_points(group=f"{_ENGINE}.adapters"):
         package, *inner = point.module.split(".")
         if package not in shipped and (spec := importlib.util.find_spec(package)):
             home = next(iter(spec.submodule_search_locations or ()), str(spec.origin).removesuffix(".py"))
             if point.dist and point.dist.name == _ENGINE:
-                shipped[package] = home
+                shipped[package] = _spellings(home)
             else:
-                added[point.module] = os.path.join(home, *inner)
+                added[point.module] = _spellings(os.path.join(home, *inner))
     return shipped, added
 
 
 @functools.cache
 def _installed_folders() -> tuple[str, ...]:
     folders = [*map(sysconfig.get_path, ["stdlib", "scripts"]), *site.getsitepackages()]
-    return tuple(path for path in _spellings([*folders, site.getusersitepackages()]) if path[-1] == os.sep)
+    folders.append(site.getusersitepackages())
+    return tuple({path for folder in folders for path in _spellings(folder, [os.sep])})
 
 
-def _spellings(modules: Iterable[str]) -> tuple[str, ...]:
-    """Each path as a package's folder and as a module's file, with symbolic links and without."""
-    paths = {path for module in modules for path in (module, os.path.realpath(module))}
-    return tuple(path + ending for path in paths for ending in (os.sep, ".py"))
+def _spellings(path: str, endings: Iterable[str] = _ENDINGS) -> list[str]:
+    """A file may be named through a symbolic link, or with the link resolved."""
+    return [start + ending for start in {path, os.path.realpath(path)} for ending in endings]

@@ -5,17 +5,16 @@ import io
 import logging
 import pickle
 import random
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import cache
 from os import O_RDWR, O_WRONLY
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any, NoReturn
 
 from lzreplay.encoding.django_models import is_unread_query_set, refusing_writes
+from lzreplay.patches import listen_for
 
 LOCKS = type(threading.Lock()), type(threading.RLock())
 OUTSIDE_EFFECTS = frozenset(
@@ -96,23 +95,17 @@ class _Caster(pickle.Unpickler):
 @contextmanager
 def leaving_no_trace() -> Iterator[None]:
     """Within this, opening a connection, starting a program, or writing to a file or by Django raises."""
-    _watch_for_effects()
     chance, token = random.getstate(), _leaving_no_trace.set(True)
     try:
-        with refusing_writes():
+        with ExitStack() as patches, refusing_writes():
+            listen_for(patches, {"open", *OUTSIDE_EFFECTS}, _refuse_effects)
             yield
     finally:
         _leaving_no_trace.reset(token)
         random.setstate(chance)
 
 
-@cache
-def _watch_for_effects() -> None:
-    # An audit hook cannot be removed, so it is added only once it is needed.
-    sys.addaudithook(_refuse_effects)
-
-
-def _refuse_effects(event: str, arguments: tuple[Any, ...]) -> None:
+def _refuse_effects(event: str, arguments: tuple[Any, ...], frame: object) -> None:
     writes = event == "open" and arguments[2] & (O_WRONLY | O_RDWR)
     if (writes or event in OUTSIDE_EFFECTS) and _leaving_no_trace.get():
         raise RuntimeError(f"{event} is refused while a cached property is computed again")

@@ -34,7 +34,8 @@ class ReplayDivergence:
 
     The user's data goes in `path`, `expected` and `actual` alone, since only those can be withheld.
     A driver may word the headline itself, as `title`. A `blocking` finding fails a check even where
-    the baseline has it too.
+    the baseline has it too. One that `restates` its label says all that a difference in that label's
+    value would, so `prove` shows it in place of one.
     """
 
     stream: str = SOLE_STREAM
@@ -52,6 +53,7 @@ class ReplayDivergence:
     detail: str | None = None
     title: str | None = None
     blocking: bool = False
+    restates: bool = False
 
     def with_values(self, expected: bytes | None, actual: bytes | None) -> Self:
         """Fill in the path and both values from canonical bytes, where a side has them."""

@@ -19,17 +19,11 @@ _KEYWORDS = {"current_date": "date", "current_time": "time", "current_timestamp"
 _CONNECT = sqlite3.dbapi2.connect
 
 
-def intercept_sqlite_clock(
-    stack: ExitStack, keeper: Timekeeper, on_connect: Callable[[FrameType | None, Any], None] | None = None
-) -> None:
-    """Connections opened from now on follow `keeper`. `on_connect` is given the frame and the database."""
+def intercept_sqlite_clock(stack: ExitStack, keeper: Timekeeper) -> None:
+    """Make the connections that are opened from now on follow `keeper`."""
 
-    def connect(
-        frame: FrameType | None, real: Callable[..., Any], /, database: Any, *more: Any, **named: Any
-    ) -> Any:
-        if on_connect:
-            on_connect(frame, database)
-        connection = real(database, *more, **named)
+    def connect(frame: FrameType | None, real: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
+        connection = real(*args, **named)
         for name, function in ({name: name for name in _TIME_AT} | _KEYWORDS).items():
             connection.create_function(name, -1, partial(evaluate, function), deterministic=True)
         return connection

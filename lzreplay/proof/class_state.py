@@ -8,10 +8,7 @@ instance, unless it is a memo, which is a mapping that is not written again once
 
 import functools
 import gc
-import inspect
-import sys
 import threading
-import typing
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack
@@ -19,13 +16,10 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from lzreplay.encoding import canonical_bytes
-from lzreplay.errors import ReplayEncodingError
 from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.proof.callers import UserCode
-from lzreplay.proof.peeking import stored_attributes
-from lzreplay.proof.sharing import full_name, sketch
+from lzreplay.proof.peeking import encoded, full_name, sketch, stored_attributes
 from lzreplay.proof.tracing import LineFollower
+from lzreplay.user_code import is_class_variable, is_user_class, user_modules
 
 # These may store what is there already, which changes nothing and so must be seen as it happens.
 _STORING = ("__setitem__", "__ior__", "update", "add")
@@ -46,21 +40,18 @@ class _Suspect:
 class _Use:
     """Stands on the class in place of a container, during the second replay."""
 
-    def __init__(self, container: object, code: UserCode) -> None:
-        self._code = code
+    def __init__(self, container: object) -> None:
         self._reached_by_an_instance = self._stored = False
         self._is_mapping = isinstance(container, dict)
         self._container = self._watched(container, _DEPTH) if self._is_mapping else container
-        self._filled = sketch(self._container, code)
+        self._filled = sketch(self._container)
 
     def __get__(self, instance: object, owner: type | None = None) -> object:
         self._reached_by_an_instance |= instance is not None
         return self._container
 
     def is_as_state(self) -> bool:
-        is_memo = (
-            self._is_mapping and not self._stored and sketch(self._container, self._code) == self._filled
-        )
+        is_memo = self._is_mapping and not self._stored and sketch(self._container) == self._filled
         return self._reached_by_an_instance and not is_memo
 
     def _watched(self, value: Any, depth: int) -> Any:
@@ -92,8 +83,8 @@ class _Use:
 class ClassState:
     """Watches the class attributes that are named in `suspects`. Closing `patches` puts them back."""
 
-    def __init__(self, code: UserCode, suspects: Collection[str], patches: ExitStack) -> None:
-        self._code, self._names, self._patches = code, suspects, patches
+    def __init__(self, suspects: Collection[str], patches: ExitStack) -> None:
+        self._names, self._patches = suspects, patches
         self._suspects: dict[str, _Suspect] = {}
         self._writes: dict[str, ReplayDivergence] = {}
         self._uses: dict[str, _Use] = {}
@@ -102,13 +93,13 @@ class ClassState:
         self._warm = False
         self._held: set[type] = set()
         self._events_until_a_look = 0
-        for module in code.modules().values():
+        for module in user_modules().values():
             self._watch(one for one in list(vars(module).values()) if issubclass(type(one), type))
 
     def enter(self, stream: str, seq: int, event: str | None) -> None:
         self._place = stream, seq, event
         if not self._warm and len(self._writes) < len(self._names):
-            self._following[threading.get_ident()] = LineFollower(self._code, self._after_line)
+            self._following[threading.get_ident()] = LineFollower(self._after_line)
 
     def leave(self, holder: object) -> None:
         if follower := self._following.pop(threading.get_ident(), None):
@@ -119,12 +110,13 @@ class ClassState:
         ):
             self._look_for_instances(holder)
 
-    def restart(self) -> None:
+    def begin_second_replay(self) -> None:
         # A sandbox gives each run a class of its own, so there no instance will reach these.
         self._warm = True
         for name in self._writes:
             suspect = self._suspects[name]
-            self._uses[name] = _Use(suspect.container, self._code)
+            self._uses[name] = _Use(suspect.container)
+            # Past the metaclass, which may forbid it.
             assign = functools.partial(type.__setattr__, suspect.cls, suspect.attribute)
             self._patches.callback(assign, suspect.container)
             assign(self._uses[name])
@@ -142,7 +134,7 @@ class ClassState:
                 # An `observe` says what counts as state, and what it shows would differ by itself.
                 continue
             seen.add(id(value))
-            if value is holder or self._code.owns_class(kind) or issubclass(kind, Collection):
+            if value is holder or is_user_class(kind) or issubclass(kind, Collection):
                 self._held.update(kind.__mro__)
                 pending += stored_attributes(value).values()
             if issubclass(kind, Collection):
@@ -154,18 +146,18 @@ class ClassState:
             for name in self._names:
                 owner, _, attribute = name.rpartition(".")
                 is_new = owner == full_name(cls) and attribute in vars(cls) and name not in self._suspects
-                if is_new and not any(_is_class_var(base, attribute) for base in cls.__mro__):
+                if is_new and not is_class_variable(cls, attribute):
                     container = vars(cls)[attribute]
-                    before = sketch(container, self._code), _encoded(container)
+                    before = sketch(container), encoded(container)
                     self._suspects[name] = _Suspect(cls, attribute, container, *before)
 
     def _after_line(self, location: str | None, frame: FrameType, returned: object) -> None:
         for value in list(frame.f_locals.values()):
             self._watch(type(value).__mro__)
         for name, one in self._suspects.items():
-            if name not in self._writes and location and sketch(one.container, self._code) != one.sketch:
+            if name not in self._writes and location and sketch(one.container) != one.sketch:
                 finding = self._finding(name, location)
-                self._writes[name] = finding.with_values(one.encoded, _encoded(one.container))
+                self._writes[name] = finding.with_values(one.encoded, encoded(one.container))
 
     def _finding(self, name: str, location: str) -> ReplayDivergence:
         stream, seq, event = self._place
@@ -180,32 +172,3 @@ class ClassState:
             detail=f"{name} belongs to the class, so every instance shares it. "
             "Set it in __init__, or annotate it as a ClassVar if it is meant to be shared.",
         )
-
-
-def _is_class_var(cls: type, attribute: str) -> bool:
-    try:
-        annotation = inspect.get_annotations(cls).get(attribute)
-    except NameError:
-        # Python 3.14 evaluates annotations only now, and one may name what is imported for type checkers.
-        import annotationlib  # type: ignore[import-not-found,unused-ignore]
-
-        annotation = annotationlib.get_annotations(cls, format=annotationlib.Format.STRING).get(attribute)
-    if isinstance(annotation, str):
-        # Only the outermost name is looked up, for the same reason.
-        first, *rest = annotation.partition("[")[0].strip().split(".")
-        namespace = {
-            "typing": typing,
-            **vars(typing),
-            **getattr(sys.modules.get(cls.__module__), "__dict__", {}),
-        }
-        annotation = functools.reduce(
-            lambda owner, name: getattr(owner, name, None), rest, namespace.get(first)
-        )
-    return annotation is typing.ClassVar or typing.get_origin(annotation) is typing.ClassVar
-
-
-def _encoded(value: object) -> bytes | None:
-    try:
-        return canonical_bytes(value)
-    except ReplayEncodingError:
-        return None

@@ -13,14 +13,13 @@ from pathlib import Path
 from lzreplay.errors import ReplayUsageError
 from lzreplay.fingerprint.checkpoints import StreamRecord
 from lzreplay.fingerprint.labels import LabelRules
-from lzreplay.loading import is_user_file
 from lzreplay.proof.conditions import WATCHED
 from lzreplay.proof.differences import Difference, differences, new_errors, with_all_values
-from lzreplay.proof.examination import add_streams
+from lzreplay.proof.examination import NOT_VARIED, add_streams
 from lzreplay.proof.faults import refuse_to_pass, sort_faults
 from lzreplay.proof.labs import FreshInterpreters, Lab, run_all
 from lzreplay.proof.lines import trace_lines
-from lzreplay.proof.old_code import OldCode, loaded_files
+from lzreplay.proof.old_code import OldCode
 from lzreplay.proof.reads import OUTSIDE, reaches_outside
 from lzreplay.proof.shares import ShareResult, check_shares, records_of
 from lzreplay.proof.trial import Outcome, Trial
@@ -28,6 +27,7 @@ from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session
 from lzreplay.revisions import checkout_of, copy_revision, files_of
+from lzreplay.user_code import is_project_path, loaded_files
 
 # A folder that was listed is among the files already.
 _HIDDEN = {*WATCHED, *OUTSIDE} - {"listing"}
@@ -102,7 +102,7 @@ def compare_streams(
     for topic, items in old.notes.items():
         report.note(topic, items)
     hidden = (read for read in new.all_reads() if not read.is_incidental and read.cause in _HIDDEN)
-    report.note("not_varied", map(str, hidden))
+    report.note(NOT_VARIED, map(str, hidden))
     if any(read.cause == "process" for read in old.all_reads()):
         report.note(_OPEN_TO_PROGRAMS, old_code.changed_files())
     set_aside = faults.unsound - {finding.stream for finding in report.findings}
@@ -139,7 +139,7 @@ def _compare_share(
 
 def _checkout_to_compare(subject: str) -> Path:
     """The one that the command runs in or, if no code came from there, the one that holds the subject."""
-    files = {name: Path(file).resolve() for name, file in loaded_files() if is_user_file(file)}
+    files = {name: Path(file).resolve() for name, file in loaded_files().items() if is_project_path(file)}
     here = checkout_of(Path.cwd())
     if here and any(_is_part_of(here, file) for file in files.values()):
         return here

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.divergence import CELL_KINDS, ReplayDivergence
-from lzreplay.proof.blame import blame_timing, lay_blame
+from lzreplay.notes import Topic
+from lzreplay.proof.blame import explain
 from lzreplay.proof.conditions import CONTROL, FIRST_VARIATIONS, WATCHED, varying
 from lzreplay.proof.differences import Difference, differences, key_of, new_errors, with_all_values
 from lzreplay.proof.labs import Lab, ThisProcess, run_all
-from lzreplay.proof.lines import blame_reads, trace_lines
 from lzreplay.proof.reads import COMPILED, OUTPUT, WHOLE_ENVIRONMENT, Read, reaches_outside
-from lzreplay.proof.stops import with_advice
 from lzreplay.proof.trial import Outcome, Trial
 from lzreplay.proof.variables import VariableTrials
 from lzreplay.proof.variations import Variations
@@ -22,6 +21,11 @@ from lzreplay.replay.report import Report
 _LEVELS_FOR_READERS = 8
 _LEVELS_FOR_A_PUZZLE = 16
 _STREAMS_REPLAYED_HERE = 200
+NOT_VARIED = Topic("not_varied", "Inputs that were not varied", weakens_pass=False)
+_WITHOUT_EFFECT = Topic(
+    "read_without_effect", "Inputs that were read, and varied without effect", weakens_pass=False
+)
+_CHANGED = Topic("changed_without_effect", "Shared state that changed without effect", weakens_pass=False)
 _ONLY_HERE = (
     "this process gives another value than a fresh one does, so the subject depends on something "
     "that was set or patched here. If that is meant, prove with fresh=False."
@@ -52,7 +56,7 @@ class Examination:
         except ReplayProofError as error:
             self._runs.errors.append((None, error))
             self.found = self.found or list(
-                {one.key: one for found in self._runs.guilty for one in found}.values()
+                {one.key: one for found in self._runs.differing for one in found}.values()
             )
         self._write_report()
 
@@ -72,7 +76,7 @@ class Examination:
             self._screen(levels)
 
     def _inquire(self, here: ThisProcess | None) -> None:
-        if self._runs.guilty:
+        if self._runs.differing:
             self._explain()
         if not self._runs.has_doubts:
             self._vary_variables_apart()
@@ -123,7 +127,7 @@ class Examination:
         return self.lab.fresh or read in self._runs.read_again
 
     def _check_against(self, here: ThisProcess) -> None:
-        if any(replayed.findings or replayed.error for replayed in self.control.streams.values()):
+        if any(one.error or not _may_pass(one.findings) for one in self.control.streams.values()):
             return
         sample = dict(list(self.trial.streams.items())[:_STREAMS_REPLAYED_HERE])
         outcome = here.run_as_it_is(replace(self.control.trial.varied(CONTROL), streams=sample))
@@ -131,23 +135,13 @@ class Examination:
         if found := differences(self.control, outcome):
             # It may only have had a hash seed that the variations did not.
             self._runs.run_up_to(self._runs.levels + _LEVELS_FOR_A_PUZZLE - FIRST_VARIATIONS)
-            if self._runs.guilty:
+            if self._runs.differing:
                 self._explain()
             else:
                 self.found = [one.noting(cause="shared_state", detail=_ONLY_HERE) for one in found]
 
     def _explain(self) -> None:
-        causes = {read.cause for read in self._runs.reads}
-        self.found, outcomes = lay_blame(self.lab, self.control, self._runs.guilty, causes)
-        self.found = with_all_values(self.lab, self.found)
-        for outcome in outcomes:
-            own = [one for one in self.found if one.other is outcome.trial]
-            if own and any(map(outcome.trial.conditions.level, WATCHED)):
-                located = {one.key: one for one in blame_reads(self.lab, self.control, outcome, own)}
-                located = {key: _with_way_out(one, outcome) for key, one in located.items()}
-                self.found = [located.get(one.key, one) for one in self.found]
-        self.found = trace_lines(self.lab, self.control, self.found)
-        self.found = _without_echoes(blame_timing(self.lab, self.control, self.found))
+        self.found = explain(self.lab, self.control, self._runs.differing, self._runs.reads)
 
     def _write_report(self) -> None:
         report, blamed = self.report, {difference.key for difference in self.found}
@@ -162,7 +156,7 @@ class Examination:
         add_streams(report, self.control)
         report.note("stopped", self._runs.stopped)
         report.note("skipped", self._runs.skipped)
-        if not report.findings and not report.errors:
+        if _may_pass(report.findings) and not report.errors:
             self._list_reads()
             self._list_limits()
 
@@ -172,20 +166,20 @@ class Examination:
             if self._was_varied(read):
                 # Compiled code may ask Python for one part of the time, and the system for another.
                 if not read.is_incidental and not (read.cause == "clock" and read.location in compiled):
-                    self.report.note("read_without_effect", [str(read)])
+                    self.report.note(_WITHOUT_EFFECT, [str(read)])
             elif read.cause != OUTPUT and (
                 not read.is_incidental or (read.location and read.name in os.environ)
             ):
-                self.report.note("not_varied", [str(read)])
-        self.report.note("changed_without_effect", self._runs.shared)
+                self.report.note(NOT_VARIED, [str(read)])
+        self.report.note(_CHANGED, self._runs.shared)
 
     def _list_limits(self) -> None:
         runs = self._runs
         if self.control.sets_at and self.lab.fresh:
             limit = f"orders of sets beyond those of {runs.levels + 1} hash seeds ({self.control.sets_at})"
-            self.report.note("not_varied", [limit])
+            self.report.note(NOT_VARIED, [limit])
         if "TZ" in self.trial.pinned:
-            self.report.note("not_varied", ["the time zone (TZ is pinned)"])
+            self.report.note(NOT_VARIED, ["the time zone (TZ is pinned)"])
 
 
 def add_streams(report: Report, outcome: Outcome) -> None:
@@ -212,33 +206,31 @@ def class_differences(lab: Lab, trial: Trial, known: Sequence[Difference] = ()) 
     ]
 
 
+def _may_pass(findings: Sequence[ReplayDivergence]) -> bool:
+    """Whether the proof must be finished, since a baseline that shares these findings would clear them."""
+    return all(one.restates and not one.cause for one in findings)
+
+
 def _with_cause_of(cells: dict[str | None, ReplayDivergence], finding: ReplayDivergence) -> ReplayDivergence:
     """A label that depends on a hidden input cannot be expected to match its snapshot either."""
     cell = cells.get(finding.label) if finding.label else None
     return replace(finding, cause=cell.cause, location=finding.location or cell.location) if cell else finding
 
 
-def _with_way_out(difference: Difference, varied: Outcome) -> Difference:
-    """Name the variable to pin, where one alone is to blame."""
-    only = difference.other.conditions.only
-    names = [name for name in varied.variables if only in (None, name)]
-    return replace(difference, finding=with_advice(difference.finding, names[0] if len(names) == 1 else None))
-
-
 def _without_echoes(found: Sequence[Difference]) -> list[Difference]:
     """Drop a finding that tells of the same fault as another.
 
-    One read may give another value under one variation, and raise under the next. And a workflow's
-    command is both an observed value and a part of its history.
+    One read may give another value under one variation, and raise under the next. And a driver's
+    finding may restate a label's.
     """
     findings = [one.finding for one in found]
-    commands = {(one.stream, one.label) for one in findings if one.kind == "command" and one.cause}
+    restated = {(one.stream, one.label) for one in findings if one.restates and one.cause}
     shown = {(one.stream, one.cause, one.location) for one in findings if one.kind in CELL_KINDS}
 
     def is_echo(difference: Difference) -> bool:
         one = difference.finding
         if difference.is_of_a_cell:
-            return (one.stream, one.label) in commands
+            return (one.stream, one.label) in restated
         return (
             one.kind == "raised" and not difference.in_base and (one.stream, one.cause, one.location) in shown
         )

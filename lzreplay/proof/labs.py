@@ -15,7 +15,6 @@ from typing import Protocol
 from lzreplay.errors import ReplayProofError, ReplayWorkerError
 from lzreplay.interpreter import CannotSend, Interpreter, WorkerDied, WorkerSilent, pack
 from lzreplay.proof import whereabouts
-from lzreplay.proof.callers import UserCode
 from lzreplay.proof.conditions import Conditions
 from lzreplay.proof.inputs.ledger import Claim, NeedsOrdinaryRun, Rights, made_by, remove
 from lzreplay.proof.inputs.together import Inputs
@@ -24,6 +23,7 @@ from lzreplay.proof.reads import Reader
 from lzreplay.proof.trial import Outcome, Trial, perform
 from lzreplay.proof.worker import Setup, run_trial, set_up
 from lzreplay.replay.session import Session
+from lzreplay.user_code import subject_modules
 
 MOST_AT_ONCE = 6
 # Opening a large source is slow, and is no fault of the subject's.
@@ -91,7 +91,7 @@ class ThisProcess(_CarefulLab):
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self._session, self._code = session, UserCode(_packages(session))
+        self._session = session
 
     def _run(self, trials: Iterable[Trial], rights: Rights) -> Generator[Outcome, None, None]:
         for trial in trials:
@@ -109,7 +109,7 @@ class ThisProcess(_CarefulLab):
         return perform(self._session, trial, self._inputs(trial, Rights()))
 
     def _inputs(self, trial: Trial, rights: Rights) -> Inputs:
-        return Inputs(Reader(trial.conditions, self._code, fresh=False), trial.pinned, trial.allowed, rights)
+        return Inputs(Reader(trial.conditions, fresh=False), trial.pinned, trial.allowed, rights)
 
 
 class FreshInterpreters(_CarefulLab):
@@ -121,7 +121,7 @@ class FreshInterpreters(_CarefulLab):
         with _naming_the_way_out():
             # The old revision must get nothing from the new one's modules.
             target = pack(session.for_workers(), inherit=old_code is None)
-        self._setup = Setup(target, _packages(session), old_code)
+        self._setup = Setup(target, subject_modules(), old_code)
         self._kept: dict[tuple[Conditions, bool], _Worker] | None = None
 
     def _run(self, trials: Iterable[Trial], rights: Rights) -> Generator[Outcome, None, None]:
@@ -221,13 +221,3 @@ def _naming_the_way_out() -> Iterator[None]:
             f"{error}. Define the subject at the top of a module, with a log or a path as its source, "
             "or pass fresh=False for a weaker proof within this process."
         ) from error
-
-
-def _packages(session: Session) -> frozenset[str]:
-    """The subject's top-level packages, which may be installed like any library."""
-    subject = session.request.subject
-    parts = subject if isinstance(subject, list | tuple) else [subject]
-    modules = [str(getattr(part, "__module__", "")) for part in parts]
-    if isinstance(session.check.subject, str):
-        modules.append(session.check.subject.partition(":")[0])
-    return frozenset(module.partition(".")[0] for module in modules)

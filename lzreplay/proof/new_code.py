@@ -8,12 +8,13 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
 from lzreplay.loading import put_first_on_path
+from lzreplay.patches import add_finder, found_by_others
 from lzreplay.revisions import checkout_of, share_history
 from lzreplay.user_code import is_project_path
 
@@ -49,13 +50,11 @@ def importing_from_this_checkout() -> Iterator[list[str]]:
         yield []
         return
     path, finder = list(sys.path), _Redirection(Twins(checkout))
-    sys.path[:] = map(finder.redirected, path)
-    sys.meta_path.insert(0, finder)
-    try:
+    with ExitStack() as patches:
+        patches.callback(sys.path.__setitem__, slice(None), path)
+        sys.path[:] = map(finder.redirected, path)
+        add_finder(patches, finder)
         yield finder.folders
-    finally:
-        sys.meta_path.remove(finder)
-        sys.path[:] = path
 
 
 def with_path(folders: Sequence[str], command: str) -> str:
@@ -64,14 +63,6 @@ def with_path(folders: Sequence[str], command: str) -> str:
         return command
     path = os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))
     return f"PYTHONPATH={shlex.quote(path)} {command}"
-
-
-def found_by_others(
-    asker: object, name: str, path: Sequence[str] | None, target: ModuleType | None
-) -> ModuleSpec | None:
-    """What the finders after `asker` make of a module."""
-    finders = sys.meta_path[[id(finder) for finder in sys.meta_path].index(id(asker)) + 1 :]
-    return next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
 
 
 class _Redirection:

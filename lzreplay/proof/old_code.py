@@ -1,33 +1,34 @@
-"""Make a worker run a git revision's code, while its working directory and source stay the real ones."""
+"""Make a worker import a git revision's code from a copy of it, and check that it did."""
 
 import filecmp
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
 from pathlib import Path, PurePath
-from types import CodeType, ModuleType
+from types import ModuleType
 from zipimport import zipimporter
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
 from lzreplay.loading import NotDefined
-from lzreplay.patches import set_for_now
-from lzreplay.proof.new_code import Twins, found_by_others
+from lzreplay.notes import Topic
+from lzreplay.patches import found_by_others
+from lzreplay.proof.new_code import Twins
 from lzreplay.revisions import files_of
-from lzreplay.user_code import is_project_path
+from lzreplay.user_code import is_engine_module, is_project_path, loaded_files
 
+_BORROWED = Topic(
+    "from_the_working_tree", "Not in git, so both sides used the working tree's", weakens_pass=False
+)
+_UNSERVED = Topic("changed_files_that_a_library_may_have_read_from_the_working_tree")
 _MOST_LINKS = 40
 _FILE_NAME = re.compile(r"[\w.-]+\.\w+")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
-_IF_MOVED = (
-    ". Both sides need the subject under one name, and --rename does not apply to it. If the change "
-    "moves it, leave a module at the old place that imports it, and give the old name."
-)
+_IF_MOVED = ". If the change moves or renames the subject, give its old name as --old-subject MODULE:NAME."
 
 
 @dataclass(frozen=True)
@@ -61,19 +62,30 @@ class OldCode:
                 return None
             if os.path.islink(reached):
                 copy = self._moved(reached)
-                if copy and (os.path.lexists(copy) or self.was_added(copy, untracked=False)):
+                if copy and (os.path.lexists(copy) or copy in _held_today(self, False)):
                     return os.path.join(copy, *rest)
                 rest[:0] = PurePath(os.readlink(reached)).parts
                 reached, links = os.path.dirname(reached), links + 1
         return self._moved(reached)
 
-    def was_added(self, copy: str, *, untracked: bool = True) -> bool:
-        """Whether this path of the copy is missing, while git tracks today's or would add it."""
-        if os.path.lexists(copy):
-            return False
-        folder, name = os.path.split(copy)
-        return not _held_today(self, untracked).isdisjoint(
-            [copy, os.path.join(os.path.realpath(folder), name)]
+    def working_folder(self) -> str:
+        """The folder of the copy that stands for this process's own."""
+        os.makedirs(folder := self.in_copy(os.getcwd()) or os.getcwd(), exist_ok=True)
+        return folder
+
+    def is_untracked(self, copy: str) -> bool:
+        """Whether this path of the copy is missing, while the checkout has one that git would add."""
+        return (
+            not os.path.lexists(copy)
+            and copy in _held_today(self, True)
+            and copy not in _held_today(self, False)
+        )
+
+    def is_link_to_today(self, copy: str) -> bool:
+        """Whether this path of the copy is the checkout's own, as for a file that git ignores."""
+        real = os.path.join(os.path.realpath(os.path.dirname(copy)), os.path.basename(copy))
+        return self.holds(copy) and self.in_checkout(copy) == (
+            os.readlink(real) if os.path.islink(real) else real
         )
 
     def shown(self, text: str) -> str:
@@ -131,25 +143,6 @@ def _held_today(code: OldCode, untracked: bool) -> frozenset[str]:
     return frozenset([*files, *folders, *(str(above) for one in folders for above in PurePath(one).parents)])
 
 
-def compile_from_source(stack: ExitStack, old_code: OldCode | None) -> None:
-    """Python trusts cached bytecode after an edit that keeps a file's size and its time to the second."""
-    get_code = SourceFileLoader.get_code
-
-    @cache
-    def compiled(path: str) -> CodeType:
-        # A file that is loaded by its path comes past every finder.
-        copy = old_code and old_code.in_copy(path)
-        path = copy if copy and os.path.isfile(copy) else path
-        loader = SourceFileLoader("", path)
-        return loader.source_to_code(loader.get_data(path), path)
-
-    def get_current_code(loader: SourceFileLoader, name: str) -> CodeType | None:
-        is_plain = type(loader) is SourceFileLoader and is_project_path(loader.path)
-        return compiled(loader.path) if is_plain else get_code(loader, name)
-
-    set_for_now(stack, SourceFileLoader, "get_code", get_current_code)
-
-
 class OldImports:
     """A finder that goes before all others, so that no kind of editable install leads past it."""
 
@@ -159,9 +152,9 @@ class OldImports:
     def install(self) -> None:
         code, cwd = self._code, os.getcwd()
         copies = [code.in_copy(entry) or entry for entry in (cwd, *sys.path)]
-        # The real folders stay at the end, for what git does not hold. The layout may have changed since.
+        # The layout may have changed since. The real folders stay, to show what the revision lacks.
         sys.path[:] = dict.fromkeys([*copies, os.path.join(code.root, "src"), code.root, cwd, *sys.path])
-        for name, file in loaded_files():
+        for name, file in loaded_files().items():
             if code.in_copy(file):
                 raise ReplayUsageError(f"{name} is imported as Python starts, so its old code cannot be run")
         sys.meta_path.insert(0, self)
@@ -176,8 +169,6 @@ class OldImports:
 
     def _find(self, name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
         spec = found_by_others(self, name, path, target)
-        if spec is None and path:
-            spec = PathFinder.find_spec(name, list(map(self._code.in_checkout, path)))
         if spec is None:
             return self._among_copies(name, path)
         archive = spec.loader.archive if isinstance(spec.loader, zipimporter) else None
@@ -188,13 +179,8 @@ class OldImports:
             return spec_from_file_location(name, copy)
         if (old := self._among_copies(name, path)) and old.has_location:
             return old
-        file = os.path.relpath(copy, self._code.root)
-        if archive and os.path.isfile(copy):
-            raise ModuleNotFoundError(f"{file} of {self._code.revision} has no {name}", name=name)
-        if self._code.was_added(copy):
-            raise ModuleNotFoundError(f"{self._code.revision} has no {file}", name=name)
-        self._code.borrowed.add(file)
-        return spec
+        file = os.path.relpath(self._code.in_copy(str(spec.origin)) or copy, self._code.root)
+        raise ModuleNotFoundError(f"{self._code.revision} has no {file}", name=name)
 
     def _among_copies(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         """Search the revision's own version of each folder and archive that the code has put on the path."""
@@ -203,10 +189,10 @@ class OldImports:
 
     def check(self) -> dict[str, set[str]]:
         """Raise unless the old code really ran. Returns notes on the files that may not have been its own."""
-        code, files = self._code, dict(loaded_files())
+        code, files = self._code, loaded_files()
         twins, homes = Twins(Path(code.checkout)), _project_folders(code)
         for name, file in files.items():
-            if "." in name or name in sys.stdlib_module_names or name.startswith("lzreplay"):
+            if "." in name or name in sys.stdlib_module_names or is_engine_module(name):
                 continue
             if code.holds(file) or code.in_copy(file):
                 continue
@@ -217,24 +203,25 @@ class OldImports:
                 )
             if is_project_path(file):
                 code.borrowed.add(os.path.realpath(file))
-        if not any(map(code.holds, files.values())):
+        copies = [code.in_copy(file) or file for file in files.values()]
+        code.borrowed.update(os.path.relpath(one, code.root) for one in copies if code.is_link_to_today(one))
+        if not (own := [one for one in copies if code.holds(one) and not code.is_link_to_today(one)]):
             raise ReplayUsageError(
                 f"the replay ran no code from the repository {code.checkout}, so nothing was compared"
             )
-        own = [file for file in files.values() if code.holds(file)]
         sources = [file for file in own if file.endswith(".py") and os.path.isfile(file)]
         # A module's file may lie in an archive.
         code.served.update(str(above) for file in own for above in PurePath(file).parents)
         return {
-            "from_the_working_tree": code.borrowed,
-            "changed_files_that_a_library_may_have_read_from_the_working_tree": _unserved(code, sources),
+            _BORROWED: code.borrowed,
+            _UNSERVED: _unserved(code, sources),
         }
 
 
 def _unserved(code: OldCode, sources: Sequence[str]) -> set[str]:
     """The changed data files that the old code names, and that it never asked Python for.
 
-    A C library opens a relative path by itself, and so gets the working tree's file on both sides.
+    A C library that is given a path into the checkout gets the working tree's file on both sides.
     """
     texts = (Path(file).read_text(errors="replace") for file in sources)
     names = {name for text in texts for name in _FILE_NAME.findall(text) if not name.endswith(".py")}
@@ -259,13 +246,3 @@ def _project_folders(code: OldCode) -> list[str]:
 def _holds(folder: str, module: str) -> bool:
     home = os.path.join(folder, module)
     return os.path.isfile(f"{home}.py") or os.path.isfile(os.path.join(home, "__init__.py"))
-
-
-def loaded_files() -> Iterator[tuple[str, str]]:
-    """Each module's name, and the file that its code came from."""
-    for name, module in list(sys.modules.items()):
-        if name == "__main__":
-            continue
-        if isinstance(module, ModuleType) and isinstance(file := vars(module).get("__file__"), str):
-            loader = vars(module).get("__loader__")
-            yield name, loader.path if isinstance(loader, SourceFileLoader) else file

@@ -1,150 +1,117 @@
-"""Show the old code the repository's files as the revision has them.
+"""Keep the old code within the copy of its revision, whatever path it gives for a file.
 
-A file that git ignores belongs to no revision, so it is today's, wherever the code looks for it.
+It runs in the copy, so a relative path leads there by itself, for compiled code and other programs too.
+This covers the paths that lead into the checkout, and the files that belong to no revision.
 """
 
 import builtins
 import io
 import os
 import sqlite3
+import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
+from importlib.machinery import SourceFileLoader
 from types import FrameType
 from typing import Any, Literal
 
-from lzreplay.patches import set_for_now, stand_in
-from lzreplay.proof.inputs.listings import Entries, replace_listings
+from lzreplay.patches import set_for_now
+from lzreplay.proof.inputs.functions import divert_listings, divert_paths, patch_functions
 from lzreplay.proof.old_code import OldCode
 from lzreplay.proof.reads import Reader
+
+_Use = Literal["look", "read", "write", "connect"]
+
+
+@dataclass
+class _Entry:
+    """A folder's entry, under the path that the code expects."""
+
+    path: str
+    real: os.DirEntry[str]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.real, name)
+
+    def __fspath__(self) -> str:
+        return self.path
 
 
 class OldFiles:
     def __init__(self, code: OldCode, reader: Reader) -> None:
         self._code, self._reader = code, reader
-        # Paths of the copy. What the code wrote anew is the checkout's from then on, and what it
-        # found missing or removed is the copy's, where it can be made again from nothing.
-        self._written: set[str] = set()
-        self._absent: set[str] = set()
+        self._looked_for: set[str] = set()
 
     def install(self, stack: ExitStack) -> None:
-        code = self._reader.code
-        probes = dict.fromkeys(["stat", "lstat", "access", "readlink"], self._probe)
-        stand_in(stack, code.modules().values(), builtins, {"open": self._open})
-        set_for_now(stack, io, "open", builtins.open)
-        stand_in(stack, code.modules().values(), io, {"open_code": partial(self._use, "path")})
-        stand_in(stack, code.modules().values(), sqlite3, {"connect": partial(self._use, "database")})
-        set_for_now(stack, sqlite3.dbapi2, "connect", sqlite3.connect)
-        stand_in(stack, code.modules().values(), os, probes)
-        stand_in(stack, code.modules().values(), os, {"open": self._open_descriptor})
-        stand_in(stack, code.modules().values(), os, dict.fromkeys(["remove", "unlink"], self._remove))
-        stand_in(stack, code.modules().values(), os, dict.fromkeys(["rename", "replace"], self._rename))
-        replace_listings(stack, self._reader, self._listdir, self._scandir)
+        def to_open(frame: FrameType, path: Any, mode: str = "r", *_: Any, **__: Any) -> Any:
+            return self._locate("read" if set(mode) <= set("rbt") else "write", frame, path)
 
-    def _places(self, frame: FrameType, path: object) -> tuple[str, str] | None:
-        """Where a path that the subject gave is in the copy and in the checkout."""
+        def to_open_descriptor(frame: FrameType, path: Any, flags: int, *_: Any, **__: Any) -> Any:
+            return self._locate("write" if flags & (os.O_WRONLY | os.O_RDWR) else "read", frame, path)
+
+        def rename(frame: FrameType, real: Callable[..., None], /, src: Any, dst: Any, **named: Any) -> None:
+            ends = (end if any(named.values()) else self._locate("write", frame, end) for end in (src, dst))
+            real(*ends, **named)
+
+        def get_code(loader: SourceFileLoader, name: str) -> Any:
+            # A file that is loaded by its path comes past every finder.
+            if type(loader) is SourceFileLoader:
+                loader = SourceFileLoader(loader.name, self._locate("read", sys._getframe(1), loader.path))
+            return real_get_code(loader, name)
+
+        def getcwd(frame: FrameType, real: Callable[[], str]) -> str:
+            return self._code.in_checkout(real()) if self._is_the_subjects(frame) else real()
+
+        real_get_code = SourceFileLoader.get_code
+        set_for_now(stack, SourceFileLoader, "get_code", get_code)
+        divert_paths(stack, builtins, "open", to_open)
+        divert_paths(stack, os, "open", to_open_descriptor)
+        divert_paths(stack, io, "open_code", partial(self._locate, "read"))
+        divert_paths(stack, sqlite3, "connect", partial(self._locate, "connect"))
+        divert_paths(stack, os, "stat lstat access readlink chdir", partial(self._locate, "look"))
+        divert_paths(
+            stack, os, "mkdir rmdir remove unlink chmod utime truncate", partial(self._locate, "write")
+        )
+        patch_functions(stack, os, "rename replace", rename)
+        divert_listings(stack, self._entries)
+        if self._code.real_paths:
+            patch_functions(stack, os, "getcwd", getcwd)
+
+    def _is_the_subjects(self, frame: FrameType) -> bool:
         caller = self._reader.subject(frame)
-        if not caller or not caller.frame or not isinstance(path, str | os.PathLike):
-            return None
-        given = os.fsdecode(path)
-        # The code may have moved to the folder of its own file, which is in the copy.
-        today = self._code.in_checkout(os.path.abspath(given) if self._code.holds(os.getcwd()) else given)
-        copy = self._code.in_copy(today)
-        return (copy, today) if copy and copy not in self._written else None
+        return bool(caller and caller.frame)
 
-    def _resolve(self, frame: FrameType, path: Any, purpose: Literal["read", "probe", "make"]) -> Any:
-        if not (places := self._places(frame, path)):
+    def _locate(self, use: _Use, frame: FrameType, path: Any, *_: Any, **__: Any) -> Any:
+        """The path to use in place of one that the subject gave."""
+        if path in ("", ":memory:") or not self._is_the_subjects(frame):
             return path
-        copy, today = places
-        if purpose != "probe":
-            self._code.served.add(copy)
-        # A new folder stays, since the code may be about to make it.
-        if purpose == "probe" and os.path.isfile(today) and self._code.was_added(copy):
-            self._absent.add(copy)
-            os.makedirs(os.path.dirname(copy), exist_ok=True)
-        if os.path.lexists(copy) or (copy in self._absent and purpose != "read"):
-            return copy
-        if purpose == "read" and os.path.isfile(today):
-            if self._code.was_added(copy, untracked=False):
-                return copy
-            self._code.borrowed.add(os.path.relpath(copy, self._code.root))
-        return today if today != os.fsdecode(path) and os.path.lexists(today) else path
+        code, given = self._code, os.path.join(os.getcwd(), os.fsdecode(path))
+        if not (copy := code.in_copy(code.in_checkout(given))):
+            return path
+        today = code.in_checkout(copy)
+        (self._looked_for if use == "look" else code.served).add(copy)
+        # A file that git has not been told of cannot be found by looking, but it can be opened regardless.
+        is_needed = use == "read" or (use == "connect" and copy not in self._looked_for)
+        if code.is_link_to_today(copy) or (is_needed and code.is_untracked(copy) and os.path.isfile(today)):
+            if is_needed and os.path.isfile(today):
+                code.borrowed.add(os.path.relpath(copy, code.root))
+            return today
+        for folder in (copy, os.path.dirname(copy)) if use in ("write", "connect") else (copy,):
+            if code.is_untracked(folder) and os.path.isdir(code.in_checkout(folder)):
+                os.makedirs(folder, exist_ok=True)
+        return path if code.holds(given) else copy
 
-    def _open(
-        self,
-        frame: FrameType,
-        real: Callable[..., Any],
-        /,
-        file: Any,
-        mode: str = "r",
-        *more: Any,
-        **named: Any,
-    ) -> Any:
-        if set(mode) <= set("rbt"):
-            file = self._resolve(frame, file, "read")
-        elif places := self._places(frame, file):
-            if places[0] in self._absent and "w" not in mode:
-                file = places[0]
-            else:
-                self._written.add(places[0])
-        return real(file, mode, *more, **named)
-
-    def _open_descriptor(
-        self, frame: FrameType, real: Callable[..., int], /, path: Any, flags: int, *more: Any, **named: Any
-    ) -> int:
-        if named.get("dir_fd") is None and not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
-            # A folder may be opened in order to empty it, and its files are then the checkout's.
-            resolved = self._resolve(frame, path, "read")
-            path = path if os.path.isdir(resolved) else resolved
-        return real(path, flags, *more, **named)
-
-    def _remove(self, frame: FrameType, real: Callable[..., None], /, path: Any, **named: Any) -> None:
-        places = None if named.get("dir_fd") else self._places(frame, path)
-        if places and os.path.lexists(places[0]):
-            path = places[0]
-            self._absent.add(path)
-        real(path, **named)
-
-    def _rename(
-        self, frame: FrameType, real: Callable[..., None], /, src: Any, dst: Any, **named: Any
-    ) -> None:
-        real(src, dst, **named)
-        if places := self._places(frame, dst):
-            self._written.add(places[0])
-
-    def _use(
-        self, keyword: str, frame: FrameType, real: Callable[..., Any], /, *args: Any, **named: Any
-    ) -> Any:
-        path, *more = args or [named.pop(keyword)]
-        return real(self._resolve(frame, path, "make"), *more, **named)
-
-    def _probe(
-        self, frame: FrameType, real: Callable[..., Any], /, path: Any, *more: Any, **named: Any
-    ) -> Any:
-        if named.get("dir_fd") is None:
-            path = self._resolve(frame, path, "probe")
-        return real(path, *more, **named)
-
-    def _listdir(self, frame: FrameType, real: Callable[..., Any], path: Any = None) -> Any:
-        entries = self._entries(frame, path or ".")
-        return real(path) if entries is None else [entry.name for entry in entries]
-
-    def _scandir(self, frame: FrameType, real: Callable[..., Any], path: Any = None) -> Any:
-        entries = self._entries(frame, path or ".")
-        return real(path) if entries is None else Entries(entries)
-
-    def _entries(self, frame: FrameType, path: Any) -> list[os.DirEntry[str]] | None:
-        places = self._places(frame, path)
-        if not places or not any(map(os.path.isdir, places)):
+    def _entries(self, frame: FrameType, path: Any) -> list[Any] | None:
+        """As the revision has them, with each link to the checkout shown as what it leads to."""
+        folder = self._locate("look", frame, path)
+        if folder is path and not (self._is_the_subjects(frame) and self._code.holds(os.path.abspath(path))):
             return None
-        entries: dict[str, os.DirEntry[str]] = {}
-        # The folder as it was given comes last, so that entries keep the paths that the code expects.
-        for folder in (*places, path):
-            with suppress(FileNotFoundError, NotADirectoryError):
-                entries |= {entry.name: entry for entry in os.scandir(folder)}
-        copies = {name: os.path.join(places[0], name) for name in sorted(entries)}
-        return [
-            entries[name]
-            for name, copy in copies.items()
-            if copy in self._written or not self._code.was_added(copy)
-        ]
+        folder = os.path.abspath(folder)
+        entries = {one.name: one for one in os.scandir(folder)}
+        linked = {name for name in entries if self._code.is_link_to_today(os.path.join(folder, name))}
+        todays = os.scandir(self._code.in_checkout(folder)) if linked else ()
+        shown = [one for one in entries.values() if one.name not in linked]
+        shown += [one for one in todays if one.name in linked]
+        return [_Entry(os.path.join(path, one.name), one) for one in sorted(shown, key=lambda one: one.name)]

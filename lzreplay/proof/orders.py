@@ -7,17 +7,14 @@ key, or shows the keys in turn, would depend on it.
 import threading
 from collections import Counter, deque
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 from zlib import crc32
 
-from lzreplay.encoding import canonical_bytes
-from lzreplay.errors import ReplayEncodingError
-from lzreplay.proof.callers import UserCode
-from lzreplay.proof.peeking import stored_attributes
+from lzreplay.proof.peeking import encoded, stored_attributes
 from lzreplay.proof.tracing import LineFollower
+from lzreplay.user_code import is_user_class
 
 # A stream is looked at after every event until this many values have been visited, and then ever more rarely.
 _VALUES_VISITED = 5000
@@ -49,8 +46,8 @@ class _Looks:
 class Orders:
     """`seen` gives each change of order by stream and label. At the seqs in `streams`, each has its line."""
 
-    def __init__(self, code: UserCode, streams: Mapping[str, Collection[int]]) -> None:
-        self._code, self._streams = code, streams
+    def __init__(self, streams: Mapping[str, Collection[int]]) -> None:
+        self._streams = streams
         self._looks: dict[str, _Looks] = {}
         self._open: dict[int, tuple[str, LineFollower | None]] = {}
         self._visited = 0
@@ -70,7 +67,7 @@ class Orders:
             if looks.visited < _VALUES_VISITED_FOR_A_LINE:
                 self._look(stream, holder, location)
 
-        follower = LineFollower(self._code, after_line) if seq in self._streams[stream] else None
+        follower = LineFollower(after_line) if seq in self._streams[stream] else None
         self._open[threading.get_ident()] = stream, follower
 
     def leave(self, holder: object) -> None:
@@ -87,9 +84,6 @@ class Orders:
             self._look(stream, looks.holder)
         self._looks.pop(stream, None)
 
-    def restart(self) -> None:
-        self.seen.clear()
-
     def _look(self, stream: str, holder: object, location: str | None = None) -> None:
         looks, self._visited = self._looks[stream], 0
         for label, value in stored_attributes(holder).items():
@@ -104,12 +98,11 @@ class Orders:
         if issubclass(kind, dict):
             members: Collection[object] = list(dict.values(value))
             if len(members) > 1:
-                with suppress(ReplayEncodingError):
-                    digest = crc32(canonical_bytes(list(dict.keys(value))), digest)
+                digest = crc32(encoded(list(dict.keys(value))) or b"", digest)
         elif issubclass(kind, list | tuple | deque):
             members = list(value)
         else:
-            members = stored_attributes(value).values() if self._code.owns_class(kind) else ()
+            members = stored_attributes(value).values() if is_user_class(kind) else ()
         self._visited += len(members)
         for member in members if depth else ():
             if type(member) not in _SCALARS:

@@ -1,14 +1,18 @@
-"""Keep track of when the subject is running, and of what it reads from outside its log."""
+"""Work out from the stack whether a call is the subject's, and keep track of what the subject reads."""
 
+import gc
+import os
+import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import FrameType
 
 from lzreplay.fingerprint.event import INITIAL_SEQ
-from lzreplay.proof.callers import Caller, UserCode, location_of
 from lzreplay.proof.conditions import WATCHED, Conditions
-from lzreplay.text import Shown
+from lzreplay.replay import settling
+from lzreplay.text import Shown, redact
+from lzreplay.user_code import format_location, is_engine_module, is_user_file, is_user_frame
 
 OUTSIDE = ("filesystem", "network", "process", "machine")
 # What ends when is up to the system, so no two runs need agree on it.
@@ -26,6 +30,22 @@ _WORDS = {
     "concurrency": "the order in which threads run",
     "timers": "the moment at which a timer fires",
 }
+_LOGGERS = ("logging", "structlog", "loguru", "warnings", "linecache", "traceback")
+# These look for installed packages and their data, as an import does.
+_FINDERS = ("importlib.metadata", "importlib_metadata", "pkg_resources", "zoneinfo")
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """`frame` is the innermost one of the user's code, if any lies between the call and ours.
+
+    `via` is what stands between the two: `nothing`, `stdlib`, a `library`, the `import` of a
+    library, or `logging`. `at_import` says that a module of the user's is being imported.
+    """
+
+    frame: FrameType | None
+    via: str
+    at_import: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +89,52 @@ def reaches_outside(reads: Iterable[Read]) -> bool:
     return any(read.cause in (*OUTSIDE, OUTPUT) and not read.early for read in reads)
 
 
+def caller_at(frame: FrameType | None) -> Caller:
+    via = "nothing"
+    # The collector may call a monitor's callback under any line of the subject's.
+    monitors = [getattr(callback, "__code__", None) for callback in gc.callbacks]
+    for inner, module in _up_to_the_engine(frame):
+        package, filename = module.partition(".")[0], inner.f_code.co_filename
+        if inner.f_code in monitors:
+            return Caller(None, "logging")
+        if is_user_frame(inner):
+            return Caller(inner, via, any(one.f_code.co_name == "<module>" for one in user_frames(inner)))
+        if package in _LOGGERS:
+            return Caller(None, "logging")
+        if module.startswith(_FINDERS) or filename.startswith("<frozen importlib"):
+            via = "import"
+        elif package in sys.stdlib_module_names:
+            via = "stdlib" if via == "nothing" else via
+        elif via != "import" and not filename.startswith("<"):
+            via = "library"
+    return Caller(None, via)
+
+
+def user_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """The user's frames from here outwards, as far as the engine's."""
+    return (one for one, _ in _up_to_the_engine(frame) if is_user_frame(one))
+
+
+def user_location(frame: FrameType | None) -> str | None:
+    """The innermost line of the user's that led to this frame."""
+    return next(map(location_of, user_frames(frame)), None)
+
+
+def location_of(frame: FrameType) -> str:
+    return format_location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _up_to_the_engine(frame: FrameType | None) -> Iterator[tuple[FrameType, str]]:
+    while frame:
+        # The subject calls our event loop as it would call any other.
+        if (module := str(frame.f_globals.get("__name__"))) == settling.__name__:
+            module = "asyncio"
+        if is_engine_module(module):
+            return
+        yield frame, module
+        frame = frame.f_back
+
+
 # For each stream, or None for early reads, the seq at which each read was first made.
 ReadsByStream = dict[str | None, dict[Read, int]]
 
@@ -76,8 +142,8 @@ ReadsByStream = dict[str | None, dict[Read, int]]
 class Reader:
     """Decides whether a call is the subject's, and so whether a variation applies to it."""
 
-    def __init__(self, conditions: Conditions, code: UserCode, *, fresh: bool) -> None:
-        self.conditions, self.code, self.fresh = conditions, code, fresh
+    def __init__(self, conditions: Conditions, *, fresh: bool) -> None:
+        self.conditions, self.fresh = conditions, fresh
         self.reads: ReadsByStream = {}
         self.active = True
         self.event: str | None = None
@@ -100,7 +166,7 @@ class Reader:
         """The caller at `frame`, if it is the subject or works for the subject."""
         if self.is_bystander():
             return None
-        caller = self.code.caller(frame)
+        caller = caller_at(frame)
         # A library that is first imported here would keep a pinned value for the rest of the process.
         if caller.via == "logging" or (caller.via == "import" and not self.fresh):
             return None
@@ -109,6 +175,11 @@ class Reader:
         # Between events, a library that the user's code calls may be opening our connection.
         for_subject = caller.at_import or self._places or caller.via in ("nothing", "stdlib")
         return caller if caller.frame and for_subject else None
+
+    def user(self, frame: FrameType | None) -> Caller | None:
+        """The same, if a line of the user's led to the call, and not by importing a library."""
+        caller = self.subject(frame)
+        return caller if caller and caller.frame and caller.via != "import" else None
 
     def place(self, caller: Caller) -> tuple[str | None, int]:
         """The stream and seq being replayed. A thread that the subject started shares its place."""
@@ -126,3 +197,21 @@ class Reader:
         if cause not in ("filesystem", OUTPUT) or len(seen) < _READS_KEPT_FOR_A_STREAM:
             seen.setdefault(read, seq)
         return read
+
+    def note_at(self, cause: str, frame: FrameType | None, name: str | None = None) -> None:
+        if caller := self.user(frame):
+            self.note(cause, caller, name)
+
+    def note_file(self, caller: Caller, path: object, cause: str = "filesystem") -> bool:
+        """Note the file unless it is a library's or a descriptor, and return whether it was noted."""
+        if not isinstance(path, str | bytes | os.PathLike) or path == ":memory:":
+            return False
+        name = redact(os.fsdecode(path))
+        if os.path.isabs(name) and not is_user_file(os.path.join(name, "")):
+            return False
+        self.note(cause, caller, name)
+        return True
+
+    def level(self, factor: str, caller: Caller) -> int:
+        """Note a read, and return the level at which the factor is varied for it."""
+        return self.conditions.level_for(factor, self.note(factor, caller).key)

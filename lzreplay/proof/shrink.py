@@ -211,8 +211,7 @@ def _other_chances(trial: Trial) -> list[Trial]:
 
 
 def is_same_fault(original: ReplayDivergence, finding: ReplayDivergence) -> bool:
-    if original.kind in CELL_KINDS and finding.kind == "command":
-        # A report words a cell that holds a workflow's command as a finding about that command.
+    if original.kind in CELL_KINDS and finding.restates:
         return (original.stream, original.label) == (finding.stream, finding.label)
     if (key_of(original), original.kind) != (key_of(finding), finding.kind):
         return False

@@ -13,11 +13,10 @@ from io import IOBase
 from types import FrameType
 from typing import Any
 
-from lzreplay.encoding import canonical_digest
-from lzreplay.errors import ReplayEncodingError
-from lzreplay.proof.callers import UserCode, location_of
-from lzreplay.proof.routes import SMALL_OBJECTS, attributes_of, size_of
-from lzreplay.proof.writes import Allowance, Place, PlaceWatch, Step
+from lzreplay.proof.peeking import SMALL_OBJECTS, attributes_of, size_of
+from lzreplay.proof.reads import caller_at, location_of
+from lzreplay.proof.writes import Allowance, Place, PlaceWatch, Step, digest_of
+from lzreplay.user_code import is_user_frame
 
 # How many objects of the attributes and variables are digested in one event. They serve only for guesses
 # and to choose among reads. It is a count and not a time, so that every machine names the same line.
@@ -60,8 +59,8 @@ class LineFollower:
     `waited` then says whether the line waited for another thread, which may have done the work.
     """
 
-    def __init__(self, code: UserCode, after_line: Callable[[str | None, FrameType, object], None]) -> None:
-        self._code, self._after_line = code, after_line
+    def __init__(self, after_line: Callable[[str | None, FrameType, object], None]) -> None:
+        self._after_line = after_line
         self._location: str | None = None
         self.waited = False
         self._previous = sys.gettrace()
@@ -71,7 +70,7 @@ class LineFollower:
         sys.settrace(self._previous)
 
     def _trace(self, frame: FrameType, event: str, argument: object) -> Any:
-        if event == "call" and not self._code.owns(frame):
+        if event == "call" and not is_user_frame(frame):
             self.waited |= frame.f_code in _WAITING
             return None
         self._after_line(self._location, frame, argument if event == "return" else None)
@@ -80,7 +79,7 @@ class LineFollower:
         if event in ("line", "call"):
             self._location = location_of(frame)
         elif event == "return":
-            outer = self._code.caller(frame.f_back).frame
+            outer = caller_at(frame.f_back).frame
             self._location = location_of(outer) if outer else None
         return self._trace
 
@@ -88,8 +87,8 @@ class LineFollower:
 class Tracer:
     """Gathers `steps` by stream, in order of seq."""
 
-    def __init__(self, code: UserCode, wanted: Mapping[str, Collection[Focus]]) -> None:
-        self._code, self._allowance = code, Allowance()
+    def __init__(self, wanted: Mapping[str, Collection[Focus]]) -> None:
+        self._allowance = Allowance()
         self._at_one_seq: dict[tuple[str, int], list[Focus]] = defaultdict(list)
         self._over_many: dict[str, list[Focus]] = defaultdict(list)
         for stream, foci in wanted.items():
@@ -115,8 +114,8 @@ class Tracer:
         holder, steps, trace = self._holders.get(stream), self.steps[stream], None
         if foci:
             places = [focus.place for focus in foci if focus.place]
-            watches = [PlaceWatch(one, self._code, seq, holder, steps, self._allowance) for one in places]
-            trace = _EventTrace(self._code, seq, holder, steps, watches, everything=len(places) < len(foci))
+            watches = [PlaceWatch(one, seq, holder, steps, self._allowance) for one in places]
+            trace = _EventTrace(seq, holder, steps, watches, everything=len(places) < len(foci))
         self._open[threading.get_ident()] = stream, trace
 
     def leave(self, holder: object) -> None:
@@ -126,17 +125,10 @@ class Tracer:
                 opened[1].stop(holder)
                 self._lines_left -= opened[1].lines
 
-    def restart(self) -> None:
-        self._holders.clear()
-        self._begun.clear()
-        self._allowance, self._lines_left = Allowance(), _LINES_FOR_A_TRIAL
-        self.steps = {stream: [] for stream in self.steps}
-
 
 class _EventTrace:
     def __init__(
         self,
-        code: UserCode,
         seq: int,
         holder: object,
         steps: list[Step],
@@ -144,7 +136,7 @@ class _EventTrace:
         *,
         everything: bool,
     ) -> None:
-        self._code, self._seq, self._holder, self._steps, self._watches = code, seq, holder, steps, watches
+        self._seq, self._holder, self._steps, self._watches = seq, holder, steps, watches
         self._digests: dict[tuple[str, str], str | None] = {}
         self._seen: set[tuple[object, ...]] = set()
         self._everything, self._objects_left = everything, _OBJECTS_FOR_AN_EVENT
@@ -152,7 +144,7 @@ class _EventTrace:
         self._observe = getattr(getattr(type(holder), "observe", None), "__code__", None)
         self._is_observing = False
         self._profile = sys.getprofile()
-        self._follower = LineFollower(code, self._after_line)
+        self._follower = LineFollower(self._after_line)
         if everything:
             sys.setprofile(self._on_call)
 
@@ -197,7 +189,7 @@ class _EventTrace:
         for key, value in values.items():
             size = size_of(value)
             self._objects_left -= size if size <= SMALL_OBJECTS else 1
-            digest = _digest(value) if size <= SMALL_OBJECTS else _length(value)
+            digest = digest_of(value) if size <= SMALL_OBJECTS else _length(value)
             if digest != self._digests.get(key) and location:
                 self._steps.append(Step(self._seq, key[0], key[1], location, digest))
             self._digests[key] = digest
@@ -207,7 +199,7 @@ class _EventTrace:
         is_loop_time = event == "call" and frame.f_code.co_qualname == "BaseEventLoop.time"
         cause = _cause_of(function) if event == "c_call" else "clock" if is_loop_time else None
         if cause:
-            caller = self._code.caller(frame)
+            caller = caller_at(frame)
             # Libraries take ids for reasons of their own.
             incidental = cause == "object_identity" and caller.via != "nothing"
             # So do threads, locks and pools, which ask for their thread and count the cores.
@@ -235,10 +227,3 @@ def _cause_of(function: Any) -> str | None:
 def _length(value: Any) -> str:
     """What stands for the digest of a large value."""
     return f"{len(value)} members" if type(value) in (dict, list, tuple, set) else "large"
-
-
-def _digest(value: object) -> str | None:
-    try:
-        return canonical_digest(value)
-    except ReplayEncodingError:
-        return None

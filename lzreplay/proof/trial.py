@@ -5,17 +5,16 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
-from typing import Protocol
 
 from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.checkpoints import Changes, CheckpointWriter, StreamRecord, ValueOf
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.proof.class_state import ClassState
 from lzreplay.proof.conditions import CONTROL, WATCHED, Conditions
-from lzreplay.proof.inputs.addresses import scatter
 from lzreplay.proof.inputs.environment import Leads
 from lzreplay.proof.inputs.guard import FILE, Contact, Stop
 from lzreplay.proof.inputs.ledger import Claim
+from lzreplay.proof.inputs.machine import scatter
 from lzreplay.proof.inputs.together import Inputs
 from lzreplay.proof.orders import Order, Orders
 from lzreplay.proof.reads import Read, Reader, ReadsByStream
@@ -112,30 +111,25 @@ class Outcome:
         return list(dict.fromkeys(read for reads in self.reads.values() for read in reads))
 
 
-class Watcher(Probe, Protocol):
-    def restart(self) -> None:
-        """The streams are about to be replayed a second time."""
-
-
-def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> Outcome:
+def perform(session: Session, trial: Trial, inputs: Inputs, *more: Probe) -> Outcome:
     reader, conditions, patches = inputs.reader, trial.conditions, ExitStack()
     is_proof, shared = trial.plan.purpose == "prove", None
     if is_proof and (conditions == CONTROL or conditions.warm or not reader.fresh):
-        shared = SharedState(reader.code, session.request.subject, undoable=not reader.fresh)
-    tracer = Tracer(reader.code, trial.traced) if trial.traced else None
-    classes = ClassState(reader.code, trial.suspects, patches) if trial.suspects else None
-    orders = Orders(reader.code, trial.ordered) if trial.ordered else None
+        shared = SharedState(session.request.subject, undoable=not reader.fresh)
+    tracer = Tracer(trial.traced) if trial.traced else None
+    classes = ClassState(trial.suspects, patches) if trial.suspects else None
+    orders = Orders(trial.ordered) if trial.ordered else None
     is_first = is_proof and trial.allowed is None and not tracer
-    survey = Survey(reader, patches) if is_first else None
+    survey = Survey(reader) if is_first else None
     # The survey leaves first, so that it does not follow the others' work.
-    watchers: list[Watcher] = [one for one in (*more, survey, shared, tracer, classes, orders) if one]
-    plan = replace(trial.plan, final_only=bool(conditions.final_only), probe=_Probe(reader, watchers))
+    watchers: list[Probe] = [one for one in (*more, survey, shared, classes) if one]
     with patches:
         if conditions.warm:
-            _replay(session, trial, plan, inputs, orders)
-            for watcher in watchers:
-                watcher.restart()
-        streams = _replay(session, trial, plan, inputs, orders)
+            _replay(session, trial, inputs, watchers, None)
+            if classes:
+                classes.begin_second_replay()
+        watchers += [one for one in (tracer, orders) if one]
+        streams = _replay(session, trial, inputs, watchers, orders)
     leads = inputs.environment.leads()
     outcome = Outcome(
         trial=trial,
@@ -162,8 +156,11 @@ def perform(session: Session, trial: Trial, inputs: Inputs, *more: Watcher) -> O
 
 
 def _replay(
-    session: Session, trial: Trial, plan: Plan, inputs: Inputs, orders: Orders | None
+    session: Session, trial: Trial, inputs: Inputs, watchers: Sequence[Probe], orders: Orders | None
 ) -> dict[str, Replayed]:
+    plan = replace(
+        trial.plan, final_only=bool(trial.conditions.final_only), probe=_Probe(inputs.reader, watchers)
+    )
     ids = sorted(trial.streams, reverse=bool(trial.conditions.reverse))
     budget, sinks, streams = _Budget(), dict[str, _Sink](), {}
 
@@ -198,7 +195,7 @@ def _stopped(stream: str, stop: Stop) -> ReplayDivergence:
 
 
 class _Probe:
-    def __init__(self, reader: Reader, watchers: Sequence[Watcher]) -> None:
+    def __init__(self, reader: Reader, watchers: Sequence[Probe]) -> None:
         self._reader, self._watchers = reader, watchers
 
     def enter(self, stream: str, seq: int, event: str | None) -> None:

@@ -8,15 +8,15 @@ and parted when a run fails, until it is known which variable takes which values
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from lzreplay.errors import ReplayProofError, ReplayWorkerError
+from lzreplay.proof.blame import describe_variable, differences_and_stops, worded
 from lzreplay.proof.conditions import Conditions
 from lzreplay.proof.differences import Difference, Key, new_errors
-from lzreplay.proof.inputs.environment import NONSENSE, Leads, describe_variable
+from lzreplay.proof.inputs.environment import NONSENSE, Leads
 from lzreplay.proof.labs import Lab
 from lzreplay.proof.reads import Read
-from lzreplay.proof.stops import differences_and_stops, with_advice
 from lzreplay.proof.trial import Outcome
 from lzreplay.proof.worker import NeverBegan
 
@@ -119,7 +119,8 @@ class VariableTrials:
     def _blame(
         self, name: str, value: str | None, result: Outcome | ReplayProofError, found: Sequence[Difference]
     ) -> None:
-        read, how = self.reads[name], "with " + describe_variable(name, self._leads.shown(value))
+        read, shown = self.reads[name], self._leads.shown(value)
+        how = describe_variable(name, shown)
         self._refused.setdefault(name, set()).add(value)
         if isinstance(result, NeverBegan) and result.stop:
             self._stopped(name, f"a run {how} {result.stop}")
@@ -136,7 +137,9 @@ class VariableTrials:
                 self._settled.add(name)
                 self.varied.add(name)
                 for one in found:
-                    self.found.setdefault(one.key, _explained(one, read, how))
+                    self.found.setdefault(
+                        one.key, worded(one.noting(cause="environment"), read, {name: shown})
+                    )
 
     def _stopped(self, name: str, why: str) -> None:
         if name not in self._unfinished:
@@ -146,18 +149,3 @@ class VariableTrials:
 
 def _without(run: _Values, names: Collection[str]) -> _Values:
     return tuple((name, value) for name, value in run if name not in names)
-
-
-def _explained(difference: Difference, read: Read, how: str) -> Difference:
-    finding = difference.finding
-    details = [
-        finding.detail,
-        f"it does not happen {how}" if difference.in_base else f"seen {how}",
-        "the line ran before the replay began" if read.early else None,
-        f"raised at {finding.location}"
-        if finding.kind == "raised" and finding.location not in (None, read.location)
-        else None,
-    ]
-    detail = "; ".join(filter(None, details))
-    finding = replace(finding, cause="environment", location=read.location, detail=detail)
-    return replace(difference, finding=with_advice(finding, read.name))

@@ -4,23 +4,67 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from lzreplay.errors import ReplayProofError, ReplayWorkerError
-from lzreplay.proof.blame import describe
-from lzreplay.proof.conditions import Conditions, variation
+from lzreplay.proof.blame import describe, differences_and_stops
+from lzreplay.proof.conditions import Conditions, variation, varying
 from lzreplay.proof.differences import Difference, new_errors
 from lzreplay.proof.inputs.guard import FILE
 from lzreplay.proof.labs import Lab, run_all
-from lzreplay.proof.order_notes import OrderComparison
+from lzreplay.proof.orders import Order, first_parting
 from lzreplay.proof.reads import Read
-from lzreplay.proof.stops import differences_and_stops
 from lzreplay.proof.trial import Outcome, Trial
+from lzreplay.replay.report import Report
 
 # Watching the order of mappings is costly, and only ever gives a note.
 _STREAMS_WATCHED_FOR_ORDER = 400
+_EVENTS_TRACED = 50
+
+
+@dataclass(frozen=True)
+class _Example:
+    stream: str
+    label: str
+    seqs: range
+    hash_seeds: tuple[int, int]
+
+
+class OrderComparison:
+    """Compares the order of mappings between runs. It keeps one example for each label of each type."""
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[str, str], tuple[int, list[Order]]] = {}
+        self._examples: dict[tuple[str | None, str], _Example] = {}
+
+    def add(self, outcome: Outcome) -> None:
+        seed = outcome.trial.conditions.hash_seed
+        for (stream, label), history in outcome.orders.items():
+            first_seed, first = self._first.setdefault((stream, label), (seed, history))
+            if (parting := first_parting(first, history)) and not outcome.trial.plan.rules.ignores(label):
+                seqs = range(parting.seq - _EVENTS_TRACED, parting.seq + 1)
+                example = _Example(stream, label, seqs, (first_seed, seed))
+                self._examples.setdefault((outcome.streams[stream].facts.type, label), example)
+
+    def list_in(self, report: Report, lab: Lab, control: Outcome) -> None:
+        """Replay each example again, with only the hash seed varied."""
+        for seeds in {example.hash_seeds for example in self._examples.values()}:
+            examples = [example for example in self._examples.values() if example.hash_seeds == seeds]
+            ordered: dict[str, set[int]] = {}
+            for example in examples:
+                ordered.setdefault(example.stream, set()).update(example.seqs)
+            streams = {stream: control.trial.streams[stream] for stream in ordered}
+            trials = (control.trial.varied(varying("hash_seed", seed)) for seed in seeds)
+            sides = run_all(lab, *(replace(trial, streams=streams, ordered=ordered) for trial in trials))
+            for one in examples:
+                parting = first_parting(*(side.orders.get((one.stream, one.label), []) for side in sides))
+                if parting and seeds[0] != seeds[1]:
+                    place = parting.location or f"by seq {parting.seq}"
+                    report.note("mappings_whose_order_follows_the_hash_seed", [f"{one.label} ({place})"])
+                else:
+                    report.note("mappings_whose_order_varies", [f"{one.label} (by seq {one.seqs[-1]})"])
 
 
 @dataclass
 class Variations:
-    """`guilty` holds the differences of each variation that had some.
+    """`differing` holds the differences of each variation that had some.
 
     Every stream gets every variation, since no run can show that a stream does not depend on one:
     a set may be made, walked and dropped within one call of compiled code.
@@ -31,7 +75,7 @@ class Variations:
     lab: Lab
     control: Outcome
     levels: int = 0
-    guilty: list[list[Difference]] = field(default_factory=list)
+    differing: list[list[Difference]] = field(default_factory=list)
     errors: list[tuple[str | None, ReplayProofError]] = field(default_factory=list)
     reads: dict[Read, None] = field(default_factory=dict)
     read_again: set[Read] = field(default_factory=set)
@@ -53,7 +97,7 @@ class Variations:
 
     @property
     def has_doubts(self) -> bool:
-        return bool(self.guilty or self.errors)
+        return bool(self.differing or self.errors)
 
     def run_up_to(self, levels: int) -> None:
         pending = list(range(self.levels + 1, levels + 1))
@@ -98,7 +142,7 @@ class Variations:
         self.add_errors(new_errors(self.control, outcome))
         self.stopped.update(f"a run {stop}" for stop in outcome.stops if stop.stream is None)
         if found := differences_and_stops(self.control, outcome):
-            self.guilty.append(found)
+            self.differing.append(found)
 
     def _trial(self, level: int) -> Trial:
         trial = self.control.trial.varied(self._possible(variation(level)))

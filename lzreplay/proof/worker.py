@@ -3,21 +3,23 @@
 import os
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from lzreplay.errors import ReplayProofError
 from lzreplay.interpreter import Send, unpack
 from lzreplay.patches import set_for_now
-from lzreplay.proof.callers import UserCode
 from lzreplay.proof.inputs.guard import Stop
 from lzreplay.proof.inputs.ledger import NeedsOrdinaryRun, Rights
 from lzreplay.proof.inputs.together import Inputs
-from lzreplay.proof.old_code import OldCode, OldImports, compile_from_source
+from lzreplay.proof.old_code import OldCode, OldImports
 from lzreplay.proof.old_files import OldFiles
 from lzreplay.proof.reads import Reader
 from lzreplay.proof.trial import Trial, perform
 from lzreplay.proof.whereabouts import Whereabouts
 from lzreplay.replay.session import Session
+from lzreplay.user_code import counting_as_the_users
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Setup:
     """`target` stays packed until the inputs are in place, since unpacking imports the user's modules."""
 
     target: bytes
-    packages: frozenset[str]
+    subjects: tuple[str, ...]
     old_code: OldCode | None
 
 
@@ -58,20 +60,21 @@ def set_up(_: Send, setup: Setup, trial: Trial, page: Path, rights: Rights) -> N
         os.dup2(nowhere, 1)
         os.dup2(nowhere, 2)
     old_code = setup.old_code if trial.old else None
-    inputs = Inputs(
-        Reader(trial.conditions, UserCode(setup.packages), fresh=True), trial.pinned, trial.allowed, rights
-    )
+    _held.enter_context(counting_as_the_users(setup.subjects))
+    inputs = Inputs(Reader(trial.conditions, fresh=True), trial.pinned, trial.allowed, rights)
     imports = OldImports(old_code) if old_code else None
     _held.enter_context(inputs.installed())
     if setup.old_code:
-        compile_from_source(_held, old_code)
+        # No bytecode is written, and a sandbox imports its workflow again for each run.
+        set_for_now(_held, SourceFileLoader, "source_to_code", cache(SourceFileLoader.source_to_code))
     if imports and old_code:
         inputs.ledger.claims[os.path.realpath(old_code.root)] = "own"
         imports.install()
         OldFiles(old_code, inputs.reader).install(_held)
     try:
         with inputs.ledger.asking():
-            session = _held.enter_context(unpack(setup.target)())
+            folder = old_code and old_code.working_folder()
+            session = _held.enter_context(unpack(setup.target)(folder=folder, old=trial.old))
     except NeedsOrdinaryRun:
         raise
     except BaseException:

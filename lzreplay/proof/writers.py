@@ -1,29 +1,33 @@
-"""Choose, from the traced writes to a place, the line that made it differ."""
+"""Choose, from the traced steps of two runs, the line that made a value differ."""
 
 import linecache
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.proof.writes import Step
 
 
 @dataclass(frozen=True)
-class Line:
+class Blamed:
+    """The line that a finding is to name."""
+
     location: str
     is_sure: bool
     remark: str | None = None
 
 
-def only_writer(steps: Sequence[Step], label: str | None) -> Line | None:
+def only_writer(steps: Sequence[Step], label: str | None) -> Blamed | None:
     """The line that made every write to the label's place, if one did."""
     writes = _writes(steps, label, _routes(steps, label, "named"))
     locations = {step.location for step in writes}
-    return Line(writes[0].location, is_sure=True) if len(locations) == 1 and all(locations) else None
+    return Blamed(writes[0].location, is_sure=True) if len(locations) == 1 and all(locations) else None
 
 
 def writer(
     expected: Sequence[Step], actual: Sequence[Step], base_label: str, label: str | None, *, same_code: bool
-) -> Line | None:
+) -> Blamed | None:
     """The line behind a difference, from the steps of both sides. `base_label` is the first one's label."""
     base_routes, routes = _routes(expected, base_label, "named"), _routes(actual, label, "named")
     if not routes:
@@ -39,6 +43,62 @@ def writer(
     if before and same_code:
         return _line_of(_parting_write(before, after), before)
     return _in_place_of(before[-1], expected, actual) if before else None
+
+
+def reads_before(line: Blamed | None, steps: Sequence[Step], causes: Collection[str | None]) -> list[Step]:
+    """The reads of these causes, up to the line's last write."""
+    writes = [at for at, step in enumerate(steps) if step.digest and line and step.location == line.location]
+    before = steps[: writes[-1]] if writes else steps
+    return [step for step in before if step.kind == "read" and step.name in causes]
+
+
+def nearest_line(finding: ReplayDivergence, parted: Sequence[Step], steps: Sequence[Step]) -> Blamed | None:
+    """The first line that gave anything another value, or else the event's handler."""
+    cells = [step for step in parted if step.kind == "cell"]
+    # What happens by chance need not happen again when it is traced.
+    again = [step for step in reversed(steps) if _sets_label(step, finding.label)]
+    # The event is decoded before it is handled, and observed after.
+    calls = [step for step in steps if step.kind == "call" and step.seq == finding.seq]
+    handlers = [step for step in reversed(calls) if step.name != "observe"] or calls
+    nearest = [
+        *(step for step in cells if _sets_label(step, finding.label)),
+        *cells,
+        *parted,
+        *again,
+        *handlers,
+    ]
+    return Blamed(nearest[0].location, is_sure=False) if nearest else None
+
+
+def parting_steps(expected: Sequence[Step], actual: Sequence[Step]) -> list[Step]:
+    """The steps of `actual` that gave a name another value than it got at that turn in `expected`."""
+    turns: dict[tuple[int, str, str], list[str | None]] = defaultdict(list)
+    for step in reversed(expected):
+        turns[step.seq, step.kind, step.name].append(step.digest)
+    return [
+        step
+        for step in actual
+        if step.digest
+        and step.location
+        and (not (left := turns[step.seq, step.kind, step.name]) or left.pop() != step.digest)
+    ]
+
+
+def _sets_label(step: Step, label: str | None) -> bool:
+    return step.kind == "cell" and step.name.lstrip("_") == (label or "").lstrip("_")
+
+
+def written_by_observing(observed: Sequence[Step], unobserved: Sequence[Step]) -> Blamed | None:
+    """The first write in a function that is not called at that event when nothing is observed."""
+    called = {(step.seq, step.name) for step in unobserved if step.kind == "call"}
+    observer = None
+    for step in observed:
+        if step.kind == "call":
+            observer = None if (step.seq, step.name) in called else step
+        elif observer and step.kind == "cell":
+            return Blamed(step.location, is_sure=True)
+    extra = (step for step in observed if step.kind == "call" and (step.seq, step.name) not in called)
+    return next((Blamed(step.location, is_sure=False) for step in extra), None)
 
 
 def _routes(steps: Sequence[Step], label: str | None, kind: str) -> list[str]:
@@ -64,14 +124,14 @@ def _parting_write(writes: Sequence[Step], rivals: Sequence[Step]) -> Step:
     return next(new, parted[0])
 
 
-def _line_of(write: Step, writes: Sequence[Step]) -> Line | None:
+def _line_of(write: Step, writes: Sequence[Step]) -> Blamed | None:
     """A write with no location was a library's, or was not seen."""
     if not write.location:
         return None
-    return Line(write.location, write.kind == "write" or len({step.location for step in writes}) == 1)
+    return Blamed(write.location, write.kind == "write" or len({step.location for step in writes}) == 1)
 
 
-def _in_place_of(write: Step, old: Sequence[Step], new: Sequence[Step]) -> Line | None:
+def _in_place_of(write: Step, old: Sequence[Step], new: Sequence[Step]) -> Blamed | None:
     """Where the new code was last seen on the way to a change that only the old code makes.
 
     The new code may write the place too, with the value that it had.
@@ -82,7 +142,7 @@ def _in_place_of(write: Step, old: Sequence[Step], new: Sequence[Step]) -> Line 
     for line in reversed(lines[: upto + 1]):
         if nearby := [step for step in reached if step.name == line.name and step.offset <= line.offset]:
             last = max(nearby, key=lambda step: step.offset)
-            return Line(last.location, is_sure=False, remark="only the revision changes the value here")
+            return Blamed(last.location, is_sure=False, remark="only the revision changes the value here")
     return None
 
 

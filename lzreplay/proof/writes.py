@@ -12,11 +12,10 @@ from decimal import Decimal
 from hashlib import blake2b
 from itertools import islice
 
-from lzreplay.encoding import canonical_bytes, render
-from lzreplay.errors import ReplayEncodingError
-from lzreplay.proof.callers import UserCode
-from lzreplay.proof.routes import ABSENT, SMALL_OBJECTS, Route, attributes_of, size_of
+from lzreplay.encoding import render
+from lzreplay.proof.peeking import ABSENT, SMALL_OBJECTS, Route, attributes_of, encoded, size_of
 from lzreplay.replay.fold import Fold
+from lzreplay.user_code import is_user_class
 
 _UNCHANGING = (str, bytes, int, float, bool, type(None), Decimal, date)
 _CONTAINERS = (dict, list, tuple)
@@ -72,9 +71,9 @@ class PlaceWatch:
     """Follows one place through one event, and adds to `steps`."""
 
     def __init__(
-        self, place: Place, code: UserCode, seq: int, holder: object, steps: list[Step], allowance: Allowance
+        self, place: Place, seq: int, holder: object, steps: list[Step], allowance: Allowance
     ) -> None:
-        self._place, self._code, self._seq, self._steps, self._allowance = place, code, seq, steps, allowance
+        self._place, self._seq, self._steps, self._allowance = place, seq, steps, allowance
         self._routes: dict[str, Route] = {}
         self._root = self._take(holder)
         self._marks = {route: mark for route, mark, _ in self._look(self._root)}
@@ -121,7 +120,7 @@ class PlaceWatch:
     def _look(self, root: object) -> Iterator[tuple[str, str, bool]]:
         """Each route, a mark that changes with the value there, and whether the route reached its end."""
         for path, named in self._candidates(root):
-            route = self._routes.get(path) or self._routes.setdefault(path, Route(path, self._code))
+            route = self._routes.get(path) or self._routes.setdefault(path, Route(path))
             value, exact = route.follow(root)
             if exact or named:
                 yield path, self._mark(value, exact, named), exact
@@ -144,7 +143,7 @@ class PlaceWatch:
             for name, member in islice(members.items(), _ATTRIBUTES_TRIED):
                 if issubclass(type(member), dict):
                     yield f".{name}[{label!r}]{path}", True
-                elif self._code.owns_class(type(member)):
+                elif is_user_class(type(member)):
                     yield f".{name}.{label}{path}", True
                 if name not in (label, f"_{label}"):
                     yield f".{name}{path}", False
@@ -160,17 +159,17 @@ class PlaceWatch:
         is_large = type(value) not in _UNCHANGING and size_of(value) > SMALL_OBJECTS
         if is_large and (not named or self._allowance.left_bytes <= 0):
             return _LOST
-        try:
-            encoded = canonical_bytes(value)
-        except ReplayEncodingError:
-            return _LOST
-        if is_large:
-            self._allowance.left_bytes -= len(encoded)
-        return blake2b(encoded, digest_size=16).hexdigest()
+        return digest_of(value, self._allowance if is_large else None) or _LOST
+
+
+def digest_of(value: object, allowance: Allowance | None = None) -> str | None:
+    data = encoded(value)
+    if data and allowance:
+        allowance.left_bytes -= len(data)
+    return blake2b(data, digest_size=16).hexdigest() if data else None
 
 
 def _shown(value: object) -> str | None:
-    try:
-        return None if value is ABSENT else render(canonical_bytes(value))
-    except ReplayEncodingError:
-        return ""
+    if value is ABSENT:
+        return None
+    return render(data) if (data := encoded(value)) else ""

@@ -76,7 +76,7 @@ def test_rounding_shows_both_values_and_leaves_the_checkout_alone(shop):
         "shop.db",
         "--against",
         "HEAD",
-        env={"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": ""},
+        env={"PYTHONDONTWRITEBYTECODE": ""},
     )
     first = next(one for one in report["findings"] if one["stream"] == stream_of("Order SO-0"))
     assert (code, first["seq"], first["path"], first["location"]) == (1, 4, "tax", "shop/domain.py:45")
@@ -252,16 +252,15 @@ def test_a_changed_file_that_a_c_library_opens_for_itself_is_named(project):
     set_rate(3)
     project.write("fee.txt", "1")
     result = compare(project)
-    assert values(result) == (1, [("tax", "30", "40")])
+    assert values(result) == (1, [("tax", "20", "40")])
     assert result[1]["notes"]["changed_files_that_a_library_may_have_read_from_the_working_tree"] == [
         "rates.db"
     ]
 
 
-def test_stale_bytecode_does_not_hide_an_edit(project, monkeypatch):
+def test_stale_bytecode_does_not_hide_an_edit(project):
     write_till(project).commit()
     rates = project.folder / "till" / "rates.py"
-    monkeypatch.setattr("sys.pycache_prefix", os.environ["PYTHONPYCACHEPREFIX"])
     py_compile.compile(rates, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
     before = rates.stat()
     project.edit("till/rates.py", "2", "3")

@@ -84,7 +84,7 @@ def test_a_subject_that_changes_folder_runs_there_in_every_check_of_a_process(mo
     assert moving.folder.samefile(os.getcwd())
 
 
-def test_the_changed_files_are_named_where_the_subject_runs_another_program(project):
+def test_another_program_runs_in_the_copy_and_the_changed_files_are_named(project):
     with_rates(
         project, "import subprocess, sys\nRATE = int(subprocess.check_output([sys.executable, '-mrate']))"
     )
@@ -93,9 +93,9 @@ def test_the_changed_files_are_named_where_the_subject_runs_another_program(proj
     project.commit()
     project.write("rate.py", "print(3)")
     git("mv", "gone.txt", "added.txt", cwd=project.folder)
-    listed = compare(project)[1]["notes"][
-        "changed_files_that_another_program_may_have_read_from_the_working_tree"
-    ]
+    result = compare(project)
+    assert values(result) == CHANGED
+    listed = result[1]["notes"]["changed_files_that_another_program_may_have_read_from_the_working_tree"]
     assert listed == ["added.txt", "gone.txt", "rate.py"]
 
 
@@ -151,6 +151,6 @@ def test_a_subject_that_the_change_moves_is_refused_with_a_way_out_that_works(pr
     (project.folder / "till.py").rename(project.folder / "counter.py")
     project.edit("counter.py", "20", "30")
     refused = project.run("compare", "counter:Till", "log.jsonl", "--against", "HEAD")
-    assert "leave a module at the old place" in error_of(refused)
-    project.write("till.py", "from counter import Till\n")
-    assert values(compare(project)) == CHANGED
+    assert "--old-subject" in error_of(refused)
+    arguments = "compare", "counter:Till", "log.jsonl", "--against", "HEAD", "--old-subject", "till:Till"
+    assert values(project.run(*arguments)) == CHANGED

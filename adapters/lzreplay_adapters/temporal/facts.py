@@ -74,6 +74,7 @@ class CommandFacts(StreamFacts):
         finding = replace(
             cell,
             kind="command",
+            restates=True,
             seq=place.event_id,
             event=place.event,
             path=path,

@@ -149,7 +149,7 @@ class HistoryCheck:
     def finding(
         self, seq: int, label: str, expected: str | None, actual: str | None, line: Line | None, **more: Any
     ) -> ReplayDivergence:
-        more = {"path": label, "location": self.location(line), **more}
+        more = {"path": label, "restates": True, "location": self.location(line), **more}
         event = self.history.names[seq - 1]
         return ReplayDivergence(
             seq=seq, event=event, kind="command", label=label, expected=expected, actual=actual, **more

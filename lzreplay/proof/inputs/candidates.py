@@ -7,8 +7,9 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from lzreplay.fingerprint.event import ReplayEvent
-from lzreplay.proof.callers import UserCode
 from lzreplay.proof.peeking import stored_attributes
+from lzreplay.proof.reads import user_frames
+from lzreplay.user_code import is_user_class, is_user_module, user_modules
 
 _CHARACTERS = 40
 _NEAREST = 5
@@ -17,31 +18,31 @@ _DEPTH = 3
 _FROM_THE_EVENT = 4
 
 
-def texts_near(frame: FrameType, name: str, code: UserCode) -> Iterator[str]:
+def texts_near(frame: FrameType, name: str) -> Iterator[str]:
     """Nearest first: the reading function's, the event's, its callers', and their objects' methods'."""
-    frames = list(code.frames(frame))
+    frames = list(user_frames(frame))
     functions = [(one.f_code, one.f_globals) for one in frames]
     classes = [vars(cls) for one in frames for cls in type(one.f_locals.get("self")).__mro__]
     methods = (value for entries in classes for value in entries.values() if type(value) is FunctionType)
-    functions += [(one.__code__, one.__globals__) for one in methods if code.owns_module(one.__module__)]
+    functions += [(one.__code__, one.__globals__) for one in methods if is_user_module(one.__module__)]
     for function, module in functions:
-        own = list(_texts(function.co_consts, (), code))
+        own = list(_texts(function.co_consts, ()))
         after_name = own.index(name) if name in own else 0
         yield from own[after_name : after_name + _NEAREST]
         names = function.co_names
         named = [entries[key] for entries in (module, *classes) for key in names if key in entries]
         # A module's top level has only got as far as the line that reads.
-        yield from _texts(reversed(named) if function.co_name == "<module>" else named, names, code)
+        yield from _texts(reversed(named) if function.co_name == "<module>" else named, names)
         yield from (*own[after_name + _NEAREST :], *reversed(own[:after_name]))
         if function is frame.f_code:
-            yield from texts_in_events(frame, code)
+            yield from texts_in_events(frame)
 
 
-def texts_beside(value: str, code: UserCode) -> Iterator[str]:
+def texts_beside(value: str) -> Iterator[str]:
     """Those of the user's functions that name a global, or an attribute of one, that holds this value."""
-    modules = [vars(module) for module in code.modules().values()]
+    modules = [vars(module) for module in user_modules().values()]
     members = [one for module in modules for one in module.values()]
-    own = [one for one in members if code.owns_class(one if issubclass(type(one), type) else type(one))]
+    own = [one for one in members if is_user_class(one if issubclass(type(one), type) else type(one))]
     spaces = [
         *modules,
         *(vars(one) if issubclass(type(one), type) else stored_attributes(one) for one in own),
@@ -52,27 +53,25 @@ def texts_beside(value: str, code: UserCode) -> Iterator[str]:
         if type(function) is FunctionType and not holders.isdisjoint(function.__code__.co_names):
             names = function.__code__.co_names
             named = [function.__globals__.get(name) for name in names if name not in holders]
-            yield from _texts([*function.__code__.co_consts, *named], names, code)
+            yield from _texts([*function.__code__.co_consts, *named], names)
 
 
-def texts_in_events(frame: FrameType, code: UserCode) -> list[str]:
-    values = (value for one in code.frames(frame) for value in one.f_locals.values())
+def texts_in_events(frame: FrameType) -> list[str]:
+    values = (value for one in user_frames(frame) for value in one.f_locals.values())
     payloads = [value.payload for value in values if type(value) is ReplayEvent]
-    return list(islice(_texts(payloads, (), code), _FROM_THE_EVENT))
+    return list(islice(_texts(payloads, ()), _FROM_THE_EVENT))
 
 
-def _texts(
-    values: Iterable[object], names: tuple[str, ...], code: UserCode, depth: int = _DEPTH
-) -> Iterator[str]:
+def _texts(values: Iterable[object], names: tuple[str, ...], depth: int = _DEPTH) -> Iterator[str]:
     for value in values:
         if type(value) is str:
             if len(value) <= _CHARACTERS and " " not in value:
                 yield value
         elif depth:
-            yield from _texts(islice(_parts(value, names, code), _MEMBERS), names, code, depth - 1)
+            yield from _texts(islice(_parts(value, names), _MEMBERS), names, depth - 1)
 
 
-def _parts(value: Any, names: tuple[str, ...], code: UserCode) -> Iterable[object]:
+def _parts(value: Any, names: tuple[str, ...]) -> Iterable[object]:
     kind = type(value)
     if kind in (set, frozenset):
         return sorted(member for member in value if type(member) is str)
@@ -87,6 +86,6 @@ def _parts(value: Any, names: tuple[str, ...], code: UserCode) -> Iterable[objec
         return [vars(value)["_value_"]]
     if issubclass(kind, type | ModuleType):
         entries = vars(value)
-        if code.owns_module(entries.get("__module__", entries.get("__name__"))):
+        if is_user_module(entries.get("__module__", entries.get("__name__"))):
             return [entries[key] for key in names if key in entries]
     return ()

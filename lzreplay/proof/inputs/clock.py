@@ -7,14 +7,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import datetime
 from types import FrameType
-from typing import Any
 from zlib import crc32
 
 from lzreplay.interception.clock import intercept_clock
 from lzreplay.interception.sqlite_clock import intercept_sqlite_clock
-from lzreplay.proof.callers import Caller
-from lzreplay.proof.inputs.outside import note_file
-from lzreplay.proof.reads import Reader
+from lzreplay.proof.reads import Caller, Reader
 
 _NS = 10**9
 _CENTURY_NS = 100 * 365 * 86_400 * _NS
@@ -34,7 +31,7 @@ _SETTINGS = [
 ]
 
 
-def describe(level: int) -> str:
+def describe_clock(level: int) -> str:
     start, _ = _SETTINGS[level % len(_SETTINGS)]
     return f"with the clock at {start[:19] + 'Z' if start else 'the real time'}"
 
@@ -44,18 +41,15 @@ class Clock:
         self._reader = reader
         self._ticks: Counter[str | None] = Counter()
         self._slept_ns: Counter[str | None] = Counter()
-        self._settings = [
-            (
-                round(datetime.fromisoformat(start).timestamp() * _NS) if start else time.time_ns(),
-                int(tick * _NS),
-            )
-            for start, tick in _SETTINGS
+        self._starts_ns = [
+            round(datetime.fromisoformat(start).timestamp() * _NS) if start else time.time_ns()
+            for start, _ in _SETTINGS
         ]
 
     def install(self, stack: ExitStack) -> None:
         """Raises RuntimeError if freezegun has the clock."""
         intercept_clock(stack, self, bare=self._reader.fresh)
-        intercept_sqlite_clock(stack, self, self._note_database)
+        intercept_sqlite_clock(stack, self)
 
     def forget(self, stream: str) -> None:
         del self._ticks[stream], self._slept_ns[stream]
@@ -82,13 +76,9 @@ class Clock:
         if caller and caller.via == "nothing":
             self._slept_ns[self._reader.place(caller)[0]] += int(seconds * _NS)
 
-    def _note_database(self, frame: FrameType | None, database: Any) -> None:
-        if (caller := self._reader.subject(frame)) and caller.frame:
-            note_file(self._reader, caller, database)
-
     def _read_ns(self, caller: Caller) -> int:
-        level = self._reader.conditions.level_for("clock", self._reader.note("clock", caller).key)
-        start_ns, tick_ns = self._settings[level % len(_SETTINGS)]
+        level = self._reader.level("clock", caller) % len(_SETTINGS)
+        start_ns, tick_ns = self._starts_ns[level], int(_SETTINGS[level][1] * _NS)
         stream, _ = self._reader.place(caller)
         # No two reads are equal, since code divides by the time between them.
         elapsed_ns = self._ticks[stream] * tick_ns + self._slept_ns[stream]

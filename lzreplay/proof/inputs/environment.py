@@ -14,22 +14,16 @@ from types import FrameType
 from typing import Any
 
 from lzreplay.patches import set_for_now
-from lzreplay.proof.callers import Caller, location_of
 from lzreplay.proof.inputs.candidates import texts_beside, texts_in_events, texts_near
-from lzreplay.proof.reads import WHOLE_ENVIRONMENT, Reader
-
-__all__ = ["NONSENSE", "TEXTS_TRIED", "WHOLE_ENVIRONMENT", "Environment", "Leads", "describe_variable"]
+from lzreplay.proof.reads import WHOLE_ENVIRONMENT, Caller, Reader, caller_at, location_of, user_frames
+from lzreplay.user_code import is_user_class
 
 NONSENSE = "lzreplay"
-TEXTS_TRIED = 12
+_TEXTS_TRIED = 12
 # A number comes first: a value that differs says more than an exception does. None is unset.
 _VALUES = ("7", None, "1", "true", "0", "", NONSENSE)
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
 _FROM_AN_EVENT = "<a text from an event>"
-
-
-def describe_variable(name: str, value: str | None) -> str:
-    return f"{name} unset" if value is None else f"{name}={value!r}"
 
 
 @dataclass
@@ -70,8 +64,8 @@ class Environment:
         # A library may hand on a plain copy of the text that listens.
         for name, value in self.given.items():
             if value == NONSENSE and self._chosen and not self._leads.texts.get(name):
-                texts = (one for one in texts_beside(NONSENSE, self._reader.code) if one not in _VALUES)
-                self._leads.texts[name] = list(dict.fromkeys(texts))[:TEXTS_TRIED]
+                texts = (one for one in texts_beside(NONSENSE) if one not in _VALUES)
+                self._leads.texts[name] = list(dict.fromkeys(texts))[:_TEXTS_TRIED]
         return self._leads
 
     def value_of(self, name: str) -> str | None:
@@ -79,10 +73,10 @@ class Environment:
 
     def varies_setting(self, name: str, settings: type, frame: FrameType) -> bool:
         """Whether a field of this class, looked up in a copy of the environment, is to get `value_of`."""
-        caller = self._caller(frame)
+        caller = self._reader.user(frame)
         if not caller or name in self._own:
             return False
-        return self._decide(name, caller, is_named=self._reader.code.owns_class(settings))
+        return self._decide(name, caller, is_named=is_user_class(settings))
 
     def install(self, stack: ExitStack) -> None:
         kind: Any = type(os.environ)
@@ -97,7 +91,7 @@ class Environment:
 
         def put_own(environ: Any, name: str | bytes, value: object) -> None:
             put(environ, name, value)
-            caller = self._caller(sys._getframe(1))
+            caller = self._reader.user(sys._getframe(1))
             # At import, `setdefault` and loaders of .env files only fill in for the real environment.
             if caller and (caller.via == "nothing" or self._reader.place(caller)[0] is not None):
                 self._own.add(os.fsdecode(name))
@@ -115,13 +109,9 @@ class Environment:
         for environ in (os.environ, getattr(os, "environb", os.environ)):
             set_for_now(stack, environ, "__class__", watched)
 
-    def _caller(self, frame: FrameType) -> Caller | None:
-        caller = self._reader.subject(frame)
-        return caller if caller and caller.frame and caller.via != "import" else None
-
     def _asked_of_a_copy(self, frame: FrameType) -> list[str]:
         """What is read from a copy cannot be watched, so the names in the copying function are varied."""
-        caller = self._caller(frame)
+        caller = self._reader.user(frame)
         if not caller or not caller.frame:
             return []
         self._reader.note("environment", caller, WHOLE_ENVIRONMENT)
@@ -132,17 +122,17 @@ class Environment:
         return [name for name in texts if _VARIABLE_NAME.fullmatch(name) and self._varies(name, frame)]
 
     def _varies(self, name: str, frame: FrameType) -> bool:
-        caller = self._caller(frame)
+        caller = self._reader.user(frame)
         if not caller or not caller.frame or name in self._own:
             return False
         if location_of(caller.frame) in self._listing and name not in caller.frame.f_code.co_consts:
             return False
-        users = list(self._reader.code.frames(caller.frame))
+        users = list(user_frames(caller.frame))
         return self._decide(name, caller, is_named=_is_named_by(users, frame, name))
 
     def _decide(self, name: str, caller: Caller, *, is_named: bool) -> bool:
         assert caller.frame
-        users = self._reader.code.frames(caller.frame)
+        users = user_frames(caller.frame)
         read = self._reader.note("environment", caller, name, indirect=not is_named)
         self._importers.update(one.f_globals["__name__"] for one in users if one.f_code.co_name == "<module>")
         if self._chosen:
@@ -152,7 +142,7 @@ class Environment:
         if name in self._pinned:
             return False
         if not read.indirect and name not in self._leads.texts:
-            self._add_texts(name, texts_near(caller.frame, name, self._reader.code), caller.frame)
+            self._add_texts(name, texts_near(caller.frame, name), caller.frame)
         # Nonsense may well stop an import or a library, so these get chosen values in runs of their own.
         if read.early or read.indirect:
             return False
@@ -163,15 +153,15 @@ class Environment:
 
     def _add_texts(self, name: str, texts: Iterable[str], frame: FrameType) -> None:
         known = self._leads.texts.setdefault(name, [])
-        if len(known) < TEXTS_TRIED:
+        if len(known) < _TEXTS_TRIED:
             new = dict.fromkeys(text for text in texts if text not in (name, *_VALUES, *known))
-            known += islice(new, TEXTS_TRIED - len(known))
-            self._leads.private.update(new.keys() & texts_in_events(frame, self._reader.code))
+            known += islice(new, _TEXTS_TRIED - len(known))
+            self._leads.private.update(new.keys() & texts_in_events(frame))
 
     def _listener(self, name: str) -> str:
         def heard(frame: FrameType, texts: Iterable[object] | None) -> None:
-            if user := self._reader.code.caller(frame).frame:
-                texts = texts_near(user, name, self._reader.code) if texts is None else texts
+            if user := caller_at(frame).frame:
+                texts = texts_near(user, name) if texts is None else texts
                 self._add_texts(name, (text for text in texts if type(text) is str), user)
 
         return _listening(NONSENSE, heard)

@@ -11,10 +11,10 @@ from types import FrameType
 from typing import Any
 
 from lzreplay.fingerprint.event import INITIAL_SEQ
-from lzreplay.proof.callers import location_of
 from lzreplay.proof.inputs.environment import Environment
-from lzreplay.proof.inputs.host import HOST_NAMES
-from lzreplay.proof.reads import Reader
+from lzreplay.proof.inputs.functions import is_path
+from lzreplay.proof.inputs.machine import HOST_NAMES
+from lzreplay.proof.reads import Reader, caller_at, user_frames, user_location
 from lzreplay.text import redact
 
 CONNECTION, PROGRAM, FILE = "open a connection", "start a program", "change a file"
@@ -120,10 +120,10 @@ class Guard:
         words = " ".join(map(_text, parts)).split()
         program = words[2:3] if words[1:2] == ["-c"] else []
         # The same line may give the same program other arguments, such as the date.
-        self._check(PROGRAM, " ".join(words), frame, f"{words[:1] + program} at {self._location(frame)}")
+        self._check(PROGRAM, " ".join(words), frame, f"{words[:1] + program} at {user_location(frame)}")
 
     def _change(self, path: object, frame: FrameType | None) -> None:
-        if not isinstance(path, str | bytes | os.PathLike) or _text(path) in ("", ":memory:", os.devnull):
+        if not is_path(path) or _text(path) in ("", ":memory:", os.devnull):
             return
         # Importing writes bytecode, and rmtree has been asked about as a whole.
         inner = frame.f_code if frame else None
@@ -134,7 +134,7 @@ class Guard:
             frame and frame.f_globals["__name__"] == "tempfile"
         )
         # Only a made-up variable is likely to name a file that matters. A log is often named by its date.
-        if (self._allowed is None or self._environment.given) and not is_scratch and self._location(frame):
+        if (self._allowed is None or self._environment.given) and not is_scratch and user_location(frame):
             self._check(FILE, name, frame)
 
     def _check(self, act: str, target: str, frame: FrameType | None, *aliases: str, shown: str = "") -> None:
@@ -142,15 +142,12 @@ class Guard:
         if self._allowed is None:
             self.contacts |= contacts
         elif contacts.isdisjoint(self._allowed):
-            user = next(self._reader.code.frames(frame), None)
-            stream, seq = self._reader.place(self._reader.code.caller(user)) if user else (None, INITIAL_SEQ)
+            user = next(user_frames(frame), None)
+            stream, seq = self._reader.place(caller_at(user)) if user else (None, INITIAL_SEQ)
             self.stops.append(
-                Stop(act, shown or redact(target), stream, seq, self._reader.event, self._location(frame))
+                Stop(act, shown or redact(target), stream, seq, self._reader.event, user_location(frame))
             )
             raise RunStopped(f"this run {self.stops[-1]}")
-
-    def _location(self, frame: FrameType | None) -> str | None:
-        return next(map(location_of, self._reader.code.frames(frame)), None)
 
 
 def _text(value: Any) -> str:

@@ -15,8 +15,9 @@ from types import FrameType
 from typing import Any, Literal
 
 from lzreplay.errors import ReplayProofError
+from lzreplay.proof.inputs.functions import is_path
 from lzreplay.proof.inputs.guard import RunStopped
-from lzreplay.proof.reads import Reader
+from lzreplay.proof.reads import Reader, caller_at
 
 _MADE = "made"
 # Marks the claim on a file that an ordinary run named to another program.
@@ -111,7 +112,7 @@ class Ledger:
 
     def hear_of_a_program(self, command: Any, cwd: Any, frame: FrameType | None) -> None:
         """A run that has read the clock may name to a program only the files that an ordinary run does."""
-        if self.is_idle or not self._reader.code.caller(frame).frame:
+        if self.is_idle or not caller_at(frame).frame:
             return
         reads = (read for reads in list(self._reader.reads.values()) for read in list(reads))
         if not self._rights.ordinary and not any(
@@ -192,10 +193,6 @@ def overwrites(flags: int) -> bool:
     if flags & os.O_EXCL or not flags & (os.O_WRONLY | os.O_RDWR):
         return False
     return bool(flags & os.O_TRUNC or not flags & os.O_APPEND)
-
-
-def is_path(value: object) -> bool:
-    return isinstance(value, str | bytes | os.PathLike)
 
 
 def is_folder(name: str) -> bool:

@@ -11,9 +11,8 @@ from types import FrameType
 from typing import Any
 
 from lzreplay.interception.chance import intercept_chance, intercept_seeding
-from lzreplay.proof.callers import Caller
 from lzreplay.proof.conditions import FIRST_VARIATIONS
-from lzreplay.proof.reads import Reader
+from lzreplay.proof.reads import Caller, Reader
 
 _LOWEST, _HIGHEST = FIRST_VARIATIONS + 1, FIRST_VARIATIONS + 2
 _SEEDING = ("seed", "setstate")

@@ -4,7 +4,6 @@ From then on the run sees the copy, or its absence, so it goes on as it would ha
 """
 
 import builtins
-import io
 import os
 import shutil
 import sqlite3
@@ -15,11 +14,9 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from lzreplay.patches import set_for_now, stand_in
-from lzreplay.proof.callers import location_of
-from lzreplay.proof.inputs.ledger import Ledger, entry, followed, is_folder, is_path, lineage, overwrites
-from lzreplay.proof.inputs.listings import Entries, replace_listings
-from lzreplay.proof.reads import Reader
+from lzreplay.proof.inputs.functions import divert_listings, divert_paths, patch_functions
+from lzreplay.proof.inputs.ledger import Ledger, entry, followed, is_folder, lineage, overwrites
+from lzreplay.proof.reads import user_location
 
 _Real = Callable[..., Any]
 
@@ -27,37 +24,30 @@ _Real = Callable[..., Any]
 class Shadows:
     """Each line that was given a copy is put in `skipped`."""
 
-    def __init__(self, reader: Reader, ledger: Ledger, skipped: set[str]) -> None:
-        self._reader, self._ledger, self._skipped = reader, ledger, skipped
+    def __init__(self, ledger: Ledger, skipped: set[str]) -> None:
+        self._ledger, self._skipped = ledger, skipped
         self._diverted: set[str] = set()
 
     def install(self, stack: ExitStack) -> None:
-        def divert(module: Any, keyword: str, choose: Callable[..., Any], *names: str) -> None:
-            handlers = dict.fromkeys(names, partial(self._call, keyword, choose))
-            stand_in(stack, self._reader.code.modules().values(), module, handlers)
+        def divert(module: Any, names: str, choose: Callable[..., Any]) -> None:
+            divert_paths(stack, module, names, partial(self._choose, choose))
 
-        divert(builtins, "file", self._to_open, "open")
-        set_for_now(stack, io, "open", builtins.open)
-        divert(sqlite3, "database", self._to_use, "connect")
-        set_for_now(stack, sqlite3.dbapi2, "connect", sqlite3.connect)
-        divert(os, "path", self._to_use, "stat", "lstat", "access", "mkdir", "chmod", "utime")
-        divert(os, "path", self._to_open_descriptor, "open")
-        divert(os, "path", self._to_truncate, "truncate")
-        divert(os, "path", self._to_remove, "remove", "unlink")
-        divert(os, "path", self._to_remove_if_empty, "rmdir")
-        divert(shutil, "path", self._to_remove_whole, "rmtree")
-        renames = dict.fromkeys(["rename", "replace"], self._rename)
-        stand_in(stack, self._reader.code.modules().values(), os, renames)
-        replace_listings(stack, self._reader, self._listdir, self._scandir)
+        divert(builtins, "open", self._to_open)
+        divert(sqlite3, "connect", self._to_use)
+        divert(os, "stat lstat access mkdir chmod utime", self._to_use)
+        divert(os, "open", self._to_open_descriptor)
+        divert(os, "truncate", self._to_truncate)
+        divert(os, "remove unlink", self._to_remove)
+        divert(os, "rmdir", self._to_remove_if_empty)
+        divert(shutil, "rmtree", self._to_remove_whole)
+        patch_functions(stack, os, "rename replace", self._rename)
+        divert_listings(stack, self._listed)
 
-    def _call(
-        self, keyword: str, choose: _Real, frame: FrameType, real: _Real, /, *args: Any, **named: Any
-    ) -> Any:
-        path, *more = args or [named.pop(keyword)]
-        if is_path(path) and named.get("dir_fd") is None and not self._ledger.is_idle:
-            with self._ledger.directly():
-                path = choose(frame, path, *more, **named)
-        return real(path, *more, **named)
+    def _choose(self, choose: _Real, frame: FrameType, path: Any, /, *more: Any, **named: Any) -> Any:
+        if self._ledger.is_idle:
+            return path
+        with self._ledger.directly():
+            return choose(frame, path, *more, **named)
 
     def _to_use(self, frame: FrameType, path: Any, *_: Any, **__: Any) -> Any:
         if not self._diverted or path in ("", ":memory:"):
@@ -106,16 +96,8 @@ class Shadows:
                 src = self._copy_of(source) or src
         real(src, dst, **named)
 
-    def _listdir(self, frame: FrameType, real: _Real, path: Any = None) -> Any:
-        entries = self._listed(path or ".")
-        return real(path) if entries is None else [one.name for one in entries]
-
-    def _scandir(self, frame: FrameType, real: _Real, path: Any = None) -> Any:
-        entries = self._listed(path or ".")
-        return real(path) if entries is None else Entries(entries)
-
-    def _listed(self, path: Any) -> list[os.DirEntry[str]] | None:
-        if not self._diverted or not isinstance(path, str | os.PathLike) or self._ledger.is_idle:
+    def _listed(self, frame: FrameType, path: Any) -> list[os.DirEntry[str]] | None:
+        if not self._diverted or self._ledger.is_idle:
             return None
         with self._ledger.directly():
             return self._entries(path)
@@ -146,8 +128,7 @@ class Shadows:
             shutil.copy2(name, copy)
         else:
             Path(copy).touch()
-        user = next(self._reader.code.frames(frame), None)
-        where = f" ({location_of(user)})" if user else ""
+        where = f" ({location})" if (location := user_location(frame)) else ""
         self._skipped.add(f"removing or rewriting a file that an ordinary run leaves alone{where}")
 
     def _divert(self, name: str) -> str:

@@ -1,13 +1,16 @@
 """All the inputs, under one set of conditions."""
 
+import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
-from lzreplay.proof.inputs import host, libraries, listings, outside, timezone
+from lzreplay.proof.inputs import machine
 from lzreplay.proof.inputs.clock import Clock
 from lzreplay.proof.inputs.environment import Environment
 from lzreplay.proof.inputs.guard import Contact, Guard
 from lzreplay.proof.inputs.ledger import Ledger, Rights
+from lzreplay.proof.inputs.libraries import watch_libraries
+from lzreplay.proof.inputs.outside import watch_outside
 from lzreplay.proof.inputs.randomness import Randomness
 from lzreplay.proof.inputs.shadows import Shadows
 from lzreplay.proof.reads import Reader
@@ -29,19 +32,20 @@ class Inputs:
     @contextmanager
     def installed(self) -> Iterator[None]:
         with ExitStack() as stack:
-            # A stand-in that the user's code has kept hold of goes back to the real thing.
+            # A patch that the user's code has kept hold of goes back to the real thing.
             stack.callback(setattr, self.reader, "active", False)
-            # First, so that the other stand-ins see the paths that the subject gave.
+            # First, so that the other patches see the paths that the subject gave.
             if self.rights.claims is not None:
-                Shadows(self.reader, self.ledger, self.skipped).install(stack)
+                Shadows(self.ledger, self.skipped).install(stack)
             if not self.rights.ordinary:
                 self._make_up(stack)
-            outside.install(stack, self.reader, self.guard, self.ledger)
+            watch_outside(stack, self.reader, self.guard, self.ledger)
             yield
 
     def _make_up(self, stack: ExitStack) -> None:
-        timezone.install(stack, self.reader.conditions.timezone)
-        if not timezone.CAN_VARY:
+        if hasattr(time, "tzset"):
+            machine.vary_zone(stack, self.reader.conditions.timezone)
+        else:
             self.skipped.add("time zone (this system cannot change it)")
         try:
             self._clock.install(stack)
@@ -49,9 +53,9 @@ class Inputs:
             self.skipped.add(f"clock ({error})")
         self._randomness.install(stack)
         self.environment.install(stack)
-        listings.install(stack, self.reader)
-        host.install(stack, self.reader)
-        libraries.install(stack, self.reader, self.guard, self.environment)
+        machine.vary_listings(stack, self.reader)
+        machine.vary_host(stack, self.reader)
+        watch_libraries(stack, self.reader, self.guard, self.environment)
 
     def forget(self, stream: str) -> None:
         """The stream's next replay gets the same times and draws as its last."""

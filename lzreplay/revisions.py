@@ -56,6 +56,15 @@ def copy_revision(revision: str, inside: Path) -> Iterator[RevisionCopy]:
         yield copy
 
 
+def merge_base(revision: str, inside: Path) -> str:
+    """The last commit that `revision` and HEAD share, in the repository that holds the folder `inside`."""
+    failure = (
+        f"git finds no commit that {revision!r} and HEAD share. "
+        "A shallow clone must fetch both histories first, as with `fetch-depth: 0`"
+    )
+    return git(inside, failure, "merge-base", "--end-of-options", revision, "HEAD")
+
+
 def checkout_of(path: Path) -> Path | None:
     """The innermost checkout that holds a file or a folder."""
     path = path.resolve()
@@ -177,5 +186,5 @@ def git(
     except FileNotFoundError as error:
         raise ReplayUsageError("git is needed here, and is not on the PATH") from error
     if done.returncode:
-        raise GitRefused(f"{failure}: {os.fsdecode(done.stderr).strip()}")
+        raise GitRefused(": ".join(filter(None, [failure, os.fsdecode(done.stderr).strip()])))
     return os.fsdecode(done.stdout).rstrip("\n")

@@ -44,11 +44,24 @@ def code_of(check: Check, *, old: bool = False) -> Iterator[Any]:
             yield subject
 
 
-def loaded(option: Option, value: Any) -> Any:
-    """An adapter's option, with any `module:name` in it imported."""
+def loaded(option: Option, value: Any, moved: Check | None = None) -> Any:
+    """An adapter's option, with any `module:name` in it imported.
+
+    On the revision's side of the check `moved`, what stands beside the subject may be in its old module.
+    """
+
+    def load(code: Any) -> Any:
+        if moved and moved.old_subject and isinstance(code, str):
+            module, _, name = code.partition(":")
+            with suppress(NotDefined):
+                return _load(code)
+            if module == _module_of(moved.subject):
+                code = f"{_module_of(moved.old_subject)}:{name}"
+        return _load(code)
+
     if option.kind != "code":
         return value
-    return tuple(map(_load, value)) if option.shape == "many" else _load(value)
+    return tuple(map(load, value)) if option.shape == "many" else load(value)
 
 
 def _call_setup(given: Any) -> None:

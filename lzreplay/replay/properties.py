@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 from lzreplay.encoding.registry import ClassCache
 from lzreplay.errors import ReplayProofError, ReplayUsageError
+from lzreplay.patches import set_for_now
 from lzreplay.user_code import format_location, is_user_class
 
 # A generator may have no end.
@@ -27,18 +29,38 @@ def read_member(subject: object, name: str, awaited: Await) -> tuple[bool, objec
     if member is _ABSENT:
         return False, None
     try:
-        # Filling a cache would change the state that is checked.
-        value = member.func(subject) if isinstance(member, cached_property) else getattr(subject, name)
-        if inspect.ismethod(value) or isinstance(member, staticmethod):
-            _refuse_arguments(name, value)
-            value = value()
-        if inspect.isawaitable(value):
-            value = awaited(value)
-        return True, list(islice(value, _MOST_ITEMS)) if inspect.isgenerator(value) else value
+        with _caching_nothing(subject):
+            value = getattr(subject, name)
+            if inspect.ismethod(value) or isinstance(member, staticmethod):
+                _refuse_arguments(name, value)
+                value = value()
+            if inspect.isawaitable(value):
+                value = awaited(value)
+            return True, list(islice(value, _MOST_ITEMS)) if inspect.isgenerator(value) else value
     except ReplayProofError:
         raise
     except Exception as error:
         return True, Raised(f"<raised {type(error).__name__}>")
+
+
+@contextmanager
+def _caching_nothing(subject: object) -> Iterator[None]:
+    """A cache that one read filled would be stale at the next, and would hide what had changed."""
+    usual = cached_property.__get__
+
+    def get(member: cached_property[Any], instance: object, owner: type | None = None) -> Any:
+        is_users = instance is not None and is_user_class(type(instance))
+        return member.func(instance) if is_users else usual(member, instance, owner)
+
+    attributes = getattr(subject, "__dict__", {})
+    before = dict(attributes)
+    with ExitStack() as patches:
+        set_for_now(patches, cached_property, "__get__", get)
+        try:
+            yield
+        finally:
+            attributes.clear()
+            attributes.update(before)
 
 
 def _refuse_arguments(name: str, method: Callable[..., object]) -> None:

@@ -24,6 +24,16 @@ def cart(combine):
         def cached(self):
             return combine(self.lines)
 
+        @property
+        def through_a_cache(self):
+            return self.cached if self.lines else None
+
+        @property
+        def remembered(self):
+            if self.lines and "memo" not in vars(self):
+                self.memo = combine(self.lines)
+            return self.memo
+
         def method(self):
             return combine(self.lines)
 
@@ -43,7 +53,9 @@ def cart(combine):
     return Cart
 
 
-@pytest.mark.parametrize("name", ["total", "cached", "method", "later", "each"])
+@pytest.mark.parametrize(
+    "name", ["total", "cached", "through_a_cache", "remembered", "method", "later", "each"]
+)
 def test_a_change_to_an_observed_member_is_caught(name):
     # Both raise for no lines, which is no fault.
     fingerprint = ReplayHarness(cart(max), observe=name).record(LOG)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from lzreplay.locations import database_kind, sqlite_path
     from lzreplay.notes import Topic
     from lzreplay.options import Option, flag_of
-    from lzreplay.patches import set_for_now
+    from lzreplay.patches import after_import, set_for_now
     from lzreplay.replay.awaiting import Awaiter
     from lzreplay.replay.driver import Driver
     from lzreplay.replay.payloads import report_if_changed
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from lzreplay.sources.reader import FieldKeywords, LogFileReader, RecordReader
     from lzreplay.sources.source import Adapter, Capture, Claim, Decode, Found, Keep, Request, Source, Stream
     from lzreplay.text import Shown, count, describe_exception, redact
-    from lzreplay.user_code import format_location, is_user_file, raised_at
+    from lzreplay.user_code import format_location, is_class_variable, is_user_file, raised_at
 
 __all__ = [
     "BRIEF_TIMER_S",
@@ -71,6 +71,7 @@ __all__ = [
     "Stream",
     "StreamFacts",
     "Topic",
+    "after_import",
     "as_shown",
     "atomic_path",
     "atomic_write",
@@ -83,6 +84,7 @@ __all__ = [
     "flag_of",
     "format_location",
     "import_extra",
+    "is_class_variable",
     "is_user_file",
     "load_object",
     "name_of",
@@ -113,7 +115,7 @@ if not TYPE_CHECKING:
             "locations": "database_kind sqlite_path",
             "notes": "Topic",
             "options": "Option flag_of",
-            "patches": "set_for_now",
+            "patches": "after_import set_for_now",
             "replay.awaiting": "Awaiter",
             "replay.driver": "Driver",
             "replay.payloads": "report_if_changed",
@@ -125,6 +127,6 @@ if not TYPE_CHECKING:
             "sources.reader": "FieldKeywords LogFileReader RecordReader",
             "sources.source": "Adapter Capture Claim Decode Found Keep Request Source Stream",
             "text": "Shown count describe_exception redact",
-            "user_code": "format_location is_user_file raised_at",
+            "user_code": "format_location is_class_variable is_user_file raised_at",
         },
     )

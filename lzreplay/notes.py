@@ -21,10 +21,6 @@ class Topic(str):
 
 _OURS = [
     Topic("unobserved", "Not observed"),
-    Topic("not_varied", "Inputs that were not varied", weakens_pass=False),
-    Topic("read_without_effect", "Inputs that were read, and varied without effect", weakens_pass=False),
-    Topic("changed_without_effect", "Shared state that changed without effect", weakens_pass=False),
-    Topic("from_the_working_tree", "Not in git, so both sides used the working tree's", weakens_pass=False),
     Topic("version_1_lacks", "Until `record --extend` upgrades it, this version 1 fingerprint lacks"),
     Topic("between_checkpoints", "A difference that comes and goes between checkpoints is not seen"),
     Topic("only_streams", "Only these streams", weakens_pass=False),

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from lzreplay.cli.conclusion import html_option, run_and_conclude
+from lzreplay.cli.conclusion import run_and_conclude
 from lzreplay.cli.options import FILE, check_command
+from lzreplay.cli.outputs import output_options
 from lzreplay.cli.verdict import Verdict, bisect_option, force_option
 from lzreplay.replay.check import Check
 
@@ -32,9 +33,9 @@ def record(check: Check, output: Path | None, force: bool, extend: bool) -> Verd
 
 
 @check_command("subject", "source", "fingerprint")
-@html_option
+@output_options
 @bisect_option
-def verify(check: Check, html: Path | None) -> Verdict:
+def verify(check: Check) -> Verdict:
     """Check that SOURCE still rebuilds to the fingerprint in FILE.
 
     The stride and the reading options are those that FILE was recorded with, unless given.
@@ -43,13 +44,13 @@ def verify(check: Check, html: Path | None) -> Verdict:
 
     if not check.fingerprint:
         raise click.UsageError(_NO_FINGERPRINT)
-    return run_and_conclude(check, Verify(), html)
+    return run_and_conclude(check, Verify())
 
 
 @check_command("subject", "source")
-@html_option
+@output_options
 @bisect_option
-def prove(check: Check, html: Path | None) -> Verdict:
+def prove(check: Check) -> Verdict:
     """Check that what SOURCE rebuilds to depends on SOURCE alone.
 
     It is replayed in fresh interpreters, with the clock, randomness, time zone, hash seed,
@@ -57,20 +58,20 @@ def prove(check: Check, html: Path | None) -> Verdict:
     """
     from lzreplay.actions.prove import Prove
 
-    return run_and_conclude(check, Prove(), html)
+    return run_and_conclude(check, Prove())
 
 
 @check_command("subject", "source")
-@html_option
+@output_options
 @bisect_option
-def compare(check: Check, html: Path | None) -> Verdict:
+def compare(check: Check) -> Verdict:
     """Replay SOURCE under a git revision and under the working tree, and show what differs.
 
     The revision's value is shown as expected, and the working tree's as actual.
     """
     from lzreplay.actions.compare import Compare
 
-    return run_and_conclude(check, Compare(), html)
+    return run_and_conclude(check, Compare())
 
 
 @check_command("subject", "source")

@@ -3,36 +3,29 @@
 from dataclasses import replace
 from pathlib import Path
 
-import click
-
-from lzreplay.actions.running import Action, run
-from lzreplay.cli.options import FILE
+from lzreplay.actions.running import Action
 from lzreplay.cli.progress import show_progress
 from lzreplay.cli.verdict import Verdict, report_goes_to_terminal
-from lzreplay.errors import ReplayProofError
+from lzreplay.errors import ReplayUsageError
+from lzreplay.project.results import ProjectReport, Result, result_of
 from lzreplay.replay.check import Check
-from lzreplay.replay.privacy import as_shown
 from lzreplay.replay.report import Report
 from lzreplay.report.terminal import report_lines
 
-html_option = click.option("--html", type=FILE, help="Also write the report as one self-contained page.")
 
-
-def run_and_conclude(check: Check, action: Action, html: Path | None = None) -> Verdict:
-    """A check that cannot start writes its page too, so that no stale pass is left."""
-    if html:
-        from lzreplay.report.page import refuse_other_file, write_page
-
-        refuse_other_file(html)
+def run_and_conclude(check: Check, action: Action) -> Verdict:
     with show_progress() as progress:
-        report = run(check, action, progress=progress, on_terminal=report_goes_to_terminal())
-    if html:
-        try:
-            write_page(as_shown(report, redact=check.redact, show_values=check.show_values), html)
-        except ReplayProofError as error:
-            report = replace(report, errors=[*report.errors, (None, error)])
-    return conclude(report)
+        return _verdict(result_of(check, action, progress=progress, on_terminal=report_goes_to_terminal()))
 
 
-def conclude(report: Report) -> Verdict:
-    return Verdict(report.outcome, report_lines(report), report.to_json())
+def failure(command: str, message: str) -> Verdict:
+    """The verdict of a command that could not start, or did not finish."""
+    verdict = _verdict(Result("lzreplay", command, Report.refusal(command, ReplayUsageError(message))))
+    return replace(verdict, document={**verdict.document, "checks": []}) if command == "check" else verdict
+
+
+def _verdict(result: Result) -> Verdict:
+    report = result.for_terminal or result.report
+    return Verdict(
+        report.outcome, report_lines(report), report.to_json(), ProjectReport([result], Path.cwd())
+    )

@@ -1,19 +1,18 @@
 """Dispatch a command, and turn whatever happens into one report and one exit code."""
 
 import importlib
-import os
 import sys
 import time
-from typing import NoReturn, TextIO
+from typing import NoReturn
 
 import click
 
 from lzreplay.cli.lifetime import Lifetime
+from lzreplay.cli.outputs import Outputs
 from lzreplay.cli.verdict import BISECT_SKIP, EXIT_CODES, Verdict
-from lzreplay.errors import ReplayProofError, ReplayUsageError
+from lzreplay.errors import ReplayProofError
 from lzreplay.loading import importing_user_code
-from lzreplay.output import forgiving
-from lzreplay.text import describe_exception, printable
+from lzreplay.text import describe_exception
 
 _CHECKS = ("record", "verify", "prove", "compare", "shrink", "export")
 # Each is imported only when it is run, so that --help starts quickly.
@@ -30,7 +29,6 @@ COMMANDS = {
     "sim": "Search, replay and shrink simulated runs.",
     "conformance": "Run fixtures of the replay-equivalence contract.",
 }
-_COLOURS = {0: "green", 1: "red"}
 
 
 class _LazyGroup(click.Group):
@@ -74,24 +72,20 @@ def cli() -> None:
 
 def main() -> NoReturn:
     arguments, lifetime = sys.argv[1:] or ["--help"], Lifetime()
-    json_output = _reserve_stdout() if "--json" in arguments else None
-    sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
-    started_s = time.monotonic()
+    outputs, started_s = Outputs(arguments), time.monotonic()
     try:
-        verdict = _run(arguments)
+        verdict = _run(arguments, outputs)
     except (click.Abort, KeyboardInterrupt):
+        outputs.release_held()
         lifetime.end_interrupted()
     lifetime.leave_if_forked()
+    _mention_slow_core(time.monotonic() - started_s)
+    outputs.release_held()
     if verdict is None:
         lifetime.end(0)
-    _mention_slow_core(time.monotonic() - started_s)
+    verdict = outputs.write_files(verdict)
+    outputs.show(verdict)
     code = EXIT_CODES[verdict.outcome]
-    if json_output:
-        import json
-
-        print(json.dumps({"outcome": verdict.outcome, **verdict.document}), file=json_output)
-    else:
-        _print_lines(verdict, code)
     lifetime.end(BISECT_SKIP if code > 1 and "--bisect" in arguments else code)
 
 
@@ -101,15 +95,16 @@ def _mention_slow_core(elapsed_s: float) -> None:
         click.echo(advice, err=True)
 
 
-def _reserve_stdout() -> TextIO:
-    """Keep standard output for the report: whatever else is written there goes to standard error."""
-    reserved = forgiving(sys.stdout, os.dup(1))
-    os.dup2(2, 1)
-    return reserved
+def _run(arguments: list[str], outputs: Outputs) -> Verdict | None:
+    def failure(message: str) -> Verdict:
+        from lzreplay.cli import conclusion
 
+        return conclusion.failure(arguments[0], message)
 
-def _run(arguments: list[str]) -> Verdict | None:
     try:
+        if outputs.files:
+            # If this process is killed, the files must not go on saying that an earlier run passed.
+            outputs.begin(failure("the run did not finish"))
         # The user's code may import more of itself at any time, under any command.
         with importing_user_code():
             result = cli.main(arguments, "lzreplay", standalone_mode=False)
@@ -120,26 +115,11 @@ def _run(arguments: list[str]) -> Verdict | None:
         # A group without its command is answered with its whole help.
         message = error.format_message()
         cause = "a command is missing" if message.startswith("Usage:") else message
-        return _failure(f"{cause}\nFor help: {command} --help")
+        return failure(f"{cause}\nFor help: {command} --help")
     except (ReplayProofError, OSError) as error:
-        return _failure(str(error))
+        return failure(str(error))
     except BaseException as error:
         # Python's own exit code would be 1, or the 0 of a stray sys.exit(): both are verdicts here.
         sys.excepthook(type(error), error, error.__traceback__)
-        return _failure(f"the check stopped unexpectedly: {describe_exception(error)}")
+        return failure(f"the check stopped unexpectedly: {describe_exception(error)}")
     return result if isinstance(result, Verdict) else None
-
-
-def _failure(message: str) -> Verdict:
-    from lzreplay.cli.conclusion import conclude
-    from lzreplay.replay.report import Report
-
-    return conclude(Report.refusal("lzreplay", ReplayUsageError(message)))
-
-
-def _print_lines(verdict: Verdict, code: int) -> None:
-    stream = sys.stderr if verdict.outcome == "error" else sys.stdout
-    headline, *rest = map(printable, verdict.lines)
-    if not os.environ.get("NO_COLOR"):
-        headline = click.style(headline, fg=_COLOURS.get(code, "yellow"), bold=True)
-    click.echo("\n".join([headline, *rest]), file=stream)

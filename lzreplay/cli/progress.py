@@ -25,8 +25,9 @@ class _Line:
         self._events += events
         if (now := time.monotonic()) - self._drawn_at > _REDRAW_S:
             self._drawn_at = now
-            parts = [f"{self._streams:,} of {self._total:,} streams"] * (self._total > 1)
-            parts += [f"{self._events:,} events"] * (self._events > 0)
+            parts = [f"{self._streams:,} of {self._total:,} streams"] if self._total > 1 else []
+            if self._events:
+                parts.append(f"{self._events:,} events")
             self.draw(f"{self._phase}: {', '.join(parts)}")
 
     def draw(self, text: str) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from lzreplay.cli.options import FILE
+from lzreplay.cli.options import fingerprint_of
 from lzreplay.cli.show_json import is_json, show_json
 from lzreplay.cli.verdict import Verdict, json_option, privacy, privacy_options, report_goes_to_terminal
 from lzreplay.encoding import render
@@ -18,7 +18,7 @@ _STREAMS_SHOWN = 10
 
 
 @click.command()
-@click.argument("file", type=FILE)
+@click.argument("file", metavar="(NAME | FILE)", type=click.Path(path_type=Path))
 @click.option("--stream", metavar="ID", help="List this stream's checkpoints, with the cells that changed.")
 @privacy_options
 @json_option
@@ -27,6 +27,7 @@ def show(file: Path, stream: str | None) -> Verdict:
 
     A source with one log has the stream id `log`.
     """
+    file = fingerprint_of(file)
     if is_json(file):
         return show_json(file, stream, private=privacy()["redact"])
     with ReplayFingerprint.open(file) as fingerprint:

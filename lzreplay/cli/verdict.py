@@ -3,9 +3,12 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+if TYPE_CHECKING:
+    from lzreplay.project.results import ProjectReport
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -23,6 +26,8 @@ class Verdict:
     outcome: str
     lines: Sequence[str]
     document: Mapping[str, object] = field(default_factory=dict)
+    # What `--html`, `--junit` and GitHub Actions are given.
+    report: "ProjectReport | None" = None
 
 
 # `main` reads these two flags itself, since they also govern usage errors.

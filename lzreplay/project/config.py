@@ -23,6 +23,7 @@ ACTIONS = ("verify", "compare", "prove")
 NAME = re.compile(r"\w[\w.-]*")
 
 _SETTINGS = {setting.option.name: setting for setting in SETTINGS}
+_OF_EVERY_KIND = ("setup", "redact")
 _RUN = Option("run", "The actions that `check` runs.", shape="many")
 _CORPUS_OPTIONS = (Option("corpus_from", ""), Option("timeout", "", type=float))
 _SIM_OPTIONS = (
@@ -53,7 +54,10 @@ class Kind:
             of_adapters = [option for own in options_by_adapter().values() for option in own]
             options = [_RUN, *(setting.option for setting in SETTINGS), *of_adapters]
         else:
-            options = [_SETTINGS["setup"].option, *(_CORPUS_OPTIONS if self is CORPUS else _SIM_OPTIONS)]
+            options = [
+                *(_SETTINGS[key].option for key in _OF_EVERY_KIND),
+                *(_CORPUS_OPTIONS if self is CORPUS else _SIM_OPTIONS),
+            ]
         return {option.name: option for option in options}
 
 
@@ -120,12 +124,12 @@ class Project:
         """The named check with `flags` laid over it, to be run within `entered()`.
 
         A variable need not be set if a flag replaces its key, or if `command` has no use for that key.
-        For a corpus or a simulation, every key but `setup` and those that name it is in `options`.
+        For a corpus or a simulation, `options` has the keys that are theirs alone, `timeout` and `jobs`.
         """
-        kind, options = self.kind(name), self.kind(name).options()
+        kind, options, written = self.kind(name), self.kind(name).options(), self._written(name)
         flags = {key: value for key, value in flags.items() if value is not None}
         keywords: dict[str, Any] = {}
-        for key, value in self._written(name).items():
+        for key, value in written.items():
             is_needed = key not in flags and _is_used(key, command)
             with ExitStack() as stack:
                 if not is_needed and _takes_variable(value):
@@ -135,8 +139,11 @@ class Project:
         keywords.pop("run", None)
         if kind is not REPLAY:
             keywords, flags = _as_options(keywords, options), _as_options(flags, options)
+        templates = {key: str(value) for key, value in written.items() if _takes_variable(value)}
+        shared = frozenset(written.keys() - self.tables[name].keys() - flags.keys())
         with self._blaming(name):
-            configured = Check(name=name).with_keywords(**_without_rivals(keywords, flags))
+            named = Check(name=name, shared=shared, templates=templates)
+            configured = named.with_keywords(**_without_rivals(keywords, flags))
         return replace(configured, configured=configured).with_keywords(**flags)
 
     def actions(self, name: str, **flags: Any) -> list[str]:
@@ -287,7 +294,7 @@ def _is_used(key: str, command: str | None) -> bool:
 
 
 def _as_options(keywords: Mapping[str, Any], options: Mapping[str, Option]) -> dict[str, Any]:
-    own = {key: value for key, value in keywords.items() if key in options and key != "setup"}
+    own = {key: value for key, value in keywords.items() if key in options and key not in _OF_EVERY_KIND}
     converted = {key: options[key].convert(value) for key, value in own.items()}
     return {**{key: value for key, value in keywords.items() if key not in own}, "options": converted}
 

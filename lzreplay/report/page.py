@@ -1,34 +1,22 @@
-"""A report as one self-contained HTML page."""
+"""Results as one self-contained HTML page."""
 
 import linecache
-import re
+from functools import partial
 from pathlib import Path
 
 import jinja2
 
-from lzreplay.atomic import atomic_write
-from lzreplay.errors import ReplayUsageError
+from lzreplay.project.results import ProjectReport
 from lzreplay.replay.report import Report
-from lzreplay.report.terminal import group_title, note_lines, problem_lines, summary
-from lzreplay.report.timeline import build_timeline
+from lzreplay.report import terminal
+from lzreplay.report.timeline import Timeline, build_timeline
 from lzreplay.text import Shown, printable
 
 _MOST_LISTED = 200
 _CONTEXT_LINES = 2
-_OUR_PAGE = re.compile(rb"<!doctype html>.*<title>lzreplay \w+: ", re.S)
-_HEAD_BYTES = 1024
 
 
-def refuse_other_file(path: Path) -> None:
-    """A page replaces only an earlier page, or a file that holds nothing."""
-    if path.is_file():
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-        if head and not _OUR_PAGE.match(head):
-            raise ReplayUsageError(f"{path} is not a report of lzreplay's, so --html will not replace it")
-
-
-def write_page(report: Report, path: Path) -> None:
+def page(outcome: ProjectReport) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lzreplay.report", "."),
         autoescape=True,
@@ -37,31 +25,28 @@ def write_page(report: Report, path: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    timelines = [
+    return environment.get_template("page.html").render(
+        outcome=outcome,
+        words=terminal,
+        timelines_of=_timelines,
+        source_lines=partial(_source_lines, outcome.root),
+        most=_MOST_LISTED,
+    )
+
+
+def _timelines(report: Report) -> list[Timeline]:
+    return [
         build_timeline(record, [finding for finding in report.findings if finding.stream == stream])
         for stream, record in report.baselines.items()
         if not report.mismatches
     ]
-    page = environment.get_template("page.html").render(
-        report=report,
-        summary=summary(report),
-        groups=[(group_title(group, report), group) for group in report.groups()],
-        problems=problem_lines(report),
-        notes=note_lines(report),
-        timelines=timelines,
-        next_steps=report.next_steps,
-        source_lines=_source_lines,
-        most=_MOST_LISTED,
-    )
-    refuse_other_file(path)
-    with atomic_write(path, overwrite=True) as file:
-        file.write(page.encode())
 
 
-def _source_lines(location: str) -> list[tuple[int, str, bool]]:
+def _source_lines(root: Path, location: str) -> list[tuple[int, str, bool]]:
     """The number and text of the lines around `file:line`, and whether each is that line."""
     file, _, number = location.rpartition(":")
     line = int(number) if number.isdigit() else 0
-    numbered = list(enumerate(linecache.getlines(file), 1))
+    linecache.checkcache(str(root / file))
+    numbered = list(enumerate(linecache.getlines(str(root / file)), 1))
     near = numbered[max(0, line - 1 - _CONTEXT_LINES) : line + _CONTEXT_LINES]
     return [(index, text.rstrip().expandtabs(4), index == line) for index, text in near]

@@ -1,9 +1,11 @@
 """A report for people, on one screen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import dropwhile
 
 from lzreplay.fingerprint.divergence import SOLE_STREAM, ReplayDivergence
 from lzreplay.notes import as_topic
+from lzreplay.project.results import ProjectReport, Result
 from lzreplay.replay.report import Report
 from lzreplay.text import count, redact
 
@@ -11,6 +13,7 @@ _GROUPS_IN_FULL = 4
 _GROUPS_IN_BRIEF = 12
 _PROBLEMS_SHOWN = 5
 _ITEMS_SHOWN = 12
+_APART = ", apart from what is listed below"
 
 _PASSES = {
     "record": "{}",
@@ -22,39 +25,76 @@ _SIDES = {
     "prove": "Expected values are the control run's, and actual ones the varied run's.",
     "compare": "Expected values are the revision's, and actual ones the working tree's.",
 }
+Group = Sequence[ReplayDivergence]
 
 
 def report_lines(report: Report) -> list[str]:
+    steps = {command: purpose for purpose, command in report.next_steps.items()}
     if report.refused:
-        return "\n".join([f"error: {summary(report)}", *problem_lines(report)[1:]]).split("\n")
+        lines = "\n".join([headline(report), *problem_lines(report)[1:]]).split("\n")
+        return _paragraphs(lines, _step_lines(steps))
     if report.body is not None:
-        return [
-            f"{report.outcome}{'' if report.outcome == 'recorded' else ':'} {summary(report)}",
-            *report.body,
-        ]
-    lines = [f"{report.outcome}: {summary(report)}"]
-    groups = report.groups()
-    for group in groups[:_GROUPS_IN_FULL]:
-        lines += ["", group_title(group, report), *_example(group[0])]
-    if rest := groups[_GROUPS_IN_FULL:]:
-        lines += [
-            "",
-            *(
-                f"{group_title(group, report)} ({_brief_place(group[0])})"
-                for group in rest[:_GROUPS_IN_BRIEF]
-            ),
-        ]
-        lines += _more(len(rest) - _GROUPS_IN_BRIEF)
-    problems = problem_lines(report)
-    for section in (problems[:_PROBLEMS_SHOWN] + _more(len(problems) - _PROBLEMS_SHOWN), note_lines(report)):
-        lines += ["", *section] if section else []
-    if report.closing:
-        lines += ["", report.closing]
-    if report.next_steps:
-        lines.append("")
-    for purpose, command in report.next_steps.items():
-        lines += [f"{purpose}:", f"  {command}"]
-    return lines
+        return [headline(report), *report.body]
+    return _paragraphs([headline(report)], _body(report, report.groups()), _step_lines(steps))
+
+
+def project_lines(outcome: ProjectReport) -> list[str]:
+    """A line for each action of each check, and then whatever more any of them has to say."""
+    rows = [(one.name, one.action, one.report.outcome, brief(one.report)) for one in outcome.results]
+    widths = [max(len(row[column]) for row in rows) for column in range(3)]
+    table = ["  " + "  ".join([*map(str.ljust, row, widths), row[-1]]) for row in rows]
+    rest = ([f"== {heading} ==", *lines] for heading, lines in sections(outcome))
+    return _paragraphs([f"{outcome.outcome}: {project_summary(outcome)}"], table, *rest)
+
+
+def project_summary(outcome: ProjectReport) -> str:
+    checks = outcome.by_check().values()
+    if failed := sum(not all(one.report.passed for one in results) for results in checks):
+        return f"{failed:,} of {count(len(checks), 'check')} did not pass"
+    is_weakened = any(_is_weakened(one.report) for one in outcome.results)
+    return f"{count(len(checks), 'check')} passed{_APART if is_weakened else ''}"
+
+
+def sections(outcome: ProjectReport) -> Iterator[tuple[str, list[str]]]:
+    """Headings with their lines. Actions of one check that have the same to say share a section."""
+    for name, results in outcome.by_check().items():
+        actions_by_lines: dict[tuple[str, ...], list[str]] = {}
+        for one in results:
+            if one.report.body is None:
+                lines = _body(one.report, new_groups(one, results))
+            else:
+                lines = list(dropwhile(lambda line: not line, one.report.body))
+            actions_by_lines.setdefault(tuple(lines), []).append(one.action)
+        yield from (
+            (f"{name}: {', '.join(each)}", [*said]) for said, each in actions_by_lines.items() if said
+        )
+    if steps := next_steps(outcome):
+        yield "next", _step_lines(steps)
+
+
+def new_groups(result: Result, siblings: Sequence[Result]) -> list[Group]:
+    """The result's findings, less those of `verify` that `compare` gives with both values and the line."""
+    compared = (one.report for one in siblings if (result.action, one.action) == ("verify", "compare"))
+    known = {(one.stream, one.seq, one.kind, one.label) for report in compared for one in report.findings}
+    groups = result.report.groups()
+    return [group for group in groups if any((f.stream, f.seq, f.kind, f.label) not in known for f in group)]
+
+
+def next_steps(outcome: ProjectReport) -> dict[str, str]:
+    """Each suggested command with its purpose, less those that would repeat an action that has just run."""
+    done = {f"lzreplay {one.action} {one.name}" for one in outcome.results}
+    steps = (one.report.next_steps for one in outcome.results if one.report.body is None)
+    return {command: purpose for each in steps for purpose, command in each.items() if command not in done}
+
+
+def headline(report: Report) -> str:
+    # A corpus says, for instance, "recorded twice.json: ...".
+    colon = "" if report.body is not None and report.outcome == "recorded" else ":"
+    return f"{report.outcome}{colon} {summary(report)}"
+
+
+def brief(report: Report) -> str:
+    return "the check could not run" if report.refused else summary(report)
 
 
 def summary(report: Report) -> str:
@@ -81,14 +121,20 @@ def summary(report: Report) -> str:
                 text += ", so nothing was replayed"
         case _:
             text = _PASSES[report.purpose].format(size)
-            if report.unchecked_events or any(as_topic(topic).weakens_pass for topic in report.notes):
-                text += ", apart from what is listed below"
+            if _is_weakened(report):
+                text += _APART
     return text
 
 
-def group_title(group: Sequence[ReplayDivergence], report: Report) -> str:
+def group_title(group: Group, report: Report) -> str:
+    if report.streams < 2 or report.body is not None:
+        return group[0].headline
     streams = len({finding.stream for finding in group})
-    return group[0].headline + f" in {streams:,} of {report.streams:,} streams" * (report.streams > 1)
+    return f"{group[0].headline} in {streams:,} of {report.streams:,} streams"
+
+
+def finding_lines(finding: ReplayDivergence) -> list[str]:
+    return [f"  {name:<9}{text}" for name, text in [("at", finding.place), *finding.facts()]]
 
 
 def problem_lines(report: Report) -> list[str]:
@@ -96,12 +142,11 @@ def problem_lines(report: Report) -> list[str]:
     streams_by_message: dict[str, list[str | None]] = {}
     for stream, problem in [*((getattr(m, "stream", None), m) for m in report.mismatches), *report.errors]:
         streams_by_message.setdefault(redact(str(problem)), []).append(stream)
-    return [
-        message
-        if first in (None, SOLE_STREAM)
-        else f"stream {first}{f' and {len(rest):,} more' * bool(rest)}: {message}"
-        for message, (first, *rest) in streams_by_message.items()
-    ]
+    lines = []
+    for message, (first, *rest) in streams_by_message.items():
+        others = f" and {len(rest):,} more" if rest else ""
+        lines.append(message if first in (None, SOLE_STREAM) else f"stream {first}{others}: {message}")
+    return lines
 
 
 def note_lines(report: Report) -> list[str]:
@@ -110,7 +155,7 @@ def note_lines(report: Report) -> list[str]:
     lines = [_SIDES[report.purpose]] if has_values and report.purpose in _SIDES else []
     if report.rules.ignore and not report.mismatches:
         globs, labels = report.rules.ignore, sorted(report.notes.get("ignored", ()))
-        matching = f" (by --ignore {', '.join(globs)})" * (sorted(globs) != labels)
+        matching = f" (by --ignore {', '.join(globs)})" if sorted(globs) != labels else ""
         lines.append(f"Ignored: {_listed(labels) or 'nothing matched'}{matching}")
     if report.rules.rename:
         lines.append(
@@ -136,9 +181,31 @@ def _brief_place(finding: ReplayDivergence) -> str:
     return f"{finding.type}, {finding.place}" if finding.type else finding.place
 
 
-def _example(finding: ReplayDivergence) -> Iterator[str]:
-    for name, text in [("at", finding.place), *finding.facts()]:
-        yield f"  {name:<9}{text}"
+def _body(report: Report, groups: Sequence[Group]) -> list[str]:
+    in_full, rest = groups[:_GROUPS_IN_FULL], groups[_GROUPS_IN_FULL:]
+    in_brief = [f"{group_title(one, report)} ({_brief_place(one[0])})" for one in rest[:_GROUPS_IN_BRIEF]]
+    problems = problem_lines(report)
+    if report.refused:
+        return "\n".join(problems).split("\n")
+    return _paragraphs(
+        *([group_title(group, report), *finding_lines(group[0])] for group in in_full),
+        in_brief + _more(len(rest) - _GROUPS_IN_BRIEF),
+        problems[:_PROBLEMS_SHOWN] + _more(len(problems) - _PROBLEMS_SHOWN),
+        note_lines(report),
+        [report.closing] if report.closing else [],
+    )
+
+
+def _is_weakened(report: Report) -> bool:
+    return bool(report.unchecked_events) or any(as_topic(topic).weakens_pass for topic in report.notes)
+
+
+def _step_lines(steps: Mapping[str, str]) -> list[str]:
+    return [line for command, purpose in steps.items() for line in (f"{purpose}:", f"  {command}")]
+
+
+def _paragraphs(*paragraphs: Sequence[str]) -> list[str]:
+    return [line for lines in paragraphs if lines for line in ("", *lines)][1:]
 
 
 def _listed(items: Sequence[str]) -> str:

@@ -55,7 +55,7 @@ def _columns(record: StreamRecord, labels: list[str], divergences: list[int]) ->
         if len(columns) >= _MOST_COLUMNS or not (to_take or coming):
             return [*columns, None]
         while coming and coming[0] <= seq:
-            columns += [None] * (passed_over > len(recent)) + [*recent]
+            columns += [None, *recent] if passed_over > len(recent) else recent
             recent.clear()
             to_take, passed_over = _AROUND + 1, 0
             if (between := coming.popleft()) < seq:
@@ -70,7 +70,8 @@ def _columns(record: StreamRecord, labels: list[str], divergences: list[int]) ->
             recent.append((seq, marks))
             passed_over += 1
     # A replay that raised has no checkpoint where it did.
-    return [*columns, *[None] * (passed_over > len(recent)), *recent, *((seq, {}) for seq in coming)]
+    gap = [None] if passed_over > len(recent) else []
+    return [*columns, *gap, *recent, *((seq, {}) for seq in coming)]
 
 
 def _mark(column: _Column, label: str, diverged_at: int | None) -> str:

@@ -8,6 +8,7 @@ import click
 
 from lzreplay.cli.conclusion import run_and_conclude
 from lzreplay.cli.options import as_typed_here, named_check
+from lzreplay.cli.outputs import output_options
 from lzreplay.cli.verdict import Verdict, bisect_option, json_option, setup_option, timeout_option
 from lzreplay.oracle.actions import AcceptFixture, AddFixture, RunCorpus, configured_run
 from lzreplay.oracle.documents import parse_config, read_submissions
@@ -31,6 +32,7 @@ def corpus() -> None:
 @click.option("--corpus-from", metavar="REV", help="Take DIR from a git revision, such as a tag.")
 @setup_option
 @_timeout_option
+@output_options
 @bisect_option
 @json_option
 def run(words: tuple[str, ...], **flags: Any) -> Verdict:

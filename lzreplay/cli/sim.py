@@ -10,6 +10,7 @@ import click
 from lzreplay.actions.running import Action
 from lzreplay.cli.conclusion import run_and_conclude
 from lzreplay.cli.options import FILE, as_typed_here, named_check
+from lzreplay.cli.outputs import output_options
 from lzreplay.cli.verdict import Verdict, force_option, json_option, setup_option, timeout_option
 from lzreplay.project.config import SIMULATION
 from lzreplay.replay.check import Check
@@ -79,6 +80,7 @@ def _scenario_command(choose: Callable[..., Action]) -> click.Command:
     metavar="DIR",
     help="The folder for capsules. Those already there are tried first.  [default: capsules]",
 )
+@output_options
 def run(search: SearchSeeds) -> Action:
     """Try the saved capsules, run many seeds, and save a capsule for each distinct failure."""
     return search

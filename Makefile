@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # Installing builds the compiled core, so an edit of its sources installs again.
 BUILD_INPUTS = pyproject.toml hatch_build.py $(wildcard native/*.[ch])
+EXAMPLE_ADAPTER = ./examples/redis_streams
 
 .PHONY: demo test lint install-test
 
@@ -27,11 +28,12 @@ $(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.installed-test: $(BUILD_INPUTS) | $(BIN)/python
+$(VENV)/.installed-test: $(BUILD_INPUTS) $(wildcard $(EXAMPLE_ADAPTER)/*.*) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[test]'
 	@# Their pins would hold back protobuf, eventsourcing or SQLAlchemy, and they run without them.
 	$(BIN)/python -m pip install --quiet --no-deps \
 		aioraft-ng==0.1.5 eventsourcing-django==0.6 eventsourcing-sqlalchemy==1.0.1
+	$(BIN)/python -m pip install --quiet --no-deps $(EXAMPLE_ADAPTER)
 	$(BIN)/python -m compileall -q lzreplay adapters
 	touch $@
 

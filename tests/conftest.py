@@ -34,6 +34,9 @@ def pytest_configure(config):
 def surroundings():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTEST_ADDOPTS", NO_SLOW_PLUGIN)
+        # Under these, commands print annotations and write a job summary.
+        for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
+            patch.delenv(name, raising=False)
         # Tests edit a module within one second, which cached bytecode would not notice.
         patch.setenv("PYTHONDONTWRITEBYTECODE", "1")
         patch.setattr("sys.dont_write_bytecode", True)

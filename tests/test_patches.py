@@ -49,11 +49,13 @@ CHECKS = """
         return [
             f"{owner}.{name}"
             for owner, names in before.items()
+            # This class keeps the list of objects that have a finalizer.
+            if owner != "weakref.finalize"
             for name in names.keys() | now[owner].keys()
             if (value := now[owner].get(name, missing)) is not names.get(name, missing)
             # A package gains its submodules, and the standard library fills in what it has worked out.
             and not isinstance(value, types.ModuleType)
-            and (callable(value) or callable(names.get(name)) or names.get(name) is not None)
+            and names.get(name, missing) not in (None, value)
         ]
 
     before, at_first = attributes(), settings()
@@ -66,7 +68,7 @@ CHECKS = """
         "prove": lambda: harness.prove("log.jsonl"),
         "prove here": lambda: harness.prove("log.jsonl", fresh=False),
         "compare": lambda: harness.compare("log.jsonl", against="HEAD"),
-        "a planted patch": lambda: setattr(sys.modules["pathlib"].Path, "with_name", print),
+        "a planted patch": lambda: setattr(sys.modules["netrc"].netrc, "authenticators", print),
     }.items():
         check()
         moved = [now for now, then in zip(settings(), at_first) if now != then]
@@ -87,7 +89,7 @@ def test_a_check_leaves_every_standard_module_and_class_as_it_was(tmp_path):
         "prove",
         "prove here",
         "compare",
-        "a planted patch; pathlib.Path.with_name",
+        "a planted patch; netrc.netrc.authenticators",
     ]
     assert done.stdout.splitlines() == expected, done.stderr
 

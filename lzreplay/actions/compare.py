@@ -2,16 +2,17 @@
 
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
+from lzreplay.actions.accept_advice import suggest_accept
 from lzreplay.actions.command_lines import suggest
 from lzreplay.errors import ReplayUsageError
 from lzreplay.patches import set_for_now
-from lzreplay.proof.compare import compare_session, rules_for
+from lzreplay.proof.compare import compare_with, old_code_for, rules_for
 from lzreplay.proof.faults import SHARED_FAULTS
 from lzreplay.proof.new_code import importing_from_this_checkout, with_path
 from lzreplay.proof.reproduction import ShrunkFiles
@@ -31,18 +32,35 @@ class Compare:
     def perform(self, check: Check, progress: Progress | None) -> Report:
         if not check.against:
             raise ReplayUsageError("compare needs --against, with the git revision that has the old code")
-        plan = Plan("compare", check.stride or 1, rules_for(check.ignore, check.rename))
-        with in_this_checkout() as folders, open_session(check, progress) as session:
-            report = compare_session(session, plan, check.against)
+        plan = plan_to_compare(check)
+        with (
+            in_this_checkout() as folders,
+            open_session(check, progress) as session,
+            old_code_for(session, check.against) as old_code,
+        ):
+            report = compare_with(session, plan, old_code)
+            suffix = session.source.export_suffix
+            report.next_steps = suggest_accept(report, check)
         if report.outcome == "divergent":
-            output = _free_output(session.source.export_suffix)
-            report.next_steps = suggest("To cut the log down to a test", "shrink", check, *output)
+            report.next_steps |= suggest(
+                "To cut the log down to a test", "shrink", check, *_free_output(suffix)
+            )
         shares_faults = report.outcome == "error" and SHARED_FAULTS in report.notes
         if shares_faults or report.outcome == "divergent" or "not_varied" in report.notes:
             purpose = "To see the faults" if shares_faults else "To look for a hidden input"
             prove = suggest(purpose, "prove", check.with_keywords(ignore=plan.rules.ignore))
             report.next_steps |= {name: with_path(folders, command) for name, command in prove.items()}
         return report
+
+
+def plan_to_compare(check: Check, accept: Sequence[str] = ()) -> Plan:
+    rules = replace(
+        rules_for(check.ignore, check.rename),
+        accept=tuple(accept),
+        allow_new=check.allow_new,
+        exhaustive=check.name is not None,
+    )
+    return Plan("compare", check.stride or 1, rules, reads_properties=True)
 
 
 @contextmanager

@@ -12,12 +12,12 @@ from lzreplay.actions.command_lines import suggest
 from lzreplay.actions.verify import opened_fingerprint
 from lzreplay.atomic import atomic_write, refuse_existing, refuse_to_replace_inputs
 from lzreplay.encoding import VERSION
-from lzreplay.errors import ReplayFormatError, ReplayUsageError
+from lzreplay.errors import ReplayFormatError, ReplayProofError, ReplayUsageError
 from lzreplay.fingerprint.checkpoints import CheckpointWriter, StreamRecord
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.keys import require_secret
-from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.layout import FingerprintWriter, Header
+from lzreplay.notes import Topic
 from lzreplay.replay.check import Check
 from lzreplay.replay.executors import open_executor
 from lzreplay.replay.progress import Progress
@@ -26,6 +26,9 @@ from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session, open_session
 from lzreplay.replay.time_limit import TimeLimit
 from lzreplay.replay.verify import verify_source
+from lzreplay.text import count
+
+_CHANGED = Topic("changed", "Changed from the old fingerprint", weakens_pass=False)
 
 
 @dataclass(frozen=True)
@@ -49,19 +52,79 @@ class Record:
         return report
 
     def _afresh(self, check: Check, progress: Progress | None) -> Report:
-        if isinstance(check.fingerprint, Path):
-            if not self.overwrite:
+        with ExitStack() as stack:
+            earlier = None
+            if isinstance(check.fingerprint, Path) and not self.overwrite:
                 refuse_existing(check.fingerprint)
-            _refuse_to_drop_secret(check.fingerprint)
-        with open_session(check, progress) as session:
-            return _write(session, overwrite=self.overwrite)
+            elif isinstance(check.fingerprint, Path) and check.fingerprint.is_file():
+                with suppress(ReplayFormatError):
+                    earlier = stack.enter_context(ReplayFingerprint.open(check.fingerprint))
+                    # A variable that a shell forgot must not give a file that can be guessed at.
+                    require_secret(earlier.reader.lock)
+            with open_session(check, progress) as session:
+                report = _write(session, overwrite=self.overwrite)
+            if earlier and report.passed:
+                with opened_fingerprint(check) as later:
+                    _list_changes(report, check, progress, earlier, later)
+        return report
 
 
-def _refuse_to_drop_secret(output: Path) -> None:
-    """A variable that a shell forgot must not turn a keyed fingerprint into one that can be guessed at."""
-    if output.is_file():
-        with suppress(ReplayFormatError), ReplayFingerprint.open(output) as earlier:
-            require_secret(earlier.reader.lock)
+def record_again(check: Check, progress: Progress | None) -> Report:
+    """Put a new fingerprint in the report, recorded with the settings of the check's present one."""
+    with opened_fingerprint(check) as earlier:
+        header = earlier.header
+        require_secret(earlier.reader.lock)
+    with open_session(check, progress, header) as session:
+        again = _as_before(session.check, header, ignore=check.ignore)
+    # An adapter may read logs differently for a newer version, so the header is not given again.
+    with open_session(replace(again, fingerprint=None), progress) as session:
+        return _write(session, overwrite=True)
+
+
+def _as_before(check: Check, header: Header, ignore: Sequence[str] = ()) -> Check:
+    return replace(
+        check,
+        stride=header.stride,
+        values=check.values or header.values,
+        ignore=tuple(dict.fromkeys((*header.ignore, *ignore))),
+        rename=dict(header.renamed) | dict(check.rename),
+    )
+
+
+def _list_changes(
+    report: Report,
+    check: Check,
+    progress: Progress | None,
+    earlier: ReplayFingerprint,
+    later: ReplayFingerprint,
+) -> None:
+    """Say how the new fingerprint differs from the one that it replaced, with none of the values."""
+    if earlier == later:
+        report.note(_CHANGED, ["nothing"])
+        return
+    before, after = vars(earlier.header), vars(later.header)
+    changes = [
+        f"the setting {name}" for name in before if before[name] != after[name] and name != "selectors"
+    ]
+    old_ids, new_ids = set(earlier.stream_ids), set(later.stream_ids)
+    for ids, what in [(new_ids - old_ids, "added"), (old_ids - new_ids, "dropped")]:
+        changes += [f"{count(len(ids), 'stream')} {what}"] if ids else []
+    lenient = replace(check, stride=None, ignore=(), allow_new=False, allow_appended=True, allow_deleted=True)
+    try:
+        with open_session(lenient, progress, earlier.header) as session:
+            verified = verify_source(session, earlier)
+    except ReplayProofError as error:
+        verified = Report.refusal("verify", error)
+    if grown := old_ids.intersection(verified.grown):
+        changes.append(f"{count(len(grown), 'stream')} grew")
+    if verified.mismatches:
+        changes.append("the logs themselves, so their values were not compared")
+    elif verified.errors:
+        changes.append("perhaps values too, since the old fingerprint could not be verified in full")
+    for group in verified.groups():
+        kind = f"{group[0].type}: " if group[0].type else ""
+        changes.append(f"{kind}{group[0].headline} in {len(group):,} of {count(verified.streams, 'stream')}")
+    report.note(_CHANGED, changes or ["none of the values"])
 
 
 def _extend(check: Check, progress: Progress | None) -> Report:
@@ -76,13 +139,7 @@ def _extend(check: Check, progress: Progress | None) -> Report:
             verified = verify_source(session, earlier)
         if not verified.passed:
             return verified
-        session.check = replace(
-            session.check,
-            stride=header.stride,
-            values=check.values or header.values,
-            ignore=header.ignore,
-            rename=dict(header.renamed) | dict(check.rename),
-        )
+        session.check = _as_before(session.check, header)
         if header.version < VERSION:
             # An adapter may read logs differently for the newer version.
             session = sessions.enter_context(open_session(session.check, progress))
@@ -120,7 +177,7 @@ def record_source(session: Session, plan: Plan, file: BinaryIO) -> Report:
     report = Report("record", rules=plan.rules)
     header = session.header(plan, values=values)
     # A new fingerprint takes today's names.
-    plan = session.keyed(replace(plan, rules=LabelRules(plan.rules.ignore)), ids)
+    plan = session.keyed(replace(plan, rules=plan.rules.without_renames()), ids)
     assert plan.key
     writer = FingerprintWriter(file, header, plan.key)
     with open_executor(session, len(ids)) as executor:
@@ -130,7 +187,7 @@ def record_source(session: Session, plan: Plan, file: BinaryIO) -> Report:
             session.advance(found.streams)
             for record in records:
                 writer.add(record)
-    report.finish(session.source)
+    session.conclude(report)
     if report.passed:
         writer.finish()
     return report

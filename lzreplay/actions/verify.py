@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
+from lzreplay.actions.accept_advice import IF_INTENDED, suggest_accept
 from lzreplay.actions.command_lines import suggest
 from lzreplay.encoding import VERSION
 from lzreplay.errors import ReplayUsageError
-from lzreplay.fingerprint.divergence import CELL_KINDS
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.layout import Header
 from lzreplay.replay.check import Check
@@ -51,17 +51,19 @@ def _next_steps(report: Report, given: Check, header: Header) -> dict[str, str]:
     steps: dict[str, str] = {}
     if report.outcome == "divergent":
         steps |= suggest("To look for a hidden input", "prove", check)
-        if not header.values and any(finding.kind in CELL_KINDS for finding in report.findings):
+        if not header.values and any(finding.is_of_a_cell for finding in report.findings):
             compared = replace(check, against=check.against or "HEAD")
             steps |= suggest("To see the old values, if the last commit had them", "compare", compared)
-        if report.recording_would_clear:
+        if all(finding.label for finding in report.findings) and (accept := suggest_accept(report, given)):
+            steps |= accept
+        elif report.recording_would_clear:
             again = replace(
                 whole,
                 stride=header.stride if header.stride > 1 else None,
                 values=header.values,
                 rename=dict(header.renamed) | dict(check.rename),
             )
-            steps |= suggest("If the change is intended", "record", again, "--force")
+            steps |= suggest(IF_INTENDED, "record", again, "--force")
     elif report.mismatches and all(getattr(one, "change", None) == "grew" for one in report.mismatches):
         appended = replace(check, allow_appended=True, ignore=given.ignore)
         steps |= suggest("To check the recorded events", "verify", appended)

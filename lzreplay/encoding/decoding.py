@@ -3,7 +3,10 @@
 import io
 import re
 import struct
+import sys
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -67,6 +70,8 @@ ELEMENT_FORMATS = {
 _WORTH_ABRIDGING_BYTES = 1024
 _MAP_MARKERS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 _ARRAY_MARKERS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
+_KINDS = {frames.kind(kind): kind for kind in PARTS}
+_FORM = re.compile(b"[\x91-\x9f](?:%b)" % b"|".join(map(re.escape, _KINDS)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +96,48 @@ def decode(encoded: bytes) -> Node:
     return node
 
 
+def lazily(encoded: bytes) -> Node:
+    """Like `decode`, but a container's members are read only when they are asked for."""
+    if encoded[0] not in _MAP_MARKERS and encoded[0] not in _ARRAY_MARKERS:
+        return _decode_leaf(encoded) if len(encoded) < _WORTH_ABRIDGING_BYTES else decode(encoded)
+    node, form = _Unread.__new__(_Unread), _FORM.match(encoded)
+    kind = _KINDS[form[0][1:]] if form else "dict" if encoded[0] in _MAP_MARKERS else "list"
+    object.__setattr__(node, "kind", kind)
+    object.__setattr__(node, "encoded", encoded)
+    return node
+
+
+class _Unread(Node):
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        """Called for `content`, until that is set."""
+        try:
+            members = [lazily(member) for member in _split(self.encoded)[self.kind in PARTS :]]
+            if self.kind in PARTS:
+                _check_form(self.kind, members)
+        except (ValueError, msgpack.UnpackException) as error:
+            raise ReplayFormatError(f"a stored value is damaged: {error or type(error).__name__}") from None
+        content = list(zip(members[::2], members[1::2], strict=True)) if self.kind == "dict" else members
+        object.__setattr__(self, "content", content)
+        return getattr(self, name) if name == "content" else object.__getattribute__(self, name)
+
+
+_decode_leaf = lru_cache(maxsize=2**14)(decode)
+
+
+def _split(container: bytes, most: int = sys.maxsize) -> list[bytes]:
+    """The first members of a list, or the first keys and values of a dict in turn."""
+    cursor = msgpack.Unpacker(io.BytesIO(container), max_buffer_size=0, read_size=min(len(container), 2**14))
+    is_map = container[0] in _MAP_MARKERS
+    count = min(cursor.read_map_header() if is_map else cursor.read_array_header(), most)
+    ends = [cursor.tell()]
+    for _ in range(2 * count if is_map else count):
+        cursor.skip()
+        ends.append(cursor.tell())
+    return [container[start:end] for start, end in pairwise(ends)]
+
+
 def abridged(encoded: bytes, most_members: int, depth: int = 0) -> bytes:
     """The value with each large container cut short, so that showing its start does not read it all."""
     if len(encoded) < _WORTH_ABRIDGING_BYTES or depth >= frames.MAX_DEPTH:
@@ -98,14 +145,8 @@ def abridged(encoded: bytes, most_members: int, depth: int = 0) -> bytes:
     is_map = encoded[0] in _MAP_MARKERS
     if not is_map and encoded[0] not in _ARRAY_MARKERS:
         return encoded
-    cursor = msgpack.Unpacker(io.BytesIO(encoded), max_buffer_size=0, read_size=2**14)
-    members = []
     try:
-        kept = min(cursor.read_map_header() if is_map else cursor.read_array_header(), max(most_members, 4))
-        for _ in range(2 * kept if is_map else kept):
-            start = cursor.tell()
-            cursor.skip()
-            members.append(encoded[start : cursor.tell()])
+        members = _split(encoded, max(most_members, 4))
     except (ValueError, msgpack.UnpackException):
         return encoded  # `decode` says how it is damaged.
     # An array's elements must fit its shape, and a named tuple's fields are shown in another order.
@@ -114,7 +155,7 @@ def abridged(encoded: bytes, most_members: int, depth: int = 0) -> bytes:
     step = 2 if is_map else 1
     for index in range(step - 1, len(members), step):
         members[index] = abridged(members[index], most_members, depth + 1)
-    return (frames.map_head if is_map else frames.array_head)(kept) + b"".join(members)
+    return (frames.map_head if is_map else frames.array_head)(len(members) // step) + b"".join(members)
 
 
 def _node(value: Any, depth: int) -> Node:

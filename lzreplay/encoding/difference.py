@@ -1,24 +1,26 @@
-"""Where two encoded values first differ, and what each holds there."""
+"""Where two encoded values differ, and what each holds there."""
 
 import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress, count, zip_longest
+from itertools import chain, compress, count, product, zip_longest
 from operator import ne
+from typing import Literal, NamedTuple
 
-from lzreplay.encoding.decoding import Node, decode, element_format
+from lzreplay.encoding.decoding import Node, decode, element_format, leaf
 from lzreplay.encoding.forms import CONTENTS
-from lzreplay.encoding.rendering import ELLIPSIS, SECRET, printable, show, show_element, type_name
+from lzreplay.encoding.rendering import ELLIPSIS, SECRET, printable, show, type_name
 from lzreplay.text import Shown
 
 VALUE_CHARACTERS = 200
 KEY_CHARACTERS = 80
 LEAD_CHARACTERS = 40
+ORDER_STEP = ".keys()"
 
-# A step of the path, and the member that it leads to on each side.
-Step = tuple[str, Node | None, Node | None]
+# What a member is to its container: an attribute, the value of a key that is text, or anything else.
+Role = Literal["field", "key", "item"]
 
 
 @dataclass(frozen=True)
@@ -30,65 +32,124 @@ class Difference:
     actual: str | None
 
 
-def first_difference(expected: bytes, actual: bytes) -> Difference | None:
-    left: Node | None = decode(expected)
-    right: Node | None = decode(actual)
-    if expected == actual:
-        return None
-    path = ""
-    while left and right:
-        if element := _element_difference(left, right):
-            return Difference(path + element.path, element.expected, element.actual)
-        if not (step := next(_steps(left, right), None)):
+class Place(NamedTuple):
+    """The steps to a member, as in `("[3]", ".price")`, and what each side holds there."""
+
+    steps: tuple[str, ...]
+    expected: Node | None
+    actual: Node | None
+    role: Role = "item"
+
+    def shown(self) -> Difference:
+        left, right = self.expected, self.actual
+        if left and right:
             one, other = _contrast(left, right)
-            return Difference(path, Shown(one, type_name(left)), Shown(other, type_name(right)))
-        path, left, right = path + step[0], step[1], step[2]
-    return Difference(
-        path,
-        *(Shown(show(side, VALUE_CHARACTERS), type_name(side)) if side else None for side in (left, right)),
-    )
+            return Difference(
+                "".join(self.steps), Shown(one, type_name(left)), Shown(other, type_name(right))
+            )
+        sides = (
+            Shown(show(side, VALUE_CHARACTERS), type_name(side)) if side else None for side in (left, right)
+        )
+        return Difference("".join(self.steps), *sides)
+
+
+def first_difference(expected: bytes, actual: bytes) -> Difference | None:
+    place = next(differing_places(decode(expected), decode(actual)), None)
+    return place.shown() if place else None
+
+
+def differing_places(expected: Node, actual: Node) -> Iterator[Place]:
+    """Every innermost place where two values differ, in order. Outside these places, the two are equal."""
+    root = [] if _same(expected, actual) else [Place((), expected, actual)]
+    open_places: list[tuple[tuple[str, ...], Iterator[Place]]] = [((), iter(root))]
+    while open_places:
+        lead, places = open_places[-1]
+        if not (place := next(places, None)):
+            open_places.pop()
+            continue
+        inner = _inside(place.expected, place.actual) if place.expected and place.actual else iter(())
+        if first := next(inner, None):
+            open_places.append((lead + place.steps, chain([first], inner)))
+        else:
+            yield Place(lead + place.steps, *place[1:])
+
+
+def members_of(node: Node) -> dict[str, Node]:
+    """What lies one step inside a value, by that step."""
+    kind, parts = node.kind, node.content
+    if kind == "list":
+        return {f"[{position}]": member for position, member in enumerate(parts)}
+    if kind in ("dict", "ordered_dict"):
+        return {f"[{show(key, KEY_CHARACTERS)}]": member for key, member in _entries(node)}
+    if kind in ("tuple", "deque"):
+        return members_of(parts[0])
+    if kind == "custom":
+        return members_of(parts[1])
+    members: dict[str, Node] = {}
+    for name, member in parts[1].content if kind in ("object", "record", "namedtuple") else ():
+        members |= {step: member} if (step := attribute_step(name)) else members_of(member)
+    return members
+
+
+def attribute_step(name: Node) -> str:
+    if name.kind != "str":
+        return f"[{show(name, KEY_CHARACTERS)}]"
+    return "" if name.content == CONTENTS else f".{printable(name.content)}"
 
 
 def _same(left: Node | None, right: Node | None) -> bool:
     return left is not None and right is not None and left.encoded == right.encoded
 
 
-def _steps(left: Node, right: Node) -> Iterator[Step]:
-    """The members that differ, provided that the two are containers of one sort."""
+def _inside(left: Node, right: Node) -> Iterator[Place]:
+    """The members that differ. If the two differ in more than their members, there are none."""
     kind, one, other = left.kind, left.content, right.content
     if kind != right.kind:
         return
     if kind == "list":
-        for position, (a, b) in enumerate(zip_longest(one, other)):
-            if not _same(a, b):
-                yield f"[{position}]", a, b
-    elif kind == "dict":
-        yield from ((f"[{show(key, KEY_CHARACTERS)}]", a, b) for key, a, b in _by_key(one, other))
-    elif kind == "tuple" or (kind == "deque" and _same(one[1], other[1])):
-        yield from _steps(one[0], other[0])
-    elif kind == "deque":
-        yield ".maxlen", one[1], other[1]
+        yield from _items(one, other)
+    elif kind in ("dict", "ordered_dict"):
+        for key, a, b in _by_key(_entries(left), _entries(right)):
+            yield Place((f"[{show(key, KEY_CHARACTERS)}]",), a, b, "key" if key.kind == "str" else "item")
+        if kind == "ordered_dict":
+            yield from _items(*_in_both(one[0], other[0]), ORDER_STEP)
+    elif kind in ("tuple", "deque"):
+        if kind == "deque" and not _same(one[1], other[1]):
+            yield Place((".maxlen",), one[1], other[1])
+        yield from _items(one[0].content, other[0].content)
     elif kind == "set" and any(show(side, VALUE_CHARACTERS).endswith(ELLIPSIS) for side in (left, right)):
         for key, a, b in _by_key(one[0].content, other[0].content):
-            yield f"{{{show(key, KEY_CHARACTERS)}}}", None if a is None else key, None if b is None else key
-    elif kind == "ordered_dict":
-        entries = [list(zip(keys.content, values.content, strict=True)) for keys, values in (one, other)]
-        yield from ((f"[{show(key, KEY_CHARACTERS)}]", a, b) for key, a, b in _by_key(*entries))
-        yield from ((f".keys(){step}", a, b) for step, a, b in _steps(one[0], other[0]))
+            yield Place((f"{{{show(key, KEY_CHARACTERS)}}}",), a and key, b and key)
     elif kind in ("object", "record", "namedtuple") and _same(one[0], other[0]):
-        yield from ((_attribute_step(name), a, b) for name, a, b in _by_key(one[1].content, other[1].content))
+        if kind != "namedtuple" or not any(_items(*_in_both(one[2], other[2]))):
+            for name, a, b in _by_key(one[1].content, other[1].content):
+                step = attribute_step(name)
+                yield Place((step,), a, b, "field") if step else Place((), a, b)
     elif kind == "custom" and _same(one[0], other[0]):
-        yield "", one[1], other[1]
+        yield Place((), one[1], other[1])
     elif kind == "enum" and _same(one[0], other[0]) and _same(one[1], other[1]):
-        yield ".value", one[2], other[2]
+        yield Place((".value",), one[2], other[2])
     elif kind == "ndarray" and _same(one[0], other[0]) and _same(one[1], other[1]):
-        yield from ((f".flat{step}", a, b) for step, a, b in _steps(one[2], other[2]))
+        yield from _elements(one[0].content, one[1].content, one[2], other[2])
 
 
-def _attribute_step(name: Node) -> str:
-    if name.kind != "str":
-        return f"[{show(name, KEY_CHARACTERS)}]"
-    return "" if name.content == CONTENTS else f".{printable(name.content)}"
+def _items(left: list[Node], right: list[Node], *lead: str) -> Iterator[Place]:
+    for position, (a, b) in enumerate(zip_longest(left, right)):
+        if not _same(a, b):
+            yield Place((*lead, f"[{position}]"), a, b)
+
+
+def _entries(mapping: Node) -> list[tuple[Node, Node]]:
+    if mapping.kind == "dict":
+        return list(mapping.content)
+    return list(zip(*(part.content for part in mapping.content), strict=True))
+
+
+def _in_both(left: Node, right: Node) -> tuple[list[Node], list[Node]]:
+    """The names that two lists share, in the order of each."""
+    shared = {name.encoded for name in left.content} & {name.encoded for name in right.content}
+    one, other = ([name for name in side.content if name.encoded in shared] for side in (left, right))
+    return one, other
 
 
 def _by_key(*sides: list[tuple[Node, Node]]) -> Iterator[tuple[Node, Node | None, Node | None]]:
@@ -102,22 +163,23 @@ def _by_key(*sides: list[tuple[Node, Node]]) -> Iterator[tuple[Node, Node | None
     return ((key, a, b) for key, (a, b) in rows.values() if not _same(a, b))
 
 
-def _element_difference(left: Node, right: Node) -> Difference | None:
-    if left.kind != "ndarray" or right.kind != "ndarray":
-        return None
-    (dtype, shape, one), (other_dtype, other_shape, other) = left.content, right.content
-    element = element_format(dtype.content)
-    if not element or not _same(dtype, other_dtype) or not _same(shape, other_shape):
-        return None
-    position = _shared(one.content, other.content) // element.size
-    expected, actual = (
-        show_element(element.unpack_from(side.content, position * element.size)) for side in (one, other)
-    )
-    index: list[int] = []
-    for size in reversed(shape.content):
-        position, along = divmod(position, size.content)
-        index.insert(0, along)
-    return Difference(str(index) if index else "", expected, actual) if expected != actual else None
+def _elements(dtype: str, shape: list[Node], left: Node, right: Node) -> Iterator[Place]:
+    if not (element := element_format(dtype)):
+        yield from _items(left.content, right.content, ".flat")
+        return
+    indexes = product(*(range(size.content) for size in shape))
+    for start, index in zip(count(0, element.size), indexes):
+        one, other = (side.content[start : start + element.size] for side in (left, right))
+        if one != other:
+            sides = (_number(element.unpack(side)) for side in (one, other))
+            yield Place((str(list(index)),) if index else (), next(sides), next(sides))
+
+
+def _number(parts: tuple[object, ...]) -> Node:
+    if len(parts) == 1:
+        return leaf(parts[0])
+    numbers = list(map(leaf, parts))
+    return Node("complex", numbers, b"".join(number.encoded for number in numbers))
 
 
 def _contrast(left: Node, right: Node) -> tuple[str, str]:

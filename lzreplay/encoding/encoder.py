@@ -38,7 +38,7 @@ class Encoder:
         rules = RULEBOOKS[version]
         self._core = CORES[core_name()](dict(old_names), rules)
         self.attributes, self.encode = rules.attributes, self._core.encode
-        self.encode_records = self._core.encode_records
+        self.encode_records, self.describe = self._core.encode_records, rules.describe
 
     def tracker(self, key: bytes) -> CellTracker:
         return CellTracker(self._core, key)

@@ -1,13 +1,15 @@
 """Find each label's first divergence from a recorded stream."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import dropwhile
 
 from lzreplay.encoding import pack_checkpoint
 from lzreplay.fingerprint.checkpoints import Changes, CheckpointReader, StreamRecord, ValueOf
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import INITIAL_SEQ
-from lzreplay.fingerprint.labels import OPTIONAL, LabelRules
+from lzreplay.fingerprint.labels import OPTIONAL
+from lzreplay.fingerprint.leeway import Judge
 
 _NO_CHECKPOINT: tuple[None, Changes] = (None, {})
 
@@ -17,20 +19,24 @@ class Comparison:
 
     A label that has not diverged had one digest on both sides at the last checkpoint. So it is
     enough to compare what changed, and a checkpoint costs nothing for the cells that did not.
+    Where the `judge` lets a difference pass, the label is judged again whenever either side changes.
     """
 
-    def __init__(self, record: StreamRecord, rules: LabelRules, stride: int) -> None:
-        self._record, self._rules, self._stride = record, rules, stride
+    def __init__(self, record: StreamRecord, judge: Judge, stride: int) -> None:
+        self._record, self.judge, self._rules, self._stride = record, judge, judge.rules, stride
         self._reader = CheckpointReader(record)
         self._recorded = iter(self._reader)
         self._digests: dict[str, bytes | None] = {}
         self._last_seq = INITIAL_SEQ
         self._settled: set[str] = set()
+        self._reported: set[str] = set()
+        # The replay's digest of each label that differs, and is not settled.
+        self._apart: dict[str, bytes | None] = {}
         self._recorded_as: dict[str, str] = {}
         self._replayed_as: dict[str, str] = {}
         self._out_of_step = False
         # While each checkpoint packs to the very bytes that were recorded, the record is not unpacked.
-        self._skimming = not rules.rename
+        self._skimming = not self._rules.rename
         self._body, self._skimmed_bytes = record.body, 0
         self._indexes = {label: index for index, label in enumerate(record.labels)}
         self.findings: list[ReplayDivergence] = []
@@ -48,20 +54,28 @@ class Comparison:
             self._lose_step(recorded_seq, seq)
         if self._rules.rename:
             changes = self._under_recorded_labels(changes)
-        if changes != expected and not self._out_of_step:
+        if (changes != expected or self._apart) and not self._out_of_step:
             for label in sorted((changes.keys() | expected.keys()) - self._settled):
-                before = self._digests.get(label)
-                then, now = expected.get(label, before), changes.get(label, before)
-                if then != now and self._may_differ(label, changes):
+                before, was_apart = self._digests.get(label), label in self._apart
+                then, now = expected.get(label, before), changes.get(label, self._apart.pop(label, before))
+                if then == now:
+                    if was_apart:
+                        self.judge.stand(self._finding(seq, event, label, "value"), {})
+                elif self._may_differ(label, changes):
                     self._settled.add(label)
-                elif then != now:
-                    kind = "missing" if now is None else "unexpected" if then is None else "value"
-                    self._diverge(seq, event, label, kind, value_of)
+                elif self._stays_open(seq, event, label, then, now, value_of):
+                    self._apart[label] = now
+                else:
+                    self._settled.add(label)
         self._digests |= expected
         self._last_seq = seq
 
-    def finish(self) -> None:
-        """Call this if the replay ran to its end."""
+    def finish(self, *, ended: bool) -> None:
+        """`ended` says whether the replay ran to its end."""
+        self.findings += self.judge.finish(self._history)
+        self.judge.changes.labels = self._record.labels
+        if not ended:
+            return
         if self._skimming:
             # A recorded index beyond the labels is damage, which unpacking reports.
             if self._skimmed_bytes == len(self._body) and len(self._indexes) == len(self._record.labels):
@@ -83,22 +97,45 @@ class Comparison:
         """An optional label may be new, since nothing could have read it. Once recorded, it is compared."""
         return label.endswith(OPTIONAL) or (label + OPTIONAL in changes and label not in self._record.labels)
 
-    def _diverge(self, seq: int, event: str | None, recorded: str, kind: str, value_of: ValueOf) -> None:
-        self._settled.add(recorded)
-        label = self._replayed_as.get(recorded, recorded)
-        if any(map(self._rules.ignores, (label, recorded, self._rules.rename.get(recorded, label)))):
+    def _stays_open(
+        self,
+        seq: int,
+        event: str | None,
+        recorded: str,
+        then: bytes | None,
+        now: bytes | None,
+        value_of: ValueOf,
+    ) -> bool:
+        """Judge a label whose digests differ, and say whether later checkpoints could show more."""
+        kind = "missing" if now is None else "unexpected" if then is None else "value"
+        finding = self._finding(seq, event, recorded, kind)
+        label = finding.label or ""
+        if self.judge.ignores(label):
             self.ignored.add(label)
-            return
-        finding = ReplayDivergence(
-            stream=self._record.id, seq=seq, event=event, kind=kind, label=label, window=self._window(seq)
-        )
-        actual = None if kind == "missing" else value_of(label)
-        self.findings.append(finding.with_values(self._reader.values.get(recorded), actual))
+            return False
+        expected, actual = self._reader.values.get(recorded), now and value_of(label)
+        is_new = recorded == label and label not in self._record.labels
+        refusal = self.judge.refusal(finding, expected, actual, is_new=is_new)
+        if refusal and label not in self._reported:
+            self._reported.add(label)
+            self.findings.append(replace(refusal, window=self._window(seq)))
+        if refusal or (label, ()) in self.judge.changes.added:
+            return self._rules.exhaustive and (label, ()) not in self.judge.changes.refused and not is_new
+        return True
+
+    def _finding(self, seq: int, event: str | None, recorded: str, kind: str) -> ReplayDivergence:
+        label = self._replayed_as.get(recorded, recorded)
+        return ReplayDivergence(stream=self._record.id, seq=seq, event=event, kind=kind, label=label)
+
+    def _history(self, label: str) -> Iterator[tuple[int, bytes]]:
+        reader, recorded = CheckpointReader(self._record), self._recorded_as.get(label, label)
+        return ((seq, reader.values[recorded]) for seq, changes in reader if changes.get(recorded))
 
     def _window(self, seq: int) -> tuple[int, int] | None:
         if self._stride == 1 or seq == INITIAL_SEQ:
             return None
-        return next((first for first in self._record.log.seqs() if first > self._last_seq), seq), seq
+        later = dropwhile(lambda one: one <= self._last_seq, self._record.log.seqs())
+        return next(later, seq), seq
 
     def _lose_step(self, recorded_seq: int | None, seq: int | None) -> None:
         """An engine that picks its own checkpoints took other ones, so nothing later lines up."""
@@ -126,22 +163,3 @@ class Comparison:
             # Its recorded cell is taken, so give it a name that can only be unexpected.
             recorded += "\x00"
         self._recorded_as[label], self._replayed_as[recorded] = recorded, label
-
-
-def compare_records(
-    expected: StreamRecord,
-    actual: StreamRecord,
-    rules: LabelRules,
-    stride: int,
-    *,
-    event_names: Mapping[int, str | None],
-    complete: bool,
-) -> Comparison:
-    """Compare two replays of one log. `complete` says whether `actual` ran to its end."""
-    comparison = Comparison(expected, rules, stride)
-    reader = CheckpointReader(actual)
-    for seq, changes in reader:
-        comparison.accept(seq, event_names.get(seq), changes, reader.values.get)
-    if complete:
-        comparison.finish()
-    return comparison

@@ -68,6 +68,11 @@ class ReplayDivergence:
         )
 
     @property
+    def is_of_a_cell(self) -> bool:
+        """Whether it comes from comparing checkpoints, and is not a driver's own."""
+        return self.kind in CELL_KINDS
+
+    @property
     def headline(self) -> str:
         """The finding without its stream, seq or values, so that like findings read alike."""
         if self.title:

@@ -1,7 +1,7 @@
 """The bytes of a fingerprint file, as docs/fingerprints.md specifies them."""
 
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, BinaryIO, NamedTuple, NoReturn, TypeVar
 
 import msgpack
@@ -12,6 +12,7 @@ from lzreplay.encoding import SCHEMES, VERSION, canonical_digest
 from lzreplay.errors import ReplayFormatError
 from lzreplay.fingerprint.checkpoints import TEXT_ERRORS, StreamRecord
 from lzreplay.fingerprint.keys import Lock, SourceKey
+from lzreplay.fingerprint.labels import is_plain_glob
 from lzreplay.fingerprint.summary import LogSummary
 
 # The NUL makes git treat the file as binary, and so leave its line ends alone.
@@ -21,7 +22,7 @@ _LENGTH_BYTES = 8
 _CHECKSUM_BYTES = 32
 _DIGEST_BYTES = 32
 _CHUNK_BYTES = 2**20
-_OPTIONAL_KEYS = ("exclude_streams", "exclude_types", "shares")
+_OPTIONAL_KEYS = ("exclude_streams", "exclude_types", "selectors", "shares")
 
 _T = TypeVar("_T")
 
@@ -59,6 +60,8 @@ class Header:
     encrypted: bool = False
     exclude_streams: tuple[str, ...] = ()
     exclude_types: tuple[str, ...] = ()
+    # Whether `ignore` may name types and paths. The writer sets it. Before, it held only globs for labels.
+    selectors: bool = False
 
     @property
     def version(self) -> int:
@@ -72,6 +75,7 @@ class FingerprintWriter:
         self._file, self._checksum, self._key = file, blake3(), key
         self._log_digests: dict[str, bytes] = {}
         self._pack = msgpack.Packer(unicode_errors=TEXT_ERRORS).pack
+        header = replace(header, selectors=not all(map(is_plain_glob, header.ignore)))
         self._write(MAGIC + VERSION.to_bytes(_VERSION_BYTES))
         self._frame(self._pack(_in_use(vars(header) | {"options": dict(sorted(header.options.items()))})))
         self._frame(self._pack(_in_use(asdict(key.lock))))

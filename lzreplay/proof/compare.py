@@ -11,46 +11,115 @@ from functools import partial
 from pathlib import Path
 
 from lzreplay.errors import ReplayUsageError
-from lzreplay.fingerprint.checkpoints import StreamRecord
+from lzreplay.fingerprint.checkpoints import CheckpointReader, StreamRecord
+from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.fingerprint.leeway import StreamChanges
+from lzreplay.loading import NotDefined
+from lzreplay.notes import Topic
+from lzreplay.proof.acceptances import pending_acceptances
 from lzreplay.proof.conditions import WATCHED
-from lzreplay.proof.differences import Difference, differences, new_errors, with_all_values
+from lzreplay.proof.differences import Difference, differences, new_errors, paired_properties, with_all_values
 from lzreplay.proof.examination import NOT_VARIED, add_streams
-from lzreplay.proof.faults import refuse_to_pass, sort_faults
+from lzreplay.proof.faults import NOT_IN_THE_REVISION, refuse_to_pass, sort_faults
 from lzreplay.proof.labs import FreshInterpreters, Lab, run_all
 from lzreplay.proof.lines import trace_lines
 from lzreplay.proof.old_code import OldCode
 from lzreplay.proof.reads import OUTSIDE, reaches_outside
 from lzreplay.proof.shares import ShareResult, check_shares, records_of
-from lzreplay.proof.trial import Outcome, Trial
+from lzreplay.proof.trial import Outcome, Replayed, Trial
+from lzreplay.replay.binding import with_its_key
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import Plan
+from lzreplay.replay.run import MATCHED, Plan
 from lzreplay.replay.session import Session
-from lzreplay.revisions import checkout_of, copy_revision, files_of
+from lzreplay.revisions import checkout_of, copy_revision, files_of, merge_base
 from lzreplay.user_code import is_project_path, loaded_files
 
 # A folder that was listed is among the files already.
 _HIDDEN = {*WATCHED, *OUTSIDE} - {"listing"}
 # Another program sees the real checkout, and there is no telling which files it reads.
 _OPEN_TO_PROGRAMS = "changed_files_that_another_program_may_have_read_from_the_working_tree"
+_LONE_PROPERTIES = Topic("properties_of_one_side", "Properties that only one side has", weakens_pass=False)
+_HONOURED = Topic("accepted")
+_UNBOUND = Topic("accepted_for_other_logs", "Accepted, though no log that was reviewed is left in the source")
+_LAPSED = Topic(
+    "acceptances_not_honoured", "Not honoured, since what they accepted has changed again", weakens_pass=False
+)
 
 
-def compare_session(session: Session, plan: Plan, revision: str) -> Report:
-    """Compare the revision with the working tree. In a finding, `expected` is the revision's value."""
-    report = Report("compare", rules=plan.rules)
-    with old_code_for(session, revision) as old_code:
-        check = partial(_compare_share, plan=plan, old_code=old_code)
+def compare_with(session: Session, plan: Plan, old_code: OldCode) -> Report:
+    """Compare the revision with the working tree. In a finding, `expected` is the revision's value.
+
+    Differences pass where the plan accepts them, or an acceptance of the check's that still holds.
+    """
+    name = session.check.name
+    pending, lapsed = pending_acceptances(name, old_code) if name else {}, list[Path]()
+    while True:
+        earlier = {selector for acceptance in pending.values() for selector in acceptance.selectors}
+        accepting = replace(plan, rules=replace(plan.rules, accept=(*plan.rules.accept, *sorted(earlier))))
+        report = Report("compare", rules=accepting.rules)
+        check = partial(_compare_share, plan=accepting, old_code=old_code)
         sound = check_shares(session, report, "comparing", check)
+        holding = {file: one.holds(report.changes, plan.stride) for file, one in pending.items()}
+        if False not in holding.values():
+            break
+        # Only a comparison without them can say what differs now, and on which line.
+        lapsed += [file for file in pending if holding[file] is False]
+        pending = {file: one for file, one in pending.items() if file not in lapsed}
     if not sound:
-        refuse_to_pass(report, revision)
+        refuse_to_pass(report, old_code.revision)
+    report.accepted_before = earlier
+    used = {selector for changes in report.changes for one in changes.accepted for selector in one.selectors}
+    for file, acceptance in pending.items():
+        if honoured := [selector for selector in acceptance.selectors if selector in used]:
+            report.note(_HONOURED if holding[file] else _UNBOUND, [f"{' and '.join(honoured)} ({file})"])
+        report.note("matched_nothing", (f"{one} ({file})" for one in acceptance.selectors if one not in used))
+    report.note(_LAPSED, map(str, lapsed))
     return report
+
+
+def unlike_the_revision(
+    session: Session,
+    plan: Plan,
+    fingerprint: ReplayFingerprint,
+    old_code: OldCode,
+    findings: Sequence[ReplayDivergence],
+) -> list[ReplayDivergence]:
+    """Those of `verify`'s findings whose label the revision does not rebuild as it was recorded either."""
+    records = {finding.stream: fingerprint.stream(finding.stream) for finding in findings}
+    if not records:
+        return []
+    rules = LabelRules(
+        plan.rules.ignore,
+        label_globs=plan.rules.label_globs,
+        same_names=plan.rules.without_renames().same_names,
+    )
+    plan = replace(with_its_key(session, plan, fingerprint), rules=rules)
+    trial = Trial(plan, {stream: list(record.log.seqs()) for stream, record in records.items()}, old=True)
+    (old,) = run_all(FreshInterpreters(session, 1, old_code), trial)
+    alike = set()
+    for finding in findings:
+        record, replayed = records[finding.stream], old.streams[finding.stream].record
+        label = finding.label or ""
+        label = label if label in record.labels else session.check.rules.old_label(label) or label
+        if replayed and _digests(label, record) == _digests(label, replayed):
+            alike.add(finding)
+    return [finding for finding in findings if finding not in alike]
+
+
+def _digests(label: str, record: StreamRecord) -> list[tuple[int, bytes | None]]:
+    return [(seq, changes[label]) for seq, changes in CheckpointReader(record) if label in changes]
 
 
 @contextmanager
 def old_code_for(session: Session, revision: str) -> Iterator[OldCode]:
     if not isinstance(session.check.subject, str):
         raise ReplayUsageError("to compare revisions, name the subject as module:name")
-    with copy_revision(revision, _checkout_to_compare(session.check.subject)) as copy:
+    checkout = _checkout_to_compare(session.check.subject)
+    # A branch is not to blame for what its target has gained since.
+    commit = merge_base(revision, checkout) if session.check.name else revision
+    with copy_revision(commit, checkout) as copy:
         yield OldCode(revision, copy.commit, str(copy.checkout), str(copy.root))
 
 
@@ -63,7 +132,7 @@ def rules_for(ignore: Sequence[str], rename: Mapping[str, str]) -> LabelRules:
 
 def both_sides(plan: Plan, streams: Mapping[str, Sequence[int] | None]) -> tuple[Trial, Trial]:
     # The old code has the old names already.
-    old_plan = replace(plan, rules=LabelRules(plan.rules.ignore))
+    old_plan = replace(plan, rules=plan.rules.without_renames())
     return Trial(old_plan, streams, old=True), Trial(plan, streams, quiet=False)
 
 
@@ -81,24 +150,45 @@ def compare_streams(
     `explain`, no further trial is run for the findings' values and lines.
     """
     # The working tree first, so that an error of both sides is not put down to the revision.
-    sides = list(reversed(both_sides(plan, streams)))
+    rules = plan.rules
+    # Judging every place takes every value, which is costly. So wait until a difference calls for them.
+    sides = [replace(side, values=bool(rules.accept)) for side in reversed(both_sides(plan, streams))]
     new, old = run_all(lab, *sides)
     if lab.width > 1 and reaches_outside(new.all_reads()) and (differences(old, new) or _stopped(new)):
         lab.width = 1
         new, old = run_all(lab, *sides)
-    found = [one for one in differences(old, new) if one.is_of_a_cell]
+    if not rules.accept and (rules.allow_new or rules.exhaustive) and _values_differ(old, new):
+        new, old = run_all(lab, *(replace(side, values=True, quiet=True) for side in sides))
+    changes: list[StreamChanges] = []
+    found = [one for one in differences(old, new, changes=changes) if one.is_of_a_cell]
     if explain:
         found = [
             replace(one, finding=new.streams[one.finding.stream].facts.added_to(one.finding))
             for one in with_all_values(lab, found)
         ]
         found = trace_lines(lab, new, found)
-    faults = sort_faults(old, new, old_code)
-    found += faults.caused
-    report = Report("compare", findings=[difference.finding for difference in found])
+    faults = sort_faults(old, new, old_code, changes)
+    report = Report("compare", findings=[difference.finding for difference in (*found, *faults.caused)])
     add_streams(report, new)
     faults.list_in(report)
-    report.errors += [(stream, old_code.blamed_for(error)) for stream, error in new_errors(new, old)]
+    # Checkpoints that are out of step have no label to accept.
+    report.has_faults |= any(not one.finding.label for one in found)
+    found += faults.caused
+    broken = {one.finding.stream for one in faults.caused if not one.in_base}
+    for one in changes:
+        before, after = old.streams[one.stream], new.streams[one.stream]
+        if one.stream in broken or before.error or after.error:
+            one.log = None  # It was cut short, so it cannot tell whether an acceptance holds.
+        report.add_changes(one, rules)
+        report.note(MATCHED, before.notes.get(MATCHED, ()))
+        lone = (label for label, *values in paired_properties(before, after, rules) if None in values)
+        report.note(_LONE_PROPERTIES, (f"{one.type}:{label}" if one.type else label for label in lone))
+    for stream, error in new_errors(new, old):
+        if isinstance(error, NotDefined):
+            _leave_unchecked(report, stream, new.streams[stream])
+            faults.unsound.add(stream)
+        else:
+            report.errors.append((stream, old_code.blamed_for(error)))
     for topic, items in old.notes.items():
         report.note(topic, items)
     hidden = (read for read in new.all_reads() if not read.is_incidental and read.cause in _HIDDEN)
@@ -115,6 +205,20 @@ def needs_real_paths(report: Report, old_code: OldCode) -> bool:
     The copy's paths are tried first, since they lead a C library to the revision's files too.
     """
     return not old_code.real_paths and any(old_code.shows_in(finding.expected) for finding in report.findings)
+
+
+def _values_differ(old: Outcome, new: Outcome) -> bool:
+    """Whether a checkpoint has a value on both sides that differs. Properties come with their values."""
+    findings = (one.finding for one in differences(old, new) if one.finding.kind == "value")
+    return any(one.label not in new.streams[one.stream].facts.properties for one in findings)
+
+
+def _leave_unchecked(report: Report, stream: str, replayed: Replayed) -> None:
+    """The revision has no code for this stream, as when a workflow is new."""
+    events = replayed.record.log.count if replayed.record else 0
+    report.note(NOT_IN_THE_REVISION, [replayed.facts.type or stream])
+    report.streams, report.unchecked_streams = report.streams - 1, report.unchecked_streams + 1
+    report.events, report.unchecked_events = report.events - events, report.unchecked_events + events
 
 
 def _stopped(outcome: Outcome) -> bool:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from lzreplay.errors import ReplayProofError, ReplaySourceError
 from lzreplay.fingerprint.checkpoints import CheckpointReader, StreamRecord
-from lzreplay.fingerprint.comparison import compare_records
-from lzreplay.fingerprint.divergence import CELL_KINDS, ReplayDivergence
+from lzreplay.fingerprint.comparison import Comparison
+from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.fingerprint.leeway import Judge, StreamChanges
 from lzreplay.proof.labs import Lab, run_all
 from lzreplay.proof.trial import Outcome, Replayed, Trial
 
@@ -30,14 +33,14 @@ class Difference:
     @property
     def is_of_a_cell(self) -> bool:
         """As opposed to a finding of the driver's own."""
-        return self.finding.kind in CELL_KINDS
+        return self.finding.is_of_a_cell
 
     def noting(self, **known: str | None) -> "Difference":
         return replace(self, finding=replace(self.finding, **known))  # type: ignore[arg-type]
 
 
 def key_of(finding: ReplayDivergence) -> Key:
-    return finding.stream, "cell" if finding.kind in CELL_KINDS else finding.kind, finding.label
+    return finding.stream, "cell" if finding.is_of_a_cell else finding.kind, finding.label
 
 
 def symptom(finding: ReplayDivergence) -> tuple[object, ...]:
@@ -47,13 +50,24 @@ def symptom(finding: ReplayDivergence) -> tuple[object, ...]:
     return finding.kind, finding.label, finding.path, finding.expected, finding.actual
 
 
-def differences(base: Outcome, other: Outcome) -> list[Difference]:
-    found = []
+def differences(
+    base: Outcome, other: Outcome, *, changes: list[StreamChanges] | None = None
+) -> list[Difference]:
+    """`changes` gains what was let pass in each stream, and every place that was not."""
+    found, plan = [], other.trial.plan
+    # Two runs of one program have nothing new.
+    rules = plan.rules if base.trial.old else replace(plan.rules, allow_new=False)
     for stream, varied in other.streams.items():
         control = base.streams[stream]
         if _is_same_log(control, varied):
-            cells = _cell_findings(control, varied, other.trial)
+            judge = Judge(stream, rules, partial(getattr, varied, "facts"))
+            cells = [
+                *_property_findings(control, varied, judge),
+                *_cell_findings(control, varied, other.trial, judge),
+            ]
             found += [Difference(finding, base.trial, other.trial) for finding in cells]
+            if changes is not None:
+                changes.append(judge.changes)
             for side, rival in [(varied, control), (control, varied)]:
                 own = _findings_of_one(side, rival, other.trial)
                 found += [Difference(finding, base.trial, other.trial, side is control) for finding in own]
@@ -100,7 +114,7 @@ def pairs_of(found: Sequence[Difference]) -> list[tuple[Trial, Trial]]:
 def _lacks_values(finding: ReplayDivergence) -> bool:
     if finding.kind == "value":
         return finding.path is None
-    return finding.kind in CELL_KINDS and bool(finding.label) and not (finding.expected or finding.actual)
+    return finding.is_of_a_cell and bool(finding.label) and not (finding.expected or finding.actual)
 
 
 def _is_same_log(control: Replayed, varied: Replayed) -> bool:
@@ -121,25 +135,67 @@ def _findings_of_one(side: Replayed, rival: Replayed, trial: Trial) -> Iterator[
             yield finding
 
 
-def _cell_findings(control: Replayed, varied: Replayed, trial: Trial) -> Iterator[ReplayDivergence]:
+def _cell_findings(
+    control: Replayed, varied: Replayed, trial: Trial, judge: Judge
+) -> Iterator[ReplayDivergence]:
     assert control.record and varied.record
+    judge.changes.type, judge.changes.log, judge.changes.labels = (
+        varied.facts.type,
+        varied.record.log,
+        control.record.labels,
+    )
     if (control.record.body, control.record.labels) == (varied.record.body, varied.record.labels):
         return
     complete = control.ended and varied.ended
-    rules = trial.plan.rules
     if trial.conditions.final_only:
         findings = _final_findings(control.record, varied.record, varied.events) if complete else []
     else:
-        names = dict(zip((seq for seq, _ in CheckpointReader(varied.record)), varied.events, strict=True))
-        comparison = compare_records(
-            control.record, varied.record, rules, trial.plan.stride, event_names=names, complete=complete
+        comparison, reader = (
+            Comparison(control.record, judge, trial.plan.stride),
+            CheckpointReader(varied.record),
         )
+        for (seq, digests), event in zip(reader, varied.events, strict=True):
+            comparison.accept(seq, event, digests, reader.values.get)
+        comparison.finish(ended=complete)
         # Where a run stopped early, that is the finding, and its checkpoints are bound to run out.
         findings = [finding for finding in comparison.findings if complete or finding.label]
     for finding in findings:
         label, seq = finding.label or "", finding.seq
-        expected = control.value_at(rules.old_label(label) or label, seq) or control.value_at(label, seq)
-        yield finding.with_values(expected, varied.value_at(label, seq)) if label else finding
+        if label and _lacks_values(finding):
+            expected = control.value_at(judge.rules.old_label(label) or label, seq) or control.value_at(
+                label, seq
+            )
+            yield finding.with_values(expected, varied.value_at(label, seq))
+        else:
+            yield finding
+
+
+def _property_findings(control: Replayed, varied: Replayed, judge: Judge) -> Iterator[ReplayDivergence]:
+    """Only the properties that both sides have are compared."""
+    seq, event = varied.facts.final
+    judge.changes.final_labels = set(varied.facts.properties)
+    for label, expected, actual in paired_properties(control, varied, judge.rules):
+        finding = ReplayDivergence(
+            stream=judge.changes.stream, seq=seq, event=event, kind="value", label=label
+        )
+        if (
+            expected
+            and actual
+            and expected != actual
+            and (refusal := judge.refusal(finding, expected, actual))
+        ):
+            yield refusal
+
+
+def paired_properties(
+    control: Replayed, varied: Replayed, rules: LabelRules
+) -> Iterator[tuple[str, bytes | None, bytes | None]]:
+    """Each property of the final states, with its value on each side that has it."""
+    if control.ended and varied.ended:
+        before = dict(control.facts.properties)
+        for label, actual in varied.facts.properties.items():
+            yield label, before.pop(rules.old_label(label) or label, None) or before.pop(label, None), actual
+        yield from ((label, expected, None) for label, expected in before.items())
 
 
 def _final_findings(

@@ -1,16 +1,23 @@
 """Sort a driver's findings, such as exceptions and snapshot results, by whether the change caused them."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from lzreplay.encoding.paths import picking
 from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.fingerprint.leeway import Accepted, StreamChanges
 from lzreplay.proof.differences import Difference
 from lzreplay.proof.old_code import OldCode
 from lzreplay.proof.trial import Outcome, Replayed
 from lzreplay.replay.report import Report
 
 SHARED_FAULTS = "faults_under_both_versions"
+NOT_IN_THE_REVISION = "not_in_the_revision"
+# What a selector calls an exception, or any other stop, that only the revision has.
+MENDED_STOP = "__raised__"
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+")
 
 
@@ -26,16 +33,22 @@ class Faults:
     mended: list[ReplayDivergence] = field(default_factory=list)
     unsound: set[str] = field(default_factory=set)
     unreached_events: int = 0
+    changes: dict[str, StreamChanges] = field(default_factory=dict)
 
     def list_in(self, report: Report) -> None:
         report.note(SHARED_FAULTS, map(_without_values, self.shared))
         report.note("faults_that_the_change_mends", map(_without_values, self.mended))
         report.events -= self.unreached_events
+        # Only a stop that the change mends can be accepted. It alone is `in_base`, of two different trials.
+        report.has_faults = any(not one.in_base or one.base is one.other for one in self.caused)
         report.unchecked_events += self.unreached_events
 
 
-def sort_faults(old: Outcome, new: Outcome, old_code: OldCode) -> Faults:
-    faults = Faults()
+def sort_faults(
+    old: Outcome, new: Outcome, old_code: OldCode, changes: Iterable[StreamChanges] = ()
+) -> Faults:
+    """A stream's `changes` gain the stop that the working tree mends there, if it does."""
+    faults = Faults(changes={one.stream: one for one in changes})
     for stream, replayed in new.streams.items():
         if replayed.findings or old.streams[stream].findings:
             _sort_stream(faults, old, new, stream, old_code)
@@ -43,15 +56,16 @@ def sort_faults(old: Outcome, new: Outcome, old_code: OldCode) -> Faults:
 
 
 def refuse_to_pass(report: Report, revision: str) -> None:
-    """Make an error of a report in which every stream has a shared fault, unless it has failed already."""
-    if (
-        not report.findings
-        and not any(stream for stream, _ in report.errors)
-        and SHARED_FAULTS in report.notes
-    ):
+    """Make an error of a report in which no stream was compared in full, unless it has failed already."""
+    if report.findings or any(stream for stream, _ in report.errors):
+        return
+    if SHARED_FAULTS in report.notes:
         message = (
             f"every stream has a fault that it also has under {revision}, so nothing was checked in full"
         )
+        report.errors.insert(0, (None, ReplayProofError(message)))
+    elif NOT_IN_THE_REVISION in report.notes:
+        message = f"{revision} has the code for none of the streams, so nothing was compared"
         report.errors.insert(0, (None, ReplayProofError(message)))
 
 
@@ -76,19 +90,37 @@ def _sort_stream(faults: Faults, old: Outcome, new: Outcome, stream: str, old_co
             # A command that differs from the history, and is safe, is no fault: the replay goes on.
             if finding.kind != "command" or not after.ended:
                 faults.unsound.add(stream)
-            if finding is _stop_of(after) and after.record:
-                faults.unreached_events += sum(seq >= finding.seq for seq in after.record.log.seqs())
+            if finding is _stop_of(after):
+                faults.unreached_events += _events_from(finding.seq, after)
     if after.error:
         return
     stop = _stop_of(after)
     for finding in (one for one in gone if not stop or one.seq <= stop.seq):
         shown = replace(finding, location=finding.location and old_code.shown(finding.location))
-        if finding is _stop_of(before):
+        if finding is not _stop_of(before):
+            faults.mended.append(shown)
+        elif stream in faults.changes and _is_accepted(
+            shown, after, new.trial.plan.rules, faults.changes[stream]
+        ):
+            faults.mended.append(shown)
+            faults.unreached_events += _events_from(finding.seq, before)
+        else:
             # The rest of the stream has nothing to be compared with, which must not pass for agreement.
             shown = _remarking(shown, f"only under {revision}, so later events were not compared")
             faults.caused.append(Difference(shown, old.trial, new.trial, in_base=True))
-        else:
-            faults.mended.append(shown)
+
+
+def _is_accepted(stop: ReplayDivergence, after: Replayed, rules: LabelRules, changes: StreamChanges) -> bool:
+    selectors = frozenset(picking(rules.accepting(MENDED_STOP, after.facts.type)))
+    if selectors:
+        changes.accepted.append(Accepted(stop.seq, stop.event, MENDED_STOP, (), None, selectors))
+    else:
+        changes.refused.add((MENDED_STOP, ()))
+    return bool(selectors)
+
+
+def _events_from(first: int, replayed: Replayed) -> int:
+    return sum(seq >= first for seq in replayed.record.log.seqs()) if replayed.record else 0
 
 
 def _stop_of(replayed: Replayed) -> ReplayDivergence | None:

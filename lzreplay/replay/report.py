@@ -14,7 +14,8 @@ from lzreplay.fingerprint.checkpoints import StreamRecord
 from lzreplay.fingerprint.divergence import SOLE_STREAM, ReplayDivergence
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.labels import LabelRules
-from lzreplay.replay.run import Run
+from lzreplay.fingerprint.leeway import StreamChanges, refuse_known_labels
+from lzreplay.replay.run import MATCHED, MATCHED_INSIDE, Run
 from lzreplay.sources.source import Source
 from lzreplay.text import redact
 
@@ -37,8 +38,14 @@ class Report:
     mismatches: list[ReplayLogMismatchError | ReplayStrideMismatchError] = field(default_factory=list)
     notes: dict[str, set[str]] = field(default_factory=dict)
     rules: LabelRules = field(default_factory=LabelRules)
+    # The selectors of `rules.ignore` that matched, under `MATCHED` and `MATCHED_INSIDE`.
+    selectors: dict[str, set[str]] = field(default_factory=dict)
+    # What the judge of each stream let pass, or refused.
+    changes: list[StreamChanges] = field(default_factory=list)
+    # The selectors of `rules.accept` that come from the files of earlier acceptances.
+    accepted_before: set[str] = field(default_factory=set)
     changed_by_an_event: bool = False
-    # Whether a finding came from a driver, rather than from comparing checkpoints.
+    # Whether there is a finding that neither recording nor accepting can clear, such as an exception.
     has_faults: bool = False
     encrypted: bool = False
     values_withheld: bool = False
@@ -90,7 +97,13 @@ class Report:
 
     def note(self, topic: str, items: Iterable[str]) -> None:
         if items := set(items):
-            self.notes.setdefault(topic, set()).update(items)
+            kept = self.selectors if topic in (MATCHED, MATCHED_INSIDE) else self.notes
+            kept.setdefault(topic, set()).update(items)
+
+    def add_changes(self, changes: StreamChanges, rules: LabelRules) -> None:
+        self.note(MATCHED, changes.ignored_by)
+        if rules.accept or rules.allow_new or (rules.exhaustive and changes.refused):
+            self.changes.append(changes)
 
     def add_run(self, run: Run, compared: Iterable[ReplayDivergence] = ()) -> None:
         """`compared` is what its sink found."""
@@ -117,12 +130,18 @@ class Report:
         self.mismatches += other.mismatches
         self.unchecked_streams += other.unchecked_streams
         self.unchecked_events += other.unchecked_events
-        for topic, items in other.notes.items():
+        self.changes += other.changes
+        for topic, items in (other.notes | other.selectors).items():
             self.note(topic, items)
 
     def finish(self, source: Source) -> None:
         """Call this once every stream is in."""
         self.encrypted = source.encrypted
+        self.findings += refuse_known_labels(self.changes)
+        self.note("added", (one for changes in self.changes for one in changes.additions()))
+        if self.streams and not self.mismatches:
+            unmatched = set(self.rules.ignore) - self.selectors.get(MATCHED, set())
+            self.note("matched_nothing", (f"--ignore {selector}" for selector in unmatched))
         if self.passed and not self.changed_by_an_event:
             ignored = " or is ignored" if "ignored" in self.notes else ""
             message = (
@@ -187,7 +206,11 @@ class Report:
 
 
 def _finding_json(finding: ReplayDivergence) -> dict[str, object]:
-    return {name: value for name, value in asdict(finding).items() if name not in ("title", "blocking")}
+    return {
+        name: value
+        for name, value in asdict(finding).items()
+        if name not in ("title", "blocking", "restates")
+    }
 
 
 def _mismatch_json(mismatch: ReplayProofError) -> dict[str, object]:

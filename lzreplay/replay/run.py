@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 
 from lzreplay.encoding import VERSION, Encoder
 from lzreplay.encoding.gaps import take_gaps
+from lzreplay.encoding.paths import picking
 from lzreplay.errors import (
     ReplayDivergenceError,
     ReplayEncodingError,
@@ -20,6 +21,7 @@ from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import INITIAL_SEQ, MAX_SEQ, ReplayEvent
 from lzreplay.fingerprint.keys import SourceKey
 from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.fingerprint.leeway import Judge
 from lzreplay.fingerprint.summary import LogSummary
 from lzreplay.replay.fold import Fold
 from lzreplay.replay.properties import PUBLIC_PROPERTIES, Await, Raised, read_member
@@ -30,6 +32,9 @@ from lzreplay.user_code import raised_at
 Cells = Mapping[str, object]
 # A seq, and the name of the event there.
 Place = tuple[int, str | None]
+
+# Topics for the selectors that matched anything, and those that matched inside a value. No report shows them.
+MATCHED, MATCHED_INSIDE = "matched", "matched_inside"
 
 _Subject = TypeVar("_Subject")
 
@@ -92,6 +97,10 @@ class StreamFacts:
     changed_by_an_event: bool = False
     properties: dict[str, bytes] = field(default_factory=dict)
     final: Place = (INITIAL_SEQ, None)
+
+    def may_be_added(self, label: str) -> bool:
+        """Whether `--allow-new` may pass this label if it is new. What a subject does is never just added."""
+        return not label.endswith("__class__")
 
     def added_to(self, finding: ReplayDivergence) -> ReplayDivergence:
         location = finding.location or self.lines.get((finding.label, finding.seq))
@@ -221,7 +230,10 @@ class Run:
         return self.plan.purpose != "record" if extra == "stored_state" else self.plan.purpose == "prove"
 
     def ignores(self, label: str) -> bool:
-        return self.plan.rules.ignores(label)
+        """Whether the whole label is ignored in this stream. For places inside it, use `without_ignored`."""
+        selectors = self._ignoring and picking(self.plan.rules.ignoring(label, self.facts.type))
+        self.note(MATCHED, selectors or ())
+        return bool(selectors)
 
     @property
     def is_going(self) -> bool:
@@ -261,13 +273,35 @@ class Run:
         self.ended = True
 
     def without_ignored(self, cells: Cells) -> Cells:
-        ignored = {label for label in cells if isinstance(label, str) and self.plan.rules.ignores(label)}
-        self.note("ignored", ignored)
-        return {label: value for label, value in cells.items() if label not in ignored}
+        """A value with an ignored place inside it gives way to a description, which is only fit to encode."""
+        if not self._ignoring:
+            return cells
+        kept = self.plan.rules.without_ignored(cells, self.facts.type, self.encoder)
+        self.note("ignored", kept.labels | kept.inside)
+        self.note(MATCHED, kept.selectors)
+        self.note(MATCHED_INSIDE, kept.inside)
+        return kept.cells
+
+    def difference(
+        self, finding: ReplayDivergence, expected: object, actual: object
+    ) -> ReplayDivergence | None:
+        """For a driver's own comparison of two values of `finding.label`: where they differ, if they do.
+
+        It honours `--ignore` and `--allow-new`, and lists what they let pass.
+        """
+        label, rules = finding.label or "", replace(self.plan.rules, accept=(), exhaustive=False)
+        sides = [self.without_ignored({label: value}) for value in (expected, actual)]
+        encoded = [self.encoder.encode(cells[label]) for cells in sides if cells]
+        if len(set(encoded)) < 2:
+            return None
+        judge = Judge(self.stream.id, rules, lambda: self.facts)
+        found = judge.refusal(finding, encoded[0], encoded[1])
+        self.note("added", judge.changes.additions())
+        return found
 
     def diverge(self, finding: ReplayDivergence, *, fatal: bool = False) -> None:
-        """Add a finding of the driver's own. A `fatal` one stops the replay, so it cannot be ignored."""
-        if not fatal and finding.label is not None and self.plan.rules.ignores(finding.label):
+        """Add a finding of the driver's own. One that is `fatal` or blocking cannot be ignored."""
+        if not fatal and not finding.blocking and finding.label is not None and self.ignores(finding.label):
             self.note("ignored", [finding.label])
         else:
             self.findings.append(replace(finding, stream=self.stream.id))

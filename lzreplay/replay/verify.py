@@ -1,5 +1,6 @@
 """Verify a whole source against its fingerprint."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,11 +17,15 @@ from lzreplay.fingerprint.checkpoints import CheckpointWriter, StreamRecord
 from lzreplay.fingerprint.comparison import Comparison
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.fingerprint.layout import Header
+from lzreplay.fingerprint.leeway import Judge
+from lzreplay.notes import Topic
 from lzreplay.options import flag_of
 from lzreplay.replay.binding import check_binding, is_recorded_log, reordered_keys, with_its_key
+from lzreplay.replay.check import Check
 from lzreplay.replay.executors import Executor, open_executor
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import Plan, Run
+from lzreplay.replay.run import MATCHED_INSIDE, Plan, Run
 from lzreplay.replay.session import Session
 from lzreplay.replay.time_limit import TimeLimit
 
@@ -30,14 +35,29 @@ _VERSION_1_LACKS = (
     "the order of payloads' keys",
     "some state of cached properties, ORM objects and pandas values",
 )
+CANNOT_TELL = Topic(
+    "may_only_have_additions", "To see whether these only have additions, record with --values or use compare"
+)
 
 
-def verify_source(session: Session, fingerprint: ReplayFingerprint) -> Report:
+def plan_to_verify(check: Check, header: Header, accept: Sequence[str] = ()) -> Plan:
+    rules = LabelRules(
+        # What was ignored when recording has no digests to compare with.
+        ignore=tuple(dict.fromkeys((*header.ignore, *check.ignore))),
+        rename=dict(pair for pair in check.rename.items() if pair not in header.renamed),
+        accept=tuple(accept),
+        allow_new=check.allow_new,
+        exhaustive=check.name is not None,
+        label_globs=frozenset(() if header.selectors else header.ignore),
+        same_names=header.renamed,
+    )
+    return Plan("verify", check.stride or header.stride, rules, version=header.version)
+
+
+def verify_source(session: Session, fingerprint: ReplayFingerprint, accept: Sequence[str] = ()) -> Report:
+    """Differences pass where the selectors in `accept` pick them, and are in the report's `changes`."""
     check, header = session.check, fingerprint.header
-    # A label that was ignored when recording has no digests to compare with.
-    ignore = tuple(dict.fromkeys((*header.ignore, *check.ignore)))
-    rename = dict(pair for pair in check.rename.items() if pair not in header.renamed)
-    plan = Plan("verify", check.stride or header.stride, LabelRules(ignore, rename), version=header.version)
+    plan = plan_to_verify(check, header, accept)
     report = Report("verify", rules=plan.rules)
     picks = session.pick(fingerprint.stream_ids)
     present, recorded = picks.present, picks.wanted.intersection(fingerprint.stream_ids)
@@ -65,6 +85,8 @@ def verify_source(session: Session, fingerprint: ReplayFingerprint) -> Report:
         report.note("options_that_differ_from_the_recorded_ones", map(flag_of, changed))
     if plan.version == 1:
         report.note("version_1_lacks", _VERSION_1_LACKS)
+    if not header.values:
+        _admit_unseen_places(report, header)
     session.conclude(report)
     examples = [stream for stream in report.example_streams() if stream in recorded] or sorted(recorded)[:1]
     report.baselines = {stream: fingerprint.stream(stream) for stream in examples}
@@ -77,6 +99,25 @@ def verify_source(session: Session, fingerprint: ReplayFingerprint) -> Report:
     if report.outcome != "ok":
         report.note("options_not_repeated", omitted)
     return report
+
+
+def _admit_unseen_places(report: Report, header: Header) -> None:
+    """Say what cannot be done with the digest of a whole value."""
+    if late := sorted(report.selectors.get(MATCHED_INSIDE, set()).difference(header.ignore)):
+        pruned = LabelRules(tuple(late), report.rules.rename)
+        report.findings = [
+            finding
+            for finding in report.findings
+            if finding.kind != "value" or not pruned.ignoring(finding.label or "", finding.type)
+        ]
+        flags = shlex.join(word for selector in late for word in ("--ignore", selector))
+        message = (
+            f"the fingerprint has digests of whole values, so it cannot leave out {', '.join(late)}. Record "
+            f"it again from the code before the change, with {flags} or with --values. Or use compare."
+        )
+        report.errors.append((None, ReplayUsageError(message)))
+    if report.rules.allow_new:
+        report.note(CANNOT_TELL, (one.label or "" for one in report.findings if one.kind == "value"))
 
 
 @dataclass(frozen=True)
@@ -117,7 +158,8 @@ class _Replay:
         comparisons: dict[str, Comparison] = {}
 
         def compare(stream: str) -> Comparison:
-            return comparisons.setdefault(stream, Comparison(records[stream], plan.rules, plan.stride))
+            judge = Judge(stream, plan.rules, lambda: (limit.run or run).facts)
+            return comparisons.setdefault(stream, Comparison(records[stream], judge, plan.stride))
 
         def seqs_of(stream: str) -> Iterable[int] | None:
             return records[stream].log.seqs() if session.check.allow_appended else None
@@ -142,8 +184,7 @@ class _Replay:
         if run.log and not self.is_bound and not is_recorded_log(self.plan, record.id, run.log, record.log):
             report.errors.append((record.id, ReplaySourceError("the log changed while it was being checked")))
             return
-        if run.ended:
-            comparison.finish()
+        comparison.finish(ended=run.ended)
         run.note("ignored", comparison.ignored)
         if (comparison.findings or run.findings) and reordered_keys(
             session, self.plan, record.id, record.log
@@ -156,6 +197,7 @@ class _Replay:
             run.findings.clear()
             comparison.findings.clear()
         report.add_run(run, comparison.findings)
+        report.add_changes(comparison.judge.changes, self.plan.rules)
 
     def _whole(self, session: Session, ids: Sequence[str]) -> Report:
         """New events have no values to be compared with, but they can still raise or belie a snapshot."""

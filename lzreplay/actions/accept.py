@@ -1,0 +1,222 @@
+"""Accept one intended change, provided that nothing else differs."""
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+from lzreplay.actions.accept_advice import suggest_accept
+from lzreplay.actions.compare import in_this_checkout, plan_to_compare
+from lzreplay.actions.record import record_again
+from lzreplay.actions.verify import opened_fingerprint
+from lzreplay.atomic import atomic_write
+from lzreplay.errors import ReplayUsageError
+from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.fingerprint.leeway import StreamChanges
+from lzreplay.proof.acceptances import Acceptance, pending_acceptances
+from lzreplay.proof.compare import compare_with, old_code_for, unlike_the_revision
+from lzreplay.proof.old_code import OldCode
+from lzreplay.replay.check import Check
+from lzreplay.replay.progress import Progress
+from lzreplay.replay.report import Report
+from lzreplay.replay.session import open_session
+from lzreplay.replay.verify import CANNOT_TELL, plan_to_verify, verify_source
+from lzreplay.revisions import files_of
+from lzreplay.text import count
+
+_LABELS_NAMED = 6
+
+
+@dataclass(frozen=True)
+class Accept:
+    """Check against the fingerprint and the revision, whichever the check has, and let `selectors` pass.
+
+    If nothing else differs, it records the fingerprint again, and writes a file that `Compare` honours until
+    the revision has it. That goes under the working folder, which must be the project's root.
+    """
+
+    name: ClassVar[str] = "accept"
+    selectors: Sequence[str]
+    why: str
+
+    def perform(self, check: Check, progress: Progress | None) -> Report:
+        self._refuse_nonsense(check)
+        with ExitStack() as stack:
+            reports, old_code = [], None
+            if check.against:
+                stack.enter_context(in_this_checkout())
+                with open_session(check, progress) as session:
+                    old_code = stack.enter_context(old_code_for(session, check.against))
+                    reports.append(compare_with(session, plan_to_compare(check, self.selectors), old_code))
+            if check.fingerprint:
+                reports.append(self._verify(check, progress, old_code, *reports))
+            if not all(report.passed for report in reports):
+                report = _together(reports)
+                report.next_steps = suggest_accept(report, check, *self._in_use(reports), why=self.why)
+                return replace(report, closing="Nothing was accepted, and nothing was written.")
+            if idle := [one for one in self.selectors if one not in self._in_use(reports)]:
+                raise ReplayUsageError(
+                    f"there is nothing to accept for {', '.join(idle)}: no place that it picks differs, or "
+                    "that is accepted already. Nothing was written."
+                )
+            return self._write(check, progress, reports, old_code)
+
+    def _refuse_nonsense(self, check: Check) -> None:
+        if not check.name:
+            raise ReplayUsageError("accept needs a check that has a name in the configuration")
+        if isinstance(self.selectors, str) or not self.selectors or not all(self.selectors):
+            raise ReplayUsageError("accept needs a list of selectors, such as 'Order:tax'")
+        if unprintable := [one for one in self.selectors if not one.isprintable()]:
+            raise ReplayUsageError(f"write ? for each control character in the selector {unprintable[0]!r}")
+        if not self.why.strip():
+            raise ReplayUsageError("--why needs the reason for the change, which the reviewer will read")
+        if not check.against and not isinstance(check.fingerprint, Path):
+            raise ReplayUsageError(
+                f"{check.name} has neither a `fingerprint` nor `against`, so it has no baseline"
+            )
+
+    def _verify(
+        self,
+        check: Check,
+        progress: Progress | None,
+        old_code: OldCode | None,
+        compared: Report | None = None,
+    ) -> Report:
+        """A digest cannot show where a value differs. The revision can, if the digest is of its value."""
+        # New events have no recorded values to differ from, so they cannot stand in the way.
+        growing = replace(check, allow_appended=True)
+        with opened_fingerprint(check) as fingerprint:
+            header = fingerprint.header
+            with open_session(growing, progress, header) as session:
+                report = verify_source(session, fingerprint, self.selectors)
+                unsure = (
+                    [] if header.values else [one for one in report.findings if _may_pass(one, report.rules)]
+                )
+                _withdraw(report, unsure)
+                if unsure and old_code and compared and compared.passed:
+                    # Where an earlier acceptance moved the fingerprint, the comparison has vetted that too.
+                    earlier = pending_acceptances(check.name or "", old_code).values()
+                    rules = replace(report.rules, accept=tuple(s for one in earlier for s in one.selectors))
+                    unsure = [one for one in unsure if not _may_pass(one, rules)]
+                    plan = plan_to_verify(check, header)
+                    unsure = unlike_the_revision(session, plan, fingerprint, old_code, unsure)
+        if unsure and (not compared or compared.passed):
+            report.errors.append((None, _cannot_tell(unsure, old_code)))
+        return report
+
+    def _in_use(self, reports: Sequence[Report]) -> list[str]:
+        """The selectors that let something pass which no earlier acceptance does."""
+        used: set[str] = set()
+        for report in reports:
+            for one in (one for changes in report.changes for one in changes.accepted):
+                used |= one.selectors if one.selectors.isdisjoint(report.accepted_before) else set()
+        return [selector for selector in self.selectors if selector in used]
+
+    def _write(
+        self, check: Check, progress: Progress | None, reports: Sequence[Report], old_code: OldCode | None
+    ) -> Report:
+        recorded = record_again(check, progress) if check.fingerprint else None
+        if recorded and not recorded.passed:
+            return replace(recorded, closing="Nothing was accepted, and nothing was written.")
+        report, selectors = _together(reports), list(dict.fromkeys(self.selectors))
+        summary = [_summary(selector, reports) for selector in selectors]
+        compared = reports[0].changes if old_code else []
+        acceptance = Acceptance.of(
+            check.name or "", selectors, self.why, summary, compared, check.stride or 1
+        )
+        written = [acceptance.path]
+        try:
+            acceptance.path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ReplayUsageError(f"cannot make {acceptance.path.parent}: {error.strerror}") from error
+        with atomic_write(acceptance.path, overwrite=False) as file:
+            file.write(acceptance.text().encode())
+            if recorded and recorded.fingerprint and isinstance(check.fingerprint, Path):
+                recorded.fingerprint.save(check.fingerprint)
+                written.append(check.fingerprint)
+        report.closing = f"Commit {' and '.join(map(str, written))} with the change."
+        if old_code and acceptance.path.resolve() not in files_of(Path(old_code.checkout), untracked=True):
+            report.closing += f" git ignores {acceptance.path.parent}, so first take that out of .gitignore."
+        report.details = {"selectors": selectors, "summary": summary, "written": list(map(str, written))}
+        return replace(report, passed_as="recorded", summary=f"accepted {', '.join(selectors)}", body=summary)
+
+
+def _may_pass(finding: ReplayDivergence, rules: LabelRules) -> bool:
+    return finding.kind == "value" and bool(rules.accepting(finding.label or "", finding.type))
+
+
+def _withdraw(report: Report, findings: Collection[ReplayDivergence]) -> None:
+    gone = {(finding.stream, finding.label) for finding in findings}
+    report.findings = [
+        one for one in report.findings if not one.is_of_a_cell or (one.stream, one.label) not in gone
+    ]
+    for changes in report.changes:
+        changes.refused = {spot for spot in changes.refused if (changes.stream, spot[0]) not in gone}
+
+
+def _cannot_tell(findings: Sequence[ReplayDivergence], old_code: OldCode | None) -> ReplayUsageError:
+    labels = ", ".join(
+        sorted({f"{one.type}:{one.label}" if one.type else f"{one.label}" for one in findings})
+    )
+    other_way = "Give the check `against`, or record it with `values = true` from the code before the change"
+    if old_code:
+        other_way = f"Nor can {old_code.revision}, which has other values there. Give --against the revision "
+        other_way += "that it was recorded from"
+    return ReplayUsageError(
+        f"the fingerprint has no values, so it cannot show where {labels} differs. {other_way}. "
+        "Or accept the whole label."
+    )
+
+
+def _together(reports: Sequence[Report]) -> Report:
+    """The first report, with what the second adds. A label that both find is shown once."""
+    first, *others = reports
+    whole = replace(first, notes={}, details={})
+    for report in reports:
+        for topic, items in report.notes.items():
+            whole.note(topic, items if topic != CANNOT_TELL or not others else ())
+    for other in others:
+        known = {(one.stream, one.kind, one.label) for one in first.findings}
+        named = {(changes.stream, label) for changes in first.changes for label, _ in changes.refused}
+        whole.findings = first.findings + [
+            one for one in other.findings if (one.stream, one.kind, one.label) not in known
+        ]
+        whole.changes = first.changes + [
+            replace(
+                changes,
+                refused={
+                    spot for spot in changes.refused if spot[1] or (changes.stream, spot[0]) not in named
+                },
+            )
+            for changes in other.changes
+        ]
+        whole.errors, whole.mismatches = first.errors + other.errors, first.mismatches + other.mismatches
+        whole.has_faults |= other.has_faults
+    return whole
+
+
+def _summary(selector: str, reports: Sequence[Report]) -> str:
+    """What a selector lets pass, with nothing of the values or the paths, which may be private."""
+    report = next(report for report in reports if any(_streams(selector, report)))
+    streams = list(_streams(selector, report))
+    picked = [[one for one in changes.accepted if selector in one.selectors] for changes in streams]
+    labels = {one.label for one in itertools.chain(*picked)}
+    events = {accepted[0].event or "the start" for accepted in picked}
+    return (
+        f"{selector}: {_some(labels)} {'differs' if len(labels) == 1 else 'differ'} in {len(streams):,} of "
+        f"{count(report.streams, 'stream')}, first after {_some(events)}"
+    )
+
+
+def _streams(selector: str, report: Report) -> Iterator[StreamChanges]:
+    return (
+        changes for changes in report.changes if any(selector in one.selectors for one in changes.accepted)
+    )
+
+
+def _some(names: Collection[str]) -> str:
+    more = [f"{len(names) - _LABELS_NAMED:,} more"] if len(names) > _LABELS_NAMED else []
+    return ", ".join([*sorted(names)[:_LABELS_NAMED], *more])

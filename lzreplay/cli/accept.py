@@ -1,0 +1,34 @@
+"""The command that accepts one intended change."""
+
+from dataclasses import replace
+
+import click
+
+from lzreplay.cli.conclusion import run_and_conclude
+from lzreplay.cli.options import enter
+from lzreplay.cli.verdict import Verdict, json_option
+from lzreplay.project.config import load_project
+
+
+@click.command()
+@click.argument("name")
+@click.argument("selectors", nargs=-1, required=True, metavar="SELECTOR...")
+@click.option("--why", required=True, metavar="TEXT", help="The reason for the change, for its reviewer.")
+@click.option("--against", metavar="REVISION", help="The branch that the change will be merged into.")
+@json_option
+def accept(name: str, selectors: tuple[str, ...], why: str, against: str | None) -> Verdict:
+    """Accept one intended change in the check NAME, provided that nothing else differs.
+
+    A SELECTOR is [TYPE:]LABEL[PATH], such as 'Order:lines[*].tax'. The fingerprint is recorded again, and
+    a short file under .lzreplay/accepted lets the change pass compare until it is merged.
+    """
+    from lzreplay.actions.accept import Accept
+
+    enter(project := load_project())
+    actions = project.actions(name, against=against)
+    check = project.check(name, against=against)
+    if "compare" not in actions and not against:
+        check = replace(check, against=None)
+    if "verify" not in actions:
+        check = replace(check, fingerprint=None)
+    return run_and_conclude(check, Accept(selectors, why))

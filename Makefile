@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 	$(BIN)/lzreplay demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -q -n auto $(PYTEST_ARGS)
+	$(BIN)/pytest -q -n auto --dist worksteal $(PYTEST_ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

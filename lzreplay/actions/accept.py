@@ -16,6 +16,7 @@ from lzreplay.errors import ReplayUsageError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.leeway import StreamChanges
+from lzreplay.notes import Topic
 from lzreplay.proof.acceptances import Acceptance, pending_acceptances
 from lzreplay.proof.compare import compare_with, old_code_for, unlike_the_revision
 from lzreplay.proof.old_code import OldCode
@@ -28,6 +29,7 @@ from lzreplay.revisions import files_of
 from lzreplay.text import count
 
 _LABELS_NAMED = 6
+_SUMMARY = Topic("accepted_now", weakens_pass=False)
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,8 @@ class Accept:
         if old_code and acceptance.path.resolve() not in files_of(Path(old_code.checkout), untracked=True):
             report.closing += f" git ignores {acceptance.path.parent}, so first take that out of .gitignore."
         report.details = {"selectors": selectors, "summary": summary, "written": list(map(str, written))}
-        return replace(report, passed_as="recorded", summary=f"accepted {', '.join(selectors)}", body=summary)
+        report.note(_SUMMARY, summary)
+        return replace(report, passed_as="recorded", summary=f"accepted {', '.join(selectors)}")
 
 
 def _may_pass(finding: ReplayDivergence, rules: LabelRules) -> bool:

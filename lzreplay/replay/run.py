@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 from lzreplay.encoding import VERSION, Encoder
 from lzreplay.encoding.gaps import take_gaps
 from lzreplay.encoding.paths import picking
+from lzreplay.encoding.registry import name_of, old_name
 from lzreplay.errors import (
     ReplayDivergenceError,
     ReplayEncodingError,
@@ -33,6 +34,9 @@ Cells = Mapping[str, object]
 # A seq, and the name of the event there.
 Place = tuple[int, str | None]
 
+Extra = Literal[
+    "payload_changes", "stored_state", "source_as_baseline", "each_checkpoint", "final_properties"
+]
 # Topics for the selectors that matched anything, and those that matched inside a value. No report shows them.
 MATCHED, MATCHED_INSIDE = "matched", "matched_inside"
 
@@ -220,14 +224,28 @@ class Run:
         with nullcontext() if self._is_handling else self.handling(*place, subject):
             self.finish(observe)
 
-    def wants(self, extra: Literal["payload_changes", "stored_state", "source_as_baseline"]) -> bool:
+    def wants(self, extra: Extra) -> bool:
         """Whether this check asks for more than the checkpoints.
 
         `payload_changes`: watch each event to the end of the stream, whatever that costs.
         `stored_state`: a state that the source holds, such as a snapshot, fails the check if it is wrong.
         `source_as_baseline`: there is no other baseline, so compare with results that the source holds.
+        `each_checkpoint`: observe along the way, and not only at the end.
+        `final_properties`: the public properties of the final state are compared.
         """
+        if extra == "each_checkpoint":
+            return not self.plan.final_only
+        if extra == "final_properties":
+            return self.plan.reads_properties
         return self.plan.purpose != "record" if extra == "stored_state" else self.plan.purpose == "prove"
+
+    def observes(self, name: str) -> bool:
+        """Whether `--observe` names this member."""
+        return name in self._observed
+
+    def recorded_name(self, cls: type) -> str:
+        """The name that the baseline has for a class, which may have been renamed since."""
+        return old_name(name_of(cls), self.plan.rules.old_names)
 
     def ignores(self, label: str) -> bool:
         """Whether the whole label is ignored in this stream. For places inside it, use `without_ignored`."""

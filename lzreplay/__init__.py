@@ -21,6 +21,7 @@ def _lazy_names(namespace: dict[str, object], homes: dict[str, str]) -> tuple[ob
 
 
 if TYPE_CHECKING:
+    from lzreplay.actions.accept import Accept
     from lzreplay.actions.compare import Compare
     from lzreplay.actions.export import Export
     from lzreplay.actions.prove import Prove
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "INITIAL_SEQ",
+    "Accept",
     "Check",
     "Compare",
     "Export",
@@ -92,6 +94,7 @@ if not TYPE_CHECKING:
     __getattr__, __dir__ = _lazy_names(
         globals(),
         {
+            "actions.accept": "Accept",
             "actions.compare": "Compare",
             "actions.export": "Export",
             "actions.prove": "Prove",

@@ -78,7 +78,7 @@ class Check:
     )
     allow_new: bool = _setting(
         False,
-        "verify compare",
+        _CHECKING,
         "allow_new",
         "Pass added attributes, keys and optional fields, and list them.",
     )

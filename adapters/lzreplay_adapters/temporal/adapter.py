@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from lzreplay.adapter import Adapter, Claim, Driver, Found, Option, Request, import_extra
+from lzreplay.adapter import Adapter, Capture, Claim, Driver, Found, Option, Request, import_extra
 from lzreplay_adapters.temporal.claims import holds_histories
 from lzreplay_adapters.temporal.subject import discover, names_workflows
 
@@ -79,3 +80,9 @@ class TemporalAdapter(Adapter):
     @classmethod
     def discover(cls, modules: Sequence[ModuleType]) -> Iterable[Found]:
         return discover(modules)
+
+    @classmethod
+    def capture(cls) -> AbstractContextManager[Capture]:
+        from lzreplay_adapters.temporal.capture import capturing
+
+        return capturing()

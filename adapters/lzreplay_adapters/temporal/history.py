@@ -147,6 +147,26 @@ class History:
             return length - 1
         return len(self.names)
 
+    def with_true_ending(self, successor: "History") -> "History":
+        """The time-skipping server has a retried or cron run continue as new, which no Replayer takes."""
+        start, last = successor.start, self.events[-1]
+        ending = attributes_of(last)
+        if start.initiator or not (
+            start.attempt > 1 or (start.cron_schedule and ending.backoff_start_interval.ByteSize())
+        ):
+            return self
+        kind, outcome = "completed", {"result": start.last_completion_result}
+        if start.HasField("continued_failure"):
+            kind, outcome = "failed", {"failure": start.continued_failure}
+        fields: dict[str, Any] = {
+            "event_type": f"EVENT_TYPE_WORKFLOW_EXECUTION_{kind.upper()}",
+            f"workflow_execution_{kind}_event_attributes": outcome
+            | {"new_execution_run_id": ending.new_execution_run_id},
+        }
+        return History(
+            [*self.events[:-1], HistoryEvent(event_id=last.event_id, event_time=last.event_time, **fields)]
+        )
+
     def extends(self, other: "History") -> bool:
         shared = zip(self.events, other.events[: other.settled_length], strict=False)
         is_longer = (self.settled_length, len(self.events)) >= (other.settled_length, len(other.events))

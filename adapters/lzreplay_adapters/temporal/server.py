@@ -25,7 +25,7 @@ DEFAULT_PORT = 7233
 CONNECT_TIMEOUT_S = 15
 CALL_TIMEOUT = timedelta(seconds=60)
 RUNS_PER_PAGE = 200
-EVENTS_PER_PAGE = 1000
+EVENTS_PER_PAGE = 256  # A server logs a warning if it is asked for more.
 FETCHES_AT_ONCE = 8
 
 _T = TypeVar("_T")

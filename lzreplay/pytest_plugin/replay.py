@@ -1,27 +1,37 @@
 """What the `replay` fixture gives a test."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import re
 import shlex
+import sys
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pytest
 
+from lzreplay.actions.record import Record
+from lzreplay.actions.running import Action, run
+from lzreplay.actions.verify import Verify
 from lzreplay.encoding import canonical_digest
-from lzreplay.errors import ReplayLogMismatchError, ReplayProofError, ReplayStrideMismatchError
+from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
-from lzreplay.harness import ReplayHarness
 from lzreplay.pytest_plugin.fixture import RECORD_FLAG, REPLACE_FLAG, REPLACED, WROTE
+from lzreplay.replay.check import Check
+from lzreplay.replay.report import Report
 from lzreplay.report.terminal import note_lines
+
+if TYPE_CHECKING:
+    from lzreplay.harness import Keywords
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.]{1,100}")
 
 
 class Replay:
-    """Keyword arguments that are not named here go to `ReplayHarness`."""
+    """The keywords are those of `ReplayHarness`."""
 
     def __init__(self, test: pytest.Item) -> None:
         self._test = test
@@ -29,56 +39,79 @@ class Replay:
         self._uses: Counter[str | None] = Counter()
 
     def verify(
-        self, subject: Any, log: Any, *, name: str | None = None, allow_appended: bool = False, **options: Any
+        self,
+        subject: Any,
+        log: Any,
+        *,
+        name: str | None = None,
+        stride: int = 1,
+        **keywords: Unpack[Keywords],
     ) -> ReplayFingerprint:
         """`name` tells a test's fingerprints apart. Without it, they are numbered in order of call."""
         __tracebackhide__ = True
-        limit = {name: options.pop(name) for name in ["timeout_s"] if name in options}
-        harness, path = ReplayHarness(subject, **options), self._path(name)
+        check, path = Check(subject, log, stride=stride).with_keywords(**keywords), self._path(name)
         replacing = {self._test_id, self._test.nodeid}.intersection(self._test.config.getoption(REPLACE_FLAG))
-        recording = bool(replacing) or not path.exists()
-        if recording and not replacing and not self._test.config.getoption(RECORD_FLAG):
+        if path.exists() and not replacing:
+            fingerprint = ReplayFingerprint.load(path)
+            command = shlex.join(["pytest", self._test_id, f"{REPLACE_FLAG}={self._test_id}"])
+            self._pass(check.with_keywords(fingerprint=fingerprint), Verify(), if_intended=command)
+            return fingerprint
+        if not replacing and not self._test.config.getoption(RECORD_FLAG):
             command = shlex.join(["pytest", self._test_id, RECORD_FLAG])
             pytest.fail(f"{self._shown(path)} is missing. To record it:\n  {command}", pytrace=False)
-        try:
-            # A new fingerprint is verified too, so that one which cannot pass is never saved.
-            fingerprint = harness.record(log, **limit) if recording else ReplayFingerprint.load(path)
-            harness.verify(log, fingerprint, allow_appended=allow_appended, **limit)
-        except ReplayProofError as error:
-            if not recording and _recording_would_clear(error, harness):
-                command = shlex.join(["pytest", self._test_id, f"{REPLACE_FLAG}={self._test_id}"])
-                error.add_note(f"If the change is intended:\n  {command}")
-            raise error.with_traceback(None) from error.__cause__
-        finally:
-            self._show_notes(harness)
-        if recording:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            fingerprint.save(path)
-            self._test.user_properties += [(WROTE, self._shown(path)), *((REPLACED, id) for id in replacing)]
+        fingerprint = _fingerprint_of(self._pass(check, Record()))
+        # A new fingerprint is verified too, so that one which cannot pass is never saved.
+        self._pass(check.with_keywords(fingerprint=fingerprint), Verify())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        fingerprint.save(path)
+        self._test.user_properties += [(WROTE, self._shown(path)), *((REPLACED, id) for id in replacing)]
         return fingerprint
 
-    def prove(self, subject: Any, log: Any, **options: Any) -> ReplayFingerprint:
+    def prove(
+        self, subject: Any, log: Any, *, stride: int = 1, fresh: bool = True, **keywords: Unpack[Keywords]
+    ) -> ReplayFingerprint:
+        from lzreplay.actions.prove import Prove
+
         __tracebackhide__ = True
-        proving = {name: options.pop(name) for name in ("replays", "fresh", "timeout_s") if name in options}
-        harness = ReplayHarness(subject, **options)
+        check = Check(subject, log, stride=stride, fresh=fresh).with_keywords(**keywords)
+        return _fingerprint_of(self._pass(check, Prove()))
+
+    async def averify(
+        self,
+        subject: Any,
+        log: Any,
+        *,
+        name: str | None = None,
+        stride: int = 1,
+        **keywords: Unpack[Keywords],
+    ) -> ReplayFingerprint:
+        return await asyncio.to_thread(self.verify, subject, log, name=name, stride=stride, **keywords)
+
+    async def aprove(
+        self, subject: Any, log: Any, *, stride: int = 1, fresh: bool = True, **keywords: Unpack[Keywords]
+    ) -> ReplayFingerprint:
+        return await asyncio.to_thread(self.prove, subject, log, stride=stride, fresh=fresh, **keywords)
+
+    def _pass(self, check: Check, action: Action, if_intended: str | None = None) -> Report:
+        """Run the action, and raise unless it passes. `if_intended` is the command that records again."""
+        __tracebackhide__ = True
+        report = run(check, action, on_terminal=sys.stderr.isatty())
+        self._test.add_report_section("call", "lzreplay", "\n".join(note_lines(report)))
         try:
-            return harness.prove(log, **proving)
+            report.raise_unless_passed()
         except ReplayProofError as error:
+            if if_intended and (report.mismatches or report.recording_would_clear):
+                error.add_note(f"If the change is intended:\n  {if_intended}")
             raise error.with_traceback(None) from error.__cause__
-        finally:
-            self._show_notes(harness)
-
-    async def averify(self, subject: Any, log: Any, **options: Any) -> ReplayFingerprint:
-        return await asyncio.to_thread(self.verify, subject, log, **options)
-
-    async def aprove(self, subject: Any, log: Any, **options: Any) -> ReplayFingerprint:
-        return await asyncio.to_thread(self.prove, subject, log, **options)
+        return report
 
     def _path(self, name: str | None) -> Path:
         self._uses[name] += 1
         classes = [node.name for node in self._test.listchain() if isinstance(node, pytest.Class)]
         parts = [*classes, self._test.name, *([] if name is None else [f"[{name}]"])]
-        stem = ".".join(parts + [str(self._uses[name])] * (self._uses[name] > 1))
+        if self._uses[name] > 1:
+            parts.append(str(self._uses[name]))
+        stem = ".".join(parts)
         if not _PLAIN_NAME.fullmatch(stem):
             # Parameters may hold slashes, or differ only in case.
             stem = f"{re.sub('[^A-Za-z0-9_]+', '-', stem)[:80].strip('-')}-{canonical_digest(stem)[:12]}"
@@ -87,12 +120,7 @@ class Replay:
     def _shown(self, path: Path) -> str:
         return os.path.relpath(path, self._test.config.invocation_params.dir)
 
-    def _show_notes(self, harness: ReplayHarness) -> None:
-        if harness.report:
-            self._test.add_report_section("call", "lzreplay", "\n".join(note_lines(harness.report)))
 
-
-def _recording_would_clear(error: ReplayProofError, harness: ReplayHarness) -> bool:
-    if isinstance(error, ReplayLogMismatchError | ReplayStrideMismatchError):
-        return True
-    return harness.report is not None and harness.report.recording_would_clear
+def _fingerprint_of(report: Report) -> ReplayFingerprint:
+    assert report.fingerprint
+    return report.fingerprint

@@ -22,6 +22,7 @@ COMMANDS = {
     "verify": "Check that a log still rebuilds to its fingerprint.",
     "prove": "Check that a replay depends on its log alone.",
     "compare": "Replay a log under a git revision and the working tree.",
+    "accept": "Accept one intended change, if nothing else differs.",
     "shrink": "Cut a diverging log to a minimal one, with a test.",
     "export": "Save a source as files, in its stored form.",
     "show": "Describe a fingerprint file.",

@@ -153,10 +153,10 @@ def note_lines(report: Report) -> list[str]:
     """How to read the values, and what the check left out."""
     has_values = any(finding.kind == "value" for finding in report.findings)
     lines = [_SIDES[report.purpose]] if has_values and report.purpose in _SIDES else []
-    if report.rules.ignore and not report.mismatches:
-        globs, labels = report.rules.ignore, sorted(report.notes.get("ignored", ()))
+    globs, labels = report.rules.ignore, sorted(report.notes.get("ignored", ()))
+    if globs and labels and not report.mismatches:
         matching = f" (by --ignore {', '.join(globs)})" if sorted(globs) != labels else ""
-        lines.append(f"Ignored: {_listed(labels) or 'nothing matched'}{matching}")
+        lines.append(f"Ignored: {_listed(labels)}{matching}")
     if report.rules.rename:
         lines.append(
             "Renamed: " + ", ".join(f"{old} is now {new}" for old, new in report.rules.rename.items())

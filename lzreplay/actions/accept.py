@@ -19,6 +19,7 @@ from lzreplay.fingerprint.leeway import StreamChanges
 from lzreplay.notes import Topic
 from lzreplay.proof.acceptances import Acceptance, pending_acceptances
 from lzreplay.proof.compare import compare_with, old_code_for, unlike_the_revision
+from lzreplay.proof.faults import MENDED_STOP
 from lzreplay.proof.old_code import OldCode
 from lzreplay.replay.check import Check
 from lzreplay.replay.progress import Progress
@@ -56,7 +57,7 @@ class Accept:
             if check.fingerprint:
                 reports.append(self._verify(check, progress, old_code, *reports))
             if not all(report.passed for report in reports):
-                report = _together(reports)
+                report = _together(*reports)
                 report.next_steps = suggest_accept(report, check, *self._in_use(reports), why=self.why)
                 return replace(report, closing="Nothing was accepted, and nothing was written.")
             if idle := [one for one in self.selectors if one not in self._in_use(reports)]:
@@ -98,6 +99,9 @@ class Accept:
                     [] if header.values else [one for one in report.findings if _may_pass(one, report.rules)]
                 )
                 _withdraw(report, unsure)
+                if compared and not header.values:
+                    # The comparison has these too, with their paths.
+                    _withdraw(report, [one for one in compared.findings if one.is_of_a_cell])
                 if unsure and old_code and compared and compared.passed:
                     # Where an earlier acceptance moved the fingerprint, the comparison has vetted that too.
                     earlier = pending_acceptances(check.name or "", old_code).values()
@@ -123,7 +127,7 @@ class Accept:
         recorded = record_again(check, progress) if check.fingerprint else None
         if recorded and not recorded.passed:
             return replace(recorded, closing="Nothing was accepted, and nothing was written.")
-        report, selectors = _together(reports), list(dict.fromkeys(self.selectors))
+        report, selectors = _together(*reports), list(dict.fromkeys(self.selectors))
         summary = [_summary(selector, reports) for selector in selectors]
         compared = reports[0].changes if old_code else []
         acceptance = Acceptance.of(
@@ -164,40 +168,33 @@ def _cannot_tell(findings: Sequence[ReplayDivergence], old_code: OldCode | None)
     labels = ", ".join(
         sorted({f"{one.type}:{one.label}" if one.type else f"{one.label}" for one in findings})
     )
-    other_way = "Give the check `against`, or record it with `values = true` from the code before the change"
+    remedy = "Give --against, or record with `values = true` from the code before the change"
     if old_code:
-        other_way = f"Nor can {old_code.revision}, which has other values there. Give --against the revision "
-        other_way += "that it was recorded from"
+        remedy = (
+            f"{old_code.revision} has other values there too, so give --against the code that was recorded"
+        )
     return ReplayUsageError(
-        f"the fingerprint has no values, so it cannot show where {labels} differs. {other_way}. "
+        f"the fingerprint has no values, so it cannot show where {labels} differs. {remedy}. "
         "Or accept the whole label."
     )
 
 
-def _together(reports: Sequence[Report]) -> Report:
-    """The first report, with what the second adds. A label that both find is shown once."""
-    first, *others = reports
-    whole = replace(first, notes={}, details={})
-    for report in reports:
-        for topic, items in report.notes.items():
-            whole.note(topic, items if topic != CANNOT_TELL or not others else ())
-    for other in others:
-        known = {(one.stream, one.kind, one.label) for one in first.findings}
-        named = {(changes.stream, label) for changes in first.changes for label, _ in changes.refused}
-        whole.findings = first.findings + [
-            one for one in other.findings if (one.stream, one.kind, one.label) not in known
-        ]
-        whole.changes = first.changes + [
-            replace(
-                changes,
-                refused={
-                    spot for spot in changes.refused if spot[1] or (changes.stream, spot[0]) not in named
-                },
-            )
-            for changes in other.changes
-        ]
-        whole.errors, whole.mismatches = first.errors + other.errors, first.mismatches + other.mismatches
-        whole.has_faults |= other.has_faults
+def _together(first: Report, second: Report | None = None) -> Report:
+    """The first report, with what the second adds. A label that both find is shown as the first has it."""
+    if not second:
+        return first
+    known = {(one.stream, one.kind, one.label) for one in first.findings}
+    whole = replace(
+        first,
+        findings=first.findings
+        + [one for one in second.findings if (one.stream, one.kind, one.label) not in known],
+        errors=first.errors + second.errors,
+        mismatches=second.mismatches,
+        has_faults=first.has_faults or second.has_faults,
+        changes=first.changes + second.changes,
+    )
+    for topic in second.notes.keys() - {CANNOT_TELL}:
+        whole.note(topic, second.notes[topic])
     return whole
 
 
@@ -207,11 +204,11 @@ def _summary(selector: str, reports: Sequence[Report]) -> str:
     streams = list(_streams(selector, report))
     picked = [[one for one in changes.accepted if selector in one.selectors] for changes in streams]
     labels = {one.label for one in itertools.chain(*picked)}
-    events = {accepted[0].event or "the start" for accepted in picked}
-    return (
-        f"{selector}: {_some(labels)} {'differs' if len(labels) == 1 else 'differ'} in {len(streams):,} of "
-        f"{count(report.streams, 'stream')}, first after {_some(events)}"
-    )
+    size = f"{len(streams):,} of {count(report.streams, 'stream')}"
+    events = _some({accepted[0].event or "the start" for accepted in picked})
+    if labels == {MENDED_STOP}:
+        return f"{selector} lets pass that {size} no longer stop (at {events})"
+    return f"{selector} changes {_some(labels)} in {size} (first at {events})"
 
 
 def _streams(selector: str, report: Report) -> Iterator[StreamChanges]:

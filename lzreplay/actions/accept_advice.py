@@ -1,10 +1,10 @@
 """The narrowest `accept` that would clear a failing report."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from lzreplay.actions.command_lines import suggest
 from lzreplay.encoding.difference import ORDER_STEP
 from lzreplay.encoding.paths import ONE_OF_SEVERAL
 from lzreplay.fingerprint.leeway import Steps
@@ -23,7 +23,7 @@ _WORD_KEY = re.compile(r"\['(\w+)'\]")
 def suggest_accept(report: Report, check: Check, *given: str, why: str = "REASON") -> dict[str, str]:
     """One entry for `Report.next_steps`, or none if no `accept` can clear the report."""
     base = check.configured
-    if not base or (base.subject, base.source) != (check.subject, check.source):
+    if not check.name or not base or (base.subject, base.source) != (check.subject, check.source):
         return {}
     if not report.findings or report.errors or report.mismatches or report.has_faults:
         return {}
@@ -33,8 +33,8 @@ def suggest_accept(report: Report, check: Check, *given: str, why: str = "REASON
     public = {word for text in sources for word in re.findall(rb"\w+", text)}
     selectors = narrowest_selectors(report, public if is_private else None)
     against = ["--against", check.against] if check.against and check.against != base.against else []
-    words = [*dict.fromkeys([*given, *selectors]), "--why", why, *against]
-    return suggest(IF_INTENDED, "accept", base, *words)
+    words = [check.name, *dict.fromkeys([*given, *selectors]), "--why", why, *against]
+    return {IF_INTENDED: shlex.join(["lzreplay", "accept", *words])}
 
 
 def narrowest_selectors(report: Report, public: Collection[bytes] | None) -> list[str]:
@@ -49,7 +49,7 @@ def narrowest_selectors(report: Report, public: Collection[bytes] | None) -> lis
         depth = max(map(len, paths))
         while len(merged := set(_merged({path[:depth] for path in paths}))) > _PLACES_NAMED:
             depth -= 1
-        selectors += [root + "".join(path) for path in sorted(merged)]
+        selectors += [root + "".join(map(_without_quotes, path)) for path in sorted(merged)]
     # What a terminal would garble, or a command line take for a flag.
     return [
         "".join(one if one.isprintable() else "?" for one in re.sub("^-", "?", text)) for text in selectors
@@ -87,3 +87,9 @@ def _merged(paths: Iterable[Steps]) -> Iterator[Steps]:
         rests["[*]"] = set().union(*(rests.pop(step) for step in members))
     for step, inner in rests.items():
         yield from ((step, *rest) for rest in _merged(inner))
+
+
+def _without_quotes(step: str) -> str:
+    """`.tax` picks the key `['tax']` too, and is kinder to a shell."""
+    word = _WORD_KEY.fullmatch(step)
+    return f".{word[1]}" if word else step

@@ -109,7 +109,9 @@ def _list_changes(
     old_ids, new_ids = set(earlier.stream_ids), set(later.stream_ids)
     for ids, what in [(new_ids - old_ids, "added"), (old_ids - new_ids, "dropped")]:
         changes += [f"{count(len(ids), 'stream')} {what}"] if ids else []
-    lenient = replace(check, stride=None, ignore=(), allow_new=False, allow_appended=True, allow_deleted=True)
+    lenient = replace(
+        check, name=None, stride=None, ignore=(), allow_new=False, allow_appended=True, allow_deleted=True
+    )
     try:
         with open_session(lenient, progress, earlier.header) as session:
             verified = verify_source(session, earlier)

@@ -42,7 +42,7 @@ _HIDDEN = {*WATCHED, *OUTSIDE} - {"listing"}
 _OPEN_TO_PROGRAMS = "changed_files_that_another_program_may_have_read_from_the_working_tree"
 _LONE_PROPERTIES = Topic("properties_of_one_side", "Properties that only one side has", weakens_pass=False)
 _HONOURED = Topic("accepted")
-_UNBOUND = Topic("accepted_for_other_logs", "Accepted, though no log that was reviewed is left in the source")
+_UNBOUND = Topic("accepted_unsealed", "Accepted, with no seal that fits these logs")
 _LAPSED = Topic(
     "acceptances_not_honoured", "Not honoured, since what they accepted has changed again", weakens_pass=False
 )

@@ -1,0 +1,264 @@
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from tests.support import git, lzreplay, suggested
+
+TILL = """
+    class Till:
+        def __init__(self):
+            self.lines = []
+            self.status = "new"
+
+        def apply(self, event):
+            self.lines.append({"cents": event.payload, "tax": event.payload // 10})
+            self.status = "open"
+"""
+SHOP = """
+    from eventsourcing.application import Application
+    from eventsourcing.domain import Aggregate, event
+
+    class Order(Aggregate):
+        def __init__(self):
+            self.status = "new"
+
+        @event("Paid")
+        def pay(self, cents):
+            if cents:
+                self.cents = cents
+
+        @property
+        def is_new(self):
+            return self.status == "new"
+
+    class Invoice(Aggregate):
+        def __init__(self):
+            self.status = "due"
+
+    class Shop(Application):
+        pass
+
+    if __name__ == "__main__":
+        from app import Invoice, Order, Shop
+
+        orders = [Order(), Order()]
+        orders[0].pay(0), orders[1].pay(5)
+        with Shop({"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": "shop.db"}) as shop:
+            shop.save(*orders, Invoice())
+"""
+FINGERPRINT, REVISION = 'fingerprint = "till.lzfp"\n', 'against = "trunk"\n'
+TAX = "lines[*].tax"
+
+
+def sales(project, *cents):
+    project.write_log(*({"name": "sold", "payload": one} for one in cents))
+
+
+def start(project, config, subject='subject = "till:Till"\nsource = "log.jsonl"\n'):
+    """Commit the project on `trunk`, and go to a branch."""
+    project.write("lzreplay.toml", f"[checks.till]\n{subject}{config}")
+    if FINGERPRINT in config:
+        assert project.run("record", "till")[0] == 0
+    project.commit()
+    git("branch", "trunk", cwd=project.folder)
+    git("checkout", "-qb", "change", cwd=project.folder)
+
+
+@pytest.fixture
+def till(project):
+    project.write("till.py", TILL)
+    sales(project, 105, 19, 1000)
+    return project
+
+
+def round_half_up(project):
+    project.edit("till.py", "event.payload // 10", "(event.payload + 5) // 10")
+
+
+def accept(project, *selectors):
+    return project.run("accept", "till", *selectors, "--why", 'Round "half" up')
+
+
+def found(result):
+    code, report = result
+    return code, [(one["seq"], one["path"] or one["label"]) for one in report["findings"]]
+
+
+def files(project):
+    kept = [*project.folder.glob("*.lzfp"), *project.folder.glob(".lzreplay/**/*.*")]
+    return {path.name: path.read_bytes() for path in kept}
+
+
+def merge(project):
+    project.commit()
+    git("checkout", "-q", "trunk", cwd=project.folder)
+    git("merge", "-q", "--squash", "change", cwd=project.folder)
+    project.commit()
+
+
+@pytest.mark.parametrize("config", [FINGERPRINT + REVISION, FINGERPRINT + "values = true\n"])
+def test_an_accepted_place_does_not_hide_a_later_change_in_the_same_label(till, config):
+    start(till, config)
+    before = files(till)
+    round_half_up(till)
+    till.edit("till.py", '"cents": event.payload', '"cents": min(event.payload, 999)')
+    assert found(accept(till, TAX)) == (1, [(2, "lines[2]['cents']")])
+    assert files(till) == before and not (till.folder / ".lzreplay").exists()
+
+    till.edit("till.py", "min(event.payload, 999)", "event.payload")
+    assert accept(till, TAX)[0] == 0
+    assert till.run("verify", "till")[0] == 0
+    (file,) = till.folder.glob(".lzreplay/accepted/*")
+    written = tomllib.loads(file.read_text())
+    assert (written["selectors"], written["why"]) == ([TAX], 'Round "half" up')
+    assert written["summary"] == ["lines[*].tax changes lines in 1 of 1 stream (first at sold)"]
+
+
+def test_the_printed_command_clears_the_report_until_the_change_is_merged(till):
+    start(till, REVISION)
+    round_half_up(till)
+    command = suggested(lzreplay("compare", "till", cwd=till.folder).stdout, "accept")
+    assert command == ["accept", "till", TAX, "--why", "REASON"]
+    assert till.run(*command)[0] == 0
+    code, report = till.run("compare", "till")
+    assert code == 0 and report["notes"]["accepted"][0].startswith(f"{TAX} (.lzreplay/accepted/till-reason-")
+
+    merge(till)
+    (file,) = till.folder.glob(".lzreplay/accepted/*")
+    # Without seals that fit, only its age stops the file from being honoured.
+    sales(till, 104)
+    file.rename(file.with_name("renamed.toml"))
+    till.edit("till.py", "+ 5", "+ 9")
+    assert found(till.run("compare", "till")) == (1, [(0, "lines[0]['tax']")])
+
+
+def test_an_acceptance_outlives_a_rebase_and_growth_but_not_a_further_change(till):
+    start(till, REVISION)
+    round_half_up(till)
+    assert accept(till, TAX)[0] == 0
+    till.commit()
+    git("checkout", "-q", "trunk", cwd=till.folder)
+    till.edit("till.py", "self.lines = []", 'self.lines = []\n        self.currency = "EUR"')
+    sales(till, 105, 19, 1000, 77)
+    till.commit()
+    git("rebase", "-q", "trunk", "change", cwd=till.folder)
+    code, report = till.run("compare", "till")
+    assert (code, list(report["notes"])) == (0, ["accepted"])
+
+    till.edit("till.py", "(event.payload + 5) // 10", "-(-event.payload // 9)")
+    code, report = till.run("compare", "till")
+    assert (code, list(report["notes"])) == (1, ["acceptances_not_honoured"])
+
+
+def test_a_branch_is_compared_with_where_it_left_its_target(till):
+    start(till, REVISION)
+    git("checkout", "-q", "trunk", cwd=till.folder)
+    round_half_up(till)
+    till.commit()
+    git("checkout", "-q", "change", cwd=till.folder)
+    assert till.run("compare", "till")[0] == 0
+    assert till.run("compare", "till:Till", "log.jsonl", "--against", "trunk")[0] == 1
+
+
+def test_an_acceptance_is_for_its_own_check_alone(till):
+    start(till, f'{REVISION}[checks.other]\nsubject = "till:Till"\nsource = "log.jsonl"\n{REVISION}')
+    round_half_up(till)
+    assert accept(till, TAX)[0] == 0
+    assert till.run("compare", "other")[0] == 1
+    (file,) = till.folder.glob(".lzreplay/accepted/*")
+    file.write_text(file.read_text().partition("seals")[0])
+    code, report = till.run("compare", "till")
+    assert code == 2 and f"{file.name} is damaged" in report["errors"][0]["message"]
+
+
+def test_a_fingerprint_without_values_accepts_only_whole_labels(till):
+    start(till, FINGERPRINT)
+    round_half_up(till)
+    code, report = accept(till, TAX)
+    assert code == 2 and "cannot show where lines differs" in report["errors"][0]["message"]
+    code, report = accept(till, "lines", "status")
+    assert code == 2 and "nothing to accept for status" in report["errors"][0]["message"]
+    assert not (till.folder / ".lzreplay").exists()
+    assert till.run(*suggested(lzreplay("verify", "till", cwd=till.folder).stdout, "accept"))[0] == 0
+    assert till.run("verify", "till")[0] == 0
+
+
+def test_a_revision_that_shares_a_bug_cannot_vouch_for_the_fingerprint(till):
+    start(till, FINGERPRINT + 'against = "HEAD"\n')
+    till.edit("till.py", '"cents": event.payload', '"cents": min(event.payload, 999)')
+    till.commit()
+    round_half_up(till)
+    code, report = accept(till, TAX)
+    assert code == 2 and "HEAD has other values there too" in report["errors"][0]["message"]
+
+
+def test_a_new_exception_cannot_be_accepted_and_a_mended_one_can(till):
+    till.edit("till.py", 'self.status = "open"', "self.status = 1 // (event.payload - 19)")
+    start(till, REVISION)
+    till.edit("till.py", "- 19)", "- 105)")
+    done = lzreplay("accept", "till", "*", "--why", "None", cwd=till.folder)
+    assert done.returncode == 1 and "lzreplay accept" not in done.stdout
+
+    till.edit("till.py", "- 105)", "- 19 or 1)")
+    command = suggested(lzreplay("compare", "till", cwd=till.folder).stdout, "accept")
+    assert command[2] == "__raised__" and till.run(*command)[0] == 0
+    code, report = till.run("compare", "till")
+    assert (code, report["unchecked"]["events"]) == (0, 2)
+
+
+def test_private_keys_stay_out_of_the_printed_command(till):
+    till.edit("till.py", "self.lines = []", "self.lines = {}")
+    till.edit("till.py", "self.lines.append({", 'self.lines.setdefault(f"card{event.payload}", {')
+    sales(till, 105)
+    start(till, FINGERPRINT + "values = true\nredact = true\n")
+    round_half_up(till)
+    output = lzreplay("verify", "till", cwd=till.folder).stdout
+    assert "card105" not in output and suggested(output, "accept")[2] == TAX
+
+
+def test_recording_by_force_says_what_changed(till):
+    start(till, FINGERPRINT)
+    round_half_up(till)
+    sales(till, 105, 19, 1000, 5)
+    assert till.run("record", "till", "--force")[1]["notes"]["changed"] == [
+        "1 stream grew",
+        "lines differs after sold in 1 of 1 stream",
+    ]
+
+
+class TestTypes:
+    @pytest.fixture
+    def shop(self, project):
+        project.write("app.py", SHOP)
+        subprocess.run([sys.executable, "-B", "app.py"], cwd=project.folder, check=True)
+        start(project, FINGERPRINT + REVISION, 'subject = "app:Shop"\nsource = "shop.db"\n')
+        return project
+
+    def test_one_type_is_picked_and_properties_are_compared(self, shop):
+        shop.edit("app.py", 'status = "new"', 'status = "open"')
+        shop.edit("app.py", '"due"', '"paid"')
+
+        def labels(*arguments):
+            return {(one["type"], one["label"]) for one in shop.run(*arguments)[1]["findings"]}
+
+        assert labels("verify", "till", "--ignore", "Order:status") == {("Invoice", "status")}
+        assert labels("accept", "till", "Order:status", "--why", "A new word") == {
+            ("Invoice", "status"),
+            ("Order", "is_new"),
+        }
+
+    def test_an_attribute_that_other_streams_have_is_not_new(self, shop):
+        shop.edit("app.py", "if cents:", "self.paid = True\n        if True:")
+        code, report = shop.run("verify", "till", "--allow-new")
+        assert (code, [one["label"] for one in report["findings"]]) == (1, ["cents"])
+        assert report["notes"]["added"] == ["Order:paid"]
+
+
+def test_compare_passes_what_is_added_inside_a_value_and_nothing_else(till):
+    start(till, REVISION + "allow_new = true\n")
+    till.edit("till.py", '"cents": event.payload', '"coupon": None, "cents": min(event.payload, 999)')
+    result = till.run("compare", "till")
+    assert found(result) == (1, [(2, "lines[2]['cents']")])
+    assert result[1]["notes"]["added"] == ["lines[*]['coupon']"]

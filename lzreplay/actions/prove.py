@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from lzreplay.actions.command_lines import suggest
+from lzreplay.actions.shared_differences import list_shared_differences
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.proof import shares
 from lzreplay.proof.examination import Examination
@@ -31,12 +32,13 @@ class Prove:
     def perform(self, check: Check, progress: Progress | None) -> Report:
         if not check.fresh:
             check = replace(check, jobs=1, scheduler=None)
-        plan = Plan("prove", check.stride or 1, LabelRules(check.ignore))
+        plan = Plan("prove", check.stride or 1, LabelRules(check.ignore, allow_new=check.allow_new))
         report, most_streams = Report("prove", rules=plan.rules), shares.MOST_STREAMS_PROVED
         with open_session(check, progress) as session:
             plan = session.keyed(plan, session.stream_ids())
             trial = Trial(plan, {}, quiet=False, values=check.values, pinned=frozenset(check.pin_env))
             records = check_shares(session, report, "proving", partial(_prove_share, trial), most_streams)
+            list_shared_differences(check, report)
             if report.passed:
                 report.fingerprint = session.fingerprint(plan, records.values(), values=check.values)
         if report.streams == 1:
@@ -50,7 +52,9 @@ class Prove:
         if not check.fresh:
             report.note("skipped", (f"{what} (fresh=False)" for what in _NEEDS_A_FRESH_PROCESS))
         if report.outcome == "divergent":
-            shrinking = replace(check, against=None, rename={})
+            # With the config's revision, `shrink` would look for what `compare` finds.
+            against = "" if check.configured and check.configured.against else None
+            shrinking = replace(check, against=against, rename={})
             report.next_steps = suggest("To cut the log down to a test", "shrink", shrinking)
         elif report.passed and not check.fingerprint:
             recording = replace(check, fingerprint=Path("replay.lzfp"))

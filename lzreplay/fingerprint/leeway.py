@@ -32,7 +32,7 @@ class Facts(Protocol):
 
     @property
     def type(self) -> str | None: ...
-    def may_be_added(self, label: str) -> bool: ...
+    def may_be_added(self, label: str, *, whole: bool) -> bool: ...
     def added_to(self, finding: ReplayDivergence) -> ReplayDivergence: ...
 
 
@@ -120,7 +120,11 @@ class Judge:
                 standing[place.steps] = Accepted(
                     finding.seq, finding.event, label, place.steps, digest, frozenset(selectors)
                 )
-            elif rules.allow_new and (_is_addition(place) or (is_new and facts.may_be_added(label))):
+            elif (
+                rules.allow_new
+                and (is_new or _is_addition(place))
+                and facts.may_be_added(label, whole=is_new)
+            ):
                 if (label, place.steps) not in self.changes.added:
                     addition = _at(place, finding, expected, actual)
                     # A new label can be refused after its stream has ended, and its facts are gone.

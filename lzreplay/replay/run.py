@@ -102,8 +102,8 @@ class StreamFacts:
     properties: dict[str, bytes] = field(default_factory=dict)
     final: Place = (INITIAL_SEQ, None)
 
-    def may_be_added(self, label: str) -> bool:
-        """Whether `--allow-new` may pass this label if it is new. What a subject does is never just added."""
+    def may_be_added(self, label: str, *, whole: bool) -> bool:
+        """Whether `--allow-new` may pass this label if it is new as a `whole`, or else a new part of it."""
         return not label.endswith("__class__")
 
     def added_to(self, finding: ReplayDivergence) -> ReplayDivergence:

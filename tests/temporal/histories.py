@@ -70,9 +70,11 @@ def import_text(folder, text):
     return importlib.import_module(name)
 
 
-def history_report(subject, source, ignore=(), **options):
+def history_report(subject, source, ignore=(), allow_new=False, **options):
     """What the control run of `prove` finds, without the other runs and the processes that they take."""
-    plan = Plan("prove", rules=LabelRules((ignore,) if isinstance(ignore, str) else ignore))
+    plan = Plan(
+        "prove", rules=LabelRules((ignore,) if isinstance(ignore, str) else ignore, allow_new=allow_new)
+    )
     with session_of(subject, source, options) as session:
         return record_source(session, plan, io.BytesIO())
 

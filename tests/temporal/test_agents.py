@@ -12,6 +12,7 @@ from tests.temporal.histories import TEMPORAL, commit, edited_text
     ("module", "library"), [("pydantic_agent", "pydantic_ai"), ("langgraph_agent", "temporalio.langgraph")]
 )
 def test_an_unchanged_agent_passes_compare_and_a_changed_prompt_fails_it(module, library, tmp_path):
+    pytest.importorskip("temporalio", "1.34", reason="the agent libraries need it")
     if not importlib.util.find_spec(library):
         pytest.skip(f"{library} is not installed")
 

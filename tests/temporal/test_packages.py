@@ -1,6 +1,7 @@
 """A module or a package of workflows as the subject."""
 
 import importlib
+import shutil
 import sys
 
 import pytest
@@ -8,6 +9,7 @@ from lzreplay_adapters.temporal.adapter import TemporalAdapter
 from lzreplay_adapters.temporal.subject import workflows_of
 
 from lzreplay import ReplayHarness, ReplayUsageError
+from tests.support import git, lzreplay_json
 from tests.temporal.histories import EDGES, HISTORIES, edited_text
 
 SHIP, LABELLED = HISTORIES / "order-ok-ship.json", EDGES / "labelled.json"
@@ -105,3 +107,23 @@ def test_prove_finds_what_a_file_of_the_package_read_as_it_was_imported(package,
     with pytest.raises(Exception, match="region"):
         harness.prove(SHIP)
     assert [(one.label, one.cause) for one in harness.report.findings] == [("region", "environment")]
+
+
+def test_compare_takes_a_package_that_has_gained_or_lost_workflows(tmp_path):
+    def compare(*more):
+        return lzreplay_json("compare", "acme", "runs", "--against", "HEAD", *more, cwd=tmp_path)
+
+    write(tmp_path / "acme", {"flows.py": edited_text("workflows"), "retired.py": workflow_named("Retired")})
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add the workflows"]):
+        git(*command, cwd=tmp_path)
+    (tmp_path / "acme/retired.py").unlink()
+    write(tmp_path / "acme", {"edges.py": edited_text("edge_workflows")})
+    (tmp_path / "runs").mkdir()
+    for path in (SHIP, LABELLED):
+        shutil.copy(path, tmp_path / "runs")
+    code, report = compare()
+    assert (code, report["errors"], "not_in_the_revision" in report["notes"]) == (0, [], True)
+
+    (tmp_path / "acme/flows.py").unlink()
+    code, report = compare()
+    assert (code, "--exclude-type Shipment" in str(report["errors"])) == (2, True)

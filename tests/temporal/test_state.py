@@ -3,12 +3,15 @@
 import pytest
 
 from lzreplay import ReplayEncodingError, ReplayHarness, ReplaySubjectError, ReplayUsageError
+from tests.support import lzreplay_json
 from tests.temporal.histories import (
     HISTORIES,
     ORDER,
     TOUR,
     against_fingerprint,
     against_history,
+    commit,
+    edited_text,
     events_of,
     save,
 )
@@ -209,3 +212,12 @@ def test_an_observed_method_cannot_give_a_command(edited):
     harness, source = ReplayHarness(shipment, observe="orders"), HISTORIES / "order-ok-ship.json"
     with pytest.raises(ReplayUsageError, match="only raised"):
         harness.verify(source, harness.record(source))
+
+
+def test_compare_reads_the_properties_of_a_workflow(tmp_path):
+    text = edited_text("workflows", "        return self.tracking\n", WORKED_OUT)
+    commit(tmp_path, "flows.py", text)
+    (tmp_path / "flows.py").write_text(text.replace("v1", "v2"))
+    arguments = ("flows", HISTORIES / "order-ok-ship.json", "--against", "HEAD")
+    [finding] = lzreplay_json("compare", *arguments, cwd=tmp_path)[1]["findings"]
+    assert (finding["label"], finding["actual"]) == ("label", "'Shipment True v2'")

@@ -127,10 +127,10 @@ def test_a_child_id_drawn_at_random_is_put_down_to_its_line(tmp_path):
     assert (code, finding["cause"], finding["location"]) == (1, "random", "ids.py:4")
 
 
-def test_the_option_that_a_finding_suggests_clears_it(edited):
+def test_the_type_and_path_of_a_finding_are_a_selector_that_clears_it(edited):
     changed = edited("workflows", "days=3", "days=4").OrderSaga
     [finding] = against_history(changed, ORDER)
-    assert against_history(changed, ORDER, ignore=finding.detail.partition("--ignore ")[2]) == []
+    assert against_history(changed, ORDER, ignore=f"{finding.type}:{finding.path}") == []
 
 
 def test_an_open_run_is_not_named_by_its_workflow_id(edited):

@@ -10,6 +10,7 @@ from lzreplay.adapter import Shown, StreamFacts
 CURRENT_DETAILS, VERSIONING_BEHAVIOR = "workflow.current_details", "workflow.versioning_behavior"
 
 _OF_NO_COMMAND = (CURRENT_DETAILS, VERSIONING_BEHAVIOR)
+_SENT = ("input", "result", "memo", "upsert", "headers")
 _CELL_KINDS = ("value", "missing", "unexpected")
 _FROM_THE_HISTORY = "the expected value is the history's, since the fingerprint does not hold it"
 
@@ -42,12 +43,20 @@ class CommandFacts(StreamFacts):
     `places` has the commands behind the cells of their fields, and `differences` the fields that
     differ from the history. An oddity is any other difference from it, which is a cell of its own.
     `settings` has, by label and checkpoint, the line of each value in a cell that no history holds.
+    `of_commands` has the labels of all cells but the attributes and the answers to queries.
     """
 
     places: dict[tuple[str, int], list[Place]] = field(default_factory=dict)
     differences: dict[tuple[str | None, int], ReplayDivergence] = field(default_factory=dict)
     oddities: dict[tuple[str | None, int], ReplayDivergence] = field(default_factory=dict)
+    of_commands: set[str] = field(default_factory=set)
     settings: dict[tuple[str, int], list[str | None]] = field(default_factory=dict)
+
+    def may_be_added(self, label: str, *, whole: bool) -> bool:
+        """State may be added, and so may a field of what is sent. A command or a setting of one may not."""
+        if label in self.of_commands:
+            return not whole and label.rpartition(".")[2] in _SENT
+        return super().may_be_added(label, whole=whole)
 
     def added_to(self, finding: ReplayDivergence) -> ReplayDivergence:
         if finding.kind in _CELL_KINDS and (label := finding.label) and label not in _OF_NO_COMMAND:

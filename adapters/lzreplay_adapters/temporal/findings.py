@@ -65,20 +65,19 @@ class HistoryCheck:
             if self._run.ignores(label):
                 self._run.note("ignored", [label])
                 continue
-            expected, actual, *others = (
-                self._run.encoder.encode(as_stored(name, self.read(issued, name, value, mark_sets=False)))
+            values = [
+                as_stored(name, self.read(issued, name, value, mark_sets=False))
                 for value in (decode(recorded, name, stored), *candidates)
-            )
+            ]
+            expected, actual, *others = map(self._run.encoder.encode, values)
             if expected == actual or expected in others:
                 continue
             if UNKNOWN_WORKFLOW_ID.encode() in actual:
                 self._run.note("unobserved", [f"{label} (it uses the workflow id, which the history lacks)"])
                 continue
-            values = ReplayDivergence(seq=0, kind="command", label=label + dot + part)
-            values = values.with_values(expected, actual)
-            yield self.finding(
-                recorded.event_id, label, values.expected, values.actual, issued.origin.line, path=values.path
-            )
+            finding = self.finding(recorded.event_id, label, None, None, issued.origin.line)
+            if found := self._run.difference(finding, *({part: one} if dot else one for one in values[:2])):
+                yield found
 
     def of_missing(self, recorded: Command) -> ReplayDivergence:
         event_id, label, detail = recorded.event_id, self.label(recorded), "the replay never does this"

@@ -164,11 +164,13 @@ class RunTap:
         cells = self._attributes()
         if self._queries:
             cells = self._with_answers(cells, activation)
+        state = set(cells)
         # A workflow with no attributes has still been checked, by its commands.
         cells["workflow.type"] = self._history.start.workflow_type.name
         if self._run.version > 1:
             self._add_own_settings(cells)
         self._commands.add_to(cells, self.task)
+        self.facts.of_commands.update(cells.keys() - state)
         return cells
 
     def _add_own_settings(self, cells: dict[str, object]) -> None:

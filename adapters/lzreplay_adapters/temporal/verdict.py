@@ -6,7 +6,6 @@ are cells, which are compared with the fingerprint or the revision.
 """
 
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -91,10 +90,9 @@ def _list(run: Run, topic: str, finding: ReplayDivergence) -> None:
 
 
 def _with_advice(finding: ReplayDivergence) -> ReplayDivergence:
-    label = finding.label or ""
-    advice = f"the Replayer allows this. If it is meant, --ignore {shlex.quote(label)}"
-    if label.endswith(".headers"):
-        advice = f"give the worker's --interceptor, or --ignore {shlex.quote(label)}"
+    advice = "the Replayer allows this. If it is meant, it passes once the check's baseline has it too"
+    if (finding.label or "").endswith(".headers"):
+        advice = "give the worker's --interceptor, if it has one"
     return replace(finding, detail="; ".join(filter(None, [finding.detail, advice])))
 
 

@@ -1,0 +1,122 @@
+"""Intended changes to commands: selectors, `--allow-new`, `accept`, and what `prove` makes of them after."""
+
+from dataclasses import replace
+
+import pytest
+
+from lzreplay import ReplayHarness
+from lzreplay.actions.accept import Accept
+from lzreplay.actions.prove import Prove
+from lzreplay.actions.running import run
+from lzreplay.replay.check import Check
+from tests.temporal.histories import TEMPORAL, against_fingerprint, against_history, commit, edited_text
+
+ORDER, PAIR = (TEMPORAL / "charges" / name for name in ("order.json", "pair.json"))
+COUPON = ("    cents: int\n", "    cents: int\n    coupon: str | None = None\n")
+HUNDREDFOLD = ("Charge(email, cents)", "Charge(email, cents * 100)")
+NO_TIMER = ("await workflow.sleep(1)", "pass")
+SELECTOR = "*:activity.charge.input[0].coupon"
+
+
+@pytest.fixture
+def shop(edited):
+    return lambda *edits: edited("charge_workflows", *edits)
+
+
+@pytest.mark.parametrize("source", [ORDER, PAIR])
+@pytest.mark.parametrize("leeway", [{"ignore": SELECTOR}, {"allow_new": True}])
+def test_a_new_optional_field_passes_and_the_rest_of_the_argument_is_still_compared(leeway, source, shop):
+    fingerprint = ReplayHarness(shop(), values=True).record(source)
+    for edits, paths in [(COUPON, set()), (COUPON + HUNDREDFOLD, {"activity.charge.input[0]['cents']"})]:
+        changed = shop(*edits)
+        assert {one.path for one in ReplayHarness(changed, **leeway).check(source, fingerprint)} == paths
+        assert {one.path for one in against_history(changed, source, **leeway)} == paths
+
+
+def test_a_selector_for_another_type_hides_nothing(shop):
+    [finding] = against_history(shop(*COUPON), ORDER, ignore="Pair:activity.charge.input[0].coupon")
+    assert finding.path == "activity.charge.input[0]['coupon']"
+
+
+def test_allow_new_passes_an_attribute_that_comes_with_a_patch(shop):
+    patch = '        if workflow.patched("w"):\n            self.waited = await workflow.sleep(9)\n'
+    edits = ('"new"\n', '"new"\n        self.waited = False\n', '"paid"\n', f'"paid"\n{patch}')
+    assert against_fingerprint(shop(), shop(*edits), ORDER) != []
+    assert against_fingerprint(shop(), shop(*edits), ORDER, allow_new=True) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "label"),
+    [
+        ("timeout=SOON", "timeout=SOON, heartbeat_timeout=SOON", "activity.charge.timeout"),
+        ("timeout=SOON", "timeout=SOON, summary='pay'", "activity.charge.summary"),
+        ("timeout=SOON", "timeout=SOON, cancellation_type=2", "activity.charge.cancellation_type"),
+        (
+            'self.status = "paid"',
+            'self.status = "paid"; workflow.set_current_details("paid")',
+            "workflow.current_details",
+        ),
+    ],
+)
+def test_allow_new_passes_no_new_setting_of_a_command(old, new, label, shop):
+    findings = against_fingerprint(shop(), shop(old, new), ORDER, values=True, allow_new=True)
+    assert [one.label for one in findings] == [label]
+
+
+@pytest.fixture
+def recorded(shop, tmp_path, monkeypatch):
+    """A check of the workflows with these edits, whose fingerprint is of those without."""
+    monkeypatch.chdir(tmp_path)
+    ReplayHarness(shop(), values=True).record(ORDER).save(tmp_path / "shop.lzfp")
+    return lambda *edits: Check(shop(*edits), ORDER, tmp_path / "shop.lzfp", name="shop", fresh=False)
+
+
+def labels(report):
+    return [(one.label, one.cause) for one in report.findings]
+
+
+def test_prove_passes_a_difference_from_the_history_once_it_is_accepted(recorded):
+    accept, differing = Accept([SELECTOR], "Coupons"), [("activity.charge.input", None)]
+    assert labels(run(recorded(*COUPON), Prove())) == differing
+    assert run(recorded(*COUPON, *HUNDREDFOLD), accept).outcome == "divergent"
+    assert run(recorded(*COUPON), accept).errors == []
+    report = run(recorded(*COUPON), Prove())
+    assert (report.outcome, report.notes["shared_with_the_baseline"]) == (
+        "ok",
+        {"activity.charge.input in Order"},
+    )
+    assert labels(run(recorded(*COUPON, *HUNDREDFOLD), Prove())) == differing
+    assert labels(run(replace(recorded(*COUPON), fingerprint=None), Prove())) == differing
+    assert labels(run(replace(recorded(*COUPON), source=PAIR), Prove())) == differing
+
+
+def test_prove_still_fails_for_a_hidden_input_that_the_fingerprint_shares(recorded, monkeypatch):
+    monkeypatch.setenv("SHOP_FEE", "5")
+    reading = ("Charge(email, cents)", "Charge(email, cents + len(os.environ.get('SHOP_FEE', '')))")
+    check = recorded(
+        *reading, "import asyncio", "import asyncio, os", "@workflow.defn", "@workflow.defn(sandboxed=False)"
+    )
+    assert run(check, Accept(["activity.charge.input"], "A fee")).errors == []
+    assert labels(run(check, Prove())) == [("activity.charge.input", "environment")]
+
+
+def test_a_fingerprint_does_not_share_what_it_ignores(recorded, shop):
+    fingerprint = ReplayHarness(shop(), ignore="activity.*").record(ORDER)
+    assert run(replace(recorded(*COUPON), fingerprint=fingerprint), Prove()).outcome == "divergent"
+
+
+def test_what_would_get_runs_stuck_is_neither_accepted_nor_ignored(recorded):
+    check = replace(recorded(*NO_TIMER), ignore=("workflow.*",), allow_new=True)
+    for action in (Accept(["*"], "No wait"), Prove()):
+        assert ("workflow.commands", None) in labels(run(check, action))
+
+
+def test_prove_passes_a_difference_from_the_history_that_the_revision_shares(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    commit(tmp_path, "merged_flows.py", edited_text("charge_workflows", *COUPON))
+    (tmp_path / "merged_flows.py").write_text(
+        edited_text("charge_workflows", *COUPON, "sleep(1)", "sleep(2)")
+    )
+    report = run(Check("merged_flows", ORDER, against="HEAD", fresh=False), Prove())
+    assert labels(report) == [("timer.duration", None)]

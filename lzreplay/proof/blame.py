@@ -164,9 +164,9 @@ def _blame_reads(
     for difference in found:
         if difference.key in culprits:
             difference = replace(difference, other=culprits[difference.key].other)
-        suspects = [read for read in reads if difference.other.conditions.only in (None, read.key)]
-        read = latest_read(suspects, difference.finding, varied, control)
-        is_sure = len({one.key for one in suspects if one.location}) == 1
+        possible = [read for read in reads if difference.other.conditions.only in (None, read.key)]
+        read = latest_read(possible, difference.finding, varied, control)
+        is_sure = len({one.key for one in possible if one.location}) == 1
         located.append(worded(difference, read, varied.variables, is_sure=is_sure))
     return located
 

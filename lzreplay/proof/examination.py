@@ -1,4 +1,4 @@
-"""The proof of one batch of streams: a control, variations, and an inquiry if they differ."""
+"""The proof of one batch of streams: a control, variations, and a search for the cause if they differ."""
 
 import os
 from collections.abc import Sequence
@@ -50,21 +50,20 @@ class Examination:
     def conduct(self, replays: int, here: ThisProcess | None) -> None:
         """`here` is this process, if the lab is not. Its replay must agree with the lab's."""
         self._runs = Variations.begin(self.lab, self.trial)
-        self._screen(max(FIRST_VARIATIONS, replays - 1))
+        self._run_variations(max(FIRST_VARIATIONS, replays - 1))
         try:
-            self._inquire(here)
+            self._follow_up(here)
         except ReplayProofError as error:
             self._runs.errors.append((None, error))
-            self.found = self.found or list(
-                {one.key: one for found in self._runs.differing for one in found}.values()
-            )
+            unexplained = {one.key: one for found in self._runs.differing for one in found}
+            self.found = self.found or list(unexplained.values())
         self._write_report()
 
-    def _screen(self, levels: int) -> None:
+    def _run_variations(self, levels: int) -> None:
         first = self._runs
         first.run_up_to(levels)
         if not first.has_doubts:
-            is_reader = any(read.cause in WATCHED and not read.is_incidental for read in self._varied_reads())
+            is_reader = any(self._was_varied(read) and not read.is_incidental for read in first.reads)
             first.run_up_to(_LEVELS_FOR_READERS if is_reader or self.control.sets_at else 0)
         if not first.has_doubts:
             first.run_up_to(first.variable_levels)
@@ -72,16 +71,15 @@ class Examination:
             # Again, one run at a time, since they may have spoilt each other.
             self.lab.width = 1
             self._runs = Variations(self.lab, self.control)
-            self._runs.absorb(self.control)
-            self._screen(levels)
+            self._run_variations(levels)
 
-    def _inquire(self, here: ThisProcess | None) -> None:
+    def _follow_up(self, here: ThisProcess | None) -> None:
         if self._runs.differing:
             self._explain()
         if not self._runs.has_doubts:
             self._vary_variables_apart()
-        if suspects := [name for name, suspect in self._runs.shared.items() if suspect]:
-            trial = replace(self.control.trial.varied(CONTROL), suspects=suspects)
+        if names := [name for name, on_class in self._runs.shared.items() if on_class]:
+            trial = replace(self.control.trial.varied(CONTROL), class_attributes=names)
             self.found += class_differences(self.lab, trial, self.found)
         if here and not self._runs.has_doubts and not self.found:
             self._check_against(here)
@@ -92,7 +90,9 @@ class Examination:
         reads: dict[str, Read] = {}
         # The user's own read of a variable comes before a library's.
         for read in sorted(self._runs.reads, key=lambda read: read.indirect):
-            if read.name and self._goes_apart(read):
+            # Whoever set a library's variable meant it: it may be what keeps the library from calling home.
+            is_held = self._is_pinned(read) or (read.indirect and read.by_library and read.name in os.environ)
+            if read.name and self._runs.leaves_alone(read) and not is_held:
                 reads.setdefault(read.name, read)
         if not self.lab.fresh:
             reads = {name: read for name, read in reads.items() if not read.early}
@@ -100,29 +100,18 @@ class Examination:
         trials.conduct()
         self._varied_apart = trials.varied
         self._runs.reads |= dict.fromkeys(trials.later_reads)
-        self.found += _without_echoes(with_all_values(self.lab, list(trials.found.values())))
+        self.found += with_all_values(self.lab, list(trials.found.values()))
         for topic, items in trials.notes.items():
             self.report.note(topic, items)
 
-    def _goes_apart(self, read: Read) -> bool:
-        if read.cause != "environment" or read.name in (WHOLE_ENVIRONMENT, *self.trial.pinned):
-            return False
-        if read.indirect and read.by_library:
-            # Whoever set it meant it: it may be what keeps the library from calling home.
-            return read.name not in os.environ
-        return read.early or read.indirect or read.name in self._runs.set_apart
-
-    def _varied_reads(self) -> list[Read]:
-        return [read for read in self._runs.reads if self._was_varied(read)]
+    def _is_pinned(self, read: Read) -> bool:
+        return read.cause == "environment" and read.name in (WHOLE_ENVIRONMENT, *self.trial.pinned)
 
     def _was_varied(self, read: Read) -> bool:
-        if read.cause not in WATCHED:
+        if read.cause not in WATCHED or self._is_pinned(read):
             return False
-        if read.cause == "environment":
-            if read.name in (WHOLE_ENVIRONMENT, *self.trial.pinned):
-                return False
-            if read.early or read.indirect or read.name in self._runs.set_apart:
-                return read.name in self._varied_apart
+        if self._runs.leaves_alone(read):
+            return read.name in self._varied_apart
         # Within one process, what a cache took from the control is there for every later run.
         return self.lab.fresh or read in self._runs.read_again
 
@@ -158,7 +147,6 @@ class Examination:
         report.note("skipped", self._runs.skipped)
         if _may_pass(report.findings) and not report.errors:
             self._list_reads()
-            self._list_limits()
 
     def _list_reads(self) -> None:
         compiled = {read.location for read in self._runs.reads if read.cause == COMPILED}
@@ -172,11 +160,10 @@ class Examination:
             ):
                 self.report.note(NOT_VARIED, [str(read)])
         self.report.note(_CHANGED, self._runs.shared)
-
-    def _list_limits(self) -> None:
-        runs = self._runs
         if self.control.sets_at and self.lab.fresh:
-            limit = f"orders of sets beyond those of {runs.levels + 1} hash seeds ({self.control.sets_at})"
+            limit = (
+                f"orders of sets beyond those of {self._runs.levels + 1} hash seeds ({self.control.sets_at})"
+            )
             self.report.note(NOT_VARIED, [limit])
         if "TZ" in self.trial.pinned:
             self.report.note(NOT_VARIED, ["the time zone (TZ is pinned)"])
@@ -196,7 +183,7 @@ def add_streams(report: Report, outcome: Outcome) -> None:
 
 
 def class_differences(lab: Lab, trial: Trial, known: Sequence[Difference] = ()) -> list[Difference]:
-    """The trial's `suspects` that are state on a class, unless their labels are `known` to differ."""
+    """The trial's `class_attributes` that are state, unless their labels are `known` to differ."""
     (outcome,) = run_all(lab, trial.under(varying("warm", 1)))
     labels, rules = {difference.finding.label for difference in known}, trial.plan.rules
     return [
@@ -227,12 +214,9 @@ def _without_echoes(found: Sequence[Difference]) -> list[Difference]:
     restated = {(one.stream, one.label) for one in findings if one.restates and one.cause}
     shown = {(one.stream, one.cause, one.location) for one in findings if one.kind in CELL_KINDS}
 
-    def is_echo(difference: Difference) -> bool:
-        one = difference.finding
-        if difference.is_of_a_cell:
+    def is_echo(one: ReplayDivergence, in_base: bool) -> bool:
+        if one.kind in CELL_KINDS:
             return (one.stream, one.label) in restated
-        return (
-            one.kind == "raised" and not difference.in_base and (one.stream, one.cause, one.location) in shown
-        )
+        return one.kind == "raised" and not in_base and (one.stream, one.cause, one.location) in shown
 
-    return [difference for difference in found if not is_echo(difference)]
+    return [one for one in found if not is_echo(one.finding, one.in_base)]

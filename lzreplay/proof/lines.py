@@ -29,7 +29,7 @@ from lzreplay.proof.writers import (
     writer,
     written_by_observing,
 )
-from lzreplay.proof.writes import Place, Step
+from lzreplay.proof.writes import TraceStep, ValuePlace
 
 _TRACED_OF_A_GROUP = 8
 _TRACED_IN_FULL = 48
@@ -93,7 +93,9 @@ def _from_both_sides(
     return traced
 
 
-def _writer_of(difference: Difference, expected: Sequence[Step], actual: Sequence[Step]) -> Blamed | None:
+def _writer_of(
+    difference: Difference, expected: Sequence[TraceStep], actual: Sequence[TraceStep]
+) -> Blamed | None:
     label = difference.finding.label
     return writer(expected, actual, _base_label(difference), label, same_code=not difference.base.old)
 
@@ -153,11 +155,11 @@ def _tracing(
     return replace(trial, traced=traced, quiet=True, values=False)
 
 
-def _place_of(difference: Difference, *, as_base: bool) -> Place | None:
+def _place_of(difference: Difference, *, as_base: bool) -> ValuePlace | None:
     finding = difference.finding
     if not difference.is_of_a_cell or not finding.label or difference.other.conditions.final_only:
         return None
-    return Place(
+    return ValuePlace(
         label=_base_label(difference) if as_base else finding.label,
         path=finding.path and finding.path.removeprefix(finding.label),
         shown=finding.expected if as_base else finding.actual,
@@ -179,7 +181,7 @@ def _seqs_of(difference: Difference) -> range:
     return range(finding.window[0] if finding.window else finding.seq, finding.seq + 1)
 
 
-def _steps_of(outcome: Outcome, difference: Difference) -> list[Step]:
+def _steps_of(outcome: Outcome, difference: Difference) -> list[TraceStep]:
     steps, seqs = outcome.steps[difference.finding.stream], _seqs_of(difference)
     first, end = (bisect_left(steps, seq, key=attrgetter("seq")) for seq in (seqs.start, seqs.stop))
     return steps[first:end]

@@ -10,7 +10,6 @@ from types import FrameType
 
 from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.proof.conditions import WATCHED, Conditions
-from lzreplay.replay import settling
 from lzreplay.text import Shown, redact
 from lzreplay.user_code import format_location, is_engine_module, is_user_file, is_user_frame
 
@@ -30,6 +29,8 @@ _WORDS = {
     "concurrency": "the order in which threads run",
     "timers": "the moment at which a timer fires",
 }
+# By name, since importing it would load asyncio in every worker.
+OUR_LOOP = "lzreplay.replay.settling"
 _LOGGERS = ("logging", "structlog", "loguru", "warnings", "linecache", "traceback")
 # These look for installed packages and their data, as an import does.
 _FINDERS = ("importlib.metadata", "importlib_metadata", "pkg_resources", "zoneinfo")
@@ -127,7 +128,7 @@ def location_of(frame: FrameType) -> str:
 def _up_to_the_engine(frame: FrameType | None) -> Iterator[tuple[FrameType, str]]:
     while frame:
         # The subject calls our event loop as it would call any other.
-        if (module := str(frame.f_globals.get("__name__"))) == settling.__name__:
+        if (module := str(frame.f_globals.get("__name__"))) == OUR_LOOP:
             module = "asyncio"
         if is_engine_module(module):
             return

@@ -1,9 +1,11 @@
 """Find the fewest events that still diverge in the same way."""
 
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
 from lzreplay.fingerprint.divergence import CELL_KINDS, ReplayDivergence
@@ -15,7 +17,6 @@ from lzreplay.proof.examination import Examination, class_differences
 from lzreplay.proof.faults import refuse_to_pass, sort_faults
 from lzreplay.proof.labs import MOST_AT_ONCE, FreshInterpreters, cores, run_all
 from lzreplay.proof.old_code import OldCode
-from lzreplay.proof.reduction import shortest_prefix, without_spares
 from lzreplay.proof.shares import MOST_STREAMS, MOST_STREAMS_PROVED, records_of
 from lzreplay.proof.trial import Outcome, Trial
 from lzreplay.replay.executors import split_evenly
@@ -23,7 +24,8 @@ from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session
 
-Selection = Mapping[str, Sequence[int] | None]
+_Item = TypeVar("_Item")
+SeqsByStream = Mapping[str, Sequence[int] | None]
 
 # Which runs show these faults is a matter of luck, so a short log is tried under more of them.
 _BY_CHANCE = ("addresses", "random", "hash_seed")
@@ -64,10 +66,10 @@ class Shrinker:
         """The report so far and its first divergence, or the first of `label`. `explain` asks for lines."""
         report, ids = Report(self.plan.purpose, rules=self.plan.rules), self.session.stream_ids()
         self.session.begin("looking for a divergence", len(ids))
-        for share in split_evenly(ids, 1, MOST_STREAMS if self.old_code else MOST_STREAMS_PROVED):
-            checked, found = self._check(dict.fromkeys(share), explain)
+        for batch in split_evenly(ids, 1, MOST_STREAMS if self.old_code else MOST_STREAMS_PROVED):
+            checked, found = self._check(dict.fromkeys(batch), explain)
             report.absorb(checked)
-            self.session.advance(len(share))
+            self.session.advance(len(batch))
             if found := [one for one in found if label in (None, one.finding.label)]:
                 return report, min(found, key=lambda one: (one.finding.seq, one.finding.stream))
         if report.findings:
@@ -126,7 +128,7 @@ class Shrinker:
             return True
         return any(differences(control, one) or one.stops or not _ended(one) for one in varied)
 
-    def _check(self, streams: Selection, explain: bool) -> tuple[Report, list[Difference]]:
+    def _check(self, streams: SeqsByStream, explain: bool) -> tuple[Report, list[Difference]]:
         if not self.old_code:
             examination = Examination(
                 self.lab, Trial(self.plan, streams, pinned=frozenset(self.session.check.pin_env))
@@ -141,7 +143,7 @@ class Shrinker:
         self._has_sound_stream |= bool(sound)
         return report, found
 
-    def _cut(self, difference: Difference, keep: Selection, stream: str) -> Sequence[int]:
+    def _cut(self, difference: Difference, keep: SeqsByStream, stream: str) -> Sequence[int]:
         def holds(seqs: Sequence[int]) -> bool:
             return self._recurs(difference, {**keep, stream: seqs}, len(seqs) <= _SHORT_LOG_EVENTS)
 
@@ -165,14 +167,14 @@ class Shrinker:
         # Objects lie elsewhere in an interpreter that has been used.
         return draft if is_steady and not difference.other.conditions.addresses else cut(draft)
 
-    def _recurs(self, difference: Difference, streams: Selection, thorough: bool = False) -> bool:
+    def _recurs(self, difference: Difference, streams: SeqsByStream, thorough: bool = False) -> bool:
         base, other = (
             replace(trial, streams=streams, quiet=True, values=False)
             for trial in (difference.base, difference.other)
         )
         is_it = partial(is_same_fault, difference.finding)
         try:
-            if base.suspects:
+            if base.class_attributes:
                 return any(is_it(one.finding) for one in class_differences(self.lab, base))
             if difference.base is difference.other:
                 (outcome,) = run_all(self.lab, base)
@@ -218,3 +220,28 @@ def is_same_fault(original: ReplayDivergence, finding: ReplayDivergence) -> bool
     if original.kind == "raised":
         return (original.event, symptom(original)[:2]) == (finding.event, symptom(finding)[:2])
     return True
+
+
+def without_spares(items: Sequence[_Item], holds: Callable[[Sequence[_Item]], bool]) -> list[_Item]:
+    """A subsequence from which no one item can go. `holds(items)` must be true, and is never asked of none.
+
+    Chunks go first, in halving sizes, so k needed items among n cost about 2k·log(n) tests. Later
+    items go before earlier ones, since an event depends on those before it, not after. Single
+    items are tried until a whole round frees none, because dropping one may free another.
+    """
+    kept, size = list(items), max(1, len(items) // 2)
+    while True:
+        before = len(kept)
+        for start in reversed(range(0, len(kept), size)):
+            candidate = kept[:start] + kept[start + size :]
+            if candidate and holds(candidate):
+                kept = candidate
+        if size == 1 and len(kept) == before:
+            return kept
+        size = max(1, min(size, len(kept)) // 2)
+
+
+def shortest_prefix(items: Sequence[_Item], holds: Callable[[Sequence[_Item]], bool]) -> list[_Item]:
+    """`holds(items)` must be true. A fault that has shown stays in every longer prefix."""
+    length = 1 + bisect_left(range(1, len(items)), True, key=lambda length: holds(items[:length]))
+    return list(items[:length])

@@ -15,7 +15,7 @@ from typing import Any
 
 from lzreplay.proof.peeking import SMALL_OBJECTS, attributes_of, size_of
 from lzreplay.proof.reads import caller_at, location_of
-from lzreplay.proof.writes import Allowance, Place, PlaceWatch, Step, digest_of
+from lzreplay.proof.writes import Allowance, PlaceWatch, TraceStep, ValuePlace, digest_of
 from lzreplay.user_code import is_user_frame
 
 # How many objects of the attributes and variables are digested in one event. They serve only for guesses
@@ -50,7 +50,7 @@ class Focus:
     """Events to trace, for the writes to one `place` or, with none, for all their values and reads."""
 
     seqs: range
-    place: Place | None = None
+    place: ValuePlace | None = None
 
 
 class LineFollower:
@@ -89,25 +89,24 @@ class Tracer:
 
     def __init__(self, wanted: Mapping[str, Collection[Focus]]) -> None:
         self._allowance = Allowance()
-        self._at_one_seq: dict[tuple[str, int], list[Focus]] = defaultdict(list)
-        self._over_many: dict[str, list[Focus]] = defaultdict(list)
+        # By stream and seq, or by stream alone where a focus spans several events.
+        self._foci: dict[tuple[str, int | None], list[Focus]] = defaultdict(list)
         for stream, foci in wanted.items():
-            for focus in foci:
-                alone = focus.seqs.stop == focus.seqs.start + 1
-                (self._at_one_seq[stream, focus.seqs.start] if alone else self._over_many[stream]).append(
-                    focus
+            for one in foci:
+                self._foci[stream, one.seqs.start if one.seqs.stop == one.seqs.start + 1 else None].append(
+                    one
                 )
         self._holders: dict[str, object] = {}
         self._lines_left = _LINES_FOR_A_TRIAL
         self._begun: set[tuple[str, range]] = set()
         self._open: dict[int, tuple[str, _EventTrace | None]] = {}
-        self.steps: dict[str, list[Step]] = {stream: [] for stream in wanted}
+        self.steps: dict[str, list[TraceStep]] = {stream: [] for stream in wanted}
 
     def enter(self, stream: str, seq: int, event: str | None) -> None:
         if stream not in self.steps:
             return
-        foci = [focus for focus in self._over_many.get(stream, ()) if seq in focus.seqs]
-        foci += self._at_one_seq.get((stream, seq), ())
+        foci = [focus for focus in self._foci.get((stream, None), ()) if seq in focus.seqs]
+        foci += self._foci.get((stream, seq), ())
         if self._lines_left > 0:
             self._begun.update((stream, focus.seqs) for focus in foci)
         foci = [focus for focus in foci if (stream, focus.seqs) in self._begun]
@@ -131,7 +130,7 @@ class _EventTrace:
         self,
         seq: int,
         holder: object,
-        steps: list[Step],
+        steps: list[TraceStep],
         watches: Collection[PlaceWatch],
         *,
         everything: bool,
@@ -170,12 +169,12 @@ class _EventTrace:
             self._objects_left -= _OBJECTS_FOR_A_LINE
             self._note_changes(location, function.co_name, variables)
         if location is None:
-            self._steps.append(Step(self._seq, "call", function.co_name, location_of(frame)))
+            self._steps.append(TraceStep(self._seq, "call", function.co_name, location_of(frame)))
         if (line := (function.co_qualname, frame.f_lineno)) not in self._seen:
             self._seen.add(line)
             offset = (frame.f_lineno or 0) - function.co_firstlineno
             self._steps.append(
-                Step(self._seq, "line", function.co_qualname, location_of(frame), offset=offset)
+                TraceStep(self._seq, "line", function.co_qualname, location_of(frame), offset=offset)
             )
 
     def _note_changes(self, location: str | None, function: str, variables: Mapping[str, object]) -> None:
@@ -191,7 +190,7 @@ class _EventTrace:
             self._objects_left -= size if size <= SMALL_OBJECTS else 1
             digest = digest_of(value) if size <= SMALL_OBJECTS else _length(value)
             if digest != self._digests.get(key) and location:
-                self._steps.append(Step(self._seq, key[0], key[1], location, digest))
+                self._steps.append(TraceStep(self._seq, key[0], key[1], location, digest))
             self._digests[key] = digest
 
     def _on_call(self, frame: FrameType, event: str, function: Any) -> None:
@@ -205,7 +204,7 @@ class _EventTrace:
             # So do threads, locks and pools, which ask for their thread and count the cores.
             incidental |= cause == "process" and frame.f_globals.get("__name__") in _THREADS
             if caller.frame and caller.via != "import" and not incidental:
-                step = Step(self._seq, "read", cause, location_of(caller.frame))
+                step = TraceStep(self._seq, "read", cause, location_of(caller.frame))
                 # A loop may make one read a million times.
                 if self._steps[-1:] != [step]:
                     self._steps.append(step)

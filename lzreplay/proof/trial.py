@@ -9,7 +9,6 @@ from operator import itemgetter
 from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.checkpoints import Changes, CheckpointWriter, StreamRecord, ValueOf
 from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.proof.class_state import ClassState
 from lzreplay.proof.conditions import CONTROL, WATCHED, Conditions
 from lzreplay.proof.inputs.environment import Leads
 from lzreplay.proof.inputs.guard import FILE, Contact, Stop
@@ -18,10 +17,10 @@ from lzreplay.proof.inputs.machine import scatter
 from lzreplay.proof.inputs.together import Inputs
 from lzreplay.proof.orders import Order, Orders
 from lzreplay.proof.reads import Read, Reader, ReadsByStream
-from lzreplay.proof.sharing import SharedState
+from lzreplay.proof.shared_state import ClassState, SharedState
 from lzreplay.proof.survey import Survey
 from lzreplay.proof.tracing import Focus, Tracer
-from lzreplay.proof.writes import Step
+from lzreplay.proof.writes import TraceStep
 from lzreplay.replay.run import Plan, Probe, Run, StreamFacts
 from lzreplay.replay.session import Session
 
@@ -37,7 +36,7 @@ class Trial:
     """`streams` gives each stream's seqs, or None for all. `old` runs the revision being compared with.
 
     The rest ask for more than digests: `values` for those of a fingerprint, `wanted` for cells
-    by stream and seq, `traced` for steps, and `suspects` for who writes these class attributes.
+    by stream and seq, `traced` for steps, and `class_attributes` for how these are written and used.
     `ordered` names the streams whose mappings' order is wanted, each with the seqs to find lines in.
 
     `pinned` variables are never varied. `allowed` is what the control did outside the process.
@@ -51,7 +50,7 @@ class Trial:
     values: bool = False
     wanted: Mapping[str, Mapping[int, Collection[str]]] = field(default_factory=dict)
     traced: Mapping[str, Collection[Focus]] = field(default_factory=dict)
-    suspects: Collection[str] = ()
+    class_attributes: Collection[str] = ()
     ordered: Mapping[str, Collection[int]] = field(default_factory=dict)
     pinned: frozenset[str] = frozenset()
     allowed: frozenset[Contact] | None = None
@@ -85,7 +84,7 @@ class Replayed:
 
 @dataclass
 class Outcome:
-    """`shared` is what `SharedState.changed` gave, and `class_findings` what `suspects` led to.
+    """`shared` is what `SharedState.changed` gave, and `class_findings` what `class_attributes` led to.
 
     `variables` holds the values that variables were given, as a report may show them. Only the
     control of a proof has `sets_at`, the first function that uses sets.
@@ -104,7 +103,7 @@ class Outcome:
     orders: dict[tuple[str, str], list[Order]]
     shared: dict[str, bool]
     class_findings: list[ReplayDivergence]
-    steps: dict[str, list[Step]]
+    steps: dict[str, list[TraceStep]]
     notes: dict[str, set[str]]
 
     def all_reads(self) -> list[Read]:
@@ -117,7 +116,7 @@ def perform(session: Session, trial: Trial, inputs: Inputs, *more: Probe) -> Out
     if is_proof and (conditions == CONTROL or conditions.warm or not reader.fresh):
         shared = SharedState(session.request.subject, undoable=not reader.fresh)
     tracer = Tracer(trial.traced) if trial.traced else None
-    classes = ClassState(trial.suspects, patches) if trial.suspects else None
+    classes = ClassState(trial.class_attributes, patches) if trial.class_attributes else None
     orders = Orders(trial.ordered) if trial.ordered else None
     is_first = is_proof and trial.allowed is None and not tracer
     survey = Survey(reader) if is_first else None

@@ -86,14 +86,15 @@ class Variations:
     skipped: set[str] = field(default_factory=set)
     orders: OrderComparison = field(default_factory=OrderComparison)
 
+    def __post_init__(self) -> None:
+        self._absorb(self.control)
+
     @classmethod
     def begin(cls, lab: Lab, trial: Trial) -> "Variations":
         """Run the control. It goes alone, since the others may do outside the process only what it did."""
         (control,) = run_all(lab, replace(trial, ordered=_watched_for_order(trial)))
         control.trial = replace(trial, allowed=control.contacts)
-        variations = cls(lab, control)
-        variations.absorb(control)
-        return variations
+        return cls(lab, control)
 
     @property
     def has_doubts(self) -> bool:
@@ -105,13 +106,18 @@ class Variations:
         while pending:
             pending = self._run(pending)
 
-    def absorb(self, outcome: Outcome) -> None:
+    def _absorb(self, outcome: Outcome) -> None:
         self.reads |= dict.fromkeys(outcome.all_reads())
         self.variable_levels = max(self.variable_levels, outcome.variable_levels)
-        for name, suspect in outcome.shared.items():
-            self.shared[name] = suspect or self.shared.get(name, False)
+        self.shared |= {
+            name: on_class or self.shared.get(name, False) for name, on_class in outcome.shared.items()
+        }
         self.skipped |= outcome.notes["skipped"]
         self.orders.add(outcome)
+
+    def leaves_alone(self, read: Read) -> bool:
+        """Whether it is a variable that these runs do not vary. Unless it is pinned, it gets its own."""
+        return read.cause == "environment" and (read.early or read.indirect or read.name in self.set_apart)
 
     def add_errors(self, errors: Iterable[tuple[str, ReplayProofError]]) -> None:
         known = {stream for stream, _ in self.errors}
@@ -137,7 +143,7 @@ class Variations:
         return again
 
     def _compare(self, outcome: Outcome) -> None:
-        self.absorb(outcome)
+        self._absorb(outcome)
         self.read_again.update(outcome.all_reads())
         self.add_errors(new_errors(self.control, outcome))
         self.stopped.update(f"a run {stop}" for stop in outcome.stops if stop.stream is None)

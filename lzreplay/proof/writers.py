@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.proof.writes import Step
+from lzreplay.proof.writes import TraceStep
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Blamed:
     remark: str | None = None
 
 
-def only_writer(steps: Sequence[Step], label: str | None) -> Blamed | None:
+def only_writer(steps: Sequence[TraceStep], label: str | None) -> Blamed | None:
     """The line that made every write to the label's place, if one did."""
     writes = _writes(steps, label, _routes(steps, label, "named"))
     locations = {step.location for step in writes}
@@ -26,7 +26,12 @@ def only_writer(steps: Sequence[Step], label: str | None) -> Blamed | None:
 
 
 def writer(
-    expected: Sequence[Step], actual: Sequence[Step], base_label: str, label: str | None, *, same_code: bool
+    expected: Sequence[TraceStep],
+    actual: Sequence[TraceStep],
+    base_label: str,
+    label: str | None,
+    *,
+    same_code: bool,
 ) -> Blamed | None:
     """The line behind a difference, from the steps of both sides. `base_label` is the first one's label."""
     base_routes, routes = _routes(expected, base_label, "named"), _routes(actual, label, "named")
@@ -45,14 +50,18 @@ def writer(
     return _in_place_of(before[-1], expected, actual) if before else None
 
 
-def reads_before(line: Blamed | None, steps: Sequence[Step], causes: Collection[str | None]) -> list[Step]:
+def reads_before(
+    line: Blamed | None, steps: Sequence[TraceStep], causes: Collection[str | None]
+) -> list[TraceStep]:
     """The reads of these causes, up to the line's last write."""
     writes = [at for at, step in enumerate(steps) if step.digest and line and step.location == line.location]
     before = steps[: writes[-1]] if writes else steps
     return [step for step in before if step.kind == "read" and step.name in causes]
 
 
-def nearest_line(finding: ReplayDivergence, parted: Sequence[Step], steps: Sequence[Step]) -> Blamed | None:
+def nearest_line(
+    finding: ReplayDivergence, parted: Sequence[TraceStep], steps: Sequence[TraceStep]
+) -> Blamed | None:
     """The first line that gave anything another value, or else the event's handler."""
     cells = [step for step in parted if step.kind == "cell"]
     # What happens by chance need not happen again when it is traced.
@@ -70,7 +79,7 @@ def nearest_line(finding: ReplayDivergence, parted: Sequence[Step], steps: Seque
     return Blamed(nearest[0].location, is_sure=False) if nearest else None
 
 
-def parting_steps(expected: Sequence[Step], actual: Sequence[Step]) -> list[Step]:
+def parting_steps(expected: Sequence[TraceStep], actual: Sequence[TraceStep]) -> list[TraceStep]:
     """The steps of `actual` that gave a name another value than it got at that turn in `expected`."""
     turns: dict[tuple[int, str, str], list[str | None]] = defaultdict(list)
     for step in reversed(expected):
@@ -84,11 +93,11 @@ def parting_steps(expected: Sequence[Step], actual: Sequence[Step]) -> list[Step
     ]
 
 
-def _sets_label(step: Step, label: str | None) -> bool:
+def _sets_label(step: TraceStep, label: str | None) -> bool:
     return step.kind == "cell" and step.name.lstrip("_") == (label or "").lstrip("_")
 
 
-def written_by_observing(observed: Sequence[Step], unobserved: Sequence[Step]) -> Blamed | None:
+def written_by_observing(observed: Sequence[TraceStep], unobserved: Sequence[TraceStep]) -> Blamed | None:
     """The first write in a function that is not called at that event when nothing is observed."""
     called = {(step.seq, step.name) for step in unobserved if step.kind == "call"}
     observer = None
@@ -101,19 +110,19 @@ def written_by_observing(observed: Sequence[Step], unobserved: Sequence[Step]) -
     return next((Blamed(step.location, is_sure=False) for step in extra), None)
 
 
-def _routes(steps: Sequence[Step], label: str | None, kind: str) -> list[str]:
+def _routes(steps: Sequence[TraceStep], label: str | None, kind: str) -> list[str]:
     last = steps[-1].seq if steps else None
     return [step.name for step in steps if (step.seq, step.kind, step.label) == (last, kind, label)]
 
 
-def _writes(steps: Sequence[Step], label: str | None, routes: Sequence[str]) -> list[Step]:
+def _writes(steps: Sequence[TraceStep], label: str | None, routes: Sequence[str]) -> list[TraceStep]:
     """The writes along the first of the routes that has any."""
     writes = [step for step in steps if step.kind in ("write", "near") and step.label == label]
     route = next((route for route in routes if any(step.name == route for step in writes)), None)
     return [step for step in writes if step.name == route]
 
 
-def _parting_write(writes: Sequence[Step], rivals: Sequence[Step]) -> Step:
+def _parting_write(writes: Sequence[TraceStep], rivals: Sequence[TraceStep]) -> TraceStep:
     """The write from which on the place holds values that it never holds on the other side."""
     held = {(step.seq, step.digest) for step in rivals}
     agreed = max((at for at, step in enumerate(writes) if (step.seq, step.digest) in held), default=-1)
@@ -124,14 +133,14 @@ def _parting_write(writes: Sequence[Step], rivals: Sequence[Step]) -> Step:
     return next(new, parted[0])
 
 
-def _line_of(write: Step, writes: Sequence[Step]) -> Blamed | None:
+def _line_of(write: TraceStep, writes: Sequence[TraceStep]) -> Blamed | None:
     """A write with no location was a library's, or was not seen."""
     if not write.location:
         return None
     return Blamed(write.location, write.kind == "write" or len({step.location for step in writes}) == 1)
 
 
-def _in_place_of(write: Step, old: Sequence[Step], new: Sequence[Step]) -> Blamed | None:
+def _in_place_of(write: TraceStep, old: Sequence[TraceStep], new: Sequence[TraceStep]) -> Blamed | None:
     """Where the new code was last seen on the way to a change that only the old code makes.
 
     The new code may write the place too, with the value that it had.

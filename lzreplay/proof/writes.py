@@ -26,7 +26,7 @@ _LOST = "lost"
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class TraceStep:
     """One thing that happened in a traced event.
 
     | Kind | `name` | Meaning |
@@ -48,7 +48,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Place:
+class ValuePlace:
     """Where a value differs. `path` starts after the label, and is None if it is unknown.
 
     `shown` is the value that the traced side ends with. Under `presence`, one side has none.
@@ -71,7 +71,7 @@ class PlaceWatch:
     """Follows one place through one event, and adds to `steps`."""
 
     def __init__(
-        self, place: Place, seq: int, holder: object, steps: list[Step], allowance: Allowance
+        self, place: ValuePlace, seq: int, holder: object, steps: list[TraceStep], allowance: Allowance
     ) -> None:
         self._place, self._seq, self._steps, self._allowance = place, seq, steps, allowance
         self._routes: dict[str, Route] = {}
@@ -101,7 +101,7 @@ class PlaceWatch:
             is_own = named and not self._observes
             if is_own or (named and not exact) or (exact and _shown(value) == place.shown):
                 self._steps.append(
-                    Step(self._seq, "named" if named else "alike", route, "", label=place.label)
+                    TraceStep(self._seq, "named" if named else "alike", route, "", label=place.label)
                 )
 
     def _take(self, holder: object) -> object:
@@ -114,7 +114,7 @@ class PlaceWatch:
             self._marks[route] = mark
             where = location if location and mark != _LOST else ""
             self._steps.append(
-                Step(self._seq, "write" if exact else "near", route, where, mark, self._place.label)
+                TraceStep(self._seq, "write" if exact else "near", route, where, mark, self._place.label)
             )
 
     def _look(self, root: object) -> Iterator[tuple[str, str, bool]]:

@@ -1,3 +1,4 @@
+import importlib.util
 import logging
 import os
 import random
@@ -15,6 +16,7 @@ from lzreplay import (
     ReplayUsageError,
     fold,
 )
+from lzreplay.proof import reads
 from tests.proof import subjects as s
 
 SEEN_IN_ONE_PROCESS = {
@@ -256,3 +258,7 @@ def test_a_librarys_own_variable_counts_if_it_changes_a_value_and_not_if_it_only
         "seen with HOME='7'",
     )
     assert ReplayHarness(Runs).prove(s.log(), fresh=False)
+
+
+def test_the_module_that_runs_async_subjects_is_known_by_its_right_name():
+    assert importlib.util.find_spec(reads.OUR_LOOP)

@@ -1,6 +1,10 @@
-"""Guess the values that the user's code may compare an environment variable with."""
+"""Find values that the user's code may compare an environment variable with.
 
-from collections.abc import Iterable, Iterator
+They are only tried. A finding comes from what a replay does with one.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from itertools import islice
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -60,6 +64,33 @@ def texts_in_events(frame: FrameType) -> list[str]:
     values = (value for one in user_frames(frame) for value in one.f_locals.values())
     payloads = [value.payload for value in values if type(value) is ReplayEvent]
     return list(islice(_texts(payloads, ()), _FROM_THE_EVENT))
+
+
+def listening_text(value: str, heard: Callable[[FrameType, Iterable[object] | None], None]) -> str:
+    """A text that tells what it is compared with, or passes None where it is looked up in a table."""
+
+    def comparing(method: Callable[..., bool]) -> Callable[..., bool]:
+        def compare(self: str, other: object, *more: int) -> bool:
+            heard(sys._getframe(1), other if type(other) is tuple else [other])
+            return method(self, other, *more)
+
+        return compare
+
+    def tidying(method: Callable[..., str]) -> Callable[..., str]:
+        return lambda self, *arguments: kind(method(self, *arguments))
+
+    def look_up(self: str) -> int:
+        heard(sys._getframe(1), None)
+        return str.__hash__(self)
+
+    comparisons = ("__eq__", "__ne__", "__contains__", "startswith", "endswith")
+    methods: dict[str, object] = {name: comparing(getattr(str, name)) for name in comparisons}
+    methods |= {
+        name: tidying(getattr(str, name)) for name in ("lower", "upper", "casefold", "strip", "__str__")
+    }
+    methods["split"] = lambda self, *arguments, **named: list(map(kind, str.split(self, *arguments, **named)))
+    kind: type[str] = type("str", (str,), {**methods, "__hash__": look_up})
+    return kind(value)
 
 
 def _texts(values: Iterable[object], names: tuple[str, ...], depth: int = _DEPTH) -> Iterator[str]:

@@ -36,7 +36,7 @@ def describe_clock(level: int) -> str:
     return f"with the clock at {start[:19] + 'Z' if start else 'the real time'}"
 
 
-class Clock:
+class PinnedClock:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._ticks: Counter[str | None] = Counter()

@@ -6,7 +6,7 @@ The variables themselves never change, so connections and child processes are no
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 from lzreplay.patches import set_for_now
-from lzreplay.proof.inputs.candidates import texts_beside, texts_in_events, texts_near
+from lzreplay.proof.inputs.candidates import listening_text, texts_beside, texts_in_events, texts_near
 from lzreplay.proof.reads import WHOLE_ENVIRONMENT, Caller, Reader, caller_at, location_of, user_frames
 from lzreplay.user_code import is_user_class
 
@@ -132,9 +132,10 @@ class Environment:
 
     def _decide(self, name: str, caller: Caller, *, is_named: bool) -> bool:
         assert caller.frame
-        users = user_frames(caller.frame)
         read = self._reader.note("environment", caller, name, indirect=not is_named)
-        self._importers.update(one.f_globals["__name__"] for one in users if one.f_code.co_name == "<module>")
+        self._importers.update(
+            one.f_globals["__name__"] for one in user_frames(caller.frame) if one.f_code.co_name == "<module>"
+        )
         if self._chosen:
             if name in self._chosen:
                 self.given[name] = self._chosen[name]
@@ -164,34 +165,7 @@ class Environment:
                 texts = texts_near(user, name) if texts is None else texts
                 self._add_texts(name, (text for text in texts if type(text) is str), user)
 
-        return _listening(NONSENSE, heard)
-
-
-def _listening(value: str, heard: Callable[[FrameType, Iterable[object] | None], None]) -> str:
-    """A text that tells what it is compared with, or passes None where it is looked up in a table."""
-
-    def comparing(method: Callable[..., bool]) -> Callable[..., bool]:
-        def compare(self: str, other: object, *more: int) -> bool:
-            heard(sys._getframe(1), other if type(other) is tuple else [other])
-            return method(self, other, *more)
-
-        return compare
-
-    def tidying(method: Callable[..., str]) -> Callable[..., str]:
-        return lambda self, *arguments: kind(method(self, *arguments))
-
-    def look_up(self: str) -> int:
-        heard(sys._getframe(1), None)
-        return str.__hash__(self)
-
-    comparisons = ("__eq__", "__ne__", "__contains__", "startswith", "endswith")
-    methods: dict[str, object] = {name: comparing(getattr(str, name)) for name in comparisons}
-    methods |= {
-        name: tidying(getattr(str, name)) for name in ("lower", "upper", "casefold", "strip", "__str__")
-    }
-    methods["split"] = lambda self, *arguments, **named: list(map(kind, str.split(self, *arguments, **named)))
-    kind: type[str] = type("str", (str,), {**methods, "__hash__": look_up})
-    return kind(value)
+        return listening_text(NONSENSE, heard)
 
 
 def _is_named_by(users: list[FrameType], reading: FrameType, name: str) -> bool:

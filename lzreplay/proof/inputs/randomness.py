@@ -32,7 +32,7 @@ class _Extreme(random.Random):
         return self.getrandbits(bound.bit_length() + 64) % bound if high is None else (bound - 1) * high
 
 
-class Randomness:
+class PinnedRandomness:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._generators: dict[str | None, dict[str, random.Random]] = {}

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
 from lzreplay.proof.inputs import machine
-from lzreplay.proof.inputs.clock import Clock
+from lzreplay.proof.inputs.clock import PinnedClock
 from lzreplay.proof.inputs.environment import Environment
 from lzreplay.proof.inputs.guard import Contact, Guard
 from lzreplay.proof.inputs.ledger import Ledger, Rights
 from lzreplay.proof.inputs.libraries import watch_libraries
 from lzreplay.proof.inputs.outside import watch_outside
-from lzreplay.proof.inputs.randomness import Randomness
+from lzreplay.proof.inputs.randomness import PinnedRandomness
 from lzreplay.proof.inputs.shadows import Shadows
 from lzreplay.proof.reads import Reader
 
@@ -27,7 +27,7 @@ class Inputs:
         self.environment = Environment(reader, pinned)
         self.guard = Guard(reader, self.environment, allowed)
         self.skipped: set[str] = set()
-        self._clock, self._randomness = Clock(reader), Randomness(reader)
+        self._clock, self._randomness = PinnedClock(reader), PinnedRandomness(reader)
 
     @contextmanager
     def installed(self) -> Iterator[None]:

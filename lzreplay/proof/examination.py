@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from lzreplay.encoding.paths import picking
 from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.divergence import CELL_KINDS, ReplayDivergence
 from lzreplay.notes import Topic
@@ -16,6 +17,7 @@ from lzreplay.proof.trial import Outcome, Trial
 from lzreplay.proof.variables import VariableTrials
 from lzreplay.proof.variations import Variations
 from lzreplay.replay.report import Report
+from lzreplay.replay.run import MATCHED
 
 # A subject that reads the clock, draws at random or uses sets gets these levels too.
 _LEVELS_FOR_READERS = 8
@@ -78,13 +80,22 @@ class Examination:
             self._explain()
         if not self._runs.has_doubts:
             self._vary_variables_apart()
-        if names := [name for name, on_class in self._runs.shared.items() if on_class]:
-            trial = replace(self.control.trial.varied(CONTROL), class_attributes=names)
-            self.found += class_differences(self.lab, trial, self.found)
+        self._judge_class_attributes()
         if here and not self._runs.has_doubts and not self.found:
             self._check_against(here)
         if not self._runs.has_doubts and not self.found:
             self._runs.orders.list_in(self.report, self.lab, self.control)
+
+    def _judge_class_attributes(self) -> None:
+        if not (names := [name for name, on_class in self._runs.shared.items() if on_class]):
+            return
+        known = {difference.finding.label for difference in self.found}
+        trial = replace(self.control.trial.varied(CONTROL), class_attributes=names)
+        for one in class_differences(self.lab, trial):
+            label, facts = one.finding.label or "", self.control.streams[one.finding.stream].facts
+            self.report.note(MATCHED, selectors := picking(trial.plan.rules.ignoring(label, facts.type)))
+            if label not in known and not selectors:
+                self.found.append(one)
 
     def _vary_variables_apart(self) -> None:
         reads: dict[str, Read] = {}
@@ -182,15 +193,10 @@ def add_streams(report: Report, outcome: Outcome) -> None:
             report.note(topic, items)
 
 
-def class_differences(lab: Lab, trial: Trial, known: Sequence[Difference] = ()) -> list[Difference]:
-    """The trial's `class_attributes` that are state, unless their labels are `known` to differ."""
+def class_differences(lab: Lab, trial: Trial) -> list[Difference]:
+    """Those of the trial's `class_attributes` that are state."""
     (outcome,) = run_all(lab, trial.under(varying("warm", 1)))
-    labels, rules = {difference.finding.label for difference in known}, trial.plan.rules
-    return [
-        Difference(finding, outcome.trial, outcome.trial)
-        for finding in outcome.class_findings
-        if finding.label not in labels and not rules.ignores(finding.label or "")
-    ]
+    return [Difference(finding, outcome.trial, outcome.trial) for finding in outcome.class_findings]
 
 
 def _may_pass(findings: Sequence[ReplayDivergence]) -> bool:

@@ -38,10 +38,13 @@ class OrderComparison:
         seed = outcome.trial.conditions.hash_seed
         for (stream, label), history in outcome.orders.items():
             first_seed, first = self._first.setdefault((stream, label), (seed, history))
-            if (parting := first_parting(first, history)) and not outcome.trial.plan.rules.ignores(label):
+            kind = outcome.streams[stream].facts.type
+            if (parting := first_parting(first, history)) and not outcome.trial.plan.rules.ignores(
+                label, kind
+            ):
                 seqs = range(parting.seq - _EVENTS_TRACED, parting.seq + 1)
                 example = _Example(stream, label, seqs, (first_seed, seed))
-                self._examples.setdefault((outcome.streams[stream].facts.type, label), example)
+                self._examples.setdefault((kind, label), example)
 
     def list_in(self, report: Report, lab: Lab, control: Outcome) -> None:
         """Replay each example again, with only the hash seed varied."""

@@ -202,7 +202,9 @@ def test_a_reused_instance_is_refused(fresh):
 
 
 def test_a_class_attribute_can_be_ignored():
-    assert ReplayHarness(s.ClassList, ignore="history").prove(s.log(), fresh=False)
+    harness = ReplayHarness(s.ClassList, ignore="history")
+    assert harness.prove(s.log(), fresh=False)
+    assert sorted(harness.report.notes) == ["changed_without_effect", "skipped"]
 
 
 def test_a_class_attribute_that_observe_leaves_out_is_no_state():

@@ -10,12 +10,23 @@ from lzreplay.adapter import import_extra, redact
 REFUSE_HIDDEN_ROWS = "SET LOCAL row_security = off"
 
 _INSUFFICIENT_PRIVILEGE = "42501"
+_ASYNCPG_TUNING = {
+    "async_fallback",
+    "command_timeout",
+    "max_cacheable_statement_size",
+    "max_cached_statement_lifetime",
+    "prepared_statement_cache_size",
+    "statement_cache_size",
+}
 
 
 def url_settings(url: str) -> dict[str, Any]:
     """libpq quotes what it cannot parse, which may be the password, so its complaints are not passed on."""
     psycopg = import_extra("psycopg", "postgres")
     rest = url.partition("://")[2]
+    address, _, query = rest.partition("?")
+    if parameters := [_for_libpq(parameter) for parameter in query.split("&") if parameter]:
+        rest = f"{address}?{'&'.join(filter(None, parameters))}"
     try:
         if not re.search("[@/]", rest.rpartition("@")[0]):
             return dict(psycopg.conninfo.conninfo_to_dict(f"postgresql://{rest}"))
@@ -25,6 +36,16 @@ def url_settings(url: str) -> dict[str, Any]:
         "the source is not a valid PostgreSQL URL. Check its parameters, and in a password or "
         "parameter write @ as %40, / as %2F and % as %25."
     )
+
+
+def _for_libpq(parameter: str) -> str | None:
+    """libpq's spelling of a parameter of asyncpg's URLs. None for one that only tunes that driver."""
+    name, _, value = parameter.partition("=")
+    if name == "ssl":
+        return "sslmode=" + {"true": "require", "false": "disable"}.get(value.lower(), value)
+    if name == "timeout":
+        return f"connect_timeout={value.partition('.')[0]}"
+    return None if name in _ASYNCPG_TUNING else parameter
 
 
 def sqlstate(error: BaseException) -> str | None:

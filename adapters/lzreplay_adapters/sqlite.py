@@ -54,6 +54,12 @@ def connect_read_only(path: str | os.PathLike[str]) -> ReadOnlyConnection:
             if connection := _connect(file):
                 return connection
     except (*SQLITE_ERRORS, OSError) as error:
+        if getattr(error, "sqlite_errorname", None) == "SQLITE_READONLY_ROLLBACK":
+            raise ReplaySourceError(
+                f"cannot read {path}: a writer stopped midway and left the hot journal {file.name}-journal. "
+                "Rolling it back would write to the database. Open the database once with your application "
+                "or with sqlite3, or do that to a copy of both files. Do not delete the journal."
+            ) from error
         cause = getattr(error, "strerror", None) or error
         raise ReplaySourceError(f"cannot read {path} as a SQLite database: {cause}") from error
     raise ReplaySourceError(f"cannot read {path}: another program is writing it, and admits no readers")

@@ -22,8 +22,9 @@ import msgpack
 from lzreplay.atomic import atomic_write
 from lzreplay.errors import ReplaySourceError
 from lzreplay.fingerprint.divergence import SOLE_STREAM
+from lzreplay.fingerprint.event import MAX_SEQ
 from lzreplay.json_documents import MAX_NESTING, nests_too_deeply
-from lzreplay.sources.fields import SURROGATE, as_seq, as_text, show
+from lzreplay.sources.fields import SURROGATE, as_text, show
 from lzreplay.sources.json_values import LongNumber
 from lzreplay.sources.records import MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, BadRecord, Entry
 
@@ -42,9 +43,11 @@ def read_exported(record: dict[Any, Any]) -> Entry:
         )
     if record.keys() - {"stream"} != {MARKER, "seq", "name", "payload"}:
         raise BadRecord("an exported event has a seq, a name, a payload, perhaps a stream, and nothing else")
+    if type(seq := record["seq"]) is not int or not 0 <= seq <= MAX_SEQ:
+        raise BadRecord("the seq of an exported event is a whole number from 0 to 2**63 - 1")
     return (
         as_text(record.get("stream", SOLE_STREAM), "stream", "stream"),
-        as_seq(record["seq"], "seq"),
+        seq,
         as_text(record["name"], "name", "name"),
         untag(record["payload"]),
     )

@@ -58,10 +58,10 @@ DECODERS = {
 }
 
 
-def parse_text(text: str, decoder: json.JSONDecoder) -> Any:
-    """The value of JSON held in a field. Raises `json.JSONDecodeError` if the text is not JSON."""
+def parse_text(text: Any, decoder: json.JSONDecoder) -> Any:
+    """The value of JSON held as text or UTF-8. Raises `json.JSONDecodeError` if it is not JSON."""
     try:
-        value = decoder.decode(text)
+        value = decoder.decode(text if type(text) is str else text.decode())
     except RecursionError:
         raise BadRecord(TOO_DEEP) from None
     if len(text) > MAX_NESTING and nests_too_deeply(value):

@@ -1,4 +1,4 @@
-"""Open a log file, whose format is told from its first bytes and never from its name."""
+"""Open the files of a log. The format of each is told from its first bytes, and never from its name."""
 
 import codecs
 import gzip
@@ -9,17 +9,23 @@ import re
 import shutil
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 from lzreplay.errors import ReplaySourceError
+from lzreplay.locations import database_kind, files_of
+from lzreplay.sources.csv_records import CsvRecords
+from lzreplay.sources.exported import MARKER
+from lzreplay.sources.fields import find, lists_of_objects
+from lzreplay.sources.formats import formats_of
 from lzreplay.sources.json_records import JsonRecords
 from lzreplay.sources.msgpack_records import ARRAY_MARKERS, MAP_MARKERS, MsgpackRecords
 from lzreplay.sources.reader import RecordReader
-from lzreplay.sources.records import BadRecord, CutShort, Records
+from lzreplay.sources.records import READABLE, BadRecord, CutShort, Records, no_list
 from lzreplay.text import redact
 
 CHUNK_BYTES = 2**16
@@ -30,7 +36,8 @@ WRITER_PATIENCE_S = 1.0
 
 _GZIP = b"\x1f\x8b"
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive",
+    b"PK\x03\x04": "a zip archive, or a workbook, which must be saved as CSV",
+    b"\xd0\xcf\x11\xe0": "a workbook, which must be saved as CSV",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"BZh": "compressed with bzip2",
     b"\xfd7zXZ": "compressed with xz",
@@ -39,36 +46,54 @@ _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, whose content `git lfs pull` fetches",
     _GZIP: "gzipped twice",
 }
-_READABLE = "A log file is JSON Lines, a JSON array or a msgpack stream, and may be gzipped."
+# The number that logrotate and its kind give an older part.
+_ROTATED = re.compile(r"(.*)\.([0-9]{1,3})(?:\.gz)?")
 
 
 class LogFiles:
-    """The records at the location that a reader was given."""
+    """The records of the file, the folder or the glob that a reader was given."""
 
     def __init__(self, reader: RecordReader) -> None:
         self._reader, self._location = reader, reader.request.source
         self._file: _LogFile | None = None
 
-    def __iter__(self) -> Iterator[Any]:
-        location = self._location
-        if not os.path.exists(location) and (url := re.match(r"([a-zA-Z][\w+.-]+)://", location)):
-            raise ReplaySourceError(
-                f"cannot read {redact(location)}: no adapter reads {url[1]}:// URLs. "
-                "Give a file or a database URL."
-            )
-        if os.path.isdir(location):
-            raise ReplaySourceError(
-                f"{location} is a folder. Name one log file in it, or give the subject that it belongs to."
-            )
-        try:
-            with _opened(location) as file:
-                self._file = _LogFile(location, file, self._reader.layout.decoder)
-                yield from self._file
-        except OSError as error:
-            raise ReplaySourceError(f"cannot read {redact(location)}: {error.strerror or error}") from None
-
     def place(self) -> str:
         return self._file.place() if self._file else self._location
+
+    def __iter__(self) -> Iterator[Any]:
+        path = self._location
+        if not os.path.exists(path) and (kind := database_kind(path)) not in (None, "file"):
+            raise ReplaySourceError(
+                f"cannot read {redact(path)}: no adapter reads {kind}:// URLs. Give a file or a database URL."
+            )
+        try:
+            parts = {path: os.stat(path) for path in files_of(path)}
+            self._reader.in_order = len(parts) == 1
+            if gaps := _gaps(parts):
+                self._reader.notes["parts_not_found"] = gaps
+            for path, listed in parts.items():
+                if len(parts) > 1 and not os.path.samestat(listed, os.stat(path)):
+                    raise ReplaySourceError(f"{path} was rotated while the log was being read. Run again.")
+                with _opened(path) as file:
+                    self._file = _LogFile(path, file, self._reader)
+                    yield from self._file
+        except OSError as error:
+            name = redact(error.filename or path)
+            raise ReplaySourceError(f"cannot read {name}: {error.strerror or error}") from None
+
+
+def _gaps(paths: Iterable[str]) -> list[str]:
+    """The parts that are missing between numbered ones."""
+    numbers: dict[str, set[int]] = {}
+    for path in paths:
+        rotated = _ROTATED.fullmatch(path)
+        numbers.setdefault(rotated[1] if rotated else path, set()).add(int(rotated[2]) if rotated else 0)
+    return [
+        f"{stem}.{number}"
+        for stem, found in numbers.items()
+        for number in range(min(found), max(found))
+        if number not in found
+    ]
 
 
 @contextmanager
@@ -87,8 +112,8 @@ def _opened(path: str) -> Iterator[IO[bytes]]:
 class _LogFile:
     """The records that the file held when it was opened."""
 
-    def __init__(self, path: str, file: IO[bytes], decoder: json.JSONDecoder) -> None:
-        self._path, self._file, self._decoder = path, file, decoder
+    def __init__(self, path: str, file: IO[bytes], reader: RecordReader) -> None:
+        self._path, self._file, self._reader = path, file, reader
         self._size = os.fstat(file.fileno()).st_size
         self._is_gzip = next(self._stored(), b"").startswith(_GZIP)
         self._records: Records | None = None
@@ -102,33 +127,74 @@ class _LogFile:
             for _ in self._expanded() if self._is_gzip else ():
                 pass
         try:
-            self._records = self._choose_format()
-            yield from self._records
+            yield from self._read()
         except CutShort:
             if not self._is_growing():
                 raise
 
-    def _choose_format(self) -> Records:
+    def _read(self) -> Iterator[Any]:
         head = next(self._chunks(), b"")
-        if head and head[0] in MAP_MARKERS + ARRAY_MARKERS:
-            return MsgpackRecords(self._path, self._chunks(), in_array=head[0] in ARRAY_MARKERS)
+        encoding = json.detect_encoding(head).removesuffix("-sig")
+        start = head.decode(encoding, "replace").lstrip("\ufeff \t\r\n")
+        wrapper, layout = self._reader.request.options.get("records_field"), self._reader.layout
         for magic, what in _OTHER_FORMATS.items():
             if head.startswith(magic):
-                raise BadRecord(f"this is {what}. {_READABLE}")
-        encoding = json.detect_encoding(head).removesuffix("-sig")
-        text = head.decode(encoding, "replace")
-        start = text.lstrip("\ufeff \t\r\n")
-        if start[:1] not in "{[":
-            line = text.count("\n", 0, len(text) - len(start)) + 1
-            raise ReplaySourceError(f"{self._path}:{line}: this does not start a record. {_READABLE}")
-        return JsonRecords(self._path, self._text(encoding), self._decoder)
+                raise BadRecord(f"this is {what}. {READABLE}")
+        is_packed = bool(head) and head[0] in MAP_MARKERS + ARRAY_MARKERS
+        is_json = not is_packed and (start[:1] in "{[" or start.split()[0] == "null")
+        self._reader.holds_text = not is_packed and not is_json
+        if is_json:
+            wrapper = self._json_wrapper(wrapper, encoding)
+            self._records = records = JsonRecords(self._path, self._text(encoding), layout.decoder, wrapper)
+            yield from records
+            layout.envelope.update(records.skipped)
+            return
+        if is_packed:
+            self._records = MsgpackRecords(self._path, self._chunks(), in_array=head[0] in ARRAY_MARKERS)
+        else:
+            # Where lines end with LF alone, a CR is part of some cell's value.
+            text = partial(self._text, encoding, translate="\r" in start.partition("\n")[0])
+            self._records = CsvRecords(self._path, text, self._reader, self._is_growing)
+        for record in self._records:
+            if not wrapper or type(record) is not dict or MARKER in record:
+                yield record
+            elif type(inner := find(record, wrapper)) is list:
+                layout.envelope.update(record.keys() - {wrapper.partition(".")[0]})
+                yield from inner
+            else:
+                raise BadRecord(no_list(wrapper))
+
+    def _json_wrapper(self, named: str | None, encoding: str) -> str | None:
+        """The list that holds the records, if the file's first object is a wrapper and not a record."""
+        layout = self._reader.layout
+        self._records = scout = JsonRecords(self._path, self._text(encoding), layout.decoder)
+        try:
+            if named:
+                return None if scout.first_key() == MARKER else named
+            outline, is_alone = scout.outline(unless_keys={MARKER, *layout.name_keys()})
+        except BadRecord:
+            if scout.is_in_array:
+                raise
+            return named  # The reading itself will say what is wrong.
+        if type(outline.get(layout.format.wrapper or "")) is list:
+            return layout.format.wrapper
+        if list(outline.values()) == [[]]:
+            return next(iter(outline))
+        # In a file of several objects, one with a list among its fields is more likely an event.
+        lists = lists_of_objects(outline)
+        if not lists or formats_of(outline) or not (is_alone or len(outline) == 1):
+            return None
+        if len(lists) > 1:
+            self._records = None
+            raise BadRecord(layout.missing("name", layout.fields.name, outline, layout.fields))
+        return lists[0]
 
     def _chunks(self) -> Iterator[bytes]:
         """From the start, at each call."""
         return self._expanded() if self._is_gzip else self._stored()
 
-    def _text(self, encoding: str) -> Iterator[str]:
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    def _text(self, encoding: str, *, translate: bool = True) -> Iterator[str]:
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate)
         for chunk in chain(self._chunks(), [b""]):
             try:
                 if text := decoder.decode(chunk, final=not chunk):

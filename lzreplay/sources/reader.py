@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypedDict
 
+from lzreplay.locations import database_kind
 from lzreplay.options import Option
 from lzreplay.sources.source import Adapter, Claim, Request, Source
 from lzreplay.text import redact
@@ -21,7 +22,18 @@ FIELD_OPTIONS = (
         "The field or column that holds the payload, or . for the whole record. Default: payload.",
         metavar="FIELD",
     ),
-    Option("stream_field", "Split the events into streams by this field or column.", metavar="FIELD"),
+    Option(
+        "stream_field",
+        "Split the events into streams by this field or column. Repeatable.",
+        shape="many",
+        metavar="FIELD",
+    ),
+    Option(
+        "format",
+        "Set the field options for an export of cloudevents, kcat, debezium, dynamodb, kurrent, marten "
+        "or message-db.",
+        metavar="SYSTEM",
+    ),
     Option("payload_format", "Whether payloads held as text are decoded as JSON.", metavar="json|text"),
     Option("numbers", "The type of payloads' numbers that are not integers.", metavar="float|decimal"),
 )
@@ -32,7 +44,8 @@ class FieldKeywords(TypedDict, total=False):
     seq_field: str
     name_field: str
     payload_field: str
-    stream_field: str
+    stream_field: str | Iterable[str]
+    format: str
     payload_format: str
     numbers: str
 
@@ -59,6 +72,8 @@ class RecordReader(Adapter):
     def __init__(self, request: Request) -> None:
         self.request = request
         self.records_read = 0
+        # By topic, what `records` left out. Reports list it.
+        self.notes: dict[str, list[str]] = {}
 
     def records(self, location: str, options: Mapping[str, Any]) -> Iterable[Mapping[str, Any]]:
         """Yield every record once, and write nothing. `options` holds those that were set.
@@ -74,6 +89,10 @@ class RecordReader(Adapter):
     def reads(self, field: str) -> bool:
         """Whether the field options use this field. A reader may give None for the others."""
         return self.layout.reads(field)
+
+    def field(self, role: Literal["seq", "name", "payload"]) -> str:
+        """The field that the options name for this role."""
+        return str(getattr(self.layout.fields, role))
 
     def parse_json(self, text: str) -> Any:
         """The value of a field that holds JSON, with its numbers as `--numbers` asks."""
@@ -109,13 +128,24 @@ class RecordReader(Adapter):
     @classmethod
     def _is_export(cls, location: str) -> bool:
         """Whether this is a log file that stands in for the reader's source, under the same options."""
-        if "://" in location or cls.owns(location):
+        if database_kind(location) not in (None, "file") or cls.owns(location):
             return False
         return location.lower().endswith(_EXPORT_SUFFIXES) if cls.suffixes else bool(cls.schemes)
 
 
 class LogFileReader(RecordReader):
     """Reads log files, of which exports are one kind."""
+
+    options = (
+        Option(
+            "records_field", "The list that holds the records, in a file that wraps them.", metavar="FIELD"
+        ),
+        Option(
+            "backslashes",
+            "What backslashes are in a TSV file, where it does not show.",
+            metavar="escapes|text",
+        ),
+    )
 
     def records(self, location: str, options: Mapping[str, Any]) -> Iterable[Mapping[str, Any]]:
         # Every command imports this module, and most read no log file.

@@ -4,7 +4,9 @@ That lets a stream be read again, by itself and in order, however the records ar
 whatever happens to them afterwards.
 """
 
+import os
 import pickle
+import sqlite3
 from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,13 +18,17 @@ from typing import Any
 from blake3 import blake3
 
 from lzreplay.errors import ReplayProofError, ReplaySourceError
+from lzreplay.fingerprint.divergence import SOLE_STREAM
 from lzreplay.fingerprint.event import ReplayEvent
 from lzreplay.sources.json_values import LongNumber, with_floats
-from lzreplay.sources.layout import out_of_order
+from lzreplay.sources.positions import Position, renumbered
 from lzreplay.sources.private_copy import PrivateCopy
 from lzreplay.sources.reader import RecordReader
 from lzreplay.sources.source import Decode, Source
 from lzreplay.text import describe_exception, redact
+
+# `place` is kept only for a record that is out of order, as the second of two with one seq must be.
+_CREATE = "CREATE TABLE events (stream TEXT, seq INTEGER, finer TEXT, place BLOB, name TEXT, payload BLOB)"
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class Snapshot:
     copy: Path
     count: int
     checksum: bytes
-    unread_fields: list[str]
+    notes: dict[str, list[str]]
 
 
 class RecordSource(Source):
@@ -42,9 +48,10 @@ class RecordSource(Source):
 
     def __init__(self, reader: RecordReader) -> None:
         super().__init__(reader.request)
+        self._notes: dict[str, list[str]]
         self._snapshot: Snapshot | None = reader.request.token
         if self._snapshot and self._snapshot.copy.exists():
-            self._copy, self._unread_fields = PrivateCopy(self._snapshot.copy), self._snapshot.unread_fields
+            self._copy, self._notes = PrivateCopy(self._snapshot.copy), self._snapshot.notes
             return
         self._copy = PrivateCopy()
         try:
@@ -52,7 +59,7 @@ class RecordSource(Source):
         except BaseException:
             self.close()
             raise
-        self._unread_fields = reader.layout.unread_fields()
+        self._notes = {"fields_not_read": reader.layout.unread_fields(), **reader.notes}
 
     def stream_ids(self) -> Collection[str]:
         return [stream for (stream,) in self._copy.database.execute("SELECT DISTINCT stream FROM events")]
@@ -67,10 +74,10 @@ class RecordSource(Source):
         return _with_floats if self.request.version > 1 and self._may_hold_long_numbers else None
 
     def notes(self) -> Mapping[str, list[str]]:
-        return {"fields_not_read": self._unread_fields}
+        return self._notes
 
     def worker_token(self) -> Snapshot:
-        self._snapshot = self._snapshot or Snapshot(self._copy.share(), *self._summary(), self._unread_fields)
+        self._snapshot = self._snapshot or Snapshot(self._copy.share(), *self._summary(), self._notes)
         return self._snapshot
 
     def close(self) -> None:
@@ -79,14 +86,13 @@ class RecordSource(Source):
     def _fill(self, reader: RecordReader) -> None:
         name, snapshot = redact(self.request.source), self._snapshot
         with self._copy.writing() as database, closing(_rows(reader)) as rows:
-            database.execute("CREATE TABLE events (stream TEXT, seq INTEGER, name TEXT, payload BLOB)")
+            database.execute(_CREATE)
             wanted = islice(rows, snapshot.count if snapshot else None)
-            database.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", wanted)
-            database.execute("CREATE INDEX in_order ON events (stream, seq)")
-        reader.layout.finish()
-        repeats = "SELECT stream, seq FROM events GROUP BY stream, seq HAVING count(*) > 1"
-        if not reader.in_order and (repeat := database.execute(repeats).fetchone()):
-            raise ReplaySourceError(f"{name}: {out_of_order(repeat[1], repeat[1], repeat[0])}")
+            database.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", wanted)
+            reader.layout.finish()
+            database.execute("CREATE INDEX in_order ON events (stream, seq, finer)")
+            _refuse_repeats(database)
+            _renumber(database)
         if snapshot and self._summary() != (snapshot.count, snapshot.checksum):
             raise ReplaySourceError(
                 f"{name} changed before a worker could read it. Check an export of it, which holds still."
@@ -110,10 +116,15 @@ class RecordSource(Source):
 def _rows(reader: RecordReader) -> Generator[tuple[Any, ...]]:
     location = reader.request.source
     records: Any = None
+    furthest: dict[str, Position] = {}
     try:
         for record in (records := reader.records(location, reader.request.options)):
-            stream, seq, name, payload = reader.layout.entry(record)
-            yield stream, seq, name, pickle.dumps(payload)
+            stream, position, name, payload = reader.layout.entry(record)
+            if position > furthest.get(stream, (-1, "")):
+                furthest[stream], place = position, None
+            else:
+                place = os.fsencode(reader.place())
+            yield stream, *position, place, name, pickle.dumps(payload)
             reader.records_read += 1
     except ReplayProofError:
         raise
@@ -124,6 +135,32 @@ def _rows(reader: RecordReader) -> Generator[tuple[Any, ...]]:
     finally:
         if isinstance(records, Generator):
             records.close()
+
+
+def _refuse_repeats(database: sqlite3.Connection) -> None:
+    query = """SELECT stream, seq, finer, place FROM events AS later WHERE place IS NOT NULL AND EXISTS (
+        SELECT 1 FROM events WHERE (stream, seq, finer) = (later.stream, later.seq, later.finer)
+        AND rowid < later.rowid)"""
+    if repeat := database.execute(query).fetchone():
+        stream, seq, finer, place = repeat
+        where = "" if stream == SOLE_STREAM else f" in stream {stream!r}"
+        raise ReplaySourceError(
+            f"{os.fsdecode(place)}: {'this seq' if finer else f'seq {seq}'} appears twice{where}, so the "
+            "order would be a guess. If this is several logs in one, split them with --stream-field. If "
+            "another field orders the events, name it with --seq-field."
+        )
+
+
+def _renumber(database: sqlite3.Connection) -> None:
+    """Give a seq to each event whose position is finer or larger than a seq can be."""
+    if database.execute("SELECT 1 FROM events WHERE finer != ''").fetchone():
+        events = database.execute("SELECT rowid, stream, seq, finer FROM events ORDER BY stream, seq, finer")
+        database.execute("CREATE TABLE changes (id INTEGER PRIMARY KEY, seq INTEGER)")
+        database.executemany("INSERT INTO changes VALUES (?, ?)", renumbered(events))
+        database.execute(
+            "UPDATE events SET seq = (SELECT seq FROM changes WHERE id = events.rowid) "
+            "WHERE rowid IN (SELECT id FROM changes)"
+        )
 
 
 def _with_floats(event: ReplayEvent) -> ReplayEvent:

@@ -7,6 +7,7 @@ from lzreplay.json_documents import MAX_NESTING
 
 MAX_RECORD_BYTES = 64 * 2**20
 
+READABLE = "A log file is JSON Lines, a JSON array, CSV or TSV with a header, or msgpack, and may be gzipped."
 TOO_LARGE = f"the record is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB"
 TOO_DEEP = f"the record is nested deeper than the limit of {MAX_NESTING} levels"
 
@@ -27,3 +28,7 @@ class Records(Protocol):
 
     def place(self) -> str:
         """Where the record that is being read, or was last yielded, starts."""
+
+
+def no_list(wrapper: str) -> str:
+    return f"there is no list {wrapper!r} here. Name the list that holds the records with --records-field."

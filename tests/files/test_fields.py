@@ -73,7 +73,7 @@ def test_a_seq_as_exports_spell_it(tmp_path, given, seq):
     assert read(write(tmp_path, [{"seq": given, "name": "a"}])) == [(seq, "a", None)]
 
 
-@pytest.mark.parametrize("seq", [-1, "-1", 1.5, True, None, "", "x", "١", 2**63, 1e18, [1], {}])  # noqa: RUF001
+@pytest.mark.parametrize("seq", [-1, "-1", 1.5, True, None, "", "x", "١", 1e18, [1], {}])  # noqa: RUF001
 def test_what_is_not_a_seq_is_refused(tmp_path, seq):
     assert ":1: the seq in 'seq' is" in refusal(write(tmp_path, [{"seq": seq, "name": "a"}]))
 
@@ -91,7 +91,7 @@ A = {"name": "a"}
         ([A, {**A, "seq": 1}], {}, 2, "has a 'seq', unlike those before it"),
         ([A], {"seq_field": "version"}, 1, "no field 'version'"),
         ([{**A, "seq": 1}, {**A, "seq": 1}], {}, 2, "--stream-field"),
-        ([{**A, "seq": 2}, {**A, "seq": 1}], {}, 2, "seq 1 follows 2"),
+        ([{**A, "seq": seq} for seq in (2, 1, 3, 2)], {}, 4, "seq 2 appears twice"),
         ([{**A, "seq": 2, "id": id} for id in "xyx"], {"stream_field": "id"}, 3, "twice in stream 'x'"),
         ([{**A, "id": "x"}, A], {"stream_field": "id"}, 2, "no field 'id'"),
         ([{**A, "id": None}], {"stream_field": "id"}, 1, "is null"),

@@ -82,7 +82,7 @@ GOOD = '{"name": "a", "payload": 1}\n'
         (f"[{GOOD}{GOOD}]", ":2", "a , or ] must follow"),
         (f"[{GOOD},]", ":2 (record 2)", "not valid JSON"),
         ('[{"name": "a"}, {"name": ""}]', ":1 (record 2)", "non-empty text"),
-        ("seq,name\n1,a\n", ":1:", "A log file is JSON Lines"),
+        ("some words\nand more\n", ":1:", "A log file is JSON Lines"),
         (PACKED[:-3], ": record 3, at byte", "ends inside this record"),
         (PACKED + b"\xc1", ": record 4,", "not valid msgpack"),
         (PACKED + b"\x81\xa1\xff\x01", ": record 4,", "not valid UTF-8"),
@@ -113,7 +113,7 @@ def test_a_file_with_no_events_is_an_error(tmp_path, content):
 
 def test_what_is_not_a_file_is_explained_and_nothing_is_created(tmp_path):
     assert "No such file" in refusal(tmp_path / "missing.db")
-    assert "is a folder" in refusal(tmp_path)
+    assert "holds no files" in refusal(tmp_path)
     message = refusal("kafka://me:hunter2@localhost/topic")
     assert "no adapter reads kafka://" in message
     assert "hunter2" not in message

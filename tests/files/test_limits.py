@@ -58,11 +58,20 @@ def test_a_gzip_bomb_is_refused_before_any_of_it_is_parsed(tmp_path):
     assert "expands past the limit of 256 MiB" in refusal(write(tmp_path, content))
 
 
-@pytest.mark.parametrize(
-    "encode",
-    [lines, json.dumps, msgpack.packb, lambda records: gzip.compress(json.dumps(records).encode(), 1)],
-    ids=["lines", "array", "msgpack", "gzip"],
-)
+FORMS = {
+    "lines": lines,
+    "array": json.dumps,
+    "msgpack": msgpack.packb,
+    "gzip": lambda records: gzip.compress(json.dumps(records).encode(), 1),
+    "wrapper": lambda records: json.dumps({"events": records}),
+    "newest first": lambda records: lines(one | {"seq": 2**70 - n} for n, one in enumerate(records)),
+    "csv": lambda records: (
+        "id,name,payload\n" + "".join("{id},{name},{payload}\n".format(**one) for one in records)
+    ),
+}
+
+
+@pytest.mark.parametrize("encode", FORMS.values(), ids=FORMS)
 def test_a_log_is_never_held_whole(tmp_path, encode):
     records = [{"id": n % 50, "name": "a", "payload": "x" * 4000} for n in range(2000)]
     with opened(write(tmp_path, encode(records[:1]))):

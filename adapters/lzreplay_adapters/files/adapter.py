@@ -1,6 +1,13 @@
 """The adapter of last resort, which therefore also explains a source that nothing reads."""
 
+from typing import TypedDict
+
 from lzreplay.adapter import Claim, LogFileReader, Request
+
+
+class Keywords(TypedDict, total=False):
+    records_field: str
+    backslashes: str
 
 
 class FilesAdapter(LogFileReader):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from lzreplay.adapter import Claim, FieldKeywords, Option, RecordReader, Request, database_kind
+from lzreplay.adapter import FieldKeywords, Option, RecordReader, database_kind, sqlite_path
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 
@@ -26,21 +26,18 @@ class OutboxAdapter(RecordReader):
     _rows: Any = None
 
     @classmethod
-    def claim(cls, request: Request) -> Claim:
-        # SQLAlchemy has more dialects than can be listed.
-        if isinstance(request.source, str) and "table" in request.options:
-            return Claim.SOURCE
-        return super().claim(request)
-
-    @classmethod
     def owns(cls, location: str) -> bool:
-        if kind := database_kind(location):
-            return kind in cls.schemes
+        if (kind := database_kind(location)) not in (None, "file"):
+            from importlib.metadata import entry_points
+
+            dialects = (point.name.partition(".")[0] for point in entry_points(group="sqlalchemy.dialects"))
+            return kind in cls.schemes or kind in dialects
+        path = sqlite_path(location) or location
         # Closing a file drops this process's locks on it, so one that SQLite is using is not opened.
-        if any(os.path.exists(location + side) for side in ("-wal", "-journal")):
+        if any(os.path.exists(path + side) for side in ("-wal", "-journal")):
             return True
-        if os.path.isfile(location):
-            with suppress(OSError), open(location, "rb") as file:
+        if os.path.isfile(path):
+            with suppress(OSError), open(path, "rb") as file:
                 return file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
         return False
 

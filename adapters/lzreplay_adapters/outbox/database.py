@@ -19,6 +19,8 @@ class Table:
     name: str
     columns: list[Column]
     key: list[str]
+    # Whether SQLite numbers its rows in a column `rowid`, which `columns` leaves out.
+    has_rowid: bool = False
 
 
 class Database(Protocol):

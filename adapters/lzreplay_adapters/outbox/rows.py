@@ -3,13 +3,15 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from lzreplay import ReplaySourceError, ReplayUsageError
 from lzreplay.adapter import RecordReader, import_extra, redact, sqlite_path
 from lzreplay_adapters.outbox import FRAME
 from lzreplay_adapters.outbox.database import Column, Database, Table
-from lzreplay_adapters.outbox.sqlite_database import open_sqlite
+from lzreplay_adapters.outbox.sqlite_database import SqliteDatabase, open_sqlite
+from lzreplay_adapters.outbox.sqlite_jsonb import jsonb_as_text
 
 _FRAMES_TABLE = "reliable_sync_outbox"
 _MOST_LISTED = 20
@@ -41,14 +43,26 @@ class TableRows:
     def __init__(
         self, reader: RecordReader, name: str, database: Database, table: Table, options: Mapping[str, Any]
     ) -> None:
+        names = {column.name for column in table.columns}
+        if table.has_rowid and "rowid" not in names and options.get("seq_field") == "rowid":
+            table = replace(table, columns=[*table.columns, Column("rowid", "integer")])
         self._reader, self._database, self._table = reader, database, table
         self._name = f"{name}, table {table.name}"
         holds = {column.name: column.holds for column in table.columns}
         if "seq" not in holds and [holds[name] for name in table.key] == ["integer"]:
             reader.field_defaults = {"seq_field": table.key[0]}
-        fields = {**reader.field_defaults, **options}
-        reader.holds_text = holds.get(fields.get("payload_field", "payload")) == "other"
-        seq = fields.get("seq_field", "seq")
+        reader.holds_text = holds.get(reader.field("payload")) == "other"
+        seq = reader.field("seq")
+        if table.has_rowid and seq == "seq" and seq not in holds:
+            raise ReplaySourceError(
+                f"{self._name} has no column 'seq', only {', '.join(list(holds)[:_MOST_LISTED])}. Say which "
+                "orders the events with --seq-field, or give --seq-field rowid for the order of insertion."
+            )
+        # Version 1 gave SQLite's binary JSON to the subject as bytes.
+        self._reads_jsonb = isinstance(database, SqliteDatabase) and reader.request.version > 1
+        self._json_blobs = [name for name in holds if holds[name] == "json"]
+        if options.get("payload_format") == "json":
+            self._json_blobs.append(reader.field("payload").partition(".")[0])
         self._order = [seq] if holds.get(seq) in ("integer", "other") else table.key
         self._record: dict[str, Any] = {}
 
@@ -67,6 +81,9 @@ class TableRows:
         blank: dict[str, Any] = dict.fromkeys(column.name for column in table.columns)
         for row in self._database.rows(table, columns, self._order):
             self._record = record = blank | dict(zip(names, row, strict=True))
+            for name in self._json_blobs if self._reads_jsonb else ():
+                if type(blob := record.get(name)) is bytes and (name in holding_json or not _is_json(blob)):
+                    record[name] = jsonb_as_text(blob) or blob
             for name in holding_json:
                 try:
                     if type(record[name]) is str:
@@ -115,6 +132,15 @@ class Frames:
                 f"{self._name} is not a lazily outbox: no table {name} has {', '.join(columns)}"
             )
         return self._database.rows(table, [Column(column, "other") for column in columns], columns[:2])
+
+
+def _is_json(blob: bytes) -> bool:
+    """A few blobs, such as `3456`, are both text and JSONB. Outside a JSON column they are text."""
+    try:
+        json.loads(blob.decode())
+    except ValueError:
+        return False
+    return True
 
 
 def _decode_frame(frame: Any) -> Any:

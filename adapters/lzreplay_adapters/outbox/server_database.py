@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -55,10 +55,30 @@ def _postgres_engine(url: str) -> sa.Engine:
     settings = defaults | url_settings(url) | {"client_encoding": "utf8", "prepare_threshold": None}
     return sa.create_engine(
         "postgresql+psycopg://",
-        creator=lambda: psycopg.connect(**settings),
+        creator=lambda: _with_text_for_endless_times(psycopg, psycopg.connect(**settings)),
         poolclass=sa.NullPool,
         use_native_hstore=False,
     )
+
+
+def _with_text_for_endless_times(psycopg: Any, connection: Any) -> Any:
+    """Load a time that Python lacks, such as `infinity` or `24:00:00`, as the database's text for it."""
+
+    class Lenient(psycopg.adapt.Loader):  # type: ignore[misc]
+        def __init__(self, oid: int, context: Any = None) -> None:
+            super().__init__(oid, context)
+            self._usual = psycopg.adapters.get_loader(oid, psycopg.pq.Format.TEXT)(oid, context)
+
+        def load(self, data: Any) -> Any:
+            text = bytes(data)
+            with suppress(psycopg.DataError):
+                if not text.endswith(b"infinity"):
+                    return self._usual.load(data)
+            return text.decode()
+
+    for name in ("date", "time", "timetz", "timestamp", "timestamptz", "interval"):
+        connection.adapters.register_loader(name, Lenient)
+    return connection
 
 
 def _other_engine(url: str) -> sa.Engine:

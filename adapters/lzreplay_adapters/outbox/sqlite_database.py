@@ -16,12 +16,12 @@ def open_sqlite(path: str) -> Iterator[Database]:
         # The default quotes the whole of a value that it cannot decode.
         connection.text_factory = bytes.decode
         try:
-            yield _SqliteDatabase(connection)
+            yield SqliteDatabase(connection)
         except sqlite3.Error as error:
             raise ReplaySourceError(f"cannot read {path}: {failure_cause(error)}") from None
 
 
-class _SqliteDatabase:
+class SqliteDatabase:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
@@ -36,15 +36,21 @@ class _SqliteDatabase:
             Column(column, "json" if "JSON" in declared else "integer" if "INT" in declared else "other")
             for column, declared, _ in found
         ]
-        return (
-            Table(None, name, columns, [column for column, _, in_key in found if in_key]) if found else None
-        )
+        key = [column for column, _, in_key in found if in_key]
+        return Table(None, name, columns, key, self._has_rowid(name)) if found else None
 
     def rows(self, table: Table, columns: Sequence[Column], order: Sequence[str]) -> Iterator[Sequence[Any]]:
         query = f"SELECT {', '.join(_quote(column.name) for column in columns)} FROM {_quote(table.name)}"
         if order:
             query += f" ORDER BY {', '.join(map(_quote, order))}"
         return self._connection.execute(query)
+
+    def _has_rowid(self, name: str) -> bool:
+        # A view may have one too, which is always null.
+        try:
+            return self._connection.execute(f"SELECT rowid FROM {_quote(name)}").fetchmany(1) != [(None,)]
+        except sqlite3.OperationalError:
+            return False
 
 
 def _quote(name: str) -> str:

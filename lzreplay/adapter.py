@@ -19,20 +19,20 @@ if TYPE_CHECKING:
     from lzreplay.encoding.forms import class_name
     from lzreplay.encoding.registry import name_of, old_name
     from lzreplay.fingerprint.divergence import SOLE_STREAM
-    from lzreplay.fingerprint.event import MAX_SEQ
     from lzreplay.fingerprint.labels import OPTIONAL, LabelRules
     from lzreplay.json_documents import MAX_DOCUMENT_BYTES, parse_json
     from lzreplay.loading import NotDefined, import_extra, load_object
     from lzreplay.locations import database_kind, sqlite_path
     from lzreplay.notes import Topic
     from lzreplay.options import Option, flag_of
+    from lzreplay.oracle.application import Commands
     from lzreplay.patches import after_import, set_for_now
     from lzreplay.replay.awaiting import Awaiter
     from lzreplay.replay.driver import Driver
     from lzreplay.replay.payloads import report_if_changed
     from lzreplay.replay.privacy import as_shown
     from lzreplay.replay.run import Cells, Run, StreamFacts
-    from lzreplay.replay.settling import BRIEF_TIMER_S, SettlingLoop, name_of_task
+    from lzreplay.replay.settling import SettlingLoop
     from lzreplay.replay.subject import check_factory
     from lzreplay.sources.private_copy import PrivateCopy
     from lzreplay.sources.reader import FieldKeywords, LogFileReader, RecordReader
@@ -41,9 +41,7 @@ if TYPE_CHECKING:
     from lzreplay.user_code import format_location, is_class_variable, is_user_file, raised_at
 
 __all__ = [
-    "BRIEF_TIMER_S",
     "MAX_DOCUMENT_BYTES",
-    "MAX_SEQ",
     "OPTIONAL",
     "SOLE_STREAM",
     "Adapter",
@@ -51,6 +49,7 @@ __all__ = [
     "Capture",
     "Cells",
     "Claim",
+    "Commands",
     "Decode",
     "Driver",
     "Encoder",
@@ -88,7 +87,6 @@ __all__ = [
     "is_user_file",
     "load_object",
     "name_of",
-    "name_of_task",
     "old_name",
     "parse_json",
     "raised_at",
@@ -108,20 +106,20 @@ if not TYPE_CHECKING:
             "encoding.forms": "class_name",
             "encoding.registry": "name_of old_name",
             "fingerprint.divergence": "SOLE_STREAM",
-            "fingerprint.event": "MAX_SEQ",
             "fingerprint.labels": "LabelRules OPTIONAL",
             "json_documents": "MAX_DOCUMENT_BYTES parse_json",
             "loading": "NotDefined import_extra load_object",
             "locations": "database_kind sqlite_path",
             "notes": "Topic",
             "options": "Option flag_of",
+            "oracle.application": "Commands",
             "patches": "after_import set_for_now",
             "replay.awaiting": "Awaiter",
             "replay.driver": "Driver",
             "replay.payloads": "report_if_changed",
             "replay.privacy": "as_shown",
             "replay.run": "Cells Run StreamFacts",
-            "replay.settling": "BRIEF_TIMER_S SettlingLoop name_of_task",
+            "replay.settling": "SettlingLoop",
             "replay.subject": "check_factory",
             "sources.private_copy": "PrivateCopy",
             "sources.reader": "FieldKeywords LogFileReader RecordReader",

@@ -1,132 +1,46 @@
-"""An `eventsourcing` application as a corpus engine: its commands are the submissions.
+"""Submissions as calls of an application's commands. `ApplicationEngine` comes from an adapter."""
 
-It does not check the application's database, since every run has an in-memory store of its own. Nor
-does it hold back other effects: a command that sends mail, or writes with a client of its own, does so.
-"""
+from collections.abc import Callable, Mapping
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING, Any
 
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
-from typing import Any, TypeVar, cast
-
-from eventsourcing.application import Application
-from eventsourcing.domain import BaseAggregate
-from eventsourcing.utils import resolve_topic
-
-from lzreplay.errors import ReplaySubjectError, ReplayUsageError
+from lzreplay.errors import ReplaySubjectError
 from lzreplay.oracle.arguments import command_arguments
-from lzreplay.oracle.engine import IdSource, Rejected, require_finished, require_no_refusal
-from lzreplay.oracle.in_memory import in_memory, require_in_memory
+from lzreplay.oracle.engine import Rejected, require_finished, require_no_refusal
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from lzreplay_adapters.aggregates.corpus import ApplicationEngine as ApplicationEngine
+    from lzreplay_adapters.aggregates.corpus import ApplicationRun as ApplicationRun
+else:
 
-
-@dataclass
-class ApplicationEngine:
-    """`reasons` maps each exception that refuses a command to its code, or to a function that gives it.
-
-    The actions are the application's own public methods, and `commands`: functions that take the
-    application first. `build(config, ids)` makes an application that needs arguments. `status`,
-    `achievements` and `terminal` are given the run after its last submission.
-    """
-
-    application: type[Application[Any]]
-    _: KW_ONLY
-    version: str
-    reasons: Mapping[type[Exception], str | Callable[[Any], str]]
-    commands: Mapping[str, Callable[..., object]] = field(default_factory=dict)
-    build: Callable[[Mapping[str, Any], IdSource], Application[Any]] | None = None
-    status: Callable[["ApplicationRun"], str] | None = None
-    achievements: Callable[["ApplicationRun"], Iterable[str]] | None = None
-    terminal: Callable[["ApplicationRun"], object] | None = None
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.application, type) and issubclass(self.application, Application)):
-            raise ReplayUsageError(f"ApplicationEngine takes an Application class, not {self.application!r}")
-        if not isinstance(self.reasons, Mapping):
-            raise ReplayUsageError('`reasons` maps exceptions to codes, as in {OverLimit: "over_limit"}')
-        if Exception in self.reasons or BaseException in self.reasons:
-            raise ReplayUsageError(
-                "`reasons` must name domain exceptions, or a crash would pass as a rejection"
-            )
-
-    def start(self, config: Mapping[str, Any], version: str, ids: IdSource) -> "ApplicationRun":
-        with in_memory(self.application):
-            app = self.build(config, ids) if self.build else self.application()
-        require_in_memory(app)
-        return ApplicationRun(self, app)
+    def __getattr__(name: str) -> object:
+        for point in entry_points(group="lzreplay.engines", name=name) if name[0] != "_" else ():
+            return point.load()
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-class ApplicationRun:
-    """`results` holds what each accepted submission returned, by index."""
+class Commands:
+    """`reasons` gives the code of each exception that refuses a command. `results` are by submission."""
 
-    def __init__(self, engine: ApplicationEngine, app: Any) -> None:
-        self.app = app
+    def __init__(self, reasons: Mapping[type[Exception], str | Callable[[Any], str]]) -> None:
         self.results: dict[int, object] = {}
-        self._engine = engine
-        self._submitted = 0
+        self._reasons, self._submitted = reasons, 0
 
-    def submit(self, action_id: str, params: Mapping[str, Any]) -> None:
+    def submit(self, action_id: str, params: Mapping[str, Any], find: Callable[[str], Any]) -> None:
+        """`find` gives the function for an action."""
         index = self._submitted
         self._submitted += 1
-        command = self._command(action_id)
-        with in_memory(self._engine.application):
-            try:
-                result = command(**command_arguments(command, params, self.results, index))
-            except ReplaySubjectError:
-                raise
-            except tuple(self._engine.reasons) as error:
-                raise Rejected(self._reason(error)) from error
+        command = find(action_id)
+        try:
+            result = command(**command_arguments(command, params, self.results, index))
+        except ReplaySubjectError:
+            raise
+        except tuple(self._reasons) as error:
+            reason = next(self._reasons[cls] for cls in type(error).__mro__ if cls in self._reasons)
+            raise Rejected(reason(error) if callable(reason) else reason) from error
         require_finished(result, f"{action_id}()")
-        require_no_refusal(
-            result,
-            f"{action_id}()",
-            "Wrap it in `commands`, with a function that raises Rejected(reason) or returns something else.",
+        advice = (
+            "Wrap it in `commands`, with a function that raises Rejected(reason) or returns something else."
         )
+        require_no_refusal(result, f"{action_id}()", advice)
         self.results[index] = result
-
-    def aggregates(self, cls: type[T]) -> list[T]:
-        """The saved aggregates of a class, in the order of their creation, whatever their ids."""
-        if not issubclass(cls, BaseAggregate):
-            raise ReplaySubjectError(
-                f"aggregates() cannot find a {cls.__name__}, which is no `Aggregate`. "
-                "Take its id from `run.results`, and ask `run.app` for it."
-            )
-        found = []
-        for notification in self.app.recorder.select_notifications(None, sys.maxsize):
-            # Only the event that creates an aggregate names its class.
-            topic = getattr(self.app.mapper.to_domain_event(notification), "originator_topic", None)
-            if topic and issubclass(resolve_topic(topic), cls):
-                found.append(self.app.repository.get(notification.originator_id))
-        return found
-
-    def status(self) -> str:
-        return self._ask(self._engine.status, "active")
-
-    def achievements(self) -> Iterable[str]:
-        return self._ask(self._engine.achievements, ())
-
-    def terminal(self) -> object:
-        return self._ask(self._engine.terminal, None)
-
-    def _ask(self, question: Callable[["ApplicationRun"], T] | None, default: T) -> T:
-        with in_memory(self._engine.application):
-            answer = question(self) if question else default
-            # A generator would run later, outside the guard.
-            return cast(T, list(answer)) if isinstance(answer, Iterator) else answer
-
-    def _command(self, action_id: str) -> Callable[..., object]:
-        if action_id in self._engine.commands:
-            return partial(self._engine.commands[action_id], self.app)
-        defined = getattr(type(self.app), action_id, None)
-        inherited = defined is getattr(Application, action_id, None)
-        if action_id.startswith("_") or inherited or not callable(defined):
-            raise AttributeError(f"{type(self.app).__name__} has no command `{action_id}`")
-        method: Callable[..., object] = getattr(self.app, action_id)
-        return method
-
-    def _reason(self, error: Exception) -> str:
-        reasons = self._engine.reasons
-        reason = next(reasons[cls] for cls in type(error).__mro__ if cls in reasons)
-        return reason(error) if callable(reason) else reason

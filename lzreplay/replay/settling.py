@@ -121,7 +121,9 @@ class SettlingLoop(asyncio.SelectorEventLoop):
         self.place = place
         self._in_a_row.clear()
 
-    async def settle(self, timers_up_to_s: float, *, finish_within_s: float | None = None) -> bool:
+    async def settle(
+        self, timers_up_to_s: float = BRIEF_TIMER_S, *, finish_within_s: float | None = None
+    ) -> bool:
         """Run until only a later event could give the loop work. Says whether there was any.
 
         With `finish_within_s`, every task but those in `background` must end, or this raises
@@ -171,6 +173,10 @@ class SettlingLoop(asyncio.SelectorEventLoop):
 
     def unfinished(self) -> set[Task]:
         return asyncio.all_tasks(self) - self.background - {asyncio.current_task(self)}
+
+    def cancel_unfinished(self) -> list[str]:
+        """Cancel each task that `settle` waits for, and name them."""
+        return sorted({name_of_task(task) for task in self.unfinished() if task.cancel()})
 
     def still_waiting(self, but: Task | None) -> set[str]:
         """The names of the tasks that have not ended, and of the timers that were too far off."""

@@ -13,6 +13,7 @@ from lzreplay import ReplayHarness, ReplaySourceError, ReplayUsageError
 from tests.aggregates import models
 from tests.aggregates.models import Meters, Ticket, Totals, fill_meters, id_of
 from tests.aggregates.stores import contents, run_sql
+from tests.support import ROOT, git, lzreplay_json
 
 GAS, WATER = id_of("gas"), id_of("water")
 
@@ -150,16 +151,18 @@ def test_a_folder_can_be_exported_and_can_grow(capture, folder, tmp_path, subjec
     harness.verify(folder, fingerprint, allow_appended=True)
 
 
-class Stamped(Totals):
-    def apply(self, event):
-        if getattr(event.payload, "units", 0) == 4:
-            self.stamp = uuid4()
-
-
 def test_a_projection_of_a_folder_shrinks(folder, tmp_path):
-    harness = ReplayHarness(f"{__name__}:Stamped", application="tests.aggregates.models:Meters")
-    (found,) = harness.shrink(folder, tmp_path / "small.db").findings
-    assert (found.stream, found.seq, versions(tmp_path / "small.db")) == ("test_many", 5, [5])
+    code = "class Top:\n    def apply(self, event):\n        self.top = event.seq % 5 == {}\n"
+    (tmp_path / "top.py").write_text(code.format(0))
+    for command in (["init"], ["add", "top.py"], ["commit", "-m", "first"]):
+        git(*command, cwd=tmp_path)
+    (tmp_path / "top.py").write_text(code.format(40))
+    options = "--application", "tests.aggregates.models:Meters", "--against", "HEAD", "-o", "small.db"
+    _, report = lzreplay_json(
+        "shrink", "top:Top", folder, *options, cwd=tmp_path, env={"PYTHONPATH": str(ROOT)}
+    )
+    (found,) = report["findings"]
+    assert (found["stream"], found["seq"], versions(tmp_path / "small.db")) == ("test_many", 5, [5])
 
 
 def test_workers_read_a_folder(folder):

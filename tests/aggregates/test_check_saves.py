@@ -114,6 +114,26 @@ def test_an_error_that_the_application_swallows_is_raised_at_the_end():
         handle_request(Meters())
 
 
+def test_a_function_cannot_pass_for_a_test_by_its_name():
+    def test_connection(app):
+        with suppress(Exception):
+            app.save(tampered())
+
+    with pytest.raises(ReplayDivergenceError), check_saves(Meters):
+        test_connection(Meters())
+
+
+@pytest.fixture
+def checking():
+    with check_saves(Meters):
+        yield
+
+
+def test_a_test_may_expect_the_error_of_a_fixtures_block(checking):
+    with pytest.raises(ReplayDivergenceError):
+        Meters().save(tampered())
+
+
 def test_a_block_that_saves_nothing_does_not_pass():
     with pytest.raises(ReplaySubjectError, match="nothing was checked"), check_saves(Meters()):
         fill_meters(Meters())

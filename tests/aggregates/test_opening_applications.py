@@ -127,7 +127,7 @@ def test_an_application_that_cannot_be_built_is_named_with_its_line(sqlite):
 
 
 def test_an_instance_is_read_through_its_recorder_with_its_own_key(sqlite, monkeypatch):
-    monkeypatch.setattr("lzreplay_adapters.aggregates.recorder_store._PAGE_EVENTS", 3)
+    monkeypatch.setattr("lzreplay_adapters.aggregates.opening._PAGE_EVENTS", 3)
     write_meters(sqlite.env)
     app = fill_meters(Meters(KEY))
     for subject, options in [(Meters, {}), (Totals, {"application": Meters})]:

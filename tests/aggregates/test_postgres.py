@@ -106,7 +106,7 @@ def test_a_lost_connection_is_an_error(database, monkeypatch):
             )
             super().apply(event)
 
-    monkeypatch.setattr("lzreplay_adapters.aggregates.tables.PAGE_ROWS", 3)
+    monkeypatch.setattr("lzreplay_adapters.aggregates.stores.PAGE_ROWS", 3)
     write_meters(database.eventsourcing_env)
     with pytest.raises(ReplaySourceError, match="cannot read postgresql://"):
         ReplayHarness(Interrupted, application=Meters).record(database.reader_url)

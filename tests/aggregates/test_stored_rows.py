@@ -170,7 +170,7 @@ def test_an_event_that_decompresses_past_the_limit_is_refused(sqlite, monkeypatc
 def test_streams_longer_than_a_page_are_read_whole(store, plain, monkeypatch):
     write_meters(store.env)
     for rows in (1, 2, 5, 10):
-        monkeypatch.setattr("lzreplay_adapters.aggregates.tables.PAGE_ROWS", rows)
+        monkeypatch.setattr("lzreplay_adapters.aggregates.stores.PAGE_ROWS", rows)
         ReplayHarness(Meters).verify(store.source, plain[1])
 
 

@@ -128,7 +128,7 @@ def test_a_store_in_which_nothing_rebuilds_needs_to_be_declared_a_log():
 
 
 def test_a_projection_follows_the_whole_log_by_position(store, faults, monkeypatch):
-    monkeypatch.setattr("lzreplay_adapters.aggregates.tables.PAGE_ROWS", 5)
+    monkeypatch.setattr("lzreplay_adapters.aggregates.stores.PAGE_ROWS", 5)
     write_meters(store.env)
     harness = ReplayHarness(Totals, application=Meters)
     fingerprint = harness.record(store.source)

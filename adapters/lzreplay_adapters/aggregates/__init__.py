@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 
 __all__ = ["check_saves"]
 
+# The code of each test that pytest has begun. Such a function may expect an error of `check_saves`.
+TEST_FUNCTIONS: set[object] = set()
+
 
 def __getattr__(name: str) -> object:
     # Every command and every pytest run imports this package, and few of them need `eventsourcing`.

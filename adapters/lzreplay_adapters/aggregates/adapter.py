@@ -41,8 +41,8 @@ class AggregatesAdapter(Adapter):
     @classmethod
     def open(cls, request: Request) -> Source:
         from lzreplay_adapters.aggregates.application import detached
+        from lzreplay_adapters.aggregates.opening import open_store
         from lzreplay_adapters.aggregates.source import AggregateSource, LogSource
-        from lzreplay_adapters.aggregates.stores import open_store
 
         subject, source, options = request.subject, request.source, request.options
         follows_log = subject is not None and not _is_application(subject)

@@ -1,4 +1,4 @@
-"""Build the user's application for its mapper and settings, with no store behind it.
+"""Build the user's application with no real store behind it: for its mapper, or to run a corpus's commands.
 
 Building an `Application` writes: it creates tables and files, and its `__init__` may save. That code
 must still run, because it may set the cipher or add transcodings, so it is given stores in memory.
@@ -9,23 +9,32 @@ import os
 import sqlite3
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache, cached_property, partial
 from typing import Any
 from weakref import WeakSet
 
 from eventsourcing.application import Application
-from eventsourcing.persistence import BaseInfrastructureFactory
+from eventsourcing.persistence import BaseInfrastructureFactory, ConnectionPool, InfrastructureFactory
 from eventsourcing.popo import POPOFactory
 from eventsourcing.sqlite import SQLiteDatastore
 from eventsourcing.utils import Environment
 
-from lzreplay import ReplayUsageError
-from lzreplay.adapter import describe_exception, raised_at
+from lzreplay import ReplaySubjectError, ReplayUsageError
+from lzreplay.adapter import describe_exception, raised_at, set_for_now
+from lzreplay_adapters.aggregates.library import settings_of
 
-BUILT_WITHOUT_INIT: WeakSet[Application[Any]] = WeakSet()
+# An object, the name of one of its functions, and what is called in its place.
+Swap = tuple[Any, str, Callable[..., Any]]
+
+_BUILT_WITHOUT_INIT: WeakSet[Application[Any]] = WeakSet()
+# Patches that overlapped in two threads would be undone in the wrong order, and stay for good.
 _ONE_AT_A_TIME = threading.RLock()
+_CONNECTION_REFUSED = (
+    "the application tried to open a database, and the corpus never touches a real store. "
+    "Take recorders from `self.factory`, and use no application that was built at import."
+)
 
 
 class _MemoryFactory(POPOFactory):
@@ -55,9 +64,8 @@ def connected_for_reading(app: Application[Any]) -> Iterator[Application[Any]]:
 
     # SQLAlchemy connects through `dbapi2`, and would make a database at a mistyped path.
     with (
-        _ONE_AT_A_TIME,
-        _swapped_for_this_thread(sqlite3.dbapi2, "connect", connect_if_there),
-        closing(_build(type(app), partial(_build_for_reading, settings=vars(app)["env"]))) as connected,
+        _swapped([(sqlite3.dbapi2, "connect", connect_if_there)]),
+        closing(_build(type(app), partial(_build_for_reading, settings=settings_of(app)))) as connected,
     ):
         if type(connected.factory) is POPOFactory:
             raise ReplayUsageError(f"the settings of {app.name} name no store: PERSISTENCE_MODULE is not set")
@@ -67,12 +75,19 @@ def connected_for_reading(app: Application[Any]) -> Iterator[Application[Any]]:
 def class_with_settings(app: Application[Any]) -> type:
     """What a worker gets in place of an instance, which cannot be pickled."""
     cls = type(app)
-    settings = {key: value for key, value in vars(app)["env"].items() if os.environ.get(key) != value}
+    settings = {key: value for key, value in settings_of(app).items() if os.environ.get(key) != value}
 
     def construct_env(_: object, name: str, env: object = None) -> Environment:
         return Environment(name, {**os.environ, **settings})
 
     return type(cls.__name__, (cls,), {"name": app.name, "construct_env": construct_env})
+
+
+def code_not_run(app: Application[Any]) -> list[str]:
+    methods = ["__init__"] if app in _BUILT_WITHOUT_INIT else []
+    if app.snapshots and type(app).take_snapshot is not Application.take_snapshot:
+        methods.append("take_snapshot")
+    return [f"{type(app).__name__}.{method}" for method in methods]
 
 
 def _build(given: Any, build_class: Callable[[type[Application[Any]]], object]) -> Application[Any]:
@@ -101,7 +116,7 @@ def _initialise(app: Application[Any]) -> Application[Any]:
         type(app).__init__(app, env={})
     else:
         Application.__init__(app)
-        BUILT_WITHOUT_INIT.add(app)
+        _BUILT_WITHOUT_INIT.add(app)
     return app
 
 
@@ -150,32 +165,71 @@ def _stores_in_memory() -> Iterator[None]:
     def refuse_postgres(*_: object, **__: object) -> None:
         raise RuntimeError("it opens a PostgresDatastore by itself, which could write. Name an instance.")
 
-    with _ONE_AT_A_TIME, ExitStack() as stack:
-        swaps: list[tuple[Any, str, Callable[..., Any]]] = [
-            (BaseInfrastructureFactory, "construct", lambda _, env=None: _MemoryFactory(env)),
-            (sqlite3, "connect", connect_in_memory),
-            (sqlite3.dbapi2, "connect", connect_in_memory),
-        ]
-        if postgres := sys.modules.get("eventsourcing.postgres"):
-            swaps.append((postgres.PostgresDatastore, "__init__", refuse_postgres))
-        for swap in swaps:
-            stack.enter_context(_swapped_for_this_thread(*swap))
+    swaps: list[Swap] = [(module, "connect", connect_in_memory) for module in (sqlite3, sqlite3.dbapi2)]
+    if postgres := sys.modules.get("eventsourcing.postgres"):
+        swaps.append((postgres.PostgresDatastore, "__init__", refuse_postgres))
+    with _swapped([(BaseInfrastructureFactory, "construct", _memory_factory), *swaps]):
         yield
 
 
 @contextmanager
-def _swapped_for_this_thread(owner: object, name: str, stand_in: Callable[..., Any]) -> Iterator[None]:
+def away_from_real_stores(cls: type[Application[Any]]) -> Iterator[None]:
+    """For commands: each application that is built gets stores in memory, and no open one can connect.
+
+    Settings would not be enough, since a class can fix its own.
+    """
+    refusals: list[ReplaySubjectError] = []
+
+    def refuse(*_: object, **__: object) -> None:
+        refusals.append(ReplaySubjectError(_CONNECTION_REFUSED))
+        raise refusals[-1]
+
+    swaps: list[Swap] = [(connector, "get_connection", refuse) for connector in _connectors()]
+    swaps += [
+        (InfrastructureFactory, "construct", _memory_factory),
+        (cls, "construct_factory", _memory_factory),
+    ]
+    with _swapped(swaps, in_every_thread=True):
+        try:
+            yield
+        finally:
+            # The application may have caught the refusal, or turned it into a rejection.
+            if refusals:
+                raise refusals[0]
+
+
+@cache
+def _connectors() -> list[type]:
+    with suppress(ImportError):
+        from eventsourcing.postgres import PostgresDatastore
+
+        return [ConnectionPool, PostgresDatastore]
+    return [ConnectionPool]
+
+
+def _memory_factory(_: object, env: Any = None) -> POPOFactory:
+    return _MemoryFactory(env)
+
+
+@contextmanager
+def _swapped(swaps: Iterable[Swap], *, in_every_thread: bool = False) -> Iterator[None]:
     """Another thread may be building a real application, whose events must not end up in memory."""
-    original, thread, active = vars(owner)[name], threading.get_ident(), True
-    function = getattr(original, "__func__", original)
+    thread: int | None = threading.get_ident()
 
-    def either(*arguments: Any, **options: Any) -> Any:
-        return (stand_in if active and threading.get_ident() == thread else function)(*arguments, **options)
+    def swap(owner: object, name: str, stand_in: Callable[..., Any]) -> None:
+        original = inspect.getattr_static(owner, name)
+        function = getattr(original, "__func__", original)
 
-    setattr(owner, name, classmethod(either) if isinstance(original, classmethod) else either)
-    try:
-        yield
-    finally:
-        # A module imported meanwhile may have kept `either`.
-        active = False
-        setattr(owner, name, original)
+        def either(*arguments: Any, **options: Any) -> Any:
+            applies = thread is not None and (in_every_thread or threading.get_ident() == thread)
+            return (stand_in if applies else function)(*arguments, **options)
+
+        set_for_now(stack, owner, name, classmethod(either) if isinstance(original, classmethod) else either)
+
+    with _ONE_AT_A_TIME, ExitStack() as stack:
+        try:
+            for one in swaps:
+                swap(*one)
+            yield
+        finally:
+            thread = None  # A module imported meanwhile may have kept `either`.

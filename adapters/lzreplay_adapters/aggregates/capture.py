@@ -20,10 +20,10 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from eventsourcing.application import Application
 from eventsourcing.persistence import EventStore, StoredEvent
 
-from lzreplay.adapter import atomic_path, set_for_now
+from lzreplay.adapter import set_for_now
 from lzreplay_adapters.aggregates.discovery import check_name, is_test_module, project_class
-from lzreplay_adapters.aggregates.recorder_store import row_of
-from lzreplay_adapters.aggregates.sqlite_store import mark_store, write_store
+from lzreplay_adapters.aggregates.opening import row_of
+from lzreplay_adapters.aggregates.stores import mark_store, new_file, write_store
 
 _LOG = logging.getLogger("lzreplay.capture")
 
@@ -169,6 +169,6 @@ def _write(path: Path, histories: list[_History]) -> None:
     events = [event for _, event in sorted(pair for one in histories for pair in one.events.values())]
     snapshots = (row_of(snapshot, 0) for one in histories for snapshot in one.snapshots.values())
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(path, overwrite=False, private=True) as draft:
-        write_store(draft, None, map(row_of, events, count(1)), snapshots)
-        mark_store(draft, text_ids=all(isinstance(event.originator_id, str) for event in events))
+    with new_file(path, overwrite=False) as database:
+        write_store(database, None, map(row_of, events, count(1)), snapshots)
+        mark_store(database, text_ids=all(isinstance(event.originator_id, str) for event in events))

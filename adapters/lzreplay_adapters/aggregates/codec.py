@@ -20,12 +20,12 @@ from eventsourcing.utils import resolve_topic
 
 from lzreplay import ReplayEvent, ReplaySourceError
 from lzreplay.adapter import class_name
-from lzreplay_adapters.aggregates.tables import POSITIONS_PER_FILE, Row, Store, is_uuid, stream_id
+from lzreplay_adapters.aggregates.stores import POSITIONS_PER_FILE, Row, Store, is_uuid, stream_id
 
 MAX_DECOMPRESSED_BYTES = 256 * 2**20
 
 
-class Entry(ReplayEvent):
+class RowEvent(ReplayEvent):
     """`payload` is [stream id, version, topic, plain state].
 
     One is made for each row at each reading, so it does without the freezing, which triples the cost.
@@ -52,7 +52,7 @@ class Codec:
         self._is_json = self.is_standard and type(mapper.transcoder).decode is JSONTranscoder.decode
         self._last_id: tuple[str | None, UUID | str] = None, ""
 
-    def entries(self, rows: Iterable[Row], stream: str | None) -> Iterator[Entry]:
+    def entries(self, rows: Iterable[Row], stream: str | None) -> Iterator[RowEvent]:
         """Numbered by version within a `stream`, and by position without one."""
         for row in rows:
             key, version, topic, state, position = row
@@ -65,7 +65,7 @@ class Codec:
             payload = [stream or stream_id(str(key)), version, topic, state]
             if stream is None and self._store.is_of_folder:
                 position %= POSITIONS_PER_FILE
-            yield Entry(position if stream is None else version, event_name(topic), payload, row)
+            yield RowEvent(position if stream is None else version, event_name(topic), payload, row)
 
     def decrypts(self, sample: Iterable[Row]) -> bool:
         """Whether there is a cipher, or a mapper of the user's own that alone can read one of these rows."""

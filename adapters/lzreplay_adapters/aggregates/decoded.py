@@ -1,25 +1,34 @@
 """Observe each event as it was decoded, since followers read fields that the aggregate does not keep.
 
 Each field is a cell, such as `event.Refunded.cents`, until the next checkpoint. Labels take the
-event's stored name, which no change to the code can move.
+event's stored name, which no change to the code can move. A field that neither the row nor an upcaster
+supplies counts by its default.
 """
 
-from collections.abc import Callable, Iterator
+import dataclasses
+import inspect
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import cache, partial
 from typing import Any
+from uuid import UUID
 
+import msgspec
 from eventsourcing.domain import CanInitAggregate, CanMutateAggregate
 
 from lzreplay import ReplayEncodingError
 from lzreplay.adapter import OPTIONAL, Run, Topic, name_of, old_name
-from lzreplay_adapters.aggregates.codec import Entry
-from lzreplay_adapters.aggregates.defaults import (
-    Field,
-    Fields,
-    defaults_finder,
-    handler_defaults,
-    has_undeclared_field,
-)
-from lzreplay_adapters.aggregates.state import CLASS, IMMUTABLE
+from lzreplay_adapters.aggregates.codec import RowEvent
+from lzreplay_adapters.aggregates.library import handler_of
+from lzreplay_adapters.aggregates.state import CLASS
+
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, timedelta})
+FieldValues = dict[str, object]
+# From an event, its attributes and its plain stored state, to what a reader gets for each such field.
+FindDefaults = Callable[[Any, FieldValues, bytes], FieldValues]
 
 
 class Shape(dict[str, str | None]):
@@ -52,17 +61,17 @@ class DecodedEvents:
     that has changed is decoded again, and so is each that must wait for a later checkpoint.
     """
 
-    def __init__(self, run: Run, decode: Callable[[Entry], Any], shapes: Shapes) -> None:
+    def __init__(self, run: Run, decode: Callable[[RowEvent], Any], shapes: Shapes) -> None:
         self._run, self._decode, self._shapes = run, decode, shapes
         self._attributes, self._encode = run.encoder.attributes, run.encoder.encode
         self._stride, self._count = run.stride, 0
         self._cells: dict[str, Any] = {}
-        self._as_decoded: tuple[Entry, bytes | None] | None = None
+        self._as_decoded: tuple[RowEvent, bytes | None] | None = None
 
-    def add(self, entry: Entry, event: Any) -> None:
+    def add(self, entry: RowEvent, event: Any) -> None:
         """Call this before the event is applied."""
         cells = self._cells_of(entry, event)
-        is_immutable = IMMUTABLE.issuperset(map(type, cells.values()))
+        is_immutable = _IMMUTABLE.issuperset(map(type, cells.values()))
         if self._stride == 1:
             self._cells, self._as_decoded = cells, None if is_immutable else (entry, self._encoded(cells))
             return
@@ -86,7 +95,7 @@ class DecodedEvents:
             # The checkpoint names the field at fault, unless it is ignored.
             return None
 
-    def _cells_of(self, entry: Entry, event: Any) -> dict[str, object]:
+    def _cells_of(self, entry: RowEvent, event: Any) -> dict[str, object]:
         kind = entry.name, type(event)
         if (shape := self._shapes.get(kind)) is None:
             shape = self._shapes[kind] = Shape(*kind, self._run)
@@ -101,7 +110,7 @@ class DecodedEvents:
         return cells
 
     def _cells_of_defaults(
-        self, entry: Entry, event: Any, shape: Shape, defaults: Fields, may_be_new: bool
+        self, entry: RowEvent, event: Any, shape: Shape, defaults: FieldValues, may_be_new: bool
     ) -> Iterator[tuple[str, object]]:
         for field, value in defaults.items():
             if not (label := shape[field]):
@@ -110,7 +119,66 @@ class DecodedEvents:
                 self._run.note(
                     Topic("fields_that_old_events_lack", weakens_pass=False), [f"{entry.name}.{field}"]
                 )
-                value = handler_defaults(event).get(field, value)
+                value = _parameter_defaults(handler_of(event)).get(field, value)
             yield label, value
             if may_be_new and value is not Field.LACKING:
                 yield label + OPTIONAL, True
+
+
+class Field(Enum):
+    """Stands for a field that raises AttributeError when it is read. Its name is in digests."""
+
+    LACKING = "lacking"
+
+
+def defaults_finder(cls: type) -> FindDefaults | None:
+    """None for a class that can lack no field."""
+    if hasattr(cls, "__pydantic_fields_set__"):
+        return _of_model
+    if issubclass(cls, msgspec.Struct) and cls.__struct_defaults__:
+        names = list(zip(cls.__struct_fields__, cls.__struct_encode_fields__, strict=True))
+        return partial(_of_struct, names[-len(cls.__struct_defaults__) :])
+    return partial(_of_dataclass, _declared(cls)) if dataclasses.is_dataclass(cls) else None
+
+
+def has_undeclared_field(event: Any, fields: FieldValues) -> bool:
+    """The library's mapper keeps a stored field under its old name. Models and structs drop or refuse it."""
+    cls: type = type(event)
+    return hasattr(cls, "__dataclass_fields__") and not fields.keys() <= _declared(cls)
+
+
+@cache
+def _parameter_defaults(handler: Callable[..., object] | None) -> FieldValues:
+    """The library makes a required field of each parameter of the method that applies an event."""
+    parameters = inspect.signature(handler).parameters.values() if handler else ()
+    return {one.name: one.default for one in parameters if one.default is not one.empty}
+
+
+@cache
+def _declared(cls: Any) -> frozenset[str]:
+    return frozenset(field.name for field in dataclasses.fields(cls))
+
+
+def _of_dataclass(declared: frozenset[str], event: Any, fields: FieldValues, state: bytes) -> FieldValues:
+    """The library's mapper bypasses `__init__`, so what the instance lacks is read from its class."""
+    if fields.keys() >= declared:
+        return {}
+    return {name: getattr(event, name, Field.LACKING) for name in sorted(declared - fields.keys())}
+
+
+def _of_model(event: Any, fields: FieldValues, state: bytes) -> FieldValues:
+    given = getattr(event, "__pydantic_fields_set__", fields)
+    return {name: value for name, value in fields.items() if name not in given}
+
+
+def _of_struct(optional: list[tuple[str, str]], event: Any, fields: FieldValues, state: bytes) -> FieldValues:
+    """A struct does not remember which fields it was given."""
+    keys = _stored_keys(state)
+    return {name: fields[name] for name, key in optional if key not in keys and name in fields}
+
+
+def _stored_keys(state: bytes) -> Collection[str]:
+    for decode in (msgspec.json.decode, msgspec.msgpack.decode):
+        with suppress(msgspec.DecodeError):
+            return decode(state, type=dict[str, msgspec.Raw])
+    return ()

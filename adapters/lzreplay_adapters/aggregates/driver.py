@@ -1,8 +1,8 @@
 """Rebuild each aggregate from its events alone, with no snapshot and no cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any, cast
+from typing import Any
 
 from eventsourcing.domain import CanInitAggregate, CanMutateAggregate
 
@@ -15,17 +15,23 @@ from lzreplay import (
     canonical_bytes,
 )
 from lzreplay.adapter import OPTIONAL, Cells, Driver, Request, Run, Topic, class_name, report_if_changed
-from lzreplay_adapters.aggregates.codec import Entry
+from lzreplay_adapters.aggregates.application import code_not_run
+from lzreplay_adapters.aggregates.codec import RowEvent
 from lzreplay_adapters.aggregates.decoded import DecodedEvents, Shapes
-from lzreplay_adapters.aggregates.event_logs import EventLogs, latest_event
-from lzreplay_adapters.aggregates.folds import Fold, FromStart, Stepwise, can_go_stepwise
-from lzreplay_adapters.aggregates.fresh_snapshots import check_fresh_snapshot
-from lzreplay_adapters.aggregates.projectors import Projector, Projectors, mutate
-from lzreplay_adapters.aggregates.rebuild import Final, Rebuild
-from lzreplay_adapters.aggregates.snapshots import StoredSnapshots
-from lzreplay_adapters.aggregates.source import AggregateSource, AggregateStream
-from lzreplay_adapters.aggregates.state import CLASS, cells_of, copy_of
-from lzreplay_adapters.aggregates.unobserved import code_not_run, unobserved_members
+from lzreplay_adapters.aggregates.projectors import (
+    EventLogs,
+    Folding,
+    FromStart,
+    Projector,
+    Projectors,
+    Stepwise,
+    can_go_stepwise,
+    latest_event,
+    mutate,
+)
+from lzreplay_adapters.aggregates.snapshots import Rebuild, SnapshotCheck
+from lzreplay_adapters.aggregates.source import AggregateSource
+from lzreplay_adapters.aggregates.state import CLASS, cells_of, unobserved_members
 
 # Without these cells, a projector that stops fitting a stream would give way to `mutate` unnoticed.
 _BY_PROJECTOR = {"__rebuilt_by__": "--projector", f"__rebuilt_by__{OPTIONAL}": True}
@@ -46,10 +52,10 @@ class AggregateDriver(Driver):
         self.logs = EventLogs(source.app, self.projectors, request.options.get("event_log", ()))
 
     def start(self) -> None:
-        self._shapes: Shapes = {}
+        self.shapes: Shapes = {}
 
     def replay(self, run: Run) -> None:
-        (_Version1Replay if run.version == 1 else _Replay)(run, self, self._shapes).follow()
+        (_Version1Replay if run.version == 1 else _Replay)(run, self).follow()
         if self.code_not_run:
             run.note("application_code_not_run", self.code_not_run)
 
@@ -57,19 +63,20 @@ class AggregateDriver(Driver):
 class _Replay:
     """One aggregate."""
 
-    def __init__(self, run: Run, driver: AggregateDriver, shapes: Shapes) -> None:
+    def __init__(self, run: Run, driver: AggregateDriver) -> None:
         self._run, self._driver = run, driver
-        self._stream = cast(AggregateStream, run.stream)
+        self._stream = driver.source.stream(run.stream.id)
         self._events: Iterator[Any] = run.events
         self._decode = (
             self._decode_and_remember if run.wants("payload_changes") else self._stream.codec.decode
         )
-        self._decoded: DecodedEvents | None = DecodedEvents(run, self._stream.codec.decode, shapes)
+        self._decoded: DecodedEvents | None = DecodedEvents(run, self._stream.codec.decode, driver.shapes)
         self._rebuild = Rebuild(run, self._stream, mutate)
-        self._fold = Fold()
-        self._snapshots: StoredSnapshots | None = None
-        self._last: Entry | None = None
-        self._has_state = self._overrides_mutate = self._is_being_read = False
+        self._fold = Folding()
+        self._snapshots: SnapshotCheck | None = None
+        self._last: RowEvent | None = None
+        self._has_state = self._overrides_mutate = self._was_read = False
+        run.calling = self._read_member
         # Under `prove`, each event that was applied, with its bytes from before that.
         self._applied: dict[int, tuple[ReplayEvent, bytes]] = {}
 
@@ -78,7 +85,7 @@ class _Replay:
         try:
             self._apply(islice(self._events, 1), self._start)
             self._apply(self._events, self._fold.advance)
-            self._end()
+            run.end()
             self._check_final_state()
         except BaseException as error:
             run.facts.type = run.facts.type or self._driver.source.stream_type(self._stream.id)
@@ -90,8 +97,8 @@ class _Replay:
             if report_if_changed(run, event, original):
                 break
 
-    def _apply(self, entries: Iterator[Entry], advance: Any) -> None:
-        run, decode, observe, state = self._run, self._decode, self._observe, self._subject
+    def _apply(self, entries: Iterator[RowEvent], advance: Any) -> None:
+        run, decode, observe, state = self._run, self._decode, self._observe, lambda: self._fold.state
         for entry in entries:
             self._last = entry
             with run.handling(entry.seq, entry.name, state):
@@ -99,21 +106,17 @@ class _Replay:
                 if self._decoded:
                     self._decoded.add(entry, event)
                 advance(event)
-                self._is_being_read = True
                 run.checkpoint(observe)
-                self._is_being_read = False
                 if self._snapshots and entry.seq >= self._snapshots.due:
-                    self._snapshots.reach(entry, self._fold.current())
+                    self._snapshots.reach(entry, self._untouched(entry.seq))
 
-    def _end(self) -> None:
-        with self._run.handling(*self._run.place, self._subject):
-            self._is_being_read = True
-            self._run.end()
-            self._is_being_read = False
+    def _read_member(self, read: Callable[[], Any]) -> Any:
+        self._was_read = True
+        return read()
 
-    def _subject(self) -> object:
-        """Properties are read from a copy. One that fills a cache would change what is checked after it."""
-        return copy_of(self._fold.current(), self._run.encoder) if self._is_being_read else self._fold.state
+    def _untouched(self, seq: int) -> Any:
+        """The aggregate for the checks of snapshots. A property may change the one that it is read from."""
+        return self._rebuild.afresh(seq) if self._was_read else self._fold.current()
 
     def _observe(self) -> Cells:
         cells = cells_of(self._fold.current(), self._run.encoder)
@@ -147,12 +150,12 @@ class _Replay:
             self._fold = self._fold_for(project, first)
             self._fold.advance(self._decode(first))
         if self._driver.source.app.snapshots:
-            self._snapshots = StoredSnapshots(self._rebuild)
+            self._snapshots = SnapshotCheck(self._rebuild, self._driver.source)
         elif any(self._stream.snapshot_rows()):
             why = "snapshotting is off: if it is on where the application runs, set IS_SNAPSHOTTING_ENABLED=y"
             run.note("snapshots_never_loaded", [f"those of {run.facts.type} ({why})"])
 
-    def _pick_projector(self, first: Entry, event: object) -> tuple[Projector, Any] | None:
+    def _pick_projector(self, first: RowEvent, event: object) -> tuple[Projector, Any] | None:
         """None for an event-sourced log."""
         if self._driver.logs.declares(self._stream.codec.originator_id(first.row[0]), first.name):
             return None
@@ -167,10 +170,10 @@ class _Replay:
             self._driver.logs.require(event, first.name)
         return started
 
-    def _fold_for(self, project: Projector, first: Entry) -> Fold:
+    def _fold_for(self, project: Projector, first: RowEvent) -> Folding:
         entries = [first, *self._events]
         self._events = islice(entries, 1, None)
-        is_stepwise = can_go_stepwise(project, entries, self._rebuild.decode_aside, self._rebuild.differ)
+        is_stepwise = can_go_stepwise(project, entries, self._rebuild.decode, self._rebuild.differ)
         self._run.move_to(first.seq, first.name)
         return Stepwise(project) if is_stepwise else FromStart(project, entries, self._decode)
 
@@ -180,11 +183,11 @@ class _Replay:
                 "nothing was observed, so nothing was checked: the aggregate has no state"
             )
         if self._snapshots and self._last:
-            final = Final(self._rebuild, self._last, self._fold.current())
-            self._snapshots.finish(final)
-            check_fresh_snapshot(self._rebuild, self._driver.source, final)
+            with self._run.handling(self._last.seq, self._last.name, lambda: None):
+                aggregate = self._untouched(self._last.seq)
+            self._snapshots.finish(self._last, aggregate)
 
-    def _decode_and_remember(self, entry: Entry) -> Any:
+    def _decode_and_remember(self, entry: RowEvent) -> Any:
         event = self._stream.codec.decode(entry)
         try:
             self._applied[entry.seq] = ReplayEvent(entry.seq, entry.name, event), canonical_bytes(event)
@@ -200,8 +203,8 @@ class _Version1Replay(_Replay):
     at a time. The checks of snapshots still use the true state.
     """
 
-    def __init__(self, run: Run, driver: AggregateDriver, shapes: Shapes) -> None:
-        super().__init__(run, driver, shapes)
+    def __init__(self, run: Run, driver: AggregateDriver) -> None:
+        super().__init__(run, driver)
         run.note("version_1_lacks", ["each aggregate's class", "each decoded event"])
         self._decoded, self._has_state = None, True
         self._first_type: type | None = None
@@ -215,7 +218,7 @@ class _Version1Replay(_Replay):
             self._one_at_a_time.advance(event)
         self._first_type = type((self._one_at_a_time or self._fold).state)
 
-    def _apply(self, entries: Iterator[Entry], advance: Any) -> None:
+    def _apply(self, entries: Iterator[RowEvent], advance: Any) -> None:
         def advance_both(event: object) -> None:
             if self._one_at_a_time:
                 self._one_at_a_time.advance(event)

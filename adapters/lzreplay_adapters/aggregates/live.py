@@ -1,44 +1,44 @@
 """Compare an aggregate that has just been saved, or its new snapshot, with what its stored events rebuild."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any, NoReturn
 
 from eventsourcing.application import Application
 from eventsourcing.persistence import StoredEvent
 
-from lzreplay import ReplayDivergence, ReplayProofError, ReplaySubjectError, ReplayUsageError
+from lzreplay import (
+    ReplayDivergence,
+    ReplayEncodingError,
+    ReplayProofError,
+    ReplaySubjectError,
+    ReplayUsageError,
+    canonical_bytes,
+)
 from lzreplay.adapter import Cells, Encoder, LabelRules, class_name, describe_exception, raised_at
 from lzreplay_adapters.aggregates.codec import event_name
+from lzreplay_adapters.aggregates.library import TIMESTAMPS
 from lzreplay_adapters.aggregates.projectors import Projector, Projectors, mutate, projector_name
-from lzreplay_adapters.aggregates.round_trips import RoundTrip, lost_types, snapshot_class_of
-from lzreplay_adapters.aggregates.shared_objects import SharedObjects, class_attributes
-from lzreplay_adapters.aggregates.state import cells_of, encode_cell
-from lzreplay_adapters.aggregates.traits import Traits
+from lzreplay_adapters.aggregates.round_trips import RoundTrip
+from lzreplay_adapters.aggregates.state import AggregateState, class_attributes
 
-# The library stamps these in the zone of TZINFO_TOPIC, and stores only the offset.
-_TIMESTAMPS = ("_created_on", "_modified_on")
+_CONTAINERS = (list, dict, set, bytearray)
+_REMEDY = "give each aggregate a copy of its own. If this is a cache, annotate it as a ClassVar, or ignore it"
 
 
-class Reading:
-    """An aggregate's state, encoded at once, since a rebuild may change objects that the two share."""
+def _read(rules: LabelRules, aggregate: object, version: int) -> AggregateState:
+    def keep(cells: Cells) -> Cells:
+        times = {label: time for label in TIMESTAMPS if isinstance(time := cells.get(label), datetime)}
+        cells = {
+            **cells,
+            **{label: datetime.fromisoformat(time.isoformat()) for label, time in times.items()},
+        }
+        return {label: value for label, value in cells.items() if not rules.ignores(label)}
 
-    def __init__(self, aggregate: Any, version: int, rules: LabelRules) -> None:
-        encoder, self.version = Encoder(), version
-        cells = cells_of(aggregate, encoder)
-        self.cells = {label: value for label, value in cells.items() if not rules.ignores(label)}
-        for label in _TIMESTAMPS:
-            if isinstance(time := self.cells.get(label), datetime):
-                self.cells[label] = datetime.fromisoformat(time.isoformat())
-        self.encoded = {label: encode_cell(self.cells, label, encoder, version) for label in self.cells}
-
-    def differences(self, other: "Reading", place: ReplayDivergence) -> list[ReplayDivergence]:
-        return [
-            replace(place, label=label).with_values(self.encoded.get(label), other.encoded.get(label))
-            for label in other.encoded | self.encoded
-            if self.encoded.get(label) != other.encoded.get(label)
-        ]
+    return AggregateState(aggregate, version, Encoder(), keep)
 
 
 class GivenProjectors:
@@ -70,6 +70,33 @@ class GivenProjectors:
             )
 
 
+class SharedObjects:
+    """Notices a change to a container that a live aggregate shares with its rebuild.
+
+    Comparing the two cannot show one: it is a class attribute, a default argument or a global, so
+    both sides have whatever any aggregate in this process has put there.
+    """
+
+    def __init__(self) -> None:
+        # By id. The container is kept, so that its id is not used again.
+        self._seen: dict[int, tuple[object, bytes]] = {}
+
+    def changes(self, objects: Mapping[str, object], place: ReplayDivergence) -> list[ReplayDivergence]:
+        findings = []
+        for label, shared in objects.items():
+            if not isinstance(shared, _CONTAINERS):
+                continue
+            with suppress(ReplayEncodingError):
+                now = canonical_bytes(shared)
+                _, before = self._seen.get(id(shared), (shared, now))
+                self._seen[id(shared)] = shared, now
+                if now != before:
+                    title = f"{label} is shared between aggregates, and has changed"
+                    finding = replace(place, label=label, title=title, detail=_REMEDY)
+                    findings.append(finding.with_values(before, now))
+        return findings
+
+
 class SavedAggregate:
     """Make one for each aggregate of a save before any of them is rebuilt."""
 
@@ -77,11 +104,13 @@ class SavedAggregate:
         self, app: Application[Any], live: Any, rules: LabelRules, shared_objects: SharedObjects
     ) -> None:
         self._app, self._live, self._rules = app, live, rules
-        self._reading = Reading(live, live.version, rules)
+        self._reading = _read(rules, live, live.version)
         self._place = ReplayDivergence(
             stream=str(live.id), type=class_name(type(live)), seq=live.version, kind="live"
         )
-        self._class_attributes = class_attributes(type(live), rules)
+        self._class_attributes = {
+            name: value for name, value in class_attributes(type(live)).items() if not rules.ignores(name)
+        }
         self._shared_objects = shared_objects
         self._changed_since_last_save = shared_objects.changes(self._class_attributes, self._place)
 
@@ -89,7 +118,7 @@ class SavedAggregate:
         """`expected` is the live value, and `actual` the rebuilt one."""
         stored = self._app.recorder.select_events(self._live.id, lte=self._live.version)
         if not stored:
-            return [replace(self._place, detail="none of its events were saved")]
+            return [_titled(replace(self._place, detail="none of its events were saved"))]
         try:
             project, _ = Projectors(self._app, projectors.all).start(
                 next(self._decoded(stored)), lambda: map(self._app.mapper.to_domain_event, stored)
@@ -106,16 +135,20 @@ class SavedAggregate:
             ]
         if rebuilt is None:
             # An event whose `mutate` discards the aggregate leaves the caller's object behind.
-            return [] if project is mutate else [replace(self._place, detail="its events rebuild nothing")]
-        return self._compare(Reading(rebuilt, self._live.version, self._rules))
+            return (
+                []
+                if project is mutate
+                else [_titled(replace(self._place, detail="its events rebuild nothing"))]
+            )
+        return self._compare(_read(self._rules, rebuilt, self._live.version))
 
-    def _compare(self, rebuilt: Reading) -> list[ReplayDivergence]:
+    def _compare(self, rebuilt: AggregateState) -> list[ReplayDivergence]:
         place = replace(self._place, detail="expected is live, and actual is rebuilt")
         shared = {
             label: value for label, value in rebuilt.cells.items() if value is self._reading.cells.get(label)
         }
         findings = [
-            *self._reading.differences(rebuilt, place),
+            *map(_titled, self._reading.differences(rebuilt, place)),
             *self._changed_since_last_save,
             *self._shared_objects.changes(self._class_attributes | shared, self._place),
         ]
@@ -137,6 +170,11 @@ class SavedAggregate:
         )
 
 
+def _titled(finding: ReplayDivergence) -> ReplayDivergence:
+    what, event = finding.label or "the state", finding.event or "an event"
+    return replace(finding, title=f"{what} differs between the live object and its replay after {event}")
+
+
 def snapshot_differences(
     app: Application[Any], id: Any, version: int | None, project: Projector, rules: LabelRules
 ) -> list[ReplayDivergence]:
@@ -145,30 +183,11 @@ def snapshot_differences(
     stored_snapshots = app.snapshots.recorder.select_events(id, lte=version, desc=True, limit=1)
     if not stored_snapshots:
         return []
-    version = stored_snapshots[0].originator_version
-    aggregate = project(None, app.events.get(id, lte=version))
-    rebuilt = Reading(aggregate, version, rules)
+    version, read = stored_snapshots[0].originator_version, partial(_read, rules)
+    aggregate, trip = project(None, app.events.get(id, lte=version)), RoundTrip(app, project, read)
     place = ReplayDivergence(stream=str(id), type=class_name(type(aggregate)), seq=version, kind="snapshot")
-    try:
-        loaded = project(None, map(app.snapshots.mapper.to_domain_event, stored_snapshots))
-    except Exception as error:
-        title, what = "a new snapshot would not load", describe_exception(error)
-        return [replace(place, title=title, actual=what, location=raised_at(error))]
-    reading, encoder = Reading(loaded, version, rules), Encoder()
-    findings = [
-        replace(finding, title=f"{finding.label} would not survive a new snapshot")
-        for finding in rebuilt.differences(reading, place)
-    ]
-    losses = Traits(rebuilt.cells, encoder).lost_in(reading.cells)
-    findings = findings or lost_types(losses.types, place, "a new snapshot")
-    if findings or not losses.parted:
-        return findings
-
-    def cells(state: object) -> Cells:
-        return Reading(state, place.seq, rules).cells
-
-    trip = RoundTrip(snapshot_class_of(app, aggregate), app.snapshots.mapper, project, cells, encoder)
-    labels = {label for pair in losses.parted for label in pair}
+    faults, parted = trip.faults(read(aggregate, version), place, stored_snapshots[0])
+    if faults or not parted:
+        return faults
     rows = app.recorder.select_events(id, lte=version)
-    harm = trip.harm_of_parting(labels, rows, app.mapper.to_domain_event)
-    return [replace(harm, stream=place.stream, type=place.type)] if harm else []
+    return trip.harm_of_parting(parted, place, rows, app.mapper.to_domain_event)

@@ -1,22 +1,37 @@
-"""Find the function that rebuilds a stream."""
+"""Find the function that rebuilds a stream, and get the state after each event from it.
+
+That state is what one call gives, with `None` and the events so far, as in the library. A call for each
+event takes quadratic time, so a stream is fed one event at a time if a trial shows that to be the same.
+"""
 
 import inspect
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from eventsourcing.application import Application
+from eventsourcing.application import Application, EventSourcedLog
+from eventsourcing.domain import DomainEvent
 
-from lzreplay import ReplayUsageError
+from lzreplay import ReplayProofError, ReplayUsageError
+from lzreplay.adapter import raised_at
+from lzreplay_adapters.aggregates.codec import RowEvent
+from lzreplay_adapters.aggregates.stores import stream_id
 
 # As in `repository.get(id, projector_func=...)`: (aggregate or None, events) -> aggregate.
 Projector = Callable[[Any, Iterable[Any]], Any]
 # Decodes one stream's events afresh.
 Feed = Callable[[], Iterator[Any]]
 Failures = list[tuple[Projector, Exception]]
+_EACH_TRIED_UP_TO = 8
+
+DecodeRow = Callable[[RowEvent], Any]
+# The labels at which two aggregates differ, at a seq.
+Differ = Callable[[object, object, int], list[str]]
 
 
 def mutate(aggregate: Any, events: Iterable[Any]) -> Any:
@@ -124,3 +139,128 @@ def _check_signature(projector: Projector) -> None:
 
 def _depth(error: Exception) -> int:
     return len(list(traceback.walk_tb(error.__traceback__)))
+
+
+def latest_event(_: object, events: Iterable[Any]) -> Any:
+    """Projects a log to its latest event, so that its transcodings and upcasters are still checked."""
+    *_, last = events
+    return last
+
+
+class EventLogs:
+    """`names` are globs for the first events of logs."""
+
+    def __init__(self, app: Application[Any], projectors: Projectors, names: Sequence[str]) -> None:
+        self._projectors, self._names = projectors, names
+        logs = [value for value in vars(app).values() if isinstance(value, EventSourcedLog)]
+        self._ids = {str(log.originator_id) for log in logs}
+
+    def declares(self, id: object, name: str) -> bool:
+        return stream_id(str(id)) in self._ids or any(fnmatchcase(name, glob) for glob in self._names)
+
+    def require(self, event: object, name: str) -> None:
+        """Raise unless an event that nothing projects is plainly from a log made on the fly."""
+        if not (isinstance(event, DomainEvent) and self._projectors.rebuild_some_stream):
+            raise ReplayUsageError(
+                f"nothing rebuilds an aggregate from {name}. Name its projector function with --projector "
+                f"MODULE:NAME or, if it is from an EventSourcedLog, give --event-log {name}."
+            )
+
+
+@dataclass(frozen=True)
+class Raised:
+    """Stands for the aggregate where its projector refuses the events so far. Its name is in digests."""
+
+    projector_raised: str
+
+
+class Folding:
+    """`state` is the aggregate as last built. `reached` is the event that a failed call had come to."""
+
+    state: Any = None
+    reached: RowEvent | None = None
+
+    def advance(self, event: Any) -> None:
+        self.state = event.mutate(self.state)
+
+    def current(self) -> Any:
+        return self.state
+
+
+class Stepwise(Folding):
+    def __init__(self, project: Projector, container: Callable[[list[Any]], Iterable[Any]] = iter) -> None:
+        self._project, self._container = project, container
+
+    def advance(self, event: Any) -> None:
+        self.state = self._project(self.state, self._container([event]))
+
+
+class FromStart(Folding):
+    """Calls the projector afresh, whenever the state is asked for."""
+
+    def __init__(self, project: Projector, entries: Sequence[RowEvent], decode: DecodeRow) -> None:
+        self._project, self._entries, self._decode = project, entries, decode
+        self._count = self._built_count = 0
+
+    def advance(self, event: Any) -> None:
+        self._count += 1
+
+    def current(self) -> Any:
+        if self._built_count != self._count:
+            self.state, self._built_count = self._build(), self._count
+        self.reached = None
+        return self.state
+
+    def _build(self) -> Any:
+        try:
+            return self._project(None, self._feed())
+        except ReplayProofError:
+            raise
+        except Exception as error:
+            # Events that are saved together may make no sense apart, so only the whole stream must load.
+            if self._count == len(self._entries) or self._whole_stream_fails_like(error):
+                raise
+            return Raised(type(error).__name__)
+
+    def _feed(self) -> Iterator[Any]:
+        for entry in islice(self._entries, self._count):
+            self.reached = entry
+            yield self._decode(entry)
+
+    def _whole_stream_fails_like(self, error: Exception) -> bool:
+        try:
+            self._project(None, map(self._decode, self._entries))
+        except Exception as other:
+            return (type(other), raised_at(other)) == (type(error), raised_at(error))
+        return False
+
+
+def can_go_stepwise(
+    project: Projector, entries: Sequence[RowEvent], decode: DecodeRow, differ: Differ
+) -> bool:
+    """Whether one event at a time gives what one call does, at the start, at each doubling and at the end."""
+
+    def in_one_call(count: int) -> Any:
+        return _attempt(project, None, map(decode, islice(entries, count)))
+
+    state = None
+    for count, entry in enumerate(entries, 1):
+        state = _attempt(project, state, map(decode, [entry]))
+        if type(state) is Raised:
+            return bool(state == in_one_call(count) == in_one_call(len(entries)))
+        if count > 1 and (count <= _EACH_TRIED_UP_TO or count.bit_count() == 1 or count == len(entries)):
+            expected = in_one_call(count)
+            labels = set(differ(expected, state, entry.seq))
+            # What differs between any two calls, such as a reading of the clock, says nothing of the feeding.
+            if labels and labels.difference(differ(expected, in_one_call(count), entry.seq)):
+                return False
+    return True
+
+
+def _attempt(project: Projector, state: Any, events: Iterator[Any]) -> Any:
+    try:
+        return project(state, events)
+    except ReplayProofError:
+        raise
+    except Exception as error:
+        return Raised(type(error).__name__)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
+
 import pytest
+
+from lzreplay_adapters.aggregates import TEST_FUNCTIONS
 
 _MARKER = "lzreplay_unchecked_saves"
 
@@ -28,6 +32,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="GLOB",
         help="An attribute for --lzreplay-check-saves to leave out. Repeatable.",
     )
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if function := getattr(item, "function", None):
+        TEST_FUNCTIONS.add(getattr(inspect.unwrap(function), "__code__", None))
 
 
 def pytest_configure(config: pytest.Config) -> None:

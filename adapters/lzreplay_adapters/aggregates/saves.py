@@ -4,6 +4,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from types import FrameType, TracebackType
 from typing import Any, Self
 
@@ -17,14 +18,20 @@ from lzreplay import (
     ReplayUsageError,
     Report,
 )
-from lzreplay.adapter import LabelRules, as_shown
-from lzreplay_adapters.aggregates.live import GivenProjectors, SavedAggregate, snapshot_differences
+from lzreplay.adapter import LabelRules, as_shown, set_for_now
+from lzreplay_adapters.aggregates import TEST_FUNCTIONS
+from lzreplay_adapters.aggregates.library import RECORD
+from lzreplay_adapters.aggregates.live import (
+    GivenProjectors,
+    SavedAggregate,
+    SharedObjects,
+    snapshot_differences,
+)
 from lzreplay_adapters.aggregates.projectors import Projector
-from lzreplay_adapters.aggregates.shared_objects import SharedObjects
 
 _lock = threading.Lock()
 _active: list["SaveCheck"] = []
-_record, _take_snapshot = Application._record, Application.take_snapshot
+_patches = ExitStack()
 
 
 class SaveCheck:
@@ -44,9 +51,8 @@ class SaveCheck:
         frame = inspect.currentframe()
         self._entered_from = frame and frame.f_back
         with _lock:
-            # `save` and a follower's `process_event` both go through `_record`.
-            Application._record = _record_and_check  # type: ignore[method-assign,assignment]
-            Application.take_snapshot = _take_snapshot_and_check  # type: ignore[method-assign,assignment]
+            if not _active:
+                _patch_applications()
             _active.append(self)
         return self
 
@@ -54,8 +60,7 @@ class SaveCheck:
         with _lock:
             _active.remove(self)
             if not _active:
-                Application._record = _record  # type: ignore[method-assign]
-                Application.take_snapshot = _take_snapshot  # type: ignore[method-assign]
+                _patches.close()
         if error is None:
             self._raise_what_was_swallowed()
             if not self.checked and not self._may_be_idle:
@@ -71,11 +76,7 @@ class SaveCheck:
         raised, self._raised = self._raised, []
         for error in raised:
             catcher = error.__traceback__ and error.__traceback__.tb_frame
-            if (
-                catcher
-                and catcher is not self._entered_from
-                and not catcher.f_code.co_name.startswith("test")
-            ):
+            if catcher and catcher is not self._entered_from and not _is_a_test(catcher):
                 error.add_note(f"It was first caught in {catcher.f_code.co_qualname}.")
                 raise error
 
@@ -118,28 +119,39 @@ def check_saves(
     return SaveCheck(app, [projector] if callable(projector) else projector, rules, may_be_idle=False)
 
 
-def _record_and_check(app: Application[Any], processing_event: ProcessingEvent[Any]) -> Any:
-    __tracebackhide__ = True
-    recordings = _record(app, processing_event)
-    checks = [check for check in list(_active) if check.covers(app)]
-    for check in checks:
-        check.checked += len(processing_event.aggregates)
-    # The innermost block decides, so that one test can have settings of its own.
-    if checks:
-        checks[-1].raise_for(app, lambda: checks[-1].compare(app, processing_event.aggregates.values()))
-    return recordings
+def _is_a_test(frame: FrameType) -> bool:
+    """Whether it is the function of a test that pytest has run, or a method of a `unittest` case."""
+    case = getattr(sys.modules.get("unittest"), "TestCase", ())
+    return frame.f_code in TEST_FUNCTIONS or isinstance(frame.f_locals.get("self"), case)
 
 
-def _take_snapshot_and_check(
-    app: Application[Any],
-    aggregate_id: Any,
-    version: int | None = None,
-    projector_func: Projector = project_aggregate,
-) -> None:
-    __tracebackhide__ = True
-    _take_snapshot(app, aggregate_id, version, projector_func)
-    if checks := [check for check in list(_active) if check.covers(app)]:
-        rules = checks[-1].rules
-        checks[-1].raise_for(
-            app, lambda: snapshot_differences(app, aggregate_id, version, projector_func, rules)
-        )
+def _patch_applications() -> None:
+    record, take_snapshot = getattr(Application, RECORD), Application.take_snapshot
+
+    def record_and_check(app: Application[Any], processing_event: ProcessingEvent[Any]) -> Any:
+        __tracebackhide__ = True
+        recordings, aggregates = record(app, processing_event), processing_event.aggregates.values()
+        checks = [check for check in list(_active) if check.covers(app)]
+        for check in checks:
+            check.checked += len(aggregates)
+        # The innermost block decides, so that one test can have settings of its own.
+        if checks:
+            checks[-1].raise_for(app, lambda: checks[-1].compare(app, aggregates))
+        return recordings
+
+    def take_snapshot_and_check(
+        app: Application[Any],
+        aggregate_id: Any,
+        version: int | None = None,
+        projector_func: Projector = project_aggregate,
+    ) -> None:
+        __tracebackhide__ = True
+        take_snapshot(app, aggregate_id, version, projector_func)
+        if checks := [check for check in list(_active) if check.covers(app)]:
+            rules = checks[-1].rules
+            checks[-1].raise_for(
+                app, lambda: snapshot_differences(app, aggregate_id, version, projector_func, rules)
+            )
+
+    set_for_now(_patches, Application, RECORD, record_and_check)
+    set_for_now(_patches, Application, "take_snapshot", take_snapshot_and_check)

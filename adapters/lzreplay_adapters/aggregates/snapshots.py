@@ -1,71 +1,113 @@
-"""Compare what the application would load from an aggregate's stored snapshots with its replay."""
+"""Compare a replay with what the application would load from its stored snapshots, and from a new one."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from functools import partial
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
-from lzreplay import ReplayDivergence, ReplayProofError
-from lzreplay.adapter import MAX_SEQ, Cells, Run, describe_exception, raised_at
-from lzreplay_adapters.aggregates.codec import Entry
-from lzreplay_adapters.aggregates.projectors import mutate
-from lzreplay_adapters.aggregates.rebuild import Final, Rebuild
-from lzreplay_adapters.aggregates.round_trips import lost_types
-from lzreplay_adapters.aggregates.state import differences
+from lzreplay import INITIAL_SEQ, ReplayDivergence
+from lzreplay.adapter import Run
+from lzreplay_adapters.aggregates.codec import RowEvent
+from lzreplay_adapters.aggregates.projectors import Projector, mutate
+from lzreplay_adapters.aggregates.round_trips import RoundTrip, failure, snapshot_class_of
+from lzreplay_adapters.aggregates.source import AggregateSource, AggregateStream
+from lzreplay_adapters.aggregates.state import AggregateState, Parted
 
 _REMEDY = "upcast the snapshot, or delete it"
-_DOES_NOT_LOAD = "the stored snapshot does not load"
 
 
-class StoredSnapshots:
-    """`due` is the version of the next one. Each label is reported at the first snapshot where it differs.
+@dataclass(slots=True)
+class Rebuild:
+    """Builds and reads one aggregate for a check, apart from the replay that is fingerprinted."""
+
+    run: Run
+    stream: AggregateStream
+    project: Projector
+    _kept: tuple[int, Any] = INITIAL_SEQ, None
+
+    def read(self, aggregate: object, seq: int) -> AggregateState:
+        return AggregateState(aggregate, seq, self.run.encoder, self.run.without_ignored)
+
+    def differ(self, one: object, other: object, seq: int) -> list[str]:
+        return self.read(one, seq).unlike(self.read(other, seq))
+
+    def load(self, snapshot: RowEvent | None, version: int) -> Any:
+        """As `repository.get` would: one call of the projector, with a snapshot and the events after it."""
+        first = [self.stream.snapshot_codec.decode(snapshot)] if snapshot else []
+        later = self.events_between(snapshot.seq if snapshot else INITIAL_SEQ, version)
+        return self.project(None, chain(first, later))
+
+    def afresh(self, version: int) -> Any:
+        """An aggregate that nothing else holds. Ask for versions in rising order."""
+        if self.project is not mutate:
+            return self.load(None, version)
+        self._kept = version, mutate(self._kept[1], self.events_between(self._kept[0], version))
+        return self._kept[1]
+
+    def events_between(self, after: int, through: int) -> Iterator[Any]:
+        return map(self.decode, self.stream.events_between(after, through))
+
+    def decode(self, entry: RowEvent) -> Any:
+        self.run.move_to(entry.seq, entry.name)
+        return self.stream.codec.decode(entry)
+
+
+class SnapshotCheck:
+    """`due` is the version of the next stored snapshot. Each label is reported at the first that differs.
 
     The application loads the latest. Earlier ones are at fault only along with it, since deleting
     it would bring them back.
     """
 
-    def __init__(self, rebuild: Rebuild) -> None:
-        self._rebuild, self._snapshots = rebuild, rebuild.stream.snapshots()
+    def __init__(self, rebuild: Rebuild, source: AggregateSource) -> None:
+        self._rebuild, self._run, self._source = rebuild, rebuild.run, source
+        self._snapshots = rebuild.stream.snapshots()
         self._faults: dict[str | None, ReplayDivergence] = {}
         self._wrong_versions: list[int] = []
         self._passed_over: list[int] = []
-        self._latest: Entry | None = None
+        self._latest: RowEvent | None = None
         self._loaded: object = None
         self._is_latest_wrong = False
         self._advance()
 
-    def reach(self, event: Entry, aggregate: object) -> None:
+    def reach(self, event: RowEvent, aggregate: object) -> None:
         while self._next and self.due <= event.seq:
             if self.due == event.seq:
                 self._latest = self._next
-                self._keep(list(self._compare(self._next, event, aggregate)))
+                self._keep(self._compare(self._next, _place_of(event), aggregate))
             else:
                 self._latest = None
-                self._passed_over.append(self.due)
+                self._passed_over.append(self._next.seq)
             self._advance()
 
-    def finish(self, final: Final) -> None:
+    def finish(self, last: RowEvent, aggregate: object) -> None:
         """Call this if the replay came to its end, before `report`."""
+        final, place = self._rebuild.read(aggregate, last.seq), _place_of(last)
         if self._next or self._passed_over:
             self._find_one_without_its_event()
         elif self._latest and not self._is_latest_wrong:
-            self._keep(
-                self._rebuild.aside(final.last, partial(self._compare_at_the_end, self._latest, final))
-            )
+            with self._aside(place):
+                self._keep(self._compare_at_the_end(self._latest, final, place))
+        if aggregate is not None and snapshot_class_of(self._source.app, aggregate):
+            self._check_a_new_one(final, place)
 
     def report(self) -> None:
-        run = self._rebuild.run
         if self._is_latest_wrong and not self._next:
             for fault in self._faults.values():
-                report_fault(run, fault)
+                self._report(fault)
         elif self._faults:
             versions = ", ".join(map(str, self._wrong_versions))
             what = ", ".join(label or "it does not load" for label in self._faults)
-            name = f"{run.facts.type} {run.stream.id} at version {versions} ({what})"
-            run.note("wrong_snapshots_that_get_loads_for_an_earlier_version", [name])
+            name = f"{self._run.facts.type} {self._run.stream.id} at version {versions} ({what})"
+            self._run.note("wrong_snapshots_that_get_loads_for_an_earlier_version", [name])
 
     def _advance(self) -> None:
         self._next = next(self._snapshots, None)
-        self.due = self._next.seq if self._next else MAX_SEQ
+        self.due = self._next.seq if self._next else math.inf
+
+    def _aside(self, place: ReplayDivergence) -> Run:
+        return self._run.handling(place.seq, place.event, lambda: None)
 
     def _keep(self, faults: list[ReplayDivergence]) -> None:
         self._is_latest_wrong = bool(faults)
@@ -84,86 +126,83 @@ class StoredSnapshots:
             self._next = None
             self._keep([ReplayDivergence(seq=min(versions), kind="snapshot", title=title, detail=detail)])
 
-    def _compare(self, snapshot: Entry, event: Entry, aggregate: object) -> Iterator[ReplayDivergence]:
+    def _compare(
+        self, snapshot: RowEvent, place: ReplayDivergence, aggregate: object
+    ) -> list[ReplayDivergence]:
         rebuild = self._rebuild
         try:
             self._loaded = rebuild.project(None, iter([rebuild.stream.snapshot_codec.decode(snapshot)]))
-        except ReplayProofError:
-            raise
         except Exception as error:
-            yield failure(event, _DOES_NOT_LOAD, error, _REMEDY)
-            return
-        stored, replayed = rebuild.cells(self._loaded), rebuild.cells(aggregate)
-        for fault in differences(stored, replayed, rebuild.run.encoder, event.seq, event.name, "snapshot"):
-            if fault.label not in stored:
-                yield replace(fault, detail=f"the snapshot lacks it: {_REMEDY}")
-            elif fault.label not in replayed:
-                yield replace(fault, detail=f"only the snapshot has it: {_REMEDY}")
-            else:
-                yield replace(fault, detail=f"if the replay is right, {_REMEDY}")
+            return failure(replace(place, detail=_REMEDY), "the stored snapshot does not load", error)
+        stored, replayed = rebuild.read(self._loaded, place.seq), rebuild.read(aggregate, place.seq)
 
-    def _compare_at_the_end(self, snapshot: Entry, final: Final) -> list[ReplayDivergence]:
-        """Equal values can still behave apart, as where two attributes were one object."""
-        rebuild, detail = self._rebuild, "the snapshot loses something that later events rely on: delete it"
-        last = final.last
-        try:
-            if snapshot.seq == last.seq:
-                loaded = self._loaded
-            elif rebuild.project is mutate:
-                loaded = mutate(self._loaded, rebuild.events_between(snapshot.seq, last.seq))
-            else:
-                loaded = rebuild.load(snapshot, last.seq)
-        except ReplayProofError:
-            raise
-        except Exception as error:
-            return [failure(last, "the events after the stored snapshot do not apply to it", error, detail)]
-        cells = rebuild.cells(loaded)
-        if snapshot.seq == last.seq or final.equals(cells):
-            return self._losses(final, cells, detail) if final.traits.found else []
-        sides = cells, rebuild.cells(final.aggregate)
-        faults = list(differences(*sides, rebuild.run.encoder, last.seq, last.name, "snapshot"))
-        # What differs between any two replays, such as a reading of the clock, is not the snapshot's doing.
-        unstable = rebuild.differ(rebuild.load(None, last.seq), final.aggregate, last.seq)
+        def why(label: str | None) -> str:
+            if label not in stored.cells:
+                return "the snapshot lacks it:"
+            return "if the replay is right," if label in replayed.cells else "only the snapshot has it:"
+
         return [
-            replace(fault, title=f"{fault.label} differs when loaded from the stored snapshot", detail=detail)
+            replace(one, detail=f"{why(one.label)} {_REMEDY}") for one in stored.differences(replayed, place)
+        ]
+
+    def _compare_at_the_end(
+        self, snapshot: RowEvent, final: AggregateState, place: ReplayDivergence
+    ) -> list[ReplayDivergence]:
+        """Equal values can still behave apart, as where two attributes were one object."""
+        rebuild, seq, aggregate = self._rebuild, place.seq, self._loaded
+        place = replace(place, detail="the snapshot loses something that later events rely on: delete it")
+        try:
+            if snapshot.seq < seq and rebuild.project is mutate:
+                aggregate = mutate(aggregate, rebuild.events_between(snapshot.seq, seq))
+            elif snapshot.seq < seq:
+                aggregate = rebuild.load(snapshot, seq)
+        except Exception as error:
+            return failure(place, "the events after the stored snapshot do not apply to it", error)
+        loaded = rebuild.read(aggregate, seq)
+        if snapshot.seq == seq or not (faults := loaded.differences(final, place)):
+            faults, parted = final.traits().lost_in(loaded, place, "the stored snapshot")
+            self._note_parted(parted)
+            return faults
+        # What differs between any two replays, such as a reading of the clock, is not the snapshot's doing.
+        unstable = final.unlike(rebuild.read(rebuild.load(None, seq), seq))
+        return [
+            replace(fault, title=f"{fault.label} differs when loaded from the stored snapshot")
             for fault in faults
             if fault.label not in unstable
         ]
 
-    def _losses(self, final: Final, loaded: Cells, detail: str) -> list[ReplayDivergence]:
-        losses = final.traits.lost_in(loaded)
-        if not losses.types and not losses.parted:
-            return []
-        note_parted(self._rebuild.run, losses.parted)
-        place = ReplayDivergence(seq=final.last.seq, event=final.last.name, kind="snapshot", detail=detail)
-        return lost_types(losses.types, place, "the stored snapshot")
+    def _check_a_new_one(self, final: AggregateState, place: ReplayDivergence) -> None:
+        rebuild, source = self._rebuild, self._source
+        trip = RoundTrip(source.app, rebuild.project, rebuild.read)
+        faults, parted = trip.faults(final, place)
+        if not faults and not parted:
+            return
+        # Without an interval, only the store shows which aggregates `take_snapshot` is called for.
+        intervals = source.app.snapshotting_intervals
+        is_taken = type(final.aggregate) in intervals or rebuild.stream.kind() in source.kinds_with_snapshots
+        if not is_taken and (intervals or source.kinds_with_snapshots):
+            return
+        if not faults:
+            entries = list(rebuild.stream.events_between(INITIAL_SEQ, place.seq))
+            with self._aside(place):
+                faults = trip.harm_of_parting(parted, place, entries, rebuild.decode)
+            self._note_parted([] if faults else parted)
+        for fault in faults:
+            self._report(fault, None if is_taken else "faults_if_a_snapshot_is_ever_taken")
+
+    def _note_parted(self, parted: Parted) -> None:
+        pairs = (f"{' and '.join(dict.fromkeys(pair))} of {self._run.facts.type}" for pair in parted)
+        self._run.note("shared_objects_that_a_snapshot_parts", pairs)
+
+    def _report(self, fault: ReplayDivergence, only_under_topic: str | None = None) -> None:
+        """Recording only warns, since a snapshot is no part of a fingerprint."""
+        what = fault.title or f"{fault.label} differs from the stored snapshot"
+        if only_under_topic or not self._run.wants("stored_state"):
+            topic = only_under_topic or "snapshots_that_verify_will_reject"
+            self._run.note(topic, [f"in {self._run.facts.type}, {what} ({fault.detail})"])
+        else:
+            self._run.diverge(replace(fault, title=fault.title or f"{what} after {fault.event}"))
 
 
-def note_parted(run: Run, parted: Iterable[tuple[str, str]]) -> None:
-    pairs = (" and ".join(dict.fromkeys(pair)) for pair in parted)
-    run.note("shared_objects_that_a_snapshot_parts", (f"{pair} of {run.facts.type}" for pair in pairs))
-
-
-def failure(event: Entry, title: str, error: Exception, remedy: str) -> ReplayDivergence:
-    return ReplayDivergence(
-        seq=event.seq,
-        event=event.name,
-        kind="snapshot",
-        title=title,
-        actual=describe_exception(error),
-        location=raised_at(error),
-        detail=remedy,
-    )
-
-
-def report_fault(run: Run, fault: ReplayDivergence) -> None:
-    """Recording only warns, since a snapshot is no part of a fingerprint."""
-    if not run.wants("stored_state"):
-        run.note("snapshots_that_verify_will_reject", [brief(run, fault)])
-    else:
-        run.diverge(fault)
-
-
-def brief(run: Run, fault: ReplayDivergence) -> str:
-    what = fault.title or f"{fault.label} differs from the stored snapshot"
-    return f"in {run.facts.type}, {what} ({fault.detail})"
+def _place_of(event: RowEvent) -> ReplayDivergence:
+    return ReplayDivergence(seq=event.seq, event=event.name, kind="snapshot")

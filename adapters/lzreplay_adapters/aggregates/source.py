@@ -12,12 +12,19 @@ from typing import Any
 from eventsourcing.application import Application
 
 from lzreplay import ReplayEvent, ReplaySourceError, ReplayUsageError
-from lzreplay.adapter import SOLE_STREAM, Keep, Request, Source, Stream, atomic_path, class_name
+from lzreplay.adapter import SOLE_STREAM, Keep, Request, Source, Stream, class_name
 from lzreplay_adapters.aggregates.application import class_with_settings
-from lzreplay_adapters.aggregates.codec import Codec, Entry, event_name
+from lzreplay_adapters.aggregates.codec import Codec, RowEvent, event_name
 from lzreplay_adapters.aggregates.projectors import Feed, Projectors
-from lzreplay_adapters.aggregates.sqlite_store import mark_store, write_store
-from lzreplay_adapters.aggregates.tables import POSITIONS_PER_FILE, Row, Store, Table
+from lzreplay_adapters.aggregates.stores import (
+    POSITIONS_PER_FILE,
+    EventTable,
+    Row,
+    Store,
+    mark_store,
+    new_file,
+    write_store,
+)
 
 _BATCH_STREAMS = 64
 _SAMPLE_EVENTS = 50
@@ -28,9 +35,9 @@ class _Batch:
 
     def __init__(self, store: Store, ids: Sequence[str]) -> None:
         self._store, self._keys = store, {id: store.likely_key(id) for id in ids}
-        self._fetched: dict[Table, dict[str, list[Row]] | None] = {}
+        self._fetched: dict[EventTable, dict[str, list[Row]] | None] = {}
 
-    def rows(self, table: Table | None, stream: str) -> Iterable[Row]:
+    def rows(self, table: EventTable | None, stream: str) -> Iterable[Row]:
         if table is None:
             return ()
         key = self._keys[stream]
@@ -38,7 +45,7 @@ class _Batch:
         fetched = self._fetch(table) if is_likely_spelling else None
         return table.rows(stream) if fetched is None else fetched.get(key, ())
 
-    def _fetch(self, table: Table) -> dict[str, list[Row]] | None:
+    def _fetch(self, table: EventTable) -> dict[str, list[Row]] | None:
         if table not in self._fetched:
             self._fetched[table] = table.rows_of_each(list(self._keys.values()))
         return self._fetched[table]
@@ -62,16 +69,16 @@ class AggregateStream:
     def snapshot_rows(self) -> Iterable[Row]:
         return self.batch.rows(self.store.snapshots, self.id)
 
-    def events(self) -> Iterator[Entry]:
+    def events(self) -> Iterator[RowEvent]:
         return self.codec.entries(self.event_rows(), self.id)
 
-    def events_between(self, after: int, through: int) -> Iterator[Entry]:
+    def events_between(self, after: int, through: int) -> Iterator[RowEvent]:
         return self.codec.entries((row for row in self.event_rows() if after < row[1] <= through), self.id)
 
     def domain_events(self) -> Iterator[Any]:
         return map(self.codec.decode, self.events())
 
-    def snapshots(self) -> Iterator[Entry]:
+    def snapshots(self) -> Iterator[RowEvent]:
         return self.snapshot_codec.entries(self.snapshot_rows(), self.id)
 
 
@@ -134,26 +141,34 @@ class StoreSource(Source):
             raise ReplayUsageError(f"{path} would become a part of the source. Choose another folder.")
         if os.path.exists(f"{os.path.realpath(path)}-wal"):
             raise ReplayUsageError(f"{path} is a database in use, with a -wal file. Choose another name.")
-        with atomic_path(path, overwrite=overwrite, private=True) as draft:
-            write_store(draft, self._table, self._as_sqlite(events), self._as_sqlite(snapshots))
-            mark_store(draft, text_ids=self._store.text_ids, is_of_folder=self._store.is_of_folder)
+        with new_file(path, overwrite=overwrite) as database:
+            write_store(database, self._table, self._as_sqlite(events), self._as_sqlite(snapshots))
+            mark_store(database, text_ids=self._store.text_ids, is_of_folder=self._store.is_of_folder)
 
     def _as_sqlite(self, rows: Iterable[Row]) -> Iterable[Row]:
         return ((self._store.exported_key(row[0]), *row[1:]) for row in rows)
 
 
 class AggregateSource(StoreSource):
+    _at_hand: AggregateStream | None = None
+
     def stream_ids(self) -> Collection[str]:
         return self._store.stream_ids()
 
     def streams(self, ids: Sequence[str]) -> Iterator[AggregateStream]:
         self._check_key()
-        return self._aggregates(ids)
+        for stream in self._aggregates(ids):
+            self._at_hand = stream
+            yield stream
+
+    def stream(self, id: str) -> AggregateStream:
+        """The rows of the one that is being replayed have been fetched already."""
+        return self._at_hand if self._at_hand and self._at_hand.id == id else next(self._aggregates([id]))
 
     def stream_type(self, stream_id: str) -> str | None:
         """Where the events name no class, it takes a projector to tell."""
-        stream = next(self._aggregates([stream_id]))
-        if not (first := next(iter(self._store.events.rows(stream_id)), None)):
+        stream = self.stream(stream_id)
+        if not (first := next(iter(stream.event_rows()), None)):
             return None
         if name := self.codec.aggregate_class_name(first):
             return name
@@ -196,7 +211,7 @@ class LogSource(StoreSource):
 
     can_drop_events = True
 
-    def events(self, stream_id: str) -> Iterator[Entry]:
+    def events(self, stream_id: str) -> Iterator[RowEvent]:
         return self.codec.entries(self._rows(stream_id), None)
 
     def decoder(self) -> Callable[[Any], ReplayEvent]:

@@ -1,17 +1,25 @@
-"""An aggregate's state as labelled values, and where two aggregates differ."""
+"""An aggregate's state as labelled values: what they leave out, and where two states differ."""
 
-import copy
-from collections.abc import Iterator
+import sys
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from datetime import date, datetime, timedelta
-from decimal import Decimal
-from uuid import UUID
+from dataclasses import replace
+from enum import Enum
+from functools import cache
+from typing import Any, Self
 
 from lzreplay import ReplayDivergence, ReplayEncodingError
-from lzreplay.adapter import Cells, Encoder
+from lzreplay.adapter import Cells, Encoder, Run, class_name, is_class_variable
+from lzreplay_adapters.aggregates.library import PENDING_EVENTS
 
 CLASS = "__class__"
-IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, timedelta})
+# Each can do more than the type that it is encoded like.
+_ABLER_TYPES = frozenset({defaultdict, set, bytearray})
+_COLLECTIONS = (list, tuple, set, frozenset, deque)
+# Pairs of labels that held one object, and now hold a copy each.
+Parted = list[tuple[str, str]]
+_LIBRARIES = ("eventsourcing", "pydantic", "msgspec", "abc", "builtins")
 
 
 def cells_of(aggregate: object, encoder: Encoder) -> dict[str, object]:
@@ -22,46 +30,161 @@ def cells_of(aggregate: object, encoder: Encoder) -> dict[str, object]:
         cells = dict(aggregate)
     else:
         cells = encoder.attributes(aggregate)
-    cells.pop("_pending_events", None)
+    cells.pop(PENDING_EVENTS, None)
     cells[CLASS] = type(aggregate)
     return cells
 
 
-def copy_of(aggregate: object, encoder: Encoder) -> object:
-    """A deep copy, or else a shallow one, as where an ignored attribute holds a lock."""
-    with suppress(Exception):
-        # Copying ids and times would take most of the time.
-        values = cells_of(aggregate, encoder).values()
-        return copy.deepcopy(aggregate, {id(value): value for value in values if type(value) in IMMUTABLE})
-    with suppress(Exception):
-        return copy.copy(aggregate)
-    return aggregate
+class AggregateState:
+    """An aggregate's cells at a version. They are encoded at once, since later code may change them."""
+
+    def __init__(self, aggregate: object, seq: int, encoder: Encoder, keep: Callable[[Cells], Cells]) -> None:
+        """`keep` takes out what the user ignores."""
+        self.aggregate, self._encoder = aggregate, encoder
+        kept = keep(cells := cells_of(aggregate, encoder))
+        self.cells = {label: cells[label] for label in kept}
+        self._encoded: dict[str, bytes] = {}
+        try:
+            for label, value in kept.items():
+                self._encoded[label] = encoder.encode(value)
+        except ReplayEncodingError as error:
+            error.label, error.seq = label, seq
+            raise
+
+    def unlike(self, other: Self) -> list[str]:
+        """The labels that differ."""
+        ours, theirs = self._encoded, other._encoded
+        return (
+            []
+            if ours == theirs
+            else [label for label in theirs | ours if ours.get(label) != theirs.get(label)]
+        )
+
+    def differences(self, actual: Self, place: ReplayDivergence) -> list[ReplayDivergence]:
+        return [
+            replace(place, label=label).with_values(self._encoded.get(label), actual._encoded.get(label))
+            for label in self.unlike(actual)
+        ]
+
+    def traits(self) -> "Traits":
+        return Traits(self.cells, self._encoder)
 
 
-def encode_cell(cells: Cells, label: str, encoder: Encoder, seq: int) -> bytes | None:
-    try:
-        return encoder.encode(cells[label]) if label in cells else None
-    except ReplayEncodingError as error:
-        error.label, error.seq = label, seq
-        raise
+class Traits:
+    """What a snapshot can lose although every value comes back equal.
+
+    The encoding counts a `defaultdict` as a `dict`, and an object that is held twice as two copies.
+    The next event may still rely on either.
+    """
+
+    def __init__(self, cells: Cells, encoder: Encoder) -> None:
+        self.found: list[tuple[str, type | str]] = []
+        self._encoder = encoder
+        # By id. The object is kept, so that its id is not used again.
+        self._holders: dict[int, tuple[str, object]] = {}
+        self._frozen_on_the_way: set[int] = set()
+        for label, value in cells.items():
+            if _NATURES[type(value)]:
+                self._visit(label, value)
+
+    def lost_in(
+        self, loaded: AggregateState, place: ReplayDivergence, snapshot: str
+    ) -> tuple[list[ReplayDivergence], Parted]:
+        if not self.found:
+            return [], []
+        named = {part for trait in self.found for part in trait}
+        kept = Traits(
+            {label: value for label, value in loaded.cells.items() if label in named}, self._encoder
+        )
+        lost = Counter(self.found) - Counter(kept.found)
+        types = {label: what.__name__ for label, what in lost if isinstance(what, type)}
+        return [
+            replace(
+                place, label=label, title=f"the {name} in {label} comes back from {snapshot} as another type"
+            )
+            for label, name in types.items()
+        ], [(label, what) for label, what in lost if isinstance(what, str)]
+
+    def _visit(self, label: str, value: Any) -> None:
+        cls, key = type(value), id(value)
+        is_mutable, members = _NATURES[cls]
+        if key in self._holders:
+            first, second = sorted((self._holders[key][0], label))
+            self.found.append((first, second))
+            return
+        if key in self._frozen_on_the_way:
+            return
+        if cls in _ABLER_TYPES and getattr(value, "default_factory", True):
+            self.found.append((label, cls))
+        if is_mutable:
+            self._holders[key] = label, value
+        else:
+            self._frozen_on_the_way.add(key)
+        for member in members(value, self._encoder):
+            if _NATURES[type(member)]:
+                self._visit(label, member)
+        self._frozen_on_the_way.discard(key)
 
 
-def differing_labels(expected: Cells, actual: Cells, encoder: Encoder, seq: int) -> list[str]:
-    # One call for all cells is much quicker. An error is raised again below, with its label.
+class _Natures(dict[type, Any]):
+    """Looked up for every value, which is quicker than a cached call."""
+
+    def __missing__(self, cls: type) -> Any:
+        nature = self[cls] = _nature(cls)
+        return nature
+
+
+_NATURES = _Natures()
+
+
+def _nature(cls: Any) -> tuple[bool, Callable[[Any, Encoder], Iterable[object]]] | None:
+    """Whether an instance can change, and how to list its members. None for a plain value."""
+    is_unhashable = cls.__hash__ is None
+    if issubclass(cls, Mapping):
+        return True, lambda value, _: value.values()
+    if issubclass(cls, _COLLECTIONS):
+        return is_unhashable, lambda value, _: value
+    if cls.__module__.partition(".")[0] in sys.stdlib_module_names or issubclass(cls, (Enum, type)):
+        return (True, _attributes) if is_unhashable else None
+    return is_unhashable or cls.__setattr__ is object.__setattr__, _attributes
+
+
+def _attributes(value: object, encoder: Encoder) -> Iterable[object]:
     with suppress(ReplayEncodingError):
-        if encoder.encode(expected) == encoder.encode(actual):
-            return []
+        return encoder.attributes(value).values()
+    return ()
+
+
+def class_attributes(cls: type) -> dict[str, object]:
+    """Those that stand in for an instance's own, and so not a `ClassVar`."""
+    members = {name: value for owner in reversed(cls.__mro__) for name, value in vars(owner).items()}
+    return {name: members[name] for name in _names_of_class_attributes(cls, tuple(members))}
+
+
+@cache
+def _names_of_class_attributes(cls: type, names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if not name.startswith("__") and not is_class_variable(cls, name)]
+
+
+def unobserved_members(aggregate: object, run: Run) -> list[str]:
+    """Its public properties, and the class attributes that stand in for attributes of its own."""
+    cls: Any = type(aggregate)
+    if not (names := _members(cls)):
+        return []
+    own, ignores = run.encoder.attributes(aggregate), run.ignores
+    return [f"{class_name(cls)}.{name}" for name in names if name not in own and not ignores(name)]
+
+
+@cache
+def _members(cls: type) -> list[str]:
+    bases = [base for base in cls.__mro__ if base.__module__.partition(".")[0] in _LIBRARIES]
+    taken = {"class_version", *(name for base in bases for name in vars(base))}
     return [
-        label
-        for label in {**actual, **expected}
-        if encode_cell(expected, label, encoder, seq) != encode_cell(actual, label, encoder, seq)
+        name
+        for name, value in class_attributes(cls).items()
+        if name not in taken and not name.startswith("_") and not name.isupper() and _is_state(value)
     ]
 
 
-def differences(
-    expected: Cells, actual: Cells, encoder: Encoder, seq: int, event: str | None, kind: str
-) -> Iterator[ReplayDivergence]:
-    """A finding for each label that differs, with the path and both values."""
-    for label in differing_labels(expected, actual, encoder, seq):
-        sides = [encode_cell(cells, label, encoder, seq) for cells in (expected, actual)]
-        yield ReplayDivergence(seq=seq, event=event, kind=kind, label=label).with_values(*sides)
+def _is_state(value: object) -> bool:
+    return isinstance(value, property) or not (callable(value) or hasattr(value, "__get__"))

@@ -1,92 +1,347 @@
-"""From what the user named as the source to an open store."""
+"""The two tables of a store in SQLite or PostgreSQL, read in pages within one transaction.
 
-import os
+SQLite is also the form that every store is exported in.
+"""
+
+import re
+import sqlite3
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
-from eventsourcing.application import Application
-from eventsourcing.utils import Environment, resolve_topic
+from lzreplay import ReplaySourceError
+from lzreplay.adapter import PrivateCopy, atomic_path, import_extra
+from lzreplay_adapters import postgres
+from lzreplay_adapters.sqlite import SQLITE_ERRORS, connect_read_only, failure_cause
 
-from lzreplay import ReplayUsageError
-from lzreplay.adapter import redact
-from lzreplay_adapters.aggregates.application import connected_for_reading
-from lzreplay_adapters.aggregates.postgres_store import PostgresStore
-from lzreplay_adapters.aggregates.recorder_store import Copy, FolderStore, RecorderStore
-from lzreplay_adapters.aggregates.sqlite_store import SqliteStore
-from lzreplay_adapters.aggregates.tables import Store
-from lzreplay_adapters.postgres import url_settings
+# originator_id as stored, originator_version, topic, state, and the position (0 for a snapshot).
+Row = tuple[str, int, str, bytes, int]
 
-CONFIGURED = "env:"
-_POSTGRES_SETTINGS = ("dbname", "host", "port", "user", "password")
+PAGE_ROWS = 2000
+# In the store that is made of a folder, each file has this many positions to itself.
+POSITIONS_PER_FILE = 2**40
+_UNDASHED = re.compile(r"[0-9a-f]{32}").fullmatch
+_DASHED = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
+EVENTS_TABLE = "stored_events"
+# A file that we wrote has this application id, and these flags as its user version.
+_OURS, _TEXT_IDS, _OF_FOLDER = int.from_bytes(b"lzrp"), 1, 2
+_COLUMNS = "originator_id, originator_version, topic, state"
+_DEFINITION = (
+    "(originator_id TEXT, originator_version INTEGER, topic TEXT, state BLOB, "
+    "PRIMARY KEY (originator_id, originator_version))"
+)
+_CONNECT_TIMEOUT_S = 15
+_POSTGRES_COLUMNS = "originator_id::text AS id, originator_version, topic, state"
+_ID_TYPE = (
+    "SELECT atttypid::regtype::text FROM pg_attribute "
+    "WHERE attrelid = to_regclass(%s) AND attname = 'originator_id'"
+)
+_EVENT_TABLES = (
+    "SELECT quote_ident(nspname) || '.' || quote_ident(relname), nspname::text, relname::text "
+    "FROM pg_attribute JOIN pg_class c ON attrelid = c.oid JOIN pg_namespace n ON relnamespace = n.oid "
+    "WHERE attname = 'originator_id' AND relkind IN ('r', 'p', 'v') AND relname !~ 'snapshots$' ORDER BY 1"
+)
 
 
-def open_store(source: object, app: Application[Any], table: str | None, view: Any) -> Store:
-    """`view` is the token of the store that another process has open, if there is one."""
-    if isinstance(view, Copy):
-        return SqliteStore(view.path, None, text_ids=False)
-    if isinstance(source, Application):
-        return RecorderStore(source)
-    if not isinstance(source, str):
-        raise ReplayUsageError(
-            f"an event store is a path, a URL or an Application instance, not a {type(source).__name__}"
+def stream_id(key: str) -> str:
+    """SQLite stores a UUID without its dashes, and PostgreSQL with them."""
+    return f"{key[:8]}-{key[8:12]}-{key[12:16]}-{key[16:20]}-{key[20:]}" if _UNDASHED(key) else key
+
+
+def is_uuid(stream: str) -> bool:
+    return _DASHED(stream) is not None
+
+
+def spellings(stream: str) -> tuple[str, ...]:
+    return (stream.replace("-", ""), stream) if _DASHED(stream) else (stream,)
+
+
+def snapshots_table(events_table: str) -> str:
+    return events_table.removesuffix("events") + "snapshots"
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class EventTable:
+    """`query` selects rows, and ends with a condition that others can be added to."""
+
+    def __init__(self, store: "Store", query: str) -> None:
+        self._store, self._query = store, query
+
+    def rows(self, stream: str) -> Iterator[Row]:
+        for key in spellings(stream):
+            page = self._page("originator_id = ?", "originator_version", [key])
+            if not page:
+                continue
+            yield from page
+            while len(page) == PAGE_ROWS:
+                after = "originator_id = ? AND originator_version > ?"
+                yield from (page := self._page(after, "originator_version", [key, page[-1][1]]))
+            return
+
+    def rows_of_each(self, keys: list[str]) -> dict[str, list[Row]] | None:
+        """By stored id, in one round trip, or None if that is too much to hold."""
+        among, parameters = self._store.among(keys)
+        page = self._page(f"originator_id {among}", "originator_id, originator_version", parameters)
+        if len(page) == PAGE_ROWS:
+            return None
+        return {key: list(rows) for key, rows in groupby(page, itemgetter(0))}
+
+    def in_order(self, file: str | None = None) -> Iterator[Row]:
+        """All rows, or those that came from one `file` of a folder."""
+        position = self._store.position
+        # In SQLite's order, 0 follows the slash.
+        within, ends = ("originator_id BETWEEN ? AND ?", [f"{file}/", f"{file}0"]) if file else ("1 = 1", [])
+        yield from (page := self._page(within, position, ends))
+        while len(page) == PAGE_ROWS:
+            yield from (page := self._page(f"{within} AND {position} > ?", position, [*ends, page[-1][4]]))
+
+    def _page(self, condition: str, order: str, parameters: list[Any]) -> list[Row]:
+        condition = condition.replace("?", self._store.placeholder)
+        query = f"{self._query} AND {condition} ORDER BY {order} LIMIT {PAGE_ROWS}"
+        return self._store.select(query, parameters)
+
+
+class Store(ABC):
+    """`name` is safe to show. With `text_ids`, an id that reads as a UUID is still a str.
+
+    In a store that `is_of_folder`, each id begins with the name of its file and a slash.
+    """
+
+    is_of_folder = False
+    name: str
+    events: EventTable
+    snapshots: EventTable | None
+    text_ids: bool
+    position: str
+    placeholder: str
+
+    def stream_ids(self) -> list[str]:
+        keys = self.keys()
+        if not all(type(key) is str for key in keys):
+            raise ReplaySourceError(
+                f"{self.name} has an event whose originator_id is not text. If another persistence module "
+                "wrote it, give env: as the source."
+            )
+        ids = list(map(stream_id, keys))
+        if len(set(ids)) < len(ids):
+            [(twice, _)] = Counter(ids).most_common(1)
+            raise ReplaySourceError(f"{self.name} lists the id {twice} twice, as with dashes and without")
+        return ids
+
+    def likely_key(self, stream: str) -> str:
+        """How this store usually spells the id."""
+        return stream
+
+    def exported_key(self, key: str) -> str:
+        """The id as `eventsourcing` would store it in SQLite."""
+        return key
+
+    @abstractmethod
+    def keys(self) -> list[str]:
+        """Each originator_id, as stored."""
+
+    @abstractmethod
+    def select(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
+
+    @abstractmethod
+    def among(self, keys: list[str]) -> tuple[str, list[Any]]:
+        """The SQL that follows a column to test it against `keys`, and its parameters."""
+
+    @abstractmethod
+    def view(self) -> Any:
+        """A token with which another process sees the same rows."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class SqliteStore(Store):
+    """Rows past `head` are left out. SQLite has one writer at a time, so none commits below it."""
+
+    position, placeholder = "rowid", "?"
+
+    def __init__(
+        self,
+        name: str,
+        table: str | None,
+        *,
+        text_ids: bool,
+        head: int | None = None,
+        copy: PrivateCopy | None = None,
+    ) -> None:
+        """`name` is the file's path, unless a private `copy` is read."""
+        self.name, self.text_ids, self._copy = name, text_ids, copy
+        self._connection: Any = copy.database if copy else connect_read_only(name)
+        try:
+            self._find_tables(table or EVENTS_TABLE, head)
+            [(writer, flags)] = self.select("SELECT * FROM pragma_application_id, pragma_user_version")
+            if writer == _OURS:
+                self.text_ids |= bool(flags & _TEXT_IDS)
+                self.is_of_folder = bool(flags & _OF_FOLDER)
+        except BaseException:
+            self.close()
+            raise
+
+    def _find_tables(self, table: str, head: int | None) -> None:
+        tables = [name for (name,) in self.select("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        if table not in tables:
+            found = f"It has {', '.join(sorted(tables))}: pick one with --events-table." if tables else ""
+            raise ReplaySourceError(f"{self.name} has no events: there is no table {table}. {found}".strip())
+        events = self._events = quote(table)
+        self._head: int = head or self.select(f"SELECT coalesce(max(rowid), 0) FROM {events}")[0][0]
+        # The + keeps SQLite from choosing the rowid over the index of ids.
+        self._visible = "1 = 1" if head is None else f"+rowid <= {head:d}"
+        self.events = EventTable(self, f"SELECT {_COLUMNS}, rowid FROM {events} WHERE {self._visible}")
+        self.snapshots = None
+        if snapshots_table(table) in tables:
+            of_later_event = (
+                f"EXISTS (SELECT 1 FROM {events} e WHERE e.originator_id = s.originator_id "
+                f"AND e.originator_version = s.originator_version AND e.rowid > {self._head:d})"
+            )
+            visible = "1 = 1" if head is None else f"NOT {of_later_event}"
+            query = f"SELECT {_COLUMNS}, 0 FROM {quote(snapshots_table(table))} s WHERE {visible}"
+            self.snapshots = EventTable(self, query)
+
+    def likely_key(self, stream: str) -> str:
+        return stream if self.text_ids else spellings(stream)[0]
+
+    def keys(self) -> list[str]:
+        query = f"SELECT DISTINCT originator_id FROM {self._events} WHERE {self._visible}"
+        return [key for (key,) in self.select(query)]
+
+    def select(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        try:
+            return list(self._connection.execute(query, parameters))
+        except SQLITE_ERRORS as error:
+            raise ReplaySourceError(f"cannot read {self.name}: {failure_cause(error)}") from None
+        finally:
+            if not self._copy:
+                self._connection.check_unchanged()
+
+    def among(self, keys: list[str]) -> tuple[str, list[Any]]:
+        return f"IN ({', '.join('?' * len(keys))})", keys
+
+    def view(self) -> Any:
+        return self._copy.share() if self._copy else self._head
+
+    def close(self) -> None:
+        (self._copy or self._connection).close()
+
+
+@contextmanager
+def new_file(path: Path, *, overwrite: bool) -> Iterator[sqlite3.Connection]:
+    with atomic_path(path, overwrite=overwrite, private=True) as draft:
+        try:
+            with closing(sqlite3.connect(draft)) as database, database:
+                # The draft is thrown away on any failure.
+                database.execute("PRAGMA journal_mode = OFF")
+                yield database
+        except sqlite3.Error as error:
+            raise OSError(str(error)) from error
+
+
+def write_store(
+    database: sqlite3.Connection, table: str | None, events: Iterable[Row], snapshots: Iterable[Row]
+) -> None:
+    """Fill an empty database as `eventsourcing` would have. Events keep their positions."""
+    names = quote(table or EVENTS_TABLE), quote(snapshots_table(table or EVENTS_TABLE))
+    database.execute(f"CREATE TABLE {names[0]} {_DEFINITION}")
+    database.execute(f"CREATE TABLE {names[1]} {_DEFINITION} WITHOUT ROWID")
+    database.executemany(f"INSERT INTO {names[0]} ({_COLUMNS}, rowid) VALUES (?,?,?,?,?)", events)
+    database.executemany(f"INSERT INTO {names[1]} VALUES (?,?,?,?)", (row[:4] for row in snapshots))
+
+
+def mark_store(database: sqlite3.Connection, *, text_ids: bool, is_of_folder: bool = False) -> None:
+    """Say in the database's header how its ids are to be read."""
+    flags = (_TEXT_IDS if text_ids else 0) | (_OF_FOLDER if is_of_folder else 0)
+    database.execute(f"PRAGMA application_id = {_OURS}")
+    database.execute(f"PRAGMA user_version = {flags}")
+
+
+class PostgresStore(Store):
+    """`view` names a snapshot that another connection has exported, and holds open."""
+
+    position, placeholder = "notification_id", "%s"
+
+    def __init__(
+        self, name: str, settings: dict[str, Any], schema: str, table: str, view: str | None
+    ) -> None:
+        self.name = name
+        # The first failure ends the transaction, so it is the cause of each later one.
+        self._first_cause: str | None = None
+        self._psycopg = import_extra("psycopg", "postgres")
+        defaults = {"connect_timeout": _CONNECT_TIMEOUT_S, "fallback_application_name": "lzreplay"}
+        try:
+            # A pooler such as PgBouncer may not keep prepared statements.
+            self._connection = self._psycopg.connect(**defaults | settings, prepare_threshold=None)
+        except self._psycopg.Error as error:
+            raise self._failure(error) from None
+        try:
+            self._begin(view)
+            self._find_tables(schema, table)
+        except BaseException:
+            self.close()
+            raise
+
+    def _begin(self, view: str | None) -> None:
+        self._connection.read_only = True
+        self._connection.isolation_level = self._psycopg.IsolationLevel.REPEATABLE_READ
+        if view:
+            self.select(f"SET TRANSACTION SNAPSHOT {self._psycopg.sql.quote(view)}")
+        # The transaction is idle while the subject, or the workers, are busy.
+        self.select("SET LOCAL idle_in_transaction_session_timeout = 0")
+        self.select(postgres.REFUSE_HIDDEN_ROWS)
+
+    def _find_tables(self, schema: str, table: str) -> None:
+        events, snapshots = (f"{quote(schema)}.{quote(name)}" for name in (table, snapshots_table(table)))
+        id_type = self.select(_ID_TYPE, [events])
+        if not id_type:
+            tables = {name: place for name, *place in self.select(_EVENT_TABLES)}
+            if table in tables:
+                self._find_tables(*tables[table])
+                return
+            found = f"It has {', '.join(tables)}: pick one with --events-table."
+            message = f"{self.name} has no events: there is no table {events}. {found if tables else ''}"
+            raise ReplaySourceError(message.strip())
+        self.text_ids = id_type != [("uuid",)]
+        self._events = events.replace("%", "%%")
+        self.events = EventTable(
+            self, f"SELECT {_POSTGRES_COLUMNS}, notification_id FROM {self._events} WHERE true"
         )
-    if source == CONFIGURED:
-        return _open_configured(app, table, view)
-    scheme, is_url, rest = source.partition("://")
-    database = scheme.partition("+")[0].lower()
-    if not is_url:
-        return _open_sqlite(source, app, table, view)
-    if database == "sqlite":
-        return _open_sqlite(unquote(rest.removeprefix("/").partition("?")[0]), app, table, view)
-    if database in ("postgresql", "postgres"):
-        return _open_postgres(redact(source), url_settings(source), app, table, view)
-    raise ReplayUsageError(
-        f"cannot read a {scheme} URL: only sqlite and postgresql are known. To read the store that "
-        f"the application's own settings name, give {CONFIGURED} as the source."
-    )
+        query = f"SELECT {_POSTGRES_COLUMNS}, 0 FROM {snapshots.replace('%', '%%')} WHERE true"
+        self.snapshots = EventTable(self, query) if self.select(_ID_TYPE, [snapshots]) else None
 
+    def exported_key(self, key: str) -> str:
+        return key if self.text_ids else key.replace("-", "")
 
-def _open_sqlite(path: str, app: Application[Any], table: str | None, head: int | None) -> Store:
-    text_ids = app.env.get("ORIGINATOR_ID_TYPE", "uuid").lower() == "text"
-    if os.path.isdir(path):
-        return FolderStore(path, table, text_ids=text_ids)
-    return SqliteStore(path, table, text_ids=text_ids, head=head)
+    def keys(self) -> list[str]:
+        query = f"SELECT originator_id::text FROM (SELECT DISTINCT originator_id FROM {self._events}) ids"
+        return [key for (key,) in self.select(query)]
 
+    def select(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        try:
+            cursor = self._connection.execute(query, parameters, binary=True)
+            return list(cursor.fetchall()) if cursor.description else []
+        except self._psycopg.Error as error:
+            raise self._failure(error) from None
 
-def _open_postgres(
-    name: str, settings: dict[str, Any], app: Application[Any], table: str | None, view: str | None
-) -> Store:
-    # The library names its schema in every query, so the role's search path plays no part.
-    schema = (app.env.get("POSTGRES_SCHEMA") or "").strip() or "public"
-    table = table or f"{app.name.lower() or 'stored'}_events"
-    return PostgresStore(name, settings, schema, table, view)
+    def among(self, keys: list[str]) -> tuple[str, list[Any]]:
+        return "= ANY(?)", [keys]
 
+    def view(self) -> Any:
+        return self.select("SELECT pg_export_snapshot()")[0][0]
 
-def _open_configured(app: Application[Any], table: str | None, view: Any) -> Store:
-    """The library's own SQLite and PostgreSQL recorders write as they open, so they are never built."""
-    env: Any = app.env
-    if env.get("SQLITE_DBNAME") and _persists_with(env, "eventsourcing.sqlite"):
-        path = env.get("SQLITE_DBNAME")
-        path = unquote(path.removeprefix("file:").partition("?")[0]) if path.startswith("file:") else path
-        return _open_sqlite(path, app, table, view)
-    if env.get("POSTGRES_DBNAME") and _persists_with(env, "eventsourcing.postgres"):
-        settings = {name: env.get(f"POSTGRES_{name.upper()}") for name in _POSTGRES_SETTINGS}
-        if topic := env.get("POSTGRES_GET_PASSWORD_TOPIC"):
-            settings["password"] = resolve_topic(topic)()
-        return _open_postgres(f"the database {settings['dbname']}", settings, app, table, view)
-    with connected_for_reading(app) as connected:
-        return RecorderStore(connected)
+    def close(self) -> None:
+        self._connection.close()
 
-
-def _persists_with(env: Environment, module: str) -> bool:
-    """Whether the settings name `module`, or a factory that builds on that module's."""
-    topic = env.get("PERSISTENCE_MODULE") or env.get("INFRASTRUCTURE_FACTORY") or env.get("FACTORY_TOPIC")
-    if not topic or topic.partition(":")[0] == module:
-        return bool(topic)
-    try:
-        named = resolve_topic(topic)
-    except Exception:
-        return False  # Building the application will say what is wrong.
-    classes = [member for member in [named, *vars(named).values()] if isinstance(member, type)]
-    bases = (base for cls in classes for base in cls.__mro__)
-    return any(base.__module__ == module and base.__name__.endswith("Factory") for base in bases)
+    def _failure(self, error: Exception) -> ReplaySourceError:
+        self._first_cause = self._first_cause or postgres.failure_cause(error)
+        return ReplaySourceError(f"cannot read {self.name}: {self._first_cause}")

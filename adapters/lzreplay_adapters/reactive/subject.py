@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, NoReturn, Self, cast
 
 from lzreplay import ReplayEvent, ReplaySubjectError
-from lzreplay.adapter import BRIEF_TIMER_S, SettlingLoop, check_factory, name_of_task
+from lzreplay.adapter import SettlingLoop, check_factory
 from lzreplay_adapters.reactive.nodes import NodeReader, resolved
 
 
@@ -114,7 +114,7 @@ class GraphSubject:
         owned = [one for one in self._graph.owns if isinstance(one, asyncio.Task)]
         self._loop.background.update(owned)
         try:
-            worked = await self._loop.settle(BRIEF_TIMER_S, finish_within_s=self._graph.timeout_s)
+            worked = await self._loop.settle(finish_within_s=self._graph.timeout_s)
         except TimeoutError:
             raise self._unsettled() from None
         for task in owned:
@@ -133,10 +133,7 @@ class GraphSubject:
             raise self._unsettled() from None
 
     def _unsettled(self) -> ReplaySubjectError:
-        tasks = self._loop.unfinished()
-        for task in tasks:
-            task.cancel()
-        names = ", ".join(sorted(set(map(name_of_task, tasks))))
+        names = ", ".join(self._loop.cancel_unfinished())
         return ReplaySubjectError(
             f"the graph did not settle in {self._graph.timeout_s:g} s. Put a task that never ends in "
             f"owns, or raise timeout_s. Still running: {names or 'no task'}"

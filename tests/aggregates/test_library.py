@@ -1,0 +1,46 @@
+"""What the adapter assumes of `eventsourcing`, beyond its documented API."""
+
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from eventsourcing.application import Application
+from eventsourcing.persistence import EventStore, Tracking
+from eventsourcing.system import ProcessApplication
+from lzreplay_adapters.aggregates import library
+
+from tests.aggregates.models import NOON, Meter, Meters
+
+
+def test_saving_and_processing_both_go_through_one_method():
+    class Follower(ProcessApplication):
+        def policy(self, domain_event, processing_event):
+            processing_event.collect_events(Meter("oil"))
+
+    with patch.object(Application, library.RECORD, return_value=[]) as record:
+        Application().save(Meter("gas"))
+        Follower().process_event(Meter("gas").collect_events()[0], Tracking("Meters", 1))
+    saved = [meter.name for call in record.call_args_list for meter in call.args[0].aggregates.values()]
+    assert saved == ["gas", "oil"]
+
+
+def test_an_aggregate_keeps_its_unsaved_events_and_its_times_under_these_names():
+    meter = Meter("gas")
+    assert list(vars(meter)[library.PENDING_EVENTS]) == meter.collect_events() != []
+    assert [vars(meter)[name] for name in library.TIMESTAMPS] == [NOON, NOON]
+
+
+def test_an_instance_holds_its_settings():
+    assert library.settings_of(Meters({"METERS_COLOUR": "red"})).get("COLOUR") == "red"
+
+
+def test_an_event_leads_to_the_method_that_applies_it():
+    meter = Meter("gas")
+    meter.read(1)
+    assert [library.handler_of(event).__name__ for event in meter.collect_events()] == ["__init__", "read"]
+
+
+def test_an_event_store_writes_only_through_its_recorders_insert_events():
+    inserted = []
+    store = SimpleNamespace(mapper=Meters().mapper, recorder=SimpleNamespace(insert_events=inserted.extend))
+    EventStore.put(store, Meter("gas").collect_events())
+    assert [stored.originator_version for stored in inserted] == [1]

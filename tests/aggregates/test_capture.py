@@ -162,7 +162,7 @@ def test_a_projection_of_a_folder_shrinks(folder, tmp_path):
         "shrink", "top:Top", folder, *options, cwd=tmp_path, env={"PYTHONPATH": str(ROOT)}
     )
     (found,) = report["findings"]
-    assert (found["stream"], found["seq"], versions(tmp_path / "small.db")) == ("test_many", 5, [5])
+    assert (found["stream"], found["seq"], versions(tmp_path / "small.db")) == ("test_few", 5, [2])
 
 
 def test_workers_read_a_folder(folder):

@@ -118,26 +118,35 @@ def _copy_tree(copy: RevisionCopy, index: Path, failure: str) -> list[Path]:
 
 
 def _link_unversioned(copy: RevisionCopy, scratch: Path) -> None:
-    """Make a path such as `build/rates` or `../data` lead where it does from the checkout."""
+    """Make a path such as `build/rates` or `../data` lead where it does from the checkout.
+
+    A folder that holds only untracked files is made empty, since a log may be written there.
+    """
     files = {*files_of(copy.checkout, untracked=True), copy.checkout, scratch}
-    folders = {folder for file in files for folder in file.parents}
-    within = {
-        folder for folder in folders if folder.is_relative_to(copy.checkout) and not folder.is_symlink()
-    }
-    for real in (*copy.checkout.parents, *within):
-        mirror = copy.root.parents[len(copy.checkout.parents) - 1] / real.relative_to(real.anchor)
+    tracked = _folders(files_of(copy.checkout, untracked=False))
+    within = {one for one in _folders(files) if one.is_relative_to(copy.checkout) and not one.is_symlink()}
+    top = copy.root.parents[len(copy.checkout.parents) - 1]
+    for real in sorted([*copy.checkout.parents, *within]):
+        mirror = top / real.relative_to(real.anchor)
         # A folder may be closed to listing, and a system may refuse links.
         with suppress(OSError):
-            for entry in real.iterdir():
-                is_held = entry in files or entry in within or entry.name == "__pycache__"
-                if not is_held and not os.path.lexists(mirror / entry.name) and mirror.resolve() == mirror:
-                    mirror.mkdir(parents=True, exist_ok=True)
-                    (mirror / entry.name).symlink_to(entry)
+            others = [one for one in real.iterdir() if one not in files and one not in within]
+            names = {one.name for one in others} - {"__pycache__"}
+            # The revision may have a link here, which must not lead us to write elsewhere.
+            if (names or real not in tracked) and mirror.resolve() == mirror:
+                mirror.mkdir(parents=True, exist_ok=True)
+                for name in names.difference(os.listdir(mirror)):
+                    (mirror / name).symlink_to(real / name)
+
+
+def _folders(files: Collection[Path]) -> set[Path]:
+    return {above for folder in {file.parent for file in files} for above in (folder, *folder.parents)}
 
 
 def _redirect_links(copy: RevisionCopy, links: Collection[Path]) -> None:
     """Make each link lead to the revision's file, or to the real one if git does not hold that."""
-    tracked = {held for file in files_of(copy.checkout, untracked=False) for held in (file, *file.parents)}
+    files = files_of(copy.checkout, untracked=False)
+    tracked = {*files, *_folders(files)}
     for link in filter(Path.is_symlink, links):
         folder = copy.checkout / link.parent.relative_to(copy.root)
         target = Path(os.path.normpath(folder / link.readlink()))

@@ -74,12 +74,8 @@ class OldCode:
         return folder
 
     def is_untracked(self, copy: str) -> bool:
-        """Whether this path of the copy is missing, while the checkout has one that git would add."""
-        return (
-            not os.path.lexists(copy)
-            and copy in _held_today(self, True)
-            and copy not in _held_today(self, False)
-        )
+        """Whether the checkout has this path of the copy, and git neither tracks nor ignores it."""
+        return copy in _held_today(self, True) and copy not in _held_today(self, False)
 
     def is_link_to_today(self, copy: str) -> bool:
         """Whether this path of the copy is the checkout's own, as for a file that git ignores."""

@@ -7,6 +7,7 @@ This covers the paths that lead into the checkout, and the files that belong to 
 import builtins
 import io
 import os
+import shutil
 import sqlite3
 import sys
 from collections.abc import Callable
@@ -74,6 +75,7 @@ class OldFiles:
         divert_paths(
             stack, os, "mkdir rmdir remove unlink chmod utime truncate", partial(self._locate, "write")
         )
+        divert_paths(stack, shutil, "rmtree", partial(self._locate, "write"))
         patch_functions(stack, os, "rename replace", rename)
         divert_listings(stack, self._entries)
         if self._code.real_paths:
@@ -94,14 +96,11 @@ class OldFiles:
         (self._looked_for if use == "look" else code.served).add(copy)
         # A file that git has not been told of cannot be found by looking, but it can be opened regardless.
         is_needed = use == "read" or (use == "connect" and copy not in self._looked_for)
-        if code.is_link_to_today(copy) or (is_needed and code.is_untracked(copy) and os.path.isfile(today)):
-            if is_needed and os.path.isfile(today):
-                code.borrowed.add(os.path.relpath(copy, code.root))
+        is_linked, is_lacking = code.is_link_to_today(copy), not os.path.lexists(copy)
+        if is_needed and (is_linked or (is_lacking and code.is_untracked(copy))) and os.path.isfile(today):
+            code.borrowed.add(os.path.relpath(copy, code.root))
             return today
-        for folder in (copy, os.path.dirname(copy)) if use in ("write", "connect") else (copy,):
-            if code.is_untracked(folder) and os.path.isdir(code.in_checkout(folder)):
-                os.makedirs(folder, exist_ok=True)
-        return path if code.holds(given) else copy
+        return today if is_linked else path if code.holds(given) else copy
 
     def _entries(self, frame: FrameType, path: Any) -> list[Any] | None:
         """As the revision has them, with each link to the checkout shown as what it leads to."""
@@ -112,6 +111,11 @@ class OldFiles:
         entries = {one.name: one for one in os.scandir(folder)}
         linked = {name for name in entries if self._code.is_link_to_today(os.path.join(folder, name))}
         todays = os.scandir(self._code.in_checkout(folder)) if linked else ()
-        shown = [one for one in entries.values() if one.name not in linked]
+        shown = [one for one in entries.values() if one.name not in linked and not self._is_spare(one)]
         shown += [one for one in todays if one.name in linked]
         return [_Entry(os.path.join(path, one.name), one) for one in sorted(shown, key=lambda one: one.name)]
+
+    def _is_spare(self, entry: os.DirEntry[str]) -> bool:
+        """Whether it is a folder that the revision lacks, which was made in case the code writes there."""
+        is_new = entry.is_dir() and self._code.is_untracked(entry.path)
+        return is_new and not any(files for _, _, files in os.walk(entry.path))

@@ -13,13 +13,16 @@ EVERY_WAY = """
             self.opened = (HOME / "rules/rate").read_text()
             self.looked = (HOME / "rules/added").exists()
             self.listed = sorted(one.name for one in HOME.glob("rules/*"))
+            self.plugins = os.listdir("plugins")
             self.run = runpy.run_path(str(HOME / "plugin.py"))["RATE"]
             self.by_a_program = subprocess.check_output(["cat", "rules/rate"], text=True)
             self.paths = [one.path for one in os.scandir(HOME / "steady")], {more}
 """
 UNVERSIONED = """
-    import os, shutil, subprocess
+    import logging, os, shutil, subprocess
     from pathlib import Path
+
+    logging.basicConfig(filename="drafts/log")
 
     class Till:
         def apply(self, event):
@@ -29,6 +32,8 @@ UNVERSIONED = """
             self.commit = subprocess.check_output(["git", "rev-parse", "HEAD"])
             self.empty = os.listdir("inbox")
             Path("drafts/audit").write_text("sale")
+            shutil.rmtree("cache", ignore_errors=True)
+            os.mkdir("cache")
 """
 
 
@@ -40,15 +45,17 @@ def write_rates(project, rate):
 def changes_with(project, more):
     project.write("till.py", EVERY_WAY.format(home=repr(str(project.folder)), more=more))
     project.write("steady/one", "")
+    project.write("plugins/README", "")
     project.write_log({"name": "sale"})
     write_rates(project, "2")
     project.commit()
     write_rates(project, "3")
     project.write("rules/added", "")
+    project.write("plugins/added/rate", "")
     return sorted(path for path, *_ in values(compare(project))[1])
 
 
-CHANGES = ["by_a_program", "listed[0]", "looked", "opened", "run"]
+CHANGES = ["by_a_program", "listed[0]", "looked", "opened", "plugins[1]", "run"]
 
 
 def test_an_absolute_path_into_the_checkout_leads_to_the_revisions_file(project):
@@ -61,11 +68,11 @@ def test_the_working_directory_in_the_state_is_no_change_and_hides_none(project)
 
 def test_what_belongs_to_no_revision_is_alike_on_both_sides(project):
     project.write("till.py", UNVERSIONED)
-    project.write(".gitignore", "raw\nlocal\n")
+    project.write(".gitignore", "raw\nlocal\ncache\n")
     project.write("data/README", "")
     project.write_log({"name": "sale"})
     project.commit()
-    for name in ("data/raw/deep/rate", "data/local", "drafts/untracked"):
+    for name in ("data/raw/deep/rate", "data/local", "cache/old", "drafts/untracked"):
         project.write(name, "2")
     (project.folder / "inbox").mkdir()
     assert values(compare(project)) == (0, [])

@@ -14,6 +14,7 @@ from lzreplay.errors import ReplayUsageError
 from lzreplay.fingerprint.event import MAX_SEQ
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.labels import LabelRules, parse_renames
+from lzreplay.locations import one_source
 from lzreplay.options import Option
 
 TIMEOUT_S = 30.0
@@ -143,6 +144,9 @@ class Check:
             values["rename"] = parse_renames(self.rename)
         if isinstance(self.source, os.PathLike):
             values["source"] = os.fspath(self.source)
+        parts = self.source if isinstance(self.source, list | tuple) else ()
+        if parts and all(isinstance(part, str | os.PathLike) for part in parts):
+            values["source"] = one_source(parts)
         if isinstance(self.fingerprint, str | os.PathLike):
             values["fingerprint"] = Path(self.fingerprint)
         self._refuse_nonsense()

@@ -1,9 +1,9 @@
 """Accept one intended change, provided that nothing else differs."""
 
-import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,9 +11,9 @@ from lzreplay.actions.accept_advice import suggest_accept
 from lzreplay.actions.compare import in_this_checkout, plan_to_compare
 from lzreplay.actions.record import record_again
 from lzreplay.actions.verify import opened_fingerprint
-from lzreplay.atomic import atomic_write
 from lzreplay.errors import ReplayUsageError
 from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.leeway import StreamChanges
 from lzreplay.notes import Topic
@@ -25,11 +25,12 @@ from lzreplay.replay.check import Check
 from lzreplay.replay.progress import Progress
 from lzreplay.replay.report import Report
 from lzreplay.replay.session import open_session
-from lzreplay.replay.verify import CANNOT_TELL, plan_to_verify, verify_source
+from lzreplay.replay.verify import CANNOT_TELL, verify_source
 from lzreplay.revisions import files_of
 from lzreplay.text import count
 
 _LABELS_NAMED = 6
+_NOTHING_WRITTEN = "Nothing was accepted, and nothing was written."
 _SUMMARY = Topic("accepted_now", weakens_pass=False)
 
 
@@ -56,14 +57,15 @@ class Accept:
                     reports.append(compare_with(session, plan_to_compare(check, self.selectors), old_code))
             if check.fingerprint:
                 reports.append(self._verify(check, progress, old_code, *reports))
+            used = [one for one in self.selectors if any(_streams(one, report) for report in reports)]
             if not all(report.passed for report in reports):
                 report = _together(*reports)
-                report.next_steps = suggest_accept(report, check, *self._in_use(reports), why=self.why)
-                return replace(report, closing="Nothing was accepted, and nothing was written.")
-            if idle := [one for one in self.selectors if one not in self._in_use(reports)]:
+                report.next_steps = suggest_accept(report, check, *used, why=self.why)
+                return replace(report, closing=_NOTHING_WRITTEN)
+            if idle := [one for one in self.selectors if one not in used]:
                 raise ReplayUsageError(
-                    f"there is nothing to accept for {', '.join(idle)}: no place that it picks differs, or "
-                    "that is accepted already. Nothing was written."
+                    f"there is nothing to accept for {', '.join(idle)}: no place that it picks differs. "
+                    "Nothing was written."
                 )
             return self._write(check, progress, reports, old_code)
 
@@ -91,77 +93,67 @@ class Accept:
         """A digest cannot show where a value differs. The revision can, if the digest is of its value."""
         # New events have no recorded values to differ from, so they cannot stand in the way.
         growing = replace(check, allow_appended=True)
-        with opened_fingerprint(check) as fingerprint:
-            header = fingerprint.header
-            with open_session(growing, progress, header) as session:
-                report = verify_source(session, fingerprint, self.selectors)
-                unsure = (
-                    [] if header.values else [one for one in report.findings if _may_pass(one, report.rules)]
-                )
-                _withdraw(report, unsure)
-                if compared and not header.values:
-                    # The comparison has these too, with their paths.
-                    _withdraw(report, [one for one in compared.findings if one.is_of_a_cell])
-                if unsure and old_code and compared and compared.passed:
-                    # Where an earlier acceptance moved the fingerprint, the comparison has vetted that too.
-                    earlier = pending_acceptances(check.name or "", old_code).values()
-                    rules = replace(report.rules, accept=tuple(s for one in earlier for s in one.selectors))
-                    unsure = [one for one in unsure if not _may_pass(one, rules)]
-                    plan = plan_to_verify(check, header)
-                    unsure = unlike_the_revision(session, plan, fingerprint, old_code, unsure)
-        if unsure and (not compared or compared.passed):
+        with (
+            opened_fingerprint(check) as fingerprint,
+            open_session(growing, progress, fingerprint.header) as session,
+        ):
+            report = verify_source(session, fingerprint, self.selectors)
+            unsure = [one for one in report.unplaced if _may_pass(one, report.rules)]
+            report.withdraw(unsure)
+            if compared and not compared.passed:
+                # Nothing will be accepted, and the comparison has the paths.
+                shown = {(one.stream, one.label) for one in compared.findings}
+                report.withdraw(one for one in report.unplaced if (one.stream, one.label) in shown)
+                return report
+            if old_code:
+                # Where an earlier acceptance moved the fingerprint, the comparison has vetted that too.
+                earlier = pending_acceptances(check.name or "", old_code).values()
+                rules = replace(report.rules, accept=tuple(chain(*(one.selectors for one in earlier))))
+                unsure = [one for one in unsure if not _may_pass(one, rules)]
+                unsure = unlike_the_revision(session, fingerprint, old_code, unsure)
+        if unsure:
             report.errors.append((None, _cannot_tell(unsure, old_code)))
         return report
-
-    def _in_use(self, reports: Sequence[Report]) -> list[str]:
-        """The selectors that let something pass which no earlier acceptance does."""
-        used: set[str] = set()
-        for report in reports:
-            for one in (one for changes in report.changes for one in changes.accepted):
-                used |= one.selectors if one.selectors.isdisjoint(report.accepted_before) else set()
-        return [selector for selector in self.selectors if selector in used]
 
     def _write(
         self, check: Check, progress: Progress | None, reports: Sequence[Report], old_code: OldCode | None
     ) -> Report:
         recorded = record_again(check, progress) if check.fingerprint else None
         if recorded and not recorded.passed:
-            return replace(recorded, closing="Nothing was accepted, and nothing was written.")
+            return replace(recorded, closing=_NOTHING_WRITTEN)
         report, selectors = _together(*reports), list(dict.fromkeys(self.selectors))
         summary = [_summary(selector, reports) for selector in selectors]
         compared = reports[0].changes if old_code else []
         acceptance = Acceptance.of(
             check.name or "", selectors, self.why, summary, compared, check.stride or 1
         )
-        written = [acceptance.path]
-        try:
-            acceptance.path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise ReplayUsageError(f"cannot make {acceptance.path.parent}: {error.strerror}") from error
-        with atomic_write(acceptance.path, overwrite=False) as file:
-            file.write(acceptance.text().encode())
-            if recorded and recorded.fingerprint and isinstance(check.fingerprint, Path):
-                recorded.fingerprint.save(check.fingerprint)
-                written.append(check.fingerprint)
+        written = []
+        with ExitStack() as drafts:
+            # After a rebase, the acceptance may still hold while the fingerprint is the other branch's.
+            if not report.accepted_before.issuperset(selectors):
+                drafts.enter_context(acceptance.drafted())
+                written.append(acceptance.path)
+            fingerprint, path = recorded.fingerprint if recorded else None, check.fingerprint
+            if fingerprint and isinstance(path, Path) and fingerprint != ReplayFingerprint.load(path):
+                fingerprint.save(path)
+                written.append(path)
+        if not written:
+            raise ReplayUsageError(f"{', '.join(selectors)} is accepted already. Nothing was written.")
         report.closing = f"Commit {' and '.join(map(str, written))} with the change."
-        if old_code and acceptance.path.resolve() not in files_of(Path(old_code.checkout), untracked=True):
+        if old_code and acceptance.path in written and not _is_for_git(acceptance.path, old_code):
             report.closing += f" git ignores {acceptance.path.parent}, so first take that out of .gitignore."
         report.details = {"selectors": selectors, "summary": summary, "written": list(map(str, written))}
         report.note(_SUMMARY, summary)
         return replace(report, passed_as="recorded", summary=f"accepted {', '.join(selectors)}")
 
 
+def _is_for_git(file: Path, old_code: OldCode) -> bool:
+    return file.resolve() in files_of(Path(old_code.checkout), untracked=True)
+
+
 def _may_pass(finding: ReplayDivergence, rules: LabelRules) -> bool:
-    return finding.kind == "value" and bool(rules.accepting(finding.label or "", finding.type))
-
-
-def _withdraw(report: Report, findings: Collection[ReplayDivergence]) -> None:
-    gone = {(finding.stream, finding.label) for finding in findings}
-    report.findings = [
-        one for one in report.findings if not one.is_of_a_cell or (one.stream, one.label) not in gone
-    ]
-    for changes in report.changes:
-        changes.refused = {spot for spot in changes.refused if (changes.stream, spot[0]) not in gone}
+    """Whether a selector may pick a place inside the finding's label."""
+    return bool(rules.accepting(finding.label or "", finding.type))
 
 
 def _cannot_tell(findings: Sequence[ReplayDivergence], old_code: OldCode | None) -> ReplayUsageError:
@@ -200,10 +192,10 @@ def _together(first: Report, second: Report | None = None) -> Report:
 
 def _summary(selector: str, reports: Sequence[Report]) -> str:
     """What a selector lets pass, with nothing of the values or the paths, which may be private."""
-    report = next(report for report in reports if any(_streams(selector, report)))
-    streams = list(_streams(selector, report))
+    report = next(report for report in reports if _streams(selector, report))
+    streams = _streams(selector, report)
     picked = [[one for one in changes.accepted if selector in one.selectors] for changes in streams]
-    labels = {one.label for one in itertools.chain(*picked)}
+    labels = {one.label for one in chain(*picked)}
     size = f"{len(streams):,} of {count(report.streams, 'stream')}"
     events = _some({accepted[0].event or "the start" for accepted in picked})
     if labels == {MENDED_STOP}:
@@ -211,10 +203,11 @@ def _summary(selector: str, reports: Sequence[Report]) -> str:
     return f"{selector} changes {_some(labels)} in {size} (first at {events})"
 
 
-def _streams(selector: str, report: Report) -> Iterator[StreamChanges]:
-    return (
+def _streams(selector: str, report: Report) -> list[StreamChanges]:
+    """Those in which the selector lets something pass."""
+    return [
         changes for changes in report.changes if any(selector in one.selectors for one in changes.accepted)
-    )
+    ]
 
 
 def _some(names: Collection[str]) -> str:

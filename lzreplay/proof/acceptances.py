@@ -12,6 +12,7 @@ import secrets
 import textwrap
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice, zip_longest
@@ -21,6 +22,7 @@ from typing import Annotated, Self
 import msgspec
 from blake3 import blake3
 
+from lzreplay.atomic import atomic_write
 from lzreplay.encoding import canonical_bytes
 from lzreplay.errors import ReplayFormatError, ReplayUsageError
 from lzreplay.fingerprint.leeway import Accepted, StreamChanges
@@ -71,7 +73,18 @@ class Acceptance:
         words = "-".join(re.findall(r"[a-z0-9]+", self.why.lower())[:5])[:40]
         return FOLDER / f"{'-'.join(filter(None, [self.check, words, self.id]))}.toml"
 
-    def text(self) -> str:
+    @contextmanager
+    def drafted(self) -> Iterator[None]:
+        """Write the file, which appears only if the block ends well."""
+        try:
+            FOLDER.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ReplayUsageError(f"cannot make {FOLDER}: {error.strerror}") from error
+        with atomic_write(self.path, overwrite=False) as file:
+            file.write(self._text().encode())
+            yield
+
+    def _text(self) -> str:
         lines = [f"check = {_quoted(self.check)}", f"why = {_quoted(self.why)}"]
         for name, items in [("selectors", self.selectors), ("summary", self.summary)]:
             lines += [f"{name} = [", *(f"    {_quoted(item)}," for item in items), "]"]

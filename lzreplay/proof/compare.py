@@ -33,6 +33,7 @@ from lzreplay.replay.binding import with_its_key
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import MATCHED, Plan
 from lzreplay.replay.session import Session
+from lzreplay.replay.verify import plan_to_verify
 from lzreplay.revisions import checkout_of, copy_revision, files_of, merge_base
 from lzreplay.user_code import is_project_path, loaded_files
 
@@ -81,7 +82,6 @@ def compare_with(session: Session, plan: Plan, old_code: OldCode) -> Report:
 
 def unlike_the_revision(
     session: Session,
-    plan: Plan,
     fingerprint: ReplayFingerprint,
     old_code: OldCode,
     findings: Sequence[ReplayDivergence],
@@ -90,12 +90,8 @@ def unlike_the_revision(
     records = {finding.stream: fingerprint.stream(finding.stream) for finding in findings}
     if not records:
         return []
-    rules = LabelRules(
-        plan.rules.ignore,
-        label_globs=plan.rules.label_globs,
-        same_names=plan.rules.without_renames().same_names,
-    )
-    plan = replace(with_its_key(session, plan, fingerprint), rules=rules)
+    plan = plan_to_verify(session.check, fingerprint.header)
+    plan = with_its_key(session, replace(plan, rules=plan.rules.without_renames()), fingerprint)
     trial = Trial(plan, {stream: list(record.log.seqs()) for stream, record in records.items()}, old=True)
     (old,) = run_all(FreshInterpreters(session, 1, old_code), trial)
     alike = set()

@@ -33,6 +33,8 @@ class Faults:
     mended: list[ReplayDivergence] = field(default_factory=list)
     unsound: set[str] = field(default_factory=set)
     unreached_events: int = 0
+    # Those that only the working tree reached.
+    uncompared_events: int = 0
     changes: dict[str, StreamChanges] = field(default_factory=dict)
 
     def list_in(self, report: Report) -> None:
@@ -41,7 +43,7 @@ class Faults:
         report.events -= self.unreached_events
         # Only a stop that the change mends can be accepted. It alone is `in_base`, of two different trials.
         report.has_faults = any(not one.in_base or one.base is one.other for one in self.caused)
-        report.unchecked_events += self.unreached_events
+        report.unchecked_events += self.unreached_events + self.uncompared_events
 
 
 def sort_faults(
@@ -103,7 +105,7 @@ def _sort_stream(faults: Faults, old: Outcome, new: Outcome, stream: str, old_co
             shown, after, new.trial.plan.rules, faults.changes[stream]
         ):
             faults.mended.append(shown)
-            faults.unreached_events += _events_from(finding.seq, before)
+            faults.uncompared_events += _events_from(finding.seq, before)
         else:
             # The rest of the stream has nothing to be compared with, which must not pass for agreement.
             shown = _remarking(shown, f"only under {revision}, so later events were not compared")

@@ -1,6 +1,6 @@
 """What a check found, before it is shown."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 
 from lzreplay.errors import (
@@ -40,6 +40,8 @@ class Report:
     rules: LabelRules = field(default_factory=LabelRules)
     # The selectors of `rules.ignore` that matched, under `MATCHED` and `MATCHED_INSIDE`.
     selectors: dict[str, set[str]] = field(default_factory=dict)
+    # The findings for values of which the fingerprint has only a digest, and so cannot say where they differ.
+    unplaced: list[ReplayDivergence] = field(default_factory=list)
     # What the judge of each stream let pass, or refused.
     changes: list[StreamChanges] = field(default_factory=list)
     # The selectors of `rules.accept` that come from the files of earlier acceptances.
@@ -105,19 +107,29 @@ class Report:
         if rules.accept or rules.allow_new or (rules.exhaustive and changes.refused):
             self.changes.append(changes)
 
-    def add_run(self, run: Run, compared: Iterable[ReplayDivergence] = ()) -> None:
+    def add_run(self, run: Run, compared: Sequence[ReplayDivergence] = ()) -> None:
         """`compared` is what its sink found."""
         self.streams += 1
         self.events += run.log.count if run.log else 0
         self.findings += sorted(
             map(run.facts.added_to, [*compared, *run.findings]), key=lambda finding: finding.seq
         )
+        self.unplaced += (run.facts.added_to(one) for one in compared if one.kind == "value" and not one.path)
         self.has_faults |= bool(run.findings)
         self.changed_by_an_event |= run.facts.changed_by_an_event
         if run.error:
             self.errors.append((run.stream.id, run.error))
         for topic, items in run.notes.items():
             self.note(topic, items)
+
+    def withdraw(self, unplaced: Iterable[ReplayDivergence]) -> None:
+        """Drop findings that something else must answer for."""
+        gone = set(unplaced)
+        self.findings = [finding for finding in self.findings if finding not in gone]
+        self.unplaced = [finding for finding in self.unplaced if finding not in gone]
+        labels = {(finding.stream, finding.label) for finding in gone}
+        for changes in self.changes:
+            changes.refused = {spot for spot in changes.refused if (changes.stream, spot[0]) not in labels}
 
     def absorb(self, other: "Report") -> None:
         self.streams += other.streams
@@ -131,6 +143,7 @@ class Report:
         self.unchecked_streams += other.unchecked_streams
         self.unchecked_events += other.unchecked_events
         self.changes += other.changes
+        self.unplaced += other.unplaced
         for topic, items in (other.notes | other.selectors).items():
             self.note(topic, items)
 

@@ -105,11 +105,7 @@ def _admit_unseen_places(report: Report, header: Header) -> None:
     """Say what cannot be done with the digest of a whole value."""
     if late := sorted(report.selectors.get(MATCHED_INSIDE, set()).difference(header.ignore)):
         pruned = LabelRules(tuple(late), report.rules.rename)
-        report.findings = [
-            finding
-            for finding in report.findings
-            if finding.kind != "value" or not pruned.ignoring(finding.label or "", finding.type)
-        ]
+        report.withdraw(one for one in report.unplaced if pruned.ignoring(one.label or "", one.type))
         flags = shlex.join(word for selector in late for word in ("--ignore", selector))
         message = (
             f"the fingerprint has digests of whole values, so it cannot leave out {', '.join(late)}. Record "
@@ -117,7 +113,7 @@ def _admit_unseen_places(report: Report, header: Header) -> None:
         )
         report.errors.append((None, ReplayUsageError(message)))
     if report.rules.allow_new:
-        report.note(CANNOT_TELL, (one.label or "" for one in report.findings if one.kind == "value"))
+        report.note(CANNOT_TELL, (one.label or "" for one in report.unplaced))
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
+import shutil
 import subprocess
 import sys
 import tomllib
 
 import pytest
 
-from tests.support import git, lzreplay, suggested
+from tests.support import CASES, git, lzreplay, suggested
 
 TILL = """
     class Till:
@@ -262,3 +263,23 @@ def test_compare_passes_what_is_added_inside_a_value_and_nothing_else(till):
     result = till.run("compare", "till")
     assert found(result) == (1, [(2, "lines[2]['cents']")])
     assert result[1]["notes"]["added"] == ["lines[*]['coupon']"]
+
+
+def test_accepting_again_only_brings_the_fingerprint_up_to_date(till):
+    start(till, FINGERPRINT + REVISION)
+    round_half_up(till)
+    assert accept(till, TAX)[0] == 0
+    git("checkout", "trunk", "--", "till.lzfp", cwd=till.folder)
+    assert accept(till, TAX)[1]["written"] == ["till.lzfp"]
+    assert "accepted already" in accept(till, TAX)[1]["errors"][0]["message"]
+
+
+def test_a_field_of_a_workflows_command_is_accepted_by_its_path(project):
+    shutil.copy(CASES / "temporal" / "charge_workflows.py", project.folder / "flows.py")
+    shutil.copytree(CASES / "temporal" / "charges", project.folder / "charges")
+    start(project, FINGERPRINT + REVISION, 'subject = "flows:Order"\nsource = "charges"\n')
+    project.edit("flows.py", "    cents: int\n", "    cents: int\n    coupon: str | None = None\n")
+    command = suggested(lzreplay("compare", "till", cwd=project.folder).stdout, "accept")
+    assert command[2:-2] == ["Order:activity.charge.input[0].coupon"]
+    assert project.run(*command)[0] == 0
+    assert project.run("verify", "till")[0] == 0

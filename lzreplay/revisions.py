@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from lzreplay.errors import ReplayUsageError
@@ -130,13 +131,19 @@ def _link_unversioned(copy: RevisionCopy, scratch: Path) -> None:
         mirror = top / real.relative_to(real.anchor)
         # A folder may be closed to listing, and a system may refuse links.
         with suppress(OSError):
-            others = [one for one in real.iterdir() if one not in files and one not in within]
-            names = {one.name for one in others} - {"__pycache__"}
+            others = [one.name for one in real.iterdir() if one not in files and one not in within]
+            names = {name for name in others if not _is_compiled_from(mirror, name)}
             # The revision may have a link here, which must not lead us to write elsewhere.
             if (names or real not in tracked) and mirror.resolve() == mirror:
                 mirror.mkdir(parents=True, exist_ok=True)
                 for name in names.difference(os.listdir(mirror)):
                     (mirror / name).symlink_to(real / name)
+
+
+def _is_compiled_from(folder: Path, name: str) -> bool:
+    """Whether Python would run this in place of a source in the folder, though it was built from today's."""
+    is_extension = name.endswith(tuple(EXTENSION_SUFFIXES))
+    return name == "__pycache__" or (is_extension and (folder / f"{name.partition('.')[0]}.py").exists())
 
 
 def _folders(files: Collection[Path]) -> set[Path]:

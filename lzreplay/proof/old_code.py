@@ -35,7 +35,7 @@ _IF_MOVED = ". If the change moves or renames the subject, give its old name as 
 class OldCode:
     """`root` is a copy of `checkout` at `revision`, which is `commit`.
 
-    Under `real_paths`, a module's `__file__` is its path in the checkout, though its code is the copy's.
+    Under `real_paths`, a module's `__file__` and the working directory are given as the checkout's.
     In a worker, `borrowed` gathers the files that the old code used and that git does not hold, and
     `served` the paths of the copy that it was led to.
     """
@@ -80,9 +80,8 @@ class OldCode:
     def is_link_to_today(self, copy: str) -> bool:
         """Whether this path of the copy is the checkout's own, as for a file that git ignores."""
         real = os.path.join(os.path.realpath(os.path.dirname(copy)), os.path.basename(copy))
-        return self.holds(copy) and self.in_checkout(copy) == (
-            os.readlink(real) if os.path.islink(real) else real
-        )
+        target = os.readlink(real) if os.path.islink(real) else real
+        return self.holds(copy) and target == self.in_checkout(copy)
 
     def shown(self, text: str) -> str:
         """With the copy's paths as the checkout's, since the copy is gone by the time they are read."""
@@ -115,7 +114,7 @@ class OldCode:
         """Whether this file of the copy is not as the working tree has it."""
         today = self.in_checkout(copy)
         if os.path.isfile(copy) and os.path.isfile(today):
-            return not filecmp.cmp(copy, today, shallow=False)
+            return not os.path.samefile(copy, today) and not filecmp.cmp(copy, today, shallow=False)
         return os.path.isfile(copy) or os.path.isfile(today)
 
     @property
@@ -208,10 +207,7 @@ class OldImports:
         sources = [file for file in own if file.endswith(".py") and os.path.isfile(file)]
         # A module's file may lie in an archive.
         code.served.update(str(above) for file in own for above in PurePath(file).parents)
-        return {
-            _BORROWED: code.borrowed,
-            _UNSERVED: _unserved(code, sources),
-        }
+        return {_BORROWED: code.borrowed, _UNSERVED: _unserved(code, sources)}
 
 
 def _unserved(code: OldCode, sources: Sequence[str]) -> set[str]:

@@ -1,5 +1,8 @@
 """The old side runs in a copy of its revision, and stays there whatever path it gives."""
 
+from importlib.machinery import EXTENSION_SUFFIXES
+
+from lzreplay.revisions import copy_revision
 from tests.proof.test_compare import compare, values
 
 EVERY_WAY = """
@@ -86,3 +89,14 @@ def test_what_only_the_old_code_writes_stays_out_of_the_checkout(project):
     project.write("till.py", till)
     assert values(compare(project)) == (0, [])
     assert sorted(one.name for one in project.folder.iterdir()) == [".git", "log.jsonl", "till.py"]
+
+
+def test_a_module_that_was_built_from_todays_source_does_not_hide_the_revisions(project):
+    project.write("rates.py", "")
+    project.write(".gitignore", f"*{EXTENSION_SUFFIXES[0]}\n")
+    project.commit()
+    for module in ("rates", "written_in_c"):
+        project.write(module + EXTENSION_SUFFIXES[0], "")
+    with copy_revision("HEAD", project.folder) as copy:
+        built = [one.name for one in copy.root.glob(f"*{EXTENSION_SUFFIXES[0]}")]
+    assert built == ["written_in_c" + EXTENSION_SUFFIXES[0]]

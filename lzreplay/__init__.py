@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         ReplayDivergenceError,
         ReplayEncodingError,
         ReplayFormatError,
+        ReplayHangError,
         ReplayLogMismatchError,
         ReplayProofError,
         ReplaySourceError,
@@ -69,6 +70,7 @@ __all__ = [
     "ReplayEvent",
     "ReplayFingerprint",
     "ReplayFormatError",
+    "ReplayHangError",
     "ReplayHarness",
     "ReplayLog",
     "ReplayLogMismatchError",
@@ -106,7 +108,7 @@ if not TYPE_CHECKING:
             "errors": (
                 "ReplayDivergenceError ReplayEncodingError ReplayFormatError ReplayLogMismatchError "
                 "ReplayProofError ReplaySourceError ReplayStrideMismatchError ReplaySubjectError "
-                "ReplayUsageError ReplayWorkerError"
+                "ReplayUsageError ReplayWorkerError ReplayHangError"
             ),
             "fingerprint.checkpoints": "ReplayCheckpoint",
             "fingerprint.divergence": "ReplayDivergence",

@@ -34,7 +34,7 @@ class ReplaySubjectError(ReplayProofError):
 
 
 class ReplayWorkerError(ReplayProofError):
-    """A worker process crashed, hung or was lost, so part of the check did not run."""
+    """A worker process crashed or was lost, so part of the check did not run."""
 
 
 class ReplayEncodingError(ReplayProofError):
@@ -102,3 +102,10 @@ class ReplayDivergenceError(ReplayProofError):
     @property
     def first(self) -> ReplayDivergence:
         return self.divergences[0]
+
+
+class ReplayHangError(ReplayDivergenceError, ReplayWorkerError):
+    """The subject outlasted its time limit. That is a finding, and also stops the check."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.divergences[: self.SHOWN]))

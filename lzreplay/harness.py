@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack
 
@@ -17,6 +18,7 @@ from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.replay.check import Check
 from lzreplay.replay.report import Report
+from lzreplay.time_limit import in_own_thread
 
 Texts = str | Iterable[str]
 
@@ -64,7 +66,7 @@ def _in_thread(
         """The method of the same name without the `a`, run in a thread so that the event loop goes on."""
         import asyncio
 
-        return await asyncio.to_thread(method, harness, *args, **kwargs)
+        return await asyncio.wrap_future(in_own_thread(partial(method, harness, *args, **kwargs)))
 
     return awaitable
 

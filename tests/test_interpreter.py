@@ -2,44 +2,41 @@ import importlib.util
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 import time
+from contextlib import closing, nullcontext
 from types import ModuleType
 
 import pytest
 
 from lzreplay import ReplayEncodingError, ReplayUsageError, canonical_bytes, register_encoder, register_name
 from lzreplay.errors import ReplayWorkerError
-from lzreplay.interpreter import CannotSend, Interpreter, WorkerDied, WorkerSilent
+from lzreplay.interpreter import CannotSend, Pool, Worker, WorkerDied, held, tell_parent
+from tests.proof.test_fresh_interpreters import is_running, wait_until
 
 ECHO = """
     from lzreplay import canonical_bytes
-    from lzreplay.interpreter import Interpreter
+    from lzreplay.interpreter import Worker
 
     class Outer:
         class Inner:
             pass
 
-    def echo(send, value):
-        send((canonical_bytes(value), value))
+    def echo(value):
+        return canonical_bytes(value), value
 
-    with Interpreter() as worker:
-        worker.submit(echo, Outer.Inner())
-        encoded, value = worker.receive()
+    with Worker() as worker:
+        encoded, value = worker.call(echo, Outer.Inner())
     print(encoded == canonical_bytes(value), type(value) is Outer.Inner)
 """
 
 
 @pytest.fixture(scope="module")
 def worker():
-    with Interpreter({"LZ_TEST_SET": "1", "HOME": None}) as worker:
+    with Worker({"LZ_TEST_SET": "1", "HOME": None}) as worker:
         yield worker
-
-
-def call(worker, function):
-    worker.submit(lambda send: send(function()))
-    return worker.receive(60)
 
 
 def run_python(folder, *arguments):
@@ -50,12 +47,12 @@ def run_python(folder, *arguments):
 
 def test_a_closure_runs_in_the_given_environment_and_keeps_its_file_name(worker):
     names = "LZ_TEST_SET", "HOME"
-    assert call(worker, lambda: [os.environ.get(name) for name in names]) == ["1", None]
-    assert call(worker, lambda: sys._getframe().f_code.co_filename) == __file__
+    assert worker.call(lambda: [os.environ.get(name) for name in names]) == ["1", None]
+    assert worker.call(lambda: sys._getframe().f_code.co_filename) == __file__
 
 
 def test_printing_does_not_reach_the_messages(worker):
-    assert call(worker, lambda: os.write(1, b"noise\n")) == 6
+    assert worker.call(lambda: os.write(1, b"noise\n")) == 6
 
 
 def test_errors_come_back_and_the_worker_goes_on(worker):
@@ -63,10 +60,10 @@ def test_errors_come_back_and_the_worker_goes_on(worker):
         raise ReplayUsageError("ours")
 
     with pytest.raises(ReplayUsageError, match="ours"):
-        call(worker, refuse)
+        worker.call(refuse)
     with pytest.raises(ReplayWorkerError, match="SystemExit"):
-        call(worker, lambda: sys.exit(0))
-    assert call(worker, lambda: 1) == 1
+        worker.call(lambda: sys.exit(0))
+    assert worker.call(lambda: 1) == 1
 
 
 def test_what_cannot_be_packed_or_unpacked_is_told_apart(worker):
@@ -76,30 +73,53 @@ def test_what_cannot_be_packed_or_unpacked_is_told_apart(worker):
 
     for value in (threading.Lock(), Unloadable()):
         with pytest.raises(CannotSend):
-            call(worker, lambda value=value: value)
+            worker.call(lambda value=value: value)
 
 
-def test_silence_and_death_are_told_apart():
-    with Interpreter() as worker:
-        worker.submit(lambda send: (send("last words"), time.sleep(600)))
-        assert worker.receive(60) == "last words"
-        with pytest.raises(WorkerSilent):
-            worker.receive(0.01)
-    with pytest.raises(WorkerDied):
-        worker.receive(60)
+def test_a_worker_that_dies_leaves_its_news():
+    with Worker() as worker, pytest.raises(WorkerDied, match="exit code 3"):
+        worker.call(lambda: (tell_parent("last words"), os._exit(3)))
+    assert worker.news() == ["last words"]
+
+
+def test_a_pool_keeps_the_order_and_goes_on_past_a_death():
+    def work(item):
+        time.sleep(0.3 if item == 0 else 0)
+        return os._exit(1) if item == 2 else (item, held())
+
+    with Pool(2, lambda _: Worker(holding=lambda: nullcontext(os.getpid())), lambda _: "any") as pool:
+        outcomes = list(pool.attempt(work, range(6)))
+    assert isinstance(outcomes.pop(2), WorkerDied)
+    items, pids = zip(*outcomes, strict=True)
+    assert items == (0, 1, 3, 4, 5) and len(set(pids)) <= 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_closing_a_pool_ends_its_workers_workers_and_removes_their_files(tmp_path):
+    def work(item):
+        if item:
+            (tmp_path / "draft").write_text(f"{Worker().call(os.getpid)} {tempfile.mkstemp()[1]}")
+            os.rename(tmp_path / "draft", tmp_path / "ready")
+            time.sleep(600)
+        wait_until((tmp_path / "ready").exists)
+
+    with closing(Pool(2).map(work, [0, 1])) as results:
+        next(results)
+    pid, file = (tmp_path / "ready").read_text().split(" ", 1)
+    assert not os.path.exists(file)
+    wait_until(lambda: not is_running(int(pid)))
 
 
 def test_a_module_that_is_not_on_the_path_is_loaded_afresh_from_its_file(tmp_path, monkeypatch):
-    (tmp_path / "test_far.py").write_text("CALLS = []\ndef calls(send): send(CALLS)\n")
+    (tmp_path / "test_far.py").write_text("CALLS = []\ndef calls(): return CALLS\n")
     spec = importlib.util.spec_from_file_location("no.such.package.test_far", tmp_path / "test_far.py")
     monkeypatch.setitem(sys.modules, spec.name, module := importlib.util.module_from_spec(spec))
     for parent in ("no", "no.such", "no.such.package"):
         monkeypatch.setitem(sys.modules, parent, ModuleType(parent))
     spec.loader.exec_module(module)
     module.CALLS.append("here")
-    with Interpreter() as worker:
-        worker.submit(module.calls)
-        assert worker.receive(60) == []
+    with Worker() as worker:
+        assert worker.call(module.calls) == []
 
 
 @pytest.mark.parametrize("arguments", [["echo.py"], ["-c", "import echo"]], ids=["main", "being imported"])
@@ -111,10 +131,9 @@ def test_classes_of_a_running_module_go_there_and_back(tmp_path, arguments):
 
 def test_a_module_that_starts_workers_on_import_does_not_multiply(tmp_path):
     (tmp_path / "again.py").write_text(
-        "from lzreplay.interpreter import Interpreter\n"
-        "with Interpreter() as worker:\n"
-        "    worker.submit(lambda send: send(__import__('again').__name__))\n"
-        "    worker.receive()\n"
+        "from lzreplay.interpreter import Worker\n"
+        "with Worker() as worker:\n"
+        "    worker.call(lambda: __import__('again').__name__)\n"
     )
     assert "again starts a check whenever it is imported" in run_python(tmp_path, "again.py").stderr
 
@@ -137,12 +156,11 @@ def test_registrations_hold_in_a_worker_and_in_its_own_workers():
     value = [Money(), Renamed()]
 
     def one_level_down():
-        with Interpreter() as inner:
-            inner.submit(lambda send: send(canonical_bytes(value)))
-            return inner.receive(60)
+        with Worker() as inner:
+            return inner.call(canonical_bytes, value)
 
-    with Interpreter() as worker:
-        assert call(worker, lambda: canonical_bytes(value)) == canonical_bytes(value)
-        assert call(worker, one_level_down) == canonical_bytes(value)
+    with Worker() as worker:
+        assert worker.call(lambda: canonical_bytes(value)) == canonical_bytes(value)
+        assert worker.call(one_level_down) == canonical_bytes(value)
         with pytest.raises((ReplayEncodingError, CannotSend), match="fresh=False"):
-            call(worker, lambda: canonical_bytes(Locked()))
+            worker.call(lambda: canonical_bytes(Locked()))

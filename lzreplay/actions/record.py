@@ -24,7 +24,6 @@ from lzreplay.replay.progress import Progress
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session, open_session
-from lzreplay.replay.time_limit import TimeLimit
 from lzreplay.replay.verify import verify_source
 from lzreplay.text import count
 
@@ -200,10 +199,8 @@ def _record_share(
 ) -> tuple[Report, list[StreamRecord]]:
     report, records = Report("record"), []
     writers = {stream: CheckpointWriter(keep_values=values) for stream in ids}
-    limit = TimeLimit(session.check.timeout_s)
-    with limit.enforced():
-        for run in session.replay(plan, ids, writers.__getitem__, limit=limit):
-            report.add_run(run)
-            if run.log:
-                records.append(writers.pop(run.stream.id).finish(run.stream.id, run.log))
+    for run in session.replay(plan, ids, writers.__getitem__):
+        report.add_run(run)
+        if run.log:
+            records.append(writers.pop(run.stream.id).finish(run.stream.id, run.log))
     return report, records

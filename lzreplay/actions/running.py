@@ -24,7 +24,7 @@ def run(
     Private values are withheld, unless the check shows them or the report is to be read `on_terminal`.
     """
     try:
-        report = action.perform(check, progress)
+        report = action.perform(check, progress).with_hangs_as_findings()
     except ReplayProofError as error:
         report = Report.refusal(action.name, error)
     if report.outcome == "error" and not report.events:

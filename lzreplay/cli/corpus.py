@@ -13,7 +13,8 @@ from lzreplay.cli.verdict import Verdict, bisect_option, json_option, setup_opti
 from lzreplay.oracle.actions import AcceptFixture, AddFixture, RunCorpus, configured_run
 from lzreplay.oracle.documents import parse_config, read_submissions
 from lzreplay.project.config import CORPUS
-from lzreplay.replay.check import TIMEOUT_S, Check
+from lzreplay.replay.check import Check
+from lzreplay.time_limit import TIMEOUT_S
 
 _corpus_argument = click.argument("words", nargs=-1, required=True, metavar="(CHECK | ENGINE DIR)")
 _timeout_option = timeout_option(TIMEOUT_S, "submission")

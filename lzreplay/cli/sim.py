@@ -15,8 +15,8 @@ from lzreplay.cli.verdict import Verdict, force_option, json_option, setup_optio
 from lzreplay.project.config import SIMULATION
 from lzreplay.replay.check import Check
 from lzreplay.sim.actions import ReplaySimulation, SearchSeeds, ShrinkSimulation, configured_search
+from lzreplay.sim.case import DEFAULT_WATCHDOG_S
 from lzreplay.sim.identity import IDENTITY_FIELDS
-from lzreplay.sim.search import DEFAULT_WATCHDOG_S
 from lzreplay.sim.shrinking import DEFAULT_TIME_LIMIT_S
 
 _capsule_argument = click.argument("capsule", type=click.Path(path_type=Path))

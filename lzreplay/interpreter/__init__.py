@@ -1,6 +1,17 @@
-"""Run functions in a fresh interpreter that cannot outlive this one."""
+"""Run functions in fresh interpreters that cannot outlive this one."""
 
-from lzreplay.interpreter.packing import CannotSend, pack, unpack
-from lzreplay.interpreter.process import Interpreter, Send, WorkerDied, WorkerSilent
+from lzreplay.interpreter.packing import CannotSend, in_workers_too, pack, unpack
+from lzreplay.interpreter.serving import held, tell_parent
+from lzreplay.interpreter.workers import Pool, Worker, WorkerDied
 
-__all__ = ["CannotSend", "Interpreter", "Send", "WorkerDied", "WorkerSilent", "pack", "unpack"]
+__all__ = [
+    "CannotSend",
+    "Pool",
+    "Worker",
+    "WorkerDied",
+    "held",
+    "in_workers_too",
+    "pack",
+    "tell_parent",
+    "unpack",
+]

@@ -5,7 +5,6 @@ the path, as a test module often is not. Lambdas, closures and whatever `__main_
 """
 
 import functools
-import importlib
 import io
 import marshal
 import os
@@ -13,7 +12,7 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from types import BuiltinFunctionType, CodeType, MethodType, ModuleType
@@ -22,25 +21,38 @@ from typing import Any
 import cloudpickle
 
 from lzreplay.errors import ReplayProofError, ReplayWorkerError
-from lzreplay.loading import is_user_file
 from lzreplay.text import describe_exception
+from lzreplay.user_code import is_user_file, user_files
 
-# The registries are a layer above this one. If they were never imported, they are empty.
-_REGISTRIES = "lzreplay.encoding.registry"
 _CachedFunction = type(functools.cache(len))
 # What these offer is defined elsewhere, or bound to an object that would be copied with it.
 _FACADES = ("random", "os", "socket", "sqlite3")
 _Place = tuple[str, str]
+_Block = Callable[[], AbstractContextManager[object]]
+
+_blocks_for_workers: list[_Block] = []
+# What a worker has entered, and never leaves.
+until_killed = ExitStack()
 
 
 class CannotSend(ReplayWorkerError):
     """A value could not be packed here, or unpacked there."""
 
 
+@contextmanager
+def in_workers_too(block: _Block) -> Iterator[None]:
+    """Each worker that is started meanwhile enters `block()`, before it unpacks anything else."""
+    _blocks_for_workers.append(block)
+    try:
+        yield
+    finally:
+        _blocks_for_workers.remove(block)
+
+
 def pack(value: object, *, inherit: bool = True) -> bytes:
     """With `inherit`, the receiver also gets this process's own modules, encoders and old names."""
     with _running_modules_by_value():
-        inheritance = (_module_files(), *_registrations()) if inherit else None
+        inheritance = (_module_files(), *_registrations(), dumps(_blocks_for_workers)) if inherit else None
         try:
             return pickle.dumps((inheritance, dumps(value)))
         except Exception as error:
@@ -119,42 +131,39 @@ def _running_modules_by_value() -> Iterator[None]:
 
 
 def _module_files() -> dict[str, str]:
-    files = {
-        name: vars(module).get("__file__")
-        for name, module in list(sys.modules.items())
-        if isinstance(module, ModuleType) and name != "__main__"
-    }
-    return {
-        name: os.path.abspath(file)
-        for name, file in files.items()
-        if isinstance(file, str) and file.endswith(".py") and is_user_file(file)
-    }
+    return {name: os.path.abspath(file) for name, file in user_files().items() if file.endswith(".py")}
 
 
 def _registrations() -> tuple[dict[_Place, bytes | str], dict[_Place, str]]:
     """Each encoder is packed apart, or replaced by why it cannot be: most are for other classes."""
-    if not (registries := sys.modules.get(_REGISTRIES)):
-        return {}, {}
+    from lzreplay.encoding.registry import ENCODERS, OLD_NAMES
+
     encoders: dict[_Place, bytes | str] = {}
-    for place, function in registries.ENCODERS.latest().items():
+    for place, function in ENCODERS.latest().items():
         try:
             encoders[place] = function.packed if isinstance(function, _LateEncoder) else dumps(function)
         except Exception as error:
             encoders[place] = describe_exception(error)
-    return encoders, registries.OLD_NAMES.latest()
+    return encoders, OLD_NAMES.latest()
 
 
 def _inherit(
-    files: Mapping[str, str], encoders: Mapping[_Place, bytes | str], names: Mapping[_Place, str]
+    files: Mapping[str, str],
+    encoders: Mapping[_Place, bytes | str],
+    names: Mapping[_Place, str],
+    blocks: bytes,
 ) -> None:
     present = {name: file for name, file in files.items() if os.path.isfile(file)}
     sys.meta_path[:] = [_FromFiles(present), *sys.meta_path, _EmptyParents(present)]
     if encoders or names:
-        registries = importlib.import_module(_REGISTRIES)
+        from lzreplay.encoding.registry import register_encoder, register_name
+
         for place, packed in encoders.items():
-            registries.register_encoder(_namesake(place), _LateEncoder(packed))
+            register_encoder(_namesake(place), _LateEncoder(packed))
         for place, name in names.items():
-            registries.register_name(_namesake(place), name)
+            register_name(_namesake(place), name)
+    for block in pickle.loads(blocks):
+        until_killed.enter_context(block())
 
 
 def _namesake(place: _Place) -> type:

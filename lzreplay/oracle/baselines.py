@@ -16,7 +16,8 @@ from lzreplay.oracle.documents import Fixture, Outcome, Submission, as_json
 from lzreplay.oracle.engine import EngineFactory, build_engine
 from lzreplay.oracle.pairs import Pair
 from lzreplay.oracle.playthrough import Unrunnable, play, resolve_version
-from lzreplay.oracle.verdicts import TIMEOUT_S, Difference, crash_difference, differences
+from lzreplay.oracle.verdicts import Difference, crash_difference, differences
+from lzreplay.time_limit import TIMEOUT_S
 
 # Narrower than what reports hide: here a false alarm, as on http://host:80/@ada, would refuse a good fixture.
 _URL_WITH_PASSWORD = re.compile(rb'://[^/\s:@"]*:[^/?\s@"]+@')
@@ -150,7 +151,8 @@ def capture(
         outcome, crash = play(built, fixture, version, timeout_s)
         if crash:
             raise ReplayCaptureError(
-                f"{crash}. An exception is never recorded as an outcome", crash_difference(crash)
+                f"{str(crash).rstrip('.')}. Neither an exception nor a hang is recorded as an outcome",
+                crash_difference(crash),
             ) from crash.error
         outcomes.append(outcome)
     if unsteady := differences(outcomes[0], outcomes[1]):

@@ -9,7 +9,8 @@ from lzreplay.errors import ReplayProofError, ReplaySubjectError, ReplayUsageErr
 from lzreplay.oracle.engine import EngineFactory, build_engine
 from lzreplay.oracle.pairs import Pair, find_pairs
 from lzreplay.oracle.playthrough import Unrunnable, resolve_version
-from lzreplay.oracle.verdicts import TIMEOUT_S, FixtureVerdict, run_fixture
+from lzreplay.oracle.verdicts import FixtureVerdict, run_fixture
+from lzreplay.time_limit import TIMEOUT_S
 
 NOTHING_RAN = "nothing ran: every fixture is unrunnable"
 

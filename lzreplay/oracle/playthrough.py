@@ -7,9 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from lzreplay.alarm import Overdue, alarm
-from lzreplay.errors import ReplaySubjectError, ReplayUsageError
-from lzreplay.loading import raised_at
+from lzreplay.errors import ReplayHangError, ReplaySubjectError, ReplayUsageError
 from lzreplay.oracle.documents import Decision, Fixture, Outcome, as_json, campaign_id_of
 from lzreplay.oracle.engine import (
     Engine,
@@ -21,6 +19,7 @@ from lzreplay.oracle.engine import (
     require_methods,
     require_no_refusal,
 )
+from lzreplay.time_limit import TimeLimit
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,8 @@ class Crash:
 
     @property
     def summary(self) -> str:
-        if isinstance(self.error, Overdue):
-            return f"hung: it {self.error} ({raised_at(self.error) or 'in a library'})"
+        if isinstance(self.error, ReplayHangError):
+            return f"hung ({self.error.first.location or 'in a library'}): {self.error.first.detail}"
         return f"raised {describe_failure(self.error)}"
 
     def __str__(self) -> str:
@@ -127,7 +126,7 @@ class Playthrough:
         return Outcome(status, self._accepted, tuple(self.decisions), achievements, terminal)
 
     def cut_short(self, at: int) -> Outcome:
-        """An engine that swallows the alarm has decided submission `at`, but not in earnest."""
+        """An engine that swallows the interruption has decided submission `at`, but not in earnest."""
         decisions = tuple(self.decisions[:at])
         return Outcome("raised", sum(decision.accepted for decision in decisions), decisions, ())
 
@@ -139,19 +138,22 @@ def play(
     playthrough = Playthrough()
     at, action_id, during = 0, None, "starting the run"
     try:
-        with alarm(timeout_s):
+        with TimeLimit(timeout_s) as limit:
+            limit.enter(fixture.name, at, None)
             run = start_run(engine, fixture.config, version)
-        for submission in fixture.submissions:
-            action_id, during = submission.action_id, f"submission {at}, `{submission.action_id}`:"
-            with alarm(timeout_s):
+            limit.leave()
+            for submission in fixture.submissions:
+                action_id, during = submission.action_id, f"submission {at}, `{submission.action_id}`:"
+                limit.enter(fixture.name, at, action_id)
                 playthrough.submit(run, action_id, submission.params or {})
-            at += 1
-        action_id, during = None, "concluding the run"
-        with alarm(timeout_s):
+                limit.leave()
+                at += 1
+            action_id, during = None, "concluding the run"
+            limit.enter(fixture.name, at, None)
             return playthrough.conclude(run), None
+    except (ReplaySubjectError, KeyboardInterrupt):
+        raise
     except BaseException as error:
-        if isinstance(error, ReplaySubjectError | KeyboardInterrupt) and not isinstance(error, Overdue):
-            raise
         return playthrough.cut_short(at), Crash(at, action_id, during, error)
 
 

@@ -5,9 +5,10 @@ import json
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from lzreplay.errors import ReplayProofError
+from lzreplay.errors import ReplayHangError, ReplayProofError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.oracle.baselines import Accepted, ReplayCaptureError
 from lzreplay.oracle.corpus import NOTHING_RAN, CorpusResult, PairResult, Unchecked
@@ -171,6 +172,8 @@ def _like_divergences(result: CorpusResult) -> list[list[tuple[Pair, Diverged]]]
 
 
 def _finding(pair: Pair, difference: Difference) -> ReplayDivergence:
+    if isinstance(difference.error, ReplayHangError):
+        return replace(difference.error.first, stream=pair.name)
     expected, actual = (
         value if value is None else redact(value if isinstance(value, str) else json.dumps(value))
         for value in (difference.expected, difference.actual)

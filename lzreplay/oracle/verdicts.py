@@ -9,8 +9,7 @@ from lzreplay.oracle.documents import Decision, Fixture, Outcome
 from lzreplay.oracle.engine import EngineFactory, build_engine
 from lzreplay.oracle.playthrough import Crash, play, resolve_version
 from lzreplay.oracle.playthrough import Unrunnable as Unrunnable
-
-TIMEOUT_S = 30.0
+from lzreplay.time_limit import TIMEOUT_S
 
 
 @dataclass(frozen=True)

@@ -150,8 +150,7 @@ def compare_streams(
     # Judging every place takes every value, which is costly. So wait until a difference calls for them.
     sides = [replace(side, values=bool(rules.accept)) for side in reversed(both_sides(plan, streams))]
     new, old = run_all(lab, *sides)
-    if lab.width > 1 and reaches_outside(new.all_reads()) and (differences(old, new) or _stopped(new)):
-        lab.width = 1
+    if reaches_outside(new.all_reads()) and (differences(old, new) or _stopped(new)) and lab.narrow():
         new, old = run_all(lab, *sides)
     if not rules.accept and (rules.allow_new or rules.exhaustive) and _values_differ(old, new):
         new, old = run_all(lab, *(replace(side, values=True, quiet=True) for side in sides))

@@ -69,9 +69,8 @@ class Examination:
             first.run_up_to(_LEVELS_FOR_READERS if is_reader or self.control.sets_at else 0)
         if not first.has_doubts:
             first.run_up_to(first.variable_levels)
-        if first.has_doubts and self.lab.width > 1 and reaches_outside(first.reads):
+        if first.has_doubts and reaches_outside(first.reads) and self.lab.narrow():
             # Again, one run at a time, since they may have spoilt each other.
-            self.lab.width = 1
             self._runs = Variations(self.lab, self.control)
             self._run_variations(levels)
 

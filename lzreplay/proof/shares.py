@@ -8,7 +8,7 @@ from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.checkpoints import StreamRecord
 from lzreplay.proof.labs import MOST_AT_ONCE, cores
 from lzreplay.proof.trial import Outcome
-from lzreplay.replay.executors import open_executor, split_evenly
+from lzreplay.replay.executors import batches_of, open_executor
 from lzreplay.replay.report import Report
 from lzreplay.replay.session import Session
 
@@ -37,10 +37,9 @@ def check_shares(
 ) -> dict[str, StreamRecord]:
     """Fill `report`, and return the expected records. `check` is told how many trials to run at once."""
     ids, records = session.stream_ids(), dict[str, StreamRecord]()
-    shares = split_evenly(ids, 1, most_streams or MOST_STREAMS)
+    shares = batches_of(ids, most_streams or MOST_STREAMS)
     with open_executor(session, len(shares)) as executor:
-        jobs = session.check.jobs
-        at_once = max(1, min(len(shares), len(executor.split(ids)) if session.check.scheduler else jobs))
+        jobs, at_once = session.check.jobs, min(len(shares), executor.width) or 1
         width = min(MOST_AT_ONCE, -(-max(cores() + 1, jobs) // at_once))
         session.begin(phase, len(ids))
         try:

@@ -19,7 +19,7 @@ from lzreplay.proof.labs import MOST_AT_ONCE, FreshInterpreters, cores, run_all
 from lzreplay.proof.old_code import OldCode
 from lzreplay.proof.shares import MOST_STREAMS, MOST_STREAMS_PROVED, records_of
 from lzreplay.proof.trial import Outcome, Trial
-from lzreplay.replay.executors import split_evenly
+from lzreplay.replay.executors import batches_of
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session
@@ -66,7 +66,7 @@ class Shrinker:
         """The report so far and its first divergence, or the first of `label`. `explain` asks for lines."""
         report, ids = Report(self.plan.purpose, rules=self.plan.rules), self.session.stream_ids()
         self.session.begin("looking for a divergence", len(ids))
-        for batch in split_evenly(ids, 1, MOST_STREAMS if self.old_code else MOST_STREAMS_PROVED):
+        for batch in batches_of(ids, MOST_STREAMS if self.old_code else MOST_STREAMS_PROVED):
             checked, found = self._check(dict.fromkeys(batch), explain)
             report.absorb(checked)
             self.session.advance(len(batch))

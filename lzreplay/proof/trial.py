@@ -110,7 +110,7 @@ class Outcome:
         return list(dict.fromkeys(read for reads in self.reads.values() for read in reads))
 
 
-def perform(session: Session, trial: Trial, inputs: Inputs, *more: Probe) -> Outcome:
+def perform(session: Session, trial: Trial, inputs: Inputs) -> Outcome:
     reader, conditions, patches = inputs.reader, trial.conditions, ExitStack()
     is_proof, shared = trial.plan.purpose == "prove", None
     if is_proof and (conditions == CONTROL or conditions.warm or not reader.fresh):
@@ -121,7 +121,7 @@ def perform(session: Session, trial: Trial, inputs: Inputs, *more: Probe) -> Out
     is_first = is_proof and trial.allowed is None and not tracer
     survey = Survey(reader) if is_first else None
     # The survey leaves first, so that it does not follow the others' work.
-    watchers: list[Probe] = [one for one in (*more, survey, shared, classes) if one]
+    watchers: list[Probe] = [one for one in (survey, shared, classes) if one]
     with patches:
         if conditions.warm:
             _replay(session, trial, inputs, watchers, None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from lzreplay.errors import ReplayProofError, ReplayWorkerError
+from lzreplay.errors import ReplayHangError, ReplayProofError, ReplayWorkerError
 from lzreplay.proof.blame import describe, differences_and_stops
 from lzreplay.proof.conditions import Conditions, variation, varying
 from lzreplay.proof.differences import Difference, new_errors
@@ -134,7 +134,10 @@ class Variations:
             try:
                 outcome = next(outcomes)
             except ReplayProofError as error:
-                failure = ReplayWorkerError(f"{error} (only in the run {describe(trial.conditions)})")
+                only = f"(only in the run {describe(trial.conditions)})"
+                failure = ReplayWorkerError(f"{error} {only}")
+                if isinstance(error, ReplayHangError):
+                    failure = ReplayHangError([replace(error.first, title=f"{error.first.title} {only}")])
                 self.errors.append((None, failure))
                 return []
             if any(stop.act == FILE for stop in outcome.stops):

@@ -1,14 +1,14 @@
 """A fresh interpreter's side of a trial."""
 
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.machinery import SourceFileLoader
-from pathlib import Path
 
 from lzreplay.errors import ReplayProofError
-from lzreplay.interpreter import Send, unpack
+from lzreplay.interpreter import held, unpack
 from lzreplay.patches import set_for_now
 from lzreplay.proof.inputs.guard import Stop
 from lzreplay.proof.inputs.ledger import NeedsOrdinaryRun, Rights
@@ -16,9 +16,9 @@ from lzreplay.proof.inputs.together import Inputs
 from lzreplay.proof.old_code import OldCode, OldImports
 from lzreplay.proof.old_files import OldFiles
 from lzreplay.proof.reads import Reader
-from lzreplay.proof.trial import Trial, perform
-from lzreplay.proof.whereabouts import Whereabouts
+from lzreplay.proof.trial import Outcome, Trial, perform
 from lzreplay.replay.session import Session
+from lzreplay.time_limit import TimeLimit
 from lzreplay.user_code import counting_as_the_users
 
 
@@ -29,6 +29,7 @@ class Setup:
     target: bytes
     subjects: tuple[str, ...]
     old_code: OldCode | None
+    timeout_s: float
 
 
 class NeverBegan(ReplayProofError):
@@ -39,42 +40,31 @@ class NeverBegan(ReplayProofError):
         self.stop, self.last_variable = stop, last_variable
 
 
-@dataclass
-class _Stage:
-    session: Session
-    inputs: Inputs
-    whereabouts: Whereabouts
-    imports: OldImports | None
-
-
-# Open until the worker is killed.
-_held = ExitStack()
-_stages: list[_Stage] = []
-
-
-def set_up(_: Send, setup: Setup, trial: Trial, page: Path, rights: Rights) -> None:
-    whereabouts = Whereabouts(page)
+@contextmanager
+def set_up(setup: Setup, trial: Trial, rights: Rights) -> Iterator[tuple[Session, Inputs, OldImports | None]]:
+    """What a worker holds until it is killed."""
+    stack = ExitStack()
     if trial.quiet:
         # Whatever the subject prints has been shown once, by the control.
         nowhere = os.open(os.devnull, os.O_WRONLY)
         os.dup2(nowhere, 1)
         os.dup2(nowhere, 2)
     old_code = setup.old_code if trial.old else None
-    _held.enter_context(counting_as_the_users(setup.subjects))
+    stack.enter_context(counting_as_the_users(setup.subjects))
     inputs = Inputs(Reader(trial.conditions, fresh=True), trial.pinned, trial.allowed, rights)
     imports = OldImports(old_code) if old_code else None
-    _held.enter_context(inputs.installed())
+    stack.enter_context(inputs.installed())
     if setup.old_code:
         # No bytecode is written, and a sandbox imports its workflow again for each run.
-        set_for_now(_held, SourceFileLoader, "source_to_code", cache(SourceFileLoader.source_to_code))
+        set_for_now(stack, SourceFileLoader, "source_to_code", cache(SourceFileLoader.source_to_code))
     if imports and old_code:
         inputs.ledger.claims[os.path.realpath(old_code.root)] = "own"
         imports.install()
-        OldFiles(old_code, inputs.reader).install(_held)
+        OldFiles(old_code, inputs.reader).install(stack)
     try:
-        with inputs.ledger.asking():
+        with TimeLimit(setup.timeout_s), inputs.ledger.asking():
             folder = old_code and old_code.working_folder()
-            session = _held.enter_context(unpack(setup.target)(folder=folder, old=trial.old))
+            session = stack.enter_context(unpack(setup.target)(folder=folder, old=trial.old))
     except NeedsOrdinaryRun:
         raise
     except BaseException:
@@ -82,16 +72,16 @@ def set_up(_: Send, setup: Setup, trial: Trial, page: Path, rights: Rights) -> N
             stop, given = next(iter(inputs.guard.stops), None), inputs.environment.given
             raise NeverBegan(stop, next(reversed(given), "")) from None
         raise
-    _stages.append(_Stage(session, inputs, whereabouts, imports))
+    yield session, inputs, imports
 
 
-def run_trial(send: Send, trial: Trial) -> None:
-    stage = _stages[0]
-    with stage.inputs.ledger.asking():
-        outcome = perform(stage.session, trial, stage.inputs, stage.whereabouts)
-    if stage.imports:
+def run_trial(trial: Trial) -> Outcome:
+    session, inputs, imports = held()
+    with inputs.ledger.asking():
+        outcome = perform(session, trial, inputs)
+    if imports:
         # The check runs git, which is not the subject's doing.
         with ExitStack() as aside:
-            set_for_now(aside, stage.inputs.reader, "active", False)
-            outcome.notes |= stage.imports.check()
-    send(outcome)
+            set_for_now(aside, inputs.reader, "active", False)
+            outcome.notes |= imports.check()
+    return outcome

@@ -16,8 +16,7 @@ from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.fingerprint.labels import LabelRules, parse_renames
 from lzreplay.locations import one_source
 from lzreplay.options import Option
-
-TIMEOUT_S = 30.0
+from lzreplay.time_limit import TIMEOUT_S
 
 _CHECKING = "verify prove compare"
 _REPLAYING = f"record {_CHECKING} shrink"

@@ -15,6 +15,7 @@ from lzreplay.loading import NotDefined, importing_user_code, load_object
 from lzreplay.options import Option
 from lzreplay.replay.check import Check
 from lzreplay.text import describe_exception
+from lzreplay.time_limit import TimeLimit
 from lzreplay.user_code import counting_as_the_users, loaded_files, raised_at
 
 # The folder that importing each `module:name` moved to. A second import would not move there again.
@@ -33,13 +34,14 @@ def code_of(check: Check, *, old: bool = False) -> Iterator[Any]:
     reached = cache(lambda _modules_loaded: _files_reached(modules))
     scope = Scope((modules[0] if modules else None, check.setup), lambda: reached(len(sys.modules)))
     with importing_user_code(check.subject), scoped(scope):
-        _call_setup(check.setup)
-        subject = None
-        if old and check.old_subject:
-            # A config may keep it until after the revision has the new name too.
-            with suppress(NotDefined):
-                subject = _load_subject(check.old_subject)
-        subject = _load_subject(check.subject) if subject is None else subject
+        with TimeLimit(check.timeout_s):
+            _call_setup(check.setup)
+            subject = None
+            if old and check.old_subject:
+                # A config may keep it until after the revision has the new name too.
+                with suppress(NotDefined):
+                    subject = _load_subject(check.old_subject)
+            subject = _load_subject(check.subject) if subject is None else subject
         with counting_as_the_users(subject):
             yield subject
 

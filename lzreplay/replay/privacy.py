@@ -24,8 +24,7 @@ def as_shown(report: Report, *, redact: bool, show_values: bool) -> Report:
     private = withholds(encrypted=report.encrypted, redact=redact, show_values=show_values)
     if not private or report.values_withheld:
         return report
-    # Keys can be data too. One that the code spells out is no secret from those who read a report.
-    words = {word for text in user_sources().values() for word in re.findall(rb"\w+", text)}
+    words = public_words()
     return replace(
         report,
         findings=[_finding(finding, words) for finding in report.findings],
@@ -37,6 +36,11 @@ def as_shown(report: Report, *, redact: bool, show_values: bool) -> Report:
         body=None,
         values_withheld=True,
     )
+
+
+def public_words() -> set[bytes]:
+    """Keys can be data too. One that the code spells out is no secret from those who read a report."""
+    return {word for text in user_sources().values() for word in re.findall(rb"\w+", text)}
 
 
 def _finding(finding: ReplayDivergence, words: set[bytes]) -> ReplayDivergence:

@@ -1,10 +1,11 @@
 """What a check found, before it is shown."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from lzreplay.errors import (
     ReplayDivergenceError,
+    ReplayHangError,
     ReplayLogMismatchError,
     ReplayProofError,
     ReplayStrideMismatchError,
@@ -74,7 +75,25 @@ class Report:
 
     @classmethod
     def refusal(cls, purpose: str, error: ReplayProofError) -> "Report":
-        return cls(purpose, errors=[(None, error)], refused=True)
+        return cls(purpose, errors=[(None, error)], refused=True).with_hangs_as_findings()
+
+    def with_hangs_as_findings(self) -> "Report":
+        """A hang stops a check as an error does, but it is the code's fault."""
+        hangs = [
+            one for _, error in self.errors if isinstance(error, ReplayHangError) for one in error.divergences
+        ]
+        if not hangs:
+            return self
+        findings = list(dict.fromkeys([*self.findings, *hangs]))
+        return replace(
+            self,
+            streams=max(self.streams, len({finding.stream for finding in findings})),
+            findings=findings,
+            errors=[one for one in self.errors if not isinstance(one[1], ReplayHangError)],
+            has_faults=True,
+            refused=False,
+            summary="the replay hung, so the check stopped there",
+        )
 
     @property
     def outcome(self) -> str:
@@ -208,7 +227,10 @@ class Report:
 
     def _as_error(self) -> ReplayProofError:
         mismatches = [(getattr(mismatch, "stream", None), mismatch) for mismatch in self.mismatches]
-        diverged = [(None, ReplayDivergenceError(self.findings))] if self.findings else []
+        kind = (
+            ReplayHangError if any(one.kind == "timeout" for one in self.findings) else ReplayDivergenceError
+        )
+        diverged = [(None, kind(self.findings))] if self.findings else []
         problems = [*mismatches, *diverged, *self.errors]
         stream, error = problems[0] if problems else (None, ReplayProofError("nothing was checked"))
         if stream not in (None, SOLE_STREAM):

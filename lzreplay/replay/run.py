@@ -28,6 +28,7 @@ from lzreplay.replay.fold import Fold
 from lzreplay.replay.properties import PUBLIC_PROPERTIES, Await, Raised, read_member
 from lzreplay.sources.source import Source, Stream
 from lzreplay.text import describe_exception
+from lzreplay.time_limit import TimeLimit
 from lzreplay.user_code import raised_at
 
 Cells = Mapping[str, object]
@@ -127,10 +128,11 @@ class Run:
         encoder: Encoder,
         sink: CheckpointSink,
         follow: Callable[..., None],
+        limit: TimeLimit,
         observed: Sequence[str] = (),
     ) -> None:
         self.source, self.stream, self.reading = source, stream, reading
-        self.plan, self.encoder, self.sink = plan, encoder, sink
+        self.plan, self.encoder, self.sink, self.limit = plan, encoder, sink, limit
         self.version, self.stride = plan.version, plan.stride
         self.events = reading.events
         self.findings: list[ReplayDivergence] = []
@@ -139,9 +141,6 @@ class Run:
         self.error: ReplayProofError | None = None
         self.log: LogSummary | None = None
         self.last_change_seq: int | None = None
-        # The last seq that was stepped past, and the event that an interrupt cut short.
-        self.reached_seq: int | None = None
-        self.interrupted_at: Place | None = None
         # The event that is being handled or last was, and what last came out of `handling`.
         self.place: Place = (INITIAL_SEQ, None)
         self.raised: BaseException | None = None
@@ -187,6 +186,7 @@ class Run:
 
     def __enter__(self) -> None:
         self._is_handling = True
+        self.limit.enter(self.stream.id, *self.place)
         if probe := self.plan.probe:
             probe.enter(self.stream.id, *self.place)
 
@@ -194,10 +194,11 @@ class Run:
         self._is_handling, self.raised = False, error
         if probe := self.plan.probe:
             probe.leave(self._subject())
+        self.limit.leave()
 
     def move_to(self, seq: int, event: str) -> None:
         """Within one long block of `handling`, give the next event its own time limit and its own reads."""
-        self.reached_seq = seq
+        self.limit.enter(self.stream.id, seq, event)
         if probe := self.plan.probe:
             probe.leave(None)
             probe.enter(self.stream.id, seq, event)
@@ -264,7 +265,6 @@ class Run:
             self.step(INITIAL_SEQ, None, observe)
 
     def step(self, seq: int, event: str | None, observe: Callable[[], Cells]) -> None:
-        self.reached_seq = seq
         if self._steps_left > 1:
             self._steps_left -= 1
             self._last = seq, event
@@ -329,7 +329,6 @@ class Run:
         """Stop the run. One of our errors means that the check could not run; any other is the subject's."""
         self._leave_if_forked(error)
         if isinstance(error, KeyboardInterrupt):
-            self.interrupted_at = self.interrupted_at or (seq, event)
             raise error
         if isinstance(error, ReplayProofError) and not isinstance(error, ReplayDivergenceError):
             self.error = self.error or error

@@ -27,10 +27,10 @@ from lzreplay.replay.registry import Choice, choose
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan, Reading, Run
 from lzreplay.replay.subject import follow
-from lzreplay.replay.time_limit import TimeLimit
 from lzreplay.sources.source import Request, Source, Stream
 from lzreplay.surroundings import remembering_surroundings, working_in
 from lzreplay.text import redact
+from lzreplay.time_limit import TimeLimit
 
 # For a stream's id, the seqs to replay in rising order, or None for all.
 SeqsOf = Callable[[str], Iterable[int] | None]
@@ -68,7 +68,10 @@ def open_session(
         given = {name: value for name, value in check.options.items() if name not in unused}
         check = replace(check, options=choice.converted(given, recorded))
         with working_in(folder):
-            options = {name: loaded(choice.options[name], value) for name, value in check.options.items()}
+            options = {
+                name: loaded(choice.options[name], value, check if old else None)
+                for name, value in check.options.items()
+            }
             if os.getcwd() != start and isinstance(source, str):
                 source = as_seen_from(start, source)
             request = replace(asked, source=source, options=options)
@@ -99,6 +102,7 @@ class Session:
     progress: Progress | None
     # Where the user's code moved to as it loaded.
     folder: str | None = None
+    latest_run: Run | None = None
     _picks: Picks | None = None
 
     @cached_property
@@ -217,12 +221,11 @@ class Session:
         sink_for: Callable[[str], CheckpointSink],
         seqs_of: SeqsOf = lambda _: None,
         known: Mapping[str, LogSummary] | None = None,
-        limit: TimeLimit | None = None,
     ) -> Iterator[Run]:
         """Yield one closed run for each id, in order. A log that is `known` is not digested again."""
         encoder = plan.encoder()
-        waiting, limit, driver = set(ids), limit or TimeLimit(None), self.driver
-        with working_in(self.folder) if self.folder else nullcontext(), ExitStack() as stack:
+        waiting, limit, driver = set(ids), TimeLimit(self.check.timeout_s), self.driver
+        with working_in(self.folder) if self.folder else nullcontext(), limit, ExitStack() as stack:
             driver.start()
             stack.callback(driver.stop)
             for stream in self.source.streams(ids):
@@ -231,20 +234,21 @@ class Session:
                     reading = self.read(stream, encoder, plan, seqs_of(stream.id), summary)
                 except ReplayProofError as error:
                     nothing = LogReading((), encoder, detailed=False)
-                    run = Run(self.source, stream, nothing, plan, encoder, sink, follow)
+                    run = Run(self.source, stream, nothing, plan, encoder, sink, follow, limit)
                     run.fail(error)
                     run.close()
                 else:
-                    run = limit.run = Run(
-                        self.source, stream, reading, plan, encoder, sink, follow, self.check.observe
+                    run = self.latest_run = Run(
+                        self.source, stream, reading, plan, encoder, sink, follow, limit, self.check.observe
                     )
                     drive(driver, run)
-                    limit.run = None
                 if plan.stride > 1:
                     run.note("between_checkpoints", [f"--stride {plan.stride}"])
                 for topic, items in self.source.notes().items():
                     run.note(topic, items)
                 waiting.remove(stream.id)
+                limit.pause()
                 yield run
+                limit.leave()
         if waiting:
             raise ReplaySourceError(f"stream {min(waiting)} was listed, and then could not be read")

@@ -70,10 +70,12 @@ def check_factory(factory: object) -> None:
 def _apply_all(run: Run, instance: Instance, apply: Callable[[ReplayEvent], None]) -> Place | None:
     """The seq and name of the last event, or None if the run failed."""
     probe, step, observe = run.plan.probe, run.step, instance.observe
+    limit, stream = run.limit, run.stream.id
     # `_attempt` written out, since this loop is the replay's inner one.
     for event in run.reading.events:
+        limit.enter(stream, event.seq, event.name)
         if probe:
-            probe.enter(run.stream.id, event.seq, event.name)
+            probe.enter(stream, event.seq, event.name)
         try:
             apply(event)
             step(event.seq, event.name, observe)
@@ -83,6 +85,7 @@ def _apply_all(run: Run, instance: Instance, apply: Callable[[ReplayEvent], None
         finally:
             if probe:
                 probe.leave(instance.subject)
+            limit.leave()
     return event.seq, event.name
 
 

@@ -27,7 +27,6 @@ from lzreplay.replay.executors import Executor, open_executor
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import MATCHED_INSIDE, Plan, Run
 from lzreplay.replay.session import Session
-from lzreplay.replay.time_limit import TimeLimit
 
 # Adapters add to this note what version 1 did not observe of their subjects.
 _VERSION_1_LACKS = (
@@ -149,12 +148,12 @@ class _Replay:
             report.errors.append((None, error))
 
     def _recorded(self, session: Session, share: Sequence[StreamRecord]) -> Report:
-        plan, report, limit = self.plan, Report("verify"), TimeLimit(session.check.timeout_s)
+        plan, report = self.plan, Report("verify")
         records = {record.id: record for record in share}
         comparisons: dict[str, Comparison] = {}
 
         def compare(stream: str) -> Comparison:
-            judge = Judge(stream, plan.rules, lambda: (limit.run or run).facts)
+            judge = Judge(stream, plan.rules, lambda: (session.latest_run or run).facts)
             return comparisons.setdefault(stream, Comparison(records[stream], judge, plan.stride))
 
         def seqs_of(stream: str) -> Iterable[int] | None:
@@ -162,11 +161,10 @@ class _Replay:
 
         known = {record.id: record.log for record in share} if self.is_bound else None
         try:
-            with limit.enforced():
-                for run in session.replay(plan, list(records), compare, seqs_of, known, limit):
-                    self._judge(report, session, run, records[run.stream.id], comparisons.pop(run.stream.id))
+            for run in session.replay(plan, list(records), compare, seqs_of, known):
+                self._judge(report, session, run, records[run.stream.id], comparisons.pop(run.stream.id))
         except ReplayWorkerError as error:
-            if hung := limit.run:
+            if (hung := session.latest_run) and hung.stream.id in comparisons:
                 report.findings += map(hung.facts.added_to, comparisons[hung.stream.id].findings)
             if not report.findings:
                 raise
@@ -197,11 +195,10 @@ class _Replay:
 
     def _whole(self, session: Session, ids: Sequence[str]) -> Report:
         """New events have no values to be compared with, but they can still raise or belie a snapshot."""
-        report, limit = Report("verify"), TimeLimit(session.check.timeout_s)
+        report = Report("verify")
         plan = replace(self.plan, final_only=True, version=VERSION)
-        with limit.enforced():
-            for run in session.replay(plan, ids, lambda _: CheckpointWriter(keep_values=False), limit=limit):
-                report.add_run(run)
+        for run in session.replay(plan, ids, lambda _: CheckpointWriter(keep_values=False)):
+            report.add_run(run)
         return report
 
 

@@ -6,18 +6,20 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from lzreplay.atomic import atomic_write, refuse_existing, refuse_to_replace_inputs
 from lzreplay.errors import ReplayProofError, ReplayUsageError
+from lzreplay.interpreter import in_workers_too
 from lzreplay.replay.check import Check
 from lzreplay.replay.code import code_of
 from lzreplay.replay.progress import Progress
 from lzreplay.replay.report import Report
 from lzreplay.sim.capsule import ReplayCapsule
 from lzreplay.sim.capsule_files import load_capsule, save_capsule, saved_capsules
-from lzreplay.sim.case import as_case, require_watchdog
+from lzreplay.sim.case import DEFAULT_WATCHDOG_S, as_case, require_watchdog
 from lzreplay.sim.errors import ReplayIdentityMismatch
 from lzreplay.sim.identity import ReplayIdentity, identity_from_sources
 from lzreplay.sim.outcome import RunReport
@@ -31,7 +33,7 @@ from lzreplay.sim.reports import (
     shrink_report,
 )
 from lzreplay.sim.runner import replay_sim_case
-from lzreplay.sim.search import DEFAULT_WATCHDOG_S, FoundFailure, SearchResult, search_seeds
+from lzreplay.sim.search import FoundFailure, SearchResult, search_seeds
 from lzreplay.sim.shrinking import DEFAULT_TIME_LIMIT_S, shrink_sim_case
 from lzreplay.sim.tape import U64_LIMIT
 
@@ -59,7 +61,8 @@ class _ScenarioAction:
 
     def perform(self, check: Check, progress: Progress | None) -> Report:
         require_watchdog(check.timeout_s)
-        with code_of(check) as subject:
+        code = Check(check.subject if isinstance(check.subject, str) else None, setup=check.setup)
+        with code_of(check) as subject, in_workers_too(partial(code_of, code)):
             report = self._perform(_Scenario(check, subject, self.build, self.sut), progress)
         if check.redact:
             # A scenario's messages quote its values.
@@ -146,7 +149,7 @@ class ShrinkSimulation(_ScenarioAction):
         if not self.overwrite:
             refuse_existing(output)
         original = scenario.replay(capsule, self.allow_changed)
-        if original.failure and original.failure.kind == "replay_diverged":
+        if original.failure and original.failure.kind in ("replay_diverged", "timeout"):
             return replay_report(original, self.capsule, self.allow_changed, whole_trace=False)
         # The replay may have matched under this process's hash seed by luck.
         original, started = replace(original, hashing=capsule.report.hashing), time.monotonic()
@@ -206,7 +209,13 @@ class _Scenario:
 
     def replay(self, capsule: ReplayCapsule, allow_changed: Sequence[str]) -> RunReport:
         try:
-            return replay_sim_case(self.case, capsule, self.identity, allow_changed=allow_changed)
+            return replay_sim_case(
+                self.case,
+                capsule,
+                self.identity,
+                allow_changed=allow_changed,
+                watchdog_s=self.check.timeout_s,
+            )
         except ReplayIdentityMismatch as error:
             options = " ".join(f"--allow-changed {name}" for name in error.fields)
             raise ReplayUsageError(

@@ -16,6 +16,7 @@ Step: TypeAlias = Callable[..., object]
 Checks: TypeAlias = Mapping[str, Step] | Iterable[Step]
 
 DEFAULT_MAX_STEPS = 1_000_000
+DEFAULT_WATCHDOG_S = 60.0
 
 
 @dataclass(frozen=True)

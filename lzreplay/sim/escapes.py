@@ -15,13 +15,12 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from lzreplay.errors import ReplayWorkerError
-from lzreplay.interpreter import Interpreter, Send
-from lzreplay.loading import format_location, is_user_file
+from lzreplay.interpreter import Worker
 from lzreplay.sim.case import SimCase
 from lzreplay.sim.execution import execute
 from lzreplay.sim.outcome import RunReport
 from lzreplay.sim.selectors import Exact
-from lzreplay.sim.watchdog import START_UP_TIMEOUT_S
+from lzreplay.user_code import format_location, is_user_file
 
 _MAX_LINES = 200_000
 _MAX_MEMBERS = 20
@@ -79,22 +78,16 @@ def _trace(case: SimCase, report: RunReport, libraries: bool, kept: list[object]
     tracer, outer = _Tracer(libraries, kept), sys.gettrace()
     sys.settrace(tracer.enter)
     try:
-        execute(case, report.options, Exact(report.tape), alarm_s=_TIME_LIMIT_S)
+        execute(case, report.options, Exact(report.tape), limit_s=_TIME_LIMIT_S)
     finally:
         sys.settrace(outer)
     return tracer.steps
 
 
 def _trace_in_worker(case: SimCase, report: RunReport, libraries: bool, _: list[object]) -> list[_Step]:
-    with suppress(ReplayWorkerError), Interpreter(report.hashing.environment) as worker:
-        worker.submit(_send_trace, case, report, libraries)
-        steps: list[_Step] = worker.receive(START_UP_TIMEOUT_S)
-        return steps
+    with suppress(ReplayWorkerError), Worker(report.hashing.environment) as worker:
+        return worker.call(_trace, case, report, libraries, [])
     return []
-
-
-def _send_trace(send: Send, case: SimCase, report: RunReport, libraries: bool) -> None:
-    send(_trace(case, report, libraries, []))
 
 
 class _Tracer:

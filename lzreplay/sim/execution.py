@@ -11,20 +11,22 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
-from lzreplay.alarm import Overdue, alarm
-from lzreplay.errors import ReplayProofError, ReplayUsageError
-from lzreplay.loading import format_location, is_user_file, raised_at
+from lzreplay.errors import ReplayHangError, ReplayProofError, ReplayUsageError
+from lzreplay.interpreter import Worker, WorkerDied, tell_parent
 from lzreplay.sim.ambient import Ambient
 from lzreplay.sim.case import RunOptions, SimCase, Step
 from lzreplay.sim.loop import SimLoop
-from lzreplay.sim.outcome import RunFailure, RunReport, error_failure, name_error, timeout_failure
+from lzreplay.sim.outcome import RunFailure, RunReport, error_failure, name_error, worker_failure
 from lzreplay.sim.recorder import RunAborted
 from lzreplay.sim.refusals import refuse_blocking_calls
+from lzreplay.sim.runtime import Hashing
 from lzreplay.sim.selectors import Selector
 from lzreplay.sim.takeover import taken_over
 from lzreplay.sim.tape import TraceEvent
 from lzreplay.sim.waiting import deadlock_failure, describe_waiters
 from lzreplay.sim.world import World
+from lzreplay.time_limit import TimeLimit
+from lzreplay.user_code import format_location, is_user_file
 
 # Ends a loop of plain code, which takes no steps, before it has filled the memory.
 MAX_TRACE_EVENTS = 2_000_000
@@ -40,34 +42,47 @@ def execute(
     selector: Selector | None = None,
     observer: Callable[[TraceEvent], None] | None = None,
     *,
-    alarm_s: float | None = None,
+    limit_s: float | None = None,
 ) -> RunReport:
-    """Selections come from `selector` if there is one, and otherwise from the seed.
-
-    `alarm_s` stands in for the watchdog where there is no worker to kill.
-    """
+    """Selections come from `selector` if there is one, and otherwise from the seed."""
     world = World(options.seed, seed_schedule=options.seed_schedule, faults=options.faults)
     world.selector, world.observer = selector or world.selector, observer
     world.max_events = max(options.max_steps, MAX_TRACE_EVENTS)
-    loop = SimLoop(world)
-    with _running(loop, world, options.seed):
-        try:
-            with alarm(alarm_s):
+    loop, trace = SimLoop(world), tuple[TraceEvent, ...]()
+    try:
+        with TimeLimit(limit_s) as limit, _running(loop, world, options.seed):
+            try:
+                limit.enter(str(options.seed), 0, "the run")
                 failure = _Execution(case, world, loop).run(options.max_steps)
-            excused = tuple(name_error(each.error) for each in loop.unseen_errors() if each.excused)
-            return RunReport(
-                options, failure, world.trace(), world.tape(), step_order=loop.step_order, excused=excused
-            )
-        except Overdue as overdue:
-            failure = timeout_failure(alarm_s, raised_at(overdue))
-            return RunReport(options, failure, world.trace(), (), tape_complete=False)
-        finally:
-            with (
-                suppress(Overdue),
-                alarm(alarm_s),
-                _logging_silenced() if loop.kernel.sockets_made else nullcontext(),
-            ):
-                loop.wind_down()
+                excused = tuple(name_error(each.error) for each in loop.unseen_errors() if each.excused)
+            finally:
+                limit.enter(str(options.seed), 0, "the run's clean-up")
+                trace, tape, step_order = world.trace(), world.tape(), loop.step_order
+                with _logging_silenced() if loop.kernel.sockets_made else nullcontext():
+                    loop.wind_down()
+                limit.pause()
+    except ReplayHangError as hang:
+        return RunReport(options, worker_failure(hang), trace, (), tape_complete=False)
+    return RunReport(options, failure, trace, tape, step_order=step_order, excused=excused)
+
+
+def execute_in_worker(
+    case: SimCase,
+    options: RunOptions,
+    selector: Selector | None,
+    hashing: Hashing,
+    limit_s: float | None,
+    *,
+    keep_prefix: bool = True,
+) -> RunReport:
+    """To keep the trace of a run that dies, the worker sends each event as it happens, which slows it."""
+    with Worker(hashing.environment) as worker:
+        hashing, observer = worker.call(Hashing.current), tell_parent if keep_prefix else None
+        try:
+            return worker.call(functools.partial(execute, limit_s=limit_s), case, options, selector, observer)
+        except (ReplayHangError, WorkerDied) as error:
+            trace = tuple(worker.news())
+            return RunReport(options, worker_failure(error), trace, (), tape_complete=False, hashing=hashing)
 
 
 class _Execution:
@@ -206,7 +221,6 @@ def _logging_silenced() -> Iterator[None]:
 @contextmanager
 def _running(loop: SimLoop, world: World, seed: int) -> Iterator[None]:
     """Make `loop` the running loop, even inside another, and give it the time and the chance."""
-    refuse_blocking_calls()
     with taken_over(), ExitStack() as undo:
         outer_loop = asyncio._get_running_loop()
         if outer_loop and (outer_task := asyncio.current_task()):
@@ -220,6 +234,7 @@ def _running(loop: SimLoop, world: World, seed: int) -> Iterator[None]:
         if gc.isenabled():
             gc.disable()
             undo.callback(gc.enable)
+        refuse_blocking_calls(undo)
         loop.ambient = Ambient(world, undo, seed)
         loop.simulate_io(undo, world._network)
         yield

@@ -11,13 +11,14 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from lzreplay.errors import ReplayUsageError
-from lzreplay.loading import is_user_file, raised_at
+from lzreplay.errors import ReplayHangError, ReplayUsageError
+from lzreplay.interpreter import WorkerDied
 from lzreplay.sim.case import RunOptions
 from lzreplay.sim.errors import DecisionMismatch, ReplayMismatch, StepLimitExceeded
 from lzreplay.sim.runtime import Hashing, Runtime
 from lzreplay.sim.tape import FAULT_PREFIX, RESERVED_PREFIX, DecisionTape, TraceEvent
 from lzreplay.text import describe_exception, redact
+from lzreplay.user_code import is_user_file, raised_at
 
 if TYPE_CHECKING:
     from lzreplay.fingerprint.log import ReplayLog
@@ -108,8 +109,13 @@ def divergence_failure(mismatch: ReplayMismatch, location: str | None) -> RunFai
     return RunFailure("replay_diverged", redact(str(mismatch)), location=location, divergence=mismatch)
 
 
-def timeout_failure(limit_s: float | None, location: str | None = None) -> RunFailure:
-    return RunFailure("timeout", f"the run had not ended after {limit_s:g} s of real time", location=location)
+def worker_failure(error: ReplayHangError | WorkerDied) -> RunFailure:
+    if isinstance(error, ReplayHangError):
+        return RunFailure("timeout", str(error.first.detail), location=error.first.location)
+    message = f"a worker process died ({error.how})"
+    return RunFailure(
+        "worker_crashed", message, error_type=f"exit {error.returncode}", location=error.location
+    )
 
 
 def error_failure(error: BaseException, check: str | None = None) -> RunFailure:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from lzreplay.alarm import Overdue
 from lzreplay.errors import ReplayUsageError
 from lzreplay.sim.lifetime import Lifetime
+from lzreplay.time_limit import Overdue
 
 _IGNORED = ("SIGCHLD", "SIGCONT", "SIGURG", "SIGWINCH", "SIGPIPE", "SIGXFSZ")
 _STOPPING = ("SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU")

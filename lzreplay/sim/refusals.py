@@ -1,7 +1,6 @@
 """What the simulated event loop refuses: its own missing parts, and calls that would go around it."""
 
 import asyncio
-import functools
 import inspect
 import sys
 import threading
@@ -11,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType, TracebackType
 from typing import NoReturn
 
-from lzreplay.patches import set_for_now
+from lzreplay.patches import listen_for, set_for_now
 from lzreplay.sim.errors import UnsupportedInSimulation
 from lzreplay.sim.recorder import Recorder
 
@@ -96,10 +95,8 @@ def stack_of(innermost: FrameType | None) -> TracebackType | None:
     return entry
 
 
-@functools.cache
-def refuse_blocking_calls() -> None:
-    """An audit hook cannot be removed, so it is added once, and acts only on a simulated loop's thread."""
-    sys.addaudithook(_audit)
+def refuse_blocking_calls(undo: ExitStack) -> None:
+    listen_for(undo, _AUDITED, _audit)
 
 
 def refuse_new_threads(undo: ExitStack) -> None:
@@ -128,8 +125,8 @@ def unsafe_call_error() -> RuntimeError | None:
     ).with_traceback(stack_of(inspect.currentframe()))
 
 
-def _audit(event: str, arguments: object) -> None:
-    if event in _AUDITED and (loop := strict_loop()):
+def _audit(event: str, *_: object) -> None:
+    if loop := strict_loop():
         loop.refuse_real(_AUDITED[event])
 
 

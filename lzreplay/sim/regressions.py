@@ -7,21 +7,20 @@ each site takes its own selections in turn, and the capsule's seed answers what 
 import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from lzreplay.interpreter import Interpreter, Send, WorkerDied, WorkerSilent
+from lzreplay.errors import ReplayHangError
+from lzreplay.interpreter import Pool, Worker, WorkerDied
 from lzreplay.sim.capsule import ReplayCapsule
-from lzreplay.sim.case import SimCase, Step, as_case
+from lzreplay.sim.case import DEFAULT_WATCHDOG_S, SimCase, Step, as_case
 from lzreplay.sim.identity import IDENTITY_FIELDS, ReplayIdentity, require_same_identity
-from lzreplay.sim.outcome import RunFailure, RunReport, timeout_failure
+from lzreplay.sim.outcome import RunReport, worker_failure
 from lzreplay.sim.runner import record_and_replay
-from lzreplay.sim.search import DEFAULT_WATCHDOG_S
 from lzreplay.sim.selectors import Seeded
 from lzreplay.sim.tape import Boundary, Decision
-from lzreplay.sim.watchdog import START_UP_TIMEOUT_S
 from lzreplay.text import count
 
 
@@ -86,30 +85,19 @@ def follow_in_workers(
     case: SimCase, capsules: Mapping[Path, ReplayCapsule], identity: ReplayIdentity, watchdog_s: float
 ) -> dict[Path, Retrial]:
     """Each under its own hash seed, and in a process that may die."""
-    retrials, workers = {}, dict[int | None, Interpreter]()
-    with ExitStack() as stack:
+
+    def start(capsule: ReplayCapsule) -> Worker:
+        return Worker(capsule.report.hashing.environment)
+
+    retrials, follow = {}, partial(follow_capsule, case, identity=identity, watchdog_s=watchdog_s)
+    with Pool(1, start, kind=lambda capsule: str(capsule.report.hashing.seed)) as pool:
         for path, capsule in capsules.items():
-            recorded = capsule.report
-            if (seed := recorded.hashing.seed) not in workers:
-                workers[seed] = stack.enter_context(Interpreter(recorded.hashing.environment))
-            workers[seed].submit(_send_retrial, case, capsule, identity, watchdog_s)
-            workers[seed].receive(START_UP_TIMEOUT_S)
             try:
-                retrials[path] = workers[seed].receive(START_UP_TIMEOUT_S + 2 * watchdog_s)
-            except (WorkerDied, WorkerSilent) as trouble:
-                workers.pop(seed).close()
-                died = isinstance(trouble, WorkerDied)
-                failure = RunFailure("worker_crashed", str(trouble)) if died else timeout_failure(watchdog_s)
-                report = RunReport(recorded.options, failure, (), (), tape_complete=False)
-                retrials[path] = Retrial(recorded, report, 0, _changed(capsule, identity))
+                [retrials[path]] = pool.map(follow, [capsule])
+            except (ReplayHangError, WorkerDied) as error:
+                report = RunReport(capsule.report.options, worker_failure(error), (), (), tape_complete=False)
+                retrials[path] = Retrial(capsule.report, report, 0, _changed(capsule, identity))
     return retrials
-
-
-def _send_retrial(
-    send: Send, case: SimCase, capsule: ReplayCapsule, identity: ReplayIdentity, watchdog_s: float
-) -> None:
-    send("started")
-    send(follow_capsule(case, capsule, identity, watchdog_s=watchdog_s))
 
 
 def _changed(capsule: ReplayCapsule, identity: ReplayIdentity) -> list[str]:

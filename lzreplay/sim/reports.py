@@ -162,7 +162,7 @@ def _retrial_json(retried: RetriedCapsule) -> dict[str, object]:
 
 
 def replay_report(run: RunReport, path: Path, allowed: Sequence[str], whole_trace: bool) -> Report:
-    exact = run.failure is None or run.failure.kind != "replay_diverged"
+    exact = run.failure is None or run.failure.kind not in ("replay_diverged", "timeout")
     if run.failure is None:
         summary = f"the run replayed exactly and passed, with {describe_size(run)}"
     elif exact:
@@ -221,18 +221,21 @@ def _finding(
 ) -> SimFinding:
     failure = run.failure
     assert failure
-    mismatch = failure.divergence
+    mismatch, hung = failure.divergence, failure.kind == "timeout"
+    what = "the run hung" if hung else failure.kind
+    actual = mismatch and mismatch.actual and redact(str(mismatch.actual))
     return SimFinding(
         stream=str(run.seed),
         seq=mismatch.trace_index if mismatch else len(run.trace) - 1,
         kind=failure.kind,
         label=failure.check,
         expected=redact(str(mismatch.expected)) if mismatch and mismatch.expected else None,
-        actual=(redact(str(mismatch.actual)) if mismatch.actual else None) if mismatch else failure.message,
-        detail=failure.message if mismatch else None,
+        actual=(str(actual) if actual else None) if mismatch or hung else failure.message,
+        detail=failure.message if mismatch or hung else None,
         cause=failure.cause,
         location=failure.location,
-        title=f"{failure.kind} in check {failure.check}" if failure.check else failure.kind,
+        title=f"{what} in check {failure.check}" if failure.check else what,
+        blocking=hung,
         message=failure.message,
         seed=run.seed,
         seeds=list(seeds),

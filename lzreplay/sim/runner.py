@@ -7,10 +7,10 @@ from contextlib import nullcontext, suppress
 
 from lzreplay.errors import ReplayWorkerError
 from lzreplay.sim.capsule import ReplayCapsule, require_storable
-from lzreplay.sim.case import Checks, RunOptions, SimCase, Step, as_case
+from lzreplay.sim.case import DEFAULT_WATCHDOG_S, Checks, RunOptions, SimCase, Step, as_case
 from lzreplay.sim.comparison import compare_runs
 from lzreplay.sim.escapes import describe_escape
-from lzreplay.sim.execution import execute, scenario_line
+from lzreplay.sim.execution import execute, execute_in_worker, scenario_line
 from lzreplay.sim.faults import Faults
 from lzreplay.sim.identity import ReplayIdentity, require_same_identity
 from lzreplay.sim.outcome import RunFailure, RunReport
@@ -18,7 +18,6 @@ from lzreplay.sim.runtime import Hashing
 from lzreplay.sim.selectors import Exact, Selector, checked_schedule
 from lzreplay.sim.takeover import taken_over
 from lzreplay.sim.tape import TraceEvent
-from lzreplay.sim.watchdog import execute_in_worker
 
 _USUAL_CAUSES = (
     "Look for state kept from an earlier run, and for what the tape cannot hold: real files, addresses, "
@@ -54,13 +53,13 @@ def run_sim_case(
         watchdog_s=watchdog_s,
         metadata=dict(metadata or {}),
     )
-    return record_and_replay(case, options)
+    return record_and_replay(case, options, watchdog_s)
 
 
 def record_and_replay(
     case: SimCase,
     options: RunOptions,
-    alarm_s: float | None = None,
+    limit_s: float | None = None,
     selector: Selector | None = None,
     *,
     explain: bool = True,
@@ -69,12 +68,12 @@ def record_and_replay(
     in_worker = options.watchdog_s is not None
     with nullcontext() if in_worker else taken_over():
         if in_worker:
-            first = execute_in_worker(case, options, selector, Hashing.current())
+            first = execute_in_worker(case, options, selector, Hashing.current(), limit_s)
         else:
-            first = execute(case, options, selector, alarm_s=alarm_s)
+            first = execute(case, options, selector, limit_s=limit_s)
         if first.failure and first.failure.kind == "usage_error":
             return first
-        _, divergence = _repeat(case, first, in_worker=in_worker, alarm_s=alarm_s)
+        _, divergence = _repeat(case, first, in_worker=in_worker, limit_s=limit_s)
         if divergence is None:
             return first
         if (
@@ -95,17 +94,26 @@ def replay_sim_case(
     checks: Checks | None = None,
     invariants: Checks | None = None,
     allow_changed: Collection[str] = (),
+    watchdog_s: float = DEFAULT_WATCHDOG_S,
 ) -> RunReport:
-    """Report the capsule's run over again, its failure included, or else `replay_diverged`.
+    """Report the capsule's run over again, its failure included, or else `replay_diverged` or `timeout`.
 
     The faults and limits are the capsule's. `allow_changed` names fields of the identity that may differ.
     """
     case, recorded = as_case(scenario, init=init, checks=checks, invariants=invariants), capsule.report
     require_storable(recorded)
     changed = require_same_identity(capsule.identity, recorded.runtime, identity, allow_changed)
-    repeat = functools.partial(_repeat, case, recorded, lines_may_move="build" in changed)
+    repeat = functools.partial(
+        _repeat,
+        case,
+        recorded,
+        lines_may_move="build" in changed,
+        limit_s=recorded.options.watchdog_s or watchdog_s,
+    )
     # In this process if it can be, where a debugger can follow it.
     replayed, divergence = repeat(in_worker=recorded.options.watchdog_s is not None)
+    if replayed.failure and replayed.failure.kind == "timeout":
+        return replayed
     if divergence and replayed.hashing.probe != recorded.hashing.probe and recorded.hashing.seed is not None:
         with suppress(ReplayWorkerError):
             replayed, divergence = repeat(in_worker=True)
@@ -122,7 +130,7 @@ def _repeat(
     *,
     in_worker: bool,
     lines_may_move: bool = False,
-    alarm_s: float | None = None,
+    limit_s: float | None = None,
 ) -> tuple[RunReport, RunFailure | None]:
     """The second run, and how it diverged. Without a whole tape, it starts from the same seed."""
     selector = Exact(first.tape) if first.tape_complete else None
@@ -133,9 +141,9 @@ def _repeat(
             locations.append(scenario_line())
 
     if in_worker:
-        second = execute_in_worker(case, first.options, selector, first.hashing)
+        second = execute_in_worker(case, first.options, selector, first.hashing, limit_s)
     else:
-        second = execute(case, first.options, selector, locate_difference, alarm_s=alarm_s)
+        second = execute(case, first.options, selector, locate_difference, limit_s=limit_s)
     divergence = compare_runs(first, second, lines_may_move=lines_may_move)
     if divergence and locations:
         divergence = dataclasses.replace(divergence, location=locations[0])

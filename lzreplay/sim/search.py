@@ -3,28 +3,27 @@
 import dataclasses
 import time
 from collections import Counter, defaultdict
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
-from lzreplay.errors import ReplayUsageError, ReplayWorkerError
-from lzreplay.interpreter import Interpreter, Send, WorkerDied, WorkerSilent
+from lzreplay.errors import ReplayHangError, ReplayProofError, ReplayUsageError, ReplayWorkerError
+from lzreplay.interpreter import Pool, Worker, WorkerDied, held
 from lzreplay.replay.progress import Progress
-from lzreplay.sim.case import RunOptions, SimCase, Step, as_case, require_watchdog
+from lzreplay.sim.case import DEFAULT_WATCHDOG_S, RunOptions, SimCase, Step, as_case, require_watchdog
 from lzreplay.sim.comparison import compare_runs
 from lzreplay.sim.escapes import describe_escape
-from lzreplay.sim.execution import MAX_TRACE_EVENTS
-from lzreplay.sim.outcome import RunFailure, RunReport
+from lzreplay.sim.execution import MAX_TRACE_EVENTS, execute_in_worker
+from lzreplay.sim.outcome import RunFailure, RunReport, worker_failure
 from lzreplay.sim.runner import record_and_replay
 from lzreplay.sim.runtime import Hashing
 from lzreplay.sim.selectors import Exact
 from lzreplay.sim.takeover import taken_over
 from lzreplay.sim.variety import Variety
-from lzreplay.sim.watchdog import START_UP_TIMEOUT_S, execute_in_worker
 from lzreplay.text import count
 
-DEFAULT_WATCHDOG_S = 60.0
 # A search goes on past runs that hang or die, until they have cost it about this long.
 _PATIENCE_S = 10
 _STEPS_PER_S = 100_000
@@ -97,10 +96,10 @@ def search_seeds(
         progress.begin("simulating", len(seeds))
     tally = _Tally()
     result = tally.result
-    runs = _runs_in_workers(case, seeds, jobs, watchdog_s) if jobs else _runs(case, seeds, alarm_s=watchdog_s)
+    runs = _runs_in_workers(case, seeds, jobs, watchdog_s) if jobs else _runs_here(case, seeds, watchdog_s)
     wasted_s = 0.0
     try:
-        with closing(runs), nullcontext() if jobs else taken_over():
+        with closing(runs):
             for run in runs:
                 tally.add(run)
                 if progress:
@@ -147,8 +146,8 @@ class _Tally:
         result.events += run.events
         result.faults_fired += run.variety.faults
         result.excused.update(set(run.variety.excused))
-        for name, held in run.variety.held.items():
-            if held:
+        for name, was_true in run.variety.held.items():
+            if was_true:
                 self._held.add(name)
             elif name not in self._held:
                 self._missed[name].append(run.seed)
@@ -177,60 +176,62 @@ class _Tally:
         return failures
 
 
-def _runs(
-    case: SimCase, seeds: Sequence[int], *, watchdog_s: float | None = None, alarm_s: float | None = None
-) -> Generator[_Run, None, None]:
+@contextmanager
+def _seed_runner(
+    case: SimCase, limit_s: float, *, each_in_a_worker: bool = False
+) -> Iterator[Callable[[int], _Run]]:
     met: set[object] = {None}
-    diverged = False
-    for seed in seeds:
+    diverged, watchdog_s = False, limit_s if each_in_a_worker else None
+
+    def run_seed(seed: int) -> _Run:
+        nonlocal diverged
         options = RunOptions(seed=seed, faults=case.faults, max_steps=case.max_steps, watchdog_s=watchdog_s)
-        report = record_and_replay(case, options, alarm_s, explain=not diverged)
+        report = record_and_replay(case, options, limit_s, explain=not diverged)
         diverged |= bool(report.failure and report.failure.divergence)
         identity = report.failure and report.failure.identity
         summary = len(report.tape), len(report.trace), Variety.of(report)
         if len(report.trace) >= MAX_TRACE_EVENTS:
             # Too long for a capsule, and slow even to send to another process.
             report = dataclasses.replace(report, trace=report.trace[:1000], tape=(), tape_complete=False)
-        yield _Run(seed, *summary, report.failure, None if identity in met else report)
+        run = _Run(seed, *summary, report.failure, None if identity in met else report)
         met.add(identity)
+        return run
+
+    with nullcontext() if each_in_a_worker else taken_over():
+        yield run_seed
+
+
+def _runs_here(case: SimCase, seeds: Sequence[int], limit_s: float) -> Generator[_Run, None, None]:
+    with _seed_runner(case, limit_s) as run_seed:
+        yield from map(run_seed, seeds)
 
 
 def _runs_in_workers(
-    case: SimCase, seeds: Sequence[int], jobs: int, watchdog_s: float
+    case: SimCase, seeds: Sequence[int], jobs: int, limit_s: float
 ) -> Generator[_Run, None, None]:
-    jobs = len(seeds[:jobs])
-    with ExitStack() as stack:
+    def start(_: int) -> Worker:
+        return Worker(Hashing.current().environment, holding=partial(_seed_runner, case, limit_s))
 
-        def start(position: int) -> Interpreter:
-            worker = stack.enter_context(Interpreter(Hashing.current().environment))
-            worker.submit(_send_runs, case, seeds[position::jobs])
-            return worker
-
-        workers = [start(position) for position in range(jobs)]
-        for worker in workers:
-            worker.receive(START_UP_TIMEOUT_S)
-        for position, seed in enumerate(seeds):
-            turn = position % jobs
-            try:
-                # Each seed is recorded and then replayed.
-                yield workers[turn].receive(2 * watchdog_s)
-            except (WorkerDied, WorkerSilent) as trouble:
-                workers[turn].close()
-                [alone] = _runs(case, [seed], watchdog_s=watchdog_s)
+    with Pool(jobs, start, kind=lambda _: "any") as pool, closing(pool.attempt(_run_held, seeds)) as runs:
+        for seed, run in zip(seeds, runs, strict=False):
+            if isinstance(run, ReplayHangError | WorkerDied):
+                with _seed_runner(case, limit_s, each_in_a_worker=True) as run_seed:
+                    alone = run_seed(seed)
                 yield alone
                 if alone.report is None or alone.report.tape_complete:
                     raise ReplayWorkerError(
-                        f"the search stopped at seed {seed}: {trouble}, though not when that seed ran alone"
-                    ) from trouble
-                workers[turn] = start(position + jobs)
-                workers[turn].receive(START_UP_TIMEOUT_S)
+                        f"the search stopped at seed {seed}: {worker_failure(run)}, "
+                        "though not when that seed ran alone"
+                    ) from run
+            elif isinstance(run, ReplayProofError):
+                raise run
+            else:
+                yield run
 
 
-def _send_runs(send: Send, case: SimCase, seeds: Sequence[int]) -> None:
-    with taken_over():
-        send("started")
-        for run in _runs(case, seeds):
-            send(run)
+def _run_held(seed: int) -> _Run:
+    run: _Run = held()(seed)
+    return run
 
 
 def _confirmed(case: SimCase, found: FoundFailure, watchdog_s: float) -> FoundFailure:
@@ -238,8 +239,9 @@ def _confirmed(case: SimCase, found: FoundFailure, watchdog_s: float) -> FoundFa
     report = found.report
     if not report.tape_complete or found.failure.kind == "replay_diverged":
         return found
-    options = dataclasses.replace(report.options, watchdog_s=watchdog_s)
-    fresh = execute_in_worker(case, options, Exact(report.tape), report.hashing, keep_prefix=False)
+    fresh = execute_in_worker(
+        case, report.options, Exact(report.tape), report.hashing, watchdog_s, keep_prefix=False
+    )
     divergence = compare_runs(report, fresh)
     if divergence is None:
         return found

@@ -21,20 +21,18 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from lzreplay.errors import ReplayUsageError
-from lzreplay.interpreter import Interpreter, Send, WorkerDied, WorkerSilent
+from lzreplay.errors import ReplayHangError, ReplayUsageError
+from lzreplay.interpreter import Worker, WorkerDied, tell_parent
 from lzreplay.sim.capsule import require_storable
-from lzreplay.sim.case import Checks, SimCase, Step, as_case, require_watchdog
+from lzreplay.sim.case import DEFAULT_WATCHDOG_S, Checks, SimCase, Step, as_case, require_watchdog
 from lzreplay.sim.comparison import compare_runs
 from lzreplay.sim.errors import StepLimitExceeded, UnreproducibleRun
 from lzreplay.sim.execution import execute
 from lzreplay.sim.outcome import RunReport
 from lzreplay.sim.runtime import Hashing
-from lzreplay.sim.search import DEFAULT_WATCHDOG_S
 from lzreplay.sim.selectors import Exact, Seeded, Selector
 from lzreplay.sim.takeover import taken_over
 from lzreplay.sim.tape import FAULT_PREFIX, U64_LIMIT, Boundary, Decision
-from lzreplay.sim.watchdog import START_UP_TIMEOUT_S
 
 DEFAULT_TIME_LIMIT_S = 60.0
 _NARROW_LIMIT = 2**16
@@ -64,27 +62,27 @@ def shrink_sim_case(
         require_watchdog(watchdog_s)
     same_hashing = report.hashing.probe == Hashing.current().probe
     if watchdog_s is None and (same_hashing or report.hashing.seed is None):
-        with taken_over():
-            return _Shrinker(case, report, time_limit_s, lambda _: None).shrink()
-    with Interpreter(report.hashing.environment) as worker:
-        worker.submit(_shrink_and_send, case, report, time_limit_s)
-        worker.receive(START_UP_TIMEOUT_S)
-        patience_s = 2 * (watchdog_s or DEFAULT_WATCHDOG_S)
-        best: RunReport = worker.receive(patience_s)
+        return _shrink(case, report, time_limit_s, time_limit_s, lambda _: None)
+    with Worker(report.hashing.environment) as worker:
         try:
-            while (news := worker.receive(patience_s)) != "done":
-                best = news or best
-        except (WorkerDied, WorkerSilent):
+            return worker.call(_shrink, case, report, time_limit_s, watchdog_s or time_limit_s, tell_parent)
+        except (ReplayHangError, WorkerDied):
             # An edit has led to a hang or a crash. The best so far is still true.
-            pass
-    return best
+            found: list[RunReport] = worker.news()
+            if not found:
+                raise
+            return found[-1]
 
 
-def _shrink_and_send(send: Send, case: SimCase, report: RunReport, time_limit_s: float) -> None:
+def _shrink(
+    case: SimCase,
+    report: RunReport,
+    time_limit_s: float,
+    run_limit_s: float,
+    notify: Callable[[RunReport], None],
+) -> RunReport:
     with taken_over():
-        send("started")
-        _Shrinker(case, report, time_limit_s, send).shrink()
-    send("done")
+        return _Shrinker(case, report, time_limit_s, run_limit_s, notify).shrink()
 
 
 def _is_narrow(boundary: Boundary) -> bool:
@@ -133,15 +131,22 @@ class _OutOfTime(Exception):
 
 
 class _Shrinker:
-    """`notify` hears of every attempt: with the report if it is the best so far, or else with None."""
+    """`notify` hears of each report that is the best so far."""
 
     def __init__(
-        self, case: SimCase, report: RunReport, time_limit_s: float, notify: Callable[[object], None]
+        self,
+        case: SimCase,
+        report: RunReport,
+        time_limit_s: float,
+        run_limit_s: float,
+        notify: Callable[[RunReport], None],
     ) -> None:
-        self._case, self._notify = case, notify
+        self._case, self._notify, self._run_limit_s = case, notify, max(run_limit_s, 1)
         self._deadline = time.monotonic() + time_limit_s
         self._tried: set[int] = set()
-        self._best = execute(case, report.options, Exact(report.tape))
+        self._best = execute(
+            case, report.options, Exact(report.tape), limit_s=max(run_limit_s, DEFAULT_WATCHDOG_S)
+        )
         if divergence := compare_runs(report, self._best):
             raise UnreproducibleRun(f"the run does not replay, so it cannot be shrunk: {divergence.message}")
         self._best = dataclasses.replace(self._best, shrunk=report.shrunk)
@@ -230,13 +235,13 @@ class _Shrinker:
         )
         if better:
             self._best = dataclasses.replace(run, shrunk=True)
-        self._notify(self._best if better else None)
+            self._notify(self._best)
         return better
 
     def _execute(self, selector: Selector) -> RunReport:
         """An edit may lead to a hang, which must not outlast the time limit."""
         left_s = max(self._deadline - time.monotonic(), 1)
-        return execute(self._case, self._best.options, selector, alarm_s=left_s)
+        return execute(self._case, self._best.options, selector, limit_s=min(left_s, self._run_limit_s))
 
 
 def _sweep(length: Callable[[], int], remove: Callable[[int, int], bool]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.sim.capsule import ReplayCapsule
 from lzreplay.sim.capsule_files import load_capsule, save_capsule, saved_capsules
-from lzreplay.sim.case import Checks, SimCase, Step, as_case
+from lzreplay.sim.case import DEFAULT_WATCHDOG_S, Checks, SimCase, Step, as_case
 from lzreplay.sim.errors import IncompleteDecisionTape, UnreproducibleRun
 from lzreplay.sim.faults import Faults
 from lzreplay.sim.identity import ReplayIdentity, identity_from_sources
@@ -19,7 +19,7 @@ from lzreplay.sim.narration import describe_excused, describe_size, describe_var
 from lzreplay.sim.outcome import RunReport
 from lzreplay.sim.regressions import Retrial, deserves_retrial, follow_capsule, follow_in_workers
 from lzreplay.sim.runner import replay_sim_case
-from lzreplay.sim.search import DEFAULT_WATCHDOG_S, SearchResult, search_seeds
+from lzreplay.sim.search import SearchResult, search_seeds
 from lzreplay.sim.shrinking import shrink_sim_case
 from lzreplay.text import count, printable
 
@@ -129,7 +129,7 @@ def _replay(case: SimCase, identity: ReplayIdentity, request: Any, path: Path, w
     capsule = load_capsule(path)
     allowed = os.environ.get(ALLOW_CHANGED_VARIABLE, "").replace(",", " ").split()
     try:
-        report = replay_sim_case(case, capsule, identity, allow_changed=allowed)
+        report = replay_sim_case(case, capsule, identity, allow_changed=allowed, watchdog_s=watchdog_s)
     except ReplayProofError as error:
         pytest.fail(
             f"{error}. Name fields in {ALLOW_CHANGED_VARIABLE} to replay it all the same.", pytrace=False

@@ -21,30 +21,17 @@ def start(*arguments, cwd, **streams):
     return subprocess.Popen(command, cwd=cwd, env=environment, **streams)
 
 
-@pytest.mark.parametrize("command", [(*RECORD, "--force"), VERIFY, (*VERIFY, "--jobs", 2)])
-@pytest.mark.parametrize(
-    "hang", ["while event.seq == 3: pass", "if event.seq == 3: __import__('time').sleep(600)"]
-)
-def test_a_hang_is_an_error_with_its_event_and_line(recorded, command, hang):
-    before = (recorded.folder / "till.lzfp").read_bytes()
-    recorded.edit(COUNT, f"{COUNT}\n        {hang}")
-    code, report = lzreplay_json(*command, "--timeout", 0.5, cwd=recorded.folder)
-    assert code == 2
-    assert "(stream till-0, sale at seq 3, till.py:9)" in report["errors"][0]["message"]
-    assert (recorded.folder / "till.lzfp").read_bytes() == before
-
-
 def test_a_retry_loop_that_swallows_everything_is_stopped(recorded):
     retry = "while True:\n            try: __import__('time').sleep(0.1)\n            except: continue"
     recorded.edit(COUNT, retry)
     code, report = lzreplay_json(*VERIFY, "--timeout", 0.5, cwd=recorded.folder, timeout_s=120)
-    assert (code, "sale at seq 1" in report["errors"][0]["message"]) == (2, True)
+    assert (code, [(one["kind"], one["seq"]) for one in report["findings"]]) == (1, [("timeout", 1)])
 
 
 def test_a_hang_hides_no_earlier_divergence(recorded):
     recorded.edit(COUNT, "self.count += 2\n        while event.seq == 3: pass")
     code, report = lzreplay_json(*VERIFY, "--timeout", 0.5, cwd=recorded.folder)
-    assert (code, report["findings"][0]["label"], len(report["errors"])) == (1, "count", 1)
+    assert (code, [one["label"] or one["kind"] for one in report["findings"]]) == (1, ["count", "timeout"])
 
 
 def test_the_time_limit_is_for_each_event(project):

@@ -137,7 +137,7 @@ def test_a_hang_is_a_divergence_at_its_submission(corpus, tmp_path):
     code, report = lzreplay_json(*RUN, "--timeout", 0.5, cwd=tmp_path)
     [verdict] = report["verdicts"]
     assert (code, verdict["kind"], verdict["at"]) == (1, "diverged", 4)
-    assert "was accepted, now hung: it had not ended after 0.5 s (tower.py:" in verdict["message"]
+    assert "was accepted, now hung (tower.py:" in verdict["message"]
 
 
 def test_a_pair_whose_suffixes_are_in_another_case_is_not_passed_over(corpus, tmp_path):

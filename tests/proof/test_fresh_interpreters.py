@@ -91,14 +91,13 @@ def test_a_patch_that_workers_do_not_have_is_not_passed_over(monkeypatch):
     ("event", "words"),
     [
         ("crash", ["died (exit code 9) on crash at seq 1"]),
-        ("hang", ["hung for 1 s on hang at seq 1"]),
         ("odd", ["on odd at seq 1", "only in the run"]),
     ],
 )
-def test_a_worker_that_crashes_or_hangs_is_reported_with_its_event(project, event, words):
+def test_a_worker_that_crashes_is_reported_with_its_event(project, event, words):
     project.write("app.py", STUCK)
     project.write_log({"name": "open"}, {"name": event})
-    code, report = project.run("prove", "app:Stuck", "log.jsonl", "--timeout", 1 if event == "hang" else 60)
+    code, report = project.run("prove", "app:Stuck", "log.jsonl")
     (error,) = report["errors"]
     assert code == 2
     assert all(word in error["message"] for word in words), error

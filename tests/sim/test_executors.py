@@ -151,7 +151,7 @@ def test_the_watchdog_stops_a_thread_that_spins():
 
     before = set(threading.enumerate())
     failure = execute(
-        SimCase(scenario), RunOptions(seed=0, faults=Faults(), max_steps=100), alarm_s=0.5
+        SimCase(scenario), RunOptions(seed=0, faults=Faults(), max_steps=100), limit_s=0.5
     ).failure
     assert failure.kind == "timeout" and "test_executors.py" in failure.location
     for thread in set(threading.enumerate()) - before:

@@ -36,7 +36,7 @@ def set_for_now(stack: ExitStack, owner: object, name: str, value: object) -> No
     setattr(owner, name, value)
 
 
-def stand_in(
+def patch_calls(
     stack: ExitStack,
     importers: Iterable[ModuleType],
     module: ModuleType,

@@ -9,10 +9,10 @@ from typing import ClassVar
 from lzreplay.actions.command_lines import suggest
 from lzreplay.actions.shared_differences import list_shared_differences
 from lzreplay.fingerprint.labels import LabelRules
-from lzreplay.proof import shares
-from lzreplay.proof.examination import Examination
-from lzreplay.proof.labs import FreshInterpreters, ThisProcess
-from lzreplay.proof.shares import ShareResult, check_shares, records_of
+from lzreplay.proof import batches
+from lzreplay.proof.batches import BatchResult, check_batches, records_of
+from lzreplay.proof.examination import Proof
+from lzreplay.proof.runners import FreshInterpreters, ThisProcess
 from lzreplay.proof.trial import Trial
 from lzreplay.replay.check import Check
 from lzreplay.replay.progress import Progress
@@ -33,11 +33,11 @@ class Prove:
         if not check.fresh:
             check = replace(check, jobs=1, scheduler=None)
         plan = Plan("prove", check.stride or 1, LabelRules(check.ignore, allow_new=check.allow_new))
-        report, most_streams = Report("prove", rules=plan.rules), shares.MOST_STREAMS_PROVED
+        report, most_streams = Report("prove", rules=plan.rules), batches.MOST_STREAMS_PROVED
         with open_session(check, progress) as session:
             plan = session.keyed(plan, session.stream_ids())
             trial = Trial(plan, {}, quiet=False, values=check.values, pinned=frozenset(check.pin_env))
-            records = check_shares(session, report, "proving", partial(_prove_share, trial), most_streams)
+            records = check_batches(session, report, "proving", partial(_prove_batch, trial), most_streams)
             list_shared_differences(check, report)
             if report.passed:
                 report.fingerprint = session.fingerprint(plan, records.values(), values=check.values)
@@ -62,9 +62,9 @@ class Prove:
         return report
 
 
-def _prove_share(trial: Trial, width: int, session: Session, ids: Sequence[str]) -> ShareResult:
+def _prove_batch(trial: Trial, width: int, session: Session, ids: Sequence[str]) -> BatchResult:
     here, fresh = ThisProcess(session), session.check.fresh
-    lab = FreshInterpreters(session, width) if fresh else here
-    examination = Examination(lab, replace(trial, streams=dict.fromkeys(ids)))
-    examination.conduct(session.check.replays, here if fresh else None)
-    return ShareResult(examination.report, records_of(examination.control))
+    runner = FreshInterpreters(session, width) if fresh else here
+    proof = Proof(runner, replace(trial, streams=dict.fromkeys(ids)))
+    proof.conduct(session.check.replays, here if fresh else None)
+    return BatchResult(proof.report, records_of(proof.control))

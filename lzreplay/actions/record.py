@@ -183,7 +183,7 @@ def record_source(session: Session, plan: Plan, file: BinaryIO) -> Report:
     writer = FingerprintWriter(file, header, plan.key)
     with open_executor(session, len(ids)) as executor:
         session.begin("recording", len(ids))
-        for found, records in executor.map(partial(_record_share, plan, values), executor.split(ids)):
+        for found, records in executor.map(partial(_record_batch, plan, values), executor.split(ids)):
             report.absorb(found)
             session.advance(found.streams)
             for record in records:
@@ -194,7 +194,7 @@ def record_source(session: Session, plan: Plan, file: BinaryIO) -> Report:
     return report
 
 
-def _record_share(
+def _record_batch(
     plan: Plan, values: bool, session: Session, ids: Sequence[str]
 ) -> tuple[Report, list[StreamRecord]]:
     report, records = Report("record"), []

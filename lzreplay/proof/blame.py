@@ -9,10 +9,10 @@ from lzreplay.proof.conditions import CAUSES, CONTROL, WATCHED, Conditions, vary
 from lzreplay.proof.differences import Difference, Key, differences, pairs_of, with_all_values
 from lzreplay.proof.inputs.clock import describe_clock
 from lzreplay.proof.inputs.machine import describe_zone
-from lzreplay.proof.labs import Lab, run_all
 from lzreplay.proof.lines import at_line, latest_read, trace_lines, with_remarks
 from lzreplay.proof.reads import OUTSIDE, TIMING, WHOLE_ENVIRONMENT, Read
-from lzreplay.proof.trial import STOPPED, Outcome
+from lzreplay.proof.runners import Runner, run_all
+from lzreplay.proof.trial import STOPPED, TrialResult
 from lzreplay.proof.writers import Blamed
 
 _CONFIRMATIONS = 3
@@ -32,26 +32,26 @@ _WORDS = {
 
 
 def explain(
-    lab: Lab, control: Outcome, differing: Sequence[Sequence[Difference]], reads: Iterable[Read]
+    runner: Runner, control: TrialResult, differing: Sequence[Sequence[Difference]], reads: Iterable[Read]
 ) -> list[Difference]:
     """Give each finding its earliest difference under the fewest factors, with its cause and its line.
 
     `differing` holds the differences of each variation that had some, and `reads` what any run read.
     """
-    search = _FactorSearch(lab, control, unread=set(WATCHED).difference(read.cause for read in reads))
+    search = _FactorSearch(runner, control, unread=set(WATCHED).difference(read.cause for read in reads))
     for shown in differing:
         search.take_apart(shown)
-    found = with_all_values(lab, list(search.best.values()))
+    found = with_all_values(runner, list(search.best.values()))
     located: dict[Key, Difference] = {}
     for outcome in search.outcomes:
         own = [one for one in found if one.other is outcome.trial]
         if own and any(map(outcome.trial.conditions.level, WATCHED)):
-            located |= {one.key: one for one in _blame_reads(lab, control, outcome, own)}
+            located |= {one.key: one for one in _blame_reads(runner, control, outcome, own)}
     found = [located.get(one.key) or worded(one, None, {}) for one in found]
-    return _blame_timing(lab, control, trace_lines(lab, control, found))
+    return _blame_timing(runner, control, trace_lines(runner, control, found))
 
 
-def differences_and_stops(control: Outcome, varied: Outcome) -> list[Difference]:
+def differences_and_stops(control: TrialResult, varied: TrialResult) -> list[Difference]:
     """The differences, less those that only follow from the run being stopped."""
     stopped_at: dict[str | None, int] = {}
     for stop in varied.stops:
@@ -109,11 +109,11 @@ def worded(
 class _FactorSearch:
     """Keeps in `best` the earliest difference of each finding. Factors that are `unread` are not tried."""
 
-    def __init__(self, lab: Lab, control: Outcome, unread: Collection[str]) -> None:
-        self._lab, self._control, self._unread = lab, control, unread
+    def __init__(self, runner: Runner, control: TrialResult, unread: Collection[str]) -> None:
+        self._lab, self._control, self._unread = runner, control, unread
         self._tried: set[Conditions] = set()
         self.best: dict[Key, Difference] = {}
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[TrialResult] = []
 
     def take_apart(self, found: Sequence[Difference]) -> None:
         """Try the factors of the variation that showed these differences, until each one is explained."""
@@ -147,7 +147,7 @@ class _FactorSearch:
 
 
 def _blame_reads(
-    lab: Lab, control: Outcome, varied: Outcome, found: Sequence[Difference]
+    runner: Runner, control: TrialResult, varied: TrialResult, found: Sequence[Difference]
 ) -> list[Difference]:
     """Find the read behind each difference that `varied` showed, under one of the watched factors."""
     cause = varied.trial.conditions.factors()[0]
@@ -157,7 +157,7 @@ def _blame_reads(
     culprits: dict[Key, Difference] = {}
     if len(keys) > 1 and varied.trial.conditions.only is None:
         trials = (varied.trial.under(replace(varied.trial.conditions, only=key)) for key in keys)
-        for alone in chain.from_iterable(differences(control, outcome) for outcome in lab.run(trials)):
+        for alone in chain.from_iterable(differences(control, outcome) for outcome in runner.run(trials)):
             if alone.key not in culprits or alone.finding.seq <= culprits[alone.key].finding.seq:
                 culprits[alone.key] = alone
     located = []
@@ -177,7 +177,7 @@ def _is_varied(read: Read, cause: str) -> bool:
     )
 
 
-def _blame_timing(lab: Lab, control: Outcome, found: Sequence[Difference]) -> list[Difference]:
+def _blame_timing(runner: Runner, control: TrialResult, found: Sequence[Difference]) -> list[Difference]:
     """Correct the causes in streams that wait for threads or timers.
 
     A race differs under whichever factor was being tried when it happened to go the other way. So a
@@ -189,7 +189,7 @@ def _blame_timing(lab: Lab, control: Outcome, found: Sequence[Difference]) -> li
     for base, other in pairs_of([one for one in doubtful if one.key in confirmed]):
         own = {one.key for one in doubtful if one.other is other}
         for _ in range(_CONFIRMATIONS):
-            again = differences_and_stops(*run_all(lab, base.varied(base.conditions), other))
+            again = differences_and_stops(*run_all(runner, base.varied(base.conditions), other))
             confirmed -= own - {one.key for one in again}
     return [
         one.noting(cause=races[one.key].cause, location=races[one.key].location, detail=_RACE)
@@ -207,7 +207,7 @@ def _may_stand(difference: Difference, race: Read) -> bool:
     return cause not in (None, "object_identity")
 
 
-def _timing_read(control: Outcome, difference: Difference) -> Read | None:
+def _timing_read(control: TrialResult, difference: Difference) -> Read | None:
     finding = difference.finding
     reads = control.reads.get(finding.stream, {})
     before = [read for read, seq in reads.items() if read.cause in TIMING and seq <= finding.seq]

@@ -19,16 +19,16 @@ from lzreplay.fingerprint.leeway import StreamChanges
 from lzreplay.loading import NotDefined
 from lzreplay.notes import Topic
 from lzreplay.proof.acceptances import pending_acceptances
+from lzreplay.proof.batches import BatchResult, check_batches, records_of
 from lzreplay.proof.conditions import WATCHED
 from lzreplay.proof.differences import Difference, differences, new_errors, paired_properties, with_all_values
 from lzreplay.proof.examination import NOT_VARIED, add_streams
 from lzreplay.proof.faults import NOT_IN_THE_REVISION, refuse_to_pass, sort_faults
-from lzreplay.proof.labs import FreshInterpreters, Lab, run_all
 from lzreplay.proof.lines import trace_lines
 from lzreplay.proof.old_code import OldCode
 from lzreplay.proof.reads import OUTSIDE, reaches_outside
-from lzreplay.proof.shares import ShareResult, check_shares, records_of
-from lzreplay.proof.trial import Outcome, Replayed, Trial
+from lzreplay.proof.runners import FreshInterpreters, Runner, run_all
+from lzreplay.proof.trial import Replayed, Trial, TrialResult
 from lzreplay.replay.binding import with_its_key
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import MATCHED, Plan
@@ -60,8 +60,8 @@ def compare_with(session: Session, plan: Plan, old_code: OldCode) -> Report:
         earlier = {selector for acceptance in pending.values() for selector in acceptance.selectors}
         accepting = replace(plan, rules=replace(plan.rules, accept=(*plan.rules.accept, *sorted(earlier))))
         report = Report("compare", rules=accepting.rules)
-        check = partial(_compare_share, plan=accepting, old_code=old_code)
-        sound = check_shares(session, report, "comparing", check)
+        check = partial(_compare_batch, plan=accepting, old_code=old_code)
+        sound = check_batches(session, report, "comparing", check)
         holding = {file: one.holds(report.changes, plan.stride) for file, one in pending.items()}
         if False not in holding.values():
             break
@@ -133,7 +133,7 @@ def both_sides(plan: Plan, streams: Mapping[str, Sequence[int] | None]) -> tuple
 
 
 def compare_streams(
-    lab: Lab,
+    runner: Runner,
     plan: Plan,
     streams: Mapping[str, Sequence[int] | None],
     old_code: OldCode,
@@ -149,19 +149,19 @@ def compare_streams(
     rules = plan.rules
     # Judging every place takes every value, which is costly. So wait until a difference calls for them.
     sides = [replace(side, values=bool(rules.accept)) for side in reversed(both_sides(plan, streams))]
-    new, old = run_all(lab, *sides)
-    if reaches_outside(new.all_reads()) and (differences(old, new) or _stopped(new)) and lab.narrow():
-        new, old = run_all(lab, *sides)
+    new, old = run_all(runner, *sides)
+    if reaches_outside(new.all_reads()) and (differences(old, new) or _stopped(new)) and runner.narrow():
+        new, old = run_all(runner, *sides)
     if not rules.accept and (rules.allow_new or rules.exhaustive) and _values_differ(old, new):
-        new, old = run_all(lab, *(replace(side, values=True, quiet=True) for side in sides))
+        new, old = run_all(runner, *(replace(side, values=True, quiet=True) for side in sides))
     changes: list[StreamChanges] = []
     found = [one for one in differences(old, new, changes=changes) if one.is_of_a_cell]
     if explain:
         found = [
             replace(one, finding=new.streams[one.finding.stream].facts.added_to(one.finding))
-            for one in with_all_values(lab, found)
+            for one in with_all_values(runner, found)
         ]
-        found = trace_lines(lab, new, found)
+        found = trace_lines(runner, new, found)
     faults = sort_faults(old, new, old_code, changes)
     report = Report("compare", findings=[difference.finding for difference in (*found, *faults.caused)])
     add_streams(report, new)
@@ -202,7 +202,7 @@ def needs_real_paths(report: Report, old_code: OldCode) -> bool:
     return not old_code.real_paths and any(old_code.shows_in(finding.expected) for finding in report.findings)
 
 
-def _values_differ(old: Outcome, new: Outcome) -> bool:
+def _values_differ(old: TrialResult, new: TrialResult) -> bool:
     """Whether a checkpoint has a value on both sides that differs. Properties come with their values."""
     findings = (one.finding for one in differences(old, new) if one.finding.kind == "value")
     return any(one.label not in new.streams[one.stream].facts.properties for one in findings)
@@ -216,23 +216,23 @@ def _leave_unchecked(report: Report, stream: str, replayed: Replayed) -> None:
     report.events, report.unchecked_events = report.events - events, report.unchecked_events + events
 
 
-def _stopped(outcome: Outcome) -> bool:
+def _stopped(outcome: TrialResult) -> bool:
     return not all(replayed.ended for replayed in outcome.streams.values())
 
 
-def _compare_share(
+def _compare_batch(
     width: int, session: Session, ids: Sequence[str], *, plan: Plan, old_code: OldCode
-) -> ShareResult:
+) -> BatchResult:
     if not os.path.isdir(old_code.root):
         raise ReplayUsageError(
             f"a worker cannot see the copy of {old_code.revision} in {old_code.root}. "
             "Set TMPDIR to a folder that the workers share, or use --jobs."
         )
     while True:
-        lab = FreshInterpreters(session, width, old_code)
-        report, _, records = compare_streams(lab, plan, dict.fromkeys(ids), old_code)
+        runner = FreshInterpreters(session, width, old_code)
+        report, _, records = compare_streams(runner, plan, dict.fromkeys(ids), old_code)
         if not needs_real_paths(report, old_code):
-            return ShareResult(report, records)
+            return BatchResult(report, records)
         old_code = replace(old_code, real_paths=True)
 
 

@@ -10,8 +10,8 @@ from lzreplay.fingerprint.comparison import Comparison
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.leeway import Judge, StreamChanges
-from lzreplay.proof.labs import Lab, run_all
-from lzreplay.proof.trial import Outcome, Replayed, Trial
+from lzreplay.proof.runners import Runner, run_all
+from lzreplay.proof.trial import Replayed, Trial, TrialResult
 
 # A stream, a kind of finding, and a label.
 Key = tuple[str, str, str | None]
@@ -51,7 +51,7 @@ def symptom(finding: ReplayDivergence) -> tuple[object, ...]:
 
 
 def differences(
-    base: Outcome, other: Outcome, *, changes: list[StreamChanges] | None = None
+    base: TrialResult, other: TrialResult, *, changes: list[StreamChanges] | None = None
 ) -> list[Difference]:
     """`changes` gains what was let pass in each stream, and every place that was not."""
     found, plan = [], other.trial.plan
@@ -74,7 +74,7 @@ def differences(
     return found
 
 
-def new_errors(base: Outcome, other: Outcome) -> Iterator[tuple[str, ReplayProofError]]:
+def new_errors(base: TrialResult, other: TrialResult) -> Iterator[tuple[str, ReplayProofError]]:
     """Why streams that the first trial could check could not be compared with the second."""
     for stream, varied in other.streams.items():
         control = base.streams[stream]
@@ -86,7 +86,7 @@ def new_errors(base: Outcome, other: Outcome) -> Iterator[tuple[str, ReplayProof
             yield stream, ReplaySourceError("the log itself was read differently by two of the runs")
 
 
-def with_all_values(lab: Lab, found: Sequence[Difference]) -> list[Difference]:
+def with_all_values(runner: Runner, found: Sequence[Difference]) -> list[Difference]:
     """Run again for the values that were too large to keep. Both still come from one pair of runs."""
     filled = {difference.key: difference for difference in found}
     lacking = [difference for difference in found if _lacks_values(difference.finding)]
@@ -96,7 +96,7 @@ def with_all_values(lab: Lab, found: Sequence[Difference]) -> list[Difference]:
             label = finding.label or ""
             labels = wanted.setdefault(finding.stream, {}).setdefault(finding.seq, set())
             labels.update((label, other.plan.rules.old_label(label) or label))
-        outcomes = run_all(lab, *(replace(trial, wanted=wanted, quiet=True) for trial in (base, other)))
+        outcomes = run_all(runner, *(replace(trial, wanted=wanted, quiet=True) for trial in (base, other)))
         for again in differences(*outcomes):
             first = filled.get(again.key)
             if first and first.other is other and first.finding.seq == again.finding.seq:

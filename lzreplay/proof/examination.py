@@ -11,9 +11,9 @@ from lzreplay.notes import Topic
 from lzreplay.proof.blame import explain
 from lzreplay.proof.conditions import CONTROL, FIRST_VARIATIONS, WATCHED, varying
 from lzreplay.proof.differences import Difference, differences, key_of, new_errors, with_all_values
-from lzreplay.proof.labs import Lab, ThisProcess, run_all
 from lzreplay.proof.reads import COMPILED, OUTPUT, WHOLE_ENVIRONMENT, Read, reaches_outside
-from lzreplay.proof.trial import Outcome, Trial
+from lzreplay.proof.runners import Runner, ThisProcess, run_all
+from lzreplay.proof.trial import Trial, TrialResult
 from lzreplay.proof.variables import VariableTrials
 from lzreplay.proof.variations import Variations
 from lzreplay.replay.report import Report
@@ -35,10 +35,10 @@ _ONLY_HERE = (
 
 
 @dataclass
-class Examination:
+class Proof:
     """After `conduct`, `report` is complete, and `found` says between which trials its findings lie."""
 
-    lab: Lab
+    runner: Runner
     trial: Trial
     report: Report = field(default_factory=lambda: Report("prove"))
     found: list[Difference] = field(default_factory=list)
@@ -46,12 +46,12 @@ class Examination:
     _varied_apart: set[str] = field(default_factory=set)
 
     @property
-    def control(self) -> Outcome:
+    def control(self) -> TrialResult:
         return self._runs.control
 
     def conduct(self, replays: int, here: ThisProcess | None) -> None:
-        """`here` is this process, if the lab is not. Its replay must agree with the lab's."""
-        self._runs = Variations.begin(self.lab, self.trial)
+        """`here` is this process, if the runner is not. Its replay must agree with the runner's."""
+        self._runs = Variations.begin(self.runner, self.trial)
         self._run_variations(max(FIRST_VARIATIONS, replays - 1))
         try:
             self._follow_up(here)
@@ -69,9 +69,9 @@ class Examination:
             first.run_up_to(_LEVELS_FOR_READERS if is_reader or self.control.sets_at else 0)
         if not first.has_doubts:
             first.run_up_to(first.variable_levels)
-        if first.has_doubts and reaches_outside(first.reads) and self.lab.narrow():
+        if first.has_doubts and reaches_outside(first.reads) and self.runner.narrow():
             # Again, one run at a time, since they may have spoilt each other.
-            self._runs = Variations(self.lab, self.control)
+            self._runs = Variations(self.runner, self.control)
             self._run_variations(levels)
 
     def _follow_up(self, here: ThisProcess | None) -> None:
@@ -83,14 +83,14 @@ class Examination:
         if here and not self._runs.has_doubts and not self.found:
             self._check_against(here)
         if not self._runs.has_doubts and not self.found:
-            self._runs.orders.list_in(self.report, self.lab, self.control)
+            self._runs.orders.list_in(self.report, self.runner, self.control)
 
     def _judge_class_attributes(self) -> None:
         if not (names := [name for name, on_class in self._runs.shared.items() if on_class]):
             return
         known = {difference.finding.label for difference in self.found}
         trial = replace(self.control.trial.varied(CONTROL), class_attributes=names)
-        for one in class_differences(self.lab, trial):
+        for one in class_differences(self.runner, trial):
             label, facts = one.finding.label or "", self.control.streams[one.finding.stream].facts
             self.report.note(MATCHED, selectors := picking(trial.plan.rules.ignoring(label, facts.type)))
             if label not in known and not selectors:
@@ -104,13 +104,13 @@ class Examination:
             is_held = self._is_pinned(read) or (read.indirect and read.by_library and read.name in os.environ)
             if read.name and self._runs.leaves_alone(read) and not is_held:
                 reads.setdefault(read.name, read)
-        if not self.lab.fresh:
+        if not self.runner.fresh:
             reads = {name: read for name, read in reads.items() if not read.early}
-        trials = VariableTrials(self.lab, self.control, reads)
+        trials = VariableTrials(self.runner, self.control, reads)
         trials.conduct()
         self._varied_apart = trials.varied
         self._runs.reads |= dict.fromkeys(trials.later_reads)
-        self.found += with_all_values(self.lab, list(trials.found.values()))
+        self.found += with_all_values(self.runner, list(trials.found.values()))
         for topic, items in trials.notes.items():
             self.report.note(topic, items)
 
@@ -123,7 +123,7 @@ class Examination:
         if self._runs.leaves_alone(read):
             return read.name in self._varied_apart
         # Within one process, what a cache took from the control is there for every later run.
-        return self.lab.fresh or read in self._runs.read_again
+        return self.runner.fresh or read in self._runs.read_again
 
     def _check_against(self, here: ThisProcess) -> None:
         if any(one.error or not _may_pass(one.findings) for one in self.control.streams.values()):
@@ -140,7 +140,7 @@ class Examination:
                 self.found = [one.noting(cause="shared_state", detail=_ONLY_HERE) for one in found]
 
     def _explain(self) -> None:
-        self.found = explain(self.lab, self.control, self._runs.differing, self._runs.reads)
+        self.found = explain(self.runner, self.control, self._runs.differing, self._runs.reads)
 
     def _write_report(self) -> None:
         report, blamed = self.report, {difference.key for difference in self.found}
@@ -170,7 +170,7 @@ class Examination:
             ):
                 self.report.note(NOT_VARIED, [str(read)])
         self.report.note(_CHANGED, self._runs.shared)
-        if self.control.sets_at and self.lab.fresh:
+        if self.control.sets_at and self.runner.fresh:
             limit = (
                 f"orders of sets beyond those of {self._runs.levels + 1} hash seeds ({self.control.sets_at})"
             )
@@ -179,7 +179,7 @@ class Examination:
             self.report.note(NOT_VARIED, ["the time zone (TZ is pinned)"])
 
 
-def add_streams(report: Report, outcome: Outcome) -> None:
+def add_streams(report: Report, outcome: TrialResult) -> None:
     """Count the trial's streams and events, with its errors and notes. Call it once the findings are in."""
     report.findings = [outcome.streams[one.stream].facts.added_to(one) for one in report.findings]
     for stream, replayed in outcome.streams.items():
@@ -192,9 +192,9 @@ def add_streams(report: Report, outcome: Outcome) -> None:
             report.note(topic, items)
 
 
-def class_differences(lab: Lab, trial: Trial) -> list[Difference]:
+def class_differences(runner: Runner, trial: Trial) -> list[Difference]:
     """Those of the trial's `class_attributes` that are state."""
-    (outcome,) = run_all(lab, trial.under(varying("warm", 1)))
+    (outcome,) = run_all(runner, trial.under(varying("warm", 1)))
     return [Difference(finding, outcome.trial, outcome.trial) for finding in outcome.class_findings]
 
 

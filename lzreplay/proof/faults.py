@@ -11,7 +11,7 @@ from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.leeway import Accepted, StreamChanges
 from lzreplay.proof.differences import Difference
 from lzreplay.proof.old_code import OldCode
-from lzreplay.proof.trial import Outcome, Replayed
+from lzreplay.proof.trial import Replayed, TrialResult
 from lzreplay.replay.report import Report
 
 SHARED_FAULTS = "faults_under_both_versions"
@@ -47,7 +47,7 @@ class Faults:
 
 
 def sort_faults(
-    old: Outcome, new: Outcome, old_code: OldCode, changes: Iterable[StreamChanges] = ()
+    old: TrialResult, new: TrialResult, old_code: OldCode, changes: Iterable[StreamChanges] = ()
 ) -> Faults:
     """A stream's `changes` gain the stop that the working tree mends there, if it does."""
     faults = Faults(changes={one.stream: one for one in changes})
@@ -71,7 +71,7 @@ def refuse_to_pass(report: Report, revision: str) -> None:
         report.errors.insert(0, (None, ReplayProofError(message)))
 
 
-def _sort_stream(faults: Faults, old: Outcome, new: Outcome, stream: str, old_code: OldCode) -> None:
+def _sort_stream(faults: Faults, old: TrialResult, new: TrialResult, stream: str, old_code: OldCode) -> None:
     before, after, revision = old.streams[stream], new.streams[stream], old_code.revision
     old_label = new.trial.plan.rules.old_label
     known = {_symptom(one, old_code): one for one in before.findings}

@@ -16,10 +16,10 @@ from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.proof.conditions import CONTROL, WATCHED
 from lzreplay.proof.differences import Difference, Key, pairs_of
-from lzreplay.proof.labs import Lab, run_all
 from lzreplay.proof.reads import Read
+from lzreplay.proof.runners import Runner, run_all
 from lzreplay.proof.tracing import Focus
-from lzreplay.proof.trial import Outcome, Trial
+from lzreplay.proof.trial import Trial, TrialResult
 from lzreplay.proof.writers import (
     Blamed,
     nearest_line,
@@ -38,7 +38,7 @@ _EVENTS_TRACED = 50
 _UNPINNED = ("filesystem", "network", "process", "concurrency", "object_identity", "clock", "random")
 
 
-def trace_lines(lab: Lab, control: Outcome, found: Sequence[Difference]) -> list[Difference]:
+def trace_lines(runner: Runner, control: TrialResult, found: Sequence[Difference]) -> list[Difference]:
     """Give a line to those that have none, and a cause to those that differ under equal conditions."""
     located = {difference.key: difference for difference in found}
     pending = [one for one in found if not one.finding.location or _is_unexplained(one)]
@@ -49,9 +49,9 @@ def trace_lines(lab: Lab, control: Outcome, found: Sequence[Difference]) -> list
         # Tracing is slow enough to look like a hang. The findings stand without their lines.
         with suppress(ReplayWorkerError):
             if base.old:
-                traced |= _with_only_writers(lab, other, watched)
+                traced |= _with_only_writers(runner, other, watched)
             if left := [one for one in watched if one.key not in traced]:
-                traced |= _from_both_sides(lab, control, base, other, left)
+                traced |= _from_both_sides(runner, control, base, other, left)
         located |= _like_the_traced([one for one in own if one.key not in traced], traced.values()) | traced
     return list(located.values())
 
@@ -68,25 +68,25 @@ def _at_most(
     return [difference for _, difference in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _with_only_writers(lab: Lab, trial: Trial, found: Sequence[Difference]) -> dict[Key, Difference]:
+def _with_only_writers(runner: Runner, trial: Trial, found: Sequence[Difference]) -> dict[Key, Difference]:
     """Most values are written by one line, and then the old side need not be traced."""
     if not (cells := [one for one in found if _place_of(one, as_base=False)]):
         return {}
-    (outcome,) = run_all(lab, _tracing(trial, cells, (), as_base=False))
+    (outcome,) = run_all(runner, _tracing(trial, cells, (), as_base=False))
     lines = ((one, only_writer(_steps_of(outcome, one), one.finding.label)) for one in cells)
     return {one.key: at_line(one, line) for one, line in lines if line}
 
 
 def _from_both_sides(
-    lab: Lab, control: Outcome, base: Trial, other: Trial, found: Sequence[Difference]
+    runner: Runner, control: TrialResult, base: Trial, other: Trial, found: Sequence[Difference]
 ) -> dict[Key, Difference]:
     sample = _at_most(_TRACED_OF_A_GROUP, found, attrgetter("headline"))[:_TRACED_IN_FULL]
     # Under `prove` the line may be that of a read, which only a full trace shows.
     watched = found if base.old else sample
     first, second = run_all(
-        lab, *(_tracing(trial, watched, sample, as_base=trial is base) for trial in (base, other))
+        runner, *(_tracing(trial, watched, sample, as_base=trial is base) for trial in (base, other))
     )
-    traced = {one.key: _from_steps(lab, control, one, first, second) for one in sample}
+    traced = {one.key: _from_steps(runner, control, one, first, second) for one in sample}
     for one in (one for one in watched if one.key not in traced):
         if line := _writer_of(one, _steps_of(first, one), _steps_of(second, one)):
             traced[one.key] = at_line(one, line)
@@ -126,7 +126,7 @@ def at_line(difference: Difference, line: Blamed | None) -> Difference:
     return with_remarks(difference.noting(location=line.location), line.remark, guess)
 
 
-def latest_read(reads: Collection[Read], finding: ReplayDivergence, *outcomes: Outcome) -> Read | None:
+def latest_read(reads: Collection[Read], finding: ReplayDivergence, *outcomes: TrialResult) -> Read | None:
     """The one that the stream came to last before the finding or, failing that, one from elsewhere."""
     for outcome in outcomes:
         seen = outcome.reads.get(finding.stream, {})
@@ -181,13 +181,15 @@ def _seqs_of(difference: Difference) -> range:
     return range(finding.window[0] if finding.window else finding.seq, finding.seq + 1)
 
 
-def _steps_of(outcome: Outcome, difference: Difference) -> list[TraceStep]:
+def _steps_of(outcome: TrialResult, difference: Difference) -> list[TraceStep]:
     steps, seqs = outcome.steps[difference.finding.stream], _seqs_of(difference)
     first, end = (bisect_left(steps, seq, key=attrgetter("seq")) for seq in (seqs.start, seqs.stop))
     return steps[first:end]
 
 
-def _from_steps(lab: Lab, control: Outcome, difference: Difference, *sides: Outcome) -> Difference:
+def _from_steps(
+    runner: Runner, control: TrialResult, difference: Difference, *sides: TrialResult
+) -> Difference:
     """Name the read that made the two sides part or, if there is none, the write."""
     finding, is_unexplained = difference.finding, _is_unexplained(difference)
     expected, actual = (_steps_of(side, difference) for side in sides)
@@ -200,7 +202,7 @@ def _from_steps(lab: Lab, control: Outcome, difference: Difference, *sides: Outc
     if telling := [read for read in reads if any(step.location == read.location for step in parted)]:
         return at_line(difference.noting(cause=telling[-1].name), Blamed(telling[-1].location, is_sure=True))
     # In one process, what an earlier run left behind is a likelier cause than a read with no visible effect.
-    if is_unexplained and not lab.fresh and control.shared:
+    if is_unexplained and not runner.fresh and control.shared:
         changed = f"the replay changes {', '.join(sorted(control.shared)[:3])}"
         difference = with_remarks(difference.noting(cause="shared_state"), changed)
     elif unpinned := [read for read in reads if read.name not in WATCHED]:
@@ -213,7 +215,7 @@ def _from_steps(lab: Lab, control: Outcome, difference: Difference, *sides: Outc
         difference = difference.noting(cause=read.cause if read else "object_identity")
         if read and read.location:
             return at_line(difference, Blamed(read.location, is_sure=False))
-        if not read and not lab.fresh:
+        if not read and not runner.fresh:
             difference = with_remarks(difference, "state that a library keeps between runs would look alike")
     elif (
         finding.cause in (*WATCHED, "timezone") and parted and (line and line.location) != parted[0].location

@@ -10,15 +10,15 @@ from typing import TypeVar
 from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
 from lzreplay.fingerprint.divergence import CELL_KINDS, ReplayDivergence
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
+from lzreplay.proof.batches import MOST_STREAMS, MOST_STREAMS_PROVED, records_of
 from lzreplay.proof.compare import both_sides, compare_streams, needs_real_paths
 from lzreplay.proof.conditions import FIRST_VARIATIONS, Conditions, varying
 from lzreplay.proof.differences import Difference, differences, key_of, symptom
-from lzreplay.proof.examination import Examination, class_differences
+from lzreplay.proof.examination import Proof, class_differences
 from lzreplay.proof.faults import refuse_to_pass, sort_faults
-from lzreplay.proof.labs import MOST_AT_ONCE, FreshInterpreters, cores, run_all
 from lzreplay.proof.old_code import OldCode
-from lzreplay.proof.shares import MOST_STREAMS, MOST_STREAMS_PROVED, records_of
-from lzreplay.proof.trial import Outcome, Trial
+from lzreplay.proof.runners import MOST_AT_ONCE, FreshInterpreters, cores, run_all
+from lzreplay.proof.trial import Trial, TrialResult
 from lzreplay.replay.executors import batches_of
 from lzreplay.replay.report import Report
 from lzreplay.replay.run import Plan
@@ -59,7 +59,7 @@ class Shrinker:
 
     def __post_init__(self) -> None:
         width = min(MOST_AT_ONCE, cores() + 1)
-        self.lab = FreshInterpreters(self.session, width, self.old_code)
+        self.runner = FreshInterpreters(self.session, width, self.old_code)
         self._must_change_state = self._has_sound_stream = False
 
     def find(self, label: str | None, *, explain: bool) -> tuple[Report, Difference | None]:
@@ -112,7 +112,7 @@ class Shrinker:
         ids = self.session.stream_ids()
         old, _ = both_sides(self.plan, dict.fromkeys(ids))
         old = replace(old, plan=self.session.keyed(old.plan, ids))
-        (outcome,) = run_all(self.lab, old)
+        (outcome,) = run_all(self.runner, old)
         faults = [finding for replayed in outcome.streams.values() for finding in replayed.findings]
         if not _ended(outcome) or any(finding.blocking for finding in faults):
             return OldResults(None, faults)
@@ -120,25 +120,27 @@ class Shrinker:
             return OldResults(None, faults, needs_pinning=True)
         return OldResults(self.session.fingerprint(old.plan, records_of(outcome), values=False), faults)
 
-    def _needs_pinning(self, control: Outcome) -> bool:
+    def _needs_pinning(self, control: TrialResult) -> bool:
         guarded = replace(control.trial, allowed=control.contacts)
         try:
-            varied = run_all(self.lab, *map(guarded.varied, _UNPINNED))
+            varied = run_all(self.runner, *map(guarded.varied, _UNPINNED))
         except ReplayProofError:
             return True
         return any(differences(control, one) or one.stops or not _ended(one) for one in varied)
 
     def _check(self, streams: SeqsByStream, explain: bool) -> tuple[Report, list[Difference]]:
         if not self.old_code:
-            examination = Examination(
-                self.lab, Trial(self.plan, streams, pinned=frozenset(self.session.check.pin_env))
+            proof = Proof(
+                self.runner, Trial(self.plan, streams, pinned=frozenset(self.session.check.pin_env))
             )
-            examination.conduct(replays=2, here=None)
-            return examination.report, examination.found
-        report, found, sound = compare_streams(self.lab, self.plan, streams, self.old_code, explain=explain)
+            proof.conduct(replays=2, here=None)
+            return proof.report, proof.found
+        report, found, sound = compare_streams(
+            self.runner, self.plan, streams, self.old_code, explain=explain
+        )
         if needs_real_paths(report, self.old_code):
             self.old_code = replace(self.old_code, real_paths=True)
-            self.lab = FreshInterpreters(self.session, self.lab.width, self.old_code)
+            self.runner = FreshInterpreters(self.session, self.runner.width, self.old_code)
             return self._check(streams, explain)
         self._has_sound_stream |= bool(sound)
         return report, found
@@ -159,7 +161,7 @@ class Shrinker:
             return cut(seqs)
         # Two interpreters take every attempt. What one attempt leaves in them could fake the fault or
         # hide it, so the result must hold both there and in fresh ones.
-        with self.lab.keeping_workers():
+        with self.runner.keeping_workers():
             draft = cut(seqs)
             is_steady = holds(draft)
         if len(draft) < len(seqs) and not holds(draft):
@@ -175,12 +177,12 @@ class Shrinker:
         is_it = partial(is_same_fault, difference.finding)
         try:
             if base.class_attributes:
-                return any(is_it(one.finding) for one in class_differences(self.lab, base))
+                return any(is_it(one.finding) for one in class_differences(self.runner, base))
             if difference.base is difference.other:
-                (outcome,) = run_all(self.lab, base)
+                (outcome,) = run_all(self.runner, base)
                 return any(map(is_it, outcome.streams[difference.finding.stream].findings))
             if self.old_code:
-                old, new = run_all(self.lab, base, other)
+                old, new = run_all(self.runner, base, other)
                 found = [one for one in differences(old, new) if one.is_of_a_cell]
                 found += sort_faults(old, new, self.old_code).caused
                 # The test expects what the old code gives, or else only that the new code replays.
@@ -188,7 +190,7 @@ class Shrinker:
                 changes = any(replayed.facts.changed_by_an_event for replayed in expected.streams.values())
                 return any(is_it(one.finding) for one in found) and (changes or not self._must_change_state)
             with closing(
-                self.lab.run([base, other, *(_other_chances(other) if thorough else ())])
+                self.runner.run([base, other, *(_other_chances(other) if thorough else ())])
             ) as outcomes:
                 control = next(outcomes)
                 return any(
@@ -199,7 +201,7 @@ class Shrinker:
             return False
 
 
-def _ended(outcome: Outcome) -> bool:
+def _ended(outcome: TrialResult) -> bool:
     return all(replayed.ended for replayed in outcome.streams.values())
 
 

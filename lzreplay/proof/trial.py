@@ -12,7 +12,7 @@ from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.proof.conditions import CONTROL, WATCHED, Conditions
 from lzreplay.proof.inputs.environment import Leads
 from lzreplay.proof.inputs.guard import FILE, Contact, Stop
-from lzreplay.proof.inputs.ledger import Claim
+from lzreplay.proof.inputs.ledger import FileClaim
 from lzreplay.proof.inputs.machine import scatter
 from lzreplay.proof.inputs.together import Inputs
 from lzreplay.proof.orders import Order, Orders
@@ -83,7 +83,7 @@ class Replayed:
 
 
 @dataclass
-class Outcome:
+class TrialResult:
     """`shared` is what `SharedState.changed` gave, and `class_findings` what `class_attributes` led to.
 
     `variables` holds the values that variables were given, as a report may show them. Only the
@@ -98,7 +98,7 @@ class Outcome:
     leads: Leads
     contacts: frozenset[Contact]
     stops: list[Stop]
-    claims: dict[str, Claim]
+    claims: dict[str, FileClaim]
     sets_at: str | None
     orders: dict[tuple[str, str], list[Order]]
     shared: dict[str, bool]
@@ -110,7 +110,7 @@ class Outcome:
         return list(dict.fromkeys(read for reads in self.reads.values() for read in reads))
 
 
-def perform(session: Session, trial: Trial, inputs: Inputs) -> Outcome:
+def perform(session: Session, trial: Trial, inputs: Inputs) -> TrialResult:
     reader, conditions, patches = inputs.reader, trial.conditions, ExitStack()
     is_proof, shared = trial.plan.purpose == "prove", None
     if is_proof and (conditions == CONTROL or conditions.warm or not reader.fresh):
@@ -130,7 +130,7 @@ def perform(session: Session, trial: Trial, inputs: Inputs) -> Outcome:
         watchers += [one for one in (tracer, orders) if one]
         streams = _replay(session, trial, inputs, watchers, orders)
     leads = inputs.environment.leads()
-    outcome = Outcome(
+    outcome = TrialResult(
         trial=trial,
         streams=streams,
         reads=reader.reads,

@@ -15,9 +15,9 @@ from lzreplay.proof.blame import describe_variable, differences_and_stops, worde
 from lzreplay.proof.conditions import Conditions
 from lzreplay.proof.differences import Difference, Key, new_errors
 from lzreplay.proof.inputs.environment import NONSENSE, Leads
-from lzreplay.proof.labs import Lab
 from lzreplay.proof.reads import Read
-from lzreplay.proof.trial import Outcome
+from lzreplay.proof.runners import Runner
+from lzreplay.proof.trial import TrialResult
 from lzreplay.proof.worker import NeverBegan
 
 _FIRST_VALUES = ("7", None, "1")
@@ -32,8 +32,8 @@ class VariableTrials:
     After `conduct`, `varied` names those that were replayed with every value that they take.
     """
 
-    lab: Lab
-    control: Outcome
+    runner: Runner
+    control: TrialResult
     reads: Mapping[str, Read]
     found: dict[Key, Difference] = field(default_factory=dict)
     varied: set[str] = field(default_factory=set)
@@ -81,21 +81,21 @@ class VariableTrials:
                 part for run, result in self._results(pending[:left]) for part in self._judge(run, result)
             ]
 
-    def _results(self, runs: list[_Values]) -> Iterator[tuple[_Values, Outcome | ReplayProofError]]:
+    def _results(self, runs: list[_Values]) -> Iterator[tuple[_Values, TrialResult | ReplayProofError]]:
         while runs:
             trials = [self.control.trial.varied(Conditions(environment=1, variables=run)) for run in runs]
-            with closing(self.lab.run(trials)) as outcomes:
+            with closing(self.runner.run(trials)) as outcomes:
                 try:
                     for outcome in outcomes:
                         yield runs.pop(0), outcome
                 except ReplayProofError as error:
                     yield runs.pop(0), error
 
-    def _judge(self, run: _Values, result: Outcome | ReplayProofError) -> list[_Values]:
+    def _judge(self, run: _Values, result: TrialResult | ReplayProofError) -> list[_Values]:
         """Take in a run's result. Where several variables may be to blame for it, return them in parts."""
         found: list[Difference] = []
         is_complete = False
-        if isinstance(result, Outcome):
+        if isinstance(result, TrialResult):
             self._learn(result)
             found = differences_and_stops(self.control, result)
             is_complete = not (found or result.stops or any(new_errors(self.control, result)))
@@ -111,13 +111,17 @@ class VariableTrials:
             self._blame(*run[0], result, found)
         return []
 
-    def _learn(self, outcome: Outcome) -> None:
+    def _learn(self, outcome: TrialResult) -> None:
         self.later_reads += [read for read in outcome.all_reads() if read.cause == "environment"]
         self._leads.private |= outcome.leads.private
         self._leads.texts |= {name: texts for name, texts in outcome.leads.texts.items() if texts}
 
     def _blame(
-        self, name: str, value: str | None, result: Outcome | ReplayProofError, found: Sequence[Difference]
+        self,
+        name: str,
+        value: str | None,
+        result: TrialResult | ReplayProofError,
+        found: Sequence[Difference],
     ) -> None:
         read, shown = self.reads[name], self._leads.shown(value)
         how = describe_variable(name, shown)
@@ -127,7 +131,7 @@ class VariableTrials:
         elif isinstance(result, ReplayWorkerError):
             self._unfinished.add(name)
             self.notes.setdefault("skipped", set()).add(f"the run {how} (it crashed or hung)")
-        elif isinstance(result, Outcome):
+        elif isinstance(result, TrialResult):
             # A library may well refuse nonsense in a setting of its own, and an import may too.
             if read.indirect or result.leads.failed_imports - self.control.leads.failed_imports:
                 found = [one for one in found if one.is_of_a_cell]

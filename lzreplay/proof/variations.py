@@ -8,10 +8,10 @@ from lzreplay.proof.blame import describe, differences_and_stops
 from lzreplay.proof.conditions import Conditions, variation, varying
 from lzreplay.proof.differences import Difference, new_errors
 from lzreplay.proof.inputs.guard import FILE
-from lzreplay.proof.labs import Lab, run_all
 from lzreplay.proof.orders import Order, first_parting
 from lzreplay.proof.reads import Read
-from lzreplay.proof.trial import Outcome, Trial
+from lzreplay.proof.runners import Runner, run_all
+from lzreplay.proof.trial import Trial, TrialResult
 from lzreplay.replay.report import Report
 
 # Watching the order of mappings is costly, and only ever gives a note.
@@ -34,7 +34,7 @@ class OrderComparison:
         self._first: dict[tuple[str, str], tuple[int, list[Order]]] = {}
         self._examples: dict[tuple[str | None, str], _Example] = {}
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: TrialResult) -> None:
         seed = outcome.trial.conditions.hash_seed
         for (stream, label), history in outcome.orders.items():
             first_seed, first = self._first.setdefault((stream, label), (seed, history))
@@ -46,7 +46,7 @@ class OrderComparison:
                 example = _Example(stream, label, seqs, (first_seed, seed))
                 self._examples.setdefault((kind, label), example)
 
-    def list_in(self, report: Report, lab: Lab, control: Outcome) -> None:
+    def list_in(self, report: Report, runner: Runner, control: TrialResult) -> None:
         """Replay each example again, with only the hash seed varied."""
         for seeds in {example.hash_seeds for example in self._examples.values()}:
             examples = [example for example in self._examples.values() if example.hash_seeds == seeds]
@@ -55,7 +55,7 @@ class OrderComparison:
                 ordered.setdefault(example.stream, set()).update(example.seqs)
             streams = {stream: control.trial.streams[stream] for stream in ordered}
             trials = (control.trial.varied(varying("hash_seed", seed)) for seed in seeds)
-            sides = run_all(lab, *(replace(trial, streams=streams, ordered=ordered) for trial in trials))
+            sides = run_all(runner, *(replace(trial, streams=streams, ordered=ordered) for trial in trials))
             for one in examples:
                 parting = first_parting(*(side.orders.get((one.stream, one.label), []) for side in sides))
                 if parting and seeds[0] != seeds[1]:
@@ -75,8 +75,8 @@ class Variations:
     `set_apart` names the variables that made a run change a file, and so need runs of their own.
     """
 
-    lab: Lab
-    control: Outcome
+    runner: Runner
+    control: TrialResult
     levels: int = 0
     differing: list[list[Difference]] = field(default_factory=list)
     errors: list[tuple[str | None, ReplayProofError]] = field(default_factory=list)
@@ -93,11 +93,11 @@ class Variations:
         self._absorb(self.control)
 
     @classmethod
-    def begin(cls, lab: Lab, trial: Trial) -> "Variations":
+    def begin(cls, runner: Runner, trial: Trial) -> "Variations":
         """Run the control. It goes alone, since the others may do outside the process only what it did."""
-        (control,) = run_all(lab, replace(trial, ordered=_watched_for_order(trial)))
+        (control,) = run_all(runner, replace(trial, ordered=_watched_for_order(trial)))
         control.trial = replace(trial, allowed=control.contacts)
-        return cls(lab, control)
+        return cls(runner, control)
 
     @property
     def has_doubts(self) -> bool:
@@ -109,7 +109,7 @@ class Variations:
         while pending:
             pending = self._run(pending)
 
-    def _absorb(self, outcome: Outcome) -> None:
+    def _absorb(self, outcome: TrialResult) -> None:
         self.reads |= dict.fromkeys(outcome.all_reads())
         self.variable_levels = max(self.variable_levels, outcome.variable_levels)
         self.shared |= {
@@ -129,7 +129,7 @@ class Variations:
     def _run(self, levels: list[int]) -> list[int]:
         """Returns those that must be run again, with more variables set apart."""
         again, trials = [], list(map(self._trial, levels))
-        outcomes = self.lab.run(trials)
+        outcomes = self.runner.run(trials)
         for level, trial in zip(levels, trials, strict=True):
             try:
                 outcome = next(outcomes)
@@ -148,7 +148,7 @@ class Variations:
                 self._compare(outcome)
         return again
 
-    def _compare(self, outcome: Outcome) -> None:
+    def _compare(self, outcome: TrialResult) -> None:
         self._absorb(outcome)
         self.read_again.update(outcome.all_reads())
         self.add_errors(new_errors(self.control, outcome))
@@ -165,7 +165,7 @@ class Variations:
             conditions = replace(conditions, reverse=0)
         if "TZ" in self.control.trial.pinned:
             conditions = replace(conditions, timezone=0)
-        return conditions if self.lab.fresh else replace(conditions, hash_seed=0)
+        return conditions if self.runner.fresh else replace(conditions, hash_seed=0)
 
 
 def _watched_for_order(trial: Trial) -> dict[str, tuple[int, ...]]:

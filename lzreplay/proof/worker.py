@@ -16,7 +16,7 @@ from lzreplay.proof.inputs.together import Inputs
 from lzreplay.proof.old_code import OldCode, OldImports
 from lzreplay.proof.old_files import OldFiles
 from lzreplay.proof.reads import Reader
-from lzreplay.proof.trial import Outcome, Trial, perform
+from lzreplay.proof.trial import Trial, TrialResult, perform
 from lzreplay.replay.session import Session
 from lzreplay.time_limit import TimeLimit
 from lzreplay.user_code import counting_as_the_users
@@ -75,7 +75,7 @@ def set_up(setup: Setup, trial: Trial, rights: Rights) -> Iterator[tuple[Session
     yield session, inputs, imports
 
 
-def run_trial(trial: Trial) -> Outcome:
+def run_trial(trial: Trial) -> TrialResult:
     session, inputs, imports = held()
     with inputs.ledger.asking():
         outcome = perform(session, trial, inputs)

@@ -53,13 +53,13 @@ def check_binding(
     """`present` are the source's streams, and `recorded` those that it should have."""
     report = Report("verify")
     lost = None if plan.key else fingerprint.reader.lock
-    shares = (
+    batches = (
         {stream: fingerprint.reader.log(stream) if stream in recorded else None for stream in ids}
         for ids in executor.split(present)
     )
     session.begin("reading", len(present))
     for found, streams in executor.map(
-        _Binding(plan, session.check.allow_appended, has_lost_key=bool(lost)), shares
+        _Binding(plan, session.check.allow_appended, has_lost_key=bool(lost)), batches
     ):
         report.absorb(found)
         session.advance(streams)
@@ -100,10 +100,10 @@ class _Binding:
     allow_appended: bool
     has_lost_key: bool
 
-    def __call__(self, session: Session, share: Mapping[str, LogSummary | None]) -> tuple[Report, int]:
+    def __call__(self, session: Session, batch: Mapping[str, LogSummary | None]) -> tuple[Report, int]:
         report, encoder = Report("verify"), self.plan.encoder()
-        for stream in session.source.streams(list(share)):
-            recorded = share[stream.id]
+        for stream in session.source.streams(list(batch)):
+            recorded = batch[stream.id]
             try:
                 if recorded is None:
                     self._note_new_stream(report, session, stream)
@@ -111,7 +111,7 @@ class _Binding:
                     report.mismatches += self._explained(stream, recorded, encoder)
             except ReplayProofError as error:
                 report.errors.append((stream.id, error))
-        return report, len(share)
+        return report, len(batch)
 
     def _matches(
         self, report: Report, session: Session, stream: Stream, recorded: LogSummary, encoder: Encoder

@@ -131,8 +131,8 @@ class _Replay:
         ids: set[str],
     ) -> None:
         unreadable = {stream for stream, _ in report.errors}
-        shares = executor.split(sorted(ids - unreadable))
-        records = ([fingerprint.stream(stream) for stream in share] for share in shares)
+        batches = executor.split(sorted(ids - unreadable))
+        records = ([fingerprint.stream(stream) for stream in batch] for batch in batches)
         session.begin("verifying", len(ids))
         try:
             for found in executor.map(self._recorded, records):
@@ -147,9 +147,9 @@ class _Replay:
             # What was found before the failure still stands.
             report.errors.append((None, error))
 
-    def _recorded(self, session: Session, share: Sequence[StreamRecord]) -> Report:
+    def _recorded(self, session: Session, batch: Sequence[StreamRecord]) -> Report:
         plan, report = self.plan, Report("verify")
-        records = {record.id: record for record in share}
+        records = {record.id: record for record in batch}
         comparisons: dict[str, Comparison] = {}
 
         def compare(stream: str) -> Comparison:
@@ -159,7 +159,7 @@ class _Replay:
         def seqs_of(stream: str) -> Iterable[int] | None:
             return records[stream].log.seqs() if session.check.allow_appended else None
 
-        known = {record.id: record.log for record in share} if self.is_bound else None
+        known = {record.id: record.log for record in batch} if self.is_bound else None
         try:
             for run in session.replay(plan, list(records), compare, seqs_of, known):
                 self._judge(report, session, run, records[run.stream.id], comparisons.pop(run.stream.id))

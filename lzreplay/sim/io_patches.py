@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-from lzreplay.patches import set_for_now, stand_in
+from lzreplay.patches import patch_calls, set_for_now
 from lzreplay.sim.anyio_threads import simulate_anyio_threads
 from lzreplay.sim.io_loop import IoLoop
 from lzreplay.sim.lifetime import require_alive
@@ -40,7 +40,7 @@ def _intercept(undo: ExitStack, module: ModuleType, name: str, simulated: Callab
         result = simulated(loop, *arguments, **options) if isinstance(loop, IoLoop) else NotImplemented
         return original(*arguments, **options) if result is NotImplemented else result
 
-    stand_in(undo, (), module, {name: call})
+    patch_calls(undo, (), module, {name: call})
 
 
 def _intercept_sockets(undo: ExitStack) -> None:

@@ -4,7 +4,7 @@ import distributed
 import pytest
 
 from lzreplay import ReplayDivergenceError, ReplayHarness
-from lzreplay.proof import shares
+from lzreplay.proof import batches
 
 FIRST_PRICE_WINS = """
     PRICES = {}
@@ -35,7 +35,7 @@ def test_jobs_share_the_streams(project, monkeypatch):
         def apply(self, event):
             self.last = os.getpid() if event.payload == 3 else event.payload
 
-    monkeypatch.setattr(shares, "MOST_STREAMS_PROVED", 2)
+    monkeypatch.setattr(batches, "MOST_STREAMS_PROVED", 2)
     write_tills(project, 4)
     harness = ReplayHarness(Till, stream_field="till", jobs=2)
     with pytest.raises(ReplayDivergenceError) as caught:

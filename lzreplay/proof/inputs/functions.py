@@ -11,7 +11,7 @@ from itertools import chain
 from types import FrameType, ModuleType
 from typing import Any
 
-from lzreplay.patches import set_for_now, stand_in
+from lzreplay.patches import patch_calls, set_for_now
 from lzreplay.user_code import user_modules
 
 _PATH_KEYWORDS = ("file", "path", "database")
@@ -32,7 +32,7 @@ def patch_functions(stack: ExitStack, module: ModuleType, names: str, handler: C
     globber: Any = getattr(glob, "_StringGlobber", None)
     is_held = names == "scandir" and getattr(globber, "scandir", None) is os.scandir
     handlers = {name: handler for name in names.split() if hasattr(module, name)}
-    stand_in(stack, [*user_modules().values(), io, sqlite3.dbapi2], module, handlers)
+    patch_calls(stack, [*user_modules().values(), io, sqlite3.dbapi2], module, handlers)
     if is_held:
         set_for_now(stack, globber, "scandir", os.scandir)
 

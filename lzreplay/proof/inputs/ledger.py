@@ -26,7 +26,7 @@ _REMOVALS = ("os.remove", "shutil.rmtree")
 FILE_EVENTS = frozenset([*_REMOVALS, "open", "os.mkdir", "os.rename", "os.truncate", "sqlite3.connect"])
 
 # An `edited` file may be written in place, and no more. A folder's claim covers what is in it.
-Claim = Literal["own", "edited", "kept"]
+FileClaim = Literal["own", "edited", "kept"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Rights:
 
     folder: str = ""
     ordinary: bool = False
-    claims: Mapping[str, Claim] | None = None
+    claims: Mapping[str, FileClaim] | None = None
 
 
 class NeedsOrdinaryRun(ReplayProofError):
@@ -50,7 +50,7 @@ class Ledger:
         self._reader, self._rights = reader, rights
         self._thread = threading.local()
         self._was_stopped = False
-        self.claims: dict[str, Claim] = dict(rights.claims or {})
+        self.claims: dict[str, FileClaim] = dict(rights.claims or {})
         self.folder = rights.folder and os.path.realpath(rights.folder)
         if self.folder:
             self.claims[self.folder] = "own"
@@ -155,7 +155,7 @@ class Ledger:
         if not os.path.lexists(source):
             return
         # A file that an ordinary run only moves is still the user's, under its new name.
-        claim: Claim = "kept" if self.protects(source) else "own"
+        claim: FileClaim = "kept" if self.protects(source) else "own"
         self._take(source)
         self._make(target)
         self._take(target)
@@ -169,7 +169,7 @@ class Ledger:
             raise RunStopped("this run was about to destroy a file")
         raise PermissionError(f"lzreplay keeps {name}, since an ordinary run leaves it alone")
 
-    def _claim(self, name: str) -> Claim:
+    def _claim(self, name: str) -> FileClaim:
         return next((self.claims[one] for one in lineage(name) if one in self.claims), "kept")
 
     def _within(self, name: str) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from lzreplay import patches
 from lzreplay.interception import in_place
-from lzreplay.patches import listen_for, set_for_now, stand_in
+from lzreplay.patches import listen_for, patch_calls, set_for_now
 from lzreplay.proof.inputs.functions import patch_functions
 from lzreplay.proof.inputs.guard import EVENTS, Guard
 from lzreplay.proof.inputs.ledger import FILE_EVENTS, Ledger
@@ -59,7 +59,7 @@ def watch_outside(stack: ExitStack, reader: Reader, guard: Guard, ledger: Ledger
     set_for_now(stack, threading.Thread, "start", start_noted)
     if sys.platform != "win32":
         # `multiprocessing` starts its processes with this.
-        stand_in(stack, (), importlib.import_module("_posixsubprocess"), {"fork_exec": spawn})
+        patch_calls(stack, (), importlib.import_module("_posixsubprocess"), {"fork_exec": spawn})
     # `exists` and `getmtime` come down to these.
     patch_functions(stack, os, "stat access", look_at)
     listen_for(stack, EVENTS.union(_CAUSES), partial(_hear, reader, guard, ledger))

@@ -12,11 +12,11 @@ from functools import partial
 
 from lzreplay.errors import ReplayProofError
 from lzreplay.interpreter import CannotSend, Pool, Worker, pack
-from lzreplay.proof.inputs.ledger import Claim, NeedsOrdinaryRun, Rights, made_by, remove
+from lzreplay.proof.inputs.ledger import FileClaim, NeedsOrdinaryRun, Rights, made_by, remove
 from lzreplay.proof.inputs.together import Inputs
 from lzreplay.proof.old_code import OldCode
 from lzreplay.proof.reads import Reader
-from lzreplay.proof.trial import Outcome, Trial, perform
+from lzreplay.proof.trial import Trial, TrialResult, perform
 from lzreplay.proof.worker import Setup, run_trial, set_up
 from lzreplay.replay.session import Session
 from lzreplay.user_code import subject_modules
@@ -26,15 +26,15 @@ MOST_AT_ONCE = 6
 _one_at_a_time = threading.RLock()
 
 
-def run_all(lab: "Lab", *trials: Trial) -> list[Outcome]:
-    return list(lab.run(trials))
+def run_all(runner: "Runner", *trials: Trial) -> list[TrialResult]:
+    return list(runner.run(trials))
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Lab(ABC):
+class Runner(ABC):
     """Makes one ordinary run, the first time that a trial is about to destroy a file, and then goes on."""
 
     fresh: bool
@@ -42,7 +42,7 @@ class Lab(ABC):
     def __init__(self, width: int = 1) -> None:
         self.width = width
         self._first: Trial | None = None
-        self._claims: Mapping[str, Claim] | None = None
+        self._claims: Mapping[str, FileClaim] | None = None
         self._made: list[str] = []
 
     def narrow(self) -> bool:
@@ -50,7 +50,7 @@ class Lab(ABC):
         was_wide, self.width = self.width > 1, 1
         return was_wide
 
-    def run(self, trials: Iterable[Trial]) -> Generator[Outcome, None, None]:
+    def run(self, trials: Iterable[Trial]) -> Generator[TrialResult, None, None]:
         """Outcomes in order. Close it to drop the rest. A crash or a hang raises `ReplayWorkerError`."""
         pending = deque(trials)
         while pending:
@@ -64,7 +64,7 @@ class Lab(ABC):
                 if self._claims is None:
                     self._claims = self._claims_of_an_ordinary_run(self._first)
 
-    def _claims_of_an_ordinary_run(self, first: Trial) -> Mapping[str, Claim]:
+    def _claims_of_an_ordinary_run(self, first: Trial) -> Mapping[str, FileClaim]:
         # Code that keeps its newest few logs would count those that were named by a made-up date.
         remove(self._made)
         try:
@@ -75,17 +75,17 @@ class Lab(ABC):
         return outcome.claims
 
     @abstractmethod
-    def _run(self, trials: list[Trial], rights: Rights) -> Generator[Outcome, None, None]: ...
+    def _run(self, trials: list[Trial], rights: Rights) -> Generator[TrialResult, None, None]: ...
 
 
-class ThisProcess(Lab):
+class ThisProcess(Runner):
     fresh = False
 
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
 
-    def _run(self, trials: list[Trial], rights: Rights) -> Generator[Outcome, None, None]:
+    def _run(self, trials: list[Trial], rights: Rights) -> Generator[TrialResult, None, None]:
         for trial in trials:
             with _one_at_a_time, tempfile.TemporaryDirectory(prefix="lzreplay-") as folder:
                 inputs = self._inputs(trial, replace(rights, folder=folder))
@@ -96,7 +96,7 @@ class ThisProcess(Lab):
                     self._made += made_by(inputs.rights)
             yield outcome
 
-    def run_as_it_is(self, trial: Trial) -> Outcome:
+    def run_as_it_is(self, trial: Trial) -> TrialResult:
         """With the real clock and randomness, as `record` would."""
         return perform(self._session, trial, self._inputs(trial, Rights()))
 
@@ -104,7 +104,7 @@ class ThisProcess(Lab):
         return Inputs(Reader(trial.conditions, fresh=False), trial.pinned, trial.allowed, rights)
 
 
-class FreshInterpreters(Lab):
+class FreshInterpreters(Runner):
     fresh = True
 
     def __init__(self, session: Session, width: int, old_code: OldCode | None = None) -> None:
@@ -130,7 +130,7 @@ class FreshInterpreters(Lab):
             finally:
                 self._kept = None
 
-    def _run(self, trials: list[Trial], rights: Rights) -> Generator[Outcome, None, None]:
+    def _run(self, trials: list[Trial], rights: Rights) -> Generator[TrialResult, None, None]:
         pool = (
             self._kept
             if self._kept and not rights.ordinary

@@ -6,44 +6,44 @@ from functools import partial
 
 from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.checkpoints import StreamRecord
-from lzreplay.proof.labs import MOST_AT_ONCE, cores
-from lzreplay.proof.trial import Outcome
+from lzreplay.proof.runners import MOST_AT_ONCE, cores
+from lzreplay.proof.trial import TrialResult
 from lzreplay.replay.executors import batches_of, open_executor
 from lzreplay.replay.report import Report
 from lzreplay.replay.session import Session
 
-# Only streams in one share can be seen to affect each other, so the shares never depend on the workers.
+# Only streams in one batch can be seen to affect each other, so the batches never depend on the workers.
 MOST_STREAMS = 5000
-# Each share of a proof starts up to nine interpreters.
+# Each batch of a proof starts up to nine interpreters.
 MOST_STREAMS_PROVED = 20_000
 
 
 @dataclass
-class ShareResult:
+class BatchResult:
     report: Report
     records: list[StreamRecord]
 
 
-def records_of(outcome: Outcome) -> list[StreamRecord]:
+def records_of(outcome: TrialResult) -> list[StreamRecord]:
     return [replayed.record for replayed in outcome.streams.values() if replayed.record]
 
 
-def check_shares(
+def check_batches(
     session: Session,
     report: Report,
     phase: str,
-    check: Callable[[int, Session, Sequence[str]], ShareResult],
+    check: Callable[[int, Session, Sequence[str]], BatchResult],
     most_streams: int | None = None,
 ) -> dict[str, StreamRecord]:
     """Fill `report`, and return the expected records. `check` is told how many trials to run at once."""
     ids, records = session.stream_ids(), dict[str, StreamRecord]()
-    shares = batches_of(ids, most_streams or MOST_STREAMS)
-    with open_executor(session, len(shares)) as executor:
-        jobs, at_once = session.check.jobs, min(len(shares), executor.width) or 1
+    batches = batches_of(ids, most_streams or MOST_STREAMS)
+    with open_executor(session, len(batches)) as executor:
+        jobs, at_once = session.check.jobs, min(len(batches), executor.width) or 1
         width = min(MOST_AT_ONCE, -(-max(cores() + 1, jobs) // at_once))
         session.begin(phase, len(ids))
         try:
-            for result in executor.map(partial(check, width), shares):
+            for result in executor.map(partial(check, width), batches):
                 report.absorb(result.report)
                 records |= {record.id: record for record in result.records}
                 session.advance(result.report.streams)

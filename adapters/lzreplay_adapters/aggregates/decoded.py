@@ -20,12 +20,13 @@ import msgspec
 from eventsourcing.domain import CanInitAggregate, CanMutateAggregate
 
 from lzreplay import ReplayEncodingError
-from lzreplay.adapter import OPTIONAL, Run, Topic, name_of, old_name
+from lzreplay.adapter import OPTIONAL, Run, Topic
 from lzreplay_adapters.aggregates.codec import RowEvent
 from lzreplay_adapters.aggregates.library import handler_of
 from lzreplay_adapters.aggregates.state import CLASS
 
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, timedelta})
+_LACKING = Topic("fields_that_old_events_lack", weakens_pass=False)
 FieldValues = dict[str, object]
 # From an event, its attributes and its plain stored state, to what a reader gets for each such field.
 FindDefaults = Callable[[Any, FieldValues, bytes], FieldValues]
@@ -42,7 +43,7 @@ class Shape(dict[str, str | None]):
             self["timestamp"] = None  # It becomes `_modified_on`.
         if issubclass(cls, CanInitAggregate):
             self["originator_topic"] = None  # It picks `__class__`, and says where that lives.
-        name = old_name(name_of(cls), run.plan.rules.old_names).rpartition(".")[2]
+        name = run.recorded_name(cls).rpartition(".")[2]
         self.constant_cells: dict[str, object] = {} if name == stored_name else {self._prefix + CLASS: name}
         self.find_defaults = defaults_finder(cls)
 
@@ -116,9 +117,7 @@ class DecodedEvents:
             if not (label := shape[field]):
                 continue
             if value is Field.LACKING:
-                self._run.note(
-                    Topic("fields_that_old_events_lack", weakens_pass=False), [f"{entry.name}.{field}"]
-                )
+                self._run.note(_LACKING, [f"{entry.name}.{field}"])
                 value = _parameter_defaults(handler_of(event)).get(field, value)
             yield label, value
             if may_be_new and value is not Field.LACKING:

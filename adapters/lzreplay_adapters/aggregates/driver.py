@@ -1,10 +1,12 @@
 """Rebuild each aggregate from its events alone, with no snapshot and no cache."""
 
 from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any
 
-from eventsourcing.domain import CanInitAggregate, CanMutateAggregate
+from eventsourcing.application import EventSourcedLog
+from eventsourcing.domain import CanInitAggregate, CanMutateAggregate, DomainEvent
 
 from lzreplay import (
     INITIAL_SEQ,
@@ -12,6 +14,7 @@ from lzreplay import (
     ReplayEvent,
     ReplaySourceError,
     ReplaySubjectError,
+    ReplayUsageError,
     canonical_bytes,
 )
 from lzreplay.adapter import OPTIONAL, Cells, Driver, Request, Run, Topic, class_name, report_if_changed
@@ -19,11 +22,9 @@ from lzreplay_adapters.aggregates.application import code_not_run
 from lzreplay_adapters.aggregates.codec import RowEvent
 from lzreplay_adapters.aggregates.decoded import DecodedEvents, Shapes
 from lzreplay_adapters.aggregates.projectors import (
-    EventLogs,
     Folding,
     FromStart,
     Projector,
-    Projectors,
     Stepwise,
     can_go_stepwise,
     latest_event,
@@ -32,6 +33,7 @@ from lzreplay_adapters.aggregates.projectors import (
 from lzreplay_adapters.aggregates.snapshots import Rebuild, SnapshotCheck
 from lzreplay_adapters.aggregates.source import AggregateSource
 from lzreplay_adapters.aggregates.state import CLASS, cells_of, unobserved_members
+from lzreplay_adapters.aggregates.stores import stream_id
 
 # Without these cells, a projector that stops fitting a stream would give way to `mutate` unnoticed.
 _BY_PROJECTOR = {"__rebuilt_by__": "--projector", f"__rebuilt_by__{OPTIONAL}": True}
@@ -47,17 +49,22 @@ class AggregateDriver(Driver):
 
     def __init__(self, request: Request, source: AggregateSource) -> None:
         super().__init__(request, source)
-        self.projectors = Projectors(source.app, request.options.get("projector", ()), source.feeds)
-        self.code_not_run = code_not_run(source.app)
-        self.logs = EventLogs(source.app, self.projectors, request.options.get("event_log", ()))
+        self.projectors, self.code_not_run = source.projectors, code_not_run(source.app)
+        logs = [value for value in vars(source.app).values() if isinstance(value, EventSourcedLog)]
+        self._log_ids = {str(log.originator_id) for log in logs}
+
+    def is_declared_a_log(self, first: RowEvent) -> bool:
+        """Whether a stream is that of an `EventSourcedLog` of the application, or `--event-log` names it."""
+        if self._log_ids and stream_id(str(self.source.codec.originator_id(first.row[0]))) in self._log_ids:
+            return True
+        return any(fnmatchcase(first.name, glob) for glob in self.request.options.get("event_log", ()))
 
     def start(self) -> None:
         self.shapes: Shapes = {}
 
     def replay(self, run: Run) -> None:
         (_Version1Replay if run.version == 1 else _Replay)(run, self).follow()
-        if self.code_not_run:
-            run.note("application_code_not_run", self.code_not_run)
+        run.note("application_code_not_run", self.code_not_run)
 
 
 class _Replay:
@@ -67,10 +74,9 @@ class _Replay:
         self._run, self._driver = run, driver
         self._stream = driver.source.stream(run.stream.id)
         self._events: Iterator[Any] = run.events
-        self._decode = (
-            self._decode_and_remember if run.wants("payload_changes") else self._stream.codec.decode
-        )
-        self._decoded: DecodedEvents | None = DecodedEvents(run, self._stream.codec.decode, driver.shapes)
+        decode = self._stream.codec.decode
+        self._decode = self._decode_and_remember if run.wants("payload_changes") else decode
+        self._decoded: DecodedEvents | None = DecodedEvents(run, decode, driver.shapes)
         self._rebuild = Rebuild(run, self._stream, mutate)
         self._fold = Folding()
         self._snapshots: SnapshotCheck | None = None
@@ -88,7 +94,8 @@ class _Replay:
             run.end()
             self._check_final_state()
         except BaseException as error:
-            run.facts.type = run.facts.type or self._driver.source.stream_type(self._stream.id)
+            if not run.facts.type and isinstance(error, Exception):
+                run.facts.type = self._driver.source.stream_type(self._stream.id)
             culprit = self._fold.reached or self._last
             run.fail(error, *((culprit.seq, culprit.name) if culprit else (INITIAL_SEQ, None)))
         if self._snapshots:
@@ -132,8 +139,7 @@ class _Replay:
         assert first
         project, aggregate = self._pick_projector(first, event) or (latest_event, event)
         self._rebuild.project, run.facts.type = project, class_name(type(aggregate))
-        if idle := self._driver.projectors.idle(project):
-            run.note("projectors_that_rebuild_no_stream", idle)
+        run.note("projectors_that_rebuild_no_stream", self._driver.projectors.idle(project))
         if project is latest_event:
             run.note(_EVENT_LOGS, [first.name])
             self._fold = Stepwise(latest_event)
@@ -141,8 +147,7 @@ class _Replay:
             if run.stride == 1:
                 self._decoded = None  # Its state is each event in turn.
             return
-        if members := unobserved_members(aggregate, run):
-            run.note("unobserved", members)
+        run.note("unobserved", unobserved_members(aggregate, run))
         if project is mutate:
             self._fold.state = aggregate
         else:
@@ -157,17 +162,20 @@ class _Replay:
 
     def _pick_projector(self, first: RowEvent, event: object) -> tuple[Projector, Any] | None:
         """None for an event-sourced log."""
-        if self._driver.logs.declares(self._stream.codec.originator_id(first.row[0]), first.name):
+        if self._driver.is_declared_a_log(first):
             return None
-        if (
-            first.seq > 1
-            and isinstance(event, CanMutateAggregate)
-            and not isinstance(event, CanInitAggregate)
-        ):
+        needs_aggregate = isinstance(event, CanMutateAggregate) and not isinstance(event, CanInitAggregate)
+        if first.seq > 1 and needs_aggregate:
             raise ReplaySourceError(f"its events before version {first.seq} are not in the store")
         started = self._driver.projectors.start(event, self._stream.domain_events)
-        if not started:
-            self._driver.logs.require(event, first.name)
+        # A log that is made on the fly has plain events, in a store that has aggregates too.
+        if not started and not (
+            isinstance(event, DomainEvent) and self._driver.projectors.rebuild_some_stream
+        ):
+            raise ReplayUsageError(
+                f"nothing rebuilds an aggregate from {first.name}. Name its projector function with "
+                f"--projector MODULE:NAME or, for an EventSourcedLog, give --event-log {first.name}."
+            )
         return started
 
     def _fold_for(self, project: Projector, first: RowEvent) -> Folding:
@@ -178,12 +186,12 @@ class _Replay:
         return Stepwise(project) if is_stepwise else FromStart(project, entries, self._decode)
 
     def _check_final_state(self) -> None:
-        if not self._has_state and not self._run.plan.final_only:
+        if not self._has_state and self._run.wants("each_checkpoint"):
             raise ReplaySubjectError(
                 "nothing was observed, so nothing was checked: the aggregate has no state"
             )
         if self._snapshots and self._last:
-            with self._run.handling(self._last.seq, self._last.name, lambda: None):
+            with self._run.handling(self._last.seq, self._last.name, lambda: self._fold.state):
                 aggregate = self._untouched(self._last.seq)
             self._snapshots.finish(self._last, aggregate)
 

@@ -9,18 +9,15 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from eventsourcing.application import Application, EventSourcedLog
-from eventsourcing.domain import DomainEvent
+from eventsourcing.application import Application
 
 from lzreplay import ReplayProofError, ReplayUsageError
 from lzreplay.adapter import raised_at
 from lzreplay_adapters.aggregates.codec import RowEvent
-from lzreplay_adapters.aggregates.stores import stream_id
 
 # As in `repository.get(id, projector_func=...)`: (aggregate or None, events) -> aggregate.
 Projector = Callable[[Any, Iterable[Any]], Any]
@@ -75,8 +72,9 @@ class Projectors:
         if failures and not started:
             # The likeliest to be meant is the one that got furthest.
             raise max((error for _, error in (*later_failures, *failures)), key=_depth)
-        if failures and started and started[0] not in self._given:
-            self._raise_if_of_no_use(failures)
+        for projector, error in failures if started and started[0] not in self._given else ():
+            if projector in self._given and not self._fits_some_stream(projector):
+                raise error
         return started
 
     def is_given(self, projector: Projector) -> bool:
@@ -84,8 +82,6 @@ class Projectors:
 
     def idle(self, chosen: Projector) -> list[str]:
         """The names of the given projectors, other than `chosen`, that rebuild no stream of the store."""
-        if not self._given:
-            return []
         others = (one for one in self._given if one is not chosen and not self._fits_some_stream(one))
         return [projector_name(one) for one in others]
 
@@ -106,11 +102,6 @@ class Projectors:
                 if aggregate is not None and isinstance(aggregate, makes):
                     return projector, aggregate
         return None
-
-    def _raise_if_of_no_use(self, failures: Failures) -> None:
-        for projector, error in failures:
-            if projector in self._given and not self._fits_some_stream(projector):
-                raise error
 
     def _fits_some_stream(self, projector: Projector) -> bool:
         if self._feeds and id(projector) not in self._is_of_use:
@@ -145,26 +136,6 @@ def latest_event(_: object, events: Iterable[Any]) -> Any:
     """Projects a log to its latest event, so that its transcodings and upcasters are still checked."""
     *_, last = events
     return last
-
-
-class EventLogs:
-    """`names` are globs for the first events of logs."""
-
-    def __init__(self, app: Application[Any], projectors: Projectors, names: Sequence[str]) -> None:
-        self._projectors, self._names = projectors, names
-        logs = [value for value in vars(app).values() if isinstance(value, EventSourcedLog)]
-        self._ids = {str(log.originator_id) for log in logs}
-
-    def declares(self, id: object, name: str) -> bool:
-        return stream_id(str(id)) in self._ids or any(fnmatchcase(name, glob) for glob in self._names)
-
-    def require(self, event: object, name: str) -> None:
-        """Raise unless an event that nothing projects is plainly from a log made on the fly."""
-        if not (isinstance(event, DomainEvent) and self._projectors.rebuild_some_stream):
-            raise ReplayUsageError(
-                f"nothing rebuilds an aggregate from {name}. Name its projector function with --projector "
-                f"MODULE:NAME or, if it is from an EventSourcedLog, give --event-log {name}."
-            )
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--lzreplay-ignore-attribute",
         action="append",
         default=[],
-        metavar="GLOB",
+        metavar="SELECTOR",
         help="An attribute for --lzreplay-check-saves to leave out. Repeatable.",
     )
 

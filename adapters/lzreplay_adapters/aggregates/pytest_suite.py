@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 from eventsourcing.application import Application
 
-from lzreplay.adapter import LabelRules, count, load_object
+from lzreplay.adapter import count, load_object
 from lzreplay_adapters.aggregates.saves import SaveCheck
 
 
@@ -62,15 +62,12 @@ class SuiteCheck:
         __tracebackhide__ = True
         if item.get_closest_marker(self._marker):
             return (yield)
-        check = self._new_check()
+        projectors = map(load_object, self._config.getoption("lzreplay_projector"))
+        ignore = self._config.getoption("lzreplay_ignore_attribute")
+        check = SaveCheck(Application, projectors, ignore, may_be_idle=True)
         try:
             with check:
                 return (yield)
         finally:
             self._unreported += check.checked
-            self._used_projectors |= check.projectors.used
-
-    def _new_check(self) -> SaveCheck:
-        projectors = map(load_object, self._config.getoption("lzreplay_projector"))
-        rules = LabelRules(tuple(self._config.getoption("lzreplay_ignore_attribute")))
-        return SaveCheck(Application, projectors, rules, may_be_idle=True)
+            self._used_projectors |= check.comparer.used

@@ -133,20 +133,16 @@ class StoreSource(Source):
                 yield AggregateStream(id, self.codec, self._snapshot_codec, self._store, batch)
 
     def _write(self, path: Path, events: Iterable[Row], snapshots: Iterable[Row], overwrite: bool) -> None:
-        if path.exists() and os.path.exists(self._store.name) and path.samefile(self._store.name):
+        name, exported = self._store.name, self._store.exported
+        if path.exists() and os.path.exists(name) and path.samefile(name):
             raise ReplayUsageError(f"{path} is the store itself, and will not be replaced")
-        if os.path.isdir(self._store.name) and path.resolve().is_relative_to(
-            Path(self._store.name).resolve()
-        ):
+        if os.path.isdir(name) and path.resolve().is_relative_to(os.path.realpath(name)):
             raise ReplayUsageError(f"{path} would become a part of the source. Choose another folder.")
         if os.path.exists(f"{os.path.realpath(path)}-wal"):
             raise ReplayUsageError(f"{path} is a database in use, with a -wal file. Choose another name.")
         with new_file(path, overwrite=overwrite) as database:
-            write_store(database, self._table, self._as_sqlite(events), self._as_sqlite(snapshots))
+            write_store(database, self._table, map(exported, events), map(exported, snapshots))
             mark_store(database, text_ids=self._store.text_ids, is_of_folder=self._store.is_of_folder)
-
-    def _as_sqlite(self, rows: Iterable[Row]) -> Iterable[Row]:
-        return ((self._store.exported_key(row[0]), *row[1:]) for row in rows)
 
 
 class AggregateSource(StoreSource):
@@ -175,15 +171,15 @@ class AggregateSource(StoreSource):
         event = event_name(str(first[2]))
         with suppress(Exception):
             decoded = next(stream.domain_events())
-            started = self._projectors.start(decoded, stream.domain_events)
+            started = self.projectors.start(decoded, stream.domain_events)
             return class_name(type(started[1] if started else decoded))
         return event.rpartition(".")[0] or event
 
     @cached_property
-    def _projectors(self) -> Projectors:
-        return Projectors(self.app, self.request.options.get("projector", ()))
+    def projectors(self) -> Projectors:
+        return Projectors(self.app, self.request.options.get("projector", ()), self._feeds)
 
-    def feeds(self) -> Iterator[Feed]:
+    def _feeds(self) -> Iterator[Feed]:
         return (stream.domain_events for stream in self._aggregates(sorted(self.stream_ids())))
 
     @cached_property
@@ -193,17 +189,14 @@ class AggregateSource(StoreSource):
         return {stream.kind() for stream in streams if any(stream.snapshot_rows())}
 
     def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
-        def kept(stream: str, rows: Iterable[Row]) -> Iterator[Row]:
-            seqs = keep[stream]
-            versions = None if seqs is None else set(seqs)
-            return (row for row in rows if versions is None or row[1] in versions)
+        def kept(rows_of: Callable[[AggregateStream], Iterable[Row]]) -> Iterator[Row]:
+            for stream in self._aggregates(sorted(keep)):
+                versions = None if (seqs := keep[stream.id]) is None else set(seqs)
+                yield from (row for row in rows_of(stream) if versions is None or row[1] in versions)
 
-        ids = sorted(keep)
-        events = (row for stream in self._aggregates(ids) for row in kept(stream.id, stream.event_rows()))
-        snapshots = (
-            row for stream in self._aggregates(ids) for row in kept(stream.id, stream.snapshot_rows())
+        self._write(
+            destination, kept(AggregateStream.event_rows), kept(AggregateStream.snapshot_rows), overwrite
         )
-        self._write(destination, events, snapshots, overwrite)
 
 
 class LogSource(StoreSource):

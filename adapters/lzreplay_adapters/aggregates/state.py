@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self
 
 from lzreplay import ReplayDivergence, ReplayEncodingError
@@ -54,11 +54,7 @@ class AggregateState:
     def unlike(self, other: Self) -> list[str]:
         """The labels that differ."""
         ours, theirs = self._encoded, other._encoded
-        return (
-            []
-            if ours == theirs
-            else [label for label in theirs | ours if ours.get(label) != theirs.get(label)]
-        )
+        return [label for label in theirs | ours if ours.get(label) != theirs.get(label)]
 
     def differences(self, actual: Self, place: ReplayDivergence) -> list[ReplayDivergence]:
         return [
@@ -84,7 +80,7 @@ class Traits:
         self._holders: dict[int, tuple[str, object]] = {}
         self._frozen_on_the_way: set[int] = set()
         for label, value in cells.items():
-            if _NATURES[type(value)]:
+            if _nature(type(value)):
                 self._visit(label, value)
 
     def lost_in(
@@ -93,21 +89,16 @@ class Traits:
         if not self.found:
             return [], []
         named = {part for trait in self.found for part in trait}
-        kept = Traits(
-            {label: value for label, value in loaded.cells.items() if label in named}, self._encoder
-        )
-        lost = Counter(self.found) - Counter(kept.found)
+        cells = {label: value for label, value in loaded.cells.items() if label in named}
+        lost = Counter(self.found) - Counter(Traits(cells, self._encoder).found)
         types = {label: what.__name__ for label, what in lost if isinstance(what, type)}
-        return [
-            replace(
-                place, label=label, title=f"the {name} in {label} comes back from {snapshot} as another type"
-            )
-            for label, name in types.items()
-        ], [(label, what) for label, what in lost if isinstance(what, str)]
+        title = "the {} in {} comes back from {} as another type".format
+        faults = [replace(place, label=label, title=title(types[label], label, snapshot)) for label in types]
+        return faults, [(label, what) for label, what in lost if isinstance(what, str)]
 
     def _visit(self, label: str, value: Any) -> None:
         cls, key = type(value), id(value)
-        is_mutable, members = _NATURES[cls]
+        is_mutable, members = _nature(cls)
         if key in self._holders:
             first, second = sorted((self._holders[key][0], label))
             self.found.append((first, second))
@@ -121,24 +112,13 @@ class Traits:
         else:
             self._frozen_on_the_way.add(key)
         for member in members(value, self._encoder):
-            if _NATURES[type(member)]:
+            if _nature(type(member)):
                 self._visit(label, member)
         self._frozen_on_the_way.discard(key)
 
 
-class _Natures(dict[type, Any]):
-    """Looked up for every value, which is quicker than a cached call."""
-
-    def __missing__(self, cls: type) -> Any:
-        nature = self[cls] = _nature(cls)
-        return nature
-
-
-_NATURES = _Natures()
-
-
-def _nature(cls: Any) -> tuple[bool, Callable[[Any, Encoder], Iterable[object]]] | None:
-    """Whether an instance can change, and how to list its members. None for a plain value."""
+def _find_nature(cls: Any) -> Any:
+    """Whether an instance can change, and a function that lists its members. None for a plain value."""
     is_unhashable = cls.__hash__ is None
     if issubclass(cls, Mapping):
         return True, lambda value, _: value.values()
@@ -149,21 +129,20 @@ def _nature(cls: Any) -> tuple[bool, Callable[[Any, Encoder], Iterable[object]]]
     return is_unhashable or cls.__setattr__ is object.__setattr__, _attributes
 
 
+_nature: Callable[[Any], Any] = cache(_find_nature)
+
+
 def _attributes(value: object, encoder: Encoder) -> Iterable[object]:
     with suppress(ReplayEncodingError):
         return encoder.attributes(value).values()
     return ()
 
 
-def class_attributes(cls: type) -> dict[str, object]:
-    """Those that stand in for an instance's own, and so not a `ClassVar`."""
+def class_attributes(cls: type, kinds: Any = object) -> dict[str, object]:
+    """Those of these `kinds` that stand in for an instance's own, and so not a `ClassVar`."""
     members = {name: value for owner in reversed(cls.__mro__) for name, value in vars(owner).items()}
-    return {name: members[name] for name in _names_of_class_attributes(cls, tuple(members))}
-
-
-@cache
-def _names_of_class_attributes(cls: type, names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if not name.startswith("__") and not is_class_variable(cls, name)]
+    names = (name for name, value in members.items() if name[:2] != "__" and isinstance(value, kinds))
+    return {name: members[name] for name in names if not is_class_variable(cls, name)}
 
 
 def unobserved_members(aggregate: object, run: Run) -> list[str]:
@@ -171,20 +150,23 @@ def unobserved_members(aggregate: object, run: Run) -> list[str]:
     cls: Any = type(aggregate)
     if not (names := _members(cls)):
         return []
-    own, ignores = run.encoder.attributes(aggregate), run.ignores
-    return [f"{class_name(cls)}.{name}" for name in names if name not in own and not ignores(name)]
-
-
-@cache
-def _members(cls: type) -> list[str]:
-    bases = [base for base in cls.__mro__ if base.__module__.partition(".")[0] in _LIBRARIES]
-    taken = {"class_version", *(name for base in bases for name in vars(base))}
+    own, reads_properties = run.encoder.attributes(aggregate), run.wants("final_properties")
     return [
-        name
-        for name, value in class_attributes(cls).items()
-        if name not in taken and not name.startswith("_") and not name.isupper() and _is_state(value)
+        f"{class_name(cls)}.{name}"
+        for name, is_property in names.items()
+        if not (name in own or run.ignores(name) or run.observes(name) or (is_property and reads_properties))
     ]
 
 
-def _is_state(value: object) -> bool:
-    return isinstance(value, property) or not (callable(value) or hasattr(value, "__get__"))
+@cache
+def _members(cls: type) -> dict[str, bool]:
+    """Whether each is a property."""
+    bases = [base for base in cls.__mro__ if base.__module__.partition(".")[0] in _LIBRARIES]
+    taken = {"class_version", *(name for base in bases for name in vars(base))}
+    members = {}
+    for name, value in class_attributes(cls).items():
+        is_property = isinstance(value, property | cached_property)
+        is_state = is_property or not (callable(value) or hasattr(value, "__get__"))
+        if is_state and name not in taken and not name.startswith("_") and not name.isupper():
+            members[name] = is_property
+    return members

@@ -140,9 +140,9 @@ class Store(ABC):
         """How this store usually spells the id."""
         return stream
 
-    def exported_key(self, key: str) -> str:
-        """The id as `eventsourcing` would store it in SQLite."""
-        return key
+    def exported(self, row: Row) -> Row:
+        """With its id as `eventsourcing` would store it in SQLite."""
+        return row
 
     @abstractmethod
     def keys(self) -> list[str]:
@@ -319,8 +319,8 @@ class PostgresStore(Store):
         query = f"SELECT {_POSTGRES_COLUMNS}, 0 FROM {snapshots.replace('%', '%%')} WHERE true"
         self.snapshots = EventTable(self, query) if self.select(_ID_TYPE, [snapshots]) else None
 
-    def exported_key(self, key: str) -> str:
-        return key if self.text_ids else key.replace("-", "")
+    def exported(self, row: Row) -> Row:
+        return row if self.text_ids else (row[0].replace("-", ""), *row[1:])
 
     def keys(self) -> list[str]:
         query = f"SELECT originator_id::text FROM (SELECT DISTINCT originator_id FROM {self._events}) ids"

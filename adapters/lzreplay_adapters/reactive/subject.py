@@ -1,16 +1,29 @@
-"""A subject that builds a graph, lets it settle after each event, and disposes of it."""
+"""A subject that builds a graph, lets it settle after each event, and disposes of it.
+
+It reads the nodes of both libraries without importing either.
+"""
 
 import asyncio
 import functools
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+import sys
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NoReturn, Self, cast
 
 from lzreplay import ReplayEvent, ReplaySubjectError
 from lzreplay.adapter import SettlingLoop, check_factory
-from lzreplay_adapters.reactive.nodes import NodeReader, resolved
+
+_VALUE_NODES = (
+    "lazily.Source",
+    "lazily.Computed",
+    "lazily.AsyncSource",
+    "reaktiv.Signal",
+    "reaktiv.ReadonlySignal",
+)
+_EFFECTS = ("lazily.Effect", "lazily.AsyncEffectHandle", "reaktiv.Effect")
+_WAYS_TO_DISPOSE = ("dispose_async", "aclose", "dispose", "destroy", "close", "cancel")
 
 
 @dataclass(frozen=True)
@@ -72,21 +85,15 @@ class GraphSubject:
 
     async def apply(self, event: ReplayEvent) -> None:
         """Settles whether or not a checkpoint follows, so that no value depends on the stride."""
-        async with self._deadline():
-            result = await resolved(self._graph.apply(event))
-            if inspect.isgenerator(result) or inspect.isasyncgen(result):
-                raise ReplaySubjectError(
-                    "apply returned a generator, so its body never ran. Remove the yield."
-                )
+        result = await resolved(self._graph.apply(event))
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
+            raise ReplaySubjectError("apply returned a generator, so its body never ran. Remove the yield.")
         await self._settle()
 
     async def observe(self) -> dict[str, Any]:
         give_up_at = self._loop.real_time() + self._graph.timeout_s
         while self._loop.real_time() < give_up_at:
-            async with self._deadline():
-                values = {
-                    label: await self._reader.read(label, cell) for label, cell in self._cells().items()
-                }
+            values = {label: await self._reader.read(label, cell) for label, cell in self._cells().items()}
             # Reading a lazy node may start work that changes other cells.
             if not await self._settle():
                 return values
@@ -96,7 +103,7 @@ class GraphSubject:
         graph, reader = self._graph, self._reader
         contexts = [graph.context] if hasattr(graph.context, "dispose_async") else []
         owned = {id(one): one for one in [*contexts, *reader.to_dispose.values(), *graph.owns]}
-        async with self._deadline(), AsyncExitStack() as disposals:
+        async with AsyncExitStack() as disposals:
             for one in owned.values():
                 disposals.push_async_callback(_call, reader.disposer(one))
 
@@ -122,16 +129,6 @@ class GraphSubject:
                 task.result()  # A worker that has crashed must not pass for one that is idle.
         return worked
 
-    @asynccontextmanager
-    async def _deadline(self) -> AsyncIterator[None]:
-        try:
-            async with asyncio.timeout(self._graph.timeout_s) as deadline:
-                yield
-        except TimeoutError:
-            if not deadline.expired():
-                raise
-            raise self._unsettled() from None
-
     def _unsettled(self) -> ReplaySubjectError:
         names = ", ".join(self._loop.cancel_unfinished())
         return ReplaySubjectError(
@@ -142,3 +139,96 @@ class GraphSubject:
 
 async def _call(function: Callable[[], object]) -> None:
     await resolved(function())
+
+
+def _classes(*names: str) -> tuple[type, ...]:
+    """Those whose library is imported. No object can be an instance of the others."""
+    parts = (name.split(".") for name in names)
+    return tuple(getattr(sys.modules[library], name) for library, name in parts if library in sys.modules)
+
+
+class NodeReader:
+    """`context` is lazily's, in which its slots keep their values."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = getattr(context, "underlying", context)
+        self._values, self._effects = _classes(*_VALUE_NODES), _classes(*_EFFECTS)
+        self._awaited, self._slots = _classes("lazily.AsyncComputed"), _classes("lazily.BaseSlot")
+        self._resources, self._models = _classes("reaktiv.Resource"), _classes("reaktiv.ReactiveModel")
+        self._nodes = (*self._values, *self._awaited, *self._slots, *self._resources, *self._models)
+        self._holding_on = (*_classes("lazily.Computed"), *self._resources, *self._models)
+        # The nodes seen so far that outlive their graph unless they are disposed of.
+        self.to_dispose: dict[int, Any] = {}
+
+    def notice(self, node: Any) -> None:
+        if isinstance(node, self._holding_on):
+            self.to_dispose[id(node)] = node
+
+    def members(self, model: Any) -> dict[str, Any] | None:
+        """The public nodes of a `ReactiveModel`, or None for any other object."""
+        if not isinstance(model, self._models):
+            return None
+        self.notice(model)
+        names = (name for name in dir(model) if not name.startswith("_"))
+        plain = (name for name in names if not isinstance(getattr(type(model), name, None), property))
+        return {name: node for name in plain if isinstance(node := getattr(model, name), self._nodes)}
+
+    async def read(self, label: str, cell: Any) -> Any:
+        if not isinstance(cell, self._nodes + self._effects):
+            if not callable(cell):
+                raise ReplaySubjectError(
+                    f"the cell {label!r} is a {type(cell).__name__}, not a node. Give the node rather than "
+                    "its value, or a function that returns the value."
+                )
+            cell = await resolved(cell())
+        return await self._value(label, cell, frozenset())
+
+    async def _value(self, label: str, node: Any, within: frozenset[int]) -> Any:
+        """`node`, with each node in it replaced by its value, so that no library's wiring is digested."""
+        if isinstance(node, self._effects):
+            raise ReplaySubjectError(
+                f"the cell {label!r} holds an effect, which has no value. Put it in owns."
+            )
+        if id(node) in within:
+            return node  # The encoding refuses what contains itself.
+        if isinstance(node, self._nodes):
+            return await self._value(label, await self._content(label, node), within | {id(node)})
+        if type(node) not in (dict, list, tuple):
+            return node
+        members = list(node.values()) if type(node) is dict else list(node)
+        for position, member in enumerate(members):
+            if type(member) in (dict, list, tuple) or isinstance(member, self._nodes + self._effects):
+                members[position] = await self._value(label, member, within | {id(node)})
+        return dict(zip(node, members, strict=True)) if type(node) is dict else type(node)(members)
+
+    async def _content(self, label: str, node: Any) -> Any:
+        self.notice(node)
+        cell: Any = node
+        if isinstance(node, self._values):
+            return cell.get()
+        if isinstance(node, self._awaited):
+            return await cell.get_async()
+        if isinstance(node, self._resources):
+            snapshot = cell.snapshot().get()
+            return {"status": snapshot.status.value, "value": snapshot.value, "error": snapshot.error}
+        if isinstance(node, self._models):
+            return self.members(node)
+        if self._context is None:
+            raise ReplaySubjectError(f"the cell {label!r} is a lazily slot, so Graph needs its context=")
+        return cell(self._context)
+
+    def disposer(self, owned: Any) -> Any:
+        """The function that disposes of `owned`, which may be async."""
+        if isinstance(owned, self._slots) and not isinstance(owned, self._effects):
+            slot: Any = owned
+            return lambda: slot.dispose(self._context)
+        for name in _WAYS_TO_DISPOSE:
+            if callable(dispose := getattr(owned, name, None)):
+                return dispose
+        raise ReplaySubjectError(
+            f"owns has a {type(owned).__name__}, which has none of the methods {', '.join(_WAYS_TO_DISPOSE)}"
+        )
+
+
+async def resolved(result: Any) -> Any:
+    return await result if inspect.isawaitable(result) else result

@@ -20,10 +20,18 @@ from lzreplay.sources.records import MAX_RECORD_BYTES, READABLE, TOO_LARGE, BadR
 from lzreplay.text import count
 
 _MOST_LINES_ABOVE_ROWS = 30
+_LONGEST_HEADER = 2**17
+_DIGITS_IN_ANY_FLOAT = 15
 _PSQL_FOOTER = re.compile(r"\((\d+) rows?\)")
 _DAMAGE = re.compile(r"-?\d(?:[.,]\d+)?E\+(?:1[1-9]|[2-9]\d)|#{3,}|#(?:NAME\?|VALUE!|REF!|NUM!|DIV/0!)")
 _CHANGED_TIME = re.compile(r"\d+[/.]\d+[/.]\d+.*|\d+-\d+-\d+ \d+:\d\d|\d+:\d\d\.\d|\d+-[A-Z][a-z]{2}.*")
+_LOCAL_NUMBER = re.compile(r"-?\d[\d.\s]*,\d[\d,]*(?:\.\d+)?|TRUE|FALSE")
+# As MySQL's tools, SQL Server's and others write a null.
+_NULLS = ("NULL", r"\N")
 _EXPORT_AGAIN = "Export the table again, and do not save it from a spreadsheet."
+
+# Given a cell and its column, it returns the field's value, or raises.
+Check = Callable[[str, str], str | None]
 
 
 class CsvRecords:
@@ -47,7 +55,7 @@ class CsvRecords:
         # The limit is the whole process's, and by default far below ours.
         limit = csv.field_size_limit(MAX_RECORD_BYTES)
         try:
-            start = list(islice(self._lines(), _MOST_LINES_ABOVE_ROWS))
+            start = [line[:_LONGEST_HEADER] for line in islice(self._lines(), _MOST_LINES_ABOVE_ROWS)]
             self._lines_read = 0
             if not (header := find_header(start, self._layout.name_keys())):
                 raise BadRecord(f"this is neither JSON nor a header that names columns. {READABLE}")
@@ -85,7 +93,7 @@ class CsvRecords:
             }
             for column, check in checks:
                 if cell := record.get(column):
-                    check(cell, column)
+                    record[column] = check(cell, column)
             rows_read += 1
             yield record
 
@@ -129,11 +137,14 @@ class CsvRecords:
             raise BadRecord(f"the header has the column {repeated!r} twice")
         return columns
 
-    def _checks(self, columns: list[str]) -> list[tuple[str, Callable[[str, str], None]]]:
+    def _checks(self, columns: list[str]) -> list[tuple[str, Check]]:
         all_fields = self._layout.all_fields
-        checks: dict[str, Callable[[str, str], None]] = {}
+        checks: dict[str, Check] = {}
         for one in all_fields:
-            checks |= dict.fromkeys(columns if one.payload == WHOLE_RECORD else [one.payload], _check_value)
+            if one.payload == WHOLE_RECORD:
+                checks |= dict.fromkeys(columns, _check_value)
+            elif self._options.get("payload_format") != "text":
+                checks[one.payload] = _check_payload
         for one in all_fields:
             checks |= dict.fromkeys([one.name, *one.streams], _check_label) | {one.seq: _check_seq}
         return [(column, check) for column, check in checks.items() if column in columns]
@@ -169,23 +180,33 @@ def _repeats(row: list[str], header: Header) -> bool:
     return [cell.strip() for cell in row] == header.columns
 
 
-def _check_value(cell: str, column: str) -> None:
+def _check_value(cell: str, column: str) -> str:
     if _DAMAGE.fullmatch(cell):
         raise BadRecord(
             f"the column {column!r} holds what a spreadsheet leaves of a value, such as 1.23E+18 for a long "
             f"number. {_EXPORT_AGAIN}"
         )
+    return cell
 
 
-def _check_label(cell: str, column: str) -> None:
-    _check_value(cell, column)
+def _check_payload(cell: str, column: str) -> str | None:
+    if _LOCAL_NUMBER.fullmatch(cell):
+        raise BadRecord(
+            f"the column {column!r} holds a value as a spreadsheet shows it, such as 1,5 or TRUE. "
+            f"{_EXPORT_AGAIN} If it is meant as text, give --payload-format text."
+        )
+    return None if cell in _NULLS else _check_value(cell, column)
+
+
+def _check_label(cell: str, column: str) -> str:
     if cell != cell.strip():
         raise BadRecord(
             f"the column {column!r} has spaces around its value, which may be padding. Remove them."
         )
+    return _check_value(cell, column)
 
 
-def _check_seq(cell: str, column: str) -> None:
+def _check_seq(cell: str, column: str) -> str:
     if not cell.isdigit():
         _check_value(cell, column)
         if _CHANGED_TIME.fullmatch(cell):
@@ -193,3 +214,5 @@ def _check_seq(cell: str, column: str) -> None:
                 f"the column {column!r} holds a time as a spreadsheet shows it, and not in ISO 8601 with "
                 f"its seconds. {_EXPORT_AGAIN}"
             )
+    # pandas gives whole numbers a point, in a column that it holds as floats.
+    return cell.removesuffix(".0") if len(cell) <= _DIGITS_IN_ANY_FLOAT else cell

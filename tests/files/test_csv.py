@@ -61,6 +61,8 @@ SAVED = {
     "space after commas": "seq, name, payload\n"
     '1, opened, "{""who"": ""Zoë, \\""Z\\"""", ""n"": 1.5}"\n7, closed, \n',
     "joined files": saved(ROWS[:2]).encode("utf-8-sig") + saved(ROWS[::2]).encode("utf-8-sig"),
+    "null spelt out": CLEAN.replace("closed,", "closed,NULL"),
+    "seqs as floats": CLEAN.replace("7,", "7.0,"),
     "newest first": saved([ROWS[0], ROWS[2], ROWS[1]]),
 }
 
@@ -96,6 +98,8 @@ def test_each_tools_export_of_a_table_has_the_digests_of_its_json_lines(path):
         (CLEAN + "1.23E+18,paid,1\n", 5, "spreadsheet"),
         (CLEAN + '"1,23E+18",paid,1\n', 5, "spreadsheet"),
         (CLEAN + "8,paid,1.23E+18\n", 5, "spreadsheet"),
+        ("seq;name;payload\n1;paid;1.234,5\n", 2, "spreadsheet"),
+        ("seq,name,payload\n1,paid,TRUE\n", 2, "spreadsheet"),
         (CLEAN + "8,#NAME?,1\n", 5, "spreadsheet"),
         (CLEAN + "1/2/2024 10:00,paid,1\n", 5, "spreadsheet"),
         (CLEAN + "2024-01-02 10:00,paid,1\n", 5, "spreadsheet"),

@@ -53,7 +53,7 @@ class TableRows:
             reader.field_defaults = {"seq_field": table.key[0]}
         reader.holds_text = holds.get(reader.field("payload")) == "other"
         seq = reader.field("seq")
-        if table.has_rowid and seq == "seq" and seq not in holds:
+        if table.has_rowid and seq not in holds and not options.keys() & {"seq_field", "format"}:
             raise ReplaySourceError(
                 f"{self._name} has no column 'seq', only {', '.join(list(holds)[:_MOST_LISTED])}. Say which "
                 "orders the events with --seq-field, or give --seq-field rowid for the order of insertion."

@@ -224,3 +224,19 @@ def test_the_pytest_option_fails_a_run_that_saved_nothing(run_suite):
     result = run_suite(*OPTIONS, "-k", "idle")
     assert result.ret == 1
     result.stdout.fnmatch_lines(["*checked nothing*"])
+
+
+def test_a_selector_leaves_out_one_place_of_one_type():
+    def save(ignore, *positions):
+        meter = Meter("gas")
+        meter.read(1), meter.read(2)
+        for position in positions:
+            meter.readings[position] = 9
+        with check_saves(Meters, ignore=ignore):
+            Meters().save(meter)
+
+    save("Meter:readings[0]", 0)
+    with pytest.raises(ReplayDivergenceError, match=r"readings\[1\]"):
+        save("Meter:readings[0]", 0, 1)
+    with pytest.raises(ReplayDivergenceError, match=r"readings\[0\]"):
+        save("Dial:readings", 0)

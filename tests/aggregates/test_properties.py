@@ -80,3 +80,14 @@ def test_a_method_of_an_immutable_aggregate_is_observed(faults, projector):
     fingerprint = harness.record(bank)
     faults.add("count")
     assert [(found.label, found.seq) for found in harness.check(bank, fingerprint)] == [("count", 2)]
+
+
+def test_an_ignored_place_in_a_snapshot_leaves_the_rest_of_its_value_checked(carts):
+    harness = ReplayHarness(Carts, ignore="Cart:lines[0]")
+    fingerprint = harness.record(carts)
+    run_sql(carts, "UPDATE stored_snapshots SET state = replace(state, '[5,7', '[6,7')")
+    harness.verify(carts, fingerprint)
+    run_sql(carts, "UPDATE stored_snapshots SET state = replace(state, '[6,7', '[6,8')")
+    assert [(found.kind, found.path) for found in harness.check(carts, fingerprint)] == [
+        ("snapshot", "lines[1]")
+    ]

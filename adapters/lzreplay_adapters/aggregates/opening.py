@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 from uuid import UUID
 
 from eventsourcing.application import Application
@@ -84,7 +83,7 @@ def _open_configured(app: Application[Any], table: str | None, view: Any) -> Sto
     env: Any = settings_of(app)
     if env.get("SQLITE_DBNAME") and _persists_with(env, "eventsourcing.sqlite"):
         path = env.get("SQLITE_DBNAME")
-        path = unquote(path.removeprefix("file:").partition("?")[0]) if path.startswith("file:") else path
+        path = sqlite_path(path) or path
         return _open_sqlite(path, app, table, view)
     if env.get("POSTGRES_DBNAME") and _persists_with(env, "eventsourcing.postgres"):
         settings = {name: env.get(f"POSTGRES_{name.upper()}") for name in _POSTGRES_SETTINGS}

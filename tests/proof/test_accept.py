@@ -277,9 +277,9 @@ def test_accepting_again_only_brings_the_fingerprint_up_to_date(till):
 def test_a_field_of_a_workflows_command_is_accepted_by_its_path(project):
     shutil.copy(CASES / "temporal" / "charge_workflows.py", project.folder / "flows.py")
     shutil.copytree(CASES / "temporal" / "charges", project.folder / "charges")
-    start(project, FINGERPRINT + REVISION, 'subject = "flows:Order"\nsource = "charges"\n')
+    start(project, FINGERPRINT + REVISION, 'subject = "flows"\nsource = "charges"\n')
     project.edit("flows.py", "    cents: int\n", "    cents: int\n    coupon: str | None = None\n")
     command = suggested(lzreplay("compare", "till", cwd=project.folder).stdout, "accept")
-    assert command[2:-2] == ["Order:activity.charge.input[0].coupon"]
+    assert command[2:-2] == [f"{type}:activity.charge.input[0].coupon" for type in ("Order", "Pair")]
     assert project.run(*command)[0] == 0
     assert project.run("verify", "till")[0] == 0

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from lzreplay.fingerprint.labels import OPTIONAL, LabelRules
     from lzreplay.json_documents import MAX_DOCUMENT_BYTES, parse_json
     from lzreplay.loading import NotDefined, import_extra, load_object
-    from lzreplay.locations import database_kind, sqlite_path
+    from lzreplay.locations import database_kind, files_of, sqlite_path
     from lzreplay.notes import Topic
     from lzreplay.options import Option, flag_of
     from lzreplay.oracle.application import Commands
@@ -80,6 +80,7 @@ __all__ = [
     "count",
     "database_kind",
     "describe_exception",
+    "files_of",
     "flag_of",
     "format_location",
     "import_extra",
@@ -109,7 +110,7 @@ if not TYPE_CHECKING:
             "fingerprint.labels": "LabelRules OPTIONAL",
             "json_documents": "MAX_DOCUMENT_BYTES parse_json",
             "loading": "NotDefined import_extra load_object",
-            "locations": "database_kind sqlite_path",
+            "locations": "database_kind files_of sqlite_path",
             "notes": "Topic",
             "options": "Option flag_of",
             "oracle.application": "Commands",

@@ -13,15 +13,9 @@ from typing import Any
 
 from lzreplay.errors import ReplayUsageError
 from lzreplay.patches import set_for_now
-from lzreplay.surroundings import remembering_surroundings as remembering_surroundings
-from lzreplay.surroundings import starting_folder
-from lzreplay.surroundings import starting_surroundings as starting_surroundings
-from lzreplay.surroundings import working_in as working_in
+from lzreplay.surroundings import starting_folder, starting_surroundings
 from lzreplay.text import describe_exception
-from lzreplay.user_code import counting_as_the_users
-from lzreplay.user_code import format_location as format_location
-from lzreplay.user_code import is_user_file as is_user_file
-from lzreplay.user_code import raised_at as raised_at
+from lzreplay.user_code import counting_as_the_users, is_user_file, raised_at
 
 # Blocks of `importing_user_code` may overlap, in any threads. They share these patches.
 _patches, _lock, _blocks = ExitStack(), threading.Lock(), 0
@@ -51,9 +45,6 @@ def importing_user_code(subject: object = ()) -> Iterator[None]:
                 _blocks -= 1
                 if not _blocks:
                     _patches.close()
-
-
-distrusting_racy_bytecode = importing_user_code
 
 
 def put_first_on_path(folder: str) -> None:

@@ -10,8 +10,8 @@ from numbers import Number
 from typing import Any, Protocol
 
 from lzreplay.errors import ReplaySubjectError
-from lzreplay.loading import raised_at
 from lzreplay.text import describe_exception
+from lzreplay.user_code import raised_at
 
 
 class Rejected(Exception):

@@ -89,8 +89,8 @@ def _sort_stream(faults: Faults, old: TrialResult, new: TrialResult, stream: str
             faults.caused.append(Difference(finding, new.trial, new.trial, in_base=True))
         else:
             faults.shared.append(finding)
-            # A command that differs from the history, and is safe, is no fault: the replay goes on.
-            if finding.kind != "command" or not after.ended:
+            # A finding that only restates a label is no fault, if the replay goes on.
+            if not finding.restates or not after.ended:
                 faults.unsound.add(stream)
             if finding is _stop_of(after):
                 faults.unreached_events += _events_from(finding.seq, after)

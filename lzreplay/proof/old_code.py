@@ -182,32 +182,32 @@ class OldImports:
         copies = [self._code.in_copy(entry) for entry in path or sys.path if isinstance(entry, str)]
         return PathFinder.find_spec(name, list(filter(None, copies)))
 
-    def check(self) -> dict[str, set[str]]:
-        """Raise unless the old code really ran. Returns notes on the files that may not have been its own."""
-        code, files = self._code, loaded_files()
-        twins, homes = Twins(Path(code.checkout)), _project_folders(code)
-        for name, file in files.items():
-            if "." in name or name in sys.stdlib_module_names or is_engine_module(name):
-                continue
-            if code.holds(file) or code.in_copy(file):
-                continue
-            if twins.counterpart(file) or any(_holds(home, name) for home in homes):
-                raise ReplayUsageError(
-                    f"{name} is imported from {os.path.dirname(file)}, not from the repository, so both "
-                    "sides would run the same code. Install the project with `pip install -e .`."
-                )
-            if is_project_path(file):
-                code.borrowed.add(os.path.realpath(file))
-        copies = [code.in_copy(file) or file for file in files.values()]
-        code.borrowed.update(os.path.relpath(one, code.root) for one in copies if code.is_link_to_today(one))
-        if not (own := [one for one in copies if code.holds(one) and not code.is_link_to_today(one)]):
+
+def check_old_run(code: OldCode) -> dict[str, set[str]]:
+    """Raise unless the old code really ran. Returns notes on the files that may not have been its own."""
+    files, twins, homes = loaded_files(), Twins(Path(code.checkout)), _project_folders(code)
+    for name, file in files.items():
+        if "." in name or name in sys.stdlib_module_names or is_engine_module(name):
+            continue
+        if code.holds(file) or code.in_copy(file):
+            continue
+        if twins.counterpart(file) or any(_holds(home, name) for home in homes):
             raise ReplayUsageError(
-                f"the replay ran no code from the repository {code.checkout}, so nothing was compared"
+                f"{name} is imported from {os.path.dirname(file)}, not from the repository, so both "
+                "sides would run the same code. Install the project with `pip install -e .`."
             )
-        sources = [file for file in own if file.endswith(".py") and os.path.isfile(file)]
-        # A module's file may lie in an archive.
-        code.served.update(str(above) for file in own for above in PurePath(file).parents)
-        return {_BORROWED: code.borrowed, _UNSERVED: _unserved(code, sources)}
+        if is_project_path(file):
+            code.borrowed.add(os.path.realpath(file))
+    copies = [code.in_copy(file) or file for file in files.values()]
+    code.borrowed.update(os.path.relpath(one, code.root) for one in copies if code.is_link_to_today(one))
+    if not (own := [one for one in copies if code.holds(one) and not code.is_link_to_today(one)]):
+        raise ReplayUsageError(
+            f"the replay ran no code from the repository {code.checkout}, so nothing was compared"
+        )
+    sources = [file for file in own if file.endswith(".py") and os.path.isfile(file)]
+    # A module's file may lie in an archive.
+    code.served.update(str(above) for file in own for above in PurePath(file).parents)
+    return {_BORROWED: code.borrowed, _UNSERVED: _unserved(code, sources)}
 
 
 def _unserved(code: OldCode, sources: Sequence[str]) -> set[str]:

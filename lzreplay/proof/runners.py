@@ -22,7 +22,7 @@ from lzreplay.replay.session import Session
 from lzreplay.user_code import subject_modules
 
 MOST_AT_ONCE = 6
-# The stand-ins belong to the whole process.
+# The patches belong to the whole process.
 _one_at_a_time = threading.RLock()
 
 
@@ -35,7 +35,7 @@ def cores() -> int:
 
 
 class Runner(ABC):
-    """Makes one ordinary run, the first time that a trial is about to destroy a file, and then goes on."""
+    """Runs trials. The first time that one is about to destroy a file, it makes one ordinary run."""
 
     fresh: bool
 
@@ -51,7 +51,7 @@ class Runner(ABC):
         return was_wide
 
     def run(self, trials: Iterable[Trial]) -> Generator[TrialResult, None, None]:
-        """Outcomes in order. Close it to drop the rest. A crash or a hang raises `ReplayWorkerError`."""
+        """Results in order. Close it to drop the rest. A crash or a hang raises `ReplayWorkerError`."""
         pending = deque(trials)
         while pending:
             self._first = self._first or pending[0]
@@ -131,11 +131,8 @@ class FreshInterpreters(Runner):
                 self._kept = None
 
     def _run(self, trials: list[Trial], rights: Rights) -> Generator[TrialResult, None, None]:
-        pool = (
-            self._kept
-            if self._kept and not rights.ordinary
-            else Pool(self.width, partial(self._start, rights))
-        )
+        kept = None if rights.ordinary else self._kept
+        pool = kept or Pool(self.width, partial(self._start, rights))
         with closing(pool.attempt(run_trial, trials)) as outcomes:
             for trial, outcome in zip(trials, outcomes, strict=True):
                 if not isinstance(outcome, ReplayProofError):

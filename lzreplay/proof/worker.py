@@ -13,7 +13,7 @@ from lzreplay.patches import set_for_now
 from lzreplay.proof.inputs.guard import Stop
 from lzreplay.proof.inputs.ledger import NeedsOrdinaryRun, Rights
 from lzreplay.proof.inputs.together import Inputs
-from lzreplay.proof.old_code import OldCode, OldImports
+from lzreplay.proof.old_code import OldCode, OldImports, check_old_run
 from lzreplay.proof.old_files import OldFiles
 from lzreplay.proof.reads import Reader
 from lzreplay.proof.trial import Trial, TrialResult, perform
@@ -41,7 +41,7 @@ class NeverBegan(ReplayProofError):
 
 
 @contextmanager
-def set_up(setup: Setup, trial: Trial, rights: Rights) -> Iterator[tuple[Session, Inputs, OldImports | None]]:
+def set_up(setup: Setup, trial: Trial, rights: Rights) -> Iterator[tuple[Session, Inputs, OldCode | None]]:
     """What a worker holds until it is killed."""
     stack = ExitStack()
     if trial.quiet:
@@ -52,14 +52,13 @@ def set_up(setup: Setup, trial: Trial, rights: Rights) -> Iterator[tuple[Session
     old_code = setup.old_code if trial.old else None
     stack.enter_context(counting_as_the_users(setup.subjects))
     inputs = Inputs(Reader(trial.conditions, fresh=True), trial.pinned, trial.allowed, rights)
-    imports = OldImports(old_code) if old_code else None
     stack.enter_context(inputs.installed())
     if setup.old_code:
         # No bytecode is written, and a sandbox imports its workflow again for each run.
         set_for_now(stack, SourceFileLoader, "source_to_code", cache(SourceFileLoader.source_to_code))
-    if imports and old_code:
+    if old_code:
         inputs.ledger.claims[os.path.realpath(old_code.root)] = "own"
-        imports.install()
+        OldImports(old_code).install()
         OldFiles(old_code, inputs.reader).install(stack)
     try:
         with TimeLimit(setup.timeout_s), inputs.ledger.asking():
@@ -72,16 +71,16 @@ def set_up(setup: Setup, trial: Trial, rights: Rights) -> Iterator[tuple[Session
             stop, given = next(iter(inputs.guard.stops), None), inputs.environment.given
             raise NeverBegan(stop, next(reversed(given), "")) from None
         raise
-    yield session, inputs, imports
+    yield session, inputs, old_code
 
 
 def run_trial(trial: Trial) -> TrialResult:
-    session, inputs, imports = held()
+    session, inputs, old_code = held()
     with inputs.ledger.asking():
         outcome = perform(session, trial, inputs)
-    if imports:
+    if old_code:
         # The check runs git, which is not the subject's doing.
         with ExitStack() as aside:
             set_for_now(aside, inputs.reader, "active", False)
-            outcome.notes |= imports.check()
+            outcome.notes |= check_old_run(old_code)
     return outcome

@@ -15,10 +15,10 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-from lzreplay.loading import is_user_file
 from lzreplay.patches import set_for_now
 from lzreplay.sim.refusals import simulated_loop
 from lzreplay.sim.threads import current_worker, threads_beside_loop
+from lzreplay.user_code import is_user_file
 
 _REAL_LOCKS = _thread.LockType, _thread.RLock
 

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 from blake3 import blake3
 
 from lzreplay.errors import ReplayProofError
-from lzreplay.loading import is_user_file
 from lzreplay.sim.errors import StepLimitExceeded
 from lzreplay.sim.io_loop import IoLoop
 from lzreplay.sim.lifetime import LIFETIME, Lifetime
@@ -24,6 +23,7 @@ from lzreplay.sim.ordering import REAL_TASK, WATCHED_TYPES, OrderedFuture, Order
 from lzreplay.sim.recorder import Recorder
 from lzreplay.sim.refusals import WORKER, unsafe_call_error
 from lzreplay.sim.timers import UPTIME_S, Timers
+from lzreplay.user_code import is_user_file
 
 if TYPE_CHECKING:
     from lzreplay.sim.ambient import Ambient

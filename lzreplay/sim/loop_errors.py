@@ -9,8 +9,8 @@ from types import TracebackType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from lzreplay.loading import is_user_file
 from lzreplay.sim.lifetime import LIFETIME, Lifetime, ProcessCrashed
+from lzreplay.user_code import is_user_file
 
 Handler = Callable[[Any, dict[str, Any]], object]
 

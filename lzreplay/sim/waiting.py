@@ -3,8 +3,8 @@
 import asyncio
 from typing import Any
 
-from lzreplay.loading import format_location, is_user_file
 from lzreplay.sim.outcome import RunFailure, format_origin
+from lzreplay.user_code import format_location, is_user_file
 
 _WAITERS_SHOWN = 8
 

@@ -9,8 +9,7 @@ from lzreplay.encoding.difference import ORDER_STEP
 from lzreplay.encoding.paths import ONE_OF_SEVERAL
 from lzreplay.fingerprint.leeway import Steps
 from lzreplay.replay.check import Check
-from lzreplay.replay.executors import user_sources
-from lzreplay.replay.privacy import withholds
+from lzreplay.replay.privacy import public_words, withholds
 from lzreplay.replay.report import Report
 
 IF_INTENDED = "If the change is intended"
@@ -29,9 +28,7 @@ def suggest_accept(report: Report, check: Check, *given: str, why: str = "REASON
         return {}
     # A suggestion is shown everywhere that the report is, so the terminal makes no exception.
     is_private = withholds(encrypted=report.encrypted, redact=check.redact, show_values=check.show_values)
-    sources = user_sources().values() if is_private else ()
-    public = {word for text in sources for word in re.findall(rb"\w+", text)}
-    selectors = narrowest_selectors(report, public if is_private else None)
+    selectors = narrowest_selectors(report, public_words() if is_private else None)
     against = ["--against", check.against] if check.against and check.against != base.against else []
     words = [check.name, *dict.fromkeys([*given, *selectors]), "--why", why, *against]
     return {IF_INTENDED: shlex.join(["lzreplay", "accept", *words])}

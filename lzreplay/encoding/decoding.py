@@ -90,10 +90,14 @@ def decode(encoded: bytes) -> Node:
         )
         node = _node(unpacked, 0)
     except (ValueError, TypeError, OverflowError, RecursionError, msgpack.UnpackException) as error:
-        raise ReplayFormatError(f"a stored value is damaged: {error or type(error).__name__}") from None
+        raise _damaged(error) from None
     if node.encoded != encoded:
         raise ReplayFormatError("a stored value is damaged: it is not in canonical form")
     return node
+
+
+def _damaged(error: Exception) -> ReplayFormatError:
+    return ReplayFormatError(f"a stored value is damaged: {str(error) or type(error).__name__}")
 
 
 def lazily(encoded: bytes) -> Node:
@@ -112,29 +116,34 @@ class _Unread(Node):
 
     def __getattr__(self, name: str) -> Any:
         """Called for `content`, until that is set."""
+        if name != "content":
+            raise AttributeError(name)
+        members = [lazily(member) for member in split(self.encoded)[self.kind in PARTS :]]
         try:
-            members = [lazily(member) for member in _split(self.encoded)[self.kind in PARTS :]]
             if self.kind in PARTS:
                 _check_form(self.kind, members)
-        except (ValueError, msgpack.UnpackException) as error:
-            raise ReplayFormatError(f"a stored value is damaged: {error or type(error).__name__}") from None
+        except ValueError as error:
+            raise _damaged(error) from None
         content = list(zip(members[::2], members[1::2], strict=True)) if self.kind == "dict" else members
         object.__setattr__(self, "content", content)
-        return getattr(self, name) if name == "content" else object.__getattribute__(self, name)
+        return content
 
 
 _decode_leaf = lru_cache(maxsize=2**14)(decode)
 
 
-def _split(container: bytes, most: int = sys.maxsize) -> list[bytes]:
+def split(container: bytes, most: int = sys.maxsize) -> list[bytes]:
     """The first members of a list, or the first keys and values of a dict in turn."""
     cursor = msgpack.Unpacker(io.BytesIO(container), max_buffer_size=0, read_size=min(len(container), 2**14))
     is_map = container[0] in _MAP_MARKERS
-    count = min(cursor.read_map_header() if is_map else cursor.read_array_header(), most)
-    ends = [cursor.tell()]
-    for _ in range(2 * count if is_map else count):
-        cursor.skip()
-        ends.append(cursor.tell())
+    try:
+        count = min(cursor.read_map_header() if is_map else cursor.read_array_header(), most)
+        ends, skip, tell = [cursor.tell()], cursor.skip, cursor.tell
+        for _ in range(2 * count if is_map else count):
+            skip()
+            ends.append(tell())
+    except (ValueError, msgpack.UnpackException) as error:
+        raise _damaged(error) from None
     return [container[start:end] for start, end in pairwise(ends)]
 
 
@@ -145,10 +154,7 @@ def abridged(encoded: bytes, most_members: int, depth: int = 0) -> bytes:
     is_map = encoded[0] in _MAP_MARKERS
     if not is_map and encoded[0] not in _ARRAY_MARKERS:
         return encoded
-    try:
-        members = _split(encoded, max(most_members, 4))
-    except (ValueError, msgpack.UnpackException):
-        return encoded  # `decode` says how it is damaged.
+    members = split(encoded, max(most_members, 4))
     # An array's elements must fit its shape, and a named tuple's fields are shown in another order.
     if members[:1] in ([frames.kind("ndarray")], [frames.kind("namedtuple")]):
         return encoded

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, count, product, zip_longest
 from operator import ne
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from lzreplay.encoding.decoding import Node, decode, element_format, leaf
 from lzreplay.encoding.forms import CONTENTS
@@ -18,9 +18,6 @@ VALUE_CHARACTERS = 200
 KEY_CHARACTERS = 80
 LEAD_CHARACTERS = 40
 ORDER_STEP = ".keys()"
-
-# What a member is to its container: an attribute, the value of a key that is text, or anything else.
-Role = Literal["field", "key", "item"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,6 @@ class Place(NamedTuple):
     steps: tuple[str, ...]
     expected: Node | None
     actual: Node | None
-    role: Role = "item"
 
     def shown(self) -> Difference:
         left, right = self.expected, self.actual
@@ -71,29 +67,16 @@ def differing_places(expected: Node, actual: Node) -> Iterator[Place]:
         if first := next(inner, None):
             open_places.append((lead + place.steps, chain([first], inner)))
         else:
-            yield Place(lead + place.steps, *place[1:])
+            yield Place(lead + place.steps, place.expected, place.actual)
 
 
-def members_of(node: Node) -> dict[str, Node]:
-    """What lies one step inside a value, by that step."""
-    kind, parts = node.kind, node.content
-    if kind == "list":
-        return {f"[{position}]": member for position, member in enumerate(parts)}
-    if kind in ("dict", "ordered_dict"):
-        return {f"[{show(key, KEY_CHARACTERS)}]": member for key, member in _entries(node)}
-    if kind in ("tuple", "deque"):
-        return members_of(parts[0])
-    if kind == "custom":
-        return members_of(parts[1])
-    members: dict[str, Node] = {}
-    for name, member in parts[1].content if kind in ("object", "record", "namedtuple") else ():
-        members |= {step: member} if (step := attribute_step(name)) else members_of(member)
-    return members
+def key_step(key: Node) -> str:
+    return f"[{show(key, KEY_CHARACTERS)}]"
 
 
 def attribute_step(name: Node) -> str:
     if name.kind != "str":
-        return f"[{show(name, KEY_CHARACTERS)}]"
+        return key_step(name)
     return "" if name.content == CONTENTS else f".{printable(name.content)}"
 
 
@@ -110,7 +93,7 @@ def _inside(left: Node, right: Node) -> Iterator[Place]:
         yield from _items(one, other)
     elif kind in ("dict", "ordered_dict"):
         for key, a, b in _by_key(_entries(left), _entries(right)):
-            yield Place((f"[{show(key, KEY_CHARACTERS)}]",), a, b, "key" if key.kind == "str" else "item")
+            yield Place((key_step(key),), a, b)
         if kind == "ordered_dict":
             yield from _items(*_in_both(one[0], other[0]), ORDER_STEP)
     elif kind in ("tuple", "deque"):
@@ -124,7 +107,7 @@ def _inside(left: Node, right: Node) -> Iterator[Place]:
         if kind != "namedtuple" or not any(_items(*_in_both(one[2], other[2]))):
             for name, a, b in _by_key(one[1].content, other[1].content):
                 step = attribute_step(name)
-                yield Place((step,), a, b, "field") if step else Place((), a, b)
+                yield Place((step,) if step else (), a, b)
     elif kind == "custom" and _same(one[0], other[0]):
         yield Place((), one[1], other[1])
     elif kind == "enum" and _same(one[0], other[0]) and _same(one[1], other[1]):

@@ -12,6 +12,8 @@ from lzreplay.fingerprint.labels import OPTIONAL
 from lzreplay.fingerprint.leeway import Judge
 
 _NO_CHECKPOINT: tuple[None, Changes] = (None, {})
+# Looking past a finding only narrows the advice, so it may take some seconds at most.
+_MOST_BYTES_PAST_FINDINGS = 2**25
 
 
 class Comparison:
@@ -32,6 +34,7 @@ class Comparison:
         self._reported: set[str] = set()
         # The replay's digest of each label that differs, and is not settled.
         self._apart: dict[str, bytes | None] = {}
+        self._bytes_past_findings = 0
         self._recorded_as: dict[str, str] = {}
         self._replayed_as: dict[str, str] = {}
         self._out_of_step = False
@@ -60,7 +63,7 @@ class Comparison:
                 then, now = expected.get(label, before), changes.get(label, self._apart.pop(label, before))
                 if then == now:
                     if was_apart:
-                        self.judge.stand(self._finding(seq, event, label, "value"), {})
+                        self.judge.agree(seq, self._replayed_as.get(label, label))
                 elif self._may_differ(label, changes):
                     self._settled.add(label)
                 elif self._stays_open(seq, event, label, then, now, value_of):
@@ -108,8 +111,8 @@ class Comparison:
     ) -> bool:
         """Judge a label whose digests differ, and say whether later checkpoints could show more."""
         kind = "missing" if now is None else "unexpected" if then is None else "value"
-        finding = self._finding(seq, event, recorded, kind)
-        label = finding.label or ""
+        label = self._replayed_as.get(recorded, recorded)
+        finding = ReplayDivergence(stream=self._record.id, seq=seq, event=event, kind=kind, label=label)
         if self.judge.ignores(label):
             self.ignored.add(label)
             return False
@@ -119,13 +122,15 @@ class Comparison:
         if refusal and label not in self._reported:
             self._reported.add(label)
             self.findings.append(replace(refusal, window=self._window(seq)))
-        if refusal or (label, ()) in self.judge.changes.added:
-            return self._rules.exhaustive and (label, ()) not in self.judge.changes.refused and not is_new
+        changes = self.judge.changes
+        if (label, ()) in changes.added or (label, ()) in changes.refused:
+            return False
+        if label in self._reported:
+            self._bytes_past_findings += len(actual or b"")
+            if self._bytes_past_findings > _MOST_BYTES_PAST_FINDINGS:
+                changes.refused.add((label, ()))
+            return self._rules.exhaustive
         return True
-
-    def _finding(self, seq: int, event: str | None, recorded: str, kind: str) -> ReplayDivergence:
-        label = self._replayed_as.get(recorded, recorded)
-        return ReplayDivergence(stream=self._record.id, seq=seq, event=event, kind=kind, label=label)
 
     def _history(self, label: str) -> Iterator[tuple[int, bytes]]:
         reader, recorded = CheckpointReader(self._record), self._recorded_as.get(label, label)

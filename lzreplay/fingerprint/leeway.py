@@ -11,9 +11,10 @@ from typing import NamedTuple, Protocol
 
 from blake3 import blake3
 
-from lzreplay.encoding.decoding import Node, lazily
-from lzreplay.encoding.difference import Place, differing_places, members_of
+from lzreplay.encoding.decoding import lazily
+from lzreplay.encoding.difference import Place, differing_places
 from lzreplay.encoding.paths import ONE_OF_SEVERAL, selectors_of
+from lzreplay.encoding.regions import Pair, Region, changed_regions, members_of
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.summary import LogSummary
@@ -67,17 +68,11 @@ class StreamChanges:
     ignored_by: set[str] = field(default_factory=set)
 
     def additions(self) -> Iterator[str]:
-        """Each as a selector. Where values are private, its keys are too."""
+        """Each as a selector, which stands for all items and rows. Where values are private, a key is too."""
         for label, steps in self.added:
             root = f"{self.type}:{label}" if self.type else label
-            path = [
-                "[*]" if step[0] == "[" and step[1:-1].isdecimal() else step
-                for step in steps
-                if not ONE_OF_SEVERAL.match(step)
-            ]
-            yield Shown(
-                root + "".join(path), root + "".join(step if step[0] == "." else "[*]" for step in path)
-            )
+            path = [step if step[0] == "." else "[*]" for step in steps if not ONE_OF_SEVERAL.match(step)]
+            yield Shown("".join([root, *path[:-1], *steps[-1:]]), "".join([root, *path]))
 
     def refuse(self, spot: Spot, why: str) -> Iterator[ReplayDivergence]:
         """Take back an addition. That gives a finding, unless its label has one."""
@@ -93,8 +88,9 @@ class Judge:
     def __init__(self, stream: str, rules: LabelRules, facts: Callable[[], Facts]) -> None:
         self.rules, self._facts = rules, facts
         self.changes = StreamChanges(stream)
-        self._standing: dict[str, dict[Steps, Accepted]] = {}
-        self._new_keys: set[Spot] = set()
+        # For each label that differs: the values that were last judged, and the places accepted in them.
+        self._judged: dict[str, Pair] = {}
+        self._standing: dict[str, dict[Steps, Accepted]] = defaultdict(dict)
 
     def ignores(self, label: str) -> bool:
         selectors = selectors_of(self.rules.ignoring(label, self._facts().type), ())
@@ -110,47 +106,58 @@ class Judge:
         """
         label, facts, rules = finding.label or "", self._facts(), self.rules
         ignoring, accepting = rules.ignoring(label, facts.type), rules.accepting(label, facts.type)
-        standing, refusal = dict[Steps, Accepted](), None
-        self.changes.type = facts.type
-        for place in _places(expected, actual):
-            if ignoring and (selectors := selectors_of(ignoring, place.steps)):
-                self.changes.ignored_by |= selectors
-            elif accepting and (selectors := selectors_of(accepting, place.steps)):
-                digest = blake3(place.actual.encoded if place.actual else b"").digest(8)
-                standing[place.steps] = Accepted(
-                    finding.seq, finding.event, label, place.steps, digest, frozenset(selectors)
-                )
-            elif (
-                rules.allow_new
-                and (is_new or _is_addition(place))
-                and facts.may_be_added(label, whole=is_new)
-            ):
-                if (label, place.steps) not in self.changes.added:
-                    addition = _at(place, finding, expected, actual)
-                    # A new label can be refused after its stream has ended, and its facts are gone.
-                    self.changes.added[label, place.steps] = (
-                        addition if place.steps else facts.added_to(addition)
-                    )
-                    self._new_keys.update([(label, place.steps)] if place.role == "key" else [])
-            else:
-                self.changes.refused.add((label, place.steps))
-                refusal = refusal or _at(place, finding, expected, actual)
-                if not rules.exhaustive:
-                    break
-        self.stand(finding, standing)
+        changes, standing, refusal = self.changes, self._standing[label], None
+        before, self._judged[label] = self._judged.get(label), (expected, actual)
+        changes.type = facts.type
+        regions = (
+            changed_regions(before, (expected, actual))
+            if before
+            else [Region((), (None, None), (expected, actual))]
+        )
+        for region in regions:
+            healed = {place.steps for place in _places(region.steps, region.before)} if standing else set()
+            # The digests differ, so the whole is a place even if the values do not show it.
+            for place in _places(region.steps, region.now, is_whole=region.now == (expected, actual)):
+                healed.discard(place.steps)
+                if ignoring and (selectors := selectors_of(ignoring, place.steps)):
+                    changes.ignored_by |= selectors
+                elif accepting and (selectors := selectors_of(accepting, place.steps)):
+                    self._accept(finding, place, selectors)
+                elif (
+                    rules.allow_new
+                    and (is_new or _is_addition(place))
+                    and facts.may_be_added(label, whole=is_new)
+                ):
+                    if (label, place.steps) not in changes.added:
+                        addition = _at(place, finding, expected, actual)
+                        # A new label can be refused after its stream has ended, and its facts are gone.
+                        changes.added[label, place.steps] = facts.added_to(addition) if is_new else addition
+                else:
+                    changes.refused.add((label, place.steps))
+                    refusal = refusal or _at(place, finding, expected, actual)
+                    if not rules.exhaustive:
+                        return refusal
+            self._heal(finding.seq, label, [steps for steps in healed if steps in standing])
         return refusal
 
-    def stand(self, finding: ReplayDivergence, standing: dict[Steps, Accepted]) -> None:
-        """Note how the accepted places of a label have changed since it was last judged."""
-        before = self._standing.get(finding.label or "", {})
-        self._standing[finding.label or ""] = standing
+    def agree(self, seq: int, label: str) -> None:
+        """A label that differed is the same on both sides again."""
+        self._judged.pop(label, None)
+        self._heal(seq, label, list(self._standing[label]))
+
+    def _accept(self, finding: ReplayDivergence, place: Place, selectors: set[str]) -> None:
+        label, digest = finding.label or "", blake3(place.actual.encoded if place.actual else b"").digest(8)
+        standing = self._standing[label]
+        if place.steps not in standing or standing[place.steps].digest != digest:
+            standing[place.steps] = Accepted(
+                finding.seq, finding.event, label, place.steps, digest, frozenset(selectors)
+            )
+            self.changes.accepted.append(standing[place.steps])
+
+    def _heal(self, seq: int, label: str, places: Iterable[Steps]) -> None:
         self.changes.accepted += (
-            one
-            for steps, one in standing.items()
-            if steps not in before or before[steps].digest != one.digest
+            self._standing[label].pop(steps)._replace(seq=seq, digest=None) for steps in places
         )
-        healed = (one for steps, one in before.items() if steps not in standing)
-        self.changes.accepted += (one._replace(seq=finding.seq, digest=None) for one in healed)
 
     def finish(self, history: Callable[[str], Iterable[tuple[int, bytes]]]) -> list[ReplayDivergence]:
         """Refuse the additions that the baseline shows to be changes. `history` gives a label's values."""
@@ -160,14 +167,12 @@ class Judge:
             if steps:
                 by_label[label][steps[:-1]].append(steps[-1])
         for label, additions in by_label.items():
-            for parent, shapes in _shapes(history(label), additions).items():
-                is_table = len(shapes) > 1 or frozenset() in shapes
+            for parent, past in _pasts(history(label), additions).items():
                 for step in additions[parent]:
                     spot = label, (*parent, step)
-                    came_later = changes.added[spot].seq > min(shapes.values())
-                    if any(step in shape for shape in shapes):
+                    if step in past.members:
                         findings += changes.refuse(spot, _NOT_NEW)
-                    elif spot in self._new_keys and is_table and came_later:
+                    elif step.startswith("[") and past.is_table and changes.added[spot].seq > past.since:
                         findings += changes.refuse(spot, _A_ROW)
         changes.type = self._facts().type
         return findings
@@ -182,16 +187,17 @@ def refuse_known_labels(streams: Collection[StreamChanges]) -> Iterator[ReplayDi
                 yield from changes.refuse((label, steps), _NOT_NEW)
 
 
-def _places(expected: bytes | None, actual: bytes | None) -> Iterable[Place]:
-    left, right = (lazily(side) if side else None for side in (expected, actual))
-    return (
-        differing_places(left, right) if left and right and expected != actual else [Place((), left, right)]
-    )
+def _places(steps: Steps, pair: Pair, *, is_whole: bool = False) -> Iterable[Place]:
+    left, right = (lazily(side) if side else None for side in pair)
+    if left and right and pair[0] != pair[1]:
+        return (place._replace(steps=steps + place.steps) for place in differing_places(left, right))
+    return [Place(steps, left, right)] if is_whole or pair[0] != pair[1] else []
 
 
 def _is_addition(place: Place) -> bool:
-    """An item of a list or a set is data, and so is a key that is no text."""
-    return not place.expected and place.role != "item" and not ONE_OF_SEVERAL.fullmatch(place.steps[-1])
+    """An attribute, or a key that is text. Any other key is data, as an item of a list or a set is."""
+    step = "".join(place.steps[-1:])
+    return not place.expected and step.startswith((".", "['", '["')) and not ONE_OF_SEVERAL.fullmatch(step)
 
 
 def _at(
@@ -203,21 +209,37 @@ def _at(
     return replace(finding, path=f"{finding.label}{shown.path}", expected=shown.expected, actual=shown.actual)
 
 
-def _shapes(
-    history: Iterable[tuple[int, bytes]], parents: Collection[Steps]
-) -> dict[Steps, dict[frozenset[str], int]]:
-    """For each container, the sets of members that it ever has, each with the first seq at which it does."""
+@dataclass
+class _Past:
+    """A container of the baseline's: when it first appears, and every member that it ever has.
+
+    A table is one whose members come or go, or that is ever empty.
+    """
+
+    since: int
+    members: set[str]
+    is_table: bool = False
+
+
+def _pasts(history: Iterable[tuple[int, bytes]], parents: Collection[Steps]) -> dict[Steps, _Past]:
     on_the_way = {parent[:length] for parent in parents for length in range(len(parent) + 1)}
-    shapes: dict[Steps, dict[frozenset[str], int]] = defaultdict(dict)
-    last_seen: dict[Steps, bytes] = {}
+    pasts: dict[Steps, _Past] = {}
+    previous = None
     for seq, value in history:
-        pending: list[tuple[Steps, Node]] = [((), lazily(value))]
+        pending: list[tuple[Steps, bytes | None, bytes]] = [((), previous, value)]
+        previous = value
         while pending:
-            steps, node = pending.pop()
-            if steps not in on_the_way or last_seen.get(steps) == node.encoded:
+            steps, before, now = pending.pop()
+            if steps not in on_the_way or not (members := members_of(now)):
                 continue
-            last_seen[steps], members = node.encoded, members_of(node)
-            if steps in parents and (members or node.kind in ("dict", "ordered_dict", "object")):
-                shapes[steps].setdefault(frozenset(members), seq)
-            pending += [((*steps, step), member) for step, member in members.items()]
-    return shapes
+            old = earlier.by_step if before and (earlier := members_of(before)) else {}
+            if steps in parents and members.by_step.keys() != {""}:
+                names = members.by_step.keys()
+                past = pasts.setdefault(steps, _Past(seq, set(names)))
+                past.is_table = past.is_table or not names or names != past.members
+                past.members.update(names)
+            changed = members.by_step.items() - old.items()
+            pending += [
+                ((*steps, step) if step else steps, old.get(step), member) for step, member in changed
+            ]
+    return pasts

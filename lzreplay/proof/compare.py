@@ -42,6 +42,8 @@ _HIDDEN = {*WATCHED, *OUTSIDE} - {"listing"}
 # Another program sees the real checkout, and there is no telling which files it reads.
 _OPEN_TO_PROGRAMS = "changed_files_that_another_program_may_have_read_from_the_working_tree"
 _LONE_PROPERTIES = Topic("properties_of_one_side", "Properties that only one side has", weakens_pass=False)
+# Keeping each value of a longer stream is too slow, if all that it gives is a narrower `accept`.
+_MOST_CHECKPOINTS_FOR_ADVICE = 10_000
 _HONOURED = Topic("accepted")
 _UNBOUND = Topic("accepted_unsealed", "Accepted, with no seal that fits these logs")
 _LAPSED = Topic(
@@ -152,7 +154,8 @@ def compare_streams(
     new, old = run_all(runner, *sides)
     if reaches_outside(new.all_reads()) and (differences(old, new) or _stopped(new)) and runner.narrow():
         new, old = run_all(runner, *sides)
-    if not rules.accept and (rules.allow_new or rules.exhaustive) and _values_differ(old, new):
+    is_short = all(len(replayed.events) <= _MOST_CHECKPOINTS_FOR_ADVICE for replayed in new.streams.values())
+    if not rules.accept and (rules.allow_new or (rules.exhaustive and is_short)) and _values_differ(old, new):
         new, old = run_all(runner, *(replace(side, values=True, quiet=True) for side in sides))
     changes: list[StreamChanges] = []
     found = [one for one in differences(old, new, changes=changes) if one.is_of_a_cell]

@@ -3,20 +3,23 @@ import threading
 from collections import OrderedDict, defaultdict, deque, namedtuple
 from dataclasses import dataclass
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lzreplay import ReplayEvent, ReplayHarness, ReplayLog, ReplayUsageError
+from lzreplay import ReplayDivergence, ReplayEvent, ReplayHarness, ReplayLog, ReplayUsageError
 from lzreplay.actions.running import run
 from lzreplay.actions.verify import Verify
 from lzreplay.encoding import Encoder, canonical_bytes, first_difference
 from lzreplay.encoding.paths import Pruning
 from lzreplay.fingerprint import layout
 from lzreplay.fingerprint.labels import LabelRules
+from lzreplay.fingerprint.leeway import Judge
 from lzreplay.replay.check import Check
+from lzreplay.replay.run import StreamFacts
 
 LOG = ReplayLog([ReplayEvent(seq, "step", seq) for seq in (1, 2, 3)])
 Point = namedtuple("Point", "x y")
@@ -157,6 +160,24 @@ def test_pasting_each_path_in_turn_leaves_no_difference(one, other):
         selectors.append(report.findings[0].path)
     assert report.passed
     assert without(selectors, "v", one) == without(selectors, "v", other)
+
+
+@given(st.lists(st.tuples(VALUES, VALUES), min_size=2, max_size=4))
+def test_passing_over_what_has_not_changed_judges_as_a_whole_walk_does(steps):
+    def judged(worth_cutting_bytes):
+        rules = LabelRules(accept=("**.note", "v[0]", "**.a"), allow_new=True, exhaustive=True)
+        judge = Judge("log", rules, StreamFacts)
+        with patch("lzreplay.encoding.regions._WORTH_CUTTING_BYTES", worth_cutting_bytes):
+            for seq in range(len(steps)):
+                # Each step changes one member, and leaves the others as they were.
+                sides = [[pair[side] for pair in (steps[seq], *steps[:seq])] for side in (0, 1)]
+                finding = ReplayDivergence(seq=seq, kind="value", label="v")
+                judge.refusal(
+                    finding, *(canonical_bytes([*side, number]) for number, side in enumerate(sides))
+                )
+        return set(judge.changes.accepted), judge.changes.added, judge.changes.refused
+
+    assert judged(0) == judged(10**6)
 
 
 def lines(note, last_cents=3):

@@ -1,0 +1,84 @@
+"""`lzreplay init`: what it finds, what it leaves alone, and what it writes."""
+
+import tomllib
+
+import pytest
+
+from lzreplay.errors import ReplayUsageError
+from lzreplay.project.config import load_project
+from lzreplay.project.init import default_branch, init_project
+
+SHOP = "from eventsourcing.application import Application\nclass Shop(Application): pass\n"
+TELLS = SHOP.replace("Shop", "Stray") + "print('imported', __name__)\n"
+
+
+def test_it_imports_only_what_may_hold_a_subject_and_touches_no_store(repository, capfd):
+    store = "{'PERSISTENCE_MODULE': 'eventsourcing.sqlite', 'SQLITE_DBNAME': 'live.db'}"
+    strays = ["seed.py", "tests/helpers.py", "scripts/fill.py", "env/lib.py", "src/shop/migrations/first.py"]
+    repository.write(dict.fromkeys([*strays, "src/shop/__main__.py", "src/shop/test_app.py"], TELLS))
+    repository.write(
+        {
+            "env/pyvenv.cfg": "",
+            "src/shop/__init__.py": "",
+            "src/shop/app.py": f"{SHOP}app = Shop({store})\n",
+            "src/shop/outlet.py": "from shop.base import Base\nclass Outlet(Base): pass\n",
+            "src/shop/base.py": SHOP.replace("Shop", "Base"),
+            "src/shop/views.py": "class View: pass\nprint('imported', __name__)\n",
+            "src/shop/broken.py": f"import no_such_library\n{SHOP}",
+        }
+    )
+    before = set(repository.folder.rglob("*"))
+    done = init_project(repository.folder / "src")
+    subjects = {name: table["subject"] for name, table in done.added.items()}
+    assert subjects == {"shop": "shop.app:Shop", "outlet": "shop.outlet:Outlet"}
+    assert "imported" not in capfd.readouterr().err
+    assert set(repository.folder.rglob("*")) - before == {repository.folder / "lzreplay.toml"}
+    assert "script" in done.passed_over["seed.py"]
+    assert "no_such_library" in done.passed_over["shop.broken"]
+    assert done.next_steps[0][1] == "pytest .. --lzreplay-capture ../replay"
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        b'\xef\xbb\xbf# caf\xc3\xa9\r\n[project]\r\nname = "shop"  # no line end follows',
+        b'[tool.lzreplay] # x\njobs = 2\n[tool.lzreplay.checks.own]\nsubject = "a:B"\nsource = "c"\n[z]\n',
+    ],
+)
+def test_it_only_adds_to_the_file_and_only_once(repository, earlier):
+    repository.write({"shop.py": SHOP})
+    file = repository.folder / "pyproject.toml"
+    file.write_bytes(earlier)
+    init_project(repository.folder)
+    written = file.read_bytes()
+    assert written.startswith(earlier)
+    assert written.count(b"\r\n") == (written.count(b"\n") if b"\r\n" in earlier else 0)
+    project = load_project(repository.folder)
+    shop = project.check("shop")
+    assert (shop.subject, shop.source, shop.against) == ("shop:Shop", "replay/shop", "main")
+    assert "own" not in project.tables or project.check("own").against is None
+    assert not init_project(repository.folder).added
+    assert file.read_bytes() == written
+
+
+def test_it_writes_nothing_where_it_cannot_add_or_finds_nothing(repository):
+    with pytest.raises(ReplayUsageError, match="no application or workflow was found") as raised:
+        init_project(repository.folder)
+    assert tomllib.loads(str(raised.value).partition("\n\n")[2])["checks"]
+    assert not (repository.folder / "lzreplay.toml").exists()
+
+    repository.write({"shop.py": SHOP, "lzreplay.toml": "checks = {}\n"})
+    with pytest.raises(ReplayUsageError, match="Add this by hand"):
+        init_project(repository.folder)
+    assert (repository.folder / "lzreplay.toml").read_text() == "checks = {}\n"
+
+
+def test_the_default_branch_is_the_remotes_whatever_is_checked_out(repository, tmp_path_factory):
+    repository.commit()
+    repository.git("checkout", "-q", "-b", "live")
+    assert default_branch(repository.folder) == "main"
+    clone = tmp_path_factory.mktemp("clone")
+    repository.git("clone", "-q", "--origin", "upstream", ".", str(clone))
+    repository.git("-C", str(clone), "checkout", "-q", "-b", "feature")
+    assert default_branch(clone) == "upstream/live"
+    assert default_branch(tmp_path_factory.mktemp("no_repository")) is None

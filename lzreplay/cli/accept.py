@@ -1,12 +1,11 @@
 """The command that accepts one intended change."""
 
-from dataclasses import replace
-
 import click
 
 from lzreplay.cli.conclusion import run_and_conclude
 from lzreplay.cli.options import enter
 from lzreplay.cli.verdict import Verdict, json_option
+from lzreplay.project.checking import to_accept
 from lzreplay.project.config import load_project
 
 
@@ -25,10 +24,4 @@ def accept(name: str, selectors: tuple[str, ...], why: str, against: str | None)
     from lzreplay.actions.accept import Accept
 
     enter(project := load_project())
-    actions = project.actions(name, against=against)
-    check = project.check(name, against=against)
-    if "compare" not in actions and not against:
-        check = replace(check, against=None)
-    if "verify" not in actions:
-        check = replace(check, fingerprint=None)
-    return run_and_conclude(check, Accept(selectors, why))
+    return run_and_conclude(to_accept(project, name, against), Accept(selectors, why))

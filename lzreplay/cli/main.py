@@ -18,6 +18,8 @@ _CHECKS = ("record", "verify", "prove", "compare", "shrink", "export")
 # Each is imported only when it is run, so that --help starts quickly.
 COMMANDS = {
     "demo": "See a planted bug caught, with no set-up.",
+    "init": "Find the project's subjects, and write the config.",
+    "check": "Run every configured check.",
     "record": "Fingerprint what a log rebuilds to.",
     "verify": "Check that a log still rebuilds to its fingerprint.",
     "prove": "Check that a replay depends on its log alone.",

@@ -10,6 +10,7 @@ import click
 
 from lzreplay.cli.verdict import Verdict, json_option
 from lzreplay.errors import ReplayUsageError
+from lzreplay.locations import one_source
 from lzreplay.options import Option, Typed
 from lzreplay.project.config import NAME, REPLAY, Kind, Project, find_project
 from lzreplay.replay.check import SETTINGS, Check
@@ -100,10 +101,13 @@ def _from_words(
     if len(words) < len(needed):
         missing = needed[len(words)].upper().replace("FINGERPRINT", "FILE")
         raise click.UsageError(f"Missing argument '{missing}'.")
-    if len(words) > len(arguments):
-        raise click.UsageError(f"Got unexpected extra argument ({words[len(arguments)]})")
-    fields = needed if len(words) == len(needed) else [argument.strip("[]") for argument in arguments]
-    return Check().with_keywords(**dict(zip(fields, words, strict=True)), **flags)
+    has_optional = len(words) > len(needed) and (":" in words[0] or not os.path.isfile(words[0]))
+    fields = [argument.strip("[]") for argument in arguments] if has_optional else needed
+    # A shell makes several words of logs/*.
+    start = fields.index("source")
+    end = start + 1 + len(words) - len(fields)
+    given = [*words[:start], one_source(words[start:end]), *words[end:]]
+    return Check().with_keywords(**dict(zip(fields, given, strict=True)), **flags)
 
 
 class _Flag(click.Option):

@@ -14,11 +14,14 @@ class _Line:
     def __init__(self) -> None:
         self._drawn_at = time.monotonic()
         self._width = 0
-        self.begin("starting", 0)
+        self._phase, self._total = "starting", 0
+        self._streams = self._events = 0
 
     def begin(self, phase: str, streams: int) -> None:
         self._phase, self._total = phase, streams
         self._streams = self._events = 0
+        if not streams:
+            self.draw(phase)
 
     def advance(self, *, streams: int = 0, events: int = 0) -> None:
         self._streams += streams

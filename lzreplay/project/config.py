@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lzreplay.errors import ReplayUsageError
+from lzreplay.locations import one_source
 from lzreplay.options import Option, Typed
 from lzreplay.project.variables import expand, variables_in
 from lzreplay.replay.check import SETTINGS, Check
@@ -100,12 +101,15 @@ class Project:
                 stack.callback(_take_off_path, folder)
             yield
 
-    def kind(self, name: str) -> Kind:
+    def table(self, name: str) -> Mapping[str, Any]:
         if name not in self.tables:
             names = f"It has: {', '.join(self.tables)}" if self.tables else "It has none."
             advice = _did_you_mean(name, self.tables) or f" {names}"
             raise ReplayUsageError(f"{_shown(self.file)} has no check named {name!r}.{advice}")
-        table = self.tables[name]
+        return self.tables[name]
+
+    def kind(self, name: str) -> Kind:
+        table = self.table(name)
         with self._blaming(name):
             _refuse_unknown(table, {key for kind in _KINDS for key in (*kind.arguments, *kind.options())})
             kinds = [kind for kind in _KINDS if table.keys() & kind.needs]
@@ -120,17 +124,17 @@ class Project:
                 raise ReplayUsageError(f"{key} is missing")
         return kind
 
-    def check(self, name: str, command: str | None = None, /, **flags: Any) -> Check:
+    def check(self, name: str, /, *commands: str, **flags: Any) -> Check:
         """The named check with `flags` laid over it, to be run within `entered()`.
 
-        A variable need not be set if a flag replaces its key, or if `command` has no use for that key.
+        A variable need not be set if a flag replaces its key, or if `commands` have no use for that key.
         For a corpus or a simulation, `options` has the keys that are theirs alone, `timeout` and `jobs`.
         """
         kind, options, written = self.kind(name), self.kind(name).options(), self._written(name)
         flags = {key: value for key, value in flags.items() if value is not None}
         keywords: dict[str, Any] = {}
         for key, value in written.items():
-            is_needed = key not in flags and _is_used(key, command)
+            is_needed = key not in flags and any(_is_used(key, command) for command in commands or [None])
             with ExitStack() as stack:
                 if not is_needed and _takes_variable(value):
                     stack.enter_context(suppress(ReplayUsageError))
@@ -146,19 +150,20 @@ class Project:
             configured = named.with_keywords(**_without_rivals(keywords, flags))
         return replace(configured, configured=configured).with_keywords(**flags)
 
-    def actions(self, name: str, **flags: Any) -> list[str]:
+    def actions(self, name: str, /, **flags: Any) -> list[str]:
         """What `lzreplay check` does with this check: those of its `run`, or each that has what it needs."""
         if (kind := self.kind(name)) is not REPLAY:
             return [kind.command.split()[0]]
         given = {**self._written(name), **{key: value for key, value in flags.items() if value is not None}}
-        lacks = {action: key for action, key in _NEEDS.items() if not given.get(key)}
+        lacks = {action: key for action, key in _NEEDS.items() if key not in given}
+        is_own = "run" in self.tables[name] and flags.get("run") is None
         with self._blaming(name, "run"):
             asked = list(dict.fromkeys(_read(_RUN, given.get("run", [*ACTIONS]))))
             for action in asked:
                 if action not in ACTIONS:
                     advice = _did_you_mean(action, ACTIONS) or f" It takes {', '.join(ACTIONS)}."
                     raise ReplayUsageError(f"there is no action {action!r}.{advice}")
-                if action in lacks and ("run" in self.tables[name] or lacks.keys() >= {*asked}):
+                if action in lacks and (is_own or lacks.keys() >= {*asked}):
                     raise ReplayUsageError(f"{action} needs `{lacks[action]}`, which this check lacks")
             if not asked:
                 raise ReplayUsageError("it is empty, so nothing would be checked")
@@ -247,6 +252,8 @@ def _read(option: Option, value: Any) -> Any:
     """The value of one key, with its variables filled in."""
     if option.name == "rename" and isinstance(value, dict):
         value = [f"{old}={new}" for old, new in value.items()]
+    if option.name == "source" and isinstance(value, list) and value:
+        return one_source([_read(option, one) for one in value])
     each = value if isinstance(value, list) and option.shape == "many" else [value]
     is_text = option.shape != "flag" and option.type is str
     if is_text and not all(isinstance(one, str) and one for one in each):

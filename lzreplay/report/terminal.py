@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import dropwhile
 
+from lzreplay.actions.accept_advice import IF_INTENDED
 from lzreplay.fingerprint.divergence import SOLE_STREAM, ReplayDivergence
 from lzreplay.notes import as_topic
 from lzreplay.project.results import ProjectReport, Result
@@ -81,10 +82,18 @@ def new_groups(result: Result, siblings: Sequence[Result]) -> list[Group]:
 
 
 def next_steps(outcome: ProjectReport) -> dict[str, str]:
-    """Each suggested command with its purpose, less those that would repeat an action that has just run."""
-    done = {f"lzreplay {one.action} {one.name}" for one in outcome.results}
-    steps = (one.report.next_steps for one in outcome.results if one.report.body is None)
-    return {command: purpose for each in steps for purpose, command in each.items() if command not in done}
+    """Each suggested command with its purpose, less those for an action that has just run."""
+    commands: dict[str, str] = {}
+    for name, results in outcome.by_check().items():
+        # For one purpose, compare's advice is the best, since it knows paths and properties.
+        ranked = sorted(results, key=lambda one: one.action == "compare")
+        reports = [one.report for one in ranked if one.report.body is None]
+        steps = {purpose: command for report in reports for purpose, command in report.next_steps.items()}
+        if len(reports) > 1 and any(one.errors or one.mismatches or one.has_faults for one in reports):
+            steps.pop(IF_INTENDED, None)
+        done = tuple(f"lzreplay {one.action} {name} " for one in results) if len(results) > 1 else ()
+        commands |= {command: why for why, command in steps.items() if not f"{command} ".startswith(done)}
+    return commands
 
 
 def headline(report: Report) -> str:

@@ -6,6 +6,7 @@ import pytest
 
 from lzreplay.errors import ReplayUsageError
 from lzreplay.project.config import load_project
+from tests.support import lzreplay
 
 DESIGN = """
 [tool.lzreplay]
@@ -125,3 +126,14 @@ def test_a_variable_of_the_wrong_type_is_not_shown(configured, monkeypatch):
     with pytest.raises(ReplayUsageError, match=r"\$\{EVERY\}") as raised:
         configured(f"{SHOP}stride = '${{EVERY}}'").check("shop")
     assert "hunter2" not in str(raised.value)
+
+
+def test_several_files_are_one_source_in_the_config_and_on_the_command_line(configured, tmp_path):
+    (tmp_path / "shop.py").write_text("class Shop:\n    def apply(self, event): self.last = event.payload")
+    for seq, name in enumerate(["a.jsonl", "b.jsonl"]):
+        (tmp_path / name).write_text(f'{{"seq": {seq}, "name": "sold", "payload": {seq}}}\n')
+    configured(SHOP.replace('"shop.db"', '["a.jsonl", "b.jsonl"]\nfingerprint = "f"'))
+    assert lzreplay("record", "shop", cwd=tmp_path).stdout.startswith("recorded: 2 events")
+    assert lzreplay("verify", "shop:Shop", "a.jsonl", "b.jsonl", "f", cwd=tmp_path).returncode == 0
+    assert lzreplay("export", "a.jsonl", "b.jsonl", "-o", "both.jsonl", cwd=tmp_path).returncode == 0
+    assert (tmp_path / "both.jsonl").read_text().count("sold") == 2

@@ -10,9 +10,13 @@ import pytest
 CORPUS_SETTING = "lzreplay_corpus"
 _COLLECTS_CORPORA = tuple(map(int, pytest.__version__.split(".")[:2])) >= (7, 2)
 
-pytest_plugins = ["lzreplay.pytest_plugin.fixture", "lzreplay.pytest_plugin.simulation"]
+pytest_plugins = [
+    "lzreplay.pytest_plugin.fixture",
+    "lzreplay.pytest_plugin.simulation",
+    "lzreplay.pytest_plugin.capture",
+]
 if _COLLECTS_CORPORA:
-    pytest_plugins.append("lzreplay.pytest_plugin.corpus")
+    pytest_plugins += ["lzreplay.pytest_plugin.corpus", "lzreplay.pytest_plugin.checks"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -32,7 +32,7 @@ _CREATE = "CREATE TABLE events (stream TEXT, seq INTEGER, finer TEXT, place BLOB
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class WorkerToken:
     """A worker on this machine shares `copy`. One elsewhere reads the source, and must find the same."""
 
     copy: Path
@@ -49,9 +49,9 @@ class RecordSource(Source):
     def __init__(self, reader: RecordReader) -> None:
         super().__init__(reader.request)
         self._notes: dict[str, list[str]]
-        self._snapshot: Snapshot | None = reader.request.token
-        if self._snapshot and self._snapshot.copy.exists():
-            self._copy, self._notes = PrivateCopy(self._snapshot.copy), self._snapshot.notes
+        self._token: WorkerToken | None = reader.request.token
+        if self._token and self._token.copy.exists():
+            self._copy, self._notes = PrivateCopy(self._token.copy), self._token.notes
             return
         self._copy = PrivateCopy()
         try:
@@ -76,24 +76,24 @@ class RecordSource(Source):
     def notes(self) -> Mapping[str, list[str]]:
         return self._notes
 
-    def worker_token(self) -> Snapshot:
-        self._snapshot = self._snapshot or Snapshot(self._copy.share(), *self._summary(), self._notes)
-        return self._snapshot
+    def worker_token(self) -> WorkerToken:
+        self._token = self._token or WorkerToken(self._copy.share(), *self._summary(), self._notes)
+        return self._token
 
     def close(self) -> None:
         self._copy.close()
 
     def _fill(self, reader: RecordReader) -> None:
-        name, snapshot = redact(self.request.source), self._snapshot
+        name, token = redact(self.request.source), self._token
         with self._copy.writing() as database, closing(_rows(reader)) as rows:
             database.execute(_CREATE)
-            wanted = islice(rows, snapshot.count if snapshot else None)
+            wanted = islice(rows, token.count if token else None)
             database.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", wanted)
             reader.layout.finish()
             database.execute("CREATE INDEX in_order ON events (stream, seq, finer)")
             _refuse_repeats(database)
             _renumber(database)
-        if snapshot and self._summary() != (snapshot.count, snapshot.checksum):
+        if token and self._summary() != (token.count, token.checksum):
             raise ReplaySourceError(
                 f"{name} changed before a worker could read it. Check an export of it, which holds still."
             )

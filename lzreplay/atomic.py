@@ -4,12 +4,12 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from lzreplay.errors import ReplayUsageError
-from lzreplay.locations import sqlite_path
+from lzreplay.locations import files_of, sqlite_path
 
 
 def refuse_existing(path: Path) -> None:
@@ -62,5 +62,7 @@ def refuse_to_replace_inputs(output: Path | None, *inputs: object) -> None:
         return
     for given in inputs:
         path = sqlite_path(str(given)) if isinstance(given, str | Path) else None
-        if path and os.path.exists(path) and output.samefile(path):
-            raise ReplayUsageError(f"{output} is an input of this command, and will not be replaced")
+        # A source that names no file is reported when it is opened.
+        with suppress(OSError):
+            if path and any(map(output.samefile, files_of(path))):
+                raise ReplayUsageError(f"{output} is an input of this command, and will not be replaced")

@@ -29,19 +29,23 @@ class Header:
     spaced: bool
 
 
-def find_header(lines: Sequence[str], name_columns: Collection[str]) -> Header | None:
-    """The first line that has a column of events' names, below any title, which has fewer cells.
+def find_header(
+    lines: Sequence[str], name_columns: Collection[str], columns: Collection[str]
+) -> Header | None:
+    """The first line with one of `name_columns`, and with another of `columns` or more cells than any title.
 
     With no such line it is the first of the widest, so that the error can list its columns.
     """
     declared = _DECLARED_SEPARATOR.fullmatch(lines[0].rstrip("\r\n")) if lines else None
-    wanted = {name.casefold() for name in name_columns}
+    names, wanted = set(map(str.casefold, name_columns)), set(map(str.casefold, columns))
     widest, most = None, 1
     for number, line in enumerate(lines):
         splits = [_split(number, line, separator) for separator in (declared[1] if declared else _SEPARATORS)]
         for header in sorted(splits, key=lambda header: -len(header.columns)):
-            named = [column for column in header.columns if column]
-            if wanted.intersection(map(str.casefold, named)) and (len(named) > most or not widest):
+            named = [column.casefold() for column in header.columns if column]
+            if names.intersection(named) and (
+                len(wanted.intersection(named)) > 1 or len(named) > most or not widest
+            ):
                 return header
             if len(named) > most:
                 widest, most = header, len(named)
@@ -62,7 +66,7 @@ def quotes_are_text(lines: Iterable[str], separator: str) -> bool:
     """Whether the writer quoted nothing, as JSON that stands bare in a cell shows."""
     if separator not in "\t|":
         return False
-    return any(map(re.compile(rf'(?:^|[{separator}])[{{\[]+ ?"(?!")').search, lines))
+    return any(map(re.compile(rf'(?:^|[{separator}])[{{\[]+ ?"[^"\t|\r\n]').search, lines))
 
 
 def backslashes_are_escapes(lines: Iterable[str], *, is_unquoted: bool) -> bool:

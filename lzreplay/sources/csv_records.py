@@ -46,6 +46,8 @@ class CsvRecords:
     ) -> None:
         self._name, self._text, self._is_growing = name, text, is_growing
         self._layout, self._options = reader.layout, reader.request.options
+        all_fields = reader.layout.all_fields
+        self._wanted = {name for one in all_fields for name in (*one.read, *one.branches, *one.shape.marks)}
         self._line = self._lines_read = 0
 
     def place(self) -> str:
@@ -57,7 +59,7 @@ class CsvRecords:
         try:
             start = [line[:_LONGEST_HEADER] for line in islice(self._lines(), _MOST_LINES_ABOVE_ROWS)]
             self._lines_read = 0
-            if not (header := find_header(start, self._layout.name_keys())):
+            if not (header := find_header(start, self._layout.name_keys(), self._wanted)):
                 raise BadRecord(f"this is neither JSON nor a header that names columns. {READABLE}")
             yield from self._records(header)
         except csv.Error as error:
@@ -125,9 +127,7 @@ class CsvRecords:
 
     def _columns(self, header: Header) -> list[str]:
         """The header's names, spelt as the options spell them where only the letter case differs."""
-        all_fields = self._layout.all_fields
-        wanted = {name for one in all_fields for name in (*one.read, *one.branches, *one.shape.marks)}
-        spellings = {name.casefold(): name for name in sorted(wanted.difference(header.columns))}
+        spellings = {name.casefold(): name for name in sorted(self._wanted.difference(header.columns))}
         columns = [
             spellings.get(column.casefold(), column) or f"column {position}"
             for position, column in enumerate(header.columns, 1)

@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lzreplay import ReplayHarness
@@ -54,6 +54,7 @@ SAVED = {
     "sep line": "sep=:\n" + saved(delimiter=":"),
     "upper case": saved([["SEQ", "Name", " PAYLOAD "], *ROWS[1:]]),
     "title": "Events of the shop\nExported by, the night job\n\n" + CLEAN,
+    "title with commas": "Events, of the shop, 2 May, 2024\n" + saved(delimiter=";"),
     "title in a sheet": saved([["Events", "", ""], ["", "", ""], *ROWS], delimiter=";"),
     "empty rows": saved([[], ROWS[0], ["", "", ""], ROWS[1], [], [" "], ROWS[2], ["", "", ""]]),
     "empty columns": saved([["", *row, "", ""] for row in ROWS]),
@@ -151,6 +152,7 @@ def test_half_a_row_is_left_to_its_writer(tmp_path, monkeypatch):
     assert payloads(path) == [1, 123]
 
 
+@example(["a\t{", "\n["], "\t")
 @given(st.lists(st.text('ab,;|\t"\r\n é{', min_size=1), min_size=1, max_size=3), st.sampled_from(",;\t|"))
 def test_any_text_survives_whatever_the_separator(tmp_path_factory, cells, separator):
     content = saved([["name", "payload"], *(["a", cell] for cell in cells)], delimiter=separator, quoting=1)

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from lzreplay import ReplayHarness
+from lzreplay import ReplayHarness, ReplayUsageError
 from lzreplay.locations import as_seen_from, files_of, one_source
 from lzreplay.sources import log_file
 from tests.files.logs import EVENTS, RECORDS, Tally, lines, opened, read, refusal, streams_of, write
@@ -104,3 +104,10 @@ def test_a_name_that_looks_like_a_glob_is_taken_as_it_is(tmp_path):
 @pytest.mark.parametrize("source", ["e.jsonl*", "{e.jsonl,e.jsonl.*}", "."])
 def test_parts_are_still_found_after_a_change_of_folder(logs, source):
     assert len(files_of(as_seen_from(str(logs), source))) == 3
+
+
+def test_no_output_replaces_a_part(logs):
+    for source in (logs, f"{logs}/e.*", [logs / "e.jsonl", logs / "e.jsonl.1"]):
+        with pytest.raises(ReplayUsageError, match="is an input"):
+            ReplayHarness(Tally).export(source, logs / "e.jsonl.1", overwrite=True)
+    assert read(logs) == EVENTS

@@ -49,10 +49,14 @@ if TYPE_CHECKING:
     from lzreplay.fingerprint.fingerprint import ReplayFingerprint
     from lzreplay.fingerprint.log import ReplayLog
     from lzreplay.harness import ReplayHarness
+    from lzreplay.project.checking import check_project
     from lzreplay.project.config import Project, load_project
+    from lzreplay.project.init import init_project
+    from lzreplay.project.results import ProjectReport
     from lzreplay.replay.check import Check
     from lzreplay.replay.fold import fold
     from lzreplay.replay.report import Report
+    from lzreplay.report.files import write_html, write_junit
 
 __all__ = [
     "INITIAL_SEQ",
@@ -61,6 +65,7 @@ __all__ = [
     "Compare",
     "Export",
     "Project",
+    "ProjectReport",
     "Prove",
     "Record",
     "ReplayCheckpoint",
@@ -85,11 +90,15 @@ __all__ = [
     "Verify",
     "canonical_bytes",
     "canonical_digest",
+    "check_project",
     "fold",
+    "init_project",
     "load_project",
     "register_encoder",
     "register_name",
     "run",
+    "write_html",
+    "write_junit",
 ]
 
 if not TYPE_CHECKING:
@@ -106,9 +115,9 @@ if not TYPE_CHECKING:
             "actions.verify": "Verify",
             "encoding": "canonical_bytes canonical_digest register_encoder register_name",
             "errors": (
-                "ReplayDivergenceError ReplayEncodingError ReplayFormatError ReplayLogMismatchError "
-                "ReplayProofError ReplaySourceError ReplayStrideMismatchError ReplaySubjectError "
-                "ReplayUsageError ReplayWorkerError ReplayHangError"
+                "ReplayDivergenceError ReplayEncodingError ReplayFormatError ReplayHangError "
+                "ReplayLogMismatchError ReplayProofError ReplaySourceError ReplayStrideMismatchError "
+                "ReplaySubjectError ReplayUsageError ReplayWorkerError"
             ),
             "fingerprint.checkpoints": "ReplayCheckpoint",
             "fingerprint.divergence": "ReplayDivergence",
@@ -116,9 +125,13 @@ if not TYPE_CHECKING:
             "fingerprint.fingerprint": "ReplayFingerprint",
             "fingerprint.log": "ReplayLog",
             "harness": "ReplayHarness",
+            "project.checking": "check_project",
             "project.config": "Project load_project",
+            "project.init": "init_project",
+            "project.results": "ProjectReport",
             "replay.check": "Check",
             "replay.fold": "fold",
             "replay.report": "Report",
+            "report.files": "write_html write_junit",
         },
     )

@@ -15,6 +15,8 @@ BLOCK_EVENTS = 128
 MARK_BYTES = 4
 ORDER_BYTES = 8
 _BLOCK_BYTES = 2**18
+# Nothing warns that the next events are large.
+_MOST_HELD = 8
 _KEY_CONTEXT = b"lzreplay stream key\x00"
 
 
@@ -94,7 +96,10 @@ class LogReading:
 
     def _block_events(self) -> int:
         """As far as the next mark, unless the last events were so large that fewer should be held."""
-        return min(BLOCK_EVENTS - self._count % BLOCK_EVENTS, _BLOCK_BYTES // self._event_bytes + 1)
+        most = (
+            _MOST_HELD if self._copy is None else BLOCK_EVENTS
+        )  # A log that is copied is in memory already.
+        return min(most, BLOCK_EVENTS - self._count % BLOCK_EVENTS, _BLOCK_BYTES // self._event_bytes + 1)
 
     def _absorb(self, block: list[ReplayEvent], encoded: bytes) -> None:
         last_seq = self._last_seq

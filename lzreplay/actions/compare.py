@@ -42,9 +42,11 @@ class Compare:
             suffix = session.source.export_suffix
             report.next_steps = suggest_accept(report, check)
         if report.outcome == "divergent":
-            report.next_steps |= suggest(
-                "To cut the log down to a test", "shrink", check, *_free_output(suffix)
-            )
+            more = _free_output(suffix)
+            # Otherwise it might shrink a difference that was let pass.
+            if report.findings[0].label and any(one.accepted or one.added for one in report.changes):
+                more += ["--label", report.findings[0].label]
+            report.next_steps |= suggest("To cut the log down to a test", "shrink", check, *more)
         shares_faults = report.outcome == "error" and SHARED_FAULTS in report.notes
         if shares_faults or report.outcome == "divergent" or "not_varied" in report.notes:
             purpose = "To see the faults" if shares_faults else "To look for a hidden input"

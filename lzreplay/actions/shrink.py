@@ -11,6 +11,7 @@ from lzreplay.actions.compare import in_this_checkout
 from lzreplay.atomic import atomic_write, refuse_existing, refuse_to_replace_inputs
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.fingerprint.divergence import ReplayDivergence
+from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.proof.compare import old_code_for, rules_for
 from lzreplay.proof.new_code import with_path
 from lzreplay.proof.reproduction import ShrunkFiles, comparing_test, regression_test
@@ -46,7 +47,11 @@ class Shrink:
 
     def _shrink(self, check: Check, progress: Progress | None) -> Report:
         against = check.against
-        plan = Plan("compare" if against else "prove", rules=rules_for(check.ignore, check.rename))
+        plan = Plan(
+            "compare" if against else "prove",
+            rules=rules_for(check.ignore, check.rename),
+            reads_properties=bool(against),
+        )
         with ExitStack() as stack:
             folders = stack.enter_context(in_this_checkout()) if against else []
             session = stack.enter_context(open_session(check, progress))
@@ -105,6 +110,8 @@ class Shrink:
                 )
             session.conclude(report)
             old = again.old_results() if files.fingerprint else None
+            if old and old.fingerprint and _is_of_a_property(finding, old.fingerprint, session.check):
+                old = replace(old, fingerprint=None, needs_pinning=True)
             if files.fingerprint and old and old.fingerprint:
                 old.fingerprint.save(files.fingerprint)
             else:
@@ -119,6 +126,12 @@ class Shrink:
         with atomic_write(files.test, overwrite=self.overwrite) as file:
             file.write(text.encode())
         return report, files
+
+
+def _is_of_a_property(finding: ReplayDivergence, fingerprint: ReplayFingerprint, check: Check) -> bool:
+    """No fingerprint holds one, so only a test that compares can show it."""
+    names = {finding.label, check.rules.old_label(finding.label or "")}
+    return finding.kind == "value" and names.isdisjoint(fingerprint.stream(finding.stream).labels)
 
 
 def check_of_export(session: Session, log: Path) -> Check:

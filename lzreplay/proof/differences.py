@@ -62,8 +62,8 @@ def differences(
         if _is_same_log(control, varied):
             judge = Judge(stream, rules, partial(getattr, varied, "facts"))
             cells = [
-                *_property_findings(control, varied, judge),
                 *_cell_findings(control, varied, other.trial, judge),
+                *_property_findings(control, varied, judge),
             ]
             found += [Difference(finding, base.trial, other.trial) for finding in cells]
             if changes is not None:

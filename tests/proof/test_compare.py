@@ -367,3 +367,29 @@ def test_a_hidden_input_of_both_sides_is_listed_and_is_no_change(project):
     project.edit("till/__init__.py", "class", "# The lines move.\nclass")
     code, report = compare(project)
     assert (code, report["notes"]["not_varied"]) == (0, ["randomness (till/__init__.py:6)"])
+
+
+TILL_WITH_A_TOTAL = """
+    class Till:
+        def __init__(self):
+            self.prices = []
+
+        def apply(self, event):
+            self.prices.append(event.payload)
+
+        @property
+        def total(self):
+            return {"cents": sum(self.prices), "items": len(self.prices)}
+"""
+
+
+def test_a_property_is_compared_and_shrinks_to_a_test_that_compares(project):
+    project.write("till.py", TILL_WITH_A_TOTAL)
+    project.write_log(*({"name": "added", "payload": cents} for cents in (5, 7, 9)))
+    project.commit()
+    project.edit("till.py", "sum(self.prices)", "max(self.prices)")
+    assert values(compare(project)) == (1, [("total['cents']", "21", "9")])
+    assert compare(project, "--ignore", "total.cents")[0] == 0
+    code, report = project.run("shrink", "till:Till", "log.jsonl", "--against", "HEAD")
+    assert (code, len(report["kept"]["log"]), report["fingerprint"]) == (1, 2, None)
+    assert "compare" in (project.folder / report["test"]).read_text()

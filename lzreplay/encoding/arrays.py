@@ -4,6 +4,7 @@ Since version 2, `dataframes` replaces most of those for pandas.
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from lzreplay.encoding import standard, times
@@ -73,13 +74,13 @@ def _categorical(values: Any) -> Form:
     )
 
 
-def _frame(frame: Any) -> Form:
-    data = Items(_column(series) for _, series in frame.items())
+def describe_frame(frame: Any, column: Callable[[Any], Any] = _column) -> Form:
+    data = Items(column(series) for _, series in frame.items())
     return record("DataFrame", attrs=frame.attrs, columns=frame.columns, data=data, index=frame.index)
 
 
-def _series(series: Any) -> Form:
-    return record("Series", attrs=series.attrs, data=_column(series), index=series.index, name=series.name)
+def describe_series(series: Any, column: Callable[[Any], Any] = _column) -> Form:
+    return record("Series", attrs=series.attrs, data=column(series), index=series.index, name=series.name)
 
 
 def _timestamp(value: Any) -> Form:
@@ -106,7 +107,7 @@ RULES = {
     "numpy.Generator": standard.fields("Generator", "bit_generator"),
     "numpy.RandomState": Rule(lambda random: record("RandomState", state=random.get_state(legacy=False))),
     "pandas.Categorical": Rule(_categorical, whole=True),
-    "pandas.DataFrame": Rule(_frame, whole=True),
+    "pandas.DataFrame": Rule(describe_frame, whole=True),
     "pandas.ExtensionArray": Rule(_extension, whole=True),
     "pandas.Index": Rule(
         lambda index: record("Index", data=_column(index), names=list(index.names)), whole=True
@@ -115,7 +116,7 @@ RULES = {
     "pandas.NAType": _constant("NA"),
     "pandas.NaTType": _constant("NaT"),
     "pandas.Period": standard.fields("Period", "freqstr", "ordinal", change=Change.NEVER),
-    "pandas.Series": Rule(_series, whole=True),
+    "pandas.Series": Rule(describe_series, whole=True),
     "pandas.Timedelta": Rule(lambda value: record("Timedelta", nanoseconds=value.value), Change.NEVER),
     "pandas.Timestamp": Rule(_timestamp, Change.NEVER),
 }

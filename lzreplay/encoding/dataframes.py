@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from lzreplay.encoding import times
+from lzreplay.encoding import arrays, times
 from lzreplay.encoding.forms import CONTENTS, Change, Fields, Form, Items, Rule, record
 from lzreplay.encoding.registry import name_of
 
@@ -39,7 +39,7 @@ def _dtype(dtype: Any) -> Form:
     return record("ExtensionDtype", name=str(dtype))
 
 
-def _with_additions(describe: Callable[[Any], Form]) -> Rule:
+def _with_additions(describe: Callable[[Any, Callable[[Any], Any]], Form]) -> Rule:
     """A frame or a series, with what a subclass, `_metadata` or an assignment has added to it."""
 
     def describe_all(value: Any) -> Form:
@@ -54,20 +54,11 @@ def _with_additions(describe: Callable[[Any], Form]) -> Rule:
         if not value.flags.allows_duplicate_labels:
             added["allows_duplicate_labels"] = False
         if cls is base and not added:
-            return describe(value)
-        added[CONTENTS] = describe(value)
+            return describe(value, _column)
+        added[CONTENTS] = describe(value, _column)
         return Form(("object", name_of(cls), added))
 
     return Rule(describe_all, whole=True)
-
-
-def _frame(frame: Any) -> Form:
-    data = Items(_column(series) for _, series in frame.items())
-    return record("DataFrame", attrs=frame.attrs, columns=frame.columns, data=data, index=frame.index)
-
-
-def _series(series: Any) -> Form:
-    return record("Series", attrs=series.attrs, data=_column(series), index=series.index, name=series.name)
 
 
 def _index(index: Any) -> Form:
@@ -99,11 +90,11 @@ def _timedelta(value: Any) -> Form:
 
 RULES = {
     "pandas.BaseOffset": Rule(_offset, whole=True),
-    "pandas.DataFrame": _with_additions(_frame),
+    "pandas.DataFrame": _with_additions(arrays.describe_frame),
     "pandas.ExtensionArray": Rule(_extension, whole=True),
     "pandas.ExtensionDtype": Rule(_dtype, whole=True),
     "pandas.Index": Rule(_index, whole=True),
-    "pandas.Series": _with_additions(_series),
+    "pandas.Series": _with_additions(arrays.describe_series),
     "pandas.Timedelta": Rule(_timedelta, Change.NEVER),
     "pandas.Timestamp": Rule(_timestamp, Change.NEVER),
 }

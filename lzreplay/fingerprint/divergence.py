@@ -18,8 +18,6 @@ _PHRASES = {
     "unexpected": "{label} is new {when}",
     "raised": "the replay raised {on}",
     "event_mutated": "the replay changed the payload of {event}",
-    "snapshot": "{label} differs from the stored snapshot {when}",
-    "live": "{label} differs between the live object and its replay {when}",
     "command": "{label} differs from the history at {event}",
 }
 

@@ -6,7 +6,7 @@ from itertools import chain
 
 from lzreplay.fingerprint.event import MAX_SEQ
 from lzreplay.proof.conditions import CAUSES, CONTROL, WATCHED, Conditions, varying
-from lzreplay.proof.differences import Difference, Key, differences, pairs_of, with_all_values
+from lzreplay.proof.differences import Disagreement, Key, differences, pairs_of, with_all_values
 from lzreplay.proof.inputs.clock import describe_clock
 from lzreplay.proof.inputs.machine import describe_zone
 from lzreplay.proof.lines import at_line, latest_read, trace_lines, with_remarks
@@ -32,8 +32,8 @@ _WORDS = {
 
 
 def explain(
-    runner: Runner, control: TrialResult, differing: Sequence[Sequence[Difference]], reads: Iterable[Read]
-) -> list[Difference]:
+    runner: Runner, control: TrialResult, differing: Sequence[Sequence[Disagreement]], reads: Iterable[Read]
+) -> list[Disagreement]:
     """Give each finding its earliest difference under the fewest factors, with its cause and its line.
 
     `differing` holds the differences of each variation that had some, and `reads` what any run read.
@@ -42,7 +42,7 @@ def explain(
     for shown in differing:
         search.take_apart(shown)
     found = with_all_values(runner, list(search.best.values()))
-    located: dict[Key, Difference] = {}
+    located: dict[Key, Disagreement] = {}
     for outcome in search.outcomes:
         own = [one for one in found if one.other is outcome.trial]
         if own and any(map(outcome.trial.conditions.level, WATCHED)):
@@ -51,7 +51,7 @@ def explain(
     return _blame_timing(runner, control, trace_lines(runner, control, found))
 
 
-def differences_and_stops(control: TrialResult, varied: TrialResult) -> list[Difference]:
+def differences_and_stops(control: TrialResult, varied: TrialResult) -> list[Disagreement]:
     """The differences, less those that only follow from the run being stopped."""
     stopped_at: dict[str | None, int] = {}
     for stop in varied.stops:
@@ -78,8 +78,8 @@ def describe_variable(name: str, value: str | None) -> str:
 
 
 def worded(
-    difference: Difference, read: Read | None, given: Mapping[str, str | None], *, is_sure: bool = True
-) -> Difference:
+    difference: Disagreement, read: Read | None, given: Mapping[str, str | None], *, is_sure: bool = True
+) -> Disagreement:
     """Say how the difference was brought about. `given` holds the values that variables had then."""
     finding, conditions = difference.finding, difference.other.conditions
     how = describe(conditions) or "in a second run under the same conditions"
@@ -112,10 +112,10 @@ class _FactorSearch:
     def __init__(self, runner: Runner, control: TrialResult, unread: Collection[str]) -> None:
         self._lab, self._control, self._unread = runner, control, unread
         self._tried: set[Conditions] = set()
-        self.best: dict[Key, Difference] = {}
+        self.best: dict[Key, Disagreement] = {}
         self.outcomes: list[TrialResult] = []
 
-    def take_apart(self, found: Sequence[Difference]) -> None:
+    def take_apart(self, found: Sequence[Disagreement]) -> None:
         """Try the factors of the variation that showed these differences, until each one is explained."""
         combined = found[0].other.conditions
         singles = [combined.alone(factor) for factor in combined.factors() if factor not in self._unread]
@@ -131,7 +131,7 @@ class _FactorSearch:
                 self._try(conditions)
         self.best |= {one.key: one for one in found if not self._explains(one)}
 
-    def _explains(self, difference: Difference) -> bool:
+    def _explains(self, difference: Disagreement) -> bool:
         known = self.best.get(difference.key)
         return known is not None and known.finding.seq <= difference.finding.seq
 
@@ -147,14 +147,14 @@ class _FactorSearch:
 
 
 def _blame_reads(
-    runner: Runner, control: TrialResult, varied: TrialResult, found: Sequence[Difference]
-) -> list[Difference]:
+    runner: Runner, control: TrialResult, varied: TrialResult, found: Sequence[Disagreement]
+) -> list[Disagreement]:
     """Find the read behind each difference that `varied` showed, under one of the watched factors."""
     cause = varied.trial.conditions.factors()[0]
     reads = [read for read in (*varied.all_reads(), *control.all_reads()) if _is_varied(read, cause)]
     # Those with no line come last, and are mostly libraries being imported.
     keys = sorted(dict.fromkeys(read.key for read in reads), key=lambda key: not key)[:_READS_SINGLED_OUT]
-    culprits: dict[Key, Difference] = {}
+    culprits: dict[Key, Disagreement] = {}
     if len(keys) > 1 and varied.trial.conditions.only is None:
         trials = (varied.trial.under(replace(varied.trial.conditions, only=key)) for key in keys)
         for alone in chain.from_iterable(differences(control, outcome) for outcome in runner.run(trials)):
@@ -177,7 +177,7 @@ def _is_varied(read: Read, cause: str) -> bool:
     )
 
 
-def _blame_timing(runner: Runner, control: TrialResult, found: Sequence[Difference]) -> list[Difference]:
+def _blame_timing(runner: Runner, control: TrialResult, found: Sequence[Disagreement]) -> list[Disagreement]:
     """Correct the causes in streams that wait for threads or timers.
 
     A race differs under whichever factor was being tried when it happened to go the other way. So a
@@ -199,7 +199,7 @@ def _blame_timing(runner: Runner, control: TrialResult, found: Sequence[Differen
     ]
 
 
-def _may_stand(difference: Difference, race: Read) -> bool:
+def _may_stand(difference: Disagreement, race: Read) -> bool:
     cause, is_unstable = difference.finding.cause, difference.base.conditions == difference.other.conditions
     if is_unstable and race.cause == "concurrency":
         # The subject's clock and draws were the same in both runs. Threads read a timer to wait by.
@@ -207,7 +207,7 @@ def _may_stand(difference: Difference, race: Read) -> bool:
     return cause not in (None, "object_identity")
 
 
-def _timing_read(control: TrialResult, difference: Difference) -> Read | None:
+def _timing_read(control: TrialResult, difference: Disagreement) -> Read | None:
     finding = difference.finding
     reads = control.reads.get(finding.stream, {})
     before = [read for read, seq in reads.items() if read.cause in TIMING and seq <= finding.seq]

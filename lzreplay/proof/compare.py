@@ -21,7 +21,13 @@ from lzreplay.notes import Topic
 from lzreplay.proof.acceptances import pending_acceptances
 from lzreplay.proof.batches import BatchResult, check_batches, records_of
 from lzreplay.proof.conditions import WATCHED
-from lzreplay.proof.differences import Difference, differences, new_errors, paired_properties, with_all_values
+from lzreplay.proof.differences import (
+    Disagreement,
+    differences,
+    new_errors,
+    paired_properties,
+    with_all_values,
+)
 from lzreplay.proof.examination import NOT_VARIED, add_streams
 from lzreplay.proof.faults import NOT_IN_THE_REVISION, refuse_to_pass, sort_faults
 from lzreplay.proof.lines import trace_lines
@@ -141,7 +147,7 @@ def compare_streams(
     old_code: OldCode,
     *,
     explain: bool = True,
-) -> tuple[Report, list[Difference], list[StreamRecord]]:
+) -> tuple[Report, list[Disagreement], list[StreamRecord]]:
     """The report, its findings with the trials that they lie between, and the old side's records.
 
     A stream whose only result is a fault that both sides share has no record. Without

@@ -18,7 +18,7 @@ Key = tuple[str, str, str | None]
 
 
 @dataclass(frozen=True)
-class Difference:
+class Disagreement:
     """A finding, and the two trials that it lies between. `in_base` is one that only the first made."""
 
     finding: ReplayDivergence
@@ -35,7 +35,7 @@ class Difference:
         """As opposed to a finding of the driver's own."""
         return self.finding.is_of_a_cell
 
-    def noting(self, **known: str | None) -> "Difference":
+    def noting(self, **known: str | None) -> "Disagreement":
         return replace(self, finding=replace(self.finding, **known))  # type: ignore[arg-type]
 
 
@@ -52,7 +52,7 @@ def symptom(finding: ReplayDivergence) -> tuple[object, ...]:
 
 def differences(
     base: TrialResult, other: TrialResult, *, changes: list[StreamChanges] | None = None
-) -> list[Difference]:
+) -> list[Disagreement]:
     """`changes` gains what was let pass in each stream, and every place that was not."""
     found, plan = [], other.trial.plan
     # Two runs of one program have nothing new.
@@ -65,12 +65,12 @@ def differences(
                 *_cell_findings(control, varied, other.trial, judge),
                 *_property_findings(control, varied, judge),
             ]
-            found += [Difference(finding, base.trial, other.trial) for finding in cells]
+            found += [Disagreement(finding, base.trial, other.trial) for finding in cells]
             if changes is not None:
                 changes.append(judge.changes)
             for side, rival in [(varied, control), (control, varied)]:
                 own = _findings_of_one(side, rival, other.trial)
-                found += [Difference(finding, base.trial, other.trial, side is control) for finding in own]
+                found += [Disagreement(finding, base.trial, other.trial, side is control) for finding in own]
     return found
 
 
@@ -86,7 +86,7 @@ def new_errors(base: TrialResult, other: TrialResult) -> Iterator[tuple[str, Rep
             yield stream, ReplaySourceError("the log itself was read differently by two of the runs")
 
 
-def with_all_values(runner: Runner, found: Sequence[Difference]) -> list[Difference]:
+def with_all_values(runner: Runner, found: Sequence[Disagreement]) -> list[Disagreement]:
     """Run again for the values that were too large to keep. Both still come from one pair of runs."""
     filled = {difference.key: difference for difference in found}
     lacking = [difference for difference in found if _lacks_values(difference.finding)]
@@ -107,7 +107,7 @@ def with_all_values(runner: Runner, found: Sequence[Difference]) -> list[Differe
     return list(filled.values())
 
 
-def pairs_of(found: Sequence[Difference]) -> list[tuple[Trial, Trial]]:
+def pairs_of(found: Sequence[Disagreement]) -> list[tuple[Trial, Trial]]:
     return list({id(difference.other): (difference.base, difference.other) for difference in found}.values())
 
 

@@ -10,7 +10,7 @@ from lzreplay.fingerprint.divergence import CELL_KINDS, ReplayDivergence
 from lzreplay.notes import Topic
 from lzreplay.proof.blame import explain
 from lzreplay.proof.conditions import CONTROL, FIRST_VARIATIONS, WATCHED, varying
-from lzreplay.proof.differences import Difference, differences, key_of, new_errors, with_all_values
+from lzreplay.proof.differences import Disagreement, differences, key_of, new_errors, with_all_values
 from lzreplay.proof.reads import COMPILED, OUTPUT, WHOLE_ENVIRONMENT, Read, reaches_outside
 from lzreplay.proof.runners import Runner, ThisProcess, run_all
 from lzreplay.proof.trial import Trial, TrialResult
@@ -41,7 +41,7 @@ class Proof:
     runner: Runner
     trial: Trial
     report: Report = field(default_factory=lambda: Report("prove"))
-    found: list[Difference] = field(default_factory=list)
+    found: list[Disagreement] = field(default_factory=list)
     _runs: Variations = field(init=False)
     _varied_apart: set[str] = field(default_factory=set)
 
@@ -148,7 +148,7 @@ class Proof:
         for replayed in self.control.streams.values():
             steady = [_with_cause_of(cells, one) for one in replayed.findings if key_of(one) not in blamed]
             trial = self.control.trial
-            self.found += [Difference(finding, trial, trial, in_base=True) for finding in steady]
+            self.found += [Disagreement(finding, trial, trial, in_base=True) for finding in steady]
         self.found = _without_echoes(self.found)
         report.findings += [difference.finding for difference in self.found]
         report.errors += self._runs.errors
@@ -192,10 +192,10 @@ def add_streams(report: Report, outcome: TrialResult) -> None:
             report.note(topic, items)
 
 
-def class_differences(runner: Runner, trial: Trial) -> list[Difference]:
+def class_differences(runner: Runner, trial: Trial) -> list[Disagreement]:
     """Those of the trial's `class_attributes` that are state."""
     (outcome,) = run_all(runner, trial.under(varying("warm", 1)))
-    return [Difference(finding, outcome.trial, outcome.trial) for finding in outcome.class_findings]
+    return [Disagreement(finding, outcome.trial, outcome.trial) for finding in outcome.class_findings]
 
 
 def _may_pass(findings: Sequence[ReplayDivergence]) -> bool:
@@ -209,7 +209,7 @@ def _with_cause_of(cells: dict[str | None, ReplayDivergence], finding: ReplayDiv
     return replace(finding, cause=cell.cause, location=finding.location or cell.location) if cell else finding
 
 
-def _without_echoes(found: Sequence[Difference]) -> list[Difference]:
+def _without_echoes(found: Sequence[Disagreement]) -> list[Disagreement]:
     """Drop a finding that tells of the same fault as another.
 
     One read may give another value under one variation, and raise under the next. And a driver's

@@ -9,7 +9,7 @@ from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.leeway import Accepted, StreamChanges
-from lzreplay.proof.differences import Difference
+from lzreplay.proof.differences import Disagreement
 from lzreplay.proof.old_code import OldCode
 from lzreplay.proof.trial import Replayed, TrialResult
 from lzreplay.replay.report import Report
@@ -22,13 +22,13 @@ _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+")
 
 
 @dataclass
-class Faults:
+class SortedFaults:
     """`caused` fail the check. `shared` are alike on both sides, and `mended` are the revision's alone.
 
     `unsound` holds the streams that have a shared fault.
     """
 
-    caused: list[Difference] = field(default_factory=list)
+    caused: list[Disagreement] = field(default_factory=list)
     shared: list[ReplayDivergence] = field(default_factory=list)
     mended: list[ReplayDivergence] = field(default_factory=list)
     unsound: set[str] = field(default_factory=set)
@@ -48,9 +48,9 @@ class Faults:
 
 def sort_faults(
     old: TrialResult, new: TrialResult, old_code: OldCode, changes: Iterable[StreamChanges] = ()
-) -> Faults:
+) -> SortedFaults:
     """A stream's `changes` gain the stop that the working tree mends there, if it does."""
-    faults = Faults(changes={one.stream: one for one in changes})
+    faults = SortedFaults(changes={one.stream: one for one in changes})
     for stream, replayed in new.streams.items():
         if replayed.findings or old.streams[stream].findings:
             _sort_stream(faults, old, new, stream, old_code)
@@ -71,7 +71,9 @@ def refuse_to_pass(report: Report, revision: str) -> None:
         report.errors.insert(0, (None, ReplayProofError(message)))
 
 
-def _sort_stream(faults: Faults, old: TrialResult, new: TrialResult, stream: str, old_code: OldCode) -> None:
+def _sort_stream(
+    faults: SortedFaults, old: TrialResult, new: TrialResult, stream: str, old_code: OldCode
+) -> None:
     before, after, revision = old.streams[stream], new.streams[stream], old_code.revision
     old_label = new.trial.plan.rules.old_label
     known = {_symptom(one, old_code): one for one in before.findings}
@@ -83,10 +85,10 @@ def _sort_stream(faults: Faults, old: TrialResult, new: TrialResult, stream: str
         gone = [one for one in gone if one not in rivals]
         if not twin:
             remark = f"under {revision} it goes wrong in another way" if rivals else None
-            faults.caused.append(Difference(_remarking(finding, remark), old.trial, new.trial))
+            faults.caused.append(Disagreement(_remarking(finding, remark), old.trial, new.trial))
         elif finding.blocking:
             finding = _remarking(finding, f"also under {revision}")
-            faults.caused.append(Difference(finding, new.trial, new.trial, in_base=True))
+            faults.caused.append(Disagreement(finding, new.trial, new.trial, in_base=True))
         else:
             faults.shared.append(finding)
             # A finding that only restates a label is no fault, if the replay goes on.
@@ -109,7 +111,7 @@ def _sort_stream(faults: Faults, old: TrialResult, new: TrialResult, stream: str
         else:
             # The rest of the stream has nothing to be compared with, which must not pass for agreement.
             shown = _remarking(shown, f"only under {revision}, so later events were not compared")
-            faults.caused.append(Difference(shown, old.trial, new.trial, in_base=True))
+            faults.caused.append(Disagreement(shown, old.trial, new.trial, in_base=True))
 
 
 def _is_accepted(stop: ReplayDivergence, after: Replayed, rules: LabelRules, changes: StreamChanges) -> bool:

@@ -15,7 +15,7 @@ from lzreplay.errors import ReplayWorkerError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import INITIAL_SEQ
 from lzreplay.proof.conditions import CONTROL, WATCHED
-from lzreplay.proof.differences import Difference, Key, pairs_of
+from lzreplay.proof.differences import Disagreement, Key, pairs_of
 from lzreplay.proof.reads import Read
 from lzreplay.proof.runners import Runner, run_all
 from lzreplay.proof.tracing import Focus
@@ -38,14 +38,14 @@ _EVENTS_TRACED = 50
 _UNPINNED = ("filesystem", "network", "process", "concurrency", "object_identity", "clock", "random")
 
 
-def trace_lines(runner: Runner, control: TrialResult, found: Sequence[Difference]) -> list[Difference]:
+def trace_lines(runner: Runner, control: TrialResult, found: Sequence[Disagreement]) -> list[Disagreement]:
     """Give a line to those that have none, and a cause to those that differ under equal conditions."""
     located = {difference.key: difference for difference in found}
     pending = [one for one in found if not one.finding.location or _is_unexplained(one)]
     for base, other in pairs_of(pending):
         own = sorted((one for one in pending if one.other is other), key=lambda one: one.finding.seq)
         watched = _at_most(_PLACES_OF_AN_EVENT, own, lambda finding: (finding.stream, finding.seq))
-        traced: dict[Key, Difference] = {}
+        traced: dict[Key, Disagreement] = {}
         # Tracing is slow enough to look like a hang. The findings stand without their lines.
         with suppress(ReplayWorkerError):
             if base.old:
@@ -57,8 +57,8 @@ def trace_lines(runner: Runner, control: TrialResult, found: Sequence[Difference
 
 
 def _at_most(
-    most: int, found: Sequence[Difference], group_of: Callable[[ReplayDivergence], object]
-) -> list[Difference]:
+    most: int, found: Sequence[Disagreement], group_of: Callable[[ReplayDivergence], object]
+) -> list[Disagreement]:
     """The first few of each group, with the first of every group before the second of any."""
     counts, ranked = Counter[object](), []
     for difference in found:
@@ -68,7 +68,9 @@ def _at_most(
     return [difference for _, difference in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _with_only_writers(runner: Runner, trial: Trial, found: Sequence[Difference]) -> dict[Key, Difference]:
+def _with_only_writers(
+    runner: Runner, trial: Trial, found: Sequence[Disagreement]
+) -> dict[Key, Disagreement]:
     """Most values are written by one line, and then the old side need not be traced."""
     if not (cells := [one for one in found if _place_of(one, as_base=False)]):
         return {}
@@ -78,8 +80,8 @@ def _with_only_writers(runner: Runner, trial: Trial, found: Sequence[Difference]
 
 
 def _from_both_sides(
-    runner: Runner, control: TrialResult, base: Trial, other: Trial, found: Sequence[Difference]
-) -> dict[Key, Difference]:
+    runner: Runner, control: TrialResult, base: Trial, other: Trial, found: Sequence[Disagreement]
+) -> dict[Key, Disagreement]:
     sample = _at_most(_TRACED_OF_A_GROUP, found, attrgetter("headline"))[:_TRACED_IN_FULL]
     # Under `prove` the line may be that of a read, which only a full trace shows.
     watched = found if base.old else sample
@@ -94,13 +96,13 @@ def _from_both_sides(
 
 
 def _writer_of(
-    difference: Difference, expected: Sequence[TraceStep], actual: Sequence[TraceStep]
+    difference: Disagreement, expected: Sequence[TraceStep], actual: Sequence[TraceStep]
 ) -> Blamed | None:
     label = difference.finding.label
     return writer(expected, actual, _base_label(difference), label, same_code=not difference.base.old)
 
 
-def _like_the_traced(rest: Sequence[Difference], traced: Iterable[Difference]) -> dict[Key, Difference]:
+def _like_the_traced(rest: Sequence[Disagreement], traced: Iterable[Disagreement]) -> dict[Key, Disagreement]:
     """Each takes the commonest answer for its headline or, failing that, for its event."""
     answers: dict[object, Counter[tuple[str | None, str | None]]] = defaultdict(Counter)
     for finding in (one.finding for one in traced):
@@ -115,11 +117,11 @@ def _like_the_traced(rest: Sequence[Difference], traced: Iterable[Difference]) -
     return located
 
 
-def with_remarks(difference: Difference, *remarks: str | None) -> Difference:
+def with_remarks(difference: Disagreement, *remarks: str | None) -> Disagreement:
     return difference.noting(detail="; ".join(filter(None, [difference.finding.detail, *remarks])) or None)
 
 
-def at_line(difference: Difference, line: Blamed | None) -> Difference:
+def at_line(difference: Disagreement, line: Blamed | None) -> Disagreement:
     if not line:
         return difference
     guess = None if line.is_sure else "the line is a guess"
@@ -135,13 +137,13 @@ def latest_read(reads: Collection[Read], finding: ReplayDivergence, *outcomes: T
     return next(iter(reads), None)
 
 
-def _is_unexplained(difference: Difference) -> bool:
+def _is_unexplained(difference: Disagreement) -> bool:
     """Whether it lies between two runs of the same code under the same conditions, and has no cause yet."""
     return difference.other.conditions == CONTROL and not difference.base.old and not difference.finding.cause
 
 
 def _tracing(
-    trial: Trial, watched: Sequence[Difference], in_full: Sequence[Difference], *, as_base: bool
+    trial: Trial, watched: Sequence[Disagreement], in_full: Sequence[Disagreement], *, as_base: bool
 ) -> Trial:
     """The trial, made to follow the places of `watched`, and everything in the last events of `in_full`."""
     traced: dict[str, list[Focus]] = {difference.finding.stream: [] for difference in watched}
@@ -155,7 +157,7 @@ def _tracing(
     return replace(trial, traced=traced, quiet=True, values=False)
 
 
-def _place_of(difference: Difference, *, as_base: bool) -> ValuePlace | None:
+def _place_of(difference: Disagreement, *, as_base: bool) -> ValuePlace | None:
     finding = difference.finding
     if not difference.is_of_a_cell or not finding.label or difference.other.conditions.final_only:
         return None
@@ -167,12 +169,12 @@ def _place_of(difference: Difference, *, as_base: bool) -> ValuePlace | None:
     )
 
 
-def _base_label(difference: Difference) -> str:
+def _base_label(difference: Disagreement) -> str:
     label = difference.finding.label or ""
     return difference.other.plan.rules.old_label(label) or label
 
 
-def _seqs_of(difference: Difference) -> range:
+def _seqs_of(difference: Disagreement) -> range:
     """The events in which the value may have been written."""
     finding = difference.finding
     # A driver may check a label long after it was written.
@@ -181,15 +183,15 @@ def _seqs_of(difference: Difference) -> range:
     return range(finding.window[0] if finding.window else finding.seq, finding.seq + 1)
 
 
-def _steps_of(outcome: TrialResult, difference: Difference) -> list[TraceStep]:
+def _steps_of(outcome: TrialResult, difference: Disagreement) -> list[TraceStep]:
     steps, seqs = outcome.steps[difference.finding.stream], _seqs_of(difference)
     first, end = (bisect_left(steps, seq, key=attrgetter("seq")) for seq in (seqs.start, seqs.stop))
     return steps[first:end]
 
 
 def _from_steps(
-    runner: Runner, control: TrialResult, difference: Difference, *sides: TrialResult
-) -> Difference:
+    runner: Runner, control: TrialResult, difference: Disagreement, *sides: TrialResult
+) -> Disagreement:
     """Name the read that made the two sides part or, if there is none, the write."""
     finding, is_unexplained = difference.finding, _is_unexplained(difference)
     expected, actual = (_steps_of(side, difference) for side in sides)

@@ -13,7 +13,7 @@ from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.proof.batches import MOST_STREAMS, MOST_STREAMS_PROVED, records_of
 from lzreplay.proof.compare import both_sides, compare_streams, needs_real_paths
 from lzreplay.proof.conditions import FIRST_VARIATIONS, Conditions, varying
-from lzreplay.proof.differences import Difference, differences, key_of, symptom
+from lzreplay.proof.differences import Disagreement, differences, key_of, symptom
 from lzreplay.proof.examination import Proof, class_differences
 from lzreplay.proof.faults import refuse_to_pass, sort_faults
 from lzreplay.proof.old_code import OldCode
@@ -62,7 +62,7 @@ class Shrinker:
         self.runner = FreshInterpreters(self.session, width, self.old_code)
         self._must_change_state = self._has_sound_stream = False
 
-    def find(self, label: str | None, *, explain: bool) -> tuple[Report, Difference | None]:
+    def find(self, label: str | None, *, explain: bool) -> tuple[Report, Disagreement | None]:
         """The report so far and its first divergence, or the first of `label`. `explain` asks for lines."""
         report, ids = Report(self.plan.purpose, rules=self.plan.rules), self.session.stream_ids()
         self.session.begin("looking for a divergence", len(ids))
@@ -81,7 +81,7 @@ class Shrinker:
             refuse_to_pass(report, self.old_code.revision)
         return report, None
 
-    def shrink(self, difference: Difference) -> dict[str, Sequence[int]]:
+    def shrink(self, difference: Disagreement) -> dict[str, Sequence[int]]:
         """The seqs to keep, by stream. There are several streams only if one affects another."""
         stream, recurs = difference.finding.stream, partial(self._recurs, difference)
         streams = [stream]
@@ -128,7 +128,7 @@ class Shrinker:
             return True
         return any(differences(control, one) or one.stops or not _ended(one) for one in varied)
 
-    def _check(self, streams: SeqsByStream, explain: bool) -> tuple[Report, list[Difference]]:
+    def _check(self, streams: SeqsByStream, explain: bool) -> tuple[Report, list[Disagreement]]:
         if not self.old_code:
             proof = Proof(
                 self.runner, Trial(self.plan, streams, pinned=frozenset(self.session.check.pin_env))
@@ -145,7 +145,7 @@ class Shrinker:
         self._has_sound_stream |= bool(sound)
         return report, found
 
-    def _cut(self, difference: Difference, keep: SeqsByStream, stream: str) -> Sequence[int]:
+    def _cut(self, difference: Disagreement, keep: SeqsByStream, stream: str) -> Sequence[int]:
         def holds(seqs: Sequence[int]) -> bool:
             return self._recurs(difference, {**keep, stream: seqs}, len(seqs) <= _SHORT_LOG_EVENTS)
 
@@ -169,7 +169,7 @@ class Shrinker:
         # Objects lie elsewhere in an interpreter that has been used.
         return draft if is_steady and not difference.other.conditions.addresses else cut(draft)
 
-    def _recurs(self, difference: Difference, streams: SeqsByStream, thorough: bool = False) -> bool:
+    def _recurs(self, difference: Disagreement, streams: SeqsByStream, thorough: bool = False) -> bool:
         base, other = (
             replace(trial, streams=streams, quiet=True, values=False)
             for trial in (difference.base, difference.other)

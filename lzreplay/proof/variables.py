@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from lzreplay.errors import ReplayProofError, ReplayWorkerError
 from lzreplay.proof.blame import describe_variable, differences_and_stops, worded
 from lzreplay.proof.conditions import Conditions
-from lzreplay.proof.differences import Difference, Key, new_errors
+from lzreplay.proof.differences import Disagreement, Key, new_errors
 from lzreplay.proof.inputs.environment import NONSENSE, Leads
 from lzreplay.proof.reads import Read
 from lzreplay.proof.runners import Runner
@@ -35,7 +35,7 @@ class VariableTrials:
     runner: Runner
     control: TrialResult
     reads: Mapping[str, Read]
-    found: dict[Key, Difference] = field(default_factory=dict)
+    found: dict[Key, Disagreement] = field(default_factory=dict)
     varied: set[str] = field(default_factory=set)
     notes: dict[str, set[str]] = field(default_factory=dict)
     later_reads: list[Read] = field(default_factory=list)
@@ -93,7 +93,7 @@ class VariableTrials:
 
     def _judge(self, run: _Values, result: TrialResult | ReplayProofError) -> list[_Values]:
         """Take in a run's result. Where several variables may be to blame for it, return them in parts."""
-        found: list[Difference] = []
+        found: list[Disagreement] = []
         is_complete = False
         if isinstance(result, TrialResult):
             self._learn(result)
@@ -121,7 +121,7 @@ class VariableTrials:
         name: str,
         value: str | None,
         result: TrialResult | ReplayProofError,
-        found: Sequence[Difference],
+        found: Sequence[Disagreement],
     ) -> None:
         read, shown = self.reads[name], self._leads.shown(value)
         how = describe_variable(name, shown)

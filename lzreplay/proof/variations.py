@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from lzreplay.errors import ReplayHangError, ReplayProofError, ReplayWorkerError
 from lzreplay.proof.blame import describe, differences_and_stops
 from lzreplay.proof.conditions import Conditions, variation, varying
-from lzreplay.proof.differences import Difference, new_errors
+from lzreplay.proof.differences import Disagreement, new_errors
 from lzreplay.proof.inputs.guard import FILE
 from lzreplay.proof.orders import Order, first_parting
 from lzreplay.proof.reads import Read
@@ -78,7 +78,7 @@ class Variations:
     runner: Runner
     control: TrialResult
     levels: int = 0
-    differing: list[list[Difference]] = field(default_factory=list)
+    differing: list[list[Disagreement]] = field(default_factory=list)
     errors: list[tuple[str | None, ReplayProofError]] = field(default_factory=list)
     reads: dict[Read, None] = field(default_factory=dict)
     read_again: set[Read] = field(default_factory=set)

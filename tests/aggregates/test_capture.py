@@ -79,6 +79,14 @@ def test_a_stream_that_was_begun_before_the_capture_is_whole(sqlite, tmp_path):
     assert (Application.__init__, EventStore.put) == originals
 
 
+def test_a_stream_that_counts_from_zero_is_whole_in_a_second_instance(capture, sqlite, tmp_path, monkeypatch):
+    monkeypatch.setattr(models.Meter, "INITIAL_VERSION", 0)
+    models.write_meters(sqlite.env, ["gas"], readings=0)
+    with Meters(sqlite.env) as app:
+        read_gas(app, 9)
+    assert list(map(versions, capture.save(tmp_path, "test_it"))) == [[0], [0, 1]]
+
+
 def test_refused_events_and_those_of_emptied_tables_are_not_kept(capture, sqlite, tmp_path):
     with Meters(sqlite.env) as app:
         fill_meters(app, ["gas"])

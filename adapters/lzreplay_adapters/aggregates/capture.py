@@ -18,7 +18,9 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from eventsourcing.application import Application
+from eventsourcing.domain import CanInitAggregate, CanMutateAggregate
 from eventsourcing.persistence import EventStore, StoredEvent
+from eventsourcing.utils import resolve_topic
 
 from lzreplay.adapter import set_for_now
 from lzreplay_adapters.aggregates.discovery import check_name, is_test_module, project_class
@@ -54,7 +56,7 @@ class _Seen:
         id, version = stored.originator_id, stored.originator_version
         history = self.histories.setdefault(id, _History())
         needed = version if is_snapshot else version - 1
-        if needed > 0 and needed not in history.events:
+        if needed not in history.events and (needed > 0 or is_snapshot or _needs_an_aggregate(stored)):
             # Another instance or process began the stream. Only then is the store itself asked.
             earlier = app.recorder.select_events(id, lte=needed)
             history.events = {one.originator_version: (next(self._order), one) for one in earlier}
@@ -65,6 +67,12 @@ class _Seen:
                 history.forget_from(version)
             history.events[version] = next(self._order), stored
         self.touched.add(id)
+
+
+def _needs_an_aggregate(stored: StoredEvent) -> bool:
+    """Version 1 is not the first, where a class counts from 0."""
+    cls = resolve_topic(stored.topic)
+    return issubclass(cls, CanMutateAggregate) and not issubclass(cls, CanInitAggregate)
 
 
 class _Overlay:

@@ -62,20 +62,24 @@ def _split(number: int, line: str, separator: str) -> Header:
     return Header(number, separator, [cell.strip() for cell in cells], spaced)
 
 
-def quotes_are_text(lines: Iterable[str], separator: str) -> bool:
-    """Whether the writer quoted nothing, as JSON that stands bare in a cell shows."""
+def quotes_cells(lines: Iterable[str], separator: str) -> bool | None:
+    """Whether the writer put cells in quotes, as a doubled quote or bare JSON shows. None if nothing does."""
     if separator not in "\t|":
-        return False
-    return any(map(re.compile(rf'(?:^|[{separator}])[{{\[]+ ?"[^"\t|\r\n]').search, lines))
+        return True
+    start = f"(?:^|[{separator}])"
+    bare_json = re.compile(start + r'[{\[]+ ?"[^"\t|\r\n]').search
+    doubled_quote = re.compile(start + r'"[^"\\]*""').search
+    for line in lines:
+        if (is_quoted := bool(doubled_quote(line))) or bare_json(line):
+            return is_quoted
+    return None
 
 
-def backslashes_are_escapes(lines: Iterable[str], *, is_unquoted: bool) -> bool:
+def backslashes_are_escapes(lines: Iterable[str]) -> bool:
     """Whether a file with tabs is in COPY's text format. Raises if both readings are possible."""
     is_in_doubt = False
     for line in lines:
         cells = line.rstrip("\r\n").split("\t")
-        if not is_unquoted and any(cell.startswith('"') and '""' in cell[1:-1] for cell in cells):
-            return False
         for cell in (cell for cell in cells if "\\" in cell):
             if cell == NULL:
                 return True

@@ -11,7 +11,7 @@ from lzreplay.sources.csv_dialects import (
     Header,
     backslashes_are_escapes,
     find_header,
-    quotes_are_text,
+    quotes_cells,
     unescape,
 )
 from lzreplay.sources.layout import WHOLE_RECORD
@@ -104,19 +104,17 @@ class CsvRecords:
             return islice(self._lines(), header.line + 1, None)
 
         self._line = 0
-        is_unquoted = quotes_are_text(lines(), header.separator)
+        is_quoted = quotes_cells(lines(), header.separator)
         if (backslashes := self._options.get("backslashes")) not in (None, "escapes", "text"):
             raise ReplayUsageError(f"--backslashes is escapes or text, not {backslashes!r}")
         self._line = header.line + 1
         is_escaped = header.separator == "\t" and (
-            backslashes == "escapes"
-            if backslashes
-            else backslashes_are_escapes(lines(), is_unquoted=is_unquoted)
+            backslashes == "escapes" if backslashes else not is_quoted and backslashes_are_escapes(lines())
         )
         rows = csv.reader(
             self._whole(lines()),
             delimiter=header.separator,
-            quoting=csv.QUOTE_NONE if is_unquoted or is_escaped else csv.QUOTE_MINIMAL,
+            quoting=csv.QUOTE_NONE if is_quoted is False or is_escaped else csv.QUOTE_MINIMAL,
             skipinitialspace=header.spaced,
             strict=True,
         )

@@ -125,7 +125,8 @@ class Layout:
         lists = lists_of_objects(record) if role in _USUAL_NAMES else []
         formats = {name for one in (record, *(record[key][0] for key in lists)) for name in formats_of(one)}
         if formats and not self._format_name:
-            message += f"Read it with --format {' or --format '.join(sorted(formats))}. Otherwise: "
+            flags = " or ".join(f"--format {name}" for name in sorted(formats))
+            message += f"Read it with {flags}, or else name the fields yourself. "
         if lists:
             message += (
                 f"If the events are in the list {' or '.join(map(show, lists[:_MOST_FIELDS_LISTED]))}, "

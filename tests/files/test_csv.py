@@ -63,6 +63,7 @@ SAVED = {
     '1, opened, "{""who"": ""Zoë, \\""Z\\"""", ""n"": 1.5}"\n7, closed, \n',
     "joined files": saved(ROWS[:2]).encode("utf-8-sig") + saved(ROWS[::2]).encode("utf-8-sig"),
     "null spelt out": CLEAN.replace("closed,", "closed,NULL"),
+    "tabs with a null first": saved([ROWS[0], ["7", "closed", r"\N"], ROWS[1]], delimiter="\t"),
     "seqs as floats": CLEAN.replace("7,", "7.0,"),
     "newest first": saved([ROWS[0], ROWS[2], ROWS[1]]),
 }

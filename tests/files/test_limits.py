@@ -5,10 +5,11 @@ import tracemalloc
 import msgpack
 import pytest
 
+from lzreplay import ReplayHarness
 from lzreplay.json_documents import MAX_NESTING
 from lzreplay.sources.log_file import MAX_EXPANDED_BYTES
 from lzreplay.sources.records import MAX_RECORD_BYTES
-from tests.files.logs import export, lines, opened, payloads, refusal, write
+from tests.files.logs import Tally, export, lines, opened, payloads, refusal, write
 
 MIB = 2**20
 
@@ -82,5 +83,18 @@ def test_a_log_is_never_held_whole(tmp_path, encode):
             streams = session.source.streams(session.stream_ids())
             assert sum(1 for stream in streams for _ in stream.events()) == len(records)
         assert tracemalloc.get_traced_memory()[1] < 3 * MIB
+    finally:
+        tracemalloc.stop()
+
+
+def test_large_payloads_after_small_ones_are_not_held_together(tmp_path):
+    records = [{"name": "a", "payload": "x" * size} for size in [1] * 256 + [100_000] * 128]
+    harness = ReplayHarness(Tally)
+    harness.record(write(tmp_path, records[:1]))
+    path = write(tmp_path, records)
+    tracemalloc.start()
+    try:
+        harness.verify(path, harness.record(path))
+        assert tracemalloc.get_traced_memory()[1] < 10 * MIB
     finally:
         tracemalloc.stop()

@@ -76,7 +76,7 @@ class Comparison:
     def finish(self, *, ended: bool) -> None:
         """`ended` says whether the replay ran to its end."""
         self.findings += self.judge.finish(self._history)
-        self.judge.changes.labels = self._record.labels
+        self.judge.changes.labels = self.judge.changes.labels or self._record.labels
         if not ended:
             return
         if self._skimming:

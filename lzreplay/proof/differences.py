@@ -139,11 +139,9 @@ def _cell_findings(
     control: Replayed, varied: Replayed, trial: Trial, judge: Judge
 ) -> Iterator[ReplayDivergence]:
     assert control.record and varied.record
-    judge.changes.type, judge.changes.log, judge.changes.labels = (
-        varied.facts.type,
-        varied.record.log,
-        control.record.labels,
-    )
+    judge.changes.type, judge.changes.log = varied.facts.type, varied.record.log
+    # A property that has become an attribute is not new.
+    judge.changes.labels = (*control.record.labels, *control.facts.properties)
     if (control.record.body, control.record.labels) == (varied.record.body, varied.record.labels):
         return
     complete = control.ended and varied.ended

@@ -5,6 +5,7 @@ import tomllib
 
 import pytest
 
+from tests.guides import Guide
 from tests.support import CASES, git, lzreplay, suggested
 
 TILL = """
@@ -283,3 +284,18 @@ def test_a_field_of_a_workflows_command_is_accepted_by_its_path(project):
     assert command[2:-2] == [f"{type}:activity.charge.input[0].coupon" for type in ("Order", "Pair")]
     assert project.run(*command)[0] == 0
     assert project.run("verify", "till")[0] == 0
+
+
+def test_the_page_on_accepting(project):
+    guide = Guide("docs/accepting.md")
+    guide.write_files(project.folder)
+    project.commit()
+    git("branch", "-M", "main", cwd=project.folder)
+    guide.follow(project.folder)
+
+
+def test_a_property_that_becomes_an_attribute_is_not_new(till):
+    till.write("till.py", TILL + "\n        total = property(lambda self: len(self.lines))\n")
+    start(till, REVISION + "allow_new = true\n")
+    till.write("till.py", TILL + "            self.total = 0\n")
+    assert found(till.run("compare", "till")) == (1, [(0, "total")])

@@ -40,7 +40,7 @@ def show_json(file: Path, stream: str | None, *, private: bool) -> Verdict:
 def _capsule(file: Path, private: bool) -> Verdict:
     from lzreplay.sim import load_capsule
     from lzreplay.sim.narration import describe_size, last_events
-    from lzreplay.sim.variety import Variety
+    from lzreplay.sim.search import Variety
 
     capsule = load_capsule(file)
     report, failure = capsule.report, capsule.report.failure
@@ -73,9 +73,9 @@ def _capsule(file: Path, private: bool) -> Verdict:
 
 def _pair(file: Path, private: bool) -> Verdict:
     from lzreplay.oracle import Fixture, Submission
-    from lzreplay.oracle.pairs import Pair
+    from lzreplay.oracle.pairs import FixturePair
 
-    pair = Pair.at(file)
+    pair = FixturePair.at(file)
     has_outcome = pair.outcome_path in pair.present_paths()
     fixture, outcome = pair.load() if has_outcome else (Fixture.load(pair.fixture_path), None)
     if private:

@@ -27,7 +27,7 @@ from lzreplay.user_code import is_user_file, user_files
 _CachedFunction = type(functools.cache(len))
 # What these offer is defined elsewhere, or bound to an object that would be copied with it.
 _FACADES = ("random", "os", "socket", "sqlite3")
-_Place = tuple[str, str]
+_ClassName = tuple[str, str]
 _Block = Callable[[], AbstractContextManager[object]]
 
 _blocks_for_workers: list[_Block] = []
@@ -134,11 +134,11 @@ def _module_files() -> dict[str, str]:
     return {name: os.path.abspath(file) for name, file in user_files().items() if file.endswith(".py")}
 
 
-def _registrations() -> tuple[dict[_Place, bytes | str], dict[_Place, str]]:
+def _registrations() -> tuple[dict[_ClassName, bytes | str], dict[_ClassName, str]]:
     """Each encoder is packed apart, or replaced by why it cannot be: most are for other classes."""
     from lzreplay.encoding.registry import ENCODERS, OLD_NAMES
 
-    encoders: dict[_Place, bytes | str] = {}
+    encoders: dict[_ClassName, bytes | str] = {}
     for place, function in ENCODERS.latest().items():
         try:
             encoders[place] = function.packed if isinstance(function, _LateEncoder) else dumps(function)
@@ -149,8 +149,8 @@ def _registrations() -> tuple[dict[_Place, bytes | str], dict[_Place, str]]:
 
 def _inherit(
     files: Mapping[str, str],
-    encoders: Mapping[_Place, bytes | str],
-    names: Mapping[_Place, str],
+    encoders: Mapping[_ClassName, bytes | str],
+    names: Mapping[_ClassName, str],
     blocks: bytes,
 ) -> None:
     present = {name: file for name, file in files.items() if os.path.isfile(file)}
@@ -166,7 +166,7 @@ def _inherit(
         until_killed.enter_context(block())
 
 
-def _namesake(place: _Place) -> type:
+def _namesake(place: _ClassName) -> type:
     """A registration holds for every class of one module and name, so the real one need not be imported."""
     return type("Namesake", (), {"__module__": place[0], "__qualname__": place[1]})
 

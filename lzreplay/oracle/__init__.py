@@ -4,11 +4,11 @@ It does not compare state. A changed number goes unseen until it changes a decis
 """
 
 from lzreplay.oracle.baselines import ReplayCaptureError, accept_fixture, add_fixture
-from lzreplay.oracle.corpus import CorpusResult, run_corpus
+from lzreplay.oracle.corpus import CorpusResult, Diverged, Match, run_corpus, run_fixture
 from lzreplay.oracle.documents import Decision, Fixture, Outcome, Submission
 from lzreplay.oracle.engine import Engine, IdSource, Rejected, Run
+from lzreplay.oracle.playthrough import Unrunnable
 from lzreplay.oracle.recorder import Recorder
-from lzreplay.oracle.verdicts import Diverged, Match, Unrunnable, run_fixture
 
 __all__ = [
     "CorpusResult",

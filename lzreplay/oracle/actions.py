@@ -10,7 +10,7 @@ from lzreplay.errors import ReplayUsageError
 from lzreplay.oracle.baselines import ReplayCaptureError, accept_fixture, add_fixture
 from lzreplay.oracle.corpus import CorpusResult, Unchecked, run_corpus
 from lzreplay.oracle.documents import Submission
-from lzreplay.oracle.pairs import Pair
+from lzreplay.oracle.pairs import FixturePair
 from lzreplay.oracle.reports import accepted_report, added_report, not_captured_report, run_report
 from lzreplay.replay.check import Check
 from lzreplay.replay.code import code_of
@@ -52,7 +52,7 @@ class AcceptFixture:
             try:
                 return accepted_report(accept_fixture(engine, check.source, timeout_s=check.timeout_s))
             except ReplayCaptureError as error:
-                return not_captured_report(self.name, Pair.at(Path(check.source)), error)
+                return not_captured_report(self.name, FixturePair.at(Path(check.source)), error)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class AddFixture:
     campaign_version: str | None = None
 
     def perform(self, check: Check, progress: Progress | None) -> Report:
-        pair = Pair.new(Path(check.source), self.fixture_name)
+        pair = FixturePair.new(Path(check.source), self.fixture_name)
         with code_of(check) as engine:
             try:
                 outcome = add_fixture(

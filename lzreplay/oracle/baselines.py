@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from lzreplay.atomic import atomic_path
 from lzreplay.errors import ReplayProofError, ReplayUsageError
+from lzreplay.oracle.corpus import OutcomeChange, crash_difference, differences
 from lzreplay.oracle.documents import Fixture, Outcome, Submission, as_json
 from lzreplay.oracle.engine import EngineFactory, build_engine
-from lzreplay.oracle.pairs import Pair
+from lzreplay.oracle.pairs import FixturePair
 from lzreplay.oracle.playthrough import Unrunnable, play, resolve_version
-from lzreplay.oracle.verdicts import Difference, crash_difference, differences
 from lzreplay.time_limit import TIMEOUT_S
 
 # Narrower than what reports hide: here a false alarm, as on http://host:80/@ada, would refuse a good fixture.
@@ -26,16 +26,16 @@ _URL_WITH_PASSWORD = re.compile(rb'://[^/\s:@"]*:[^/?\s@"]+@')
 class ReplayCaptureError(ReplayProofError):
     """The engine raised, or did not repeat itself, so there is no outcome to keep."""
 
-    def __init__(self, message: str, difference: Difference) -> None:
+    def __init__(self, message: str, difference: OutcomeChange) -> None:
         super().__init__(message)
         self.difference = difference
 
 
 @dataclass(frozen=True)
-class Accepted:
+class AcceptedFixture:
     """`earlier_outcome` is None if its file was missing or malformed."""
 
-    pair: Pair
+    pair: FixturePair
     fixture: Fixture
     outcome: Outcome
     earlier_fixture: Fixture
@@ -51,9 +51,9 @@ class Accepted:
 
 def accept_fixture(
     engine: EngineFactory, path: str | os.PathLike[str], *, timeout_s: float | None = TIMEOUT_S
-) -> Accepted:
+) -> AcceptedFixture:
     """Regenerate the outcome of the fixture at `path`, and update its `capturedUnder`."""
-    pair = Pair.at(Path(path))
+    pair = FixturePair.at(Path(path))
     if Path(path).is_dir() and not pair.present_paths():
         raise ReplayUsageError(f"{path} is a folder. Name one fixture: each change is reviewed on its own.")
     earlier_fixture = Fixture.load(pair.fixture_path)
@@ -61,7 +61,7 @@ def accept_fixture(
     with suppress(ReplayProofError):
         earlier_outcome = Outcome.load(pair.outcome_path)
     fixture, outcome = capture(engine, earlier_fixture, timeout_s)
-    accepted = Accepted(pair, fixture, outcome, earlier_fixture, earlier_outcome)
+    accepted = AcceptedFixture(pair, fixture, outcome, earlier_fixture, earlier_outcome)
     changed: dict[Path, Fixture | Outcome] = {}
     # A file that still says the right thing keeps its layout.
     if fixture.captured_under != earlier_fixture.captured_under:
@@ -83,7 +83,7 @@ def add_fixture(
     timeout_s: float | None = TIMEOUT_S,
 ) -> Outcome:
     """Run `submissions`, and save them and their outcome as a new pair."""
-    pair = Pair.new(Path(folder), name)
+    pair = FixturePair.new(Path(folder), name)
     fixture = new_fixture(engine, pair.name, submissions, config, campaign_version)
     fixture, outcome = capture(engine, fixture, timeout_s)
     write_new_pair(pair, fixture, outcome)
@@ -164,7 +164,7 @@ def capture(
     return replace(fixture, captured_under=built.version), outcome
 
 
-def write_new_pair(pair: Pair, fixture: Fixture, outcome: Outcome) -> None:
+def write_new_pair(pair: FixturePair, fixture: Fixture, outcome: Outcome) -> None:
     if present := pair.present_paths():
         raise ReplayUsageError(
             f"{present[0]} already exists. Choose another name, or update it with `lzreplay corpus accept`."

@@ -22,12 +22,14 @@ if TYPE_CHECKING:
     from lzreplay.fingerprint.log import ReplayLog
 
 Identifier = Annotated[str, msgspec.Meta(min_length=1)]
-Position = Annotated[int, msgspec.Meta(ge=0)]
+Index = Annotated[int, msgspec.Meta(ge=0)]
 T = TypeVar("T")
 
 
 # An unknown field is refused because a misspelt `params` would otherwise be dropped without a word.
-class _Record(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True):
+class _WireStruct(
+    msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True
+):
     def to_wire(self) -> dict[str, Any]:
         wire: dict[str, Any] = json.loads(self.to_bytes())
         return wire
@@ -38,7 +40,7 @@ class _Record(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields
         return f"{text}\n".encode(errors="backslashreplace")
 
 
-class _Document(_Record, frozen=True):
+class _Document(_WireStruct, frozen=True):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         return cls.from_bytes(read_bytes(Path(path)), os.fspath(path))
@@ -52,16 +54,16 @@ class _Document(_Record, frozen=True):
             file.write(self.to_bytes())
 
 
-class Submission(_Record, frozen=True):
+class Submission(_WireStruct, frozen=True):
     action_id: Identifier
     params: dict[str, Any] | None = None
 
 
-class Decision(_Record, frozen=True):
+class Decision(_WireStruct, frozen=True):
     """`index` counts submissions, and `seq` only the accepted ones. Both start at 0."""
 
-    index: Position
-    seq: Position | None
+    index: Index
+    seq: Index | None
     action_id: Identifier
     accepted: bool
     reason: Identifier | None = None
@@ -75,7 +77,7 @@ class Decision(_Record, frozen=True):
 
 class Outcome(_Document, frozen=True):
     final_status: Identifier
-    accepted_actions: Position
+    accepted_actions: Index
     decisions: tuple[Decision, ...]
     achievements: tuple[Identifier, ...]
     terminal: Any = None

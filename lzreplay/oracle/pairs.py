@@ -19,7 +19,7 @@ _MAX_NAME_BYTES = 200
 
 
 @dataclass(frozen=True, order=True)
-class Pair:
+class FixturePair:
     """`name` is the path from `folder` to either file, without its suffix."""
 
     folder: Path
@@ -68,18 +68,18 @@ class Pair:
         return fixture, outcome
 
 
-def find_pairs(path: Path) -> list[Pair]:
+def find_pairs(path: Path) -> list[FixturePair]:
     """Every pair in a folder and those below it, even with a file missing, or the one pair at `path`."""
     if not path.is_dir():
-        if not Pair.at(path).present_paths():
+        if not FixturePair.at(path).present_paths():
             raise ReplayUsageError(f"there is no corpus folder or fixture at {path}")
-        return [Pair.at(path)]
+        return [FixturePair.at(path)]
     names = {_without_suffix(file.relative_to(path).as_posix()) for file in _corpus_files(path)}
     if not names:
         raise ReplayUsageError(
             f"the corpus is empty: {path} holds no NAME{FIXTURE_SUFFIX}. Make one with `lzreplay corpus add`."
         )
-    return [Pair(path, name) for name in sorted(names)]
+    return [FixturePair(path, name) for name in sorted(names)]
 
 
 def _corpus_files(root: Path) -> Iterator[Path]:

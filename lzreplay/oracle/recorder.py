@@ -15,11 +15,11 @@ from lzreplay.oracle.baselines import (
     require_runnable,
     write_new_pair,
 )
+from lzreplay.oracle.corpus import differences
 from lzreplay.oracle.documents import Fixture, Outcome, Submission
 from lzreplay.oracle.engine import EngineFactory, Run, build_engine
-from lzreplay.oracle.pairs import Pair
+from lzreplay.oracle.pairs import FixturePair
 from lzreplay.oracle.playthrough import Playthrough, resolve_version, start_run
-from lzreplay.oracle.verdicts import differences
 
 
 class Recorder:
@@ -70,7 +70,7 @@ class Recorder:
         A pair that exists is never replaced. If it says the same, there is nothing to do, so a test may
         call this on every run.
         """
-        pair = Pair.new(Path(folder), name)
+        pair = FixturePair.new(Path(folder), name)
         fixture, outcome = capture(self._engine, self.fixture(pair.name))
         if unlike := differences(self._playthrough.conclude(self.run), outcome):
             raise ReplayCaptureError(
@@ -83,7 +83,7 @@ class Recorder:
         return pair.fixture_path
 
 
-def _already_holds(pair: Pair, fixture: Fixture, outcome: Outcome) -> bool:
+def _already_holds(pair: FixturePair, fixture: Fixture, outcome: Outcome) -> bool:
     saved_fixture, saved_outcome = pair.load()
     same_inputs = replace(saved_fixture, captured_under=fixture.captured_under) == fixture
     return same_inputs and not differences(saved_outcome, outcome)

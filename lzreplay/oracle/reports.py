@@ -10,11 +10,19 @@ from typing import Any
 
 from lzreplay.errors import ReplayHangError, ReplayProofError
 from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.oracle.baselines import Accepted, ReplayCaptureError
-from lzreplay.oracle.corpus import NOTHING_RAN, CorpusResult, PairResult, Unchecked
+from lzreplay.oracle.baselines import AcceptedFixture, ReplayCaptureError
+from lzreplay.oracle.corpus import (
+    NOTHING_RAN,
+    CorpusResult,
+    Diverged,
+    OutcomeChange,
+    PairResult,
+    Unchecked,
+    differences,
+)
 from lzreplay.oracle.documents import Outcome
-from lzreplay.oracle.pairs import Pair
-from lzreplay.oracle.verdicts import Difference, Diverged, Unrunnable, differences
+from lzreplay.oracle.pairs import FixturePair
+from lzreplay.oracle.playthrough import Unrunnable
 from lzreplay.replay.check import Check
 from lzreplay.replay.report import Report
 from lzreplay.text import count, redact
@@ -23,7 +31,7 @@ from lzreplay.user_code import raised_at
 _SHOWN = 8
 
 
-def accept_command(engine: str, pair: Pair, *flags: str) -> str:
+def accept_command(engine: str, pair: FixturePair, *flags: str) -> str:
     path = str(pair.fixture_path)
     return shlex.join(
         ["lzreplay", "corpus", "accept", engine, f"./{path}" if path.startswith("-") else path, *flags]
@@ -94,7 +102,7 @@ def _run_lines(result: CorpusResult) -> list[str]:
     return lines
 
 
-def accepted_report(accepted: Accepted) -> Report:
+def accepted_report(accepted: AcceptedFixture) -> Report:
     was, now = accepted.earlier_fixture.captured_under, accepted.fixture.captured_under
     earlier, outcome, path = accepted.earlier_outcome, accepted.outcome, str(accepted.pair.outcome_path)
     changes, diff = [], []
@@ -118,7 +126,7 @@ def accepted_report(accepted: Accepted) -> Report:
     )
 
 
-def added_report(pair: Pair, outcome: Outcome) -> Report:
+def added_report(pair: FixturePair, outcome: Outcome) -> Report:
     rejections = [
         f"submission {decision.index}, `{decision.action_id}`: rejected (`{decision.reason}`)"
         for decision in outcome.decisions
@@ -137,7 +145,7 @@ def added_report(pair: Pair, outcome: Outcome) -> Report:
     )
 
 
-def not_captured_report(purpose: str, pair: Pair, error: ReplayCaptureError) -> Report:
+def not_captured_report(purpose: str, pair: FixturePair, error: ReplayCaptureError) -> Report:
     return Report(
         purpose,
         streams=1,
@@ -157,11 +165,11 @@ def _summary(result: CorpusResult, revision: str | None) -> str:
     return f"{count(len(result.results), 'fixture')}{origin}, {', '.join(tally)}"
 
 
-def _divergences(result: CorpusResult) -> Iterator[tuple[Pair, Diverged]]:
+def _divergences(result: CorpusResult) -> Iterator[tuple[FixturePair, Diverged]]:
     return ((each.pair, each.verdict) for each in result.results if isinstance(each.verdict, Diverged))
 
 
-def _like_divergences(result: CorpusResult) -> list[list[tuple[Pair, Diverged]]]:
+def _like_divergences(result: CorpusResult) -> list[list[tuple[FixturePair, Diverged]]]:
     """Alike means in every change, so that a fixture with one more is shown in its own right."""
     groups = defaultdict(list)
     for pair, verdict in _divergences(result):
@@ -171,7 +179,7 @@ def _like_divergences(result: CorpusResult) -> list[list[tuple[Pair, Diverged]]]
     return list(groups.values())
 
 
-def _finding(pair: Pair, difference: Difference) -> ReplayDivergence:
+def _finding(pair: FixturePair, difference: OutcomeChange) -> ReplayDivergence:
     if isinstance(difference.error, ReplayHangError):
         return replace(difference.error.first, stream=pair.name)
     expected, actual = (

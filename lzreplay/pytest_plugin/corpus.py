@@ -139,9 +139,9 @@ def _is_ignored(path: Path, session: pytest.Session) -> bool:
 
 class FixtureFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        from lzreplay.oracle.pairs import Pair
+        from lzreplay.oracle.pairs import FixturePair
 
-        name = Pair.at(self.path).name
+        name = FixturePair.at(self.path).name
         corpora = [each for each in self.config.stash[_CORPORA] if self.path.is_relative_to(each.folder)]
         for corpus in corpora:
             suffix = f"[{corpus.engine}]" if len(corpora) > 1 else ""
@@ -172,21 +172,23 @@ class FixtureTest(_CorpusTest):
 
     def runtest(self) -> None:
         from lzreplay.errors import ReplayProofError
-        from lzreplay.oracle.corpus import run_pair
-        from lzreplay.oracle.pairs import Pair
+        from lzreplay.oracle.corpus import Diverged, Match, run_pair
+        from lzreplay.oracle.pairs import FixturePair
+        from lzreplay.oracle.playthrough import Unrunnable
         from lzreplay.oracle.reports import accept_command, divergence_lines
-        from lzreplay.oracle.verdicts import Diverged, Match, Unrunnable
         from lzreplay.text import printable
 
         here = self.config.invocation_params.dir
         try:
-            verdict = run_pair(self._corpus.factory(), Pair.at(self.path)).verdict
+            verdict = run_pair(self._corpus.factory(), FixturePair.at(self.path)).verdict
         except ReplayProofError as error:
             self.fail([str(error)])
         if isinstance(verdict, Unrunnable):
             pytest.skip(printable(f"{self.name}: {verdict}"))
         if isinstance(verdict, Diverged):
-            pair = Pair.at(self.path.relative_to(here) if self.path.is_relative_to(here) else self.path)
+            pair = FixturePair.at(
+                self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
+            )
             advice = f"If the change is intended: {accept_command(self._corpus.engine, pair)}"
             crash = verdict.differences[-1].error
             self.fail(divergence_lines(verdict) + ([] if crash else [advice]), crash)

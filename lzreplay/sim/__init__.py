@@ -4,11 +4,8 @@ Inside a run, the standard library's time and chance come from the world. Real f
 chance drawn in compiled code do not. Those show only if they change the run, as `replay_diverged`.
 """
 
-from lzreplay.sim.allocator import Allocator
-from lzreplay.sim.capsule import ReplayCapsule
-from lzreplay.sim.capsule_files import load_capsule, save_capsule
+from lzreplay.sim.capsule import ReplayCapsule, load_capsule, save_capsule
 from lzreplay.sim.case import SimCase
-from lzreplay.sim.clock import Clock
 from lzreplay.sim.disk import Disk
 from lzreplay.sim.errors import (
     DecisionMismatch,
@@ -20,10 +17,10 @@ from lzreplay.sim.errors import (
 )
 from lzreplay.sim.faults import Faults
 from lzreplay.sim.identity import ReplayIdentity, identity_from_sources
-from lzreplay.sim.lifetime import crash_point
-from lzreplay.sim.machine import Node
+from lzreplay.sim.machine import Allocator, Node
 from lzreplay.sim.network import Endpoint, Message
 from lzreplay.sim.outcome import RunFailure, RunReport
+from lzreplay.sim.process import crash_point
 from lzreplay.sim.regressions import Retrial, follow_capsule
 from lzreplay.sim.runner import replay_sim_case, run_sim_case
 from lzreplay.sim.search import SearchResult, search_seeds
@@ -31,7 +28,7 @@ from lzreplay.sim.selectors import SeedCutover
 from lzreplay.sim.shrinking import shrink_sim_case
 from lzreplay.sim.tape import Alternatives, Boundary, Decision, DecisionTape, TraceEvent
 from lzreplay.sim.testing import sim_test
-from lzreplay.sim.world import World
+from lzreplay.sim.world import Clock, World
 
 __all__ = [
     "Allocator",

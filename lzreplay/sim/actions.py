@@ -17,8 +17,7 @@ from lzreplay.replay.check import Check
 from lzreplay.replay.code import code_of
 from lzreplay.replay.progress import Progress
 from lzreplay.replay.report import Report
-from lzreplay.sim.capsule import ReplayCapsule
-from lzreplay.sim.capsule_files import load_capsule, save_capsule, saved_capsules
+from lzreplay.sim.capsule import ReplayCapsule, load_capsule, save_capsule, saved_capsules
 from lzreplay.sim.case import DEFAULT_WATCHDOG_S, as_case, require_watchdog
 from lzreplay.sim.errors import ReplayIdentityMismatch
 from lzreplay.sim.identity import ReplayIdentity, identity_from_sources

@@ -12,9 +12,7 @@ from typing import Any
 from blake3 import blake3
 
 from lzreplay.patches import set_for_now
-from lzreplay.sim.clock import EPOCH
-from lzreplay.sim.randomness import RecordedRandom
-from lzreplay.sim.world import World
+from lzreplay.sim.world import EPOCH, RecordedRandom, World
 
 _EPOCH_NS = int(EPOCH.timestamp()) * 10**9
 _TICK_NS = 1000

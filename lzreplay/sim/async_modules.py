@@ -19,7 +19,7 @@ _PAIRS_BY_ID = {id(each): pair for pair in REPLACEMENTS for each in pair}
 _MAY_ASK_IF_SET = re.compile(rb"\bis (not )?set\b(?! (to|by|in|on|when|as|up|for)\b|\.)")
 
 
-class _Plan(NamedTuple):
+class _ModulePatches(NamedTuple):
     """`factories` are where dataclasses keep a `default_factory=set`."""
 
     takes_set: bool
@@ -27,7 +27,7 @@ class _Plan(NamedTuple):
     factories: list[CellType]
 
 
-_plans: weakref.WeakKeyDictionary[ModuleType, _Plan | None] = weakref.WeakKeyDictionary()
+_plans: weakref.WeakKeyDictionary[ModuleType, _ModulePatches | None] = weakref.WeakKeyDictionary()
 
 
 class AsyncModules:
@@ -66,14 +66,14 @@ class AsyncModules:
             set_for_now(self._stack, cell, "cell_contents", SET)
 
 
-def _plan(name: str, names: dict[str, Any]) -> _Plan | None:
+def _plan(name: str, names: dict[str, Any]) -> _ModulePatches | None:
     package, values = name.partition(".")[0], list(names.values())
     if package in _NEVER_PATCHED:
         return None
     # A WeakSet keeps its members in a set that this module makes.
     if name != "_weakrefset" and package not in _ASYNC_PACKAGES and not any(map(_is_async, values)):
         return None
-    return _Plan(
+    return _ModulePatches(
         takes_set=not _asks_if_set(names.get("__file__")),
         names=[alias for alias, value in list(names.items()) if id(value) in _PAIRS_BY_ID],
         factories=[cell for value in values for cell in _set_factories(value)],

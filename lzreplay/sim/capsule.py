@@ -1,22 +1,25 @@
-"""A run as versioned JSON. The format is in docs/capsules.md. Nothing here reads or writes a file."""
+"""A run as versioned JSON, and its files. The format is in docs/capsules.md."""
 
 import dataclasses
 import json
+import re
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 import msgspec
 from blake3 import blake3
 
+from lzreplay.atomic import atomic_write
 from lzreplay.errors import ReplayFormatError, ReplayUsageError
 from lzreplay.json_documents import MAX_DOCUMENT_BYTES, parse_json
 from lzreplay.sim.case import RunOptions
 from lzreplay.sim.errors import IncompleteDecisionTape, UnreproducibleRun
 from lzreplay.sim.faults import ADDED_IN_MODEL_2
-from lzreplay.sim.identity import ReplayIdentity
+from lzreplay.sim.identity import Hashing, ReplayIdentity, Runtime
 from lzreplay.sim.outcome import RunFailure, RunReport, StorableKind
 from lzreplay.sim.payloads import canonical_json, from_json, to_json
-from lzreplay.sim.runtime import Hashing, Runtime
 from lzreplay.sim.tape import CHOICE_PREFIX, Alternatives, Decision, TraceEvent, validate_tape
 
 CAPSULE_FORMAT = "lzreplay-capsule"
@@ -26,17 +29,17 @@ TAPE_VERSION = 1
 _Natural = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class _Strict(msgspec.Struct, forbid_unknown_fields=True):
+class _Stored(msgspec.Struct, forbid_unknown_fields=True):
     pass
 
 
-class _Event(_Strict):
+class _StoredEvent(_Stored):
     time_ns: _Natural
     name: str
     payload: Any
 
 
-class _Decision(_Strict, omit_defaults=True):
+class _StoredDecision(_Stored, omit_defaults=True):
     site_id: str
     logical_time_ns: _Natural
     microstep: _Natural
@@ -47,13 +50,13 @@ class _Decision(_Strict, omit_defaults=True):
     data: str | None = None
 
 
-class _Tape(_Strict):
+class _Tape(_Stored):
     version: int
     complete: bool
-    decisions: list[_Decision]
+    decisions: list[_StoredDecision]
 
 
-class _Failure(_Strict):
+class _Failure(_Stored):
     kind: StorableKind
     message: str
     check: str | None
@@ -62,7 +65,7 @@ class _Failure(_Strict):
     location: str | None
 
 
-class _Envelope(_Strict):
+class _Envelope(_Stored):
     format: str
     version: int
     identity: dict[str, Any]
@@ -72,7 +75,7 @@ class _Envelope(_Strict):
     shrunk: bool
     failure: _Failure | None
     tape: _Tape
-    trace: list[_Event]
+    trace: list[_StoredEvent]
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,7 @@ def require_storable(report: RunReport) -> None:
 
 def _envelope(report: RunReport, identity: ReplayIdentity) -> _Envelope:
     decisions = [
-        _Decision(
+        _StoredDecision(
             site_id=decision.site_id,
             logical_time_ns=decision.logical_time_ns,
             microstep=decision.microstep,
@@ -146,7 +149,9 @@ def _envelope(report: RunReport, identity: ReplayIdentity) -> _Envelope:
         shrunk=report.shrunk,
         failure=msgspec.convert(report.failure, _Failure | None, from_attributes=True),
         tape=_Tape(TAPE_VERSION, report.tape_complete, decisions),
-        trace=[_Event(event.time_ns, event.name, json.loads(event.payload_json)) for event in report.trace],
+        trace=[
+            _StoredEvent(event.time_ns, event.name, json.loads(event.payload_json)) for event in report.trace
+        ],
     )
 
 
@@ -180,7 +185,7 @@ def _payload_json(payload: object, index: int) -> str:
         raise ValueError(f"event {index} of the trace has a bad payload: {error}") from None
 
 
-def _decision(stored: _Decision, index: int, trace: tuple[TraceEvent, ...]) -> Decision:
+def _decision(stored: _StoredDecision, index: int, trace: tuple[TraceEvent, ...]) -> Decision:
     if stored.preceding_event is not None and stored.preceding_event >= len(trace):
         raise ValueError(
             f"decision {index} follows event {stored.preceding_event}, which is not in the trace"
@@ -229,3 +234,49 @@ def _lay_out(document: dict[str, Any], indent: str = "") -> str:
             text = json.dumps(value)
         members.append(f'{inner}"{key}": {text}')
     return "{\n" + ",\n".join(members) + f"\n{indent}}}"
+
+
+# The identity is within this much of the start of a capsule as we write it.
+_HEAD_BYTES = 8192
+
+
+def load_capsule(path: Path | str) -> ReplayCapsule:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_DOCUMENT_BYTES + 1)
+    except OSError as error:
+        raise ReplayUsageError(f"cannot read {path}: {error.strerror}") from error
+    return ReplayCapsule.decode(data, str(path))
+
+
+def save_capsule(report: RunReport, identity: ReplayIdentity, folder: Path | str) -> Path:
+    """The file is named after its content, so it never replaces a different capsule."""
+    data = ReplayCapsule.encode(report, identity)
+    path = Path(folder, f"{_name_start(identity.sut)}{report.seed}-{blake3(data).hexdigest(4)}.json")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ReplayUsageError(f"cannot make the folder {folder}: {error.strerror}") from error
+    with atomic_write(path, overwrite=True) as file:
+        file.write(data)
+    return path
+
+
+def saved_capsules(folder: Path, sut: str) -> dict[Path, ReplayCapsule]:
+    """The capsules of `sut` in the folder, renamed ones included. One that is damaged is an error."""
+    paths = sorted(path for path in folder.glob("*.json") if path.is_file() and _may_belong(path, sut))
+    capsules = {path: load_capsule(path) for path in paths}
+    return {path: capsule for path, capsule in capsules.items() if capsule.identity.sut == sut}
+
+
+def _may_belong(path: Path, sut: str) -> bool:
+    """Every test looks through the whole folder, so it reads only the start of the others' capsules."""
+    with suppress(OSError), path.open("rb") as file:
+        if f'"sut": {json.dumps(sut)}'.encode() in file.read(_HEAD_BYTES):
+            return True
+    return path.name.startswith(_name_start(sut))
+
+
+def _name_start(sut: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9_]+", "-", sut)[-60:].strip("-") or "capsule"
+    return f"{name}-seed"

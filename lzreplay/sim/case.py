@@ -12,8 +12,8 @@ from lzreplay.sim.payloads import to_json
 from lzreplay.sim.selectors import SeedCutover, checked_schedule
 from lzreplay.sim.tape import U64_LIMIT, require_int
 
-Step: TypeAlias = Callable[..., object]
-Checks: TypeAlias = Mapping[str, Step] | Iterable[Step]
+Stage: TypeAlias = Callable[..., object]
+Checks: TypeAlias = Mapping[str, Stage] | Iterable[Stage]
 
 DEFAULT_MAX_STEPS = 1_000_000
 DEFAULT_WATCHDOG_S = 60.0
@@ -27,8 +27,8 @@ class SimCase:
     invariants, which are not async, and are checked after every step that follows `init`.
     """
 
-    scenario: Step
-    init: Step | None = None
+    scenario: Stage
+    init: Stage | None = None
     checks: Checks = ()
     faults: Faults = field(default_factory=Faults)
     max_steps: int = DEFAULT_MAX_STEPS
@@ -48,17 +48,17 @@ class SimCase:
             raise ReplayUsageError(f"faults must be a Faults, not a {type(self.faults).__name__}")
 
     @property
-    def named_checks(self) -> Mapping[str, Step]:
+    def named_checks(self) -> Mapping[str, Stage]:
         assert isinstance(self.checks, Mapping)
         return self.checks
 
     @property
-    def named_invariants(self) -> Mapping[str, Step]:
+    def named_invariants(self) -> Mapping[str, Stage]:
         assert isinstance(self.invariants, Mapping)
         return self.invariants
 
 
-def _by_name(role: str, functions: Checks) -> dict[str, Step]:
+def _by_name(role: str, functions: Checks) -> dict[str, Stage]:
     if not isinstance(functions, Iterable):
         raise ReplayUsageError(f"{role}s must be a list of functions, or a mapping of names to functions")
     if isinstance(functions, Mapping):
@@ -70,7 +70,7 @@ def _by_name(role: str, functions: Checks) -> dict[str, Step]:
     return named
 
 
-def as_case(scenario: Step | SimCase, **overrides: Any) -> SimCase:
+def as_case(scenario: Stage | SimCase, **overrides: Any) -> SimCase:
     """An override that is None leaves the case's own setting."""
     given = {name: value for name, value in overrides.items() if value is not None}
     if not isinstance(scenario, SimCase):
@@ -78,7 +78,7 @@ def as_case(scenario: Step | SimCase, **overrides: Any) -> SimCase:
     return dataclasses.replace(scenario, **given) if given else scenario
 
 
-def _require_signature(role: str, function: Step, parameters: list[str]) -> None:
+def _require_signature(role: str, function: Stage, parameters: list[str]) -> None:
     """A call with the wrong arguments would otherwise be reported as a bug that the search had found."""
     try:
         inspect.signature(function).bind(*parameters)

@@ -4,8 +4,8 @@ import errno
 import os
 from dataclasses import dataclass, field
 
-from lzreplay.sim.lifetime import crash_point
-from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.process import crash_point
+from lzreplay.sim.recorder import Decider
 from lzreplay.sim.tape import require_int
 
 MAX_FILE_BYTES = 2**30
@@ -32,7 +32,7 @@ def _apply(content: bytearray, offset: int, data: bytes | None) -> None:
         content[offset : offset + len(data)] = data
 
 
-def lose_power(recorder: Recorder, node: str, files: dict[str, File]) -> None:
+def lose_power(recorder: Decider, node: str, files: dict[str, File]) -> None:
     """Each unsynced change is lost, torn or kept, whatever becomes of the others."""
     faults = recorder.faults
     for path, file in files.items():
@@ -53,7 +53,7 @@ def lose_power(recorder: Recorder, node: str, files: dict[str, File]) -> None:
 class Disk:
     """What the application sees of its disk. An operation that raises `OSError` has changed nothing."""
 
-    def __init__(self, recorder: Recorder, node: str, files: dict[str, File]) -> None:
+    def __init__(self, recorder: Decider, node: str, files: dict[str, File]) -> None:
         self._recorder, self._node, self._files = recorder, node, files
 
     def paths(self) -> list[str]:

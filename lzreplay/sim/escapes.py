@@ -32,7 +32,7 @@ _WAITING = -1
 _LIBRARIES = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 
 
-class _Step(NamedTuple):
+class _LineRun(NamedTuple):
     """A line that has just run, the line that follows it in its frame, and the variables that it changed."""
 
     file: str
@@ -54,7 +54,7 @@ def describe_escape(case: SimCase, report: RunReport, *, in_new_processes: bool 
     return None
 
 
-def _differences(first: list[_Step], second: list[_Step]) -> list[str]:
+def _differences(first: list[_LineRun], second: list[_LineRun]) -> list[str]:
     places: dict[str, str] = {}
     for one, other in zip(first, second, strict=False):
         if (one.file, one.line) != (other.file, other.line) or len(places) == _LINES_NAMED:
@@ -74,8 +74,8 @@ def _differences(first: list[_Step], second: list[_Step]) -> list[str]:
     return [f"{place} ({what})" for place, what in places.items()]
 
 
-def _trace(case: SimCase, report: RunReport, libraries: bool, kept: list[object]) -> list[_Step]:
-    tracer, outer = _Tracer(libraries, kept), sys.gettrace()
+def _trace(case: SimCase, report: RunReport, libraries: bool, kept: list[object]) -> list[_LineRun]:
+    tracer, outer = _LineTracer(libraries, kept), sys.gettrace()
     sys.settrace(tracer.enter)
     try:
         execute(case, report.options, Exact(report.tape), limit_s=_TIME_LIMIT_S)
@@ -84,15 +84,15 @@ def _trace(case: SimCase, report: RunReport, libraries: bool, kept: list[object]
     return tracer.steps
 
 
-def _trace_in_worker(case: SimCase, report: RunReport, libraries: bool, _: list[object]) -> list[_Step]:
+def _trace_in_worker(case: SimCase, report: RunReport, libraries: bool, _: list[object]) -> list[_LineRun]:
     with suppress(ReplayWorkerError), Worker(report.hashing.environment) as worker:
         return worker.call(_trace, case, report, libraries, [])
     return []
 
 
-class _Tracer:
+class _LineTracer:
     def __init__(self, libraries: bool, kept: list[object]) -> None:
-        self.steps: list[_Step] = []
+        self.steps: list[_LineRun] = []
         self._libraries, self._kept = libraries, kept
         self._serials: dict[int, int] = {}
 
@@ -112,7 +112,7 @@ class _Tracer:
             if event == "return":
                 after["its result"] = self._outline(result)
             changes = {name: value for name, value in after.items() if before.get(name) != value}
-            self.steps.append(_Step(file, line, _WAITING if waits else frame.f_lineno, changes))
+            self.steps.append(_LineRun(file, line, _WAITING if waits else frame.f_lineno, changes))
             line, before = frame.f_lineno, after
             return step
 

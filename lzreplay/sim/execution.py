@@ -1,6 +1,5 @@
 """Run a case once, on the simulated loop, and say how it ended."""
 
-import asyncio
 import functools
 import gc
 import inspect
@@ -14,16 +13,23 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from lzreplay.errors import ReplayHangError, ReplayProofError, ReplayUsageError
 from lzreplay.interpreter import Worker, WorkerDied, tell_parent
 from lzreplay.sim.ambient import Ambient
-from lzreplay.sim.case import RunOptions, SimCase, Step
+from lzreplay.sim.case import RunOptions, SimCase, Stage
+from lzreplay.sim.identity import Hashing
+from lzreplay.sim.internals import make_running
 from lzreplay.sim.loop import SimLoop
-from lzreplay.sim.outcome import RunFailure, RunReport, error_failure, name_error, worker_failure
+from lzreplay.sim.outcome import (
+    RunFailure,
+    RunReport,
+    deadlock_failure,
+    describe_waiters,
+    error_failure,
+    name_error,
+    worker_failure,
+)
 from lzreplay.sim.recorder import RunAborted
-from lzreplay.sim.refusals import refuse_blocking_calls
-from lzreplay.sim.runtime import Hashing
 from lzreplay.sim.selectors import Selector
 from lzreplay.sim.takeover import taken_over
 from lzreplay.sim.tape import TraceEvent
-from lzreplay.sim.waiting import deadlock_failure, describe_waiters
 from lzreplay.sim.world import World
 from lzreplay.time_limit import TimeLimit
 from lzreplay.user_code import format_location, is_user_file
@@ -165,7 +171,7 @@ class _Execution:
             if self._broken_invariant:
                 return
 
-    async def _call(self, step: Step, *arguments: object) -> object:
+    async def _call(self, step: Stage, *arguments: object) -> object:
         self._loop.in_plain_code = True
         try:
             result = step(*arguments)
@@ -222,19 +228,13 @@ def _logging_silenced() -> Iterator[None]:
 def _running(loop: SimLoop, world: World, seed: int) -> Iterator[None]:
     """Make `loop` the running loop, even inside another, and give it the time and the chance."""
     with taken_over(), ExitStack() as undo:
-        outer_loop = asyncio._get_running_loop()
-        if outer_loop and (outer_task := asyncio.current_task()):
-            asyncio._leave_task(outer_loop, outer_task)
-            undo.callback(asyncio._enter_task, outer_loop, outer_task)
-        undo.callback(asyncio._set_running_loop, outer_loop)
-        asyncio._set_running_loop(loop)
+        make_running(undo, loop)
         undo.callback(sys.set_asyncgen_hooks, *sys.get_asyncgen_hooks())
         sys.set_asyncgen_hooks(loop.track_generator, loop.finalize_generator)
         # The collector runs finalizers at times that depend on all that the process did before.
         if gc.isenabled():
             gc.disable()
             undo.callback(gc.enable)
-        refuse_blocking_calls(undo)
         loop.ambient = Ambient(world, undo, seed)
         loop.simulate_io(undo, world._network)
         yield

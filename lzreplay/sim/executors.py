@@ -8,41 +8,32 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from lzreplay.sim.lifetime import LIFETIME, ProcessCrashed
+from lzreplay.sim.internals import initializer_of, size_of
 from lzreplay.sim.locks import simulated_wait
-from lzreplay.sim.threads import Threads, Worker
+from lzreplay.sim.process import PROCESS, ProcessCrashed
+from lzreplay.sim.threads import SimThread, Threads
 
 # The most that a default executor has on any machine. The real number depends on the cores.
 DEFAULT_WORKERS = 32
 
-_Job = tuple[concurrent.futures.Future[Any], Callable[[], object]]
+_Call = tuple[concurrent.futures.Future[Any], Callable[[], object]]
 
 
-class Pool:
+class ThreadPool:
     """One process's share of an executor. Like the real one, it prefers an idle thread to a new one."""
 
     def __init__(self, threads: Threads, size: int, initializer: Callable[[], object] | None = None) -> None:
         self._threads, self._unstarted, self._initializer = threads, size, initializer
-        self._idle: deque[Worker] = deque()
-        self._queue: deque[_Job] = deque()
+        self._idle: deque[SimThread] = deque()
+        self._queue: deque[_Call] = deque()
         self._busy = 0
         self._job_ended: asyncio.Event | None = None
 
     @classmethod
-    def like(cls, executor: Any, threads: Threads, undo: ExitStack) -> "Pool":
+    def like(cls, executor: Any, threads: Threads, undo: ExitStack) -> "ThreadPool":
         """With the size and the initializer of a `ThreadPoolExecutor`, whose `shutdown` then waits for it."""
-        # Python 3.14 keeps the initializer in a context for each worker.
-        if hasattr(executor, "_create_worker_context"):
-            initializer = executor._create_worker_context().initialize
-        else:
-            initializer = executor._initializer and functools.partial(
-                executor._initializer, *executor._initargs
-            )
-        pool, owner, shut_down = (
-            cls(threads, executor._max_workers, initializer),
-            LIFETIME.get(),
-            executor.shutdown,
-        )
+        pool = cls(threads, size_of(executor), initializer_of(executor))
+        owner, shut_down = PROCESS.get(), executor.shutdown
 
         def shut_down_both(*arguments: Any, **options: Any) -> None:
             shut_down(*arguments, **options)
@@ -61,7 +52,7 @@ class Pool:
             self._feed(self._idle.popleft())
         elif self._unstarted:
             self._unstarted -= 1
-            self._feed(Worker(self._threads), self._initializer)
+            self._feed(SimThread(self._threads), self._initializer)
         return asyncio.wrap_future(future, loop=self._threads.loop)
 
     def shut_down(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -76,7 +67,7 @@ class Pool:
             self._job_ended = asyncio.Event()
             await self._job_ended.wait()
 
-    def _feed(self, worker: Worker, initializer: Callable[[], object] | None = None) -> None:
+    def _feed(self, worker: SimThread, initializer: Callable[[], object] | None = None) -> None:
         if self._queue:
             worker.assign(functools.partial(self._work, worker, initializer, *self._queue.popleft()))
         else:
@@ -84,7 +75,7 @@ class Pool:
 
     def _work(
         self,
-        worker: Worker,
+        worker: SimThread,
         initializer: Callable[[], object] | None,
         future: concurrent.futures.Future[Any],
         function: Callable[[], object],

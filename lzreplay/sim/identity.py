@@ -1,19 +1,58 @@
-"""Which code a capsule belongs to."""
+"""Which code and which interpreter a run belongs to."""
 
 import dataclasses
 import inspect
 import os
+import platform
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from blake3 import blake3
 
 from lzreplay.errors import ReplayUsageError
 from lzreplay.imports import imported_closure
 from lzreplay.sim.errors import ReplayIdentityMismatch
-from lzreplay.sim.runtime import Runtime
+from lzreplay.sim.faults import FAULT_MODEL_VERSION
+
+
+@dataclass(frozen=True)
+class Runtime:
+    python_implementation: str
+    python_version: str
+    platform: str
+    optimization: int
+    fault_model_version: int
+
+    @classmethod
+    def current(cls) -> Self:
+        return cls(
+            python_implementation=sys.implementation.name,
+            python_version=platform.python_version(),
+            platform=f"{sys.platform}-{platform.machine().lower()}",
+            optimization=sys.flags.optimize,
+            fault_model_version=FAULT_MODEL_VERSION,
+        )
+
+
+@dataclass(frozen=True)
+class Hashing:
+    """What orders sets of strings. A seed that Python chose is unknown, but `probe` tells two apart."""
+
+    seed: int | None
+    probe: int
+
+    @classmethod
+    def current(cls) -> Self:
+        setting = "" if sys.flags.ignore_environment else os.environ.get("PYTHONHASHSEED", "")
+        return cls(int(setting) if setting.isdecimal() else None, hash("lzreplay"))
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For a worker, which always has a known seed."""
+        return {"PYTHONHASHSEED": str(self.seed or 0)}
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from types import ModuleType
 from typing import Any
 
 from lzreplay.patches import set_for_now
-from lzreplay.sim.executors import DEFAULT_WORKERS, Pool
-from lzreplay.sim.lifetime import LIFETIME, Lifetime, require_alive
+from lzreplay.sim.executors import DEFAULT_WORKERS, ThreadPool
+from lzreplay.sim.internals import is_shut_down
 from lzreplay.sim.locks import wrap_real_locks
 from lzreplay.sim.network import Network
-from lzreplay.sim.process import Process, as_signal
-from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.process import PROCESS, Process, as_signal, require_alive
+from lzreplay.sim.recorder import Decider
 from lzreplay.sim.refusals import WORKER
 from lzreplay.sim.streams.hosts import SCENARIO
 from lzreplay.sim.streams.loop import SocketLoop
@@ -28,14 +28,14 @@ from lzreplay.sim.threads import Threads
 class IoLoop(SocketLoop):
     """One loop serves every node, so what a real loop has once is kept here for each process."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Decider) -> None:
         super().__init__(recorder)
         self.threads = Threads(self, recorder)
         self.scenario = Process(lambda: None, node=SCENARIO)
         self.after_run = ExitStack()
         self.threads.before_pause = functools.partial(wrap_real_locks, self.after_run)
         self._has_handlers = False
-        self._pools: dict[tuple[Process, object], Pool] = {}
+        self._pools: dict[tuple[Process, object], ThreadPool] = {}
         self.anyio_limiters: dict[Process, Any] = {}
         self._default_executors: dict[Process, ThreadPoolExecutor] = {}
 
@@ -46,8 +46,7 @@ class IoLoop(SocketLoop):
 
     def process(self) -> Process:
         """The process of the calling code."""
-        lifetime = LIFETIME.get()
-        return lifetime if isinstance(lifetime, Process) else self.scenario
+        return PROCESS.get() or self.scenario
 
     def set_handler(self, number: int, handler: object) -> object:
         if not self._has_handlers:
@@ -55,7 +54,7 @@ class IoLoop(SocketLoop):
             _intercept_imported_senders(self.after_run)
         return self.process().set_handler(number, handler)
 
-    def ready_io(self) -> list[tuple[asyncio.Handle, Lifetime | None]]:
+    def ready_io(self) -> list[tuple[asyncio.Handle, Process | None]]:
         """What a real loop would get from `select`, at the start of an iteration."""
         if not (self.kernel.sockets_made or self.threads.workers):
             return []
@@ -70,15 +69,15 @@ class IoLoop(SocketLoop):
             return self.pool(None, DEFAULT_WORKERS).submit(functools.partial(func, *args))
         if not isinstance(executor, ThreadPoolExecutor):
             self.refuse_real(f"a {type(executor).__name__}")
-        if executor._shutdown:
+        if is_shut_down(executor):
             raise RuntimeError("cannot schedule new futures after shutdown")
         if (key := (self.process(), executor)) not in self._pools:
-            self._pools[key] = Pool.like(executor, self.threads, self.after_run)
+            self._pools[key] = ThreadPool.like(executor, self.threads, self.after_run)
         return self._pools[key].submit(functools.partial(func, *args))
 
-    def pool(self, name: str | None, size: int) -> Pool:
+    def pool(self, name: str | None, size: int) -> ThreadPool:
         if (key := (self.process(), name)) not in self._pools:
-            self._pools[key] = Pool(self.threads, size)
+            self._pools[key] = ThreadPool(self.threads, size)
         return self._pools[key]
 
     async def join_executors(self) -> None:

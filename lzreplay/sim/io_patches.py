@@ -1,33 +1,42 @@
-"""Bring the calls that go around the loop into the simulation. Outside a run they work as before."""
+"""Bring the calls that go around the loop into the simulation. Outside a run they work as before.
+
+Starlette and FastAPI call plain functions through `anyio.to_thread`, so that runs on the simulated threads
+too. All of anyio's private names that it needs are here.
+"""
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import asyncio
 import asyncio.mixins
+import contextvars
+import functools
+import importlib
+import importlib.util
 import os
 import select
-import selectors
 import signal
 import socket
+import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import ModuleType
 from typing import Any
 
 from lzreplay.patches import patch_calls, set_for_now
-from lzreplay.sim.anyio_threads import simulate_anyio_threads
+from lzreplay.sim.internals import PollLikeSelector, on_binding_to_a_loop
 from lzreplay.sim.io_loop import IoLoop
-from lzreplay.sim.lifetime import require_alive
 from lzreplay.sim.locks import simulate_locks
-from lzreplay.sim.refusals import WORKER, refuse_new_threads, simulated_loop, strict_loop
-from lzreplay.sim.streams.polling import Poll, descriptor_of, select_sockets
+from lzreplay.sim.process import require_alive
+from lzreplay.sim.refusals import WORKER, refuse_real_calls, simulated_loop, strict_loop
+from lzreplay.sim.streams.sockets import Poll, descriptor_of, select_sockets
 
 
 def intercept_io(undo: ExitStack) -> None:
     _intercept_sockets(undo)
     _refuse_selectors(undo)
     _intercept_signals(undo)
-    refuse_new_threads(undo)
-    _unbind_after_each_run(undo)
+    refuse_real_calls(undo)
+    on_binding_to_a_loop(undo, _unbind_after_the_run)
     simulate_locks(undo)
     simulate_anyio_threads(undo)
 
@@ -45,8 +54,7 @@ def _intercept(undo: ExitStack, module: ModuleType, name: str, simulated: Callab
 
 def _intercept_sockets(undo: ExitStack) -> None:
     # On the class itself, so that it holds however the class was imported.
-    undo.callback(delattr, socket.socket, "__new__")
-    socket.socket.__new__ = staticmethod(_new_socket)  # type: ignore[method-assign,assignment]
+    set_for_now(undo, socket.socket, "__new__", staticmethod(_new_socket))
     _intercept(undo, _socket, "getaddrinfo", lambda loop, *query: loop.kernel.hosts.getaddrinfo(*query))
     _intercept(undo, socket, "getnameinfo", lambda loop, *query: loop.kernel.hosts.getnameinfo(*query))
     _intercept(undo, socket, "gethostbyname", lambda loop, host: loop.kernel.hosts.resolve(host))
@@ -83,29 +91,20 @@ def _new_socket(
 
 def _refuse_selectors(undo: ExitStack) -> None:
     """A real selector would give a simulated socket an error that looks like the user's bug."""
-    # The base of the selectors for poll and epoll.
-    base = vars(selectors)["_PollLikeSelector"]
-    real_register = base.register
+    real_register = PollLikeSelector.register
 
     def register(selector: object, fileobj: Any, *arguments: Any, **options: Any) -> Any:
         if isinstance(loop := strict_loop(), IoLoop) and loop.kernel.has_issued(descriptor_of(fileobj)):
             loop.refuse("a selector of your own", "use the loop's add_reader, or select.select in a thread.")
         return real_register(selector, fileobj, *arguments, **options)
 
-    set_for_now(undo, base, "register", register)
+    set_for_now(undo, PollLikeSelector, "register", register)
 
 
-def _unbind_after_each_run(undo: ExitStack) -> None:
-    """asyncio's locks and queues keep to the first loop that uses them, and a module's outlive the run."""
-    mixin = vars(asyncio.mixins)["_LoopBoundMixin"]
-    real_get_loop = mixin._get_loop
-
-    def get_loop(primitive: Any) -> Any:
-        if primitive._loop is None and isinstance(loop := simulated_loop(), IoLoop):
-            loop.after_run.callback(vars(primitive).pop, "_loop", None)
-        return real_get_loop(primitive)
-
-    set_for_now(undo, mixin, "_get_loop", get_loop)
+def _unbind_after_the_run(unbind: Callable[[], object]) -> None:
+    """A module's locks and queues outlive the run."""
+    if isinstance(loop := simulated_loop(), IoLoop):
+        loop.after_run.callback(unbind)
 
 
 def _intercept_signals(undo: ExitStack) -> None:
@@ -116,7 +115,7 @@ def _intercept_signals(undo: ExitStack) -> None:
 
 
 def _set_handler(loop: IoLoop, number: int, handler: object) -> object:
-    # The watchdog's signal stays real.
+    # The time limit's signal stays real.
     if number == getattr(signal, "SIGALRM", None):
         return NotImplemented
     if WORKER.loop:
@@ -139,3 +138,71 @@ def _kill(loop: IoLoop, process_id: int, number: int) -> object:
     if process_id != os.getpid() or not number:
         return NotImplemented
     return _raise_signal(loop, number)  # type: ignore[func-returns-value]
+
+
+_DEFAULT_TOKENS = 40
+
+
+def simulate_anyio_threads(undo: ExitStack) -> None:
+    if (backend := _anyio_backend()) is None:
+        return
+    real_run_sync, real_limiter = backend.run_sync_in_worker_thread, backend.current_default_thread_limiter
+
+    def default_limiter() -> Any:
+        """One for each process, since a crashed one never gives its tokens back."""
+        if not isinstance(loop := simulated_loop(), IoLoop):
+            return real_limiter()
+        if (process := loop.process()) not in loop.anyio_limiters:
+            loop.anyio_limiters[process] = backend.create_capacity_limiter(_DEFAULT_TOKENS)
+        return loop.anyio_limiters[process]
+
+    async def run_sync(
+        function: Any, arguments: Any, abandon_on_cancel: bool = False, limiter: Any = None
+    ) -> Any:
+        if not isinstance(loop := simulated_loop(), IoLoop):
+            return await real_run_sync(function, arguments, abandon_on_cancel, limiter)
+        await backend.checkpoint()
+        async with limiter or default_limiter():
+            with backend.create_cancel_scope(shield=not abandon_on_cancel) as scope:
+                watched = scope if abandon_on_cancel else scope._parent_scope or scope
+                job = functools.partial(_as_anyio_worker, loop, watched, function, arguments)
+                # The limiter decides how many run at once, so the pool has no limit.
+                pool = loop.pool("anyio", sys.maxsize)
+                running = pool.submit(functools.partial(contextvars.copy_context().run, job))
+                return await (running if abandon_on_cancel else _to_its_end(running))
+
+    set_for_now(undo, backend, "run_sync_in_worker_thread", run_sync)
+    set_for_now(undo, backend, "current_default_thread_limiter", default_limiter)
+
+
+async def _to_its_end(running: asyncio.Future[Any]) -> Any:
+    """A task that is cancelled still waits for the function, as it does in anyio."""
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        while not running.done():
+            require_alive()
+            with suppress(asyncio.CancelledError):
+                await asyncio.shield(asyncio.gather(running, return_exceptions=True))
+        raise
+
+
+@functools.cache
+def _anyio_backend() -> Any:
+    """Imported before the run, since a scenario may be the first to import anyio."""
+    if importlib.util.find_spec("anyio") is None:
+        return None
+    with suppress(ImportError, AttributeError):
+        return importlib.import_module("anyio._backends._asyncio").AsyncIOBackend
+    return None
+
+
+def _as_anyio_worker(loop: asyncio.AbstractEventLoop, scope: object, function: Any, arguments: Any) -> Any:
+    """Set the thread up so that `anyio.from_thread` works in it."""
+    core = importlib.import_module("anyio._core._eventloop")
+    with core.claim_worker_thread(_anyio_backend(), loop):
+        core.threadlocals.current_cancel_scope = scope
+        try:
+            return function(*arguments)
+        finally:
+            del core.threadlocals.current_cancel_scope

@@ -6,16 +6,13 @@ simulation it is an ordinary lock, since it may outlive the run that made it.
 
 import _thread
 import inspect
-import queue
 import sys
-import threading
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import partial
 from typing import Any
 
-from lzreplay.patches import set_for_now
+from lzreplay.sim.internals import build_waits_on
 from lzreplay.sim.refusals import simulated_loop
 from lzreplay.sim.threads import current_worker, threads_beside_loop
 from lzreplay.user_code import is_user_file
@@ -23,7 +20,7 @@ from lzreplay.user_code import is_user_file
 _REAL_LOCKS = _thread.LockType, _thread.RLock
 
 
-class Lock:
+class SimLock:
     def __init__(self, real: Any = None) -> None:
         self._real = real or _thread.allocate_lock()
 
@@ -61,15 +58,7 @@ class Lock:
 
 
 def simulate_locks(undo: ExitStack) -> None:
-    set_for_now(undo, threading, "Lock", Lock)
-    # Conditions wait on one of these. Without `_CRLock`, an `RLock` is built on one too.
-    set_for_now(undo, threading, "_allocate_lock", Lock)
-    set_for_now(undo, threading, "_CRLock", None)
-    # The compiled one waits on a lock of its own.
-    set_for_now(undo, queue, "SimpleQueue", vars(queue)["_PySimpleQueue"])
-    # What is left of a timeout must be measured on the clock by which the wait is timed.
-    set_for_now(undo, threading, "_time", partial(_now_s, vars(threading)["_time"]))
-    set_for_now(undo, queue, "time", partial(_now_s, vars(queue)["time"]))
+    build_waits_on(undo, SimLock, _now_s)
 
 
 def wrap_real_locks(undo: ExitStack) -> None:
@@ -87,11 +76,12 @@ def wrap_real_locks(undo: ExitStack) -> None:
                 if type(value) in _REAL_LOCKS:
                     # A frozen object keeps its lock.
                     with suppress(AttributeError):
-                        setattr(owner, name, Lock(value))
+                        setattr(owner, name, SimLock(value))
                         undo.callback(setattr, owner, name, value)
 
 
 def _now_s(real: Callable[[], float]) -> float:
+    """What is left of a timeout must be measured on the clock by which the wait is timed."""
     loop = simulated_loop()
     return loop.time() if loop and simulated_wait() else real()
 

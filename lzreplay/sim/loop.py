@@ -10,23 +10,21 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from blake3 import blake3
 
 from lzreplay.errors import ReplayProofError
 from lzreplay.sim.errors import StepLimitExceeded
+from lzreplay.sim.internals import callback_of, error_of, run_handle
 from lzreplay.sim.io_loop import IoLoop
-from lzreplay.sim.lifetime import LIFETIME, Lifetime
 from lzreplay.sim.loop_errors import LoopErrors, Unseen
 from lzreplay.sim.ordering import REAL_TASK, WATCHED_TYPES, OrderedFuture, OrderedTask
-from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.process import PROCESS, Process
+from lzreplay.sim.recorder import Decider
 from lzreplay.sim.refusals import WORKER, unsafe_call_error
 from lzreplay.sim.timers import UPTIME_S, Timers
 from lzreplay.user_code import is_user_file
-
-if TYPE_CHECKING:
-    from lzreplay.sim.ambient import Ambient
 
 # A task may poll with sleep(0) until a timer fires, so a loop that is never idle must let time pass.
 # After these, each iteration takes a nanosecond longer than the last, so even long waits end soon.
@@ -38,16 +36,17 @@ _CLEAN_UP_STEPS = 1000
 class SimLoop(IoLoop):
     """`step_order` is a hash of the order in which tasks and timers have run."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Decider) -> None:
         super().__init__(recorder)
         self.errors = LoopErrors()
-        self.ambient: Ambient | None = None
+        # The run's answers to the standard library's clocks and sources of chance.
+        self.ambient: Any = None
         self.step_order = 0
-        self._ready: deque[tuple[asyncio.Handle, Lifetime | None]] = deque()
-        self._frozen: list[tuple[asyncio.Handle, Lifetime | None]] = []
+        self._ready: deque[tuple[asyncio.Handle, Process | None]] = deque()
+        self._frozen: list[tuple[asyncio.Handle, Process | None]] = []
         self._timers = Timers(recorder)
         # Held strongly, and in order, so that the garbage collector has no say in the run.
-        self._tasks: dict[asyncio.Task[Any], Lifetime | None] = {}
+        self._tasks: dict[asyncio.Task[Any], Process | None] = {}
         self._generators: weakref.WeakKeyDictionary[AsyncGenerator[Any, Any], None] = (
             weakref.WeakKeyDictionary()
         )
@@ -77,7 +76,7 @@ class SimLoop(IoLoop):
                 # As in asyncio, what arrived while the loop slept comes before the timers.
                 ready.extend(self.ready_io())
             for timer in due:
-                ready.append((timer.handle, timer.lifetime))
+                ready.append((timer.handle, timer.process))
                 self.step_order = hash((self.step_order, timer.serial))
             busy_iterations = busy_iterations + 1 if recorder.now_ns == before_ns else 0
             recorder.now_ns += max(0, busy_iterations - _FREE_ITERATIONS)
@@ -90,46 +89,46 @@ class SimLoop(IoLoop):
                 if not self._judged and (recorder.fatal or errors.first or finished()):
                     return
 
-    def _step(self, handle: asyncio.Handle, lifetime: Lifetime | None) -> None:
+    def _step(self, handle: asyncio.Handle, process: Process | None) -> None:
         if handle.cancelled():
             return
-        if lifetime and not self._judged:
+        if process and not self._judged:
             # Put by first, so that clean-up still finds the handle if the draw is a mismatch.
-            self._frozen.append((handle, lifetime))
-            if not lifetime.survives_step():
+            self._frozen.append((handle, process))
+            if not process.survives_step():
                 return
             self._frozen.pop()
-        task = getattr(handle._callback, "__self__", None)  # type: ignore[attr-defined]
+        task = getattr(callback_of(handle), "__self__", None)
         self.step_order = hash((self.step_order, task.number if type(task) is OrderedTask else 0))
         try:
-            handle._run()
+            run_handle(handle)
         except SystemExit as error:
             self.errors.fail(error)
         # On Python 3.12 a traceback keeps this frame, which must not keep a failed task from being dropped.
         del handle, task
 
-    def kill(self, lifetime: Lifetime) -> None:
+    def kill(self, process: Process) -> None:
         """Freeze the tasks of a process where they stand: no `finally` block runs at a crash."""
-        tasks = [task for task, owner in self._tasks.items() if owner is lifetime]
+        tasks = [task for task, owner in self._tasks.items() if owner is process]
         for task in tasks:
-            self.errors.note_ended(task, lifetime)
-        self.errors.note_crash(lifetime)
-        lifetime.alive = False
+            self.errors.note_ended(task, process)
+        self.errors.note_crash(process)
+        process.alive = False
         for task in tasks:
             if not task.done():
                 # Otherwise a queue or a lock would hand its next turn to the dead.
                 task.cancel()
 
-    def has_tasks(self, lifetime: Lifetime | None) -> bool:
-        return any(owner is lifetime and not task.done() for task, owner in self._tasks.items())
+    def has_tasks(self, process: Process | None) -> bool:
+        return any(owner is process and not task.done() for task, owner in self._tasks.items())
 
-    def tasks_of(self, lifetime: Lifetime) -> list[asyncio.Task[Any]]:
-        return [task for task, owner in self._tasks.items() if owner is lifetime and not task.done()]
+    def tasks_of(self, process: Process) -> list[asyncio.Task[Any]]:
+        return [task for task, owner in self._tasks.items() if owner is process and not task.done()]
 
     def visible_tasks(self) -> list[asyncio.Task[Any]]:
         """A process sees its own tasks, and the scenario sees all."""
-        lifetime = LIFETIME.get()
-        return self.tasks_of(lifetime) if lifetime else self.waiting_tasks()
+        process = PROCESS.get()
+        return self.tasks_of(process) if process else self.waiting_tasks()
 
     def has_processes(self) -> bool:
         return any(self._tasks.values())
@@ -224,7 +223,7 @@ class SimLoop(IoLoop):
         return task
 
     def _adopt(self, task: asyncio.Task[Any], context: contextvars.Context | None) -> None:
-        self._tasks[task] = _lifetime_of(context)
+        self._tasks[task] = _process_of(context)
         task.add_done_callback(self._retire, context=contextvars.Context())
 
     def _retire(self, task: asyncio.Task[Any]) -> None:
@@ -241,8 +240,8 @@ class SimLoop(IoLoop):
 
     def _fail_if_unsafe(self) -> None:
         """A real loop that is asleep does not wake for such a call, so its effect comes late or never."""
-        lifetime = LIFETIME.get()
-        if WORKER.loop is self and (not lifetime or lifetime.alive) and (error := unsafe_call_error()):
+        process = PROCESS.get()
+        if WORKER.loop is self and (not process or process.alive) and (error := unsafe_call_error()):
             self.errors.fail(error)
 
     def call_soon_threadsafe(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
@@ -255,12 +254,12 @@ class SimLoop(IoLoop):
         if (
             args
             and type(args[0]) in WATCHED_TYPES
-            and args[0]._exception is not None
+            and error_of(args[0]) is not None
             and callback != self._retire
         ):
             self.errors.note_waiter(args[0])
         handle = asyncio.Handle(callback, args, self, context)
-        self._ready.append((handle, _lifetime_of(context)))
+        self._ready.append((handle, _process_of(context)))
         return handle
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
@@ -283,7 +282,7 @@ class SimLoop(IoLoop):
             raise ValueError("a delay cannot be NaN")
         if delay_s < 1e18:
             delay_ns = round(max(delay_s, -1e18) * 10**9) or int(delay_s > 0)
-            self._timers.add(self._recorder.now_ns + delay_ns, reading, handle, _lifetime_of(context))
+            self._timers.add(self._recorder.now_ns + delay_ns, reading, handle, _process_of(context))
         return handle
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
@@ -298,10 +297,10 @@ class SimLoop(IoLoop):
         self.errors.report_unhandled(context)
 
     def get_exception_handler(self) -> Any:
-        return self.errors.handlers.get(LIFETIME.get())
+        return self.errors.handlers.get(PROCESS.get())
 
     def set_exception_handler(self, handler: Any) -> None:
-        self.errors.handlers[LIFETIME.get()] = handler
+        self.errors.handlers[PROCESS.get()] = handler
 
     def get_task_factory(self) -> Any:
         return self._task_factory
@@ -324,5 +323,5 @@ class SimLoop(IoLoop):
         return self._closed
 
 
-def _lifetime_of(context: contextvars.Context | None) -> Lifetime | None:
-    return LIFETIME.get() if context is None else context.get(LIFETIME)
+def _process_of(context: contextvars.Context | None) -> Process | None:
+    return PROCESS.get() if context is None else context.get(PROCESS)

@@ -9,7 +9,12 @@ from types import TracebackType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from lzreplay.sim.lifetime import LIFETIME, Lifetime, ProcessCrashed
+from lzreplay.sim.internals import (
+    context_of,
+    error_of,
+    has_unretrieved_error,
+)
+from lzreplay.sim.process import PROCESS, Process, ProcessCrashed
 from lzreplay.user_code import is_user_file
 
 Handler = Callable[[Any, dict[str, Any]], object]
@@ -37,8 +42,8 @@ class LoopErrors:
     def __init__(self) -> None:
         self.first: BaseException | None = None
         # Each process would have a loop of its own, and so a handler of its own.
-        self.handlers: dict[Lifetime | None, Handler | None] = {}
-        self._raised: WeakKeyDictionary[asyncio.Future[Any], Lifetime | None] = WeakKeyDictionary()
+        self.handlers: dict[Process | None, Handler | None] = {}
+        self._raised: WeakKeyDictionary[asyncio.Future[Any], Process | None] = WeakKeyDictionary()
         # A future reports its error as it is dropped. These have no handler to report to.
         self._kept: list[asyncio.Future[Any]] = []
         self._had_waiters: WeakKeyDictionary[asyncio.Future[Any], None] = WeakKeyDictionary()
@@ -56,25 +61,25 @@ class LoopErrors:
     def report(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """Give an error to the handler of the process that it comes from, or else to the scenario's."""
         handle = context.get("handle")
-        variables = contextvars.copy_context() if handle is None else handle._context.copy()
+        variables = contextvars.copy_context() if handle is None else context_of(handle).copy()
         # A future may be dropped by any code, so it names its own process.
-        lifetime = getattr(context.get("future"), "_lzreplay_owner", variables.get(LIFETIME))
-        if lifetime and not lifetime.alive:
+        process = getattr(context.get("future"), "_lzreplay_owner", variables.get(PROCESS))
+        if process and not process.alive:
             return
-        handler = self._handler_of(lifetime)
+        handler = self._handler_of(process)
         if handler is None:
             self.report_unhandled(context)
             return
         try:
-            variables.run(LIFETIME.set, lifetime)
+            variables.run(PROCESS.set, process)
             variables.run(handler, loop, context)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
             self.fail(error)
 
-    def _handler_of(self, lifetime: Lifetime | None) -> Handler | None:
-        return self.handlers.get(lifetime) or self.handlers.get(None)
+    def _handler_of(self, process: Process | None) -> Handler | None:
+        return self.handlers.get(process) or self.handlers.get(None)
 
     def report_unhandled(self, context: dict[str, Any]) -> None:
         error = context.get("exception")
@@ -84,14 +89,14 @@ class LoopErrors:
 
     def note_raised(self, future: asyncio.Future[Any]) -> None:
         """`future` has been given an error, and answers for it in place of the task that raised it."""
-        self._insisted = [each for each in self._insisted if each._exception is not future._exception]
+        self._insisted = [each for each in self._insisted if error_of(each) is not error_of(future)]
         self._held = {
-            task: holds for task, holds in self._held.items() if task._exception is not future._exception
+            task: holds for task, holds in self._held.items() if error_of(task) is not error_of(future)
         }
-        self.note_ended(future, LIFETIME.get())
+        self.note_ended(future, PROCESS.get())
 
-    def note_ended(self, future: asyncio.Future[Any], owner: Lifetime | None) -> None:
-        if not future._log_traceback:
+    def note_ended(self, future: asyncio.Future[Any], owner: Process | None) -> None:
+        if not has_unretrieved_error(future):
             return
         living = owner is None or owner.alive
         if living:
@@ -111,7 +116,7 @@ class LoopErrors:
 
     def note_late_cancellation(self, future: asyncio.Future[Any]) -> None:
         """Clean-up cancels a task that it takes to be running, then gathers it and drops what comes back."""
-        if future._log_traceback and future not in self._had_waiters:
+        if has_unretrieved_error(future) and future not in self._had_waiters:
             self.insist_on(future)
 
     def insist_on(self, future: Any) -> None:
@@ -125,22 +130,22 @@ class LoopErrors:
 
     def note_held_by_body(self, error: Exception, awaited: asyncio.Future[Any]) -> None:
         """The body of a task group has no future of its own, so make one to stand for it."""
-        owner = LIFETIME.get()
+        owner = PROCESS.get()
         if (owner and not owner.alive) or isinstance(error, StopIteration):
             return
         body = asyncio.Future[None](loop=awaited.get_loop())
         body.set_exception(error)
-        body._log_traceback = False
+        body.exception()
         self._raised[body] = owner
         self.note_waiter(body)
         self.note_held(body, lambda: not awaited.done())
 
-    def note_crash(self, lifetime: Lifetime) -> None:
+    def note_crash(self, process: Process) -> None:
         """Errors outlive their process. Nobody means to handle a failed assertion, even one just raised."""
-        self._kept.extend(future for future, owner in self._raised.items() if owner is lifetime)
+        self._kept.extend(future for future, owner in self._raised.items() if owner is process)
         for future in self.on_their_way:
-            if self._raised.get(future) is lifetime:
-                if isinstance(future._exception, AssertionError):
+            if self._raised.get(future) is process:
+                if isinstance(error_of(future), AssertionError):
                     self.insist_on(future)
                 else:
                     self._cut_off.add(future)
@@ -148,7 +153,7 @@ class LoopErrors:
     def unseen(self, just_ended: Iterable[asyncio.Future[Any]]) -> Iterator[Unseen]:
         """The exceptions that ended a task or a future, and that nobody has taken."""
         insisted = [future for future in self._insisted if not getattr(future, "seen", True)]
-        failed = [future for future in (*self._raised, *just_ended) if future._log_traceback]
+        failed = [future for future in (*self._raised, *just_ended) if has_unretrieved_error(future)]
         held = [task for task, holds in self._held.items() if holds() and not getattr(task, "seen", False)]
         if not (insisted or failed or held):
             return
@@ -158,7 +163,7 @@ class LoopErrors:
         }
         holding.update(held)
         for future in dict.fromkeys((*insisted, *failed, *held)):
-            if (error := future._exception) is not None and not isinstance(error, ProcessCrashed):
+            if (error := error_of(future)) is not None and not isinstance(error, ProcessCrashed):
                 is_held = future in holding
                 expected = is_held and future not in self.on_their_way and _is_failed_io(error)
                 yield Unseen(error, is_held, excused=expected or future in self._cut_off)

@@ -1,4 +1,4 @@
-"""A simulated machine, and the process that it runs, crashes and starts again."""
+"""A simulated machine: its budget of memory, and the process that it runs, crashes and starts again."""
 
 import asyncio
 import contextvars
@@ -9,16 +9,42 @@ from dataclasses import dataclass
 from signal import Signals
 
 from lzreplay.errors import ReplayUsageError
-from lzreplay.sim.allocator import Allocator
 from lzreplay.sim.disk import Disk, File, lose_power
-from lzreplay.sim.lifetime import LIFETIME
 from lzreplay.sim.loop import SimLoop
 from lzreplay.sim.network import Endpoint, Network
-from lzreplay.sim.process import Process
-from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.process import PROCESS, Process, require_alive
+from lzreplay.sim.recorder import Decider
 from lzreplay.sim.refusals import simulated_loop
 from lzreplay.sim.streams.hosts import SCENARIO
-from lzreplay.sim.tape import FAULT_PREFIX
+from lzreplay.sim.tape import FAULT_PREFIX, U64_LIMIT, require_int
+
+
+class Allocator:
+    """A budget that the application charges its buffers to. It does not watch Python's own allocations."""
+
+    def __init__(self, recorder: Decider, node: str) -> None:
+        self._recorder, self._node = recorder, node
+        self.used_bytes = 0
+
+    def allocate(self, size_bytes: int) -> None:
+        require_alive()
+        require_int("the size", size_bytes, 0, U64_LIMIT - 1)
+        faults = self._recorder.faults
+        request = {"node": self._node, "size_bytes": size_bytes}
+        self._recorder.emit("sim.memory.allocate", request)
+        budget = faults.memory_budget_bytes
+        if budget is not None and self.used_bytes + size_bytes > budget:
+            raise MemoryError(f"{size_bytes} bytes are over budget: {self.used_bytes} of {budget} are in use")
+        if self._recorder.inject("memory.failure", faults.allocation_failure, **request):
+            raise MemoryError(f"injected failure to allocate {size_bytes} bytes")
+        self.used_bytes += size_bytes
+
+    def free(self, size_bytes: int) -> None:
+        require_alive()
+        if not 0 <= size_bytes <= self.used_bytes:
+            raise ValueError(f"cannot free {size_bytes} bytes: {self.used_bytes} are in use")
+        self._recorder.emit("sim.memory.free", {"node": self._node, "size_bytes": size_bytes})
+        self.used_bytes -= size_bytes
 
 
 @dataclass(frozen=True)
@@ -32,7 +58,7 @@ class Node:
 
 
 class Machine:
-    def __init__(self, recorder: Recorder, network: Network, name: str) -> None:
+    def __init__(self, recorder: Decider, network: Network, name: str) -> None:
         self._recorder, self._network = recorder, network
         self._files: dict[str, File] = {}
         self._main: Callable[[Node], object] | None = None
@@ -88,7 +114,7 @@ class Machine:
         self._process = process = Process(
             self._risk_crash, node=self.node.name, exit=self._exit, context=context
         )
-        context.run(LIFETIME.set, process)
+        context.run(PROCESS.set, process)
         process.main = loop.create_task(self._live(main, process), name=self.node.name, context=context)
 
     async def _live(self, main: Callable[[Node], object], process: Process) -> None:

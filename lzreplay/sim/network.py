@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from lzreplay.sim.lifetime import crash_point, require_alive
-from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.process import crash_point, require_alive
+from lzreplay.sim.recorder import Decider
 from lzreplay.sim.streams.hosts import Hosts
 from lzreplay.sim.tape import FAULT_PREFIX
 
@@ -35,7 +35,7 @@ class _Mailbox:
 class Network:
     """`on_change` is called when a route has been cut or mended."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Decider) -> None:
         self._recorder = recorder
         self._mailboxes: defaultdict[str, _Mailbox] = defaultdict(_Mailbox)
         self._cut: set[tuple[str, str]] = set()

@@ -12,16 +12,21 @@ from collections.abc import Generator
 from contextlib import ExitStack
 from typing import Any
 
+from lzreplay.patches import set_for_now
+from lzreplay.sim.internals import (
+    GROUP_ERRORS,
+    GatheringFuture,
+    PythonSimpleQueue,
+    children_of,
+    has_unretrieved_error,
+)
 from lzreplay.sim.loop_errors import LoopErrors
 from lzreplay.sim.refusals import simulated_loop
-from lzreplay.sim.stand_in_class import stand_in_class
+from lzreplay.sim.sets import stand_in_class
 
 # Their names in asyncio lead to our replacements while a simulation runs.
 REAL_TASK, _all_tasks = asyncio.Task, asyncio.all_tasks
 _run_coroutine_threadsafe = asyncio.run_coroutine_threadsafe
-_GatheringFuture: Any = vars(asyncio.tasks)["_GatheringFuture"]
-# The modules of asyncio's and anyio's task groups, and the list in which each keeps its children's errors.
-_GROUP_ERRORS = {"asyncio.taskgroups": "_errors", "anyio._backends._asyncio": "_exceptions"}
 
 
 class _Ordered:
@@ -79,8 +84,8 @@ class OrderedTask(_Ordered, asyncio.Task[Any]):
         caller = str(frame.f_globals.get("__name__"))
         self.seen |= self.done() and not caller.startswith(("asyncio.", "anyio."))
         error = super().exception()
-        if error is not None and caller in _GROUP_ERRORS:
-            group, name = frame.f_locals.get("self"), _GROUP_ERRORS[caller]
+        if error is not None and caller in GROUP_ERRORS:
+            group, name = frame.f_locals.get("self"), GROUP_ERRORS[caller]
             self.get_loop().errors.note_held(self, lambda: error in (getattr(group, name, None) or ()))
         return error
 
@@ -88,21 +93,21 @@ class OrderedTask(_Ordered, asyncio.Task[Any]):
 def _is_leaving_group(error: Exception) -> bool:
     return any(
         frame.f_code.co_qualname == "TaskGroup.__aexit__"
-        and frame.f_globals.get("__name__") in _GROUP_ERRORS
+        and frame.f_globals.get("__name__") in GROUP_ERRORS
         and any(value is error for value in frame.f_locals.values())
         for frame, _ in traceback.walk_stack(sys._getframe())
     )
 
 
-class _OrderedGathering(_Watched, _GatheringFuture):  # type: ignore[misc]
+class _OrderedGathering(_Watched, GatheringFuture):  # type: ignore[misc]
     def __init__(self, children: list[asyncio.Future[Any]], *, loop: Any) -> None:
         super().__init__(children, loop=loop)
         loop.errors.note_gathering(self, children)
 
     def cancel(self, msg: object = None) -> bool:
         """A `gather` that is cancelled never hands over the errors that it has collected."""
-        for child in () if self.done() else self._children:
-            if isinstance(child, OrderedTask) and child._log_traceback:
+        for child in () if self.done() else children_of(self):
+            if isinstance(child, OrderedTask) and has_unretrieved_error(child):
                 self.get_loop().errors.note_held(child, lambda: True)
         return super().cancel(msg)
 
@@ -134,7 +139,7 @@ WATCHED_TYPES = (OrderedTask, OrderedFuture, _OrderedGathering, REAL_TASK)
 
 def _new_gathering(children: list[asyncio.Future[Any]], *, loop: Any) -> Any:
     # A real loop in another thread may call `gather` while a simulation runs.
-    return (_OrderedGathering if loop is simulated_loop() else _GatheringFuture)(children, loop=loop)
+    return (_OrderedGathering if loop is simulated_loop() else GatheringFuture)(children, loop=loop)
 
 
 def _new_task(coro: Any, *, loop: Any = None, **options: Any) -> Any:
@@ -161,8 +166,7 @@ def _tasks_of_this_process(loop: Any = None) -> set[asyncio.Task[Any]]:
 def hash_connections_in_order(stack: ExitStack) -> None:
     """Servers keep these in sets of every kind. Each belongs to one loop, so none is older than the run."""
     for kind in (asyncio.BaseProtocol, asyncio.BaseTransport, asyncio.StreamReader, asyncio.StreamWriter):
-        stack.callback(delattr, kind, "__hash__")
-        kind.__hash__ = _connection_hash  # type: ignore[method-assign,assignment]
+        set_for_now(stack, kind, "__hash__", _connection_hash)
 
 
 def _connection_hash(connection: object) -> int:
@@ -180,8 +184,8 @@ def _connection_hash(connection: object) -> int:
 # Pairs of a thing of the standard library's and what takes its place.
 REPLACEMENTS: list[tuple[object, object]] = [
     (REAL_TASK, stand_in_class(REAL_TASK, OrderedTask, _new_task)),
-    (_GatheringFuture, stand_in_class(_GatheringFuture, _OrderedGathering, _new_gathering)),
+    (GatheringFuture, stand_in_class(GatheringFuture, _OrderedGathering, _new_gathering)),
     (_all_tasks, _tasks_of_this_process),
     (_run_coroutine_threadsafe, _run_watched),
-    (queue.SimpleQueue, vars(queue)["_PySimpleQueue"]),
+    (queue.SimpleQueue, PythonSimpleQueue),
 ]

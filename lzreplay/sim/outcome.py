@@ -1,7 +1,8 @@
-"""How a run ended, and all that it did."""
+"""How a run ended, all that it did, and where a second run parts from it."""
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import os
 import sys
@@ -9,16 +10,17 @@ import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from lzreplay.errors import ReplayHangError, ReplayUsageError
 from lzreplay.interpreter import WorkerDied
 from lzreplay.sim.case import RunOptions
 from lzreplay.sim.errors import DecisionMismatch, ReplayMismatch, StepLimitExceeded
-from lzreplay.sim.runtime import Hashing, Runtime
-from lzreplay.sim.tape import FAULT_PREFIX, RESERVED_PREFIX, DecisionTape, TraceEvent
+from lzreplay.sim.identity import Hashing, Runtime
+from lzreplay.sim.tape import CHOICE_PREFIX, FAULT_PREFIX, RESERVED_PREFIX, DecisionTape, TraceEvent
 from lzreplay.text import describe_exception, redact
-from lzreplay.user_code import is_user_file, raised_at
+from lzreplay.user_code import format_location, is_user_file, raised_at
 
 if TYPE_CHECKING:
     from lzreplay.fingerprint.log import ReplayLog
@@ -171,3 +173,84 @@ def _format_traceback(error: BaseException) -> str:
 
 def format_origin(places: Sequence[tuple[str, int]]) -> str | None:
     return " ".join(f"{os.path.basename(filename)}:{line}" for filename, line in places) or None
+
+
+def compare_runs(first: RunReport, second: RunReport, *, lines_may_move: bool = False) -> RunFailure | None:
+    """The `replay_diverged` failure for the earliest difference, if there is one."""
+    mismatch = _first_mismatch(first, second, lines_may_move)
+    if mismatch is None:
+        return None
+    location = second.failure.location if second.failure and second.failure.divergence is mismatch else None
+    failure = divergence_failure(mismatch, location)
+    for run, ending in (("recording", first.failure), ("replay", second.failure)):
+        if ending and not ending.divergence and mismatch.part != "outcome":
+            failure = failure.adding(f"The {run} ended in {ending}")
+    return failure
+
+
+def _first_mismatch(first: RunReport, second: RunReport, lines_may_move: bool) -> ReplayMismatch | None:
+    shared = min(len(first.trace), len(second.trace))
+    if mismatch := _trace_mismatch(first.trace[:shared], second.trace[:shared]):
+        return mismatch
+    if second.failure and second.failure.divergence:
+        return second.failure.divergence
+    identities = [
+        run.failure and run.failure.identity[: 3 if lines_may_move else 4] for run in (first, second)
+    ]
+    if identities[0] != identities[1]:
+        return ReplayMismatch(
+            "outcome", _choices(first.trace[:shared]), shared, first.failure, second.failure
+        )
+    # Two runs that the watchdog killed had got different distances along the same way.
+    if first.failure and first.failure.kind == "timeout":
+        return None
+    return _trace_mismatch(first.trace, second.trace)
+
+
+def _trace_mismatch(
+    expected: tuple[TraceEvent, ...], actual: tuple[TraceEvent, ...]
+) -> ReplayMismatch | None:
+    if expected == actual:
+        return None
+    index, events = next(
+        (i, pair) for i, pair in enumerate(zip_longest(expected, actual)) if pair[0] != pair[1]
+    )
+    return ReplayMismatch("trace", _choices(expected[:index]), index, *events)
+
+
+def _choices(trace: tuple[TraceEvent, ...]) -> int:
+    return sum(event.name.startswith(CHOICE_PREFIX) for event in trace)
+
+
+_WAITERS_SHOWN = 8
+
+
+def deadlock_failure(tasks: list[asyncio.Task[Any]], check: str | None) -> RunFailure:
+    places = [place for place in map(_waiting_at, tasks) if place]
+    return RunFailure(
+        "deadlock",
+        f"every task is waiting, and no timer is set: {describe_waiters(tasks)}",
+        check,
+        origin=format_origin(sorted(set(places))),
+        location=format_location(*places[-1]) if places else None,
+    )
+
+
+def describe_waiters(tasks: list[asyncio.Task[Any]]) -> str:
+    waiters = [
+        f"{task.get_name()} at {format_location(*place)}" if (place := _waiting_at(task)) else task.get_name()
+        for task in tasks[:_WAITERS_SHOWN]
+    ]
+    more = len(tasks) - len(waiters)
+    return ", ".join(waiters) + (f", and {more:,} more" if more else "")
+
+
+def _waiting_at(task: asyncio.Task[Any]) -> tuple[str, int] | None:
+    """The innermost line of the user's code in the task's chain of awaits."""
+    place = None
+    coroutine: Any = task.get_coro()
+    while frame := getattr(coroutine, "cr_frame", None):
+        if is_user_file(frame.f_code.co_filename):
+            place = frame.f_code.co_filename, frame.f_lineno
+        coroutine = coroutine.cr_await
+    return place

@@ -1,14 +1,14 @@
-"""A running process: its node, and what it does on each signal."""
+"""A simulated process, which the tasks that it creates inherit, and what it does on each signal."""
 
 import asyncio
 import contextvars
 import signal
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 from lzreplay.errors import ReplayUsageError
-from lzreplay.sim.lifetime import Lifetime
 from lzreplay.time_limit import Overdue
 
 _IGNORED = ("SIGCHLD", "SIGCONT", "SIGURG", "SIGWINCH", "SIGPIPE", "SIGXFSZ")
@@ -16,20 +16,27 @@ _STOPPING = ("SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU")
 _UNCATCHABLE = ("SIGKILL", "SIGSTOP")
 
 
-@dataclass(eq=False, kw_only=True)
-class Process(Lifetime):
-    """The scenario is one too, with no `main` and no `exit`.
+@dataclass(eq=False)
+class Process:
+    """One life, from a start to a crash. The scenario is one too, with no `main` and no `exit`.
 
     `handlers` are those of `signal.signal`, and `callbacks` those of `loop.add_signal_handler`.
     """
 
+    risk_crash: Callable[[], None]
     node: str
+    alive: bool = True
     exit: Callable[[], None] | None = None
     main: asyncio.Task[None] | None = None
     context: contextvars.Context = field(default_factory=contextvars.Context)
     handlers: dict[int, Any] = field(default_factory=dict)
     callbacks: dict[int, Callable[[], object]] = field(default_factory=dict)
     signalled: bool = False
+
+    def survives_step(self) -> bool:
+        if self.alive:
+            self.risk_crash()
+        return self.alive
 
     def handler_of(self, number: int) -> Any:
         default = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
@@ -82,3 +89,21 @@ def as_signal(number: int) -> signal.Signals:
     if not isinstance(number, int):
         raise TypeError(f"a signal is a number, such as signal.SIGTERM, not {number!r}")
     return signal.Signals(number)
+
+
+class ProcessCrashed(BaseException):
+    """Unwinds code whose process is dead. Nothing that it does on the way reaches the world."""
+
+
+PROCESS: ContextVar["Process | None"] = ContextVar("lzreplay.sim.process", default=None)
+
+
+def require_alive() -> None:
+    if (process := PROCESS.get()) and not process.alive:
+        raise ProcessCrashed
+
+
+def crash_point() -> None:
+    """The calling process may crash here, as it may at every `await`, send and disk operation."""
+    if (process := PROCESS.get()) and not process.survives_step():
+        raise ProcessCrashed

@@ -36,7 +36,7 @@ class RunAborted(BaseException):
     """Breaks out of a retry loop that keeps catching a fatal error."""
 
 
-class Recorder:
+class Decider:
     """`fatal` is the error that ended the run. Every later choice or event raises it again."""
 
     def __init__(self, selector: Selector, faults: Faults) -> None:

@@ -1,6 +1,7 @@
 """What the simulated event loop refuses: its own missing parts, and calls that would go around it."""
 
 import asyncio
+import functools
 import inspect
 import sys
 import threading
@@ -10,9 +11,10 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType, TracebackType
 from typing import NoReturn
 
-from lzreplay.patches import listen_for, set_for_now
+from lzreplay.patches import listen_for
 from lzreplay.sim.errors import UnsupportedInSimulation
-from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.internals import before_each_new_thread, run_handle, running_loop_or_none
+from lzreplay.sim.recorder import Decider
 
 _REAL_IO = """
     connect_read_pipe connect_write_pipe create_datagram_endpoint create_unix_connection create_unix_server
@@ -21,7 +23,7 @@ _REAL_IO = """
 _CONTROL = "close run_forever run_until_complete shutdown_asyncgens shutdown_default_executor stop"
 _LOOP_MODULES = (__name__, "lzreplay.sim.loop", "lzreplay.sim.ordering")
 # These call the user's function, which may be a method of asyncio's, as in `to_thread(event.set)`.
-_JOB_RUNNERS = ("lzreplay.sim.executors", "lzreplay.sim.anyio_threads")
+_JOB_RUNNERS = ("lzreplay.sim.executors", "lzreplay.sim.io_patches")
 # By audit event. Files are left alone, since nothing else runs while one is read.
 _AUDITED = {
     event: what
@@ -41,7 +43,7 @@ class RefusingLoop(asyncio.AbstractEventLoop):
     `in_plain_code` is set while a step that is not async runs. It awaits nothing, and so may block.
     """
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Decider) -> None:
         self._recorder = recorder
         self.in_plain_code = False
 
@@ -66,16 +68,16 @@ class RefusingLoop(asyncio.AbstractEventLoop):
             self.in_plain_code = before
 
 
-class _Worker(threading.local):
+class _ThisThread(threading.local):
     loop: RefusingLoop | None = None
 
 
-WORKER = _Worker()
+WORKER = _ThisThread()
 
 
 def simulated_loop() -> RefusingLoop | None:
     """The simulated loop that runs on this thread, or whose executor this thread works for."""
-    loop = asyncio._get_running_loop()
+    loop = running_loop_or_none()
     return loop if isinstance(loop, RefusingLoop) else WORKER.loop
 
 
@@ -89,26 +91,16 @@ def stack_of(innermost: FrameType | None) -> TracebackType | None:
     """The calls that the current callback or executor function is in, as a traceback."""
     entry = None
     for frame, line in traceback.walk_stack(innermost) if innermost else ():
-        if frame.f_code is vars(asyncio.Handle)["_run"].__code__:
+        if frame.f_code is run_handle.__code__:
             break
         entry = TracebackType(entry, frame, frame.f_lasti, line or 0)
     return entry
 
 
-def refuse_blocking_calls(undo: ExitStack) -> None:
+def refuse_real_calls(undo: ExitStack) -> None:
     listen_for(undo, _AUDITED, _audit)
-
-
-def refuse_new_threads(undo: ExitStack) -> None:
     if sys.version_info < (3, 12):
-        # Starting a thread is not audited there.
-        start = vars(threading)["_start_new_thread"]
-
-        def audited_start(*arguments: object) -> object:
-            _audit("_thread.start_new_thread", arguments)
-            return start(*arguments)
-
-        set_for_now(undo, threading, "_start_new_thread", audited_start)
+        before_each_new_thread(undo, functools.partial(_audit, "_thread.start_new_thread"))
 
 
 def unsafe_call_error() -> RuntimeError | None:
@@ -133,7 +125,7 @@ def _audit(event: str, *_: object) -> None:
 def _is_importing() -> bool:
     """Libraries probe the machine when first imported, which may be inside a task."""
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if frame.f_code is vars(asyncio.Handle)["_run"].__code__:
+        if frame.f_code is run_handle.__code__:
             break
         if frame.f_code.co_name == "<module>":
             return True

@@ -15,7 +15,7 @@ from typing import Literal
 from lzreplay.errors import ReplayHangError
 from lzreplay.interpreter import Pool, Worker, WorkerDied
 from lzreplay.sim.capsule import ReplayCapsule
-from lzreplay.sim.case import DEFAULT_WATCHDOG_S, SimCase, Step, as_case
+from lzreplay.sim.case import DEFAULT_WATCHDOG_S, SimCase, Stage, as_case
 from lzreplay.sim.identity import IDENTITY_FIELDS, ReplayIdentity, require_same_identity
 from lzreplay.sim.outcome import RunReport, worker_failure
 from lzreplay.sim.runner import record_and_replay
@@ -63,7 +63,7 @@ def deserves_retrial(capsule: ReplayCapsule, identity: ReplayIdentity, replayed:
 
 
 def follow_capsule(
-    scenario: Step | SimCase,
+    scenario: Stage | SimCase,
     capsule: ReplayCapsule,
     identity: ReplayIdentity,
     *,

@@ -7,14 +7,12 @@ from contextlib import nullcontext, suppress
 
 from lzreplay.errors import ReplayWorkerError
 from lzreplay.sim.capsule import ReplayCapsule, require_storable
-from lzreplay.sim.case import DEFAULT_WATCHDOG_S, Checks, RunOptions, SimCase, Step, as_case
-from lzreplay.sim.comparison import compare_runs
+from lzreplay.sim.case import DEFAULT_WATCHDOG_S, Checks, RunOptions, SimCase, Stage, as_case
 from lzreplay.sim.escapes import describe_escape
 from lzreplay.sim.execution import execute, execute_in_worker, scenario_line
 from lzreplay.sim.faults import Faults
-from lzreplay.sim.identity import ReplayIdentity, require_same_identity
-from lzreplay.sim.outcome import RunFailure, RunReport
-from lzreplay.sim.runtime import Hashing
+from lzreplay.sim.identity import Hashing, ReplayIdentity, require_same_identity
+from lzreplay.sim.outcome import RunFailure, RunReport, compare_runs
 from lzreplay.sim.selectors import Exact, Selector, checked_schedule
 from lzreplay.sim.takeover import taken_over
 from lzreplay.sim.tape import TraceEvent
@@ -26,11 +24,11 @@ _USUAL_CAUSES = (
 
 
 def run_sim_case(
-    scenario: Step | SimCase,
+    scenario: Stage | SimCase,
     *,
     seed: int = 0,
     seed_schedule: Iterable[tuple[int, int, int]] = (),
-    init: Step | None = None,
+    init: Stage | None = None,
     checks: Checks | None = None,
     invariants: Checks | None = None,
     faults: Faults | None = None,
@@ -86,11 +84,11 @@ def record_and_replay(
 
 
 def replay_sim_case(
-    scenario: Step | SimCase,
+    scenario: Stage | SimCase,
     capsule: ReplayCapsule,
     identity: ReplayIdentity,
     *,
-    init: Step | None = None,
+    init: Stage | None = None,
     checks: Checks | None = None,
     invariants: Checks | None = None,
     allow_changed: Collection[str] = (),

@@ -7,22 +7,52 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+from blake3 import blake3
 
 from lzreplay.errors import ReplayHangError, ReplayProofError, ReplayUsageError, ReplayWorkerError
 from lzreplay.interpreter import Pool, Worker, WorkerDied, held
 from lzreplay.replay.progress import Progress
-from lzreplay.sim.case import DEFAULT_WATCHDOG_S, RunOptions, SimCase, Step, as_case, require_watchdog
-from lzreplay.sim.comparison import compare_runs
+from lzreplay.sim.case import DEFAULT_WATCHDOG_S, RunOptions, SimCase, Stage, as_case, require_watchdog
 from lzreplay.sim.escapes import describe_escape
 from lzreplay.sim.execution import MAX_TRACE_EVENTS, execute_in_worker
-from lzreplay.sim.outcome import RunFailure, RunReport, worker_failure
+from lzreplay.sim.identity import Hashing
+from lzreplay.sim.outcome import RunFailure, RunReport, compare_runs, worker_failure
 from lzreplay.sim.runner import record_and_replay
-from lzreplay.sim.runtime import Hashing
 from lzreplay.sim.selectors import Exact
 from lzreplay.sim.takeover import taken_over
-from lzreplay.sim.variety import Variety
+from lzreplay.sim.tape import CHOICE_PREFIX, FAULT_PREFIX, RESERVED_PREFIX, SOMETIMES_EVENT
 from lzreplay.text import count
+
+
+class Variety(NamedTuple):
+    """Two runs have the same `schedule` if tasks, timers, messages, faults and events came in one order.
+
+    Times and drawn values are left out. `held` says of each `sometimes` that was reached whether it held.
+    """
+
+    schedule: bytes
+    faults: Counter[str]
+    held: dict[str, bool]
+    excused: tuple[str, ...]
+
+    @classmethod
+    def of(cls, report: RunReport) -> Self:
+        order, faults, held = [str(report.step_order)], Counter[str](), dict[str, bool]()
+        for event in report.trace:
+            name = event.name
+            if name.startswith(CHOICE_PREFIX):
+                continue
+            if name == SOMETIMES_EVENT:
+                condition, holds = event.payload
+                held[condition] = holds or held.get(condition, False)
+                continue
+            order.append(name + event.payload_json if name.startswith(RESERVED_PREFIX) else name)
+            if name.startswith(FAULT_PREFIX):
+                faults[name.removeprefix(FAULT_PREFIX)] += 1
+        return cls(blake3("\n".join(order).encode()).digest(8), faults, held, report.excused)
+
 
 # A search goes on past runs that hang or die, until they have cost it about this long.
 _PATIENCE_S = 10
@@ -60,7 +90,7 @@ class SearchResult:
     excused: Counter[str] = field(default_factory=Counter)
 
 
-class _Run(NamedTuple):
+class _SeedResult(NamedTuple):
     """A worker sends the whole report only the first time that it meets a failure."""
 
     seed: int
@@ -72,7 +102,7 @@ class _Run(NamedTuple):
 
 
 def search_seeds(
-    scenario: Step | SimCase,
+    scenario: Stage | SimCase,
     seeds: int | Sequence[int],
     *,
     jobs: int = 0,
@@ -137,7 +167,7 @@ class _Tally:
         self._held: set[str] = set()
         self._missed: defaultdict[str, list[int]] = defaultdict(list)
 
-    def add(self, run: _Run) -> None:
+    def add(self, run: _SeedResult) -> None:
         result = self.result
         self._schedules.add(run.variety.schedule)
         result.schedules = len(self._schedules)
@@ -179,11 +209,11 @@ class _Tally:
 @contextmanager
 def _seed_runner(
     case: SimCase, limit_s: float, *, each_in_a_worker: bool = False
-) -> Iterator[Callable[[int], _Run]]:
+) -> Iterator[Callable[[int], _SeedResult]]:
     met: set[object] = {None}
     diverged, watchdog_s = False, limit_s if each_in_a_worker else None
 
-    def run_seed(seed: int) -> _Run:
+    def run_seed(seed: int) -> _SeedResult:
         nonlocal diverged
         options = RunOptions(seed=seed, faults=case.faults, max_steps=case.max_steps, watchdog_s=watchdog_s)
         report = record_and_replay(case, options, limit_s, explain=not diverged)
@@ -193,7 +223,7 @@ def _seed_runner(
         if len(report.trace) >= MAX_TRACE_EVENTS:
             # Too long for a capsule, and slow even to send to another process.
             report = dataclasses.replace(report, trace=report.trace[:1000], tape=(), tape_complete=False)
-        run = _Run(seed, *summary, report.failure, None if identity in met else report)
+        run = _SeedResult(seed, *summary, report.failure, None if identity in met else report)
         met.add(identity)
         return run
 
@@ -201,14 +231,14 @@ def _seed_runner(
         yield run_seed
 
 
-def _runs_here(case: SimCase, seeds: Sequence[int], limit_s: float) -> Generator[_Run, None, None]:
+def _runs_here(case: SimCase, seeds: Sequence[int], limit_s: float) -> Generator[_SeedResult, None, None]:
     with _seed_runner(case, limit_s) as run_seed:
         yield from map(run_seed, seeds)
 
 
 def _runs_in_workers(
     case: SimCase, seeds: Sequence[int], jobs: int, limit_s: float
-) -> Generator[_Run, None, None]:
+) -> Generator[_SeedResult, None, None]:
     def start(_: int) -> Worker:
         return Worker(Hashing.current().environment, holding=partial(_seed_runner, case, limit_s))
 
@@ -229,8 +259,8 @@ def _runs_in_workers(
                 yield run
 
 
-def _run_held(seed: int) -> _Run:
-    run: _Run = held()(seed)
+def _run_held(seed: int) -> _SeedResult:
+    run: _SeedResult = held()(seed)
     return run
 
 

@@ -24,12 +24,11 @@ from msgspec.structs import replace
 from lzreplay.errors import ReplayHangError, ReplayUsageError
 from lzreplay.interpreter import Worker, WorkerDied, tell_parent
 from lzreplay.sim.capsule import require_storable
-from lzreplay.sim.case import DEFAULT_WATCHDOG_S, Checks, SimCase, Step, as_case, require_watchdog
-from lzreplay.sim.comparison import compare_runs
+from lzreplay.sim.case import DEFAULT_WATCHDOG_S, Checks, SimCase, Stage, as_case, require_watchdog
 from lzreplay.sim.errors import StepLimitExceeded, UnreproducibleRun
 from lzreplay.sim.execution import execute
-from lzreplay.sim.outcome import RunReport
-from lzreplay.sim.runtime import Hashing
+from lzreplay.sim.identity import Hashing
+from lzreplay.sim.outcome import RunReport, compare_runs
 from lzreplay.sim.selectors import Exact, Seeded, Selector
 from lzreplay.sim.takeover import taken_over
 from lzreplay.sim.tape import FAULT_PREFIX, U64_LIMIT, Boundary, Decision
@@ -40,10 +39,10 @@ _SHORT_SPAN = 4
 
 
 def shrink_sim_case(
-    scenario: Step | SimCase,
+    scenario: Stage | SimCase,
     report: RunReport,
     *,
-    init: Step | None = None,
+    init: Stage | None = None,
     checks: Checks | None = None,
     invariants: Checks | None = None,
     time_limit_s: float = DEFAULT_TIME_LIMIT_S,
@@ -82,7 +81,7 @@ def _shrink(
     notify: Callable[[RunReport], None],
 ) -> RunReport:
     with taken_over():
-        return _Shrinker(case, report, time_limit_s, run_limit_s, notify).shrink()
+        return _TapeShrinker(case, report, time_limit_s, run_limit_s, notify).shrink()
 
 
 def _is_narrow(boundary: Boundary) -> bool:
@@ -130,7 +129,7 @@ class _OutOfTime(Exception):
     pass
 
 
-class _Shrinker:
+class _TapeShrinker:
     """`notify` hears of each report that is the best so far."""
 
     def __init__(

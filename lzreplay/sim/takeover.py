@@ -93,12 +93,7 @@ def _intercept_generators(stack: ExitStack) -> None:
 
     for wrap, names in ((drawing, ("random", "getrandbits", "getstate")), (seeding, ("seed", "setstate"))):
         for name in names:
-            wrapped = wrap(getattr(random.Random, name))
-            if name in vars(random.Random):
-                set_for_now(stack, random.Random, name, wrapped)
-            else:
-                stack.callback(delattr, random.Random, name)
-                setattr(random.Random, name, wrapped)
+            set_for_now(stack, random.Random, name, wrap(getattr(random.Random, name)))
 
 
 def _intercept_imports(stack: ExitStack, modules: AsyncModules) -> None:

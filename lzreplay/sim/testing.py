@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from lzreplay.errors import ReplayProofError, ReplayUsageError
-from lzreplay.sim.capsule import ReplayCapsule
-from lzreplay.sim.capsule_files import load_capsule, save_capsule, saved_capsules
-from lzreplay.sim.case import DEFAULT_WATCHDOG_S, Checks, SimCase, Step, as_case
+from lzreplay.sim.capsule import ReplayCapsule, load_capsule, save_capsule, saved_capsules
+from lzreplay.sim.case import DEFAULT_WATCHDOG_S, Checks, SimCase, Stage, as_case
 from lzreplay.sim.errors import IncompleteDecisionTape, UnreproducibleRun
 from lzreplay.sim.faults import Faults
 from lzreplay.sim.identity import ReplayIdentity, identity_from_sources
@@ -31,11 +30,11 @@ _NOTE = "lzreplay_sim_note"
 
 
 def sim_test(
-    test: Step | None = None,
+    test: Stage | None = None,
     /,
     *,
     seeds: int | Sequence[int] = 100,
-    init: Step | None = None,
+    init: Stage | None = None,
     checks: Checks | None = None,
     invariants: Checks | None = None,
     faults: Faults | None = None,
@@ -50,7 +49,7 @@ def sim_test(
     would run without the test's patches.
     """
 
-    def decorate(test: Step) -> Callable[..., None]:
+    def decorate(test: Stage) -> Callable[..., None]:
         parameters = list(inspect.signature(test).parameters.values())
         receivers = int(bool(parameters) and parameters[0].name == "self")
         fixtures = parameters[receivers + (1 if init is None else 2) :]

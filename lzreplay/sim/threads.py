@@ -18,8 +18,8 @@ from typing import Any
 
 from lzreplay.errors import ReplayProofError
 from lzreplay.sim.errors import UnsupportedInSimulation
-from lzreplay.sim.lifetime import LIFETIME, ProcessCrashed
-from lzreplay.sim.recorder import Recorder, RunAborted
+from lzreplay.sim.process import PROCESS, ProcessCrashed
+from lzreplay.sim.recorder import Decider, RunAborted
 from lzreplay.sim.refusals import WORKER, RefusingLoop, simulated_loop, stack_of
 
 _STALL_S = 2.5
@@ -29,9 +29,9 @@ _PROMPT_ODDS = 4
 
 
 class Threads:
-    def __init__(self, loop: RefusingLoop, recorder: Recorder) -> None:
+    def __init__(self, loop: RefusingLoop, recorder: Decider) -> None:
         self.loop, self.recorder = loop, recorder
-        self.workers: list[Worker] = []
+        self.workers: list[SimThread] = []
         self.before_pause: Callable[[], None] = lambda: None
 
     def draw_delay_ns(self) -> int:
@@ -65,12 +65,12 @@ class Threads:
         self.workers.clear()
 
 
-class Worker(threading.Thread):
+class SimThread(threading.Thread):
     """Belongs to the process that made it."""
 
     def __init__(self, threads: Threads) -> None:
         super().__init__(name=f"simulated_{len(threads.workers)}", daemon=True)
-        self._threads, self._lifetime = threads, LIFETIME.get()
+        self._threads, self._process = threads, PROCESS.get()
         self._go, self._back = _thread.allocate_lock(), _thread.allocate_lock()
         self._go.acquire()
         self._back.acquire()
@@ -79,7 +79,7 @@ class Worker(threading.Thread):
         self._turn: tuple[int, asyncio.Handle] | None = None
         self._has_turn = self._stopping = False
         self._loop_context = contextvars.Context()
-        self._loop_context.run(LIFETIME.set, self._lifetime)
+        self._loop_context.run(PROCESS.set, self._process)
         with threads.loop.allowing_real_calls():
             self.start()
         threads.workers.append(self)
@@ -148,7 +148,7 @@ class Worker(threading.Thread):
 
     def run(self) -> None:
         WORKER.loop = self._threads.loop
-        LIFETIME.set(self._lifetime)
+        PROCESS.set(self._process)
         try:
             self._go.acquire()
             while not self._stopping:
@@ -173,7 +173,7 @@ class Worker(threading.Thread):
             raise ProcessCrashed
 
     def _is_living(self) -> bool:
-        return self._lifetime is None or self._lifetime.alive
+        return self._process is None or self._process.alive
 
     def _schedule(self, delay_ns: int) -> None:
         self._unschedule()
@@ -203,9 +203,9 @@ class Worker(threading.Thread):
         return stack_of(sys._current_frames().get(self.ident or 0))
 
 
-def current_worker() -> Worker | None:
+def current_worker() -> SimThread | None:
     thread: Any = threading.current_thread() if WORKER.loop else None
-    return thread if isinstance(thread, Worker) else None
+    return thread if isinstance(thread, SimThread) else None
 
 
 def sleep_among_threads(duration_ns: int) -> bool:

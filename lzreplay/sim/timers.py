@@ -16,8 +16,8 @@ import heapq
 import itertools
 from typing import NamedTuple
 
-from lzreplay.sim.lifetime import Lifetime
-from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.process import Process
+from lzreplay.sim.recorder import Decider
 
 # Where `time.monotonic()` starts: far from 0, and after any real reading that a module took at import.
 UPTIME_S = 10**8
@@ -26,20 +26,20 @@ _LATENESS_STEPS = 1000
 _ROUNDING_NS = 250
 
 
-class Timer(NamedTuple):
+class SimTimer(NamedTuple):
     """`reading` counts the loop's reads of the clock so far. It is None for a delay, which makes its own."""
 
     deadline_ns: int
     serial: int
     reading: int | None
     handle: asyncio.TimerHandle
-    lifetime: Lifetime | None
+    process: Process | None
 
     @property
     def live(self) -> bool:
-        return not self.handle.cancelled() and (self.lifetime is None or self.lifetime.alive)
+        return not self.handle.cancelled() and (self.process is None or self.process.alive)
 
-    def ties_with(self, earlier: "Timer") -> bool:
+    def ties_with(self, earlier: "SimTimer") -> bool:
         """Whether the two would have the same deadline on a real clock too."""
         if self.deadline_ns != earlier.deadline_ns or self.reading is None or earlier.reading is None:
             return False
@@ -48,23 +48,23 @@ class Timer(NamedTuple):
 
 
 class Timers:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Decider) -> None:
         self._recorder = recorder
-        self._heap: list[Timer] = []
-        self._lagging: list[Timer] = []
+        self._heap: list[SimTimer] = []
+        self._lagging: list[SimTimer] = []
         self._serials = itertools.count()
 
     def add(
-        self, deadline_ns: int, reading: int | None, handle: asyncio.TimerHandle, lifetime: Lifetime | None
+        self, deadline_ns: int, reading: int | None, handle: asyncio.TimerHandle, process: Process | None
     ) -> None:
-        heapq.heappush(self._heap, Timer(deadline_ns, next(self._serials), reading, handle, lifetime))
+        heapq.heappush(self._heap, SimTimer(deadline_ns, next(self._serials), reading, handle, process))
 
     def pending(self) -> bool:
         while self._heap and not self._heap[0].live:
             heapq.heappop(self._heap)
         return bool(self._heap or self._lagging)
 
-    def fire(self, *, idle: bool) -> list[Timer]:
+    def fire(self, *, idle: bool) -> list[SimTimer]:
         """The timers of one iteration. An idle loop first sleeps until there is one."""
         recorder, heap = self._recorder, self._heap
         slept = idle and not self._lagging and heap[0].deadline_ns > recorder.now_ns
@@ -86,7 +86,7 @@ class Timers:
         ):
             on_time = len(due) - recorder.choose_int_less_than("scheduler.lagging", outcomes)
             due, self._lagging = due[:on_time], due[on_time:]
-        ties: list[list[Timer]] = []
+        ties: list[list[SimTimer]] = []
         for timer in due:
             if ties and timer.ties_with(ties[-1][-1]):
                 ties[-1].append(timer)
@@ -105,7 +105,7 @@ class Timers:
             self._recorder.lead_ns += _ROUNDING_NS
         return lateness_ns
 
-    def _shuffled(self, tied: list[Timer]) -> list[Timer]:
+    def _shuffled(self, tied: list[SimTimer]) -> list[SimTimer]:
         for place in range(len(tied) - 1):
             other = place + self._recorder.choose_int_less_than("scheduler.select", len(tied) - place)
             tied[place], tied[other] = tied[other], tied[place]

@@ -1,22 +1,100 @@
 """What a scenario is given: choices, a trace, a clock, and machines to run things on and to break."""
 
 import inspect
+import random
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Any, NamedTuple, NoReturn
 from uuid import UUID
 
 from lzreplay.errors import ReplayUsageError
-from lzreplay.sim.clock import Clock
-from lzreplay.sim.faults import Faults, require_probability
-from lzreplay.sim.lifetime import LIFETIME, require_alive
+from lzreplay.sim.faults import Faults, require_probability, to_nanoseconds
 from lzreplay.sim.machine import Machine, Node, running_loop
 from lzreplay.sim.network import Network
-from lzreplay.sim.process import Process
-from lzreplay.sim.randomness import RecordedRandom
-from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.process import PROCESS, Process, require_alive
+from lzreplay.sim.recorder import Decider
 from lzreplay.sim.selectors import Exact, Seeded
 from lzreplay.sim.streams.hosts import SCENARIO
-from lzreplay.sim.tape import FAULT_PREFIX, RESERVED_PREFIX, SOMETIMES_EVENT, Decision, require_site_id
+from lzreplay.sim.tape import (
+    FAULT_PREFIX,
+    RESERVED_PREFIX,
+    SOMETIMES_EVENT,
+    U64_LIMIT,
+    Decision,
+    require_int,
+    require_site_id,
+)
+from lzreplay.sim.threads import sleep_among_threads
+
+
+class RecordedRandom(random.Random):
+    """Each draw is a decision."""
+
+    def __init__(self, recorder: Decider) -> None:
+        # The base class would call `seed`.
+        self._recorder = recorder
+        self.gauss_next = None
+
+    def random(self) -> float:
+        return self._recorder.choose_int_less_than("random.float", 2**53) / 2**53
+
+    def getrandbits(self, k: int) -> int:
+        if k < 0:
+            raise ValueError("number of bits must be non-negative")
+        if k <= 64:
+            return self._recorder.choose_int_less_than("random.bits", 1 << k)
+        return int.from_bytes(self.randbytes((k + 7) // 8)) >> (-k % 8)
+
+    def randbytes(self, n: int) -> bytes:
+        return self._recorder.choose_bytes("random.bytes", n)
+
+    def _randbelow(self, n: int) -> int:
+        """What `randrange`, `choice`, `shuffle` and `sample` call: one bounded decision, which shrinks."""
+        if n <= U64_LIMIT:
+            return self._recorder.choose_int_less_than("random.int", n)
+        return self.getrandbits(n.bit_length() + 64) % n
+
+    def seed(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise ReplayUsageError(
+            "world.random has no state of its own to set or save: the World's seed rules it"
+        )
+
+    getstate = setstate = seed
+
+    def __deepcopy__(self, memo: object) -> "RecordedRandom":
+        return self
+
+
+EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+class Clock:
+    """Virtual time, in the shapes that `time` and `datetime` give it."""
+
+    def __init__(self, recorder: Decider) -> None:
+        self._recorder = recorder
+
+    def monotonic_ns(self) -> int:
+        return self._recorder.now_ns
+
+    def monotonic(self) -> float:
+        return self._recorder.now_ns / 10**9
+
+    def time(self) -> float:
+        return EPOCH.timestamp() + self.monotonic()
+
+    def now(self, tz: tzinfo = UTC) -> datetime:
+        return (EPOCH + timedelta(microseconds=self._recorder.now_ns // 1000)).astimezone(tz)
+
+    def advance_ns(self, duration_ns: int) -> None:
+        require_int("the duration", duration_ns, 0, U64_LIMIT - 1)
+        self._recorder.now_ns += duration_ns
+
+    def sleep(self, duration_s: float) -> None:
+        """Let time pass at once. Like `time.sleep`, it lets no other task run, unless it is on a thread."""
+        duration_ns = to_nanoseconds("the duration", duration_s)
+        if not sleep_among_threads(duration_ns):
+            self._recorder.now_ns += duration_ns
 
 
 class Invariant(NamedTuple):
@@ -30,7 +108,7 @@ class Invariant(NamedTuple):
         return self.process.node == earlier.process.node and not earlier.process.alive
 
 
-class World(Recorder):
+class World(Decider):
     """Draws from `seed`, or, given `replay`, takes every selection from that tape."""
 
     def __init__(
@@ -75,8 +153,7 @@ class World(Recorder):
         _require_name("an invariant", name)
         if not callable(holds):
             raise ReplayUsageError(f"invariant {name!r} needs a function, to call after each step")
-        lifetime = LIFETIME.get()
-        added = Invariant(name, holds, lifetime if isinstance(lifetime, Process) else None)
+        added = Invariant(name, holds, PROCESS.get())
         self.invariants = [*(each for each in self.invariants if not added.replaces(each)), added]
 
     def sometimes(self, name: str, condition: object) -> None:

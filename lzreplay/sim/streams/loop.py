@@ -1,6 +1,6 @@
 """Run asyncio's own servers, transports, TLS and `sock_*` calls on simulated sockets.
 
-This module holds all of asyncio's private names that the streams need.
+That takes subclasses of its private classes, which the tests hold to the behaviour of real sockets.
 """
 
 import asyncio
@@ -13,15 +13,16 @@ from asyncio import constants, selector_events, sslproto
 from collections.abc import Callable
 from typing import Any
 
-from lzreplay.sim.lifetime import LIFETIME, Lifetime, ProcessCrashed
+from lzreplay.sim.internals import (
+    context_of,
+    has_unretrieved_error,
+)
 from lzreplay.sim.network import Network
-from lzreplay.sim.process import Process
-from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.process import PROCESS, Process, ProcessCrashed
+from lzreplay.sim.recorder import Decider
 from lzreplay.sim.refusals import RefusingLoop
-from lzreplay.sim.streams.kernel import Kernel
-from lzreplay.sim.streams.polling import descriptor_of
-from lzreplay.sim.streams.sockets import SimSocket
-from lzreplay.sim.streams.tcp import TcpSocket
+from lzreplay.sim.streams.sockets import SimSocket, descriptor_of
+from lzreplay.sim.streams.tcp import Kernel, TcpSocket
 
 _TAKING_A_SOCKET = """
     sock_accept sock_connect sock_recv sock_recv_into sock_recvfrom sock_recvfrom_into sock_sendall
@@ -58,7 +59,7 @@ class _Transport(selector_events._SelectorSocketTransport):  # type: ignore[misc
         super()._call_connection_lost(error)
 
 
-class _Selector(selectors.SelectSelector):
+class _SocketSelector(selectors.SelectSelector):
     def __init__(self, loop: "SocketLoop") -> None:
         super().__init__()
         self._loop = loop
@@ -86,9 +87,9 @@ class SocketLoop(RefusingLoop, selector_events.BaseSelectorEventLoop):
     slow_callback_duration = 0.1
     kernel: Kernel
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Decider) -> None:
         super().__init__(recorder)
-        self._selector = _Selector(self)
+        self._selector = _SocketSelector(self)
         self._transports: dict[int, _Transport] = {}
         self._wake_up: tuple[int, asyncio.Handle] | None = None
 
@@ -110,7 +111,7 @@ class SocketLoop(RefusingLoop, selector_events.BaseSelectorEventLoop):
                 "it is real. Open the socket in async code, or in a process.",
             )
 
-    def ready_sockets(self) -> list[tuple[asyncio.Handle, Lifetime | None]]:
+    def ready_sockets(self) -> list[tuple[asyncio.Handle, Process | None]]:
         """Deliver what has arrived, and give the callbacks of the sockets that are ready."""
         kernel = self.kernel
         kernel.wire.advance()
@@ -121,7 +122,7 @@ class SocketLoop(RefusingLoop, selector_events.BaseSelectorEventLoop):
             else:
                 del kernel.stirred[tcp]
         self._wake_up_at(kernel.wire.next_due_ns())
-        return [(handle, handle._context.get(LIFETIME)) for handle in ready]  # type: ignore[attr-defined]
+        return [(handle, context_of(handle).get(PROCESS)) for handle in ready]
 
     def abort_connections(self) -> None:
         """End what the run has left open, which would otherwise warn when it is collected."""
@@ -185,7 +186,7 @@ def _report_handler_errors(loop: SocketLoop, protocol: Any) -> None:
     connection_made = protocol.connection_made
 
     def report(task: Any) -> None:
-        if task._log_traceback:
+        if has_unretrieved_error(task):
             message = "Unhandled exception in client_connected_cb"
             loop.call_exception_handler({"message": message, "exception": task.exception()})
 

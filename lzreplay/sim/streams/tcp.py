@@ -1,18 +1,19 @@
-"""The kernel's side of TCP sockets, with the errors that Linux gives. Nothing here waits."""
+"""The kernel's side of TCP: its tables, and sockets with the errors that Linux gives. Nothing here waits."""
 
 import errno
+import itertools
 import os
 import socket
 import struct
 from collections import deque
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Collection
+from typing import Any, Literal
 
+from lzreplay.sim.network import Network
 from lzreplay.sim.process import Process
+from lzreplay.sim.recorder import Decider
 from lzreplay.sim.streams.hosts import ANY, LOOPBACK, is_loopback
-from lzreplay.sim.streams.wire import Appointment, Kind, Packet, Pipe
-
-if TYPE_CHECKING:
-    from lzreplay.sim.streams.kernel import Kernel
+from lzreplay.sim.streams.wire import Appointment, Packet, PacketKind, Pipe, Wire
 
 # About what Linux takes from a writer before it blocks, once it has tuned its buffers.
 _BUFFER_BYTES = 2**21
@@ -196,7 +197,7 @@ class TcpSocket:
             self._peer._take(packet)
         self.stir()
 
-    def patience_s(self, kind: Kind) -> float:
+    def patience_s(self, kind: PacketKind) -> float:
         if limit_ms := self._tcp_option("TCP_USER_TIMEOUT"):
             return limit_ms / 1000
         if kind == "probe":
@@ -303,3 +304,55 @@ class TcpSocket:
     def _room(self) -> int:
         assert self.pipe is not None and self._peer is not None
         return self._capacity() - self.pipe.bytes_in_flight - len(self._peer._received)
+
+
+# Far above any real descriptor, so that code which hands one to the real kernel gets an error.
+_FIRST_DESCRIPTOR = 2**30
+_EPHEMERAL_PORTS = range(32768, 61000)
+
+
+class Kernel:
+    """The open sockets of all nodes. `stirred` holds those that may have become readable or writable."""
+
+    def __init__(self, recorder: Decider, network: Network) -> None:
+        self.recorder, self.hosts, self.wire = recorder, network.hosts, Wire(recorder, network)
+        self.open: dict[int, TcpSocket] = {}
+        self.stirred: dict[TcpSocket, None] = {}
+        self.bound: dict[tuple[str, int], list[TcpSocket]] = {}
+        self.sockets_made = 0
+        self._ports = itertools.cycle(_EPHEMERAL_PORTS)
+        network.on_change = self._routes_changed
+
+    def new_descriptor(self) -> int:
+        self.sockets_made += 1
+        return _FIRST_DESCRIPTOR + self.sockets_made
+
+    def has_issued(self, descriptor: int) -> bool:
+        return 0 < descriptor - _FIRST_DESCRIPTOR <= self.sockets_made
+
+    def free_port(self, node: str) -> int:
+        for port in itertools.islice(self._ports, len(_EPHEMERAL_PORTS)):
+            if not self.bound.get((node, port)):
+                return port
+        raise os_error(errno.EADDRNOTAVAIL)
+
+    def listener_at(self, node: str, address: str, port: int) -> TcpSocket | None:
+        bound = self.bound.get((node, port), ())
+        found = [each for each in bound if each.state == "listening" and each.local[0] in (ANY, address)]
+        if len(found) > 1:
+            return self.recorder.choose("stream.listener", found)
+        return found[0] if found else None
+
+    def sockets_of(self, process: Process) -> list[TcpSocket]:
+        return [each for each in self.open.values() if each.process is process]
+
+    def reset_connections(self, side: Collection[str], other_side: Collection[str]) -> None:
+        routes = {*itertools.product(side, other_side), *itertools.product(other_side, side)}
+        for each in list(self.open.values()):
+            if each.pipe and (each.pipe.source, each.pipe.destination) in routes:
+                each.break_connection()
+
+    def _routes_changed(self) -> None:
+        self.wire.release_held()
+        for each in self.open.values():
+            each.watch_for_silence()

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
 from lzreplay.sim.network import Network
-from lzreplay.sim.recorder import Recorder
+from lzreplay.sim.recorder import Decider
 
-Kind: TypeAlias = Literal["connect", "accept", "data", "end", "reset", "probe"]
+PacketKind: TypeAlias = Literal["connect", "accept", "data", "end", "reset", "probe"]
 
 _LARGEST_PACKET_BYTES = 2**16
 _MOST_CUTS = 3
@@ -28,7 +28,7 @@ _RETRANSMISSIONS_NS = [min(2 * 10**8 << attempt, 120 * 10**9) for attempt in ran
 
 @dataclass
 class Packet:
-    kind: Kind
+    kind: PacketKind
     due_ns: int
     data: bytes = b""
     arrives_with_next: bool = False
@@ -47,7 +47,7 @@ class Appointment:
 class Wire:
     """All that is on its way. It is apart from the loop's timers, which asyncio runs after its sockets."""
 
-    def __init__(self, recorder: Recorder, network: Network) -> None:
+    def __init__(self, recorder: Decider, network: Network) -> None:
         self.recorder, self.network = recorder, network
         self.held: dict[Pipe, None] = {}
         self._agenda: list[Appointment] = []
@@ -85,7 +85,7 @@ class Sender(Protocol):
     def hand_over(self, packet: Packet) -> None:
         """The packet has reached the other node."""
 
-    def patience_s(self, kind: Kind) -> float:
+    def patience_s(self, kind: PacketKind) -> float:
         """How long it goes on sending a packet that does not get through."""
 
     def time_out(self) -> None: ...
@@ -102,7 +102,7 @@ class Pipe:
         self._packets: deque[Packet] = deque()
         self._next: Appointment | None = None
 
-    def send(self, kind: Kind) -> None:
+    def send(self, kind: PacketKind) -> None:
         self._recorder.emit(f"sim.stream.{kind}", self.route)
         self._put(Packet(kind, self._draw_arrival_ns()))
 

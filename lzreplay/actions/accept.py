@@ -144,6 +144,7 @@ class Accept:
             report.closing += f" git ignores {acceptance.path.parent}, so first take that out of .gitignore."
         report.details = {"selectors": selectors, "summary": summary, "written": list(map(str, written))}
         report.note(_SUMMARY, summary)
+        report.notes.pop("version_1_lacks", None)  # Recording has upgraded the file.
         return replace(report, passed_as="recorded", summary=f"accepted {', '.join(selectors)}")
 
 

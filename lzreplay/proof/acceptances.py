@@ -45,7 +45,7 @@ class Acceptance:
     summary: tuple[str, ...]
     # It tells a file that was renamed from a new one.
     id: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{12}$")]
-    seals: Annotated[str, msgspec.Meta(pattern=r"^(\s*[\w-]{12})+\s*$")]
+    seals: Annotated[str, msgspec.Meta(pattern=r"^\s*([\w-]{12}(\s+|$))+$")]
 
     @classmethod
     def of(

@@ -302,6 +302,11 @@ class TestAllowNew:
     def test_a_change_is_no_addition(self, before, after, found):
         assert paths(self.check(before, after)) == [found]
 
+    def test_a_private_key_is_not_listed(self):
+        before, after = (lambda n: {"v": {"a": n}}), (lambda n: {"v": {"a": n, "ann@example.org": 1}})
+        report = verified(before, after, {"values": True}, allow_new=True, redact=True)
+        assert report.notes["added"] == {"v[*]"}
+
     def test_a_fingerprint_without_values_passes_only_new_labels(self):
         assert self.check(lambda n: {}, lambda n: {"coupon": None}, values=False).passed
         report = self.check(lambda n: {"v": {"a": 1}}, lambda n: {"v": {"a": 1, "b": 1}}, values=False)

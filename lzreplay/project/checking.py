@@ -18,6 +18,7 @@ from lzreplay.project.variables import masked
 from lzreplay.replay.check import Check
 from lzreplay.replay.progress import Progress
 from lzreplay.replay.report import Report
+from lzreplay.replay.session import sharing_sources
 from lzreplay.surroundings import remembering_surroundings
 
 # A check spends much of its time waiting for its own workers to start.
@@ -115,6 +116,7 @@ def _work(job: _Job) -> None:
             stack.enter_context(in_this_checkout())
         # What one action's import changes must not reach the workers of the next.
         stack.enter_context(remembering_surroundings())
+        stack.enter_context(sharing_sources())
         for action, result in _results(job):
             # At once, so that a crash in a later action does not lose it.
             tell_parent((action, result))

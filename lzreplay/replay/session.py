@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -35,6 +36,8 @@ from lzreplay.time_limit import TimeLimit
 # For a stream's id, the seqs to replay in rising order, or None for all.
 SeqsOf = Callable[[str], Iterable[int] | None]
 Opener = Callable[..., AbstractContextManager["Session"]]
+_Shared = tuple[ExitStack, list[tuple[object, tuple[Source, str]]]]
+_shared: ContextVar[_Shared | None] = ContextVar("shared_sources", default=None)
 
 
 @contextmanager
@@ -75,9 +78,27 @@ def open_session(
             if os.getcwd() != start and isinstance(source, str):
                 source = as_seen_from(start, source)
             request = replace(asked, source=source, options=options)
-            opened = stack.enter_context(closing(choice.reader.open(request)))
-            folder = os.getcwd()
+            opened, folder = _open_source(choice, request, stack)
         yield Session(check, recorded, choice, request, opened, progress, None if folder == start else folder)
+
+
+@contextmanager
+def sharing_sources() -> Iterator[None]:
+    """Within the block, sessions that make the same request get one source, so it is read or copied once."""
+    with ExitStack() as stack:
+        stack.callback(_shared.reset, _shared.set((stack, [])))
+        yield
+
+
+def _open_source(choice: Choice, request: Request, stack: ExitStack) -> tuple[Source, str]:
+    """The source, and the folder that opening it left the process in."""
+    stack, shared = _shared.get() or (stack, [])
+    for key, opened in shared:
+        if key == (choice, request):
+            return opened
+    opened = stack.enter_context(closing(choice.reader.open(request))), os.getcwd()
+    shared.append(((choice, request), opened))
+    return opened
 
 
 def _as_recorded(check: Check, header: Header) -> Check:

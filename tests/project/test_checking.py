@@ -7,6 +7,8 @@ import pytest
 from lzreplay.errors import ReplayUsageError
 from lzreplay.project.checking import check_project
 from lzreplay.project.config import load_project
+from lzreplay.replay.check import Check
+from lzreplay.replay.session import open_session, sharing_sources
 from lzreplay.report.terminal import project_lines
 from tests.guides import copy_example
 from tests.support import lzreplay, lzreplay_json
@@ -172,3 +174,15 @@ class TestASubjectThatTheBaseRevisionLacks:
         till.write({"lzreplay.toml": table("register", "register:Register", against="main", run=["compare"])})
         assert 'add old_subject = "till:Till"' in text(check(till))
         assert outcomes(check(till, old_subject="till:Till")) == {"register compare": "divergent"}
+
+
+def test_only_sessions_that_read_alike_share_a_source(till):
+    def source_of(**options):
+        with open_session(Check(dict, till.folder / "log.jsonl", options=options)) as session:
+            return session.source
+
+    with sharing_sources():
+        first = source_of()
+        assert source_of(stream_field="name").stream_ids() != first.stream_ids()
+        (till.folder / "log.jsonl").write_text("")
+        assert len(list(next(source_of().streams(["log"])).events())) == 3

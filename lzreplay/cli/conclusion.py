@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lzreplay.actions.running import Action
+from lzreplay.cli.options import as_run_here
 from lzreplay.cli.progress import show_progress
 from lzreplay.cli.verdict import Verdict, report_goes_to_terminal
 from lzreplay.errors import ReplayUsageError
@@ -15,7 +16,10 @@ from lzreplay.report.terminal import report_lines
 
 def run_and_conclude(check: Check, action: Action) -> Verdict:
     with show_progress() as progress:
-        return _verdict(result_of(check, action, progress=progress, on_terminal=report_goes_to_terminal()))
+        result = result_of(check, action, progress=progress, on_terminal=report_goes_to_terminal())
+    shown = result.for_terminal or result.report
+    shown.next_steps = {purpose: as_run_here(command) for purpose, command in shown.next_steps.items()}
+    return _verdict(result)
 
 
 def failure(command: str, message: str) -> Verdict:

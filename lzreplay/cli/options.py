@@ -90,6 +90,12 @@ def as_typed_here(value: Any) -> Any:
     return value
 
 
+def as_run_here(command: str) -> str:
+    """A suggested command, for the folder that this one was typed in."""
+    meta = click.get_current_context().meta
+    return str(meta[_PROJECT].as_run_from(meta[_TYPED_IN], command)) if _PROJECT in meta else command
+
+
 def _from_words(
     words: tuple[str, ...], arguments: tuple[str, ...], command: str, flags: Mapping[str, Any]
 ) -> Check:

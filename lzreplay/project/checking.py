@@ -148,6 +148,8 @@ def _without_a_revision(job: _Job, done: Mapping[str, Result]) -> Iterator[tuple
         result = done.get(action) or _result(job, check, action)
         for report in filter(None, [result.report, result.for_terminal]):
             report.note(_NEW, [check.subject])
+            steps = report.next_steps.items()
+            report.next_steps = {why: one for why, one in steps if not one.startswith("lzreplay compare ")}
         yield action, result
 
 

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import shlex
 import sys
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -100,6 +101,16 @@ class Project:
                 sys.path.insert(0, folder)
                 stack.callback(_take_off_path, folder)
             yield
+
+    def as_run_from(self, folder: Path, command: str) -> str:
+        """Make a suggested command of another program, such as pytest, run as the checks do."""
+        if command.startswith("lzreplay "):
+            return command
+        if len(self.import_path) > 1 and not command.startswith("PYTHONPATH="):
+            path = os.pathsep.join(filter(None, ["src", os.environ.get("PYTHONPATH")]))
+            command = f"PYTHONPATH={shlex.quote(path)} {command}"
+        way = shlex.quote(os.path.relpath(self.root, folder))
+        return command if folder == self.root else f"(cd {way} && {command})"
 
     def table(self, name: str) -> Mapping[str, Any]:
         if name not in self.tables:

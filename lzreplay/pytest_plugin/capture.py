@@ -110,7 +110,9 @@ class _Capturing(logging.Handler):
             kept = len(files & self._earlier)
             earlier = f", and kept {kept:,} from before (delete those to capture them afresh)" if kept else ""
             say(f"captured {count(len(files) - kept, 'file')} in {shown}{earlier}")
-        if not sources:
+        if not sources and self._earlier:
+            say("nothing new was captured. A file from before is kept: delete it to capture it afresh")
+        elif not sources:
             say("nothing was captured: no test saved an aggregate or ran a workflow", red=True)
         problems = list(dict.fromkeys(self._problems))
         for problem in problems[:_PROBLEMS_SHOWN]:

@@ -29,9 +29,13 @@ def annotations(outcome: ProjectReport) -> list[str]:
     workspace = checkout_of(outcome.root) or Path(os.environ.get("GITHUB_WORKSPACE", outcome.root))
     found: list[tuple[dict[str, str], Sequence[str]]] = []
     for results in outcome.by_check().values():
+        said = set()
         for result in results:
             for location, lines in _faults(result, results):
                 place = _place(location, outcome.root, workspace)
+                if (location, *lines) in said:
+                    continue
+                said.add((location, *lines))
                 found.append(({**place, "title": f"lzreplay {result.action} {result.name}"}, lines))
     found.sort(key=lambda one: "file" not in one[0])
     return [_command(properties, lines) for properties, lines in found[:_MOST_ANNOTATIONS]]

@@ -1,5 +1,6 @@
 """A report for people, on one screen."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import dropwhile
 
@@ -36,7 +37,9 @@ def report_lines(report: Report) -> list[str]:
         return _paragraphs(lines, _step_lines(steps))
     if report.body is not None:
         return [headline(report), *report.body]
-    return _paragraphs([headline(report)], _body(report, report.groups()), _step_lines(steps))
+    return _paragraphs(
+        [headline(report)], _body(report, report.groups(), note_lines(report)), _step_lines(steps)
+    )
 
 
 def project_lines(outcome: ProjectReport) -> list[str]:
@@ -57,18 +60,22 @@ def project_summary(outcome: ProjectReport) -> str:
 
 
 def sections(outcome: ProjectReport) -> Iterator[tuple[str, list[str]]]:
-    """Headings with their lines. Actions of one check that have the same to say share a section."""
+    """Headings with their lines. What several actions of one check have to say is said once."""
     for name, results in outcome.by_check().items():
+        noted = Counter(note for one in results for note in note_lines(one.report))
         actions_by_lines: dict[tuple[str, ...], list[str]] = {}
         for one in results:
             if one.report.body is None:
-                lines = _body(one.report, new_groups(one, results))
+                own = [note for note in note_lines(one.report) if noted[note] == 1]
+                lines = _body(one.report, new_groups(one, results), own)
             else:
                 lines = list(dropwhile(lambda line: not line, one.report.body))
             actions_by_lines.setdefault(tuple(lines), []).append(one.action)
-        yield from (
-            (f"{name}: {', '.join(each)}", [*said]) for said, each in actions_by_lines.items() if said
-        )
+        for said, actions in actions_by_lines.items():
+            if said:
+                yield f"{name}: {', '.join(actions)}", list(said)
+        if shared := [note for note, times in noted.items() if times > 1]:
+            yield name, shared
     if steps := next_steps(outcome):
         yield "next", _step_lines(steps)
 
@@ -89,7 +96,7 @@ def next_steps(outcome: ProjectReport) -> dict[str, str]:
         ranked = sorted(results, key=lambda one: one.action == "compare")
         reports = [one.report for one in ranked if one.report.body is None]
         steps = {purpose: command for report in reports for purpose, command in report.next_steps.items()}
-        if len(reports) > 1 and any(one.errors or one.mismatches or one.has_faults for one in reports):
+        if len(reports) > 1 and any(map(_outlasts_accept, reports)):
             steps.pop(IF_INTENDED, None)
         done = tuple(f"lzreplay {one.action} {name} " for one in results) if len(results) > 1 else ()
         commands |= {command: why for why, command in steps.items() if not f"{command} ".startswith(done)}
@@ -190,7 +197,7 @@ def _brief_place(finding: ReplayDivergence) -> str:
     return f"{finding.type}, {finding.place}" if finding.type else finding.place
 
 
-def _body(report: Report, groups: Sequence[Group]) -> list[str]:
+def _body(report: Report, groups: Sequence[Group], notes: Sequence[str]) -> list[str]:
     in_full, rest = groups[:_GROUPS_IN_FULL], groups[_GROUPS_IN_FULL:]
     in_brief = [f"{group_title(one, report)} ({_brief_place(one[0])})" for one in rest[:_GROUPS_IN_BRIEF]]
     problems = problem_lines(report)
@@ -200,9 +207,16 @@ def _body(report: Report, groups: Sequence[Group]) -> list[str]:
         *([group_title(group, report), *finding_lines(group[0])] for group in in_full),
         in_brief + _more(len(rest) - _GROUPS_IN_BRIEF),
         problems[:_PROBLEMS_SHOWN] + _more(len(problems) - _PROBLEMS_SHOWN),
-        note_lines(report),
+        notes,
         [report.closing] if report.closing else [],
     )
+
+
+def _outlasts_accept(report: Report) -> bool:
+    has_hidden_input = any(finding.cause for finding in report.findings)
+    # A proof's other findings are differences from a history, which pass once a baseline shares them.
+    has_faults = report.has_faults and report.purpose != "prove"
+    return bool(report.errors or report.mismatches) or has_faults or has_hidden_input
 
 
 def _is_weakened(report: Report) -> bool:

@@ -64,6 +64,8 @@ def test_a_name_stands_for_its_arguments_from_any_folder_of_a_src_layout(reposit
     assert [one["outcome"] for one in (verify, compare, prove)] == ["divergent", "divergent", "ok"]
     assert (compare["name"], compare["action"]) == ("till", "compare")
     assert compare["findings"][0]["location"] == "src/till.py:7"
+    step = lzreplay("shrink", "till", cwd=docs, env={"PYTHONPATH": ""}).stdout.splitlines()[-1]
+    assert step == "  (cd .. && PYTHONPATH=src pytest test_shrunk.py)"
 
 
 def test_a_fault_of_one_check_leaves_the_others_reported(till):

@@ -13,7 +13,7 @@ def test_every_field_of_this_sdks_commands_is_compared_or_left_out_for_a_reason(
 
 
 def test_a_field_that_a_newer_sdk_adds_is_listed(edited, monkeypatch, request):
-    monkeypatch.setitem(bridge_fields.FIELDS, "start_timer", bridge_fields.CommandFields("seq"))
+    monkeypatch.setitem(bridge_fields.COMPARED, "start_timer", "seq")
     bridge.unknown_fields.cache_clear()
     request.addfinalizer(bridge.unknown_fields.cache_clear)
     harness = ReplayHarness(edited("edge_workflows").Labelled)

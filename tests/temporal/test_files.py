@@ -3,12 +3,13 @@ import copy
 import gzip
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lzreplay_adapters.temporal import files, history
-from lzreplay_adapters.temporal.proto_json import NOT_PLAIN, parse_plain_events
+from lzreplay_adapters.temporal.history_json import NOT_PLAIN, parse_plain_events
 from temporalio.client import WorkflowHistory
 
 from lzreplay import ReplayHarness, ReplayLogMismatchError, ReplayProofError, ReplaySourceError
@@ -294,8 +295,7 @@ def test_the_quick_reader_takes_only_what_the_sdks_reads_alike(damage):
     assert quick == WorkflowHistory.from_json("", {"events": events}).events
 
 
-def test_a_damaged_history_gives_a_typed_error_or_a_verdict_that_is_right(edited, tmp_path, monkeypatch):
-    monkeypatch.setattr("lzreplay_adapters.temporal.engine.STALL_S", 10)
+def test_a_damaged_history_gives_a_typed_error_or_a_verdict_that_is_right(edited, tmp_path):
     harness = ReplayHarness(edited("workflows").Shipment, values=True)
     fingerprint = harness.record(SHIP)
 
@@ -308,7 +308,7 @@ def test_a_damaged_history_gives_a_typed_error_or_a_verdict_that_is_right(edited
         try:
             harness.record(path)
         except ReplayProofError as error:
-            assert "no progress" not in str(error)
+            assert "nothing happened" not in str(error)
         else:
             if log_digests(path) == log_digests(SHIP):
                 assert harness.check(path, fingerprint) == ()
@@ -327,3 +327,16 @@ def test_damaged_bytes_give_a_log_or_a_typed_error(tmp_path_factory, at, length,
         assert "bytes.json" in str(error)
     else:
         assert [event.event_id for event in read.events] == list(range(1, 12))
+
+
+@pytest.mark.parametrize("as_object", [False, True])
+def test_a_worker_on_another_machine_gets_the_events_as_they_were_first_read(as_object, tmp_path):
+    path = save(tmp_path / "run.json", EVENTS[:5])
+    with session_of(None, WorkflowHistory.from_json("", path.read_text()) if as_object else path) as session:
+        [run_id], token = (
+            session.stream_ids(),
+            replace(session.source.worker_token(), copy=tmp_path / "elsewhere"),
+        )
+        save(path, EVENTS)
+        with session.for_workers()(token=token) as far_away:
+            assert [event.seq for event in far_away.events_of(run_id)] == [1, 2, 3, 4, 5]

@@ -2,8 +2,10 @@ import sys
 import threading
 import time
 
-from lzreplay import register_encoder
-from tests.temporal.histories import HISTORIES, against_history, history_report
+import pytest
+
+from lzreplay import ReplayDivergenceError, ReplayHarness, register_encoder
+from tests.temporal.histories import HISTORIES, against_history
 
 SHIP = HISTORIES / "order-ok-ship.json"
 
@@ -15,27 +17,26 @@ def test_a_workflow_that_never_yields_is_a_finding(edited):
     assert "deadlock" in finding.actual
 
 
-def test_a_replay_that_stalls_is_given_up_and_the_others_go_on(edited, monkeypatch, tmp_path):
-    monkeypatch.setattr("lzreplay_adapters.temporal.engine.STALL_S", 3)
-    blocked = "        try: await workflow.wait_condition(lambda: False)\n        finally: GATE.wait()"
+@pytest.mark.parametrize(
+    ("blocked", "seq"),
+    [
+        ("        GATE.wait()", 9),
+        ("        try: await workflow.wait_condition(lambda: False)\n        finally: GATE.wait()", 11),
+    ],
+)
+def test_a_workflow_that_blocks_in_a_task_or_in_its_clean_up_has_hung(blocked, seq, edited):
     edits = ("        return self.tracking", blocked, "@workflow.defn\n", "@workflow.defn(sandboxed=False)\n")
     module = edited(
-        "workflows",
-        *edits,
-        "import asyncio",
-        "import asyncio, threading\nGATE = threading.Event()",
-        '"sale"',
-        '"news"',
+        "workflows", *edits, "import asyncio", "import asyncio, threading\nGATE = threading.Event()"
     )
-    # The shipment's run id sorts first.
-    for name in ("order-ok-ship.json", "broadcast.json"):
-        (tmp_path / name).write_bytes((HISTORIES / name).read_bytes())
     try:
-        report = history_report(module.WORKFLOWS, tmp_path)
+        with pytest.raises(ReplayDivergenceError) as raised:
+            ReplayHarness(module.Shipment, timeout_s=1).record(SHIP)
     finally:
         module.GATE.set()
-    assert ["no progress" in str(error) for _, error in report.errors] == [True]
-    assert [finding.label for finding in report.findings] == ["activity.notify.input"]
+    [finding] = raised.value.divergences
+    assert (finding.kind, finding.seq) == ("timeout", seq)
+    assert f"{module.__name__}.py:" in finding.location
 
 
 def test_a_traced_workflow_is_not_taken_for_a_deadlock(edited, request):

@@ -4,7 +4,7 @@ import json
 from base64 import b64decode, b64encode
 
 import pytest
-from lzreplay_adapters.temporal.proto_json import parse_events
+from lzreplay_adapters.temporal.history_json import parse_events
 
 from lzreplay import ReplaySourceError
 from tests.temporal.histories import (

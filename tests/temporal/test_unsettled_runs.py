@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from lzreplay_adapters.temporal.server import Server
@@ -162,6 +163,9 @@ def test_workers_get_the_runs_as_first_fetched_so_a_later_deletion_does_no_harm(
         monkeypatch.setattr(Server, "histories", lambda server, runs: [None for _ in runs])
         with target() as in_a_worker:
             assert list(in_a_worker.events_of(run_id)) == list(session.events_of(run_id))
-        fetched = session.source.worker_token().fetched
-        assert os.stat(fetched).st_mode & 0o077 == 0
+        far_away = target(token=replace(session.source.worker_token(), copy=None))
+        with far_away as worker_session, pytest.raises(ReplaySourceError, match="deleted while"):
+            list(worker_session.events_of(run_id))
+        fetched = session.source.worker_token().copy
+        assert os.stat(fetched.parent).st_mode & 0o077 == 0
     assert not os.path.exists(fetched)

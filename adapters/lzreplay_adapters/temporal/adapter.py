@@ -1,18 +1,13 @@
 """The entry point. Every command imports it, so the SDK is imported only once it is needed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
-from lzreplay.adapter import Adapter, Capture, Claim, Driver, Found, Option, Request, import_extra
+from lzreplay.adapter import Adapter, Capture, Claim, Driver, Found, Option, Request, Source, import_extra
 from lzreplay_adapters.temporal.claims import holds_histories
 from lzreplay_adapters.temporal.subject import discover, names_workflows
-
-if TYPE_CHECKING:
-    from lzreplay_adapters.temporal.source import HistorySource
 
 
 class Keywords(TypedDict, total=False):
@@ -61,18 +56,18 @@ class TemporalAdapter(Adapter):
         return Claim.SOURCE if holds_histories(request) else Claim.NONE
 
     @classmethod
-    def open(cls, request: Request) -> HistorySource:
+    def open(cls, request: Request) -> Source:
         import_extra("temporalio", "temporal")
-        from lzreplay_adapters.temporal.source import open_source
+        from lzreplay_adapters.temporal.source import HistorySource
 
-        return open_source(request)
+        return HistorySource(request)
 
     @classmethod
     def accepts(cls, subject: Any) -> bool:
         return isinstance(subject, ModuleType) or names_workflows(subject)
 
     @classmethod
-    def driver(cls, request: Request, source: HistorySource) -> Driver:
+    def driver(cls, request: Request, source: Any) -> Driver:
         from lzreplay_adapters.temporal.driver import WorkflowDriver
 
         return WorkflowDriver(request, source)

@@ -1,7 +1,6 @@
 """All use of `temporalio.bridge`, whose messages the SDK does not promise to keep stable."""
 
 from collections.abc import Collection, Sequence
-from datetime import timedelta
 from functools import cache
 from itertools import chain, repeat
 from typing import Any
@@ -10,30 +9,18 @@ from google.protobuf.message import Message
 from temporalio.api.failure.v1 import Failure
 from temporalio.bridge.proto.child_workflow import ChildWorkflowCancellationType
 from temporalio.bridge.proto.nexus import NexusOperationCancellationType
-from temporalio.bridge.proto.workflow_activation import WorkflowActivation as Activation
+from temporalio.bridge.proto.workflow_activation import WorkflowActivation
 from temporalio.bridge.proto.workflow_commands import ActivityCancellationType, WorkflowCommand
-from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion as Completion
+from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
 
 from lzreplay_adapters.temporal import commands, defaults
-from lzreplay_adapters.temporal.bridge_fields import FIELDS
+from lzreplay_adapters.temporal.bridge_fields import COMPARED, LEFT_OUT
 from lzreplay_adapters.temporal.commands import Command, Origin
 from lzreplay_adapters.temporal.history import History
 from lzreplay_adapters.temporal.sets import SentSet
 
-__all__ = [
-    "Activation",
-    "Completion",
-    "IssuedCommands",
-    "answer",
-    "as_query",
-    "is_clean_eviction",
-    "is_eviction",
-    "no_commands",
-    "run_validators",
-    "signals_in",
-    "unknown_fields",
-    "versioning_behavior",
-]
+Activation = WorkflowActivation
+Completion = WorkflowActivationCompletion
 
 _CANCELS = {
     "cancel_timer": "timer",
@@ -50,7 +37,7 @@ def unknown_fields() -> dict[str, list[str]]:
     """By kind of command, the fields of this SDK that are neither compared nor left out on purpose."""
     unknown = {}
     for kind in WorkflowCommand.DESCRIPTOR.fields:
-        known = FIELDS[kind.name].names if kind.name in FIELDS else ()
+        known = [*COMPARED.get(kind.name, "").split(), *LEFT_OUT.get(kind.name, ())]
         parts = kind.message_type.fields if kind.message_type else ()
         if (names := [part.name for part in parts if part.name not in known]) or not known:
             unknown[kind.name] = names
@@ -147,7 +134,7 @@ class IssuedCommands:
 
     def _note_unread(self, wrapper: Any) -> None:
         for kind, message in wrapper.ListFields():
-            if kind.name not in FIELDS:
+            if kind.name not in COMPARED:
                 self.unread.add(f"{kind.name} (new in this SDK)")
             elif isinstance(message, Message):
                 given = {part.name for part, _ in message.ListFields()}
@@ -225,7 +212,7 @@ def _add_descriptions(command: Command, wrapper: Any) -> None:
         command.unrecorded |= {"event_groups": groups} if groups else {}
 
 
-def _settings(message: Any, *names: str) -> commands.Fields:
+def _settings(message: Any, *names: str) -> commands.CommandFields:
     """Those of the named fields that are set, and that this SDK has."""
     settings = {}
     for part, value in message.ListFields():
@@ -234,23 +221,16 @@ def _settings(message: Any, *names: str) -> commands.Fields:
     return settings
 
 
-def _cancellation(message: Any, choices: Any, default: str) -> commands.Fields:
+def _cancellation(message: Any, choices: Any, default: str) -> commands.CommandFields:
     choice = choices.Name(message.cancellation_type)
     return {} if choice == default else {"cancellation_type": choice}
 
 
 def _activity(message: Any) -> Command:
-    fields = {
-        "input": list(message.arguments),
-        "task_queue": message.task_queue,
-        **commands.timeouts(message, commands.ACTIVITY_TIMEOUTS),
-        "retry_policy": commands.retry_policy(message, always=True),
-        "headers": commands.headers(message.headers),
-        "priority": commands.priority(message),
-    }
+    fields = commands.routed(message.arguments, message.task_queue, message.headers)
+    fields |= commands.activity_options(message)
     unrecorded = _cancellation(message, ActivityCancellationType, "TRY_CANCEL")
-    if message.versioning_intent:
-        unrecorded |= _settings(message, "versioning_intent")
+    unrecorded |= _settings(message, "versioning_intent")
     return Command("activity", message.activity_id, message.activity_type, fields, unrecorded=unrecorded)
 
 
@@ -273,13 +253,9 @@ def _local_activity(message: Any) -> Command:
 
 
 def _child(message: Any) -> Command:
-    fields = {
-        "input": list(message.input),
-        "task_queue": message.task_queue,
-        "headers": commands.headers(message.headers),
-        "memo": dict(message.memo),
-        **commands.child_options(message),
-    }
+    fields = commands.routed(message.input, message.task_queue, message.headers) | commands.child_options(
+        message
+    )
     unrecorded = _cancellation(message, ChildWorkflowCancellationType, "WAIT_CANCELLATION_COMPLETED")
     unrecorded |= _settings(message, "versioning_intent", "versioning_override")
     return Command("child", "", message.workflow_type, fields, unrecorded=unrecorded)
@@ -307,19 +283,8 @@ def _update(message: Any) -> Command:
 
 
 def _continue_as_new(message: Any) -> Command:
-    backoff = getattr(message, "backoff_start_interval", None)
-    command = commands.ending(
-        "continues as new",
-        type=message.workflow_type,
-        input=list(message.arguments),
-        task_queue=message.task_queue,
-        headers=commands.headers(message.headers),
-        memo=dict(message.memo),
-        search_attributes=commands.search_attributes(message.search_attributes),
-        backoff=commands.duration(backoff) if backoff else timedelta(),
-        versioning_behavior=commands.choice(message, "initial_versioning_behavior"),
-        **commands.timeouts(message, commands.NEW_RUN_TIMEOUTS),
-    )
+    sent = commands.routed(message.arguments, message.task_queue, message.headers)
+    command = commands.new_run(message, message.workflow_type, sent)
     command.unrecorded = _settings(message, "versioning_intent")
     if policy := commands.retry_policy(message):
         command.unrecorded["retry_policy"] = policy

@@ -20,7 +20,8 @@ from typing import TYPE_CHECKING, Any
 
 from lzreplay import ReplayProofError
 from lzreplay.adapter import Awaiter, Capture, after_import, set_for_now
-from lzreplay_adapters.temporal.subject import check_name, definition, named_in
+from lzreplay_adapters.temporal.internals import SEND_REQUEST, STOP_SERVER, definition
+from lzreplay_adapters.temporal.subject import check_name, named_in
 
 if TYPE_CHECKING:
     from lzreplay_adapters.temporal.history import History
@@ -69,10 +70,10 @@ def capturing() -> Iterator[Capture]:
         after_import(patches, module, patch)
 
     with ExitStack() as patches:
-        wrap("temporalio.service", "_BridgeServiceClient", "_rpc_call", capture.request)
+        wrap(*SEND_REQUEST, capture.request)
         wrap("temporalio.worker", "Worker", "run", capture.run_worker)
         wrap("temporalio.worker", "Worker", "shutdown", capture.stop_worker)
-        wrap("temporalio.bridge.testing", "EphemeralServer", "shutdown", capture.stop_server)
+        wrap(*STOP_SERVER, capture.stop_server)
         yield capture
 
 

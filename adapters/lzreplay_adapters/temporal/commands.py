@@ -1,7 +1,7 @@
 """What a workflow asked the server to do, in one form for the history's side and the replay's."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from temporalio.api.enums.v1 import ContinueAsNewInitiator, ParentClosePolicy, WorkflowIdReusePolicy
 
 from lzreplay_adapters.temporal.history import COMMAND_EVENTS, ENDINGS, History
+from lzreplay_adapters.temporal.internals import LOCAL_ACTIVITY_MARKER
 from lzreplay_adapters.temporal.log import attributes_of
 from lzreplay_adapters.temporal.sets import SentSet
 
-Fields = dict[str, Any]
+CommandFields = dict[str, Any]
 # A file's name, and a line's number.
 Line = tuple[str, int]
 
@@ -36,13 +37,6 @@ TRACING_HEADERS = frozenset(
         "tracestate",
     }
 )
-_CLOSINGS = {
-    "ActivityTask": ("Completed", "Failed", "TimedOut", "Canceled", "CancelRequested"),
-    "NexusOperation": ("Completed", "Failed", "TimedOut", "Canceled", "CancelRequested"),
-    "ChildWorkflowExecution": ("Completed", "Failed", "TimedOut", "Canceled", "Terminated"),
-    "StartChildWorkflowExecution": ("Failed",),
-}
-_CLOSING_EVENTS = {subject + verb for subject, verbs in _CLOSINGS.items() for verb in verbs}
 
 
 class Origin(NamedTuple):
@@ -63,7 +57,7 @@ class Command:
     kind: str
     key: str = ""
     name: str = ""
-    fields: Fields = field(default_factory=dict)
+    fields: CommandFields = field(default_factory=dict)
     task: int = 0
 
     # Of a recorded command.
@@ -73,7 +67,7 @@ class Command:
     also: dict[str, list[Any]] = field(default_factory=dict)
     optional: bool = False
     cancels: "Command | None" = None
-    unrecorded: Fields = field(default_factory=dict)
+    unrecorded: CommandFields = field(default_factory=dict)
     origin: Origin = field(default_factory=Origin)
 
     @property
@@ -93,13 +87,13 @@ def duration(stored: Any) -> timedelta:
     return timedelta(0, stored.seconds, stored.nanos // 1000)
 
 
-def timeouts(message: Any, names: tuple[str, ...]) -> Fields:
+def timeouts(message: Any, names: tuple[str, ...]) -> CommandFields:
     """An older SDK lacks some of a Nexus operation's, on both sides alike."""
     stored = {name: getattr(message, f"{name}_timeout", None) for name in names}
     return {f"timeout.{name}": duration(value) for name, value in stored.items() if value is not None}
 
 
-def retry_policy(message: Any, *, always: bool = False) -> Fields | None:
+def retry_policy(message: Any, *, always: bool = False) -> CommandFields | None:
     """With the server's defaults in place of what is unset."""
     if not always and not message.HasField("retry_policy"):
         return None
@@ -114,23 +108,38 @@ def retry_policy(message: Any, *, always: bool = False) -> Fields | None:
     }
 
 
-def priority(message: Any) -> Fields:
+def priority(message: Any) -> CommandFields:
     return {part.name: value for part, value in message.priority.ListFields()}
 
 
-def headers(stored: Mapping[str, Any]) -> Fields:
+def headers(stored: Mapping[str, Any]) -> CommandFields:
     return {key: stored[key] for key in stored if key not in TRACING_HEADERS}
 
 
-def search_attributes(stored: Any) -> Fields:
+def memo(message: Any) -> CommandFields:
+    return dict(getattr(message.memo, "fields", message.memo))
+
+
+def search_attributes(stored: Any) -> CommandFields:
     stored = getattr(stored, "indexed_fields", stored)
     return {key: stored[key] for key in stored if not key.startswith(_SYSTEM_ATTRIBUTES)}
 
 
-def child_options(message: Any) -> Fields:
+def routed(arguments: Iterable[Any], task_queue: str, header: Mapping[str, Any]) -> CommandFields:
+    """The fields of each command that sends arguments to a task queue."""
+    return {"input": list(arguments), "task_queue": task_queue, "headers": headers(header)}
+
+
+def activity_options(message: Any) -> CommandFields:
+    policies = {"retry_policy": retry_policy(message, always=True), "priority": priority(message)}
+    return timeouts(message, ACTIVITY_TIMEOUTS) | policies
+
+
+def child_options(message: Any) -> CommandFields:
     """Those that the command and the event spell alike. An unset policy means the first one."""
     close, reuse = message.parent_close_policy or 1, message.workflow_id_reuse_policy or 1
     return {
+        "memo": memo(message),
         "workflow_id": message.workflow_id,
         **timeouts(message, CHILD_TIMEOUTS),
         "retry_policy": retry_policy(message),
@@ -154,7 +163,7 @@ def choice(message: Any, name: str) -> str:
     return str(value.name).rpartition("BEHAVIOR_")[2] if value else str(number)
 
 
-def summaries(message: Any) -> Fields:
+def summaries(message: Any) -> CommandFields:
     metadata = message.user_metadata
     return {part.name: [payload] for part, payload in metadata.ListFields()}
 
@@ -175,13 +184,7 @@ def recorded_commands(history: History) -> Iterator[Command]:
 
 def still_open(history: History, recorded: list[Command]) -> list[Command]:
     """What was started, and by the end of the history has neither closed nor been cancelled."""
-    closed: set[int] = set()
-    for event, name in zip(history.events, history.names, strict=True):
-        if name in _CLOSING_EVENTS:
-            stored = attributes_of(event)
-            closed.add(stored.initiated_event_id if "Child" in name else stored.scheduled_event_id)
-        elif name in ("TimerFired", "TimerCanceled"):
-            closed.add(attributes_of(event).started_event_id)
+    closed = {other for _, name, other in history.references() if not name.endswith("Started")}
     cancelled = {one.fields["workflow_id"] for one in recorded if one.kind == "cancel_workflow"}
     return [
         command
@@ -195,13 +198,14 @@ def _recorded(name: str, stored: Any, earlier: Mapping[int, Command]) -> Command
         return _ending(name, stored)
     match name:
         case "ActivityTaskScheduled":
-            return _activity(stored)
+            fields = _routed(stored) | activity_options(stored)
+            return Command("activity", stored.activity_id, stored.activity_type.name, fields)
         case "TimerStarted":
             return Command("timer", stored.timer_id, "", {"duration": duration(stored.start_to_fire_timeout)})
         case "TimerCanceled":
             return Command("cancel_timer", stored.timer_id)
         case "StartChildWorkflowExecutionInitiated":
-            return Command("child", "", stored.workflow_type.name, _new_run(stored) | child_options(stored))
+            return Command("child", "", stored.workflow_type.name, _routed(stored) | child_options(stored))
         case "SignalExternalWorkflowExecutionInitiated":
             sent = {"input": list(stored.input.payloads), "headers": headers(stored.header.fields)}
             return Command("signal", "", stored.signal_name, target(stored.workflow_execution, stored) | sent)
@@ -222,47 +226,30 @@ def _recorded(name: str, stored: Any, earlier: Mapping[int, Command]) -> Command
             failure = outcome.failure if outcome.HasField("failure") else None
             fields = {"failure": failure, "result": list(outcome.success.payloads)}
             return Command("update", stored.meta.update_id, "", fields)
-        case "MarkerRecorded" if stored.marker_name == "core_local_activity":
+        case "MarkerRecorded" if stored.marker_name == LOCAL_ACTIVITY_MARKER[0]:
             return _local_activity(stored)
     return None
 
 
-def _activity(stored: Any) -> Command:
-    fields = {
-        "input": list(stored.input.payloads),
-        "task_queue": stored.task_queue.name,
-        **timeouts(stored, ACTIVITY_TIMEOUTS),
-        "retry_policy": retry_policy(stored, always=True),
-        "headers": headers(stored.header.fields),
-        "priority": priority(stored),
-    }
-    return Command("activity", stored.activity_id, stored.activity_type.name, fields)
-
-
 def _local_activity(marker: Any) -> Command | None:
     try:
-        data = json.loads(marker.details["data"].payloads[0].data) if "data" in marker.details else {}
+        data = json.loads(dict(marker.details)[LOCAL_ACTIVITY_MARKER[1]].payloads[0].data)
         return Command("local_activity", str(data["seq"]), str(data["activity_type"]))
     except (ValueError, LookupError, TypeError, RecursionError):
         return None  # The Replayer reports a marker that it cannot read.
 
 
-def _new_run(stored: Any) -> Fields:
-    return {
-        "input": list(stored.input.payloads),
-        "task_queue": stored.task_queue.name,
-        "headers": headers(stored.header.fields),
-        "memo": dict(stored.memo.fields),
-    }
+def _routed(stored: Any) -> CommandFields:
+    return routed(stored.input.payloads, stored.task_queue.name, stored.header.fields)
 
 
-def target(execution: Any, command: Any = None) -> Fields:
+def target(execution: Any, command: Any = None) -> CommandFields:
     """The core, and not the workflow, chooses the run id of a child."""
     run_id = "" if getattr(command, "child_workflow_only", False) else execution.run_id
     return {"workflow_id": execution.workflow_id, "run_id": run_id}
 
 
-def nexus_fields(message: Any) -> Fields:
+def nexus_fields(message: Any) -> CommandFields:
     return {
         "endpoint": message.endpoint,
         "service": message.service,
@@ -289,8 +276,19 @@ def _ending(name: str, stored: Any) -> Command:
         if stored.HasField("failure"):
             return ending("fails", failure=stored.failure)
         return ending("completes", result=list(stored.last_completion_result.payloads))
-    fields = _new_run(stored) | timeouts(stored, NEW_RUN_TIMEOUTS)
-    fields["search_attributes"] = search_attributes(stored.search_attributes)
-    fields["backoff"] = duration(stored.backoff_start_interval)
-    fields["versioning_behavior"] = choice(stored, "initial_versioning_behavior")
-    return ending("continues as new", type=stored.workflow_type.name, **fields)
+    return new_run(stored, stored.workflow_type.name, _routed(stored))
+
+
+def new_run(message: Any, workflow_type: str, sent: CommandFields) -> Command:
+    """An older SDK's command has no backoff."""
+    backoff = getattr(message, "backoff_start_interval", None)
+    return ending(
+        "continues as new",
+        type=workflow_type,
+        **sent,
+        memo=memo(message),
+        **timeouts(message, NEW_RUN_TIMEOUTS),
+        search_attributes=search_attributes(message.search_attributes),
+        backoff=duration(backoff) if backoff else NO_TIME,
+        versioning_behavior=choice(message, "initial_versioning_behavior"),
+    )

@@ -3,11 +3,10 @@
 import json
 import os
 import re
-import secrets
-import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from blake3 import blake3
@@ -17,7 +16,7 @@ from lzreplay import ReplaySourceError, ReplayUsageError
 from lzreplay.adapter import MAX_DOCUMENT_BYTES, atomic_write, parse_json, refuse_existing
 from lzreplay_adapters.temporal.claims import starts_like_a_history
 from lzreplay_adapters.temporal.history import History, checked_history
-from lzreplay_adapters.temporal.proto_json import parse_events
+from lzreplay_adapters.temporal.history_json import parse_events
 
 _NAME_CHARACTERS = 80
 
@@ -90,16 +89,14 @@ def write_histories(
 
 
 def _write_new_folder(destination: Path, histories: Iterable[History]) -> None:
-    draft = destination.with_name(f".lzreplay-{secrets.token_hex(8)}.tmp")
     try:
-        draft.mkdir(0o700, parents=True)
-        for history in histories:
-            write_history(draft / file_name(history), history, overwrite=False)
-        draft.rename(destination)
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(".tmp", ".lzreplay-", destination.parent) as draft:
+            for history in histories:
+                write_history(Path(draft, file_name(history)), history, overwrite=False)
+            os.rename(draft, destination)
     except OSError as error:
         raise ReplayUsageError(f"cannot write {destination}: {error.strerror}") from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def write_history(path: Path, history: History, *, overwrite: bool) -> None:

@@ -1,26 +1,31 @@
 """Say where a replay's commands part from the history's."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from lzreplay import ReplayDivergence
 from lzreplay.adapter import Run, Shown, describe_exception, format_location
 from lzreplay_adapters.temporal.commands import Command, Line
 from lzreplay_adapters.temporal.defaults import as_stored
-from lzreplay_adapters.temporal.engine import Logged, describe_chain, location_of
-from lzreplay_adapters.temporal.facts import NOTHING, plain
 from lzreplay_adapters.temporal.interceptors import Seen
+from lzreplay_adapters.temporal.internals import Logged
 from lzreplay_adapters.temporal.log import attributes_of
 from lzreplay_adapters.temporal.matching import Matching
+from lzreplay_adapters.temporal.payloads import HistoryDecoder, describe_chain, location_of
 from lzreplay_adapters.temporal.sets import places_of, sorted_at
 
 UNKNOWN_WORKFLOW_ID = "lzreplay-unknown-workflow-id"
 
 _SINGLE_PAYLOADS = ("result", "summary", "details")
 
-# Given a recorded command, the name of one of its fields and a value of that field, the value decoded.
-Decode = Callable[[Command, str, Any], Any]
+
+def plain(text: str) -> Shown:
+    """Words that hold no data, and so read the same where values are withheld."""
+    return Shown(text, text)
+
+
+NOTHING = plain("nothing")
 
 
 class HistoryCheck:
@@ -37,7 +42,6 @@ class HistoryCheck:
                 self.updates[attributes_of(event).protocol_instance_id] = event
             elif name == "WorkflowExecutionSignaled":
                 self._signals[attributes_of(event).signal_name].append(event.event_id)
-        self.has_signals = bool(self._signals)
 
     def of_pair(self, recorded: Command, issued: Command) -> ReplayDivergence | None:
         """The replay's command names something else, or comes too early."""
@@ -51,7 +55,9 @@ class HistoryCheck:
             return self.finding(event_id, label, then, now, line, detail=f"it no longer waits for {awaited}")
         return None
 
-    def of_fields(self, recorded: Command, issued: Command, decode: Decode) -> Iterator[ReplayDivergence]:
+    def of_fields(
+        self, recorded: Command, issued: Command, decoder: HistoryDecoder
+    ) -> Iterator[ReplayDivergence]:
         if recorded.fields == issued.fields or _sort(recorded) != _sort(issued):
             return
         for name in recorded.fields | issued.fields:
@@ -67,7 +73,7 @@ class HistoryCheck:
                 continue
             values = [
                 as_stored(name, self.read(issued, name, value, mark_sets=False))
-                for value in (decode(recorded, name, stored), *candidates)
+                for value in (decoder.decode(recorded, name, stored), *candidates)
             ]
             expected, actual, *others = map(self._run.encoder.encode, values)
             if expected == actual or expected in others:
@@ -104,8 +110,6 @@ class HistoryCheck:
 
     def of_signals(self, task: int) -> Iterator[tuple[ReplayDivergence, int]]:
         """A finding for each signal that has not always reached a handler, and how often it has not."""
-        if not self.has_signals:
-            return
         for name, count in (self.seen.sent_signals - self.seen.handled_signals).items():
             event_ids = [event_id for event_id in self._signals[name] if event_id < task] or [task]
             event_id = event_ids[min(self.seen.handled_signals[name], len(event_ids) - 1)]
@@ -150,6 +154,7 @@ class HistoryCheck:
     ) -> ReplayDivergence:
         more = {"path": label, "restates": True, "location": self.location(line), **more}
         event = self.history.names[seq - 1]
+        more.setdefault("title", f"{label} differs from the history at {event}")
         return ReplayDivergence(
             seq=seq, event=event, kind="command", label=label, expected=expected, actual=actual, **more
         )

@@ -1,6 +1,7 @@
 """One run's history, checked for the faults that would hang or mislead the Replayer."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -51,37 +52,23 @@ _WAKING_EVENTS = {
 }
 # These call for no workflow task.
 _QUIET_EVENTS = COMMAND_EVENTS | {"WorkflowTaskCompleted", OTHER_EVENT}
+_ENDS = "Completed Failed TimedOut Canceled"
+# For an event that refers to an earlier one, the name of that. Its last word names the field with its id.
 _REFERENCES = {
-    subject + verb: (field, expected)
-    for subject, verbs, field, expected in [
-        ("WorkflowTask", "Started Completed", "scheduled_event_id", "WorkflowTaskScheduled"),
-        (
-            "ActivityTask",
-            "Started Completed Failed TimedOut Canceled CancelRequested",
-            "scheduled_event_id",
-            "ActivityTaskScheduled",
-        ),
-        (
-            "NexusOperation",
-            "Started Completed Failed TimedOut Canceled",
-            "scheduled_event_id",
-            "NexusOperationScheduled",
-        ),
-        ("Timer", "Fired Canceled", "started_event_id", "TimerStarted"),
-        (
-            "ChildWorkflowExecution",
-            "Started Completed Failed TimedOut Canceled Terminated",
-            "initiated_event_id",
-            "StartChildWorkflowExecutionInitiated",
-        ),
-        (
-            "ExternalWorkflowExecution",
-            "Signaled",
-            "initiated_event_id",
-            "SignalExternalWorkflowExecutionInitiated",
-        ),
+    subject + verb: opener
+    for subject, verbs, opener in [
+        ("WorkflowTask", "Started Completed", "WorkflowTaskScheduled"),
+        ("ActivityTask", f"Started CancelRequested {_ENDS}", "ActivityTaskScheduled"),
+        ("NexusOperation", f"Started CancelRequested {_ENDS}", "NexusOperationScheduled"),
+        ("Timer", "Fired Canceled", "TimerStarted"),
+        ("ChildWorkflowExecution", f"Started Terminated {_ENDS}", "StartChildWorkflowExecutionInitiated"),
+        ("StartChildWorkflowExecution", "Failed", "StartChildWorkflowExecutionInitiated"),
+        ("ExternalWorkflowExecution", "Signaled", "SignalExternalWorkflowExecutionInitiated"),
     ]
     for verb in verbs.split()
+}
+_ID_FIELDS = {
+    name: re.findall("[A-Z][a-z]+", one)[-1].lower() + "_event_id" for name, one in _REFERENCES.items()
 }
 _PAUSE = "workflow_execution_paused_event_attributes"
 _ATTRIBUTES_OF_TYPE = {
@@ -91,7 +78,7 @@ _ATTRIBUTES_OF_TYPE = {
 
 
 @dataclass(frozen=True)
-class Task:
+class WorkflowTask:
     """A completed workflow task: the ids of its start, and of the last event that it wrote."""
 
     started: int
@@ -116,19 +103,25 @@ class History:
     def attributes(self, name: str) -> list[Any]:
         return [attributes_of(self.events[at]) for at, other in enumerate(self.names) if other == name]
 
+    def references(self) -> Iterator[tuple[int, str, int]]:
+        """The id and name of each event that refers to an earlier one, with the id of that."""
+        for event, name in zip(self.events, self.names, strict=True):
+            if name in _REFERENCES:
+                yield event.event_id, name, getattr(attributes_of(event), _ID_FIELDS[name])
+
     def run_ids(self) -> list[str]:
         """The first run's id, and then that of each reset. The last one names this run."""
         resets = [failed.new_run_id for failed in self.attributes("WorkflowTaskFailed") if failed.new_run_id]
         return [self.start.original_execution_run_id, *resets]
 
     @cached_property
-    def tasks(self) -> list[Task]:
-        tasks: list[Task] = []
+    def tasks(self) -> list[WorkflowTask]:
+        tasks: list[WorkflowTask] = []
         for event_id, name in enumerate(self.names, 1):
             if name == "WorkflowTaskCompleted":
-                tasks.append(Task(event_id - 1, event_id))
+                tasks.append(WorkflowTask(event_id - 1, event_id))
             elif name in COMMAND_EVENTS and tasks:
-                tasks[-1] = Task(tasks[-1].started, event_id)
+                tasks[-1] = WorkflowTask(tasks[-1].started, event_id)
         return tasks
 
     def completed_part(self, length: int) -> "History | None":
@@ -227,14 +220,11 @@ def _check_tasks(names: Sequence[str]) -> None:
 
 def _check_references(history: History) -> None:
     """The Replayer would blame the workflow for an event that points to the wrong one."""
-    for event, name in zip(history.events, history.names, strict=True):
-        if name in _REFERENCES:
-            field, expected = _REFERENCES[name]
-            other = getattr(attributes_of(event), field)
-            if not 0 < other < event.event_id or history.names[other - 1] != expected:
-                raise ReplaySourceError(
-                    f"event {event.event_id} refers to event {other}, which is no {expected}"
-                )
+    for event_id, name, other in history.references():
+        if not 0 < other < event_id or history.names[other - 1] != _REFERENCES[name]:
+            raise ReplaySourceError(
+                f"event {event_id} refers to event {other}, which is no {_REFERENCES[name]}"
+            )
 
 
 def _check_end(history: History) -> None:

@@ -1,8 +1,13 @@
-"""See, from inside the workflow, what its commands do not show."""
+"""See, from inside the workflow, what its commands do not show: their lines, their sets, and its handlers.
+
+No interceptor sees a timer or an upsert, so this also wraps methods of the SDK's own workflow instance.
+"""
 
 import asyncio
 import functools
 import inspect
+import os
+import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,41 +15,102 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
+import temporalio
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import WorkflowInboundInterceptor, WorkflowOutboundInterceptor
 
+from lzreplay.adapter import is_user_file
 from lzreplay_adapters.temporal.commands import Line, Origin
-from lzreplay_adapters.temporal.engine import causes
-from lzreplay_adapters.temporal.origins import Origins
-from lzreplay_adapters.temporal.payloads import Values
+from lzreplay_adapters.temporal.internals import RUNTIME_METHODS, definition, running_workflow
+from lzreplay_adapters.temporal.payloads import PayloadReader, causes
 from lzreplay_adapters.temporal.sets import SentSet, sets_in
-from lzreplay_adapters.temporal.subject import definition
+
+_INTERCEPTED = frozenset(name for name in vars(WorkflowOutboundInterceptor) if not name.startswith("_"))
+_SDK_FOLDER = os.path.join(os.path.dirname(temporalio.__file__), "")
+# Each step of a task begins here. Further out lies the SDK's loop, and then our own code.
+_STEP = asyncio.Handle._run.__code__
 
 
 @dataclass
 class Seen:
     """What has been learnt of one run. `rejections` and `handled_updates` go by the update's id.
 
+    `given` has an entry for each command of the current activation, in order. `coming` describes the one
+    that the running code is about to give, and `ending` the workflow's last, before which other tasks may
+    still give theirs. `details` is the text last given to `set_current_details`.
+
     `main` is the frame of the run method, and `waiting_at` its line after the last activation.
     `on_set` gets each set that the workflow sends, as a payload. While there is an `errand`, a query
     runs that in place of its handler.
     """
 
-    values: Values
+    values: PayloadReader
     on_set: Callable[[Payload], None] | None = None
     instance: object = None
     main: FrameType | None = None
     waiting_at: Line | None = None
-    origins: Origins = field(default_factory=Origins)
+    given: list[Origin] = field(default_factory=list)
+    coming: Origin = field(default_factory=Origin)
+    ending: Origin = field(default_factory=Origin)
+    own_file: str = ""
+    details: str = ""
+    details_line: Line | None = None
+    _task_lines: WeakKeyDictionary[Any, Line | None] = field(default_factory=WeakKeyDictionary)
     sent_signals: Counter[str] = field(default_factory=Counter)
     handled_signals: Counter[str] = field(default_factory=Counter)
     handled_updates: set[str] = field(default_factory=set)
     rejections: dict[str, Exception] = field(default_factory=dict)
     sets_in_answer: Sequence[SentSet] = ()
     errand: Callable[[], None] | None = None
+
+    def watch(self) -> None:
+        """Call it while the run's interceptors are being set up."""
+        runtime = running_workflow()
+        add_command, create_task, upsert_memo, set_details = (
+            getattr(runtime, one) for one in RUNTIME_METHODS
+        )
+
+        def noting_command() -> Any:
+            command = add_command()
+            coming, self.coming = self.coming, Origin()
+            self.given.append(Origin(coming.line or self.line_here(), coming.sets))
+            return command
+
+        def noting_task(*args: Any, **kwargs: Any) -> Any:
+            task = create_task(*args, **kwargs)
+            self._task_lines[task] = self.line_here()
+            return task
+
+        def noting_memo(updates: Any, **kwargs: Any) -> Any:
+            self.coming = Origin(None, self.sets_of("upsert", dict(updates)))
+            try:
+                return upsert_memo(updates, **kwargs)
+            finally:
+                self.coming = Origin()
+
+        def noting_details(details: str) -> None:
+            set_details(details)
+            self.details, self.details_line = details, self.line_here()
+
+        wrappers = noting_command, noting_task, noting_memo, noting_details
+        vars(runtime).update(zip(RUNTIME_METHODS, wrappers, strict=True))
+
+    def line_here(self) -> Line | None:
+        """The user's innermost line or, in a task that runs only a library, the line that began the task."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame and (code := frame.f_code) is not _STEP:
+            if self.is_the_users(code.co_filename) and not _is_an_interceptors(frame):
+                return code.co_filename, frame.f_lineno
+            frame = frame.f_back
+        task = asyncio.current_task() if frame else None
+        return self._task_lines.get(task) if task else None
+
+    def is_the_users(self, filename: str) -> bool:
+        return filename == self.own_file or (is_user_file(filename) and not filename.startswith(_SDK_FOLDER))
 
     def sets_of(self, name: str, value: object) -> list[SentSet]:
         """The sets in the value that a command's field is about to get."""
@@ -69,7 +135,7 @@ class Seen:
 
     def origin_of(self, error: BaseException) -> Origin:
         frames = [(frame.f_code.co_filename, at) for frame, at in traceback.walk_tb(error.__traceback__)]
-        line = next((one for one in reversed(frames) if self.origins.is_the_users(one[0])), None)
+        line = next((one for one in reversed(frames) if self.is_the_users(one[0])), None)
         failure: dict[str, Any] = {}
         for cause in reversed(causes(error)):
             details = list(cause.details) if isinstance(cause, ApplicationError) else []
@@ -83,13 +149,13 @@ class Inbound(WorkflowInboundInterceptor):
         self._seen = seen
 
     def init(self, outbound: WorkflowOutboundInterceptor) -> None:
-        self._seen.origins.watch(self._seen.sets_of)
+        self._seen.watch()
         super().init(_Outbound(self._seen, outbound))
 
     async def execute_workflow(self, input: Any) -> Any:
         seen, run_fn = self._seen, input.run_fn
         seen.instance = workflow.instance()
-        seen.origins.own_file = (_first_line(run_fn) or ("",))[0]
+        seen.own_file = (_first_line(run_fn) or ("",))[0]
 
         @functools.wraps(run_fn)
         async def keeping_the_frame(*args: Any) -> Any:
@@ -104,9 +170,9 @@ class Inbound(WorkflowInboundInterceptor):
         except workflow.ContinueAsNewError:
             raise
         except (Exception, asyncio.CancelledError) as error:
-            seen.origins.ending = seen.origin_of(error)
+            seen.ending = seen.origin_of(error)
             raise
-        seen.origins.ending = Origin(seen.line_of_main(), seen.sets_of("result", [result]))
+        seen.ending = Origin(seen.line_of_main(), seen.sets_of("result", [result]))
         return result
 
     async def handle_signal(self, input: Any) -> None:
@@ -126,10 +192,10 @@ class Inbound(WorkflowInboundInterceptor):
         try:
             result = await super().handle_update_handler(input)
         except Exception as error:
-            seen.origins.coming = seen.origin_of(error)
+            seen.coming = seen.origin_of(error)
             raise
         line = seen.line_of_handler("updates", input.update)
-        seen.origins.coming = Origin(line, seen.sets_of("result", [result]))
+        seen.coming = Origin(line, seen.sets_of("result", [result]))
         return result
 
     def handle_update_validator(self, input: Any) -> None:
@@ -153,12 +219,11 @@ class _Outbound(WorkflowOutboundInterceptor):
         return sets
 
     def _coming(self, input: Any) -> Any:
-        self._seen.origins.coming = Origin(None, self._sets(input))
+        self._seen.coming = Origin(None, self._sets(input))
         return input
 
     def continue_as_new(self, input: Any) -> Any:
-        origins = self._seen.origins
-        origins.ending = Origin(origins.line_here(), self._sets(input))
+        self._seen.ending = Origin(self._seen.line_here(), self._sets(input))
         return super().continue_as_new(input)
 
     def start_activity(self, input: Any) -> Any:
@@ -183,3 +248,9 @@ class _Outbound(WorkflowOutboundInterceptor):
 def _first_line(function: Any) -> Line | None:
     code = getattr(inspect.unwrap(function), "__code__", None)
     return (code.co_filename, code.co_firstlineno) if code else None
+
+
+def _is_an_interceptors(frame: FrameType) -> bool:
+    if frame.f_code.co_name not in _INTERCEPTED:
+        return False
+    return isinstance(frame.f_locals.get("self"), WorkflowOutboundInterceptor)

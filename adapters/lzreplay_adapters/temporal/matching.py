@@ -8,7 +8,7 @@ from lzreplay_adapters.temporal.commands import Command, recorded_commands, stil
 from lzreplay_adapters.temporal.history import COMMAND_EVENTS, History
 
 # A recorded command, and the replay's.
-Pair = tuple[Command, Command]
+CommandPair = tuple[Command, Command]
 
 
 class Matching:
@@ -21,7 +21,7 @@ class Matching:
         self.history, self.idle = history, idle
         self.recorded = list(recorded_commands(history))
         self.issued: list[Command] = []
-        self.pairs: list[Pair] = []
+        self.pairs: list[CommandPair] = []
         self._not_yet_due = deque(self.recorded)
         self._due: dict[tuple[str, str], deque[Command]] = {}
         self._waiting: dict[tuple[str, str], list[Command]] = defaultdict(list)
@@ -32,12 +32,12 @@ class Matching:
             self.issued.append(command)
             self._waiting[command.kind, command.key].append(command)
 
-    def advance(self, task: int | None) -> list[Pair]:
+    def advance(self, task: int | None) -> list[CommandPair]:
         """Make the pairs that are complete once that task is over, or once all are."""
         while self._not_yet_due and (task is None or self._not_yet_due[0].task <= task):
             command = self._not_yet_due.popleft()
             self._due.setdefault((command.kind, command.key), deque()).append(command)
-        pairs: list[Pair] = []
+        pairs: list[CommandPair] = []
         for group, stored in list(self._due.items()):
             given, self._waiting[group] = self._waiting[group], []
             spare = len(given) - len(stored)

@@ -3,17 +3,18 @@
 import dataclasses
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import temporalio.converter
 from google.protobuf.message import Message
 from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.api.failure.v1 import Failure
+from temporalio.common import HeaderCodecBehavior
 from temporalio.converter import DataConverter, PayloadCodec, PayloadConverter
 
 from lzreplay import ReplaySubjectError, canonical_bytes
-from lzreplay.adapter import raised_at
+from lzreplay.adapter import Shown, describe_exception, raised_at
 from lzreplay_adapters.temporal.commands import Command
 from lzreplay_adapters.temporal.history import History
 
@@ -53,6 +54,22 @@ def without_data(error: BaseException) -> str:
     return f"{type(error).__name__} at {location}" if location else type(error).__name__
 
 
+def causes(error: BaseException | None) -> list[BaseException]:
+    found: list[BaseException] = []
+    while error is not None and not any(error is seen for seen in found):
+        found.append(error)
+        error = error.__cause__
+    return found
+
+
+def location_of(error: BaseException) -> str | None:
+    return next(filter(None, map(raised_at, causes(error))), None)
+
+
+def describe_chain(error: BaseException) -> str:
+    return Shown(", from ".join(map(describe_exception, causes(error))), type(error).__name__)
+
+
 def has_codec(converter: DataConverter) -> bool:
     return bool(converter.payload_codec or getattr(converter, "external_storage", None))
 
@@ -82,7 +99,7 @@ def message_fields(message: Any) -> dict[str, Any]:
     return fields
 
 
-class Values:
+class PayloadReader:
     """Reads the payloads of one run, once the codec is done with them.
 
     A version 1 fingerprint sorted each list that had the members of any set that the workflow had
@@ -152,14 +169,25 @@ class _Unconverted(PayloadConverter):
         return list(payloads)
 
 
-class Decoder:
+class HistoryDecoder:
     """Undoes the codec and the external storage on what one history recorded."""
 
-    def __init__(self, converter: DataConverter, history: History, namespace: str) -> None:
-        self.needed = has_codec(converter)
-        self._converter, self._start, self._namespace = converter, history.start, namespace
+    def __init__(self, config: Mapping[str, Any], history: History, call: Callable[[Any], Any]) -> None:
+        """`config` is the Replayer's, and `call` runs a coroutine on its loop."""
+        self._converter, self._namespace = config["data_converter"], config["namespace"]
+        self._start, self._call = history.start, call
+        self._never_encoded = {"search_attributes"}
+        if config["header_codec_behavior"] == HeaderCodecBehavior.NO_CODEC:
+            self._never_encoded.add("headers")
 
-    async def decoded(self, value: Any, command: Command | None) -> Any:
+    def decode(self, command: Command, name: str, value: Any) -> Any:
+        """The value of that field of a recorded command, decoded."""
+        if not has_codec(self._converter) or self._never_encoded & {name, command.kind}:
+            return value
+        # The SDK encodes a summary as the workflow's own, whatever command it describes.
+        return self._call(self._decoded(value, None if name in ("summary", "details") else command))
+
+    async def _decoded(self, value: Any, command: Command | None) -> Any:
         converter: Any = dataclasses.replace(self._converter, payload_converter_class=_Unconverted)
         if _CONTEXT_AWARE is not object:
             converter = converter.with_context(self._context(command))

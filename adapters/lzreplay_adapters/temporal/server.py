@@ -1,6 +1,9 @@
 """Read histories from a live server. Its only calls are to list runs and to get a history."""
 
 import asyncio
+import sys
+import threading
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -80,6 +83,7 @@ class Server:
 
     def close(self) -> None:
         self._awaiter.close()
+        outlast_native_threads()
 
     def _call(self, function: Callable[[Any], Awaitable[_T]], argument: object) -> _T:
         try:
@@ -144,3 +148,14 @@ async def _pages(
         if not page.next_page_token:
             return
         request.next_page_token = page.next_page_token
+
+
+def outlast_native_threads() -> None:
+    """Wait for the SDK's native thread to leave Python, where it stays a moment after each call.
+
+    With older SDKs, such as 1.26, an interpreter that ends in that moment aborts, and loses its exit code.
+    """
+    for _ in range(100):
+        if sys._current_frames().keys() <= {thread.ident for thread in threading.enumerate()}:
+            return
+        time.sleep(0.001)

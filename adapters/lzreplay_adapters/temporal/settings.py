@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
 from typing import Any
 
 from temporalio.common import HeaderCodecBehavior
@@ -11,11 +10,13 @@ from temporalio.worker import Interceptor, Plugin, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from lzreplay import ReplayUsageError
-from lzreplay.adapter import describe_exception, flag_of
+from lzreplay.adapter import Request, describe_exception
 from lzreplay_adapters.temporal.subject import as_list, workflows_of
 
 
-def replayer_settings(subject: object, options: Mapping[str, Any], namespace: str) -> dict[str, Any]:
+def replayer_settings(request: Request, namespace: str) -> dict[str, Any]:
+    options = request.options
+
     def given(name: str, expected: type) -> list[Any]:
         values = (one for value in as_list(options.get(name, ())) for one in as_list(value))
         return [made for value in values for made in _instances(value, name, expected)]
@@ -29,8 +30,12 @@ def replayer_settings(subject: object, options: Mapping[str, Any], namespace: st
         runner = dataclasses.replace(
             runner, restrictions=runner.restrictions.with_passthrough_modules("lzreplay")
         )
+    failure_types = [one for value in options.get("failure_type", ()) for one in as_list(value)]
+    for one in failure_types:
+        if not (isinstance(one, type) and issubclass(one, BaseException)):
+            raise ReplayUsageError(f"--failure-type takes an exception class, not {one!r}")
     return {
-        "workflows": workflows_of(subject),
+        "workflows": workflows_of(request.subject),
         "namespace": namespace,
         # The default is a hash of every loaded module, which is slow to take and plays no part in a replay.
         "build_id": "lzreplay",
@@ -38,16 +43,16 @@ def replayer_settings(subject: object, options: Mapping[str, Any], namespace: st
         "workflow_runner": runner,
         "interceptors": given("interceptor", Interceptor),
         "plugins": given("plugin", Plugin),
-        "workflow_failure_exception_types": _failure_types(options),
+        "workflow_failure_exception_types": failure_types,
         "header_codec_behavior": HeaderCodecBehavior["CODEC" if options.get("header_codec") else "NO_CODEC"],
     }
 
 
-def uses_codec(settings: Mapping[str, Any]) -> bool:
+def uses_codec(request: Request) -> bool:
     """A plugin may bring one, so each has its say first."""
-    config: Any = dict(settings)
+    config: Any = replayer_settings(request, "default")
     try:
-        for plugin in settings["plugins"]:
+        for plugin in config["plugins"]:
             config = plugin.configure_replayer(config)
     except Exception:
         return True  # The replay will say what is wrong with the plugin.
@@ -56,7 +61,7 @@ def uses_codec(settings: Mapping[str, Any]) -> bool:
 
 def _instances(value: Any, name: str, expected: type) -> list[Any]:
     """An option names an object, a list of them, or a class or function that makes either."""
-    flag = flag_of(name)
+    flag = "--" + name.replace("_", "-")
     if inspect.isclass(value) or inspect.isroutine(value):
         try:
             value = value()
@@ -70,11 +75,3 @@ def _instances(value: Any, name: str, expected: type) -> list[Any]:
                 f"{flag} takes a temporalio {expected.__name__}, not a {type(made).__name__}"
             )
     return as_list(value)
-
-
-def _failure_types(options: Mapping[str, Any]) -> list[type[BaseException]]:
-    types = [one for value in options.get("failure_type", ()) for one in as_list(value)]
-    for one in types:
-        if not (isinstance(one, type) and issubclass(one, BaseException)):
-            raise ReplayUsageError(f"--failure-type takes an exception class, not {one!r}")
-    return types

@@ -13,12 +13,13 @@ from google.protobuf.message import Message
 from temporalio import common, workflow
 from temporalio.converter import PayloadConverter
 from temporalio.exceptions import FailureError
-from temporalio.worker.workflow_sandbox._restrictions import RestrictionContext
 
 from lzreplay import ReplayEncodingError, canonical_bytes
 from lzreplay.adapter import attributes
+from lzreplay_adapters.temporal.internals import proxy_unwrapper
 
 LEFT_OUT = "<unobserved>"
+_unproxied = proxy_unwrapper()
 
 PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 _MACHINERY = (
@@ -31,7 +32,7 @@ _MACHINERY = (
 _FAILURE_PARTS = ("message", "type", "details", "non_retryable", "activity_type", "workflow_type", "cause")
 
 
-class State:
+class StateReader:
     """`read_message` turns a protobuf message into a value. `left_out` names what was not observed."""
 
     def __init__(self, read_message: Callable[[Message], object]) -> None:
@@ -56,7 +57,7 @@ class State:
         """`value` itself, unless something in it has to be left out or rewritten."""
         if type(value) in PLAIN:
             return value
-        value = RestrictionContext.unwrap_if_proxied(value)
+        value = _unproxied(value)
         cls = type(value)
         if id(value) in self._open:
             # A helper often refers back to the workflow, whose state is observed already.

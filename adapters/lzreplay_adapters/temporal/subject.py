@@ -11,6 +11,7 @@ from typing import Any
 
 from lzreplay import ReplaySubjectError, ReplayUsageError
 from lzreplay.adapter import Found, NotDefined, load_object
+from lzreplay_adapters.temporal.internals import definition
 
 # A package may hold scripts that start a worker as they are imported, so only such files are.
 # A workflow that this passes over cannot pass a check: each of its runs is an error.
@@ -20,11 +21,6 @@ _TESTS = re.compile(r"(^|\.)(tests?|conftest|test_\w*|\w*_test)(\.|$)")
 
 def as_list(given: object) -> list[Any]:
     return list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
-
-
-def definition(cls: type) -> Any:
-    """What `@workflow.defn` has left on the class, if anything."""
-    return getattr(cls, "__temporal_workflow_definition", None)
 
 
 def is_workflow(candidate: object) -> bool:

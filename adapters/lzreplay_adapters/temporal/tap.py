@@ -17,18 +17,16 @@ from lzreplay import INITIAL_SEQ, ReplayDivergence, ReplayProofError, ReplaySubj
 from lzreplay.adapter import Run
 from lzreplay_adapters.temporal import bridge
 from lzreplay_adapters.temporal.bridge import Activation, Completion
-from lzreplay_adapters.temporal.cells import CommandCells
-from lzreplay_adapters.temporal.engine import Logged
-from lzreplay_adapters.temporal.facts import CURRENT_DETAILS, VERSIONING_BEHAVIOR, CommandFacts
+from lzreplay_adapters.temporal.cells import CURRENT_DETAILS, VERSIONING_BEHAVIOR, CommandCells, CommandFacts
 from lzreplay_adapters.temporal.findings import HistoryCheck
 from lzreplay_adapters.temporal.interceptors import Inbound, Seen
+from lzreplay_adapters.temporal.internals import BUILT_IN_QUERY, NO_SUCH_QUERY, Logged
 from lzreplay_adapters.temporal.matching import Matching
-from lzreplay_adapters.temporal.payloads import Values, without_data
+from lzreplay_adapters.temporal.payloads import PayloadReader, without_data
 from lzreplay_adapters.temporal.sets import places_of, sorted_at
-from lzreplay_adapters.temporal.state import State
+from lzreplay_adapters.temporal.state import StateReader
 
 TASK_EVENT = "WorkflowTaskStarted"
-_BUILT_IN_QUERY = "__stack_trace"
 
 
 class _Instance:
@@ -55,21 +53,19 @@ class RunTap:
         self._task_ids = [task.started for task in history.tasks]
         self.task = self._task_ids[0]
         self.answered: set[str] = set()
+        self._disturbed: set[str] = set()
         self.failed = self.detached = False
         self.logged = Logged()
         self.facts = run.facts = CommandFacts(type=history.start.workflow_type.name)
-        self._seen = Seen(Values(converter, history.run_ids()))
+        self._seen = Seen(PayloadReader(converter, history.run_ids()))
         self._values = self._seen.values
         if run.version == 1:
-            self._values = Values(converter, history.run_ids())
+            self._values = PayloadReader(converter, history.run_ids())
             self._seen.on_set = self._values.add_set
         self.check = HistoryCheck(run, matching, self._seen, self.logged)
         self._issued = bridge.IssuedCommands(history)
         self._commands = CommandCells(run, self.check, self.facts, self._values)
-        self._state = State(self._values.read)
-        self._accepted = {
-            one.protocol_instance_id for one in history.attributes("WorkflowExecutionUpdateAccepted")
-        }
+        self._state = StateReader(self._values.read)
         self._unobserved: Activation | None = None
         self._versioning = ""
         self._steps = 0
@@ -93,7 +89,9 @@ class RunTap:
                 self._observe(final=True)
             observed()
             try:
-                return self._inner.activate(activation)
+                # It runs the workflow's `finally` blocks, which may hang.
+                with self._run.handling(len(self._history.names), self._history.names[-1], lambda: None):
+                    return self._inner.activate(activation)
             except Exception:
                 return bridge.no_commands()  # The SDK would retry for ever.
         # At the end of a history, the core may count events that came after the task's start.
@@ -102,12 +100,10 @@ class RunTap:
         if task != self.task:
             self._observe(final=False)
         self.task, self._unobserved, self.failed = task, None, True
-        if self._accepted:
-            bridge.run_validators(activation, self._accepted)
-        seen, origins = self._seen, self._seen.origins
-        if self.check.has_signals:
-            seen.sent_signals.update(bridge.signals_in(activation))
-        origins.given.clear()
+        bridge.run_validators(activation, self.check.updates)
+        seen = self._seen
+        seen.sent_signals.update(bridge.signals_in(activation))
+        seen.given.clear()
         with self._probed(task):
             # Tracing slows the workflow, which must not pass for a deadlock.
             if sys.gettrace() is None:
@@ -115,14 +111,14 @@ class RunTap:
             completion = self._inner.activate(activation)
         seen.waiting_at = seen.line_of_main()
         if not completion.HasField("failed"):
-            self._commands.add(self._issued.read(completion, task, origins.given, origins.ending))
+            self._commands.add(self._issued.read(completion, task, seen.given, seen.ending))
             self._versioning = bridge.versioning_behavior(completion)
             self._unobserved, self.failed = activation, False
         return completion
 
     def _observe(self, *, final: bool) -> None:
         run, activation, self._unobserved = self._run, self._unobserved, None
-        if activation is None or run.error or self.detached:
+        if activation is None or not run.is_going or self.detached:
             return
         cells = partial(self._cells, activation)
         run.calling, run.awaited = partial(self._call_within, activation), _result_of
@@ -155,7 +151,7 @@ class RunTap:
 
         self._seen.errand = errand
         try:
-            self._inner.activate(bridge.as_query(activation, _BUILT_IN_QUERY))
+            self._inner.activate(bridge.as_query(activation, BUILT_IN_QUERY))
         finally:
             self._seen.errand = None
         return self._state.value("a property", result.result(0))
@@ -175,10 +171,9 @@ class RunTap:
 
     def _add_own_settings(self, cells: dict[str, object]) -> None:
         """Add what the workflow says of itself without giving a command."""
-        origins = self._seen.origins
-        if origins.details:
-            cells[CURRENT_DETAILS] = origins.details
-        if location := self.check.location(origins.details_line):
+        if self._seen.details:
+            cells[CURRENT_DETAILS] = self._seen.details
+        if location := self.check.location(self._seen.details_line):
             self.facts.lines[CURRENT_DETAILS, self.task] = location
         if self._versioning:
             cells[VERSIONING_BEHAVIOR] = self._versioning
@@ -197,11 +192,12 @@ class RunTap:
                     value = sorted_at(places_of(sets, "result", [value]), value, ("result", 0), marked=True)
                 self.answered.add(name)
                 answers[f"query.{name}"] = value
-            elif "expected but not found" not in value.get("message", ""):
+            elif NO_SUCH_QUERY not in value.get("message", ""):
                 answers[f"query.{name}"] = {"raised": value.get("application_failure_info", {}).get("type")}
         after = self._encoded(cells := self._attributes())
         for label in sorted(before.keys() | after.keys()):
-            if before.get(label) != after.get(label) and all(old.label != label for old in run.findings):
+            if before.get(label) != after.get(label) and label not in self._disturbed:
+                self._disturbed.add(label)
                 finding = ReplayDivergence(
                     seq=self.task,
                     event=TASK_EVENT,

@@ -18,7 +18,6 @@ _PHRASES = {
     "unexpected": "{label} is new {when}",
     "raised": "the replay raised {on}",
     "event_mutated": "the replay changed the payload of {event}",
-    "command": "{label} differs from the history at {event}",
 }
 
 

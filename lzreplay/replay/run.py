@@ -135,6 +135,8 @@ class Run:
         self.plan, self.encoder, self.sink, self.limit = plan, encoder, sink, limit
         self.version, self.stride = plan.version, plan.stride
         self.events = reading.events
+        # Gives the seqs of `events`, or None for the whole stream. It serves a driver that has its own copy.
+        self.seqs: Callable[[], Iterable[int] | None] = lambda: None
         self.findings: list[ReplayDivergence] = []
         self.facts = StreamFacts()
         self.notes: dict[str, set[str]] = {}

@@ -262,6 +262,7 @@ class Session:
                     run = self.latest_run = Run(
                         self.source, stream, reading, plan, encoder, sink, follow, limit, self.check.observe
                     )
+                    run.seqs = partial(seqs_of, stream.id)
                     drive(driver, run)
                 if plan.stride > 1:
                     run.note("between_checkpoints", [f"--stride {plan.stride}"])

@@ -166,9 +166,7 @@ def test_an_unknown_workflow_type_is_an_error_for_its_runs_alone():
     assert "the workflow type OrderSaga is not among those given (Broadcast)" in json.dumps(report)
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"), [("nowhere", "there is no file or folder"), (".", "holds no .json files")]
-)
+@pytest.mark.parametrize(("name", "cause"), [("nowhere", "nowhere: No such file"), (".", "holds no")])
 def test_a_source_with_nothing_in_it_is_an_error(name, cause, edited, tmp_path):
     (tmp_path / "in").mkdir()
     with pytest.raises(ReplaySourceError, match=cause):
@@ -340,3 +338,15 @@ def test_a_worker_on_another_machine_gets_the_events_as_they_were_first_read(as_
         save(path, EVENTS)
         with session.for_workers()(token=token) as far_away:
             assert [event.seq for event in far_away.events_of(run_id)] == [1, 2, 3, 4, 5]
+
+
+def test_a_glob_or_several_files_are_one_source():
+    both = log_digests([SHIP, ORDER])
+    assert both == log_digests(SHIP) | log_digests(ORDER) == log_digests(HISTORIES / "order-ok*.json")
+
+
+def test_a_history_whose_payloads_were_exported_empty_is_not_blamed_on_the_workflow(edited, tmp_path):
+    events = copy.deepcopy(EVENTS)
+    events[4]["activityTaskScheduledEventAttributes"]["input"] = {"payloads": [{"metadata": {}, "data": ""}]}
+    report = history_report(edited("workflows").Shipment, save(tmp_path / "empty.json", events))
+    assert (report.findings, "with its payloads encoded" in str(report.errors)) == ([], True)

@@ -52,7 +52,8 @@ class WorkflowDriver(Driver):
             self.stop()
             self.start()
         whole = self.source.history(run.stream.id)
-        history = whole.completed_part(sum(1 for _ in run.events))
+        seqs = run.seqs()
+        history = whole.completed_part(len(whole.events) if seqs is None else max(seqs, default=0))
         if history is None:
             raise ReplaySourceError(
                 f"{self.source.name_of(run.stream.id)}: the history has no completed workflow task, so "

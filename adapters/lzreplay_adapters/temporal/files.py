@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +14,7 @@ from temporalio.client import WorkflowHistory
 
 from lzreplay import ReplaySourceError, ReplayUsageError
 from lzreplay.adapter import MAX_DOCUMENT_BYTES, atomic_write, parse_json, refuse_existing
-from lzreplay_adapters.temporal.claims import starts_like_a_history
+from lzreplay_adapters.temporal.claims import history_files
 from lzreplay_adapters.temporal.history import History, checked_history
 from lzreplay_adapters.temporal.history_json import parse_events
 
@@ -41,22 +41,11 @@ class HistoryFile:
             raise ReplaySourceError(f"{self.name}: {error}") from None
 
 
-def find_files(source: str) -> Iterator[HistoryFile]:
-    if not os.path.isdir(source):
-        if not os.path.exists(source):
-            raise ReplaySourceError(f"there is no file or folder {source}")
-        yield HistoryFile(Path(source).absolute(), source)
-        return
-
-    def refuse(error: OSError) -> None:
-        raise ReplaySourceError(f"cannot read {error.filename}: {error.strerror}")
-
-    for folder, subfolders, names in os.walk(source, onerror=refuse, followlinks=True):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__")))
-        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
-            named_as_one = path.name.lower().endswith((".json", ".json.gz"))
-            if named_as_one or (path.is_file() and starts_like_a_history(path)):
-                yield HistoryFile(path.absolute(), str(path))
+def find_files(source: str) -> list[HistoryFile]:
+    try:
+        return [HistoryFile(Path(name).absolute(), name) for name in history_files(source)]
+    except OSError as error:
+        raise ReplaySourceError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
 def _events_in(document: Any) -> list[Any]:

@@ -32,6 +32,7 @@ from lzreplay_adapters.temporal.internals import (
     event_named_in,
     names_patch,
 )
+from lzreplay_adapters.temporal.log import log_event
 from lzreplay_adapters.temporal.matching import Matching
 from lzreplay_adapters.temporal.payloads import (
     HistoryDecoder,
@@ -110,6 +111,8 @@ def _report(run: Run, finding: ReplayDivergence, topic: str, *, fails: bool) -> 
 
 def _check_decoding(replayer: ThreadedReplayer, history: History, findings: list[ReplayDivergence]) -> None:
     """Without the right codec everything differs, and none of that is the code's fault."""
+    if findings:
+        list(map(log_event, history.events))  # It refuses a history whose payloads were exported empty.
     converter = replayer.config["data_converter"]
     if has_codec(converter):
         # With a codec, the stored encodings say nothing of what the converter gets.

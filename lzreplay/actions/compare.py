@@ -11,8 +11,9 @@ from typing import ClassVar
 from lzreplay.actions.accept_advice import suggest_accept
 from lzreplay.actions.command_lines import suggest
 from lzreplay.errors import ReplayUsageError
+from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.patches import set_for_now
-from lzreplay.proof.compare import compare_with, old_code_for, rules_for
+from lzreplay.proof.compare import compare_with, old_code_for
 from lzreplay.proof.faults import SHARED_FAULTS
 from lzreplay.proof.new_code import importing_from_this_checkout, with_path
 from lzreplay.proof.reproduction import ShrunkFiles
@@ -50,19 +51,32 @@ class Compare:
         shares_faults = report.outcome == "error" and SHARED_FAULTS in report.notes
         if shares_faults or report.outcome == "divergent" or "not_varied" in report.notes:
             purpose = "To see the faults" if shares_faults else "To look for a hidden input"
-            prove = suggest(purpose, "prove", check.with_keywords(ignore=plan.rules.ignore))
+            prove = suggest(
+                purpose, "prove", check.with_keywords(ignore=(*check.ignore, *_under_new_names(check)))
+            )
             report.next_steps |= {name: with_path(folders, command) for name, command in prove.items()}
         return report
 
 
 def plan_to_compare(check: Check, accept: Sequence[str] = ()) -> Plan:
     rules = replace(
-        rules_for(check.ignore, check.rename),
+        check.rules,
         accept=tuple(accept),
         allow_new=check.allow_new,
         exhaustive=check.name is not None,
     )
     return Plan("compare", check.stride or 1, rules, reads_properties=True)
+
+
+def _under_new_names(check: Check) -> Iterator[str]:
+    """Selectors for what is ignored by its old name, since `prove` takes no renames."""
+    for old, new in check.rename.items():
+        if LabelRules(check.ignore).ignores(old) and not LabelRules(check.ignore).ignores(new):
+            yield new
+        for selector in check.ignore:
+            before, name, after = selector.partition(old)
+            if name and before[-1:] in ("", ":") and after[:1] in ("", ":", ".", "[") and selector != old:
+                yield before + new + after
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from lzreplay.atomic import atomic_write, refuse_existing, refuse_to_replace_inp
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
-from lzreplay.proof.compare import old_code_for, rules_for
+from lzreplay.proof.compare import old_code_for
 from lzreplay.proof.new_code import with_path
 from lzreplay.proof.reproduction import ShrunkFiles, comparing_test, regression_test
 from lzreplay.proof.shrink import Shrinker, is_same_fault
@@ -49,7 +49,7 @@ class Shrink:
         against = check.against
         plan = Plan(
             "compare" if against else "prove",
-            rules=rules_for(check.ignore, check.rename),
+            rules=check.rules,
             reads_properties=bool(against),
         )
         with ExitStack() as stack:

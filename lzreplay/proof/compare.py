@@ -14,7 +14,6 @@ from lzreplay.errors import ReplayUsageError
 from lzreplay.fingerprint.checkpoints import CheckpointReader, StreamRecord
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
-from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.leeway import StreamChanges
 from lzreplay.loading import NotDefined
 from lzreplay.notes import Topic
@@ -125,13 +124,6 @@ def old_code_for(session: Session, revision: str) -> Iterator[OldCode]:
     commit = merge_base(revision, checkout) if session.check.name else revision
     with copy_revision(commit, checkout) as copy:
         yield OldCode(revision, copy.commit, str(copy.checkout), str(copy.root))
-
-
-def rules_for(ignore: Sequence[str], rename: Mapping[str, str]) -> LabelRules:
-    """A label that is ignored by its old name is ignored by its new one too."""
-    given = LabelRules(tuple(ignore), rename)
-    renamed = (new for old, new in rename.items() if given.ignores(old) and not given.ignores(new))
-    return replace(given, ignore=(*ignore, *renamed))
 
 
 def both_sides(plan: Plan, streams: Mapping[str, Sequence[int] | None]) -> tuple[Trial, Trial]:

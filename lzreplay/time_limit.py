@@ -152,6 +152,8 @@ class TimeLimit:
         del _innermost[self._thread]
         if outer := self._outer:
             _innermost[self._thread] = outer
+            if not outer._is_inside:
+                outer._seen = None
             outer._beat()
         if self._rings > 1:
             sys.settrace(self._tracer)

@@ -170,6 +170,16 @@ def test_swallowing_the_interruption_does_not_hide_it(instead):
             instead()
 
 
+def test_steps_under_an_inner_limit_are_progress_to_the_outer_one(monkeypatch):
+    monkeypatch.setattr(time_limit, "PATIENCE", 0.2)
+    with TimeLimit(0.2):
+        for _ in range(10):
+            with TimeLimit(600):
+                time.sleep(0.06)
+    with pytest.raises(ReplayWorkerError, match="nothing happened"), TimeLimit(0.2):
+        time.sleep(600)
+
+
 def test_an_outer_limit_still_holds():
     handler = signal.getsignal(signal.SIGALRM)
     with pytest.raises(ReplayHangError, match=r"0\.2 s"), TimeLimit(0.2) as limit:

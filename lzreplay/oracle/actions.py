@@ -17,6 +17,7 @@ from lzreplay.replay.code import code_of
 from lzreplay.replay.progress import Progress
 from lzreplay.replay.report import Report
 from lzreplay.revisions import copy_revision
+from lzreplay.time_limit import TimeLimit
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class RunCorpus:
     revision: str | None = None
 
     def perform(self, check: Check, progress: Progress | None) -> Report:
-        with code_of(check) as engine:
+        with code_of(check) as engine, TimeLimit(check.timeout_s):
             if self.revision is None:
                 result = run_corpus(engine, check.source, timeout_s=check.timeout_s)
             else:
@@ -48,7 +49,7 @@ class AcceptFixture:
     name: ClassVar[str] = "corpus accept"
 
     def perform(self, check: Check, progress: Progress | None) -> Report:
-        with code_of(check) as engine:
+        with code_of(check) as engine, TimeLimit(check.timeout_s):
             try:
                 return accepted_report(accept_fixture(engine, check.source, timeout_s=check.timeout_s))
             except ReplayCaptureError as error:
@@ -67,7 +68,7 @@ class AddFixture:
 
     def perform(self, check: Check, progress: Progress | None) -> Report:
         pair = FixturePair.new(Path(check.source), self.fixture_name)
-        with code_of(check) as engine:
+        with code_of(check) as engine, TimeLimit(check.timeout_s):
             try:
                 outcome = add_fixture(
                     engine,

@@ -32,7 +32,8 @@ PATIENCE = 20
 _LONGEST_S = 10**8
 # Progress is looked at this often within the limit. Counting looks spares each step a reading of the clock.
 LOOKS = 4
-_BEAT = struct.Struct("<Qd?q200p200p")
+# Whether it is inside a step, the limits there and outside, a count, and the seq, the stream and the event.
+_BEAT = struct.Struct("<?ddQq200p200p")
 HEARTBEAT_BYTES = _BEAT.size
 
 # A stream, a seq, and the name of the event there.
@@ -58,9 +59,9 @@ class Beat(NamedTuple):
 
     @classmethod
     def read(cls, data: bytes) -> Self:
-        steps, limit_s, is_inside, seq, stream, event = _BEAT.unpack(data)
+        is_inside, inside_s, outside_s, steps, seq, stream, event = _BEAT.unpack(data)
         step = stream.decode(errors="ignore"), seq, event.decode(errors="ignore") or None
-        return cls(limit_s, is_inside, step if steps else None)
+        return cls(inside_s if is_inside else outside_s, is_inside, step if steps else None)
 
     @property
     def place(self) -> str:
@@ -114,27 +115,29 @@ class TimeLimit:
 
     def enter(self, stream: str, seq: int, event: str | None) -> None:
         self._step, self._allowed_s, self._is_inside = (stream, seq, event), self._limit_s, True
-        if self._heartbeat:
+        if self._heartbeat is not None:
             self._beat()
 
     def leave(self) -> None:
         self._allowed_s, self._is_inside = self._patience_s, False
-        if self._heartbeat:
-            self._beat()
+        if self._heartbeat is not None:
+            self._heartbeat[0] = False
         if self._hung and sys.exception() is None and self._hung[0].step is self._step:
             raise Overdue
 
     def pause(self) -> None:
-        """Stop counting until the next `enter` or `leave`."""
         self._allowed_s = 0
-        if self._heartbeat:
-            self._beat()
+        self._beat()
+
+    def resume(self) -> None:
+        self._allowed_s, self._is_inside = self._patience_s, False
+        self._beat()
 
     def __enter__(self) -> Self:
         self._thread, self._undo, self._tracer = threading.get_ident(), ExitStack(), sys.gettrace()
         self._outer, _innermost[self._thread] = _innermost.get(self._thread), self
         self._heartbeat = heartbeat[0] if heartbeat else None
-        self.leave()
+        self.resume()
         if (
             self._limit_s
             and sys.platform != "win32"
@@ -162,11 +165,21 @@ class TimeLimit:
             raise beat.as_error((isinstance(error, Overdue) and raised_at(error)) or location) from None
 
     def _beat(self) -> None:
-        if self._heartbeat:
-            stream, seq, event = self._step or ("", 0, None)
-            self._steps += self._step is not None
-            names = stream.encode(errors="replace"), (event or "").encode(errors="replace")
-            _BEAT.pack_into(self._heartbeat, 0, self._steps, self._allowed_s, self._is_inside, seq, *names)
+        if self._heartbeat is None:
+            return
+        stream, seq, event = self._step or ("", 0, None)
+        self._steps += self._step is not None
+        _BEAT.pack_into(
+            self._heartbeat,
+            0,
+            self._is_inside,
+            self._allowed_s,
+            self._allowed_s and self._patience_s,
+            self._steps,
+            seq,
+            stream.encode("utf-8", "replace"),
+            event.encode("utf-8", "replace") if event else b"",
+        )
 
     def _is_overdue(self) -> bool:
         self._looks += 1

@@ -271,6 +271,6 @@ class Session:
                 waiting.remove(stream.id)
                 limit.pause()
                 yield run
-                limit.leave()
+                limit.resume()
         if waiting:
             raise ReplaySourceError(f"stream {min(waiting)} was listed, and then could not be read")

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from lzreplay.atomic import atomic_write, refuse_existing, refuse_to_replace_inputs
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.interpreter import in_workers_too
+from lzreplay.loading import importing_user_code
 from lzreplay.replay.check import Check
 from lzreplay.replay.code import code_of
 from lzreplay.replay.progress import Progress
@@ -60,8 +61,14 @@ class _ScenarioAction:
 
     def perform(self, check: Check, progress: Progress | None) -> Report:
         require_watchdog(check.timeout_s)
-        code = Check(check.subject if isinstance(check.subject, str) else None, setup=check.setup)
-        with code_of(check) as subject, in_workers_too(partial(code_of, code)):
+        named = check.subject if isinstance(check.subject, str) else None
+        # A worker starts sooner if it need not import the engine to call a setup.
+        loading = (
+            partial(code_of, Check(named, setup=check.setup))
+            if check.setup
+            else partial(importing_user_code, named)
+        )
+        with code_of(check) as subject, in_workers_too(loading):
             report = self._perform(_Scenario(check, subject, self.build, self.sut), progress)
         if check.redact:
             # A scenario's messages quote its values.

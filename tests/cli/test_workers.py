@@ -50,3 +50,13 @@ def test_a_worker_with_other_code_is_refused(recorded, spread):
     code, report = lzreplay_json(*VERIFY, *spread, cwd=recorded.folder)
     assert code == 2
     assert "another version of till" in report["errors"][0]["message"]
+
+
+def test_a_hang_in_a_worker_is_a_finding(recorded, spread):
+    recorded.edit(
+        "self.count += 1", "self.count += 1; __import__('time').sleep(600 * (event.payload['cents'] == 7))"
+    )
+    code, report = lzreplay_json(*VERIFY, *spread, "--timeout", 1, cwd=recorded.folder)
+    assert code == 1 and [one["location"] for one in report["findings"] if one["kind"] == "timeout"] == [
+        "till.py:8"
+    ]

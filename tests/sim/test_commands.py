@@ -239,3 +239,11 @@ def test_a_configured_simulation_is_run_and_replayed_by_its_name(project):
     code, report = lzreplay_json("sim", "run", "two", "--jobs", 1, cwd=project)
     assert (code, report["streams"]) == (1, 30)
     assert lzreplay_json("sim", "replay", "two", report["findings"][0]["capsule"], cwd=project)[1]["exact"]
+
+
+def test_the_setup_is_called_in_each_worker_before_the_scenario_is_imported(project):
+    (project / "start.py").write_text("READY = []\ndef up(): READY.append(True)")
+    (project / "late.py").write_text("import start\nassert start.READY\ndef run(world): world.uuid4()")
+    assert (
+        lzreplay("sim", "run", "late:run", "--seeds", 2, "--setup", "start:up", cwd=project).returncode == 0
+    )

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from lzreplay.atomic import atomic_path, atomic_write, refuse_existing
     from lzreplay.encoding import Encoder, attributes
     from lzreplay.encoding.forms import class_name
-    from lzreplay.encoding.registry import name_of, old_name
     from lzreplay.fingerprint.divergence import SOLE_STREAM
     from lzreplay.fingerprint.labels import OPTIONAL, LabelRules
     from lzreplay.json_documents import MAX_DOCUMENT_BYTES, parse_json
@@ -87,8 +86,6 @@ __all__ = [
     "is_class_variable",
     "is_user_file",
     "load_object",
-    "name_of",
-    "old_name",
     "parse_json",
     "raised_at",
     "redact",
@@ -105,7 +102,6 @@ if not TYPE_CHECKING:
             "atomic": "atomic_path atomic_write refuse_existing",
             "encoding": "Encoder attributes",
             "encoding.forms": "class_name",
-            "encoding.registry": "name_of old_name",
             "fingerprint.divergence": "SOLE_STREAM",
             "fingerprint.labels": "LabelRules OPTIONAL",
             "json_documents": "MAX_DOCUMENT_BYTES parse_json",

@@ -35,7 +35,9 @@ def code_of(check: Check, *, old: bool = False) -> Iterator[Any]:
     scope = Scope((modules[0] if modules else None, check.setup), lambda: reached(len(sys.modules)))
     with importing_user_code(check.subject), scoped(scope):
         with TimeLimit(check.timeout_s):
-            _call_setup(check.setup)
+            # The change under comparison may be the one that adds the setup.
+            with suppress(*([NotDefined] if old else [])):
+                _call_setup(check.setup)
             subject = None
             if old and check.old_subject:
                 # A config may keep it until after the revision has the new name too.

@@ -87,6 +87,11 @@ def test_processes_and_a_dask_cluster_give_the_same_fingerprint(store):
     write_meters(store.env, ["gas", "water", "heat"])
     expected = ReplayHarness(METERS).record(store.source)
     assert ReplayHarness(METERS, jobs=2).record(store.source) == expected
-    settings = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None, "silence_logs": 60}
+    settings = {
+        "host": "127.0.0.1",
+        "protocol": "tcp://",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": 60,
+    }
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **settings) as cluster:
         assert ReplayHarness(METERS, scheduler=cluster.scheduler_address).record(store.source) == expected

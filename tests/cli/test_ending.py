@@ -44,6 +44,8 @@ def test_the_time_limit_is_for_each_event(project):
     [
         "import threading, time; threading.Thread(target=time.sleep, args=(600,)).start()",
         "import multiprocessing as m, time; m.Process(target=time.sleep, args=(600,)).start()",
+        "import multiprocessing as m, time; "
+        "event.seq or m.get_context('spawn').Process(target=time.sleep, args=(600,)).start()",
         "import os, time; os.fork() or time.sleep(600)",
         "import atexit, time; atexit.register(time.sleep, 600)",
     ],

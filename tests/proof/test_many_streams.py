@@ -80,7 +80,12 @@ def test_jobs_do_not_part_streams_that_affect_each_other(project):
 
 @pytest.fixture
 def scheduler():
-    settings = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None, "silence_logs": 60}
+    settings = {
+        "host": "127.0.0.1",
+        "protocol": "tcp://",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": 60,
+    }
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **settings) as cluster:
         yield cluster.scheduler_address
 

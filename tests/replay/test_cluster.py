@@ -12,7 +12,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
 @pytest.fixture
 def cluster():
-    settings = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None, "silence_logs": 60}
+    settings = {
+        "host": "127.0.0.1",
+        "protocol": "tcp://",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": 60,
+    }
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **settings) as cluster:
         yield cluster
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from lzreplay import ReplayDivergence
@@ -34,7 +35,7 @@ class HistoryCheck:
     def __init__(self, run: Run, matching: Matching, seen: Seen, logged: Logged) -> None:
         self.matching, self.history, self.seen = matching, matching.history, seen
         self._run, self._logged = run, logged
-        self._locations: dict[Line, str] = {}
+        self.location = cache(lambda line: format_location(*line) if line else None)
         self.updates: dict[str, Any] = {}
         self._signals: dict[str, list[int]] = defaultdict(list)
         for event, name in zip(self.history.events, self.history.names, strict=True):
@@ -143,11 +144,6 @@ class HistoryCheck:
         if command.kind == "update" and command.key in self.updates:
             return f"update.{name_of_update(self.updates[command.key])}"
         return command.label
-
-    def location(self, line: Line | None) -> str | None:
-        if line and line not in self._locations:
-            self._locations[line] = format_location(*line)
-        return self._locations[line] if line else None
 
     def finding(
         self, seq: int, label: str, expected: str | None, actual: str | None, line: Line | None, **more: Any

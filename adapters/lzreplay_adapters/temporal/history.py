@@ -16,12 +16,7 @@ from lzreplay_adapters.temporal.log import OTHER_EVENT, attributes_of, log_event
 # Ten times the length at which a server terminates a run.
 MAX_EVENTS = 500_000
 
-ENDINGS = {
-    "WorkflowExecutionCompleted",
-    "WorkflowExecutionFailed",
-    "WorkflowExecutionCanceled",
-    "WorkflowExecutionContinuedAsNew",
-}
+ENDINGS = {f"WorkflowExecution{end}" for end in ("Completed", "Failed", "Canceled", "ContinuedAsNew")}
 _FORCED_ENDINGS = {"WorkflowExecutionTerminated", "WorkflowExecutionTimedOut"}
 _TASK_RESULTS = {"WorkflowTaskCompleted", "WorkflowTaskFailed", "WorkflowTaskTimedOut"}
 COMMAND_EVENTS = ENDINGS | {
@@ -42,13 +37,9 @@ COMMAND_EVENTS = ENDINGS | {
 }
 # The server writes each of these together with a workflow task, unless one is already due.
 _WAKING_EVENTS = {
-    "ActivityTaskCompleted",
-    "ActivityTaskFailed",
-    "ActivityTaskTimedOut",
-    "ChildWorkflowExecutionCompleted",
-    "ChildWorkflowExecutionFailed",
-    "ChildWorkflowExecutionStarted",
     "TimerFired",
+    *(f"ActivityTask{verb}" for verb in ("Completed", "Failed", "TimedOut")),
+    *(f"ChildWorkflowExecution{verb}" for verb in ("Started", "Completed", "Failed")),
 }
 # These call for no workflow task.
 _QUIET_EVENTS = COMMAND_EVENTS | {"WorkflowTaskCompleted", OTHER_EVENT}

@@ -9,7 +9,7 @@ from typing import Any
 
 from lzreplay.actions.command_lines import suggest
 from lzreplay.actions.running import Action
-from lzreplay.errors import ReplayProofError, ReplayUsageError
+from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
 from lzreplay.interpreter import Pool, Worker, tell_parent
 from lzreplay.notes import Topic
 from lzreplay.project.config import CORPUS, REPLAY, Project, load_project
@@ -123,7 +123,7 @@ def _work(job: _Job) -> None:
 
 
 def _results(job: _Job) -> Iterator[tuple[str, Result | None]]:
-    """Each action with its result, or with None if it has nothing to do. A later one replaces an earlier."""
+    """Each action with its result, or with None if it has nothing to do. The last one stands."""
     check, done = job.check, dict[str, Result]()
     for action in sorted(job.actions, key=lambda action: action == "prove"):
         result = _result(job, check, action)
@@ -139,6 +139,12 @@ def _results(job: _Job) -> Iterator[tuple[str, Result | None]]:
                 result.report.errors.append((None, error))
         done[action] = result
         yield action, result
+        if result.report.refused and any(
+            isinstance(one, ReplayWorkerError) for _, one in result.report.errors
+        ):
+            # Such as an import that hangs. Each of the other actions would wait for it as long again.
+            yield from ((other, replace(result, action=other)) for other in job.actions if other not in done)
+            return
 
 
 def _without_a_revision(job: _Job, done: Mapping[str, Result]) -> Iterator[tuple[str, Result]]:

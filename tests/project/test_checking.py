@@ -3,14 +3,18 @@
 import json
 
 import pytest
+from eventsourcing.cipher import AESCipher
 
 from lzreplay.errors import ReplayUsageError
 from lzreplay.project.checking import check_project
 from lzreplay.project.config import load_project
 from lzreplay.replay.check import Check
 from lzreplay.replay.session import open_session, sharing_sources
+from lzreplay.report.github import annotations, job_summary
+from lzreplay.report.junit import junit_xml
+from lzreplay.report.page import page
 from lzreplay.report.terminal import project_lines
-from tests.guides import copy_example
+from tests.guides import copy_example, python
 from tests.support import lzreplay, lzreplay_json
 
 TILL = """
@@ -20,6 +24,17 @@ class Till:
 
     def apply(self, event):
         self.total += event.payload
+"""
+BANK = """
+from eventsourcing.application import Application
+from eventsourcing.domain import Aggregate
+
+class Customer(Aggregate):
+    def __init__(self, iban):
+        self.iban = iban
+
+class Bank(Application):
+    pass
 """
 LOG = "".join(json.dumps({"seq": seq, "name": "sold", "payload": 5}) + "\n" for seq in range(3))
 
@@ -142,6 +157,21 @@ def test_a_variables_value_is_neither_printed_nor_stored(till):
     assert done.returncode == 2
     assert "${LOG}" in done.stderr
     assert "hush" not in done.stderr + (till.folder / "junit.xml").read_text()
+
+
+def test_only_a_terminal_is_shown_the_values_of_an_encrypted_store(repository, monkeypatch):
+    monkeypatch.setenv("CIPHER_TOPIC", "eventsourcing.cipher:AESCipher")
+    monkeypatch.setenv("CIPHER_KEY", AESCipher.create_key(32))
+    config = table("bank", "bank:Bank", source="bank.db", fingerprint="bank.lzfp", run=["verify"])
+    repository.write({"bank.py": BANK, "lzreplay.toml": config})
+    store = {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": "bank.db"}
+    python("-c", f"from bank import *; Bank({store}).save(Customer('de00-1234'))", cwd=repository.folder)
+    lzreplay("record", "bank", cwd=repository.folder)
+    repository.edit("bank.py", "= iban", "= iban.upper()")
+    outcome = check(repository, on_terminal=True)
+    assert "DE00-1234" in text(outcome.on_terminal())
+    kept = [junit_xml(outcome).decode(), page(outcome), job_summary(outcome), *annotations(outcome)]
+    assert all("iban differs" in output and "DE00" not in output for output in kept)
 
 
 class TestASubjectThatTheBaseRevisionLacks:

@@ -42,7 +42,7 @@ def test_what_workers_capture_is_a_source_for_the_collected_config(pytester):
 
     config = "[checks.shop]\nsubject = 'shop:Shop'\nsource = 'replay/shop'\nfingerprint = 'none.lzfp'\n"
     pytester.makefile(".toml", lzreplay=config + "[checks.misspelt]\nsubjct = 'shop:Shop'")
-    collected = pytester.runpytest_subprocess("--lzreplay-checks", "-v")
+    collected = pytester.runpytest("--lzreplay-checks", "-v")
     collected.assert_outcomes(passed=4, failed=2)
     collected.stdout.fnmatch_lines(
         [
@@ -51,7 +51,7 @@ def test_what_workers_capture_is_a_source_for_the_collected_config(pytester):
             "*lzreplay record shop",
         ]
     )
-    pytester.runpytest_subprocess("lzreplay.toml::misspelt[check]").assert_outcomes(failed=1)
+    pytester.runpytest("lzreplay.toml::misspelt[check]").assert_outcomes(failed=1)
 
 
 def test_a_capture_of_nothing_says_so(pytester):

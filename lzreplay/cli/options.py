@@ -66,15 +66,6 @@ def named_check(name: str, command: str, kind: Kind = REPLAY, /, **flags: Any) -
     return project.check(name, command, **{key: as_typed_here(value) for key, value in flags.items()})
 
 
-def fingerprint_of(word: Path) -> Path:
-    """The fingerprint of the check that `word` names, or else `word` itself."""
-    if word.is_file() or not (check := named_check(str(word), "show")):
-        return word
-    if not isinstance(check.fingerprint, Path):
-        raise ReplayUsageError(f"the check {word} has no `fingerprint` in the config")
-    return check.fingerprint
-
-
 def enter(project: Project) -> None:
     """Run the rest of this command from the project's root."""
     context = click.get_current_context()

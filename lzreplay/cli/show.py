@@ -4,10 +4,11 @@ from typing import Any
 
 import click
 
-from lzreplay.cli.options import fingerprint_of
+from lzreplay.cli.options import named_check
 from lzreplay.cli.show_json import is_json, show_json
-from lzreplay.cli.verdict import Verdict, json_option, privacy, privacy_options, report_goes_to_terminal
+from lzreplay.cli.verdict import Verdict, json_option, report_goes_to_terminal
 from lzreplay.encoding import render
+from lzreplay.errors import ReplayUsageError
 from lzreplay.fingerprint.checkpoints import CheckpointReader, StreamRecord
 from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.replay.picking import pick_streams
@@ -20,22 +21,32 @@ _STREAMS_SHOWN = 10
 @click.command()
 @click.argument("file", metavar="(NAME | FILE)", type=click.Path(path_type=Path))
 @click.option("--stream", metavar="ID", help="List this stream's checkpoints, with the cells that changed.")
-@privacy_options
+@click.option("--redact", is_flag=True, help="Give each value's path and type, and not the value.")
+@click.option(
+    "--show-values", is_flag=True, help="Show values from an encrypted source, even off a terminal."
+)
 @json_option
-def show(file: Path, stream: str | None) -> Verdict:
+def show(file: Path, stream: str | None, redact: bool, show_values: bool) -> Verdict:
     """Describe a fingerprint, a capsule or a corpus fixture.
 
     A source with one log has the stream id `log`.
     """
-    file = fingerprint_of(file)
+    if not file.is_file() and (check := named_check(str(file), "show")):
+        if not isinstance(check.fingerprint, Path):
+            raise ReplayUsageError(f"the check {file} has no `fingerprint` in the config")
+        file, redact, show_values = (
+            check.fingerprint,
+            redact or check.redact,
+            show_values or check.show_values,
+        )
     if is_json(file):
-        return show_json(file, stream, private=privacy()["redact"])
+        return show_json(file, stream, private=redact)
     with ReplayFingerprint.open(file) as fingerprint:
         if stream is None:
             return _overview(fingerprint, file)
         picked = min(pick_streams([stream], fingerprint.stream_ids))
-        asked = privacy(on_terminal=report_goes_to_terminal())
-        private = withholds(encrypted=fingerprint.header.encrypted, **asked)
+        show_values = show_values or report_goes_to_terminal()
+        private = withholds(encrypted=fingerprint.header.encrypted, redact=redact, show_values=show_values)
         return _checkpoints(fingerprint.stream(picked), with_values=not private)
 
 
@@ -57,7 +68,8 @@ def _overview(fingerprint: ReplayFingerprint, file: Path) -> Verdict:
         f"  {name.replace('_', ' '):<14}{text}" for name, value in facts.items() if (text := _text(value))
     ]
     lines += ["", *(f"  {stream}  {count(logs[stream].count, 'event')}" for stream in ids[:_STREAMS_SHOWN])]
-    lines += [f"  and {len(ids) - _STREAMS_SHOWN:,} more (--json lists all)"] * (len(ids) > _STREAMS_SHOWN)
+    if len(ids) > _STREAMS_SHOWN:
+        lines.append(f"  and {len(ids) - _STREAMS_SHOWN:,} more (--json lists all)")
     listed = [
         {"stream": stream, "events": log.count, "digest": log.digest.hex()} for stream, log in logs.items()
     ]

@@ -39,30 +39,6 @@ setup_option = click.option("--setup", metavar="MODULE:NAME", help="Call this fi
 force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
 
 
-def privacy_options(command: _Command) -> _Command:
-    """`--redact` and `--show-values`, which `privacy` reads."""
-
-    def remember(context: click.Context, parameter: click.Parameter, given: bool) -> None:
-        context.meta[f"lzreplay.{parameter.name}"] = given
-
-    for flag, text in [
-        ("--show-values", "Show values from an encrypted source, even off a terminal."),
-        ("--redact", "Give each value's path and type, and not the value."),
-    ]:
-        command = click.option(flag, is_flag=True, expose_value=False, callback=remember, help=text)(command)
-    return command
-
-
-def privacy(*, on_terminal: bool = False) -> dict[str, bool]:
-    """The keywords `redact` and `show_values`, for output that does or does not go to a terminal."""
-    context = click.get_current_context(silent=True)
-    given = context.meta if context else {}
-    return {
-        "redact": given.get("lzreplay.redact", False),
-        "show_values": given.get("lzreplay.show_values", False) or on_terminal,
-    }
-
-
 def report_goes_to_terminal() -> bool:
     # Under --json, standard output has been set aside for the report.
     return "--json" not in sys.argv and sys.stdout.isatty()

@@ -303,7 +303,7 @@ def _takes_variable(value: object) -> bool:
 
 def _is_used(key: str, command: str | None) -> bool:
     if command == "show":
-        return key == "fingerprint"
+        return key in ("fingerprint", "redact")
     if key == "fingerprint":
         return command in (None, "record", "verify", "accept")
     if key not in _SETTINGS or not any(command in setting.commands for setting in SETTINGS):

@@ -132,8 +132,12 @@ def test_several_files_are_one_source_in_the_config_and_on_the_command_line(conf
     (tmp_path / "shop.py").write_text("class Shop:\n    def apply(self, event): self.last = event.payload")
     for seq, name in enumerate(["a.jsonl", "b.jsonl"]):
         (tmp_path / name).write_text(f'{{"seq": {seq}, "name": "sold", "payload": {seq}}}\n')
-    configured(SHOP.replace('"shop.db"', '["a.jsonl", "b.jsonl"]\nfingerprint = "f"'))
+    configured(
+        SHOP.replace('"shop.db"', '["a.jsonl", "b.jsonl"]\nfingerprint = "f"\nvalues = true\nredact = true')
+    )
     assert lzreplay("record", "shop", cwd=tmp_path).stdout.startswith("recorded: 2 events")
+    assert "last  1\n" not in lzreplay("show", "shop", "--stream", "log", cwd=tmp_path).stdout
+    assert "last  1\n" in lzreplay("show", "f", "--stream", "log", cwd=tmp_path).stdout
     assert lzreplay("verify", "shop:Shop", "a.jsonl", "b.jsonl", "f", cwd=tmp_path).returncode == 0
     assert lzreplay("export", "a.jsonl", "b.jsonl", "-o", "both.jsonl", cwd=tmp_path).returncode == 0
     assert (tmp_path / "both.jsonl").read_text().count("sold") == 2

@@ -35,6 +35,10 @@ class Lifetime:
     def end(self, code: int) -> NoReturn:
         def end_anyway() -> None:
             time.sleep(_GRACE_S)
+            if multiprocessing := sys.modules.get("multiprocessing"):
+                # Those that are not forks of this process, as from Python 3.14, have no lifeline.
+                for child in multiprocessing.active_children():
+                    child.kill()
             _exit_at_once(code)
 
         sys.stdout.flush()

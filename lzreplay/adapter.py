@@ -29,8 +29,9 @@ if TYPE_CHECKING:
     from lzreplay.replay.awaiting import Awaiter
     from lzreplay.replay.driver import Driver
     from lzreplay.replay.payloads import report_if_changed
+    from lzreplay.replay.plan import StreamFacts
     from lzreplay.replay.privacy import as_shown
-    from lzreplay.replay.run import Cells, Run, StreamFacts
+    from lzreplay.replay.run import Cells, Run
     from lzreplay.replay.settling import SettlingLoop
     from lzreplay.replay.subject import check_factory
     from lzreplay.sources.private_copy import PrivateCopy
@@ -114,8 +115,9 @@ if not TYPE_CHECKING:
             "replay.awaiting": "Awaiter",
             "replay.driver": "Driver",
             "replay.payloads": "report_if_changed",
+            "replay.plan": "StreamFacts",
             "replay.privacy": "as_shown",
-            "replay.run": "Cells Run StreamFacts",
+            "replay.run": "Cells Run",
             "replay.settling": "SettlingLoop",
             "replay.subject": "check_factory",
             "sources.private_copy": "PrivateCopy",

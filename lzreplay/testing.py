@@ -26,8 +26,8 @@ from lzreplay.encoding import canonical_bytes
 from lzreplay.errors import ReplayProofError
 from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
 from lzreplay.replay.check import Check
+from lzreplay.replay.plan import Plan
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session, open_session
 from lzreplay.report.terminal import report_lines
 from lzreplay.user_code import format_location, is_user_frame

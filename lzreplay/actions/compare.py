@@ -18,9 +18,9 @@ from lzreplay.proof.faults import SHARED_FAULTS
 from lzreplay.proof.new_code import importing_from_this_checkout, with_path
 from lzreplay.proof.reproduction import ShrunkFiles
 from lzreplay.replay.check import Check
+from lzreplay.replay.plan import Plan
 from lzreplay.replay.progress import Progress
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import Plan
 from lzreplay.replay.session import open_session
 
 

@@ -15,9 +15,9 @@ from lzreplay.proof.examination import Proof
 from lzreplay.proof.runners import FreshInterpreters, ThisProcess
 from lzreplay.proof.trial import Trial
 from lzreplay.replay.check import Check
+from lzreplay.replay.plan import Plan
 from lzreplay.replay.progress import Progress
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session, open_session
 
 _NEEDS_A_FRESH_PROCESS = ("hash seed", "cold process", "values read at import")

@@ -20,9 +20,9 @@ from lzreplay.fingerprint.layout import FingerprintWriter, Header
 from lzreplay.notes import Topic
 from lzreplay.replay.check import Check
 from lzreplay.replay.executors import open_executor
+from lzreplay.replay.plan import Plan
 from lzreplay.replay.progress import Progress
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session, open_session
 from lzreplay.replay.verify import verify_source
 from lzreplay.text import count

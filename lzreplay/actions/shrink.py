@@ -17,10 +17,10 @@ from lzreplay.proof.new_code import with_path
 from lzreplay.proof.reproduction import ShrunkFiles, comparing_test, regression_test
 from lzreplay.proof.shrink import Shrinker, is_same_fault
 from lzreplay.replay.check import Check
+from lzreplay.replay.plan import Plan
 from lzreplay.replay.progress import Progress
 from lzreplay.replay.registry import choose
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session, open_session
 from lzreplay.text import count
 

@@ -35,8 +35,9 @@ from lzreplay.proof.reads import OUTSIDE, reaches_outside
 from lzreplay.proof.runners import FreshInterpreters, Runner, run_all
 from lzreplay.proof.trial import Replayed, Trial, TrialResult
 from lzreplay.replay.binding import with_its_key
+from lzreplay.replay.plan import Plan
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import MATCHED, Plan
+from lzreplay.replay.run import MATCHED
 from lzreplay.replay.session import Session
 from lzreplay.replay.verify import plan_to_verify
 from lzreplay.revisions import checkout_of, copy_revision, files_of, merge_base

@@ -20,8 +20,8 @@ from lzreplay.proof.old_code import OldCode
 from lzreplay.proof.runners import MOST_AT_ONCE, FreshInterpreters, cores, run_all
 from lzreplay.proof.trial import Trial, TrialResult
 from lzreplay.replay.executors import batches_of
+from lzreplay.replay.plan import Plan
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session
 
 _Item = TypeVar("_Item")

@@ -21,7 +21,8 @@ from lzreplay.proof.shared_state import ClassState, SharedState
 from lzreplay.proof.survey import Survey
 from lzreplay.proof.tracing import Focus, Tracer
 from lzreplay.proof.writes import TraceStep
-from lzreplay.replay.run import Plan, Probe, Run, StreamFacts
+from lzreplay.replay.plan import Plan, Probe, StreamFacts
+from lzreplay.replay.run import Run
 from lzreplay.replay.session import Session
 
 # The kind of finding for a run that was about to do what the control did not.

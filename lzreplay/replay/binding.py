@@ -11,8 +11,8 @@ from lzreplay.fingerprint.keys import Lock, recover_key
 from lzreplay.fingerprint.mismatch import explain_lost_key, explain_mismatch
 from lzreplay.fingerprint.summary import LogReading, LogSummary, Selection
 from lzreplay.replay.executors import Executor
+from lzreplay.replay.plan import Plan
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import Plan
 from lzreplay.replay.session import Session
 from lzreplay.sources.source import Stream
 from lzreplay.text import count

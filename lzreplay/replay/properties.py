@@ -19,7 +19,7 @@ _ABSENT = object()
 Await = Callable[[Any], Any]
 
 
-class Raised(str):
+class NoAnswer(str):
     """Stands for a value that could not be worked out. A total of no lines may raise, and is no fault."""
 
 
@@ -40,7 +40,7 @@ def read_member(subject: object, name: str, awaited: Await) -> tuple[bool, objec
     except ReplayProofError:
         raise
     except Exception as error:
-        return True, Raised(f"<raised {type(error).__name__}>")
+        return True, NoAnswer(f"<raised {type(error).__name__}>")
 
 
 @contextmanager

@@ -4,10 +4,10 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Literal, Protocol, Self, TypeVar
 
-from lzreplay.encoding import VERSION, Encoder
+from lzreplay.encoding import Encoder
 from lzreplay.encoding.gaps import take_gaps
 from lzreplay.encoding.paths import picking
 from lzreplay.encoding.registry import name_of, old_name
@@ -20,20 +20,17 @@ from lzreplay.errors import (
 from lzreplay.fingerprint.checkpoints import CheckpointSink
 from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.fingerprint.event import INITIAL_SEQ, MAX_SEQ, ReplayEvent
-from lzreplay.fingerprint.keys import SourceKey
-from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.leeway import Judge
 from lzreplay.fingerprint.summary import LogSummary
 from lzreplay.replay.fold import Fold
-from lzreplay.replay.properties import PUBLIC_PROPERTIES, Await, Raised, read_member
+from lzreplay.replay.plan import Place, Plan, StreamFacts
+from lzreplay.replay.properties import PUBLIC_PROPERTIES, Await, NoAnswer, read_member
 from lzreplay.sources.source import Source, Stream
 from lzreplay.text import describe_exception
 from lzreplay.time_limit import TimeLimit
 from lzreplay.user_code import raised_at
 
 Cells = Mapping[str, object]
-# A seq, and the name of the event there.
-Place = tuple[int, str | None]
 
 Extra = Literal[
     "payload_changes", "stored_state", "source_as_baseline", "each_checkpoint", "final_properties"
@@ -44,72 +41,12 @@ MATCHED, MATCHED_INSIDE = "matched", "matched_inside"
 _Subject = TypeVar("_Subject")
 
 
-class Probe(Protocol):
-    """Told when the subject's code runs, as opposed to the reading of the source."""
-
-    def enter(self, stream: str, seq: int, event: str | None) -> None:
-        """The subject is about to be built (seq -1), or to handle and be observed after an event."""
-
-    def leave(self, holder: object) -> None:
-        """`holder` is the user's object that holds the state, or None if there is none yet."""
-
-
 class Reading(Protocol):
     @property
     def key(self) -> bytes: ...
     @property
     def events(self) -> Iterator[ReplayEvent]: ...
     def finish(self) -> LogSummary: ...
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How to replay. Under `prove`, drivers also run their costly checks."""
-
-    purpose: Literal["record", "verify", "prove", "compare"]
-    stride: int = 1
-    rules: LabelRules = field(default_factory=LabelRules)
-    # Observe only the final state, to learn whether observing changes it.
-    final_only: bool = False
-    probe: Probe | None = None
-    # That of the fingerprint being verified. A driver observes only what that version recorded.
-    version: int = VERSION
-    # Needed only where the digests are stored, or compared with stored ones.
-    key: SourceKey | None = None
-    # Whether to read the public properties of each final state, into `StreamFacts`.
-    reads_properties: bool = False
-
-    @property
-    def encodes_as_usual(self) -> bool:
-        return self.version == VERSION and not self.rules.rename
-
-    def encoder(self) -> Encoder:
-        take_gaps()  # Those left by encoding outside any replay.
-        return Encoder(self.rules.old_names, self.version)
-
-
-@dataclass
-class StreamFacts:
-    """What a run knows of its stream, beyond the checkpoints.
-
-    A driver sets `type`, the aggregate's class or the workflow's type. It may also fill `lines`,
-    with the `file:line` that produced a label's value at a seq. `properties` holds the canonical
-    bytes of the final state's public properties, as read after the event at `final`.
-    """
-
-    type: str | None = None
-    lines: dict[tuple[str | None, int], str] = field(default_factory=dict)
-    changed_by_an_event: bool = False
-    properties: dict[str, bytes] = field(default_factory=dict)
-    final: Place = (INITIAL_SEQ, None)
-
-    def may_be_added(self, label: str, *, whole: bool) -> bool:
-        """Whether `--allow-new` may pass this label if it is new as a `whole`, or else a new part of it."""
-        return not label.endswith("__class__")
-
-    def added_to(self, finding: ReplayDivergence) -> ReplayDivergence:
-        location = finding.location or self.lines.get((finding.label, finding.seq))
-        return replace(finding, type=finding.type or self.type, location=location)
 
 
 class Run:
@@ -381,8 +318,8 @@ class Run:
         for name in self._observed:
             has_it, value = (True, cells[name]) if name in cells else self._read(subject, name)
             if has_it:
-                more[name] = str(value) if isinstance(value, Raised) else value
-            if has_it and not isinstance(value, Raised):
+                more[name] = str(value) if isinstance(value, NoAnswer) else value
+            if has_it and not isinstance(value, NoAnswer):
                 self.note("observed", [name])
         return {**cells, **more}
 
@@ -395,7 +332,7 @@ class Run:
                 self.facts.lines[name, self.place[0]] = location
             try:
                 value = self._read(subject, name)[1]
-                cells = self.without_ignored({name: str(value) if isinstance(value, Raised) else value})
+                cells = self.without_ignored({name: str(value) if isinstance(value, NoAnswer) else value})
                 self.facts.properties |= {label: self.encoder.encode(one) for label, one in cells.items()}
             except (ReplayEncodingError, ReplaySubjectError):
                 self.note("unobserved", [f"the property {type(subject).__name__}.{name}"])

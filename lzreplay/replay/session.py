@@ -23,10 +23,11 @@ from lzreplay.replay.code import code_of, loaded
 from lzreplay.replay.driver import Driver, drive
 from lzreplay.replay.memory import MemorySource
 from lzreplay.replay.picking import Picks, pick
+from lzreplay.replay.plan import Plan
 from lzreplay.replay.progress import Progress, counted
 from lzreplay.replay.registry import Choice, choose
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import Plan, Reading, Run
+from lzreplay.replay.run import Reading, Run
 from lzreplay.replay.subject import follow
 from lzreplay.sources.source import Request, Source, Stream
 from lzreplay.surroundings import remembering_surroundings, working_in

@@ -9,7 +9,8 @@ from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
 from lzreplay.replay.class_attributes import ClassAttributes
 from lzreplay.replay.instance import Instance
 from lzreplay.replay.payloads import PayloadWatch
-from lzreplay.replay.run import Cells, Place, Run
+from lzreplay.replay.plan import Place
+from lzreplay.replay.run import Cells, Run
 
 
 def follow(

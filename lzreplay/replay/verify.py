@@ -24,8 +24,9 @@ from lzreplay.options import flag_of
 from lzreplay.replay.binding import check_binding, is_recorded_log, reordered_keys, with_its_key
 from lzreplay.replay.check import Check
 from lzreplay.replay.executors import Executor, open_executor
+from lzreplay.replay.plan import Plan
 from lzreplay.replay.report import Report
-from lzreplay.replay.run import MATCHED_INSIDE, Plan, Run
+from lzreplay.replay.run import MATCHED_INSIDE, Run
 from lzreplay.replay.session import Session
 
 # Adapters add to this note what version 1 did not observe of their subjects.

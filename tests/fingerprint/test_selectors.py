@@ -19,7 +19,7 @@ from lzreplay.fingerprint import layout
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.leeway import Judge
 from lzreplay.replay.check import Check
-from lzreplay.replay.run import StreamFacts
+from lzreplay.replay.plan import StreamFacts
 
 LOG = ReplayLog([ReplayEvent(seq, "step", seq) for seq in (1, 2, 3)])
 Point = namedtuple("Point", "x y")

@@ -13,7 +13,7 @@ from lzreplay.actions.record import record_source
 from lzreplay.encoding import Encoder
 from lzreplay.fingerprint.labels import LabelRules
 from lzreplay.fingerprint.summary import LogReading
-from lzreplay.replay.run import Plan
+from lzreplay.replay.plan import Plan
 from tests.sessions import session_of
 from tests.support import CASES, git
 

@@ -12,7 +12,7 @@ from setuptools import Distribution, Extension
 def compile_core(root: Path, scratch: str) -> tuple[str, Path]:
     """The core's place in the package, and the file that was built. That is missing if the build failed."""
     core = Extension(
-        "lzreplay.encoding._native",
+        "lzreplay._encoding._native",
         sources=sorted(map(str, root.glob("native/*.c"))),
         extra_compile_args=["/std:c11"] if sys.platform == "win32" else ["-std=gnu11", "-fvisibility=hidden"],
         optional=True,

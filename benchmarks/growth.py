@@ -18,7 +18,7 @@ import time
 from workloads import Row
 
 import lzreplay
-from lzreplay import encoding
+from lzreplay import _encoding as encoding
 
 ROUNDS = 3
 FEW_EVENTS, MANY_EVENTS, GROWTH_TARGET = 10_000, 100_000, 15

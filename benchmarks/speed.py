@@ -16,7 +16,7 @@ import lazily.replay
 from workloads import WORKLOADS, rows
 
 import lzreplay
-from lzreplay.encoding import core_name
+from lzreplay._encoding import core_name
 
 TARGET_RATIOS = {"order": 20, "accumulator": 100, "ledger": 150, "projection": 150}
 

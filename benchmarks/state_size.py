@@ -16,7 +16,7 @@ from decimal import Decimal
 from workloads import Row
 
 from lzreplay import canonical_digest
-from lzreplay.encoding import Encoder, core_name
+from lzreplay._encoding import Encoder, core_name
 
 SIZES = (10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000)
 ROUNDS = 3

@@ -21,15 +21,29 @@ def _lazy_names(namespace: dict[str, object], homes: dict[str, str]) -> tuple[ob
 
 
 if TYPE_CHECKING:
-    from lzreplay.actions.accept import Accept
-    from lzreplay.actions.compare import Compare
-    from lzreplay.actions.export import Export
-    from lzreplay.actions.prove import Prove
-    from lzreplay.actions.record import Record
-    from lzreplay.actions.running import run
-    from lzreplay.actions.shrink import Shrink
-    from lzreplay.actions.verify import Verify
-    from lzreplay.encoding import canonical_bytes, canonical_digest, register_encoder, register_name
+    from lzreplay._actions.accept import Accept
+    from lzreplay._actions.compare import Compare
+    from lzreplay._actions.export import Export
+    from lzreplay._actions.prove import Prove
+    from lzreplay._actions.record import Record
+    from lzreplay._actions.running import run
+    from lzreplay._actions.shrink import Shrink
+    from lzreplay._actions.verify import Verify
+    from lzreplay._check.check import Check
+    from lzreplay._check.report import Report
+    from lzreplay._encoding import canonical_bytes, canonical_digest, register_encoder, register_name
+    from lzreplay._fingerprint.checkpoints import ReplayCheckpoint
+    from lzreplay._fingerprint.divergence import ReplayDivergence
+    from lzreplay._fingerprint.event import INITIAL_SEQ, ReplayEvent
+    from lzreplay._fingerprint.fingerprint import ReplayFingerprint
+    from lzreplay._fingerprint.log import ReplayLog
+    from lzreplay._harness import ReplayHarness
+    from lzreplay._project.checking import check_project
+    from lzreplay._project.config import Project, load_project
+    from lzreplay._project.init import init_project
+    from lzreplay._project.results import ProjectReport
+    from lzreplay._replay.fold import fold
+    from lzreplay._report.files import write_html, write_junit
     from lzreplay.errors import (
         ReplayDivergenceError,
         ReplayEncodingError,
@@ -43,20 +57,6 @@ if TYPE_CHECKING:
         ReplayUsageError,
         ReplayWorkerError,
     )
-    from lzreplay.fingerprint.checkpoints import ReplayCheckpoint
-    from lzreplay.fingerprint.divergence import ReplayDivergence
-    from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
-    from lzreplay.fingerprint.fingerprint import ReplayFingerprint
-    from lzreplay.fingerprint.log import ReplayLog
-    from lzreplay.harness import ReplayHarness
-    from lzreplay.project.checking import check_project
-    from lzreplay.project.config import Project, load_project
-    from lzreplay.project.init import init_project
-    from lzreplay.project.results import ProjectReport
-    from lzreplay.replay.check import Check
-    from lzreplay.replay.fold import fold
-    from lzreplay.replay.report import Report
-    from lzreplay.report.files import write_html, write_junit
 
 __all__ = [
     "INITIAL_SEQ",
@@ -105,33 +105,33 @@ if not TYPE_CHECKING:
     __getattr__, __dir__ = _lazy_names(
         globals(),
         {
-            "actions.accept": "Accept",
-            "actions.compare": "Compare",
-            "actions.export": "Export",
-            "actions.prove": "Prove",
-            "actions.record": "Record",
-            "actions.running": "run",
-            "actions.shrink": "Shrink",
-            "actions.verify": "Verify",
-            "encoding": "canonical_bytes canonical_digest register_encoder register_name",
+            "_actions.accept": "Accept",
+            "_actions.compare": "Compare",
+            "_actions.export": "Export",
+            "_actions.prove": "Prove",
+            "_actions.record": "Record",
+            "_actions.running": "run",
+            "_actions.shrink": "Shrink",
+            "_actions.verify": "Verify",
+            "_check.check": "Check",
+            "_check.report": "Report",
+            "_encoding": "canonical_bytes canonical_digest register_encoder register_name",
+            "_fingerprint.checkpoints": "ReplayCheckpoint",
+            "_fingerprint.divergence": "ReplayDivergence",
+            "_fingerprint.event": "INITIAL_SEQ ReplayEvent",
+            "_fingerprint.fingerprint": "ReplayFingerprint",
+            "_fingerprint.log": "ReplayLog",
+            "_harness": "ReplayHarness",
+            "_project.checking": "check_project",
+            "_project.config": "Project load_project",
+            "_project.init": "init_project",
+            "_project.results": "ProjectReport",
+            "_replay.fold": "fold",
+            "_report.files": "write_html write_junit",
             "errors": (
                 "ReplayDivergenceError ReplayEncodingError ReplayFormatError ReplayHangError "
                 "ReplayLogMismatchError ReplayProofError ReplaySourceError ReplayStrideMismatchError "
                 "ReplaySubjectError ReplayUsageError ReplayWorkerError"
             ),
-            "fingerprint.checkpoints": "ReplayCheckpoint",
-            "fingerprint.divergence": "ReplayDivergence",
-            "fingerprint.event": "INITIAL_SEQ ReplayEvent",
-            "fingerprint.fingerprint": "ReplayFingerprint",
-            "fingerprint.log": "ReplayLog",
-            "harness": "ReplayHarness",
-            "project.checking": "check_project",
-            "project.config": "Project load_project",
-            "project.init": "init_project",
-            "project.results": "ProjectReport",
-            "replay.check": "Check",
-            "replay.fold": "fold",
-            "replay.report": "Report",
-            "report.files": "write_html write_junit",
         },
     )

@@ -1,4 +1,4 @@
-from lzreplay.cli.main import main
+from lzreplay._cli.main import main
 
 if __name__ == "__main__":
     main()

@@ -14,31 +14,31 @@ from typing import TYPE_CHECKING
 from lzreplay import _lazy_names
 
 if TYPE_CHECKING:
-    from lzreplay.atomic import atomic_path, atomic_write, refuse_existing
-    from lzreplay.encoding import Encoder, attributes
-    from lzreplay.encoding.forms import class_name
-    from lzreplay.fingerprint.divergence import SOLE_STREAM
-    from lzreplay.fingerprint.labels import OPTIONAL, LabelRules
-    from lzreplay.json_documents import MAX_DOCUMENT_BYTES, parse_json
-    from lzreplay.loading import NotDefined, import_extra, load_object
-    from lzreplay.locations import database_kind, files_of, sqlite_path
-    from lzreplay.notes import Topic
-    from lzreplay.options import Option, flag_of
+    from lzreplay._base.atomic import atomic_path, atomic_write, refuse_existing
+    from lzreplay._base.json_documents import MAX_DOCUMENT_BYTES, parse_json
+    from lzreplay._base.loading import NotDefined, import_extra, load_object
+    from lzreplay._base.locations import database_kind, files_of, sqlite_path
+    from lzreplay._base.notes import Topic
+    from lzreplay._base.options import Option, flag_of
+    from lzreplay._base.patches import after_import, set_for_now
+    from lzreplay._base.text import Shown, count, describe_exception, redact
+    from lzreplay._base.user_code import format_location, is_class_variable, is_user_file, raised_at
+    from lzreplay._check.privacy import as_shown
+    from lzreplay._encoding import Encoder, attributes
+    from lzreplay._encoding.wire.terms import class_name
+    from lzreplay._fingerprint.divergence import SOLE_STREAM
+    from lzreplay._fingerprint.labels import OPTIONAL, LabelRules
+    from lzreplay._replay.awaiting import Awaiter
+    from lzreplay._replay.driver import Driver
+    from lzreplay._replay.payloads import report_if_changed
+    from lzreplay._replay.plan import StreamFacts
+    from lzreplay._replay.run import Cells, Run
+    from lzreplay._replay.settling import SettlingLoop
+    from lzreplay._replay.subject import check_factory
+    from lzreplay._sources.private_copy import PrivateCopy
+    from lzreplay._sources.reader import FieldKeywords, LogFileReader, RecordReader
+    from lzreplay._sources.source import Adapter, Capture, Claim, Decode, Found, Keep, Request, Source, Stream
     from lzreplay.oracle.application import Commands
-    from lzreplay.patches import after_import, set_for_now
-    from lzreplay.replay.awaiting import Awaiter
-    from lzreplay.replay.driver import Driver
-    from lzreplay.replay.payloads import report_if_changed
-    from lzreplay.replay.plan import StreamFacts
-    from lzreplay.replay.privacy import as_shown
-    from lzreplay.replay.run import Cells, Run
-    from lzreplay.replay.settling import SettlingLoop
-    from lzreplay.replay.subject import check_factory
-    from lzreplay.sources.private_copy import PrivateCopy
-    from lzreplay.sources.reader import FieldKeywords, LogFileReader, RecordReader
-    from lzreplay.sources.source import Adapter, Capture, Claim, Decode, Found, Keep, Request, Source, Stream
-    from lzreplay.text import Shown, count, describe_exception, redact
-    from lzreplay.user_code import format_location, is_class_variable, is_user_file, raised_at
 
 __all__ = [
     "MAX_DOCUMENT_BYTES",
@@ -100,30 +100,30 @@ if not TYPE_CHECKING:
     __getattr__, __dir__ = _lazy_names(
         globals(),
         {
-            "atomic": "atomic_path atomic_write refuse_existing",
-            "encoding": "Encoder attributes",
-            "encoding.forms": "class_name",
-            "fingerprint.divergence": "SOLE_STREAM",
-            "fingerprint.labels": "LabelRules OPTIONAL",
-            "json_documents": "MAX_DOCUMENT_BYTES parse_json",
-            "loading": "NotDefined import_extra load_object",
-            "locations": "database_kind files_of sqlite_path",
-            "notes": "Topic",
-            "options": "Option flag_of",
+            "_base.atomic": "atomic_path atomic_write refuse_existing",
+            "_base.json_documents": "MAX_DOCUMENT_BYTES parse_json",
+            "_base.loading": "NotDefined import_extra load_object",
+            "_base.locations": "database_kind files_of sqlite_path",
+            "_base.notes": "Topic",
+            "_base.options": "Option flag_of",
+            "_base.patches": "after_import set_for_now",
+            "_base.text": "Shown count describe_exception redact",
+            "_base.user_code": "format_location is_class_variable is_user_file raised_at",
+            "_check.privacy": "as_shown",
+            "_encoding": "Encoder attributes",
+            "_encoding.wire.terms": "class_name",
+            "_fingerprint.divergence": "SOLE_STREAM",
+            "_fingerprint.labels": "LabelRules OPTIONAL",
+            "_replay.awaiting": "Awaiter",
+            "_replay.driver": "Driver",
+            "_replay.payloads": "report_if_changed",
+            "_replay.plan": "StreamFacts",
+            "_replay.run": "Cells Run",
+            "_replay.settling": "SettlingLoop",
+            "_replay.subject": "check_factory",
+            "_sources.private_copy": "PrivateCopy",
+            "_sources.reader": "FieldKeywords LogFileReader RecordReader",
+            "_sources.source": "Adapter Capture Claim Decode Found Keep Request Source Stream",
             "oracle.application": "Commands",
-            "patches": "after_import set_for_now",
-            "replay.awaiting": "Awaiter",
-            "replay.driver": "Driver",
-            "replay.payloads": "report_if_changed",
-            "replay.plan": "StreamFacts",
-            "replay.privacy": "as_shown",
-            "replay.run": "Cells Run",
-            "replay.settling": "SettlingLoop",
-            "replay.subject": "check_factory",
-            "sources.private_copy": "PrivateCopy",
-            "sources.reader": "FieldKeywords LogFileReader RecordReader",
-            "sources.source": "Adapter Capture Claim Decode Found Keep Request Source Stream",
-            "text": "Shown count describe_exception redact",
-            "user_code": "format_location is_class_variable is_user_file raised_at",
         },
     )

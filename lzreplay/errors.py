@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lzreplay.fingerprint.divergence import ReplayDivergence
+    from lzreplay._fingerprint.divergence import ReplayDivergence
 
 
 class ReplayProofError(RuntimeError):

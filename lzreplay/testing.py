@@ -17,20 +17,20 @@ from tempfile import TemporaryDirectory
 from types import FrameType
 from typing import Any
 
-from lzreplay.actions.prove import Prove
-from lzreplay.actions.record import Record, record_source
-from lzreplay.actions.running import Action, run
-from lzreplay.actions.shrink import check_of_export
-from lzreplay.actions.verify import Verify
-from lzreplay.encoding import canonical_bytes
+from lzreplay._actions.prove import Prove
+from lzreplay._actions.record import Record, record_source
+from lzreplay._actions.running import Action, run
+from lzreplay._actions.shrink import check_of_export
+from lzreplay._actions.verify import Verify
+from lzreplay._base.user_code import format_location, is_user_frame
+from lzreplay._check.check import Check
+from lzreplay._check.report import Report
+from lzreplay._check.session import Session, open_session
+from lzreplay._encoding import canonical_bytes
+from lzreplay._fingerprint.event import INITIAL_SEQ, ReplayEvent
+from lzreplay._replay.plan import Plan
+from lzreplay._report.terminal import report_lines
 from lzreplay.errors import ReplayProofError
-from lzreplay.fingerprint.event import INITIAL_SEQ, ReplayEvent
-from lzreplay.replay.check import Check
-from lzreplay.replay.plan import Plan
-from lzreplay.replay.report import Report
-from lzreplay.replay.session import Session, open_session
-from lzreplay.report.terminal import report_lines
-from lzreplay.user_code import format_location, is_user_frame
 
 __all__ = ["check_driver", "check_source"]
 

@@ -1,4 +1,4 @@
-/* The bytes of each leaf and head, as lzreplay/encoding/frames.py defines them. */
+/* The bytes of each leaf and head, as lzreplay/_encoding/wire/messagepack.py defines them. */
 #ifndef LZ_FRAMES_H
 #define LZ_FRAMES_H
 

@@ -1,4 +1,4 @@
-/* The module lzreplay.encoding._native and its Writer. Its stub, _native.pyi, describes them. */
+/* The module lzreplay._encoding._native and its Writer. Its stub, _native.pyi, describes them. */
 #include "cache.h"
 
 static PyObject *finish(Walk *walk, int status)
@@ -111,7 +111,7 @@ static PyMethodDef writer_methods[] = {
 
 PyTypeObject WriterType = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "lzreplay.encoding._native.Writer",
+    .tp_name = "lzreplay._encoding._native.Writer",
     .tp_basicsize = sizeof(Writer),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = writer_new,
@@ -127,7 +127,7 @@ static PyMethodDef functions[] = {
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
-    .m_name = "lzreplay.encoding._native",
+    .m_name = "lzreplay._encoding._native",
     .m_size = -1,
     .m_methods = functions,
 };

@@ -78,7 +78,7 @@ static void route_dealloc(PyObject *object)
 
 PyTypeObject RouteType = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "lzreplay.encoding._native.Route",
+    .tp_name = "lzreplay._encoding._native.Route",
     .tp_basicsize = sizeof(Route),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = route_new,

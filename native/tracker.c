@@ -316,7 +316,7 @@ static PyMethodDef tracker_methods[] = {
 
 PyTypeObject TrackerType = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "lzreplay.encoding._native.Tracker",
+    .tp_name = "lzreplay._encoding._native.Tracker",
     .tp_basicsize = sizeof(Tracker),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .tp_new = tracker_new,

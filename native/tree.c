@@ -1,4 +1,4 @@
-/* Order and hash a container's members from scratch, as lzreplay/encoding/tree.py defines. */
+/* Order and hash a container's members from scratch, as lzreplay/_encoding/wire/hash_tree.py defines. */
 #include "walk.h"
 
 enum { NODE_HEAD_BYTES = 5, LONGEST_HEAD_BYTES = 5 };

@@ -1,6 +1,6 @@
 /* Writing a value: its canonical bytes, or the summary that gets hashed.
  *
- * lzreplay/encoding/definition.py defines both. This code explains no error: where it gives up,
+ * lzreplay/_encoding/rules/definition.py defines both. This code explains no error: where it gives up,
  * the definition is asked, and gives either the bytes or the error with its path.
  *
  * A function that returns int gives -1, with an exception set, if it fails.
@@ -28,7 +28,7 @@ enum {
 typedef struct Part Part;
 typedef struct Visit Visit;
 
-/* How to write the instances of one class. lzreplay/encoding/compiled.py chooses it. */
+/* How to write the instances of one class. lzreplay/_encoding/cores/compiled.py chooses it. */
 typedef enum {
     ROUTE_FORM,
     ROUTE_ITEMS,
@@ -71,7 +71,7 @@ typedef struct {
     VECTOR(Slot) slots;
 } Route;
 
-/* The rules of one run. lzreplay/encoding/_native.pyi describes the fields. */
+/* The rules of one run. lzreplay/_encoding/_native.pyi describes the fields. */
 typedef struct {
     PyObject_HEAD
     PyObject *routes, *describe, *rename, *define, *gives_up, *new_hasher;

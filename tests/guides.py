@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 
-from lzreplay.cli.verdict import EXIT_CODES
+from lzreplay._cli.verdict import EXIT_CODES
 from tests.support import ROOT
 
 _EDIT = r"^In `(\S+)`, change `([^`]+)` to `([^`]+)`"

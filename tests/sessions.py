@@ -1,5 +1,5 @@
 from lzreplay import Check
-from lzreplay.replay.session import open_session
+from lzreplay._check.session import open_session
 
 
 def session_of(subject, source, options=None):

@@ -3,7 +3,7 @@ import re
 import pytest
 
 import lzreplay
-from lzreplay.cli.main import COMMANDS, cli
+from lzreplay._cli.main import COMMANDS, cli
 from tests.guides import Guide, mentions, shows
 from tests.support import ROOT
 

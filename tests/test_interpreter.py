@@ -12,13 +12,13 @@ from types import ModuleType
 import pytest
 
 from lzreplay import ReplayEncodingError, ReplayUsageError, canonical_bytes, register_encoder, register_name
+from lzreplay._workers import CannotSend, Pool, Worker, WorkerDied, held, tell_parent
 from lzreplay.errors import ReplayWorkerError
-from lzreplay.interpreter import CannotSend, Pool, Worker, WorkerDied, held, tell_parent
 from tests.proof.test_fresh_interpreters import is_running, wait_until
 
 ECHO = """
     from lzreplay import canonical_bytes
-    from lzreplay.interpreter import Worker
+    from lzreplay._workers import Worker
 
     class Outer:
         class Inner:
@@ -131,7 +131,7 @@ def test_classes_of_a_running_module_go_there_and_back(tmp_path, arguments):
 
 def test_a_module_that_starts_workers_on_import_does_not_multiply(tmp_path):
     (tmp_path / "again.py").write_text(
-        "from lzreplay.interpreter import Worker\n"
+        "from lzreplay._workers import Worker\n"
         "with Worker() as worker:\n"
         "    worker.call(lambda: __import__('again').__name__)\n"
     )

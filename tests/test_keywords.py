@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from lzreplay import Check, Record, ReplayHarness, ReplayUsageError, Verify, run
-from lzreplay.replay.check import SETTINGS
-from lzreplay.replay.registry import options_by_adapter
+from lzreplay._check.check import SETTINGS
+from lzreplay._check.registry import options_by_adapter
 from tests.guides import Guide
 from tests.subjects import Till, sales
 from tests.support import ROOT

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import lzreplay
-from lzreplay.cli.main import COMMANDS
-from lzreplay.text import redact
+from lzreplay._base.text import redact
+from lzreplay._cli.main import COMMANDS
 from tests import support
 
 
@@ -31,7 +31,7 @@ def test_importing_the_package_loads_none_of_it():
 
 
 def test_choosing_an_adapter_imports_no_heavy_library():
-    loaded = loaded_by("from lzreplay.replay.registry import installed; installed()")
+    loaded = loaded_by("from lzreplay._check.registry import installed; installed()")
     assert "lzreplay_adapters.temporal.adapter" in loaded
     assert not loaded & {"temporalio", "sqlalchemy", "psycopg", "eventsourcing", "distributed", "numpy"}
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from lzreplay.patches import after_import, listen_for, set_for_now
+from lzreplay._base.patches import after_import, listen_for, set_for_now
 from tests.proof.conftest import Project
 
 TILL = """

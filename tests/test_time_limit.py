@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lzreplay import ReplayHangError, ReplayHarness, ReplayWorkerError, time_limit
-from lzreplay.interpreter import workers
-from lzreplay.time_limit import TimeLimit
+from lzreplay import ReplayHangError, ReplayHarness, ReplayWorkerError
+from lzreplay._workers import time_limit, workers
+from lzreplay._workers.time_limit import TimeLimit
 from tests.subjects import Till, sales
 from tests.support import git, lzreplay, lzreplay_json
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from lzreplay._base.revisions import copy_revision
+from lzreplay._check.check import Check
+from lzreplay._check.code import code_of
+from lzreplay._check.progress import Progress
+from lzreplay._check.report import Report
+from lzreplay._workers.time_limit import TimeLimit
 from lzreplay.errors import ReplayUsageError
 from lzreplay.oracle.baselines import ReplayCaptureError, accept_fixture, add_fixture
 from lzreplay.oracle.corpus import CorpusResult, Unchecked, run_corpus
 from lzreplay.oracle.documents import Submission
 from lzreplay.oracle.pairs import FixturePair
 from lzreplay.oracle.reports import accepted_report, added_report, not_captured_report, run_report
-from lzreplay.replay.check import Check
-from lzreplay.replay.code import code_of
-from lzreplay.replay.progress import Progress
-from lzreplay.replay.report import Report
-from lzreplay.revisions import copy_revision
-from lzreplay.time_limit import TimeLimit
 
 
 @dataclass(frozen=True)

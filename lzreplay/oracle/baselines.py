@@ -10,14 +10,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from lzreplay.atomic import atomic_path
+from lzreplay._base.atomic import atomic_path
+from lzreplay._workers.time_limit import TIMEOUT_S
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 from lzreplay.oracle.corpus import OutcomeChange, crash_difference, differences
 from lzreplay.oracle.documents import Fixture, Outcome, Submission, as_json
 from lzreplay.oracle.engine import EngineFactory, build_engine
 from lzreplay.oracle.pairs import FixturePair
 from lzreplay.oracle.playthrough import Unrunnable, play, resolve_version
-from lzreplay.time_limit import TIMEOUT_S
 
 # Narrower than what reports hide: here a false alarm, as on http://host:80/@ada, would refuse a good fixture.
 _URL_WITH_PASSWORD = re.compile(rb'://[^/\s:@"]*:[^/?\s@"]+@')

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from lzreplay._workers.time_limit import TIMEOUT_S
 from lzreplay.errors import ReplayProofError, ReplaySubjectError, ReplayUsageError
 from lzreplay.oracle.documents import Decision, Fixture, Outcome
 from lzreplay.oracle.engine import EngineFactory, build_engine
 from lzreplay.oracle.pairs import FixturePair, find_pairs
 from lzreplay.oracle.playthrough import Crash, Unrunnable, play, resolve_version
-from lzreplay.time_limit import TIMEOUT_S
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
 import msgspec
 
-from lzreplay.atomic import atomic_write
+from lzreplay._base.atomic import atomic_write
+from lzreplay._base.json_documents import MAX_DOCUMENT_BYTES, parse_json
+from lzreplay._base.text import count
 from lzreplay.errors import ReplayFormatError, ReplayUsageError
-from lzreplay.json_documents import MAX_DOCUMENT_BYTES, parse_json
-from lzreplay.text import count
 
 if TYPE_CHECKING:
-    from lzreplay.fingerprint.log import ReplayLog
+    from lzreplay._fingerprint.log import ReplayLog
 
 Identifier = Annotated[str, msgspec.Meta(min_length=1)]
 Index = Annotated[int, msgspec.Meta(ge=0)]
@@ -120,7 +120,7 @@ class Fixture(_Document, frozen=True, kw_only=True):
 
     def replay_log(self, outcome: Outcome) -> ReplayLog:
         """The submissions that `outcome` says were accepted, as events with `params` as their payload."""
-        from lzreplay.fingerprint.log import ReplayEvent, ReplayLog
+        from lzreplay._fingerprint.log import ReplayEvent, ReplayLog
 
         self.require_parallel(outcome)
         return ReplayLog(

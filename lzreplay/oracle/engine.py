@@ -9,9 +9,9 @@ from datetime import timedelta
 from numbers import Number
 from typing import Any, Protocol
 
+from lzreplay._base.text import describe_exception
+from lzreplay._base.user_code import raised_at
 from lzreplay.errors import ReplaySubjectError
-from lzreplay.text import describe_exception
-from lzreplay.user_code import raised_at
 
 
 class Rejected(Exception):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from lzreplay._workers.time_limit import TimeLimit
 from lzreplay.errors import ReplayHangError, ReplaySubjectError, ReplayUsageError
 from lzreplay.oracle.documents import Decision, Fixture, Outcome, as_json, campaign_id_of
 from lzreplay.oracle.engine import (
@@ -19,7 +20,6 @@ from lzreplay.oracle.engine import (
     require_methods,
     require_no_refusal,
 )
-from lzreplay.time_limit import TimeLimit
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lzreplay._base.text import count, redact
+from lzreplay._base.user_code import raised_at
+from lzreplay._check.check import Check
+from lzreplay._check.report import Report
+from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay.errors import ReplayHangError, ReplayProofError
-from lzreplay.fingerprint.divergence import ReplayDivergence
 from lzreplay.oracle.baselines import AcceptedFixture, ReplayCaptureError
 from lzreplay.oracle.corpus import (
     NOTHING_RAN,
@@ -23,10 +27,6 @@ from lzreplay.oracle.corpus import (
 from lzreplay.oracle.documents import Outcome
 from lzreplay.oracle.pairs import FixturePair
 from lzreplay.oracle.playthrough import Unrunnable
-from lzreplay.replay.check import Check
-from lzreplay.replay.report import Report
-from lzreplay.text import count, redact
-from lzreplay.user_code import raised_at
 
 _SHOWN = 8
 

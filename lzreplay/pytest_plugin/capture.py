@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from lzreplay.sources.source import Capture
+    from lzreplay._sources.source import Capture
 
 FLAG = "--lzreplay-capture"
 _LONGEST_NAME = 100
@@ -64,7 +64,7 @@ class _Capturing(logging.Handler):
 
     def pytest_collection_finish(self) -> None:
         """Not sooner, since a test module may set variables that a library reads as it is imported."""
-        from lzreplay.replay.registry import broken_adapters, installed
+        from lzreplay._check.registry import broken_adapters, installed
 
         logger = logging.getLogger("lzreplay.capture")
         logger.addHandler(self)
@@ -97,7 +97,7 @@ class _Capturing(logging.Handler):
         self._problems += problems
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        from lzreplay.text import count, printable, redact
+        from lzreplay._base.text import count, printable, redact
 
         def say(text: str, **colour: bool) -> None:
             terminalreporter.write_line(f"lzreplay: {printable(redact(text))}", **colour)
@@ -121,6 +121,6 @@ class _Capturing(logging.Handler):
             say(f"and {len(problems) - _PROBLEMS_SHOWN:,} more", yellow=True)
 
     def _failed(self, what: str, error: Exception) -> None:
-        from lzreplay.text import describe_exception
+        from lzreplay._base.text import describe_exception
 
         self._problems.append(f"{what}: {describe_exception(error)}")

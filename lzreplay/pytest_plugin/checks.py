@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from lzreplay.project.config import Project
+    from lzreplay._project.config import Project
 
 FLAG = "--lzreplay-checks"
 
@@ -32,8 +32,8 @@ def pytest_collection_modifyitems(
     session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
 ) -> None:
     if config.getoption(FLAG) and not any(isinstance(item, CheckTest) for item in items):
+        from lzreplay._project.config import load_project
         from lzreplay.errors import ReplayProofError
-        from lzreplay.project.config import load_project
 
         try:
             file = load_project(config.invocation_params.dir).file
@@ -44,8 +44,8 @@ def pytest_collection_modifyitems(
 
 class ConfigFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
+        from lzreplay._project.config import parse_project, read_text
         from lzreplay.errors import ReplayProofError
-        from lzreplay.project.config import parse_project, read_text
 
         try:
             project = parse_project(self.path.resolve(), read_text(self.path))
@@ -69,10 +69,10 @@ class CheckTest(pytest.Item):
         self._project, self._check, self._action = job
 
     def runtest(self) -> None:
-        from lzreplay.project.checking import check_project
-        from lzreplay.project.config import ACTIONS
-        from lzreplay.report.terminal import report_lines
-        from lzreplay.text import printable
+        from lzreplay._base.text import printable
+        from lzreplay._project.checking import check_project
+        from lzreplay._project.config import ACTIONS
+        from lzreplay._report.terminal import report_lines
 
         run = [self._action] if self._action in ACTIONS else []
         (result,) = check_project(self._check, project=self._project, run=run).results

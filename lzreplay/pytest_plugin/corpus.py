@@ -29,7 +29,7 @@ class _Corpus:
     folder: Path
 
     def factory(self) -> EngineFactory:
-        from lzreplay.loading import load_object
+        from lzreplay._base.loading import load_object
 
         factory: EngineFactory = load_object(self.engine)
         return factory
@@ -92,7 +92,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     """Not a failure, since such a corpus may be run by the command, or be another tool's."""
     for folder in sorted(config.stash.get(_UNCONFIGURED, set())):
-        from lzreplay.text import printable
+        from lzreplay._base.text import printable
 
         name = printable(os.path.relpath(folder, config.rootpath))
         terminalreporter.line(
@@ -154,7 +154,7 @@ class _CorpusTest(pytest.Item):
         self.add_marker("corpus")
 
     def fail(self, lines: list[str], cause: BaseException | None = None) -> NoReturn:
-        from lzreplay.text import printable, redact
+        from lzreplay._base.text import printable, redact
 
         trace = ["", *"".join(traceback.format_exception(cause)).splitlines()] if cause else []
         raise pytest.fail.Exception(
@@ -171,12 +171,12 @@ class FixtureTest(_CorpusTest):
         self._corpus = corpus
 
     def runtest(self) -> None:
+        from lzreplay._base.text import printable
         from lzreplay.errors import ReplayProofError
         from lzreplay.oracle.corpus import Diverged, Match, run_pair
         from lzreplay.oracle.pairs import FixturePair
         from lzreplay.oracle.playthrough import Unrunnable
         from lzreplay.oracle.reports import accept_command, divergence_lines
-        from lzreplay.text import printable
 
         here = self.config.invocation_params.dir
         try:

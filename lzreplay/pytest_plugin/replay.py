@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import pytest
 
-from lzreplay.actions.record import Record
-from lzreplay.actions.running import Action, run
-from lzreplay.actions.verify import Verify
-from lzreplay.encoding import canonical_digest
+from lzreplay._actions.record import Record
+from lzreplay._actions.running import Action, run
+from lzreplay._actions.verify import Verify
+from lzreplay._check.check import Check
+from lzreplay._check.report import Report
+from lzreplay._encoding import canonical_digest
+from lzreplay._fingerprint.fingerprint import ReplayFingerprint
+from lzreplay._report.terminal import note_lines
 from lzreplay.errors import ReplayProofError
-from lzreplay.fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.pytest_plugin.fixture import RECORD_FLAG, REPLACE_FLAG, REPLACED, WROTE
-from lzreplay.replay.check import Check
-from lzreplay.replay.report import Report
-from lzreplay.report.terminal import note_lines
 
 if TYPE_CHECKING:
-    from lzreplay.harness import Keywords
+    from lzreplay._harness import Keywords
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.]{1,100}")
 
@@ -70,7 +70,7 @@ class Replay:
     def prove(
         self, subject: Any, log: Any, *, stride: int = 1, fresh: bool = True, **keywords: Unpack[Keywords]
     ) -> ReplayFingerprint:
-        from lzreplay.actions.prove import Prove
+        from lzreplay._actions.prove import Prove
 
         __tracebackhide__ = True
         check = Check(subject, log, stride=stride, fresh=fresh).with_keywords(**keywords)

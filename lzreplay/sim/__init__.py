@@ -4,10 +4,11 @@ Inside a run, the standard library's time and chance come from the world. Real f
 chance drawn in compiled code do not. Those show only if they change the run, as `replay_diverged`.
 """
 
-from lzreplay.sim.capsule import ReplayCapsule, load_capsule, save_capsule
-from lzreplay.sim.case import SimCase
-from lzreplay.sim.disk import Disk
-from lzreplay.sim.errors import (
+from lzreplay.sim._machines.disk import Disk
+from lzreplay.sim._machines.machine import Allocator, Node
+from lzreplay.sim._machines.world import Clock, World
+from lzreplay.sim._network.routes import Endpoint, Message
+from lzreplay.sim._recording.errors import (
     DecisionMismatch,
     IncompleteDecisionTape,
     ReplayIdentityMismatch,
@@ -15,20 +16,19 @@ from lzreplay.sim.errors import (
     UnreproducibleRun,
     UnsupportedInSimulation,
 )
-from lzreplay.sim.faults import Faults
-from lzreplay.sim.identity import ReplayIdentity, identity_from_sources
-from lzreplay.sim.machine import Allocator, Node
-from lzreplay.sim.network import Endpoint, Message
-from lzreplay.sim.outcome import RunFailure, RunReport
-from lzreplay.sim.process import crash_point
-from lzreplay.sim.regressions import Retrial, follow_capsule
-from lzreplay.sim.runner import replay_sim_case, run_sim_case
-from lzreplay.sim.search import SearchResult, search_seeds
-from lzreplay.sim.selectors import SeedCutover
-from lzreplay.sim.shrinking import shrink_sim_case
-from lzreplay.sim.tape import Alternatives, Boundary, Decision, DecisionTape, TraceEvent
+from lzreplay.sim._recording.faults import Faults
+from lzreplay.sim._recording.selectors import SeedCutover
+from lzreplay.sim._recording.tape import Alternatives, Boundary, Decision, DecisionTape, TraceEvent
+from lzreplay.sim._runs.capsule import ReplayCapsule, load_capsule, save_capsule
+from lzreplay.sim._runs.case import SimCase
+from lzreplay.sim._runs.identity import ReplayIdentity, identity_from_sources
+from lzreplay.sim._runs.outcome import RunFailure, RunReport
+from lzreplay.sim._runs.replaying import replay_sim_case, run_sim_case
+from lzreplay.sim._scheduling.process import crash_point
+from lzreplay.sim._searching.retrials import Retrial, follow_capsule
+from lzreplay.sim._searching.search import SearchResult, search_seeds
+from lzreplay.sim._searching.shrinking import shrink_sim_case
 from lzreplay.sim.testing import sim_test
-from lzreplay.sim.world import Clock, World
 
 __all__ = [
     "Allocator",

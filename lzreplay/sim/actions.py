@@ -10,20 +10,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from lzreplay.atomic import atomic_write, refuse_existing, refuse_to_replace_inputs
+from lzreplay._base.atomic import atomic_write, refuse_existing, refuse_to_replace_inputs
+from lzreplay._base.loading import importing_user_code
+from lzreplay._check.check import Check
+from lzreplay._check.code import code_of
+from lzreplay._check.progress import Progress
+from lzreplay._check.report import Report
+from lzreplay._workers import in_workers_too
 from lzreplay.errors import ReplayProofError, ReplayUsageError
-from lzreplay.interpreter import in_workers_too
-from lzreplay.loading import importing_user_code
-from lzreplay.replay.check import Check
-from lzreplay.replay.code import code_of
-from lzreplay.replay.progress import Progress
-from lzreplay.replay.report import Report
-from lzreplay.sim.capsule import ReplayCapsule, load_capsule, save_capsule, saved_capsules
-from lzreplay.sim.case import DEFAULT_WATCHDOG_S, as_case, require_watchdog
-from lzreplay.sim.errors import ReplayIdentityMismatch
-from lzreplay.sim.identity import ReplayIdentity, identity_from_sources
-from lzreplay.sim.outcome import RunReport
-from lzreplay.sim.regressions import deserves_retrial, follow_in_workers
+from lzreplay.sim._recording.errors import ReplayIdentityMismatch
+from lzreplay.sim._recording.tape import U64_LIMIT
+from lzreplay.sim._runs.capsule import ReplayCapsule, load_capsule, save_capsule, saved_capsules
+from lzreplay.sim._runs.case import DEFAULT_WATCHDOG_S, as_case, require_watchdog
+from lzreplay.sim._runs.identity import ReplayIdentity, identity_from_sources
+from lzreplay.sim._runs.outcome import RunReport
+from lzreplay.sim._runs.replaying import replay_sim_case
+from lzreplay.sim._searching.retrials import deserves_retrial, follow_in_workers
+from lzreplay.sim._searching.search import FoundFailure, SearchResult, search_seeds
+from lzreplay.sim._searching.shrinking import DEFAULT_TIME_LIMIT_S, shrink_sim_case
 from lzreplay.sim.reports import (
     RetriedCapsule,
     SavedFailure,
@@ -32,10 +36,6 @@ from lzreplay.sim.reports import (
     search_report,
     shrink_report,
 )
-from lzreplay.sim.runner import replay_sim_case
-from lzreplay.sim.search import FoundFailure, SearchResult, search_seeds
-from lzreplay.sim.shrinking import DEFAULT_TIME_LIMIT_S, shrink_sim_case
-from lzreplay.sim.tape import U64_LIMIT
 
 
 def scenario_check(scenario: Any) -> Check:

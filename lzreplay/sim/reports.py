@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lzreplay._base.text import count, redact
+from lzreplay._check.report import Report
+from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay.errors import ReplayProofError
-from lzreplay.fingerprint.divergence import ReplayDivergence
-from lzreplay.replay.report import Report
-from lzreplay.sim.narration import (
+from lzreplay.sim._runs.outcome import RunFailure, RunReport
+from lzreplay.sim._searching.retrials import Retrial
+from lzreplay.sim._searching.search import FoundFailure, SearchResult
+from lzreplay.sim.wording import (
     describe_excused,
     describe_size,
     describe_variety,
     format_event,
     last_events,
 )
-from lzreplay.sim.outcome import RunFailure, RunReport
-from lzreplay.sim.regressions import Retrial
-from lzreplay.sim.search import FoundFailure, SearchResult
-from lzreplay.text import count, redact
 
 _FAILURES_SHOWN = 5
 _PURPOSES = {"replay": "To replay it", "shrink": "To make it simpler", "run again": "To see it again"}

@@ -8,19 +8,19 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from lzreplay._base.text import count, printable
 from lzreplay.errors import ReplayProofError, ReplayUsageError
-from lzreplay.sim.capsule import ReplayCapsule, load_capsule, save_capsule, saved_capsules
-from lzreplay.sim.case import DEFAULT_WATCHDOG_S, Checks, SimCase, Stage, as_case
-from lzreplay.sim.errors import IncompleteDecisionTape, UnreproducibleRun
-from lzreplay.sim.faults import Faults
-from lzreplay.sim.identity import ReplayIdentity, identity_from_sources
-from lzreplay.sim.narration import describe_excused, describe_size, describe_variety, last_events
-from lzreplay.sim.outcome import RunReport
-from lzreplay.sim.regressions import Retrial, deserves_retrial, follow_capsule, follow_in_workers
-from lzreplay.sim.runner import replay_sim_case
-from lzreplay.sim.search import SearchResult, search_seeds
-from lzreplay.sim.shrinking import shrink_sim_case
-from lzreplay.text import count, printable
+from lzreplay.sim._recording.errors import IncompleteDecisionTape, UnreproducibleRun
+from lzreplay.sim._recording.faults import Faults
+from lzreplay.sim._runs.capsule import ReplayCapsule, load_capsule, save_capsule, saved_capsules
+from lzreplay.sim._runs.case import DEFAULT_WATCHDOG_S, Checks, SimCase, Stage, as_case
+from lzreplay.sim._runs.identity import ReplayIdentity, identity_from_sources
+from lzreplay.sim._runs.outcome import RunReport
+from lzreplay.sim._runs.replaying import replay_sim_case
+from lzreplay.sim._searching.retrials import Retrial, deserves_retrial, follow_capsule, follow_in_workers
+from lzreplay.sim._searching.search import SearchResult, search_seeds
+from lzreplay.sim._searching.shrinking import shrink_sim_case
+from lzreplay.sim.wording import describe_excused, describe_size, describe_variety, last_events
 
 CAPSULE_VARIABLE = "LZREPLAY_CAPSULE"
 ALLOW_CHANGED_VARIABLE = "LZREPLAY_ALLOW_CHANGED"

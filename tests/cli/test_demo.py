@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from lzreplay import demo
+from lzreplay import _demo as demo
 from tests.support import lzreplay
 
 

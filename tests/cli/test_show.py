@@ -4,8 +4,8 @@ import numpy
 import pytest
 
 from lzreplay import canonical_bytes
-from lzreplay.encoding.decoding import abridged, decode
-from lzreplay.encoding.rendering import render, show
+from lzreplay._encoding.reading.decoding import abridged, decode
+from lzreplay._encoding.reading.rendering import render, show
 
 ROWS = {f"row {number}": {"tags": ["a"] * 300, "n": number} for number in range(300)}
 Wide = namedtuple("Wide", [f"field{number}" for number in range(200, 0, -1)])

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from lzreplay import ReplayFormatError
-from lzreplay.conformance import run_fixtures
+from lzreplay._conformance import run_fixtures
 from tests.support import ROOT, lzreplay_json
 
 OURS = ROOT / "conformance" / "replay"

@@ -16,7 +16,7 @@ import msgspec
 import numpy
 import pydantic
 
-from lzreplay.encoding import register_encoder
+from lzreplay._encoding import register_encoder
 
 
 class Size(enum.StrEnum):

@@ -11,8 +11,11 @@ import sys
 
 from blake3 import blake3
 
-from lzreplay.encoding import DIGEST_BYTES, Encoder, core_name, definition, frames, tree
-from lzreplay.encoding.rules import RULEBOOKS
+from lzreplay._encoding import DIGEST_BYTES, Encoder, core_name
+from lzreplay._encoding.rules import definition
+from lzreplay._encoding.rules.rulebook import RULEBOOKS
+from lzreplay._encoding.wire import hash_tree as tree
+from lzreplay._encoding.wire import messagepack as frames
 from lzreplay.errors import ReplayEncodingError
 from tests.encoding.edits import Editor
 

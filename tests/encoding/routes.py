@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from lzreplay.encoding import Encoder
+from lzreplay._encoding import Encoder
 
 
 def as_payloads(values):

@@ -8,12 +8,12 @@ from uuid import UUID
 import pytest
 
 from lzreplay import ReplayHarness, ReplayLog, ReplayProofError
-from lzreplay.encoding import canonical_digest, core_name
+from lzreplay._encoding import canonical_digest, core_name
 from tests.support import lzreplay
 
-WITHOUT_EXTENSION = "import sys; sys.modules['lzreplay.encoding._native'] = None\n"
+WITHOUT_EXTENSION = "import sys; sys.modules['lzreplay._encoding._native'] = None\n"
 SHOW = """
-from lzreplay.encoding import canonical_digest, core_name, slow_core_advice
+from lzreplay._encoding import canonical_digest, core_name, slow_core_advice
 print(core_name(), canonical_digest(list(range(5000))), slow_core_advice(1), slow_core_advice(60))
 """
 DIGEST = canonical_digest(list(range(5000)))
@@ -60,8 +60,8 @@ def test_the_version_names_the_core(tmp_path):
 
 def test_a_command_says_once_that_it_was_slowed_by_the_python_core():
     command = """
-from lzreplay.cli.main import main
-from lzreplay.encoding import core
+from lzreplay._cli.main import main
+from lzreplay._encoding.cores import choice as core
 core.LONG_RUN_S, sys.argv[1:] = 0, ["demo"]
 main()
 """

@@ -9,8 +9,8 @@ from django.db import connection, models, transaction
 from django.test.utils import CaptureQueriesContext
 
 from lzreplay import ReplayEncodingError, ReplayHarness, ReplayLog, canonical_bytes
-from lzreplay.encoding import Encoder
-from lzreplay.encoding.gaps import take_gaps
+from lzreplay._encoding import Encoder
+from lzreplay._encoding.rules.gaps import take_gaps
 
 settings.configure(
     DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}},

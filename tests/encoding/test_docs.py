@@ -1,8 +1,8 @@
 import doctest
 import re
 
-from lzreplay.encoding import SCHEMES
-from lzreplay.encoding.decoding import PARTS
+from lzreplay._encoding import SCHEMES
+from lzreplay._encoding.reading.decoding import PARTS
 from tests.support import ROOT
 
 PAGE = ROOT / "docs" / "encoding.md"

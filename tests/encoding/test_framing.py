@@ -8,8 +8,8 @@ import dataclasses
 
 import pytest
 
-from lzreplay.encoding import frames
-from lzreplay.encoding.definition import defined_bytes, defined_digest
+from lzreplay._encoding.rules.definition import defined_bytes, defined_digest
+from lzreplay._encoding.wire import messagepack as frames
 
 
 @dataclasses.dataclass

@@ -12,11 +12,12 @@ from decimal import Decimal
 import pytest
 from blake3 import blake3
 
-from lzreplay.encoding import SCHEMES, Encoder, canonical_bytes, canonical_digest, tree
-from lzreplay.encoding.decoding import PARTS
-from lzreplay.encoding.definition import write
-from lzreplay.encoding.frames import kind
-from lzreplay.encoding.rules import RULEBOOKS
+from lzreplay._encoding import SCHEMES, Encoder, canonical_bytes, canonical_digest
+from lzreplay._encoding.reading.decoding import PARTS
+from lzreplay._encoding.rules.definition import write
+from lzreplay._encoding.rules.rulebook import RULEBOOKS
+from lzreplay._encoding.wire import hash_tree as tree
+from lzreplay._encoding.wire.messagepack import kind
 from tests.cases.hidden_state import PAIRS
 from tests.cases.value_pairs import STDLIB, THIRD_PARTY, Line
 from tests.support import ROOT

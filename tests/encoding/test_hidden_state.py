@@ -11,9 +11,9 @@ import pydantic
 import pytest
 
 from lzreplay import ReplayHarness, ReplayLog, canonical_bytes
-from lzreplay.encoding import Encoder, attributes
-from lzreplay.encoding.definition import defined_bytes
-from lzreplay.encoding.gaps import take_gaps
+from lzreplay._encoding import Encoder, attributes
+from lzreplay._encoding.rules.definition import defined_bytes
+from lzreplay._encoding.rules.gaps import take_gaps
 from tests.cases.hidden_state import PAIRS, Slotted, Stock
 
 LOG = ReplayLog.from_records([("in", 5), ("in", 7)])

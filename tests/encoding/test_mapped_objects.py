@@ -7,8 +7,8 @@ from sqlalchemy.ext.mutable import MutableDict
 from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 
 from lzreplay import ReplayEncodingError, ReplayHarness, ReplayLog, canonical_bytes
-from lzreplay.encoding import Encoder, render
-from lzreplay.encoding.gaps import take_gaps
+from lzreplay._encoding import Encoder, render
+from lzreplay._encoding.rules.gaps import take_gaps
 
 LOG = ReplayLog.from_records([("placed", 5), ("placed", 7)])
 

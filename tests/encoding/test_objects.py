@@ -17,17 +17,17 @@ import msgspec
 import pydantic
 import pytest
 
-from lzreplay.encoding import (
+from lzreplay._encoding import (
     Encoder,
     attributes,
     canonical_bytes,
     cell_digest,
     register_encoder,
     register_name,
-    registry,
     render,
 )
-from lzreplay.encoding.definition import defined_bytes
+from lzreplay._encoding.rules import registry
+from lzreplay._encoding.rules.definition import defined_bytes
 from lzreplay.errors import ReplayEncodingError, ReplayUsageError
 
 KEY = bytes(32)

@@ -11,18 +11,18 @@ from blake3 import blake3
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lzreplay.encoding import (
+from lzreplay._encoding import (
     Encoder,
     canonical_bytes,
     canonical_digest,
     cell_digest,
     pack_checkpoint,
     pack_if_plain,
-    plain,
 )
-from lzreplay.encoding.decoding import decode
-from lzreplay.encoding.definition import defined_bytes, defined_digest
-from lzreplay.encoding.frames import MAX_DEPTH
+from lzreplay._encoding.cores import python as plain
+from lzreplay._encoding.reading.decoding import decode
+from lzreplay._encoding.rules.definition import defined_bytes, defined_digest
+from lzreplay._encoding.wire.messagepack import MAX_DEPTH
 from lzreplay.errors import ReplayEncodingError
 from tests.encoding.routes import as_payloads
 

@@ -14,7 +14,7 @@ import numpy
 import pydantic
 import pytest
 
-from lzreplay.encoding import Difference, canonical_bytes, first_difference, render
+from lzreplay._encoding import Difference, canonical_bytes, first_difference, render
 from lzreplay.errors import ReplayFormatError
 from tests.cases.value_pairs import REFUSED, STDLIB
 

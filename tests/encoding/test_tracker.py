@@ -12,8 +12,8 @@ from uuid import UUID
 
 import pytest
 
-from lzreplay.encoding import Encoder, cell_digest, core_name, register_encoder
-from lzreplay.encoding.rules import Rulebook
+from lzreplay._encoding import Encoder, cell_digest, core_name, register_encoder
+from lzreplay._encoding.rules.rulebook import Rulebook
 from lzreplay.errors import ReplayEncodingError, ReplayProofError
 from tests.encoding import fuzzing
 from tests.encoding.edits import Bag, Defined, Frozen, OtherBag, Size
@@ -39,7 +39,7 @@ def test_the_tracker_agrees_with_the_definition(first_seed):
     ids=["dict", "slots", "contents"],
 )
 def test_random_edits_catch_a_core_that_looks_away(look_away, monkeypatch):
-    from lzreplay.encoding import compiled
+    from lzreplay._encoding.cores import compiled
 
     route = compiled.Route
     monkeypatch.setattr(compiled, "Route", lambda kind, **details: route(kind, **look_away(details)))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lzreplay.encoding import (
+from lzreplay._encoding import (
     Encoder,
     canonical_bytes,
     canonical_digest,
@@ -10,7 +10,7 @@ from lzreplay.encoding import (
     first_difference,
     render,
 )
-from lzreplay.encoding.definition import defined_bytes, defined_digest
+from lzreplay._encoding.rules.definition import defined_bytes, defined_digest
 from lzreplay.errors import ReplayEncodingError
 from tests.cases.value_pairs import DIFFERENT, REFUSED, STDLIB, THIRD_PARTY
 from tests.encoding.routes import as_payloads

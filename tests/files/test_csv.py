@@ -13,7 +13,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lzreplay import ReplayHarness
-from lzreplay.sources import log_file
+from lzreplay._sources import log_file
 from tests.files.logs import Tally, payloads, read, read_streams, refusal, same, write
 
 # One table, as psql, sqlite3 and Gnumeric wrote it.

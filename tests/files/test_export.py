@@ -10,8 +10,8 @@ import msgpack
 import pytest
 
 from lzreplay import ReplayEvent, ReplayHarness, ReplayLog, canonical_digest
-from lzreplay.sources.exported import write_exported
-from lzreplay.sources.json_values import LongNumber
+from lzreplay._sources.exported import write_exported
+from lzreplay._sources.json_values import LongNumber
 from tests.files.logs import RECORDS, TALLY_MODULE, Tally, export, read, read_streams, refusal, same, write
 from tests.support import ROOT, lzreplay
 
@@ -101,8 +101,8 @@ def test_the_command_writes_what_verify_passes_and_replaces_nothing_unasked(tmp_
 
 FAULTY_EXPORT = """
 import os, resource, signal, sys
-from lzreplay.cli.main import main
-from lzreplay.sources import exported
+from lzreplay._cli.main import main
+from lzreplay._sources import exported
 
 def kill_at_the_last_event(payload):
     return payload if payload else os.kill(os.getpid(), signal.SIGKILL)

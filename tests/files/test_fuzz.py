@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lzreplay import ReplayHarness, ReplayProofError
-from lzreplay.sources import log_file
+from lzreplay._sources import log_file
 from tests.files.logs import RECORDS, Tally, export, lines, read, read_streams, same, write
 from tests.support import ROOT
 

@@ -6,9 +6,9 @@ import msgpack
 import pytest
 
 from lzreplay import ReplayHarness
-from lzreplay.json_documents import MAX_NESTING
-from lzreplay.sources.log_file import MAX_EXPANDED_BYTES
-from lzreplay.sources.records import MAX_RECORD_BYTES
+from lzreplay._base.json_documents import MAX_NESTING
+from lzreplay._sources.log_file import MAX_EXPANDED_BYTES
+from lzreplay._sources.records import MAX_RECORD_BYTES
 from tests.files.logs import Tally, export, lines, opened, payloads, refusal, write
 
 MIB = 2**20

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from lzreplay import ReplayHarness, ReplayLogMismatchError, ReplaySourceError
-from lzreplay.sources import log_file
+from lzreplay._sources import log_file
 from tests.files.logs import EVENTS, RECORDS, Tally, lines, opened, read, refusal, streams_of, write
 
 LATER = {"seq": 9, "name": "later"}

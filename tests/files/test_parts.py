@@ -6,8 +6,8 @@ import os
 import pytest
 
 from lzreplay import ReplayHarness, ReplayUsageError
-from lzreplay.locations import as_seen_from, files_of, one_source
-from lzreplay.sources import log_file
+from lzreplay._base.locations import as_seen_from, files_of, one_source
+from lzreplay._sources import log_file
 from tests.files.logs import EVENTS, RECORDS, Tally, lines, opened, read, refusal, streams_of, write
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from lzreplay import ReplayHarness, ReplaySourceError
-from lzreplay.sources.exported import MARKER, VERSION
+from lzreplay._sources.exported import MARKER, VERSION
 
 EXPORTED = f'{{"{MARKER}": {VERSION}, "seq": 0, "name": "a", "payload": %s}}'
 

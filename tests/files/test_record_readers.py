@@ -5,10 +5,10 @@ from types import MappingProxyType
 import pytest
 
 from lzreplay import ReplayHarness, ReplayLog, ReplaySourceError, ReplayUsageError
+from lzreplay._base.atomic import refuse_to_replace_inputs
+from lzreplay._base.locations import as_seen_from, database_kind, sqlite_path
+from lzreplay._check.registry import installed
 from lzreplay.adapter import Option, RecordReader, Request
-from lzreplay.atomic import refuse_to_replace_inputs
-from lzreplay.locations import as_seen_from, database_kind, sqlite_path
-from lzreplay.replay.registry import installed
 from tests.files.logs import Tally, export, opened, read_streams, refusal, streams_of
 
 URL = "queue://me:hunter2@localhost"

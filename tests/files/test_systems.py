@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from lzreplay import ReplayHarness
+from lzreplay._sources.formats import FORMATS
+from lzreplay._sources.reader import LogFileReader
 from lzreplay.adapter import Request
-from lzreplay.sources.formats import FORMATS
-from lzreplay.sources.reader import LogFileReader
 from tests.files.logs import Tally, export, payloads, read, read_streams, refusal, write
 from tests.guides import mentions
 from tests.support import ROOT

@@ -7,7 +7,7 @@ import msgpack
 import pytest
 
 from lzreplay import ReplayHarness
-from lzreplay.sources import log_file
+from lzreplay._sources import log_file
 from tests.files.logs import EVENTS, RECORDS, Tally, export, read, refusal, write
 
 PAGES = [{"events": RECORDS[:1]}, {"events": []}, {"events": RECORDS[1:]}]

@@ -16,7 +16,7 @@ from lzreplay import (
     ReplayProofError,
     fold,
 )
-from lzreplay.fingerprint.delta import apply_delta, make_delta
+from lzreplay._fingerprint.delta import apply_delta, make_delta
 from tests.subjects import Till, overcharging, sale, sales
 from tests.support import ROOT
 

@@ -14,8 +14,8 @@ from lzreplay import (
     ReplayUsageError,
     canonical_bytes,
 )
-from lzreplay.encoding import Encoder
-from lzreplay.fingerprint.keys import make_key, recover_key
+from lzreplay._encoding import Encoder
+from lzreplay._fingerprint.keys import make_key, recover_key
 from tests.fingerprint.test_file import GOLDEN, golden_log
 from tests.subjects import Project, Till, overcharging, sale, sales
 

@@ -11,15 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lzreplay import ReplayDivergence, ReplayEvent, ReplayHarness, ReplayLog, ReplayUsageError
-from lzreplay.actions.running import run
-from lzreplay.actions.verify import Verify
-from lzreplay.encoding import Encoder, canonical_bytes, first_difference
-from lzreplay.encoding.paths import Pruning
-from lzreplay.fingerprint import layout
-from lzreplay.fingerprint.labels import LabelRules
-from lzreplay.fingerprint.leeway import Judge
-from lzreplay.replay.check import Check
-from lzreplay.replay.plan import StreamFacts
+from lzreplay._actions.running import run
+from lzreplay._actions.verify import Verify
+from lzreplay._check.check import Check
+from lzreplay._encoding import Encoder, canonical_bytes, first_difference
+from lzreplay._encoding.paths import Pruning
+from lzreplay._fingerprint import layout
+from lzreplay._fingerprint.labels import LabelRules
+from lzreplay._fingerprint.leeway import Judge
+from lzreplay._replay.plan import StreamFacts
 
 LOG = ReplayLog([ReplayEvent(seq, "step", seq) for seq in (1, 2, 3)])
 Point = namedtuple("Point", "x y")
@@ -167,7 +167,7 @@ def test_passing_over_what_has_not_changed_judges_as_a_whole_walk_does(steps):
     def judged(worth_cutting_bytes):
         rules = LabelRules(accept=("**.note", "v[0]", "**.a"), allow_new=True, exhaustive=True)
         judge = Judge("log", rules, StreamFacts)
-        with patch("lzreplay.encoding.regions._WORTH_CUTTING_BYTES", worth_cutting_bytes):
+        with patch("lzreplay._encoding.reading.regions._WORTH_CUTTING_BYTES", worth_cutting_bytes):
             for seq in range(len(steps)):
                 # Each step changes one member, and leaves the others as they were.
                 sides = [[pair[side] for pair in (steps[seq], *steps[:seq])] for side in (0, 1)]

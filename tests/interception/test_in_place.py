@@ -12,7 +12,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from lzreplay.interception.in_place import redirect
+from lzreplay._interception.in_place import redirect
 
 # One for each way in which CPython calls a function, since it specializes a hot call by that.
 CALLS = [

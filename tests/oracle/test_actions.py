@@ -1,9 +1,9 @@
 import pytest
 
-from lzreplay.actions.running import run
+from lzreplay._actions.running import run
+from lzreplay._check.check import Check
+from lzreplay._report.terminal import report_lines
 from lzreplay.oracle.actions import RunCorpus
-from lzreplay.replay.check import Check
-from lzreplay.report.terminal import report_lines
 from tests.oracle.support import CRASHING, GATED, tower
 
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lzreplay._base.json_documents import MAX_DOCUMENT_BYTES
 from lzreplay.errors import ReplayFormatError, ReplayUsageError
-from lzreplay.json_documents import MAX_DOCUMENT_BYTES
 from lzreplay.oracle import Fixture, Outcome, run_corpus, run_fixture
 from tests.oracle.support import GATED, add_ascent, contents, edit_json, tower
 from tests.support import ROOT

@@ -132,7 +132,7 @@ def test_a_password_in_the_config_is_not_stored(tmp_path):
 
 def accept_in_a_process(corpus, preparation):
     write_tower(corpus.parent, GATED, NEXT_RELEASE)
-    script = f"{preparation}\nfrom lzreplay.cli.main import main\nmain()"
+    script = f"{preparation}\nfrom lzreplay._cli.main import main\nmain()"
     command = [sys.executable, "-B", "-c", script, "corpus", "accept", "tower:Tower", "corpus/ascent"]
     return subprocess.run(command, cwd=corpus.parent, capture_output=True, text=True)
 

@@ -1,4 +1,4 @@
-from lzreplay.harness import ReplayHarness
+from lzreplay._harness import ReplayHarness
 from lzreplay.oracle import Fixture, IdSource, Outcome, run_corpus
 from tests.oracle.support import CONFIG, tower
 

@@ -5,15 +5,15 @@ import json
 import pytest
 from eventsourcing.cipher import AESCipher
 
+from lzreplay._check.check import Check
+from lzreplay._check.session import open_session, sharing_sources
+from lzreplay._project.checking import check_project
+from lzreplay._project.config import load_project
+from lzreplay._report.github import annotations, job_summary
+from lzreplay._report.junit import junit_xml
+from lzreplay._report.page import page
+from lzreplay._report.terminal import project_lines
 from lzreplay.errors import ReplayUsageError
-from lzreplay.project.checking import check_project
-from lzreplay.project.config import load_project
-from lzreplay.replay.check import Check
-from lzreplay.replay.session import open_session, sharing_sources
-from lzreplay.report.github import annotations, job_summary
-from lzreplay.report.junit import junit_xml
-from lzreplay.report.page import page
-from lzreplay.report.terminal import project_lines
 from tests.guides import copy_example, python
 from tests.support import lzreplay, lzreplay_json
 
@@ -120,7 +120,7 @@ def test_a_crash_keeps_what_an_earlier_action_found(till):
     till.write({"fragile.py": "def set_up(): pass"})
     lzreplay("record", "till", cwd=till.folder)
     till.edit("till.py", "+=", "-=")
-    crash = "import os, lzreplay.actions.prove as p\ndef set_up(): p.Prove.perform = lambda *_: os._exit(0)"
+    crash = "import os, lzreplay._actions.prove as p\ndef set_up(): p.Prove.perform = lambda *_: os._exit(0)"
     till.write({"fragile.py": crash})
     assert outcomes(check(till)) == {"till verify": "divergent", "till prove": "error"}
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from lzreplay._project.config import load_project
 from lzreplay.errors import ReplayUsageError
-from lzreplay.project.config import load_project
 from tests.support import lzreplay
 
 DESIGN = """

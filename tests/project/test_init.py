@@ -4,9 +4,9 @@ import tomllib
 
 import pytest
 
+from lzreplay._project.config import load_project
+from lzreplay._project.init import default_branch, init_project
 from lzreplay.errors import ReplayUsageError
-from lzreplay.project.config import load_project
-from lzreplay.project.init import default_branch, init_project
 
 SHOP = "from eventsourcing.application import Application\nclass Shop(Application): pass\n"
 TELLS = SHOP.replace("Shop", "Stray") + "print('imported', __name__)\n"

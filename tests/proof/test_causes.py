@@ -16,7 +16,7 @@ from lzreplay import (
     ReplayUsageError,
     fold,
 )
-from lzreplay.proof import reads
+from lzreplay._proof import reads
 from tests.proof import subjects as s
 
 SEEN_IN_ONE_PROCESS = {

@@ -4,7 +4,7 @@ import distributed
 import pytest
 
 from lzreplay import ReplayDivergenceError, ReplayHarness
-from lzreplay.proof import batches
+from lzreplay._proof.running import batches
 
 FIRST_PRICE_WINS = """
     PRICES = {}

@@ -2,7 +2,7 @@
 
 from importlib.machinery import EXTENSION_SUFFIXES
 
-from lzreplay.revisions import copy_revision
+from lzreplay._base.revisions import copy_revision
 from tests.proof.test_compare import compare, values
 
 EVERY_WAY = """

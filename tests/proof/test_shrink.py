@@ -9,7 +9,7 @@ from eventsourcing.cipher import AESCipher
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lzreplay.proof.shrink import shortest_prefix, without_spares
+from lzreplay._proof.shrinking.shrink import shortest_prefix, without_spares
 from tests.shop import APP, copy_shop, fill_store, mutate, stream_of
 from tests.support import git, lzreplay, suggested
 

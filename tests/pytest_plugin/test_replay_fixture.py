@@ -81,7 +81,7 @@ def test_unrelated_runs_do_not_import_the_library(pytester):
         import sys
 
         def test_nothing_heavy():
-            heavy = {"lzreplay.encoding", "blake3", "msgpack", "msgspec", "click", "eventsourcing"}
+            heavy = {"lzreplay._encoding", "blake3", "msgpack", "msgspec", "click", "eventsourcing"}
             assert "lzreplay.pytest_plugin" in sys.modules
             assert not heavy & sys.modules.keys()
         """

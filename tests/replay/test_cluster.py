@@ -57,14 +57,14 @@ def test_work_is_retried_when_a_dask_worker_leaves(cluster, tmp_path):
 
 
 def test_a_cluster_left_with_no_workers_is_an_error(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr("lzreplay.replay.cluster.NO_WORKERS_TIMEOUT_S", 1)
+    monkeypatch.setattr("lzreplay._check.cluster.NO_WORKERS_TIMEOUT_S", 1)
     Project(tmp_path, tills=8, events=2)
     with pytest.raises(ReplayWorkerError, match="no workers"):
         record_while(lambda: cluster.scale(0), cluster, tmp_path)
 
 
 def test_a_lost_scheduler_is_an_error(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr("lzreplay.replay.cluster.CONNECT_TIMEOUT_S", 2)
+    monkeypatch.setattr("lzreplay._check.cluster.CONNECT_TIMEOUT_S", 2)
     Project(tmp_path, tills=8, events=2)
     with pytest.raises(ReplayWorkerError, match="Dask"):
         record_while(cluster.close, cluster, tmp_path)

@@ -1,7 +1,7 @@
 import pytest
 
 from lzreplay import ReplayHarness, ReplaySourceError
-from lzreplay.replay.memory import MemorySource
+from lzreplay._replay.memory import MemorySource
 from tests.subjects import Till, sale, sales
 
 

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from lzreplay import ReplayHarness, ReplayLogMismatchError, ReplayProofError, ReplayUsageError
-from lzreplay.encoding import Encoder
-from lzreplay.fingerprint.keys import recover_key
+from lzreplay._encoding import Encoder
+from lzreplay._fingerprint.keys import recover_key
 from tests.sessions import session_of
 
 

@@ -166,7 +166,7 @@ async def spinner(shop):
 
 @pytest.mark.parametrize("background", [worker, flusher, poller, spinner])
 def test_a_task_that_never_ends_does_each_event_s_work_and_is_named(background, monkeypatch):
-    monkeypatch.setattr("lzreplay.replay.settling.TURNS_IN_A_ROW", 1000)
+    monkeypatch.setattr("lzreplay._replay.settling.TURNS_IN_A_ROW", 1000)
     subject = shop(lambda shop, amount: shop.queue.put_nowait(amount), background=background)
     assert background.__name__ in assert_totals_keep_up(subject)[WAITING]
 
@@ -178,7 +178,7 @@ def test_a_server_that_never_ends_is_waited_for_once(monkeypatch):
             near.setblocking(False)
             await asyncio.get_running_loop().sock_recv(near, 1)
 
-    monkeypatch.setattr("lzreplay.replay.settling.PATIENCE_S", 0.2)
+    monkeypatch.setattr("lzreplay._replay.settling.PATIENCE_S", 0.2)
     assert assert_totals_keep_up(shop(STARTS["sleep"], background=serve))[WAITING]
 
 

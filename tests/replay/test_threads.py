@@ -121,7 +121,7 @@ def test_a_long_timer_and_a_thread_that_never_rests_are_named(monkeypatch):
             for thread in started[-2:]:
                 thread.start()
 
-    monkeypatch.setattr("lzreplay.replay.threads.POLLS_OF_PATIENCE", 20)
+    monkeypatch.setattr("lzreplay._replay.threads.POLLS_OF_PATIENCE", 20)
     stop, started = threading.Event(), []
     try:
         assert notes_once_totals_keep_up(Restless) == {"Shop.add", spin.__qualname__}

@@ -7,11 +7,11 @@ from xml.etree import ElementTree
 import pytest
 
 from lzreplay import ReplayDivergence
+from lzreplay._check.report import Report
+from lzreplay._project.results import ProjectReport, Result
+from lzreplay._report.files import write_html, write_junit
+from lzreplay._report.github import annotations, job_summary
 from lzreplay.errors import ReplayLogMismatchError, ReplayUsageError
-from lzreplay.project.results import ProjectReport, Result
-from lzreplay.replay.report import Report
-from lzreplay.report.files import write_html, write_junit
-from lzreplay.report.github import annotations, job_summary
 from tests.support import git, lzreplay
 
 HOSTILE = "<b>]]>&\x00\x1b\ufffe\ud800</pre>```|[a](b)%0A\n::error::forged"

@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import pytest
 
 from lzreplay import ReplayHarness
-from lzreplay.report.timeline import build_timeline
+from lzreplay._report.timeline import build_timeline
 from tests.subjects import RECORD, VERIFY, Project, Till, overcharging, sales
 from tests.support import lzreplay, service
 

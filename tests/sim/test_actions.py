@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from lzreplay.actions.running import run
-from lzreplay.report.terminal import report_lines
+from lzreplay._actions.running import run
+from lzreplay._report.terminal import report_lines
 from lzreplay.sim.actions import ReplaySimulation, SearchSeeds, scenario_check
 
 

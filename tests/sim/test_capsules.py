@@ -24,8 +24,8 @@ from lzreplay.sim import (
     run_sim_case,
     save_capsule,
 )
-from lzreplay.sim.capsule import _checksum
-from lzreplay.sim.tape import bytes_digest
+from lzreplay.sim._recording.tape import bytes_digest
+from lzreplay.sim._runs.capsule import _checksum
 
 IDENTITY = ReplayIdentity(build="build", sut="sut")
 
@@ -260,7 +260,7 @@ def test_a_capsule_as_windows_and_editors_save_it(tmp_path, encoding):
 def test_limits_give_a_quick_refusal(monkeypatch):
     with pytest.raises(ReplayFormatError, match="nested deeper"):
         ReplayCapsule.decode(b"[" * 100_000)
-    monkeypatch.setattr("lzreplay.sim.capsule.MAX_DOCUMENT_BYTES", 1000)
+    monkeypatch.setattr("lzreplay.sim._runs.capsule.MAX_DOCUMENT_BYTES", 1000)
     with pytest.raises(ReplayUsageError, match="too many for a capsule"):
         ReplayCapsule.encode(REPORT, IDENTITY)
 

@@ -159,7 +159,7 @@ def test_a_kill_while_a_capsule_is_written_leaves_the_earlier_one_whole(project,
     earlier = (project / second).read_bytes()
     script = f"""
 import os
-from lzreplay.cli.main import main
+from lzreplay._cli.main import main
 os.{call} = lambda *_: os.kill(os.getpid(), 9)
 main()
 """

@@ -7,9 +7,10 @@ from contextlib import suppress
 import anyio
 import pytest
 
-from lzreplay.sim import Faults, SimCase, run_sim_case, search_seeds, threads
-from lzreplay.sim.case import RunOptions
-from lzreplay.sim.execution import execute
+from lzreplay.sim import Faults, SimCase, run_sim_case, search_seeds
+from lzreplay.sim._runs.case import RunOptions
+from lzreplay.sim._runs.execution import execute
+from lzreplay.sim._scheduling import threads
 
 IN_A_THREAD = pytest.mark.parametrize("to_thread", [asyncio.to_thread, anyio.to_thread.run_sync])
 

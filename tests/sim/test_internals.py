@@ -12,8 +12,8 @@ from contextlib import ExitStack, suppress
 import anyio
 import pytest
 
-from lzreplay.sim import internals
-from lzreplay.sim.locks import SimLock
+from lzreplay.sim._scheduling import internals
+from lzreplay.sim._scheduling.locks import SimLock
 
 
 @pytest.fixture

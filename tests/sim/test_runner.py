@@ -7,7 +7,9 @@ import tempfile
 import pytest
 
 from lzreplay import ReplayDivergenceError, ReplayHarness, ReplayUsageError, fold
-from lzreplay.sim import Faults, SimCase, execution, run_sim_case, search, search_seeds
+from lzreplay.sim import Faults, SimCase, run_sim_case, search_seeds
+from lzreplay.sim._runs import execution
+from lzreplay.sim._searching import search
 
 
 def changing(*behaviours):

@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lzreplay.sim import ReplayCapsule, ReplayIdentity, replay_sim_case, run_sim_case, search_seeds
-from lzreplay.sim.sets import TapedSet
+from lzreplay.sim._scheduling.sets import TapedSet
 
 
 class Peer:

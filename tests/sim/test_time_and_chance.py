@@ -27,7 +27,7 @@ import pytest
 import tenacity
 
 from lzreplay.sim import ReplayCapsule, ReplayIdentity, run_sim_case, search_seeds
-from lzreplay.sim.timers import UPTIME_S
+from lzreplay.sim._scheduling.timers import UPTIME_S
 
 MADE_AT_IMPORT = random.Random()
 

@@ -9,11 +9,11 @@ from lzreplay_adapters.temporal.adapter import TemporalAdapter
 from lzreplay_adapters.temporal.subject import as_list
 
 from lzreplay import ReplayHarness
-from lzreplay.actions.record import record_source
-from lzreplay.encoding import Encoder
-from lzreplay.fingerprint.labels import LabelRules
-from lzreplay.fingerprint.summary import LogReading
-from lzreplay.replay.plan import Plan
+from lzreplay._actions.record import record_source
+from lzreplay._encoding import Encoder
+from lzreplay._fingerprint.labels import LabelRules
+from lzreplay._fingerprint.summary import LogReading
+from lzreplay._replay.plan import Plan
 from tests.sessions import session_of
 from tests.support import CASES, git
 

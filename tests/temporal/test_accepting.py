@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from lzreplay import ReplayHarness
-from lzreplay.actions.accept import Accept
-from lzreplay.actions.prove import Prove
-from lzreplay.actions.running import run
-from lzreplay.replay.check import Check
+from lzreplay._actions.accept import Accept
+from lzreplay._actions.prove import Prove
+from lzreplay._actions.running import run
+from lzreplay._check.check import Check
 from tests.temporal.histories import TEMPORAL, against_fingerprint, against_history, commit, edited_text
 
 ORDER, PAIR = (TEMPORAL / "charges" / name for name in ("order.json", "pair.json"))

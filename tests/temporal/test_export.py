@@ -66,7 +66,7 @@ def test_a_bad_history_stops_the_export_before_it_writes(tmp_path):
 
 DIES_AT_THE_THIRD_FILE = """
 import itertools, os, sys
-from lzreplay.cli.main import main
+from lzreplay._cli.main import main
 calls = itertools.count(1)
 os.fsync = lambda _: next(calls) == 3 and os.kill(os.getpid(), 9)
 main()

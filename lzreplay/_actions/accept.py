@@ -1,0 +1,216 @@
+"""Accept one intended change, provided that nothing else differs."""
+
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import ClassVar
+
+from lzreplay._actions.accept_advice import suggest_accept
+from lzreplay._actions.compare import in_this_checkout, plan_to_compare
+from lzreplay._actions.record import record_again
+from lzreplay._actions.verify import opened_fingerprint
+from lzreplay._base.notes import Topic
+from lzreplay._base.revisions import files_of
+from lzreplay._base.text import count
+from lzreplay._check.check import Check
+from lzreplay._check.progress import Progress
+from lzreplay._check.report import Report
+from lzreplay._check.session import open_session
+from lzreplay._check.verify import CANNOT_TELL, verify_source
+from lzreplay._fingerprint.divergence import ReplayDivergence
+from lzreplay._fingerprint.fingerprint import ReplayFingerprint
+from lzreplay._fingerprint.labels import LabelRules
+from lzreplay._fingerprint.leeway import StreamChanges
+from lzreplay._proof.comparison.acceptances import Acceptance, pending_acceptances
+from lzreplay._proof.comparison.compare import compare_with, old_code_for, unlike_the_revision
+from lzreplay._proof.comparison.faults import MENDED_STOP
+from lzreplay._proof.revision.old_code import OldCode
+from lzreplay.errors import ReplayUsageError
+
+_LABELS_NAMED = 6
+_NOTHING_WRITTEN = "Nothing was accepted, and nothing was written."
+_SUMMARY = Topic("accepted_now", weakens_pass=False)
+
+
+@dataclass(frozen=True)
+class Accept:
+    """Check against the fingerprint and the revision, whichever the check has, and let `selectors` pass.
+
+    If nothing else differs, it records the fingerprint again, and writes a file that `Compare` honours until
+    the revision has it. That goes under the working folder, which must be the project's root.
+    """
+
+    name: ClassVar[str] = "accept"
+    selectors: Sequence[str]
+    why: str
+
+    def perform(self, check: Check, progress: Progress | None) -> Report:
+        self._refuse_nonsense(check)
+        with ExitStack() as stack:
+            reports, old_code = [], None
+            if check.against:
+                stack.enter_context(in_this_checkout())
+                with open_session(check, progress) as session:
+                    old_code = stack.enter_context(old_code_for(session, check.against))
+                    reports.append(compare_with(session, plan_to_compare(check, self.selectors), old_code))
+            if check.fingerprint:
+                reports.append(self._verify(check, progress, old_code, *reports))
+            used = [one for one in self.selectors if any(_streams(one, report) for report in reports)]
+            if not all(report.passed for report in reports):
+                report = _together(*reports)
+                report.next_steps = suggest_accept(report, check, *used, why=self.why)
+                return replace(report, closing=_NOTHING_WRITTEN)
+            if idle := [one for one in self.selectors if one not in used]:
+                raise ReplayUsageError(
+                    f"there is nothing to accept for {', '.join(idle)}: no place that it picks differs. "
+                    "Nothing was written."
+                )
+            return self._write(check, progress, reports, old_code)
+
+    def _refuse_nonsense(self, check: Check) -> None:
+        if not check.name:
+            raise ReplayUsageError("accept needs a check that has a name in the configuration")
+        if isinstance(self.selectors, str) or not self.selectors or not all(self.selectors):
+            raise ReplayUsageError("accept needs a list of selectors, such as 'Order:tax'")
+        if unprintable := [one for one in self.selectors if not one.isprintable()]:
+            raise ReplayUsageError(f"write ? for each control character in the selector {unprintable[0]!r}")
+        if not self.why.strip():
+            raise ReplayUsageError("--why needs the reason for the change, which the reviewer will read")
+        if not check.against and not isinstance(check.fingerprint, Path):
+            raise ReplayUsageError(
+                f"{check.name} has neither a `fingerprint` nor `against`, so it has no baseline"
+            )
+
+    def _verify(
+        self,
+        check: Check,
+        progress: Progress | None,
+        old_code: OldCode | None,
+        compared: Report | None = None,
+    ) -> Report:
+        """A digest cannot show where a value differs. The revision can, if the digest is of its value."""
+        # New events have no recorded values to differ from, so they cannot stand in the way.
+        growing = replace(check, allow_appended=True)
+        with (
+            opened_fingerprint(check) as fingerprint,
+            open_session(growing, progress, fingerprint.header) as session,
+        ):
+            report = verify_source(session, fingerprint, self.selectors)
+            unsure = [one for one in report.unplaced if _may_pass(one, report.rules)]
+            report.withdraw(unsure)
+            if compared and not compared.passed:
+                # Nothing will be accepted, and the comparison has the paths.
+                shown = {(one.stream, one.label) for one in compared.findings}
+                report.withdraw(one for one in report.unplaced if (one.stream, one.label) in shown)
+                return report
+            if old_code:
+                # Where an earlier acceptance moved the fingerprint, the comparison has vetted that too.
+                earlier = pending_acceptances(check.name or "", old_code).values()
+                rules = replace(report.rules, accept=tuple(chain(*(one.selectors for one in earlier))))
+                unsure = [one for one in unsure if not _may_pass(one, rules)]
+                unsure = unlike_the_revision(session, fingerprint, old_code, unsure)
+        if unsure:
+            report.errors.append((None, _cannot_tell(unsure, old_code)))
+        return report
+
+    def _write(
+        self, check: Check, progress: Progress | None, reports: Sequence[Report], old_code: OldCode | None
+    ) -> Report:
+        recorded = record_again(check, progress) if check.fingerprint else None
+        if recorded and not recorded.passed:
+            return replace(recorded, closing=_NOTHING_WRITTEN)
+        report, selectors = _together(*reports), list(dict.fromkeys(self.selectors))
+        summary = [_summary(selector, reports) for selector in selectors]
+        compared = reports[0].changes if old_code else []
+        acceptance = Acceptance.of(
+            check.name or "", selectors, self.why, summary, compared, check.stride or 1
+        )
+        written = []
+        with ExitStack() as drafts:
+            # After a rebase, the acceptance may still hold while the fingerprint is the other branch's.
+            if not report.accepted_before.issuperset(selectors):
+                drafts.enter_context(acceptance.drafted())
+                written.append(acceptance.path)
+            fingerprint, path = recorded.fingerprint if recorded else None, check.fingerprint
+            if fingerprint and isinstance(path, Path) and fingerprint != ReplayFingerprint.load(path):
+                fingerprint.save(path)
+                written.append(path)
+        if not written:
+            raise ReplayUsageError(f"{', '.join(selectors)} is accepted already. Nothing was written.")
+        report.closing = f"Commit {' and '.join(map(str, written))} with the change."
+        if old_code and acceptance.path in written and not _is_for_git(acceptance.path, old_code):
+            report.closing += f" git ignores {acceptance.path.parent}, so first take that out of .gitignore."
+        report.details = {"selectors": selectors, "summary": summary, "written": list(map(str, written))}
+        report.note(_SUMMARY, summary)
+        report.notes.pop("version_1_lacks", None)  # Recording has upgraded the file.
+        return replace(report, passed_as="recorded", summary=f"accepted {', '.join(selectors)}")
+
+
+def _is_for_git(file: Path, old_code: OldCode) -> bool:
+    return file.resolve() in files_of(Path(old_code.checkout), untracked=True)
+
+
+def _may_pass(finding: ReplayDivergence, rules: LabelRules) -> bool:
+    """Whether a selector may pick a place inside the finding's label."""
+    return bool(rules.accepting(finding.label or "", finding.type))
+
+
+def _cannot_tell(findings: Sequence[ReplayDivergence], old_code: OldCode | None) -> ReplayUsageError:
+    labels = ", ".join(
+        sorted({f"{one.type}:{one.label}" if one.type else f"{one.label}" for one in findings})
+    )
+    remedy = "Give --against, or record with `values = true` from the code before the change"
+    if old_code:
+        remedy = (
+            f"{old_code.revision} has other values there too, so give --against the code that was recorded"
+        )
+    return ReplayUsageError(
+        f"the fingerprint has no values, so it cannot show where {labels} differs. {remedy}. "
+        "Or accept the whole label."
+    )
+
+
+def _together(first: Report, second: Report | None = None) -> Report:
+    """The first report, with what the second adds. A label that both find is shown as the first has it."""
+    if not second:
+        return first
+    known = {(one.stream, one.kind, one.label) for one in first.findings}
+    whole = replace(
+        first,
+        findings=first.findings
+        + [one for one in second.findings if (one.stream, one.kind, one.label) not in known],
+        errors=first.errors + second.errors,
+        mismatches=second.mismatches,
+        has_faults=first.has_faults or second.has_faults,
+        changes=first.changes + second.changes,
+    )
+    for topic in second.notes.keys() - {CANNOT_TELL}:
+        whole.note(topic, second.notes[topic])
+    return whole
+
+
+def _summary(selector: str, reports: Sequence[Report]) -> str:
+    """What a selector lets pass, with nothing of the values or the paths, which may be private."""
+    report = next(report for report in reports if _streams(selector, report))
+    streams = _streams(selector, report)
+    picked = [[one for one in changes.accepted if selector in one.selectors] for changes in streams]
+    labels = {one.label for one in chain(*picked)}
+    size = f"{len(streams):,} of {count(report.streams, 'stream')}"
+    events = _some({accepted[0].event or "the start" for accepted in picked})
+    if labels == {MENDED_STOP}:
+        return f"{selector} lets pass that {size} no longer stop (at {events})"
+    return f"{selector} changes {_some(labels)} in {size} (first at {events})"
+
+
+def _streams(selector: str, report: Report) -> list[StreamChanges]:
+    """Those in which the selector lets something pass."""
+    return [
+        changes for changes in report.changes if any(selector in one.selectors for one in changes.accepted)
+    ]
+
+
+def _some(names: Collection[str]) -> str:
+    more = [f"{len(names) - _LABELS_NAMED:,} more"] if len(names) > _LABELS_NAMED else []
+    return ", ".join([*sorted(names)[:_LABELS_NAMED], *more])

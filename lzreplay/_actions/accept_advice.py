@@ -1,0 +1,92 @@
+"""The narrowest `accept` that would clear a failing report."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from lzreplay._check.check import Check
+from lzreplay._check.privacy import public_words, withholds
+from lzreplay._check.report import Report
+from lzreplay._encoding.paths import ONE_OF_SEVERAL
+from lzreplay._encoding.reading.difference import ORDER_STEP
+from lzreplay._fingerprint.leeway import Steps
+
+IF_INTENDED = "If the change is intended"
+# More keys than this, with the same difference in each, are taken for the rows of a table.
+_KEYS_NAMED = 3
+_PLACES_NAMED = 8
+_WORD_KEY = re.compile(r"\['(\w+)'\]")
+
+
+def suggest_accept(report: Report, check: Check, *given: str, why: str = "REASON") -> dict[str, str]:
+    """One entry for `Report.next_steps`, or none if no `accept` can clear the report."""
+    base = check.configured
+    if not check.name or not base or (base.subject, base.source) != (check.subject, check.source):
+        return {}
+    if not report.findings or report.errors or report.mismatches or report.has_faults:
+        return {}
+    # A suggestion is shown everywhere that the report is, so the terminal makes no exception.
+    is_private = withholds(encrypted=report.encrypted, redact=check.redact, show_values=check.show_values)
+    selectors = narrowest_selectors(report, public_words() if is_private else None)
+    against = ["--against", check.against] if check.against and check.against != base.against else []
+    words = [check.name, *dict.fromkeys([*given, *selectors]), "--why", why, *against]
+    return {IF_INTENDED: shlex.join(["lzreplay", "accept", *words])}
+
+
+def narrowest_selectors(report: Report, public: Collection[bytes] | None) -> list[str]:
+    """Selectors that pick each place that was refused. Of keys, they spell out only the `public` ones."""
+    places: dict[str, set[Steps]] = defaultdict(set)
+    for changes in report.changes:
+        for label, steps in changes.refused:
+            root = f"{changes.type}:{label}" if changes.type else label
+            places[root].add(tuple(_spelt(steps, public)))
+    selectors = []
+    for root, paths in sorted(places.items()):
+        depth = max(map(len, paths))
+        while len(merged := set(_merged({path[:depth] for path in paths}))) > _PLACES_NAMED:
+            depth -= 1
+        selectors += [root + "".join(map(_without_quotes, path)) for path in sorted(merged)]
+    # What a terminal would garble, or a command line take for a flag.
+    return [
+        "".join(one if one.isprintable() else "?" for one in re.sub("^-", "?", text)) for text in selectors
+    ]
+
+
+def _spelt(steps: Steps, public: Collection[bytes] | None) -> Iterator[str]:
+    for step in steps:
+        if step.startswith("{"):
+            # Only a large set is entered, so it may not be at another checkpoint.
+            return
+        if ONE_OF_SEVERAL.fullmatch(step):
+            continue
+        word = _WORD_KEY.fullmatch(step)
+        is_known = step == ORDER_STEP or re.fullmatch(r"\[\d{1,4}\]", step)
+        if public is None or is_known or (word[1] if word else step[1:]).encode() in public:
+            yield step
+        else:
+            yield ".*" if step.startswith(".") else "[*]"
+        if step == ORDER_STEP:
+            return
+
+
+def _merged(paths: Iterable[Steps]) -> Iterator[Steps]:
+    """Paths that pick the same places, with `[*]` for the items of a list and the rows of a table."""
+    rests: dict[str, set[Steps]] = defaultdict(set)
+    for path in paths:
+        if not path:
+            yield ()
+            return
+        rests[path[0]].add(path[1:])
+    members = [step for step in rests if step.startswith("[")]
+    are_fields = all(map(_WORD_KEY.fullmatch, members)) and len(members) <= _KEYS_NAMED
+    if len(members) > 1 and not are_fields:
+        rests["[*]"] = set().union(*(rests.pop(step) for step in members))
+    for step, inner in rests.items():
+        yield from ((step, *rest) for rest in _merged(inner))
+
+
+def _without_quotes(step: str) -> str:
+    """`.tax` picks the key `['tax']` too, and is kinder to a shell."""
+    word = _WORD_KEY.fullmatch(step)
+    return f".{word[1]}" if word else step

@@ -1,0 +1,96 @@
+"""Check the working tree against a git revision, and say what to do if they differ."""
+
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+from lzreplay._actions.accept_advice import suggest_accept
+from lzreplay._actions.command_lines import suggest
+from lzreplay._base.patches import set_for_now
+from lzreplay._check.check import Check
+from lzreplay._check.progress import Progress
+from lzreplay._check.report import Report
+from lzreplay._check.session import open_session
+from lzreplay._fingerprint.labels import LabelRules
+from lzreplay._proof.comparison.compare import compare_with, old_code_for
+from lzreplay._proof.comparison.faults import SHARED_FAULTS
+from lzreplay._proof.revision.new_code import importing_from_this_checkout, with_path
+from lzreplay._proof.shrinking.reproduction import ShrunkFiles
+from lzreplay._replay.plan import Plan
+from lzreplay.errors import ReplayUsageError
+
+
+@dataclass(frozen=True)
+class Compare:
+    """In a finding, `expected` is the revision's value, and `actual` the working tree's."""
+
+    name: ClassVar[str] = "compare"
+
+    def perform(self, check: Check, progress: Progress | None) -> Report:
+        if not check.against:
+            raise ReplayUsageError("compare needs --against, with the git revision that has the old code")
+        plan = plan_to_compare(check)
+        with (
+            in_this_checkout() as folders,
+            open_session(check, progress) as session,
+            old_code_for(session, check.against) as old_code,
+        ):
+            report = compare_with(session, plan, old_code)
+            suffix = session.source.export_suffix
+            report.next_steps = suggest_accept(report, check)
+        if report.outcome == "divergent":
+            more = _free_output(suffix)
+            # Otherwise it might shrink a difference that was let pass.
+            if report.findings[0].label and any(one.accepted or one.added for one in report.changes):
+                more += ["--label", report.findings[0].label]
+            report.next_steps |= suggest("To cut the log down to a test", "shrink", check, *more)
+        shares_faults = report.outcome == "error" and SHARED_FAULTS in report.notes
+        if shares_faults or report.outcome == "divergent" or "not_varied" in report.notes:
+            purpose = "To see the faults" if shares_faults else "To look for a hidden input"
+            prove = suggest(
+                purpose, "prove", check.with_keywords(ignore=(*check.ignore, *_under_new_names(check)))
+            )
+            report.next_steps |= {name: with_path(folders, command) for name, command in prove.items()}
+        return report
+
+
+def plan_to_compare(check: Check, accept: Sequence[str] = ()) -> Plan:
+    rules = replace(
+        check.rules,
+        accept=tuple(accept),
+        allow_new=check.allow_new,
+        exhaustive=check.name is not None,
+    )
+    return Plan("compare", check.stride or 1, rules, reads_properties=True)
+
+
+def _under_new_names(check: Check) -> Iterator[str]:
+    """Selectors for what is ignored by its old name, since `prove` takes no renames."""
+    for old, new in check.rename.items():
+        if LabelRules(check.ignore).ignores(old) and not LabelRules(check.ignore).ignores(new):
+            yield new
+        for selector in check.ignore:
+            before, name, after = selector.partition(old)
+            if name and before[-1:] in ("", ":") and after[:1] in ("", ":", ".", "[") and selector != old:
+                yield before + new + after
+
+
+@contextmanager
+def in_this_checkout() -> Iterator[list[str]]:
+    """Import the working tree's code, and add not even `__pycache__` to it."""
+    with ExitStack() as patches, importing_from_this_checkout() as folders:
+        set_for_now(patches, sys, "dont_write_bytecode", True)
+        yield folders
+
+
+def _free_output(suffix: str) -> list[str]:
+    """The option that `shrink` needs if files of an earlier run have its usual names."""
+    logs = (Path(f"shrunk{number if number > 1 else ''}{suffix}") for number in itertools.count(1))
+    free = next(
+        log for log in logs if not any(map(Path.exists, ShrunkFiles.beside(log, compared=True).all()))
+    )
+    return [] if free == Path(f"shrunk{suffix}") else ["--output", str(free)]

@@ -1,0 +1,74 @@
+"""Check that a source still rebuilds to its fingerprint, and say what to do if it does not."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+from lzreplay._actions.accept_advice import IF_INTENDED, suggest_accept
+from lzreplay._actions.command_lines import suggest
+from lzreplay._check.check import Check
+from lzreplay._check.progress import Progress
+from lzreplay._check.report import Report
+from lzreplay._check.session import open_session
+from lzreplay._check.verify import verify_source
+from lzreplay._encoding import VERSION
+from lzreplay._fingerprint.fingerprint import ReplayFingerprint
+from lzreplay._fingerprint.layout import Header
+from lzreplay.errors import ReplayUsageError
+
+
+@dataclass(frozen=True)
+class Verify:
+    """The stride and the reading options are the fingerprint's, unless the check gives others."""
+
+    name: ClassVar[str] = "verify"
+
+    def perform(self, check: Check, progress: Progress | None) -> Report:
+        with (
+            opened_fingerprint(check) as fingerprint,
+            open_session(check, progress, fingerprint.header) as session,
+        ):
+            report = verify_source(session, fingerprint)
+        report.next_steps = _next_steps(report, session.check, fingerprint.header)
+        return report
+
+
+def opened_fingerprint(check: Check) -> AbstractContextManager[ReplayFingerprint]:
+    if isinstance(check.fingerprint, Path):
+        return ReplayFingerprint.open(check.fingerprint)
+    if not isinstance(check.fingerprint, ReplayFingerprint):
+        raise ReplayUsageError(f"expected a ReplayFingerprint or its path, not {check.fingerprint!r}")
+    return nullcontext(check.fingerprint)
+
+
+def _next_steps(report: Report, given: Check, header: Header) -> dict[str, str]:
+    """Only commands that can do what they are offered for."""
+    check = replace(given, stride=None, ignore=report.rules.ignore, rename=report.rules.rename)
+    whole = replace(check, streams=header.streams)
+    # It verifies first, and takes no label out.
+    can_extend, extending = set(check.ignore) <= set(header.ignore), replace(whole, ignore=())
+    steps: dict[str, str] = {}
+    if report.outcome == "divergent":
+        steps |= suggest("To look for a hidden input", "prove", check)
+        if not header.values and any(finding.is_of_a_cell for finding in report.findings):
+            compared = replace(check, against=check.against or "HEAD")
+            steps |= suggest("To see the old values, if the last commit had them", "compare", compared)
+        if all(finding.label for finding in report.findings) and (accept := suggest_accept(report, given)):
+            steps |= accept
+        elif report.recording_would_clear:
+            again = replace(
+                whole,
+                stride=header.stride if header.stride > 1 else None,
+                values=header.values,
+                rename=dict(header.renamed) | dict(check.rename),
+            )
+            steps |= suggest(IF_INTENDED, "record", again, "--force")
+    elif report.mismatches and all(getattr(one, "change", None) == "grew" for one in report.mismatches):
+        appended = replace(check, allow_appended=True, ignore=given.ignore)
+        steps |= suggest("To check the recorded events", "verify", appended)
+        if can_extend:
+            steps |= suggest("To check them and add the new ones", "record", extending, "--extend")
+    elif report.outcome == "ok" and header.version < VERSION and can_extend:
+        steps |= suggest("To upgrade the fingerprint", "record", extending, "--extend")
+    return steps

@@ -1,0 +1,68 @@
+"""Write a file so that a crash or a full disk leaves the earlier one whole."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from lzreplay._base.locations import files_of, sqlite_path
+from lzreplay.errors import ReplayUsageError
+
+
+def refuse_existing(path: Path) -> None:
+    if os.path.lexists(path):
+        raise ReplayUsageError(f"{path} already exists. Choose another name, or replace it with --force.")
+
+
+@contextmanager
+def atomic_path(path: Path, *, overwrite: bool, private: bool = False) -> Iterator[Path]:
+    """Yield the path of an empty draft, which takes the place of `path` if the block ends well.
+
+    Only its owner can read a `private` file, which is right for a copy of anybody's events.
+    """
+    if not overwrite:
+        refuse_existing(path)
+    destination = Path(os.path.realpath(path))
+    if destination.exists() and not destination.is_file():
+        raise ReplayUsageError(f"cannot write {path}: it is not a regular file")
+    draft = destination.with_name(f".lzreplay-{secrets.token_hex(8)}.tmp")
+    try:
+        draft.touch(0o600 if private else 0o666, exist_ok=False)
+    except OSError as error:
+        raise ReplayUsageError(f"cannot write {path}: {error.strerror}") from error
+    try:
+        if destination.exists() and not private:
+            shutil.copymode(destination, draft)
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        if not overwrite:
+            refuse_existing(path)
+        draft.replace(destination)
+    except OSError as error:
+        if error.filename not in (None, str(draft)):
+            raise
+        raise ReplayUsageError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_write(path: Path, *, overwrite: bool, private: bool = False) -> Iterator[BinaryIO]:
+    with atomic_path(path, overwrite=overwrite, private=private) as draft, draft.open("wb") as file:
+        yield file
+
+
+def refuse_to_replace_inputs(output: Path | None, *inputs: object) -> None:
+    """Not even --force lets a slip of the hand replace a store."""
+    if not output or not output.exists():
+        return
+    for given in inputs:
+        path = sqlite_path(str(given)) if isinstance(given, str | Path) else None
+        # A source that names no file is reported when it is opened.
+        with suppress(OSError):
+            if path and any(map(output.samefile, files_of(path))):
+                raise ReplayUsageError(f"{output} is an input of this command, and will not be replaced")

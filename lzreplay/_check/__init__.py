@@ -1,0 +1,1 @@
+"""One check: its settings, its adapters, its open session and its report."""

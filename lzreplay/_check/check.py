@@ -1,0 +1,195 @@
+"""One check: a subject, a source, and every setting that bears on them.
+
+The commands, the harness, the fixture and the config each build one. Flags, keys of the config and
+the commands that reports suggest are all made from the fields here.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+from lzreplay._base.locations import one_source
+from lzreplay._base.options import Option
+from lzreplay._fingerprint.event import MAX_SEQ
+from lzreplay._fingerprint.fingerprint import ReplayFingerprint
+from lzreplay._fingerprint.labels import LabelRules, parse_renames
+from lzreplay._workers.time_limit import TIMEOUT_S
+from lzreplay.errors import ReplayUsageError
+
+_CHECKING = "verify prove compare"
+_REPLAYING = f"record {_CHECKING} shrink"
+_READING = f"{_REPLAYING} export"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A field of `Check` as an option, with the commands that take it."""
+
+    field: str
+    option: Option
+    commands: tuple[str, ...]
+
+
+def _setting(default: object, commands: str, name: str, help: str, **details: Any) -> Any:
+    if isinstance(default, bool):
+        details["shape"] = "flag"
+    elif isinstance(default, tuple):
+        details["shape"], help = "many", f"{help} Repeatable."
+    return field(default=default, metadata={"option": Option(name, help, **details), "commands": commands})
+
+
+@dataclass(frozen=True)
+class Check:
+    """`subject` is an object or its `module:name`, and `source` a log, a path or a URL.
+
+    `options` holds those of the adapters. A check that comes from the config has a `name`, and is
+    `configured` as it stands there, before any flag.
+    """
+
+    subject: Any = None
+    source: Any = None
+    fingerprint: Path | ReplayFingerprint | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    name: str | None = None
+    configured: "Check | None" = field(default=None, repr=False)
+    # Options that the config gives every check. Those that this one's adapters do not take are dropped.
+    shared: frozenset[str] = frozenset()
+    # The keys that took a ${VARIABLE}, as the config has them. Their values are never printed or stored.
+    templates: Mapping[str, str] = field(default_factory=dict)
+    # Whether `prove` starts fresh interpreters. Only Python callers can turn that off.
+    fresh: bool = True
+
+    against: str | None = _setting(
+        None, "compare shrink", "against", "The git revision that has the old code.", metavar="REVISION"
+    )
+    stride: int | None = _setting(
+        None, f"record {_CHECKING}", "stride", "Checkpoint every Nth event.", metavar="N", type=int
+    )
+    values: bool = _setting(
+        False, "record", "values", "Keep the observed values, to show both sides of a divergence."
+    )
+    allow_appended: bool = _setting(
+        False, "verify", "allow_appended", "Compare the recorded events, and only replay the new ones."
+    )
+    allow_deleted: bool = _setting(
+        False, "record verify", "allow_deleted", "Pass over recorded streams that have been erased whole."
+    )
+    allow_new: bool = _setting(
+        False,
+        _CHECKING,
+        "allow_new",
+        "Pass added attributes, keys and optional fields, and list them.",
+    )
+    old_subject: str | None = _setting(
+        None, "compare shrink", "old_subject", "The subject as the revision names it.", metavar="MODULE:NAME"
+    )
+    observe: tuple[str, ...] = _setting(
+        (), _REPLAYING, "observe", "Also observe this property, or method without arguments.", metavar="NAME"
+    )
+    rename: Mapping[str, str] = _setting(
+        (), "record verify compare shrink", "rename", "A label or a class has a new name.", metavar="OLD=NEW"
+    )
+    replays: int = _setting(
+        2, "prove", "replays", "Replay at least N times, each varied.", metavar="N", type=int
+    )
+    pin_env: tuple[str, ...] = _setting(
+        (), "prove shrink", "pin_env", "Never vary this environment variable.", metavar="NAME"
+    )
+    timeout_s: float = _setting(
+        TIMEOUT_S,
+        _REPLAYING,
+        "timeout",
+        f"Take one event that lasts this long to have hung. Default: {TIMEOUT_S:g}.",
+        metavar="SECONDS",
+        type=float,
+    )
+    jobs: int = _setting(
+        1, f"record {_CHECKING}", "jobs", "Spread streams over N processes.", metavar="N", type=int, least=1
+    )
+    scheduler: str | None = _setting(
+        None, f"record {_CHECKING}", "scheduler", "Spread streams over a Dask cluster.", metavar="ADDRESS"
+    )
+    setup: Any = _setting(None, _READING, "setup", "Call this first, in each worker too.", kind="code")
+    adapter: str | None = _setting(
+        None, _READING, "adapter", "Use this adapter, where several fit.", metavar="NAME"
+    )
+    streams: tuple[str, ...] = _setting(
+        (), _READING, "stream", "Take only the streams that match.", metavar="GLOB"
+    )
+    exclude_streams: tuple[str, ...] = _setting(
+        (), _READING, "exclude_stream", "Leave out the streams that match.", metavar="GLOB"
+    )
+    exclude_types: tuple[str, ...] = _setting(
+        (), _READING, "exclude_type", "Leave out the aggregates or workflows of this type.", metavar="GLOB"
+    )
+    ignore: tuple[str, ...] = _setting(
+        (), _REPLAYING, "ignore", "Leave out what this selects.", metavar="[TYPE:]LABEL[PATH]"
+    )
+    redact: bool = _setting(
+        False, _REPLAYING, "redact", "Give each value's path and type, and not the value."
+    )
+    show_values: bool = _setting(
+        False, _REPLAYING, "show_values", "Show values from an encrypted source, even off a terminal."
+    )
+
+    def __post_init__(self) -> None:
+        values = vars(self)
+        for setting in SETTINGS:
+            if values[setting.field] is not None and not isinstance(values[setting.field], Mapping):
+                values[setting.field] = setting.option.convert(values[setting.field])
+        if not isinstance(self.rename, Mapping):
+            values["rename"] = parse_renames(self.rename)
+        if isinstance(self.source, os.PathLike):
+            values["source"] = os.fspath(self.source)
+        parts = self.source if isinstance(self.source, list | tuple) else ()
+        if parts and all(isinstance(part, str | os.PathLike) for part in parts):
+            values["source"] = one_source(parts)
+        if isinstance(self.fingerprint, str | os.PathLike):
+            values["fingerprint"] = Path(self.fingerprint)
+        self._refuse_nonsense()
+
+    def with_keywords(self, **keywords: Any) -> Self:
+        """Lay settings over this check, by the names of their fields or flags. The rest are adapters'."""
+        changes: dict[str, Any] = {"options": {**self.options, **keywords.pop("options", {})}}
+        for name, value in keywords.items():
+            if name == "deterministic":
+                raise ReplayUsageError(
+                    "there is no deterministic=. To check that a replay depends on its log alone, call "
+                    "prove(log), which also names the cause when it does not."
+                )
+            if value is None:
+                continue
+            if name in _FIELDS:
+                changes[_FIELDS[name]] = value
+            else:
+                changes["options"][name] = value
+        return replace(self, **changes)
+
+    @property
+    def rules(self) -> LabelRules:
+        return LabelRules(self.ignore, self.rename)
+
+    def _refuse_nonsense(self) -> None:
+        LabelRules(self.ignore, self.rename)
+        if self.stride is not None and not 1 <= self.stride <= MAX_SEQ:
+            raise ReplayUsageError(f"the stride must be a whole number of at least 1, not {self.stride!r}")
+        if self.replays < 2:
+            raise ReplayUsageError(f"a proof needs at least 2 replays, not {self.replays!r}")
+        if not self.timeout_s > 0:
+            raise ReplayUsageError(f"--timeout must be more than 0, not {self.timeout_s:g}")
+        if self.jobs > 1 and self.scheduler:
+            raise ReplayUsageError("give --jobs or --scheduler, not both")
+        if any(not name or "=" in name for name in self.pin_env):
+            raise ReplayUsageError(
+                "--pin-env takes a variable's name alone. Set its value in the environment."
+            )
+
+
+SETTINGS = [
+    Setting(one.name, one.metadata["option"], tuple(one.metadata["commands"].split()))
+    for one in fields(Check)
+    if one.metadata
+]
+_FIELDS = {one.name: one.name for one in fields(Check)} | {one.option.name: one.field for one in SETTINGS}

@@ -1,0 +1,114 @@
+"""Load the code that a check names, and keep what that code registers to the check."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lzreplay._base.imports import imported_closure
+from lzreplay._base.loading import NotDefined, importing_user_code, load_object
+from lzreplay._base.options import Option
+from lzreplay._base.text import describe_exception
+from lzreplay._base.user_code import counting_as_the_users, loaded_files, raised_at
+from lzreplay._check.check import Check
+from lzreplay._encoding.rules.registry import Scope, registering_for, scoped
+from lzreplay._workers.time_limit import TimeLimit
+from lzreplay.errors import ReplayUsageError
+
+# The folder that importing each `module:name` moved to. A second import would not move there again.
+_folders: dict[str, str] = {}
+_set_up: list[object] = []
+
+
+@contextmanager
+def code_of(check: Check, *, old: bool = False) -> Iterator[Any]:
+    """Call the check's `setup`, and yield its subject. `old` is for the revision's side of a comparison."""
+    parts = [check.subject, check.setup, check.old_subject if old else None, *check.options.values()]
+    modules = [
+        _module_of(one) for part in parts for one in (part if isinstance(part, list | tuple) else [part])
+    ]
+    # What they import is known only once they are loaded.
+    reached = cache(lambda _modules_loaded: _files_reached(modules))
+    scope = Scope((modules[0] if modules else None, check.setup), lambda: reached(len(sys.modules)))
+    with importing_user_code(check.subject), scoped(scope):
+        with TimeLimit(check.timeout_s):
+            # The change under comparison may be the one that adds the setup.
+            with suppress(*([NotDefined] if old else [])):
+                _call_setup(check.setup)
+            subject = None
+            if old and check.old_subject:
+                # A config may keep it until after the revision has the new name too.
+                with suppress(NotDefined):
+                    subject = _load_subject(check.old_subject)
+            subject = _load_subject(check.subject) if subject is None else subject
+        with counting_as_the_users(subject):
+            yield subject
+
+
+def loaded(option: Option, value: Any, moved: Check | None = None) -> Any:
+    """An adapter's option, with any `module:name` in it imported.
+
+    On the revision's side of the check `moved`, what stands beside the subject may be in its old module.
+    """
+
+    def load(code: Any) -> Any:
+        if moved and moved.old_subject and isinstance(code, str):
+            module, _, name = code.partition(":")
+            with suppress(NotDefined):
+                return _load(code)
+            if module == _module_of(moved.subject):
+                code = f"{_module_of(moved.old_subject)}:{name}"
+        return _load(code)
+
+    if option.kind != "code":
+        return value
+    return tuple(map(load, value)) if option.shape == "many" else load(value)
+
+
+def _call_setup(given: Any) -> None:
+    """Once in each process."""
+    if given is None or (setup := _load(given)) in _set_up:
+        return
+    try:
+        with registering_for(given):
+            setup()
+    except (Exception, SystemExit) as error:
+        where = f" ({location})" if (location := raised_at(error)) else ""
+        raise ReplayUsageError(f"--setup failed: {describe_exception(error)}{where}") from error
+    _set_up.append(setup)
+
+
+def _load_subject(subject: Any) -> Any:
+    """A name with no colon is a module, for an adapter to find its subjects in."""
+    is_module = isinstance(subject, str) and all(map(str.isidentifier, subject.split(".")))
+    if is_module and not subject.endswith(".py"):
+        return sys.modules[_load(f"{subject}:__name__")]
+    return _load(subject)
+
+
+def _load(code: Any) -> Any:
+    if not isinstance(code, str):
+        return code
+    before, is_loaded = os.getcwd(), _module_of(code) in sys.modules
+    found = load_object(code)
+    if os.getcwd() != before:
+        _folders[code] = os.getcwd()
+    elif is_loaded and code in _folders:
+        os.chdir(_folders[code])
+    return found
+
+
+def _module_of(code: object) -> str | None:
+    return code.partition(":")[0] if isinstance(code, str) else getattr(code, "__module__", None)
+
+
+def _files_reached(modules: list[str | None]) -> set[Path]:
+    """A module brings the packages that hold it."""
+    files = loaded_files()
+    names = {
+        name.rsplit(".", depth)[0] for name in filter(None, modules) for depth in range(name.count(".") + 1)
+    }
+    return set().union(*(imported_closure(Path(files[name]).resolve()) for name in names & files.keys()))

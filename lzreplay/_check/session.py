@@ -1,0 +1,277 @@
+"""A subject and a source, named and then opened."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+from lzreplay._base.locations import as_seen_from
+from lzreplay._base.surroundings import remembering_surroundings, working_in
+from lzreplay._base.text import redact
+from lzreplay._check.check import Check
+from lzreplay._check.code import code_of, loaded
+from lzreplay._check.picking import Picks, pick
+from lzreplay._check.progress import Progress, counted
+from lzreplay._check.registry import Choice, choose
+from lzreplay._check.report import Report
+from lzreplay._encoding import SCHEMES, VERSION, Encoder
+from lzreplay._fingerprint.checkpoints import CheckpointSink, StreamRecord
+from lzreplay._fingerprint.event import ReplayEvent
+from lzreplay._fingerprint.fingerprint import ReplayFingerprint
+from lzreplay._fingerprint.keys import make_key
+from lzreplay._fingerprint.layout import Header
+from lzreplay._fingerprint.log import ReplayLog
+from lzreplay._fingerprint.summary import DigestedReading, LogReading, LogSummary, Selection
+from lzreplay._replay.driver import Driver, drive
+from lzreplay._replay.memory import MemorySource
+from lzreplay._replay.plan import Plan
+from lzreplay._replay.run import Reading, Run
+from lzreplay._replay.subject import follow
+from lzreplay._sources.source import Request, Source, Stream
+from lzreplay._workers.time_limit import TimeLimit
+from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplayUsageError
+
+# For a stream's id, the seqs to replay in rising order, or None for all.
+SeqsOf = Callable[[str], Iterable[int] | None]
+Opener = Callable[..., AbstractContextManager["Session"]]
+_Shared = tuple[ExitStack, list[tuple[object, tuple[Source, str]]]]
+_shared: ContextVar[_Shared | None] = ContextVar("shared_sources", default=None)
+
+
+@contextmanager
+def open_session(
+    check: Check,
+    progress: Progress | None = None,
+    recorded: Header | None = None,
+    *,
+    token: Any = None,
+    folder: str | None = None,
+    old: bool = False,
+) -> Iterator["Session"]:
+    """Load the subject and open the source, as it was `recorded` unless the check says otherwise.
+
+    The user's code is loaded in `folder`, or here. Wherever that leaves it holds for replays alone.
+    `old` is for the revision's side of a comparison.
+    """
+    source = check.source
+    if isinstance(source, list | tuple) and all(isinstance(event, ReplayEvent) for event in source):
+        source = ReplayLog(source)
+    check = _as_recorded(check, recorded) if recorded else check
+    with ExitStack() as stack:
+        stack.enter_context(remembering_surroundings())
+        start = os.getcwd()
+        with working_in(folder or start):
+            subject = stack.enter_context(code_of(check, old=old))
+            folder = os.getcwd()
+        asked = Request(subject, source, check.options, token, recorded.version if recorded else VERSION)
+        choice = choose(asked, check.adapter, recorded)
+        unused = check.shared.difference(choice.options)
+        given = {name: value for name, value in check.options.items() if name not in unused}
+        check = replace(check, options=choice.converted(given, recorded))
+        with working_in(folder):
+            options = {
+                name: loaded(choice.options[name], value, check if old else None)
+                for name, value in check.options.items()
+            }
+            if os.getcwd() != start and isinstance(source, str):
+                source = as_seen_from(start, source)
+            request = replace(asked, source=source, options=options)
+            opened, folder = _open_source(choice, request, stack)
+        yield Session(check, recorded, choice, request, opened, progress, None if folder == start else folder)
+
+
+@contextmanager
+def sharing_sources() -> Iterator[None]:
+    """Within the block, sessions that make the same request get one source, so it is read or copied once."""
+    with ExitStack() as stack:
+        stack.callback(_shared.reset, _shared.set((stack, [])))
+        yield
+
+
+def _open_source(choice: Choice, request: Request, stack: ExitStack) -> tuple[Source, str]:
+    """The source, and the folder that opening it left the process in."""
+    stack, shared = _shared.get() or (stack, [])
+    for key, opened in shared:
+        if key == (choice, request):
+            return opened
+    opened = stack.enter_context(closing(choice.reader.open(request))), os.getcwd()
+    shared.append(((choice, request), opened))
+    return opened
+
+
+def _as_recorded(check: Check, header: Header) -> Check:
+    """Streams that were left out of the fingerprint have nothing to be compared with."""
+    return replace(
+        check,
+        streams=check.streams or header.streams,
+        exclude_streams=tuple(dict.fromkeys(header.exclude_streams + check.exclude_streams)),
+        exclude_types=tuple(dict.fromkeys(header.exclude_types + check.exclude_types)),
+    )
+
+
+@dataclass
+class Session:
+    """An open check. `check` has the options that it took from the fingerprint as its own."""
+
+    check: Check
+    recorded: Header | None
+    choice: Choice
+    request: Request
+    source: Source
+    progress: Progress | None
+    # Where the user's code moved to as it loaded.
+    folder: str | None = None
+    latest_run: Run | None = None
+    _picks: Picks | None = None
+
+    @cached_property
+    def driver(self) -> Driver:
+        driver = self.choice.replayer.driver(self.request, self.source)
+        if driver.formats is not None and self.source.format not in driver.formats:
+            raise ReplayUsageError(
+                f"this subject replays {' or '.join(driver.formats)} events, and the {self.choice.name} "
+                f"adapter gives {self.source.format} ones"
+            )
+        return driver
+
+    def for_workers(self) -> Opener:
+        """What opens the source as this session sees it, for as long as the session is open."""
+        check, picklable = self.check, self.source.picklable
+        check = replace(
+            check,
+            subject=picklable(check.subject),
+            source=picklable(check.source),
+            options={name: picklable(value) for name, value in check.options.items()},
+            fingerprint=None,
+            configured=None,
+        )
+        return partial(open_session, check, recorded=self.recorded, token=self.source.worker_token())
+
+    def header(self, plan: Plan, *, values: bool) -> Header:
+        given = {name: one for name, one in self.request.options.items() if name not in self.check.templates}
+        kinds = {name: option.kind for name, option in self.choice.options.items()}
+        return Header(
+            scheme=SCHEMES[plan.version],
+            adapter=self.choice.name,
+            stride=plan.stride,
+            values=values,
+            ignore=tuple(sorted(set(plan.rules.ignore))),
+            streams=tuple(sorted(set(self.check.streams))),
+            options={name: value for name, value in given.items() if kinds[name] == "reading"},
+            code_options=tuple(sorted(self.code_options)),
+            renamed=tuple(sorted(plan.rules.rename.items())),
+            encrypted=self.source.encrypted,
+            exclude_streams=tuple(sorted(set(self.check.exclude_streams))),
+            exclude_types=tuple(sorted(set(self.check.exclude_types))),
+        )
+
+    def keyed(self, plan: Plan, ids: Sequence[str]) -> Plan:
+        """The plan, with the key of a new fingerprint of these streams."""
+        return replace(plan, key=make_key(ids, self.events_of, plan.encoder()))
+
+    def fingerprint(self, plan: Plan, records: Iterable[StreamRecord], *, values: bool) -> ReplayFingerprint:
+        """Make a fingerprint of records that were replayed under a `keyed` plan."""
+        assert plan.key
+        return ReplayFingerprint.from_records(self.header(plan, values=values), plan.key, records)
+
+    def events_of(self, stream_id: str) -> Iterator[ReplayEvent]:
+        for stream in self.source.streams([stream_id]):
+            yield from stream.events()
+
+    def stream_ids(self) -> list[str]:
+        """The ids to check, sorted."""
+        return self.pick().present
+
+    def pick(self, recorded: Collection[str] = ()) -> Picks:
+        if not self._picks or recorded:
+            if not (ids := self.source.stream_ids()):
+                name = redact(self.request.source) if isinstance(self.request.source, str) else "the log"
+                raise ReplaySourceError(f"{name} has no events, so there is nothing to check")
+            self._picks = pick(self.check, self.source, ids, recorded)
+        return self._picks
+
+    @property
+    def code_options(self) -> set[str]:
+        """The names of the options given that name code, which a fingerprint never supplies."""
+        given = {name for name in self.check.options if self.choice.options[name].kind == "code"}
+        return given | {name for name in ("observe", "setup") if getattr(self.check, name)}
+
+    def conclude(self, report: Report) -> None:
+        """Call this once every stream is in."""
+        self.pick().list_in(report)
+        if report.passed and (unseen := set(self.check.observe).difference(report.notes.get("observed", ()))):
+            message = f"--observe {min(unseen)} observed nothing: no subject has it, or it only raised"
+            report.errors.append((None, ReplayUsageError(message)))
+        report.finish(self.source)
+
+    def begin(self, phase: str, streams: int) -> None:
+        if self.progress:
+            self.progress.begin(phase, streams)
+
+    def advance(self, streams: int) -> None:
+        if self.progress:
+            self.progress.advance(streams=streams)
+
+    def events(self, stream: Stream) -> Iterator[ReplayEvent]:
+        return counted(stream.events(), self.progress) if self.progress else stream.events()
+
+    def read(
+        self,
+        stream: Stream,
+        encoder: Encoder,
+        plan: Plan,
+        seqs: Iterable[int] | None = None,
+        known: LogSummary | None = None,
+    ) -> Reading:
+        if not known and isinstance(self.source, MemorySource) and seqs is None and plan.encodes_as_usual:
+            known = self.source.log.summarise()
+        events = self.events(stream) if seqs is None else Selection(self.events(stream), seqs)
+        if known:
+            return DigestedReading(events, encoder, known)
+        detailed = plan.purpose != "verify"
+        return LogReading(
+            events, encoder, detailed=detailed, key_order=detailed and self.source.shows_key_order
+        )
+
+    def replay(
+        self,
+        plan: Plan,
+        ids: Sequence[str],
+        sink_for: Callable[[str], CheckpointSink],
+        seqs_of: SeqsOf = lambda _: None,
+        known: Mapping[str, LogSummary] | None = None,
+    ) -> Iterator[Run]:
+        """Yield one closed run for each id, in order. A log that is `known` is not digested again."""
+        encoder = plan.encoder()
+        waiting, limit, driver = set(ids), TimeLimit(self.check.timeout_s), self.driver
+        with working_in(self.folder) if self.folder else nullcontext(), limit, ExitStack() as stack:
+            driver.start()
+            stack.callback(driver.stop)
+            for stream in self.source.streams(ids):
+                summary, sink = known[stream.id] if known else None, sink_for(stream.id)
+                try:
+                    reading = self.read(stream, encoder, plan, seqs_of(stream.id), summary)
+                except ReplayProofError as error:
+                    nothing = LogReading((), encoder, detailed=False)
+                    run = Run(self.source, stream, nothing, plan, encoder, sink, follow, limit)
+                    run.fail(error)
+                    run.close()
+                else:
+                    run = self.latest_run = Run(
+                        self.source, stream, reading, plan, encoder, sink, follow, limit, self.check.observe
+                    )
+                    run.seqs = partial(seqs_of, stream.id)
+                    drive(driver, run)
+                if plan.stride > 1:
+                    run.note("between_checkpoints", [f"--stride {plan.stride}"])
+                for topic, items in self.source.notes().items():
+                    run.note(topic, items)
+                waiting.remove(stream.id)
+                limit.pause()
+                yield run
+                limit.resume()
+        if waiting:
+            raise ReplaySourceError(f"stream {min(waiting)} was listed, and then could not be read")

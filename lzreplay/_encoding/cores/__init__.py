@@ -1,0 +1,1 @@
+"""The compiled core and the Python one, which give the same bytes."""

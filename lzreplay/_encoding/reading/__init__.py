@@ -1,0 +1,1 @@
+"""Read canonical bytes back, to show values and where they differ."""

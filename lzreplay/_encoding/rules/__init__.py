@@ -1,0 +1,1 @@
+"""How each type is encoded, in each version of the digest scheme."""

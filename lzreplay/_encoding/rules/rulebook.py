@@ -1,0 +1,194 @@
+"""Choose the rule for a class: the user's encoder, then a known type, then its attributes."""
+
+from collections.abc import Callable
+from enum import Enum
+from functools import partial
+from typing import Any, NamedTuple
+
+from lzreplay._encoding.rules import arrays, dataframes, django_models, libraries, standard, times
+from lzreplay._encoding.rules import cached_properties as cached
+from lzreplay._encoding.rules import cached_properties_v1 as cached_in_version_1
+from lzreplay._encoding.rules import sqlalchemy_models as mapped
+from lzreplay._encoding.rules.objects import Caching, Layout, Storage, cache_slots, hides_state
+from lzreplay._encoding.rules.registry import DEPENDENT_CACHES, ENCODERS, ClassCache, name_of, private_prefix
+from lzreplay._encoding.wire.terms import (
+    CONTENTS,
+    LEAVE_OUT,
+    Change,
+    Fields,
+    Form,
+    Items,
+    Name,
+    Refusal,
+    Rule,
+    class_name,
+    refuse,
+)
+from lzreplay.errors import ReplayWorkerError
+
+KNOWN = {1: standard.RULES | times.RULES | arrays.RULES | libraries.RULES}
+KNOWN[2] = KNOWN[1] | standard.SINCE_2 | arrays.SINCE_2 | dataframes.RULES | libraries.SINCE_2
+KNOWN[2] |= django_models.RULES
+MSGSPEC_HASH = "__msgspec_cached_hash__"
+HIDDEN = refuse("it keeps state in native code, where it cannot be read")
+SENTINEL = refuse(
+    "nothing but its address tells it from another", f"{LEAVE_OUT}, or use None or an Enum member."
+)
+
+
+class Plan(NamedTuple):
+    describe: Callable[[Any], Any]
+    change: Change
+    layout: Layout | None = None
+    # None where the description reads anything but the instance's dict, slots and base.
+    storage: Storage | None = None
+    # Set where an instance with no judged attribute is this name, its dict and its slots, and no more.
+    plain_name: str | None = None
+    # Set for a value that is made of attributes.
+    attributes: Callable[[Any], dict[str, Any]] | None = None
+
+
+def _custom_plan(cls: type, encoder: Callable[[Any], object], usual: Plan) -> Plan:
+    name = name_of(cls)
+
+    def describe(value: object) -> Form:
+        try:
+            state = encoder(value)
+        except ReplayWorkerError as error:
+            raise Refusal(value, "its registered encoder is missing here", f"The cause: {error}.") from error
+        except Exception as error:
+            # The exception's message may quote the value, which may be private.
+            reason = f"its registered encoder raised {type(error).__name__}"
+            raise Refusal(value, reason, "Fix the function given to register_encoder.") from error
+        # An encoder may return a tidied value of the same class, such as a rounded Decimal.
+        return Form(("custom", name, usual.describe(state) if type(state) is cls else state))
+
+    return Plan(describe, Change.ANYHOW)
+
+
+def _caching_in_version_1(cls: type) -> Caching:
+    tests = cached_in_version_1.cached_properties(cls)
+    is_state = {name: test for name, test in tests.items() if test}
+    return Caching(
+        frozenset((tests.keys() - is_state.keys()).union(cache_slots(cls))),
+        frozenset(is_state),
+        lambda _, state, names: [name for name in names if not is_state[name](state[name])],
+    )
+
+
+def _object_plan(cls: type, base: type, layout: Layout, read: Callable[[Any], dict[str, Any]] | None) -> Plan:
+    name, order = name_of(cls), Items(layout.field_order)
+    prefixes = {private_prefix(owner.__name__): private_prefix(name_of(owner)) for owner in cls.__mro__}
+    private = tuple(prefixes)
+
+    def rename(attribute: Any) -> Any:
+        if not isinstance(attribute, str):
+            return attribute
+        if not attribute.startswith(private):
+            # setattr keeps a name that is of a subclass of str, though nothing can tell.
+            return str.__str__(attribute)
+        prefix = next(filter(attribute.startswith, private))
+        return Name(prefixes[prefix] + attribute.removeprefix(prefix))
+
+    def describe(value: object) -> Any:
+        state = (read or layout.attributes)(value)
+        if base is cls and len(state) == 1:
+            return state[CONTENTS]
+        fields = Fields(zip(map(rename, state), state.values(), strict=True))
+        return Form(("namedtuple", name, fields, order) if order else ("object", name, fields))
+
+    if read:
+        return Plan(describe, Change.ANYHOW, attributes=read)
+    renamed = any(new != old for new, old in prefixes.items())
+    plain_name = str(name) if base is object and not renamed else None
+    return Plan(describe, Change.ANYHOW, layout, layout.storage, plain_name, layout.attributes)
+
+
+class Rulebook:
+    """The rules of one version of the digest scheme.
+
+    An older fingerprint is verified under the rules that recorded it, so those never change.
+    """
+
+    def __init__(self, version: int) -> None:
+        self.version = version
+        self.plans = ClassCache(self._plan)
+        self._layouts = ClassCache(self._layout)
+        self._resources = ClassCache(lambda cls: self._base_and_rule(cls)[1] is standard.RESOURCE)
+        DEPENDENT_CACHES.extend([self.plans, self._layouts])
+
+    def describe(self, value: object) -> Any:
+        """One step towards plain data: a `Form`, or another value to encode in this one's place."""
+        try:
+            return self.plans[type(value)].describe(value)
+        except (Refusal, RecursionError, MemoryError):
+            raise
+        except Exception as error:
+            raise Refusal(value, f"reading it raised {class_name(type(error))}") from error
+
+    def attributes(self, instance: object) -> dict[str, object]:
+        """All of an object's state by label. A value that is not made of attributes is one cell."""
+        read = self.plans[type(instance)].attributes
+        try:
+            if read:
+                return read(instance)
+            shape = self.describe(instance)
+        except Refusal as refusal:
+            raise refusal.explained() from refusal.__cause__
+        state = shape[2] if type(shape) is Form and shape[0] in ("object", "custom") else None
+        if isinstance(state, dict) and all(type(label) is str for label in state):
+            return dict(state)
+        return {CONTENTS: instance}
+
+    def _known(self, cls: type) -> Rule | None:
+        # Classes move between a package's private modules from one version to the next.
+        package, known = str(cls.__module__).partition(".")[0].lstrip("_"), KNOWN[self.version]
+        return known.get(f"{package}.{cls.__name__}") or known.get(f"{cls.__module__}.{cls.__name__}")
+
+    def _base_and_rule(self, cls: type) -> tuple[type, Rule | None]:
+        # An IntEnum is an int before it is an Enum.
+        ancestors = (Enum,) if issubclass(cls, Enum) else cls.__mro__
+        return next(((owner, rule) for owner in ancestors if (rule := self._known(owner))), (object, None))
+
+    def _plan(self, cls: type) -> Plan:
+        for owner in (cls,) if self._known(cls) else cls.__mro__:
+            if encoder := ENCODERS.get(owner):
+                return _custom_plan(cls, encoder, self._default_plan(cls))
+        return self._default_plan(cls)
+
+    def _default_plan(self, cls: type) -> Plan:
+        base, rule = self._base_and_rule(cls)
+        # Even an instance of the known class itself may have been given attributes, as an exception can.
+        open_to_attributes = cls.__dictoffset__ and rule and rule.change is Change.ANYHOW
+        if rule and (rule.whole or (base is cls and not open_to_attributes)):
+            return Plan(rule.describe, rule.change)
+        if cls is object:
+            return Plan(SENTINEL.describe, Change.ANYHOW)
+        if hides_state(cls, base):
+            return Plan((standard.READ_ONCE if hasattr(cls, "__next__") else HIDDEN).describe, Change.ANYHOW)
+        if self.version > 1 and mapped.is_mapped(cls):
+            read = partial(mapped.mapped_attributes, stored=self._stored_attributes)
+            return _object_plan(cls, base, self._layouts[cls], read)
+        if self.version > 1 and django_models.is_model(cls):
+            read = partial(django_models.model_attributes, stored=self._stored_attributes)
+            return _object_plan(cls, base, self._layouts[cls], read)
+        return _object_plan(cls, base, self._layout(cls), None)
+
+    def _layout(self, cls: type) -> Layout:
+        if self.version == 1:
+            return Layout(cls, *self._base_and_rule(cls), _caching_in_version_1(cls))
+        caching = Caching(
+            frozenset({MSGSPEC_HASH}),
+            frozenset(cached.cached_property_names(cls).union(cache_slots(cls))),
+            cached.CacheJudge(self._resources.__getitem__).names_to_leave_out,
+        )
+        return Layout(cls, *self._base_and_rule(cls), caching)
+
+    def _stored_attributes(self, instance: object) -> dict[str, Any]:
+        return self._layouts[type(instance)].attributes(instance)
+
+
+VERSION = 2
+RULEBOOKS = {version: Rulebook(version) for version in (1, VERSION)}
+CURRENT = RULEBOOKS[VERSION]
+attributes = CURRENT.attributes

@@ -1,0 +1,1 @@
+"""The canonical bytes, and the terms in which rules describe a value."""

@@ -1,0 +1,344 @@
+"""Find and read the config, and make a `Check` of each name in it."""
+
+import difflib
+import os
+import re
+import shlex
+import sys
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lzreplay._base.locations import one_source
+from lzreplay._base.options import Option, Typed
+from lzreplay._base.surroundings import working_in
+from lzreplay._check.check import SETTINGS, Check
+from lzreplay._check.registry import broken_adapters, options_by_adapter
+from lzreplay._project.variables import expand, variables_in
+from lzreplay.errors import ReplayUsageError
+
+OWN_FILE, SHARED_FILE = "lzreplay.toml", "pyproject.toml"
+ACTIONS = ("verify", "compare", "prove")
+NAME = re.compile(r"\w[\w.-]*")
+
+_SETTINGS = {setting.option.name: setting for setting in SETTINGS}
+_OF_EVERY_KIND = ("setup", "redact")
+_RUN = Option("run", "The actions that `check` runs.", shape="many")
+_CORPUS_OPTIONS = (Option("corpus_from", ""), Option("timeout", "", type=float))
+_SIM_OPTIONS = (
+    Option("seeds", "", type=int, least=1),
+    Option("seed", "", type=int, least=0),
+    Option("jobs", "", type=int, least=1),
+    Option("fail_fast", "", shape="flag"),
+    Option("time_limit", "", type=float),
+    Option("timeout", "", type=float),
+    Option("output", ""),
+    Option("build", ""),
+    Option("sut", ""),
+)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of check. `arguments` maps the keys that say what is checked to the fields of `Check`."""
+
+    noun: str
+    command: str
+    arguments: Mapping[str, str]
+    needs: tuple[str, ...]
+
+    def options(self) -> dict[str, Option]:
+        """Its other keys, each of which may also have a default for every check."""
+        if self is REPLAY:
+            of_adapters = [option for own in options_by_adapter().values() for option in own]
+            options = [_RUN, *(setting.option for setting in SETTINGS), *of_adapters]
+        else:
+            options = [
+                *(_SETTINGS[key].option for key in _OF_EVERY_KIND),
+                *(_CORPUS_OPTIONS if self is CORPUS else _SIM_OPTIONS),
+            ]
+        return {option.name: option for option in options}
+
+
+REPLAY = Kind(
+    "a replay", "check", {key: key for key in ("subject", "source", "fingerprint")}, ("subject", "source")
+)
+CORPUS = Kind("a corpus", "corpus run", {"engine": "subject", "corpus": "source"}, ("engine", "corpus"))
+SIMULATION = Kind("a simulation", "sim run", {"scenario": "subject"}, ("scenario",))
+_KINDS = (REPLAY, CORPUS, SIMULATION)
+
+
+@dataclass(frozen=True)
+class Project:
+    """A config file, with the `defaults` for every check and each check's own table.
+
+    A table is read only when its check is asked for, so a fault in it harms no other check.
+    """
+
+    file: Path
+    defaults: Mapping[str, Any]
+    tables: Mapping[str, Mapping[str, Any]]
+
+    @property
+    def root(self) -> Path:
+        return self.file.parent
+
+    @property
+    def import_path(self) -> list[str]:
+        """The folders that the project's modules are imported from."""
+        src = self.root / "src"
+        has_src_layout = src.is_dir() and not (src / "__init__.py").exists()
+        return [str(self.root), str(src)] if has_src_layout else [str(self.root)]
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Work from the root, where a check's paths begin and its modules are found. Run checks in here."""
+        with working_in(str(self.root)), ExitStack() as stack:
+            for folder in reversed(self.import_path):
+                sys.path.insert(0, folder)
+                stack.callback(_take_off_path, folder)
+            yield
+
+    def as_run_from(self, folder: Path, command: str) -> str:
+        """Make a suggested command of another program, such as pytest, run as the checks do."""
+        if command.startswith("lzreplay "):
+            return command
+        if len(self.import_path) > 1 and not command.startswith("PYTHONPATH="):
+            path = os.pathsep.join(filter(None, ["src", os.environ.get("PYTHONPATH")]))
+            command = f"PYTHONPATH={shlex.quote(path)} {command}"
+        way = shlex.quote(os.path.relpath(self.root, folder))
+        return command if folder == self.root else f"(cd {way} && {command})"
+
+    def table(self, name: str) -> Mapping[str, Any]:
+        if name not in self.tables:
+            names = f"It has: {', '.join(self.tables)}" if self.tables else "It has none."
+            advice = _did_you_mean(name, self.tables) or f" {names}"
+            raise ReplayUsageError(f"{_shown(self.file)} has no check named {name!r}.{advice}")
+        return self.tables[name]
+
+    def kind(self, name: str) -> Kind:
+        table = self.table(name)
+        with self._blaming(name):
+            _refuse_unknown(table, {key for kind in _KINDS for key in (*kind.arguments, *kind.options())})
+            kinds = [kind for kind in _KINDS if table.keys() & kind.needs]
+            if len(kinds) != 1:
+                raise ReplayUsageError(
+                    "a check has either subject and source, or engine and corpus, or scenario"
+                )
+            (kind,) = kinds
+            for key in sorted(table.keys() - {*kind.arguments, *kind.options()}):
+                raise ReplayUsageError(f"{key} does not apply to {kind.noun}")
+            for key in sorted({*kind.needs} - table.keys()):
+                raise ReplayUsageError(f"{key} is missing")
+        return kind
+
+    def check(self, name: str, /, *commands: str, **flags: Any) -> Check:
+        """The named check with `flags` laid over it, to be run within `entered()`.
+
+        A variable need not be set if a flag replaces its key, or if `commands` have no use for that key.
+        For a corpus or a simulation, `options` has the keys that are theirs alone, `timeout` and `jobs`.
+        """
+        kind, options, written = self.kind(name), self.kind(name).options(), self._written(name)
+        flags = {key: value for key, value in flags.items() if value is not None}
+        keywords: dict[str, Any] = {}
+        for key, value in written.items():
+            is_needed = key not in flags and any(_is_used(key, command) for command in commands or [None])
+            with ExitStack() as stack:
+                if not is_needed and _takes_variable(value):
+                    stack.enter_context(suppress(ReplayUsageError))
+                stack.enter_context(self._blaming(name, key))
+                keywords[kind.arguments.get(key, key)] = _read(options.get(key) or Option(key, ""), value)
+        keywords.pop("run", None)
+        if kind is not REPLAY:
+            keywords, flags = _as_options(keywords, options), _as_options(flags, options)
+        templates = {key: str(value) for key, value in written.items() if _takes_variable(value)}
+        shared = frozenset(written.keys() - self.tables[name].keys() - flags.keys())
+        with self._blaming(name):
+            named = Check(name=name, shared=shared, templates=templates)
+            configured = named.with_keywords(**_without_rivals(keywords, flags))
+        return replace(configured, configured=configured).with_keywords(**flags)
+
+    def actions(self, name: str, /, **flags: Any) -> list[str]:
+        """What `lzreplay check` does with this check: those of its `run`, or each that has what it needs."""
+        if (kind := self.kind(name)) is not REPLAY:
+            return [kind.command.split()[0]]
+        given = {**self._written(name), **{key: value for key, value in flags.items() if value is not None}}
+        lacks = {action: key for action, key in _NEEDS.items() if key not in given}
+        is_own = "run" in self.tables[name] and flags.get("run") is None
+        with self._blaming(name, "run"):
+            asked = list(dict.fromkeys(_read(_RUN, given.get("run", [*ACTIONS]))))
+            for action in asked:
+                if action not in ACTIONS:
+                    advice = _did_you_mean(action, ACTIONS) or f" It takes {', '.join(ACTIONS)}."
+                    raise ReplayUsageError(f"there is no action {action!r}.{advice}")
+                if action in lacks and (is_own or lacks.keys() >= {*asked}):
+                    raise ReplayUsageError(f"{action} needs `{lacks[action]}`, which this check lacks")
+            if not asked:
+                raise ReplayUsageError("it is empty, so nothing would be checked")
+        return [action for action in asked if action not in lacks]
+
+    def _written(self, name: str) -> dict[str, Any]:
+        """The check's table, over the defaults that apply to its kind."""
+        options, table = self.kind(name).options(), self.tables[name]
+        defaults = {key: value for key, value in self.defaults.items() if key in options}
+        return {**_without_rivals(defaults, table), **table}
+
+    @contextmanager
+    def _blaming(self, name: str, key: str | None = None) -> Iterator[None]:
+        try:
+            yield
+        except ReplayUsageError as error:
+            place = f"checks.{name}" if key is None else f"checks.{name}.{key}"
+            if key and key in self.defaults and key not in self.tables[name]:
+                place = key
+            raise ReplayUsageError(f"{_shown(self.file)}: {place}: {error}") from None
+
+
+_NEEDS = {"verify": "fingerprint", "compare": "against"}
+
+
+def load_project(start: str | os.PathLike[str] = ".") -> Project:
+    """Read the config that is in the folder `start`, or in the nearest folder above it."""
+    if project := find_project(start):
+        return project
+    raise ReplayUsageError(
+        f"there is no {OWN_FILE}, and no [tool.lzreplay] in a {SHARED_FILE}, in {os.path.abspath(start)} "
+        "or above it. To write one: lzreplay init"
+    )
+
+
+def find_project(start: str | os.PathLike[str] = ".") -> Project | None:
+    here = Path(start).resolve()
+    for folder in (here, *here.parents):
+        files = [folder / name for name in (OWN_FILE, SHARED_FILE) if os.path.lexists(folder / name)]
+        projects = [project for file in files if (project := parse_project(file, read_text(file)))]
+        if len(projects) > 1:
+            raise ReplayUsageError(
+                f"both {' and '.join(map(_shown, files))} hold a config. Move it all to one of them."
+            )
+        if projects:
+            return projects[0]
+    return None
+
+
+def read_text(file: Path) -> str:
+    """The file's text, with its line ends and any byte order mark."""
+    try:
+        return file.read_bytes().decode()
+    except OSError as error:
+        raise ReplayUsageError(f"cannot read {_shown(file)}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise ReplayUsageError(f"{_shown(file)} is not UTF-8, as TOML must be (byte {error.start})") from None
+
+
+def parse_project(file: Path, text: str) -> Project | None:
+    """None if `file` is a `pyproject.toml` that says nothing of lzreplay."""
+    try:
+        table: Any = tomllib.loads(text.removeprefix("\ufeff"))
+        if file.name == SHARED_FILE:
+            tools = table.get("tool")
+            if not isinstance(tools, dict) or (table := tools.get("lzreplay")) is None:
+                return None
+        elif "tool" in table:
+            raise ReplayUsageError("its tables have no prefix: write [checks.NAME], with defaults above it")
+        tables = table.pop("checks", {}) if isinstance(table, dict) else None
+        if not isinstance(tables, dict) or not all(isinstance(one, dict) for one in tables.values()):
+            prefix = "tool.lzreplay." if file.name == SHARED_FILE else ""
+            raise ReplayUsageError(f"each check is a table of its own, as in [{prefix}checks.shop]")
+        for key in sorted(table.keys() & {key for kind in _KINDS for key in kind.arguments}):
+            raise ReplayUsageError(f"{key} has no default. Put it in the table of one check.")
+        _refuse_unknown(table, {"checks", *(key for kind in _KINDS for key in kind.options())})
+        for name in tables:
+            if not NAME.fullmatch(name):
+                raise ReplayUsageError(f"{name!r} cannot name a check. Use letters, digits, _, - and dots.")
+    except (tomllib.TOMLDecodeError, ReplayUsageError) as error:
+        raise ReplayUsageError(f"{_shown(file)}: {error}") from None
+    return Project(file, table, tables)
+
+
+def _read(option: Option, value: Any) -> Any:
+    """The value of one key, with its variables filled in."""
+    if option.name == "rename" and isinstance(value, dict):
+        value = [f"{old}={new}" for old, new in value.items()]
+    if option.name == "source" and isinstance(value, list) and value:
+        return one_source([_read(option, one) for one in value])
+    each = value if isinstance(value, list) and option.shape == "many" else [value]
+    is_text = option.shape != "flag" and option.type is str
+    if is_text and not all(isinstance(one, str) and one for one in each):
+        raise ReplayUsageError("this takes " + ("a list of texts" if option.shape == "many" else "a text"))
+    if not _takes_variable(value):
+        return _converted(option, _expanded(value))
+    setting = _SETTINGS.get(option.name)
+    if setting and option.shape == "many" and "record" in setting.commands:
+        raise ReplayUsageError("this is kept in fingerprints and shown in reports, so it takes no variable")
+    typed = Typed(map(_expanded, each))
+    try:
+        return option.convert(typed)
+    except ReplayUsageError:
+        # The usual message would show the value.
+        raise ReplayUsageError(f"the value of {value} is not one that this takes") from None
+
+
+def _converted(option: Option, value: Any) -> Any:
+    try:
+        return option.convert(value)
+    except ReplayUsageError as error:
+        raise ReplayUsageError(str(error).replace(option.flag, "this", 1)) from None
+
+
+def _expanded(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_expanded, value))
+    return expand(value) if isinstance(value, str) else value
+
+
+def _takes_variable(value: object) -> bool:
+    if isinstance(value, list):
+        return any(map(_takes_variable, value))
+    return isinstance(value, str) and bool(variables_in(value))
+
+
+def _is_used(key: str, command: str | None) -> bool:
+    if command == "show":
+        return key in ("fingerprint", "redact")
+    if key == "fingerprint":
+        return command in (None, "record", "verify", "accept")
+    if key not in _SETTINGS or not any(command in setting.commands for setting in SETTINGS):
+        return key != "run"
+    return command in _SETTINGS[key].commands
+
+
+def _as_options(keywords: Mapping[str, Any], options: Mapping[str, Option]) -> dict[str, Any]:
+    own = {key: value for key, value in keywords.items() if key in options and key not in _OF_EVERY_KIND}
+    converted = {key: options[key].convert(value) for key, value in own.items()}
+    return {**{key: value for key, value in keywords.items() if key not in own}, "options": converted}
+
+
+def _without_rivals(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """`jobs` and `scheduler` are two answers to one question, so either overrides both."""
+    rivals = {"jobs": "scheduler", "scheduler": "jobs"}
+    return {key: value for key, value in below.items() if rivals.get(key) not in above}
+
+
+def _refuse_unknown(table: Mapping[str, Any], known: set[str]) -> None:
+    for key in table:
+        if key not in known:
+            advice = _did_you_mean(key, known) or " A check takes the commands' options, with underscores."
+            raise ReplayUsageError(" ".join([f"unknown key {key!r}.{advice}", *broken_adapters()]))
+
+
+def _did_you_mean(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word.lower().replace("-", "_"), sorted(known), 1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def _shown(file: Path) -> str:
+    return file.name if file.parent == Path.cwd() else str(file)
+
+
+def _take_off_path(folder: str) -> None:
+    with suppress(ValueError):
+        sys.path.remove(folder)

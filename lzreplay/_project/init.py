@@ -1,0 +1,170 @@
+"""Write the config for a project's subjects, and leave the rest of its file as it is."""
+
+import itertools
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lzreplay._base.atomic import atomic_write
+from lzreplay._base.revisions import checkout_of, git
+from lzreplay._project.config import OWN_FILE, SHARED_FILE, Project, find_project, parse_project, read_text
+from lzreplay._project.discovery import Discovery, discover
+from lzreplay._sources.source import Found
+from lzreplay._workers import Worker
+from lzreplay.errors import ReplayUsageError
+
+FOLDER = "replay"
+_USUAL_BRANCHES = ("main", "master", "trunk", "develop")
+
+
+@dataclass(frozen=True)
+class Initialised:
+    """`added` has the tables that were written to `file`, and `kept` the names that it had already."""
+
+    file: Path
+    added: Mapping[str, Mapping[str, Any]]
+    kept: Sequence[str]
+    against: str | None
+    passed_over: Mapping[str, str]
+    next_steps: Sequence[tuple[str, str]]
+
+
+def init_project(start: str | os.PathLike[str] = ".") -> Initialised:
+    """Give each application and set of workflows a check, unless it has one."""
+    here = Path(start).resolve()
+    file = _config_file(here)
+    text = read_text(file) if file.exists() else ""
+    earlier = parse_project(file, text) if text else None
+    project = earlier or Project(file, {}, {})
+    with Worker(inherit=False) as worker:
+        discovery = worker.call(_discover_in, project)
+    added = dict(_new_tables(discovery.found, project))
+    if not added and not project.tables:
+        raise ReplayUsageError(_nothing_found(project, discovery))
+    against = None if "against" in project.defaults or not added else default_branch(project.root)
+    defaults = {"against": against} if against else {}
+    if earlier:
+        # A new default would change the checks that are there.
+        added, defaults = {name: table | defaults for name, table in added.items()}, {}
+    if added:
+        _append(project, text, defaults, added)
+    steps = _next_steps(project.root, here, added)
+    return Initialised(file, added, list(project.tables), against, discovery.passed_over, steps)
+
+
+def default_branch(root: Path) -> str | None:
+    """The branch that changes are merged into, as git knows it without asking the remote."""
+
+    def ask(*question: str) -> list[str]:
+        with suppress(ReplayUsageError):
+            return git(root, "", *question).split()
+        return []
+
+    remotes = sorted(ask("remote"), key=lambda name: name != "origin")
+    for remote in remotes:
+        for head in ask("symbolic-ref", "--short", f"refs/remotes/{remote}/HEAD"):
+            return head
+    branches = ask("for-each-ref", "--format=%(refname:lstrip=2)", "refs/remotes", "refs/heads")
+    names = [*_USUAL_BRANCHES, *ask("config", "init.defaultBranch"), *ask("symbolic-ref", "--short", "HEAD")]
+    for prefix in [*(f"{remote}/" for remote in remotes), ""]:
+        for name in names:
+            if prefix + name in branches:
+                return prefix + name
+    return next(iter(ask("symbolic-ref", "--short", "HEAD")), None)
+
+
+def _config_file(here: Path) -> Path:
+    """The nearest config or `pyproject.toml` within the checkout, or else a new file at its top."""
+    top, project = checkout_of(here), find_project(here)
+    for folder in (here, *here.parents):
+        if project and folder == project.root:
+            return project.file
+        if (folder / SHARED_FILE).exists():
+            return folder / SHARED_FILE
+        if folder == top:
+            break
+    return (top or here) / OWN_FILE
+
+
+def _discover_in(project: Project) -> Discovery:
+    with project.entered():
+        return discover(project.import_path)
+
+
+def _new_tables(subjects: Sequence[Found], project: Project) -> Iterator[tuple[str, dict[str, Any]]]:
+    configured = {name: str(table.get("subject", "")) for name, table in project.tables.items()}
+    # Such a check may name a subject that was found in another way, as by a package that imports it.
+    others = {
+        name: one for name, one in configured.items() if all(one != found.subject for found in subjects)
+    }
+    taken = set(configured)
+    for found in subjects:
+        is_covered = any(_outline(one) == _outline(found.subject) for one in others.values())
+        if found.subject in configured.values() or is_covered or others.get(found.name):
+            continue
+        numbered = (f"{found.name}_{number}" for number in itertools.count(2))
+        name = next(name for name in itertools.chain([found.name], numbered) if name not in taken)
+        taken.add(name)
+        source, fingerprint = f"{FOLDER}/{found.name}{found.source_suffix}", f"{FOLDER}/{name}.lzfp"
+        yield name, {"subject": found.subject, "source": source, "fingerprint": fingerprint, **found.options}
+
+
+def _outline(subject: str) -> tuple[str, str]:
+    """A subject's top-level package, and its own name."""
+    module, _, name = subject.partition(":")
+    return module.partition(".")[0], name
+
+
+def _append(project: Project, text: str, defaults: dict[str, Any], added: Mapping[str, Any]) -> None:
+    tables = _toml(project.file, defaults, added)
+    line_end = "\r\n" if text.partition("\n")[0].endswith("\r") else "\n"
+    gap = "" if not text or text.endswith(line_end * 2) else "\n" if text.endswith("\n") else "\n\n"
+    text += (gap + tables).replace("\n", line_end)
+    try:
+        parse_project(project.file, text)
+    except ReplayUsageError as error:
+        raise ReplayUsageError(f"{error}\nNothing was written. Add this by hand:\n\n{tables}") from None
+    with atomic_write(project.file, overwrite=True) as file:
+        file.write(text.encode())
+
+
+def _toml(file: Path, defaults: Mapping[str, Any], checks: Mapping[str, Mapping[str, Any]]) -> str:
+    def block(header: list[str], table: Mapping[str, Any]) -> str:
+        # JSON's texts, numbers, truth values and lists are TOML's too.
+        lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items()]
+        keys = [key if re.fullmatch("[A-Za-z0-9_-]+", key) else f'"{key}"' for key in header]
+        return "".join([f"[{'.'.join(keys)}]\n", *lines] if header else lines)
+
+    prefix = ["tool", "lzreplay"] if file.name == SHARED_FILE else []
+    blocks = [block(prefix, defaults)] if defaults else []
+    return "\n".join(blocks + [block([*prefix, "checks", name], table) for name, table in checks.items()])
+
+
+def _next_steps(root: Path, here: Path, added: Mapping[str, Any]) -> list[tuple[str, str]]:
+    steps = []
+    if added:
+        tests = [] if here == root else [os.path.relpath(root, here)]
+        capture = ["pytest", *tests, "--lzreplay-capture", os.path.relpath(root / FOLDER, here)]
+        steps.append(
+            ("To save the logs that your tests make, unless you have real ones", shlex.join(capture))
+        )
+        steps += [("To fingerprint them", f"lzreplay record {name}") for name in added]
+    return [*steps, ("To check a change, here and in CI", "lzreplay check")]
+
+
+def _nothing_found(project: Project, discovery: Discovery) -> str:
+    example = {"subject": "shop.stock:Stock", "source": "events.jsonl", "fingerprint": "stock.lzfp"}
+    return "\n".join(
+        [
+            f"no application or workflow was found in {project.root}, so nothing was written.",
+            *(f"  {place}: {why}" for place, why in discovery.passed_over.items()),
+            f"For another kind of subject, add a check like this one to {project.file.name}:\n",
+            _toml(project.file, {}, {"stock": example}).rstrip(),
+        ]
+    )

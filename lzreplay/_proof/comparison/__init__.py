@@ -1,0 +1,1 @@
+"""Judge what differs between a revision and the working tree."""

@@ -1,0 +1,255 @@
+"""Replay one source under a git revision and under the working tree.
+
+Both sides run under the control's conditions, so a difference comes from the code, not from chance.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from lzreplay._base.loading import NotDefined
+from lzreplay._base.notes import Topic
+from lzreplay._base.revisions import checkout_of, copy_revision, files_of, merge_base
+from lzreplay._base.user_code import is_project_path, loaded_files
+from lzreplay._check.binding import with_its_key
+from lzreplay._check.report import Report
+from lzreplay._check.session import Session
+from lzreplay._check.verify import plan_to_verify
+from lzreplay._fingerprint.checkpoints import CheckpointReader, StreamRecord
+from lzreplay._fingerprint.divergence import ReplayDivergence
+from lzreplay._fingerprint.fingerprint import ReplayFingerprint
+from lzreplay._fingerprint.leeway import StreamChanges
+from lzreplay._proof.comparison.acceptances import pending_acceptances
+from lzreplay._proof.comparison.faults import NOT_IN_THE_REVISION, refuse_to_pass, sort_faults
+from lzreplay._proof.conditions import WATCHED
+from lzreplay._proof.determinism.proof import NOT_VARIED, add_streams
+from lzreplay._proof.explaining.disagreements import (
+    Disagreement,
+    differences,
+    new_errors,
+    paired_properties,
+    with_all_values,
+)
+from lzreplay._proof.explaining.lines import trace_lines
+from lzreplay._proof.reads import OUTSIDE, reaches_outside
+from lzreplay._proof.revision.old_code import OldCode
+from lzreplay._proof.running.batches import BatchResult, check_batches, records_of
+from lzreplay._proof.running.runners import FreshInterpreters, Runner, run_all
+from lzreplay._proof.running.trial import Replayed, Trial, TrialResult
+from lzreplay._replay.plan import Plan
+from lzreplay._replay.run import MATCHED
+from lzreplay.errors import ReplayUsageError
+
+# A folder that was listed is among the files already.
+_HIDDEN = {*WATCHED, *OUTSIDE} - {"listing"}
+# Another program sees the real checkout, and there is no telling which files it reads.
+_OPEN_TO_PROGRAMS = "changed_files_that_another_program_may_have_read_from_the_working_tree"
+_LONE_PROPERTIES = Topic("properties_of_one_side", "Properties that only one side has", weakens_pass=False)
+# Keeping each value of a longer stream is too slow, if all that it gives is a narrower `accept`.
+_MOST_CHECKPOINTS_FOR_ADVICE = 10_000
+_HONOURED = Topic("accepted")
+_UNBOUND = Topic("accepted_unsealed", "Accepted, with no seal that fits these logs")
+_LAPSED = Topic(
+    "acceptances_not_honoured", "Not honoured, since what they accepted has changed again", weakens_pass=False
+)
+
+
+def compare_with(session: Session, plan: Plan, old_code: OldCode) -> Report:
+    """Compare the revision with the working tree. In a finding, `expected` is the revision's value.
+
+    Differences pass where the plan accepts them, or an acceptance of the check's that still holds.
+    """
+    name = session.check.name
+    pending, lapsed = pending_acceptances(name, old_code) if name else {}, list[Path]()
+    while True:
+        earlier = {selector for acceptance in pending.values() for selector in acceptance.selectors}
+        accepting = replace(plan, rules=replace(plan.rules, accept=(*plan.rules.accept, *sorted(earlier))))
+        report = Report("compare", rules=accepting.rules)
+        check = partial(_compare_batch, plan=accepting, old_code=old_code)
+        sound = check_batches(session, report, "comparing", check)
+        holding = {file: one.holds(report.changes, plan.stride) for file, one in pending.items()}
+        if False not in holding.values():
+            break
+        # Only a comparison without them can say what differs now, and on which line.
+        lapsed += [file for file in pending if holding[file] is False]
+        pending = {file: one for file, one in pending.items() if file not in lapsed}
+    if not sound:
+        refuse_to_pass(report, old_code.revision)
+    report.accepted_before = earlier
+    used = {selector for changes in report.changes for one in changes.accepted for selector in one.selectors}
+    for file, acceptance in pending.items():
+        if honoured := [selector for selector in acceptance.selectors if selector in used]:
+            report.note(_HONOURED if holding[file] else _UNBOUND, [f"{' and '.join(honoured)} ({file})"])
+        report.note("matched_nothing", (f"{one} ({file})" for one in acceptance.selectors if one not in used))
+    report.note(_LAPSED, map(str, lapsed))
+    return report
+
+
+def unlike_the_revision(
+    session: Session,
+    fingerprint: ReplayFingerprint,
+    old_code: OldCode,
+    findings: Sequence[ReplayDivergence],
+) -> list[ReplayDivergence]:
+    """Those of `verify`'s findings whose label the revision does not rebuild as it was recorded either."""
+    records = {finding.stream: fingerprint.stream(finding.stream) for finding in findings}
+    if not records:
+        return []
+    plan = plan_to_verify(session.check, fingerprint.header)
+    plan = with_its_key(session, replace(plan, rules=plan.rules.without_renames()), fingerprint)
+    trial = Trial(plan, {stream: list(record.log.seqs()) for stream, record in records.items()}, old=True)
+    (old,) = run_all(FreshInterpreters(session, 1, old_code), trial)
+    alike = set()
+    for finding in findings:
+        record, replayed = records[finding.stream], old.streams[finding.stream].record
+        label = finding.label or ""
+        label = label if label in record.labels else session.check.rules.old_label(label) or label
+        if replayed and _digests(label, record) == _digests(label, replayed):
+            alike.add(finding)
+    return [finding for finding in findings if finding not in alike]
+
+
+def _digests(label: str, record: StreamRecord) -> list[tuple[int, bytes | None]]:
+    return [(seq, changes[label]) for seq, changes in CheckpointReader(record) if label in changes]
+
+
+@contextmanager
+def old_code_for(session: Session, revision: str) -> Iterator[OldCode]:
+    if not isinstance(session.check.subject, str):
+        raise ReplayUsageError("to compare revisions, name the subject as module:name")
+    checkout = _checkout_to_compare(session.check.subject)
+    # A branch is not to blame for what its target has gained since.
+    commit = merge_base(revision, checkout) if session.check.name else revision
+    with copy_revision(commit, checkout) as copy:
+        yield OldCode(revision, copy.commit, str(copy.checkout), str(copy.root))
+
+
+def both_sides(plan: Plan, streams: Mapping[str, Sequence[int] | None]) -> tuple[Trial, Trial]:
+    # The old code has the old names already.
+    old_plan = replace(plan, rules=plan.rules.without_renames())
+    return Trial(old_plan, streams, old=True), Trial(plan, streams, quiet=False)
+
+
+def compare_streams(
+    runner: Runner,
+    plan: Plan,
+    streams: Mapping[str, Sequence[int] | None],
+    old_code: OldCode,
+    *,
+    explain: bool = True,
+) -> tuple[Report, list[Disagreement], list[StreamRecord]]:
+    """The report, its findings with the trials that they lie between, and the old side's records.
+
+    A stream whose only result is a fault that both sides share has no record. Without
+    `explain`, no further trial is run for the findings' values and lines.
+    """
+    # The working tree first, so that an error of both sides is not put down to the revision.
+    rules = plan.rules
+    # Judging every place takes every value, which is costly. So wait until a difference calls for them.
+    sides = [replace(side, values=bool(rules.accept)) for side in reversed(both_sides(plan, streams))]
+    new, old = run_all(runner, *sides)
+    if reaches_outside(new.all_reads()) and (differences(old, new) or _stopped(new)) and runner.narrow():
+        new, old = run_all(runner, *sides)
+    is_short = all(len(replayed.events) <= _MOST_CHECKPOINTS_FOR_ADVICE for replayed in new.streams.values())
+    if not rules.accept and (rules.allow_new or (rules.exhaustive and is_short)) and _values_differ(old, new):
+        new, old = run_all(runner, *(replace(side, values=True, quiet=True) for side in sides))
+    changes: list[StreamChanges] = []
+    found = [one for one in differences(old, new, changes=changes) if one.is_of_a_cell]
+    if explain:
+        found = [
+            replace(one, finding=new.streams[one.finding.stream].facts.added_to(one.finding))
+            for one in with_all_values(runner, found)
+        ]
+        found = trace_lines(runner, new, found)
+    faults = sort_faults(old, new, old_code, changes)
+    report = Report("compare", findings=[difference.finding for difference in (*found, *faults.caused)])
+    add_streams(report, new)
+    faults.list_in(report)
+    # Checkpoints that are out of step have no label to accept.
+    report.has_faults |= any(not one.finding.label for one in found)
+    found += faults.caused
+    broken = {one.finding.stream for one in faults.caused if not one.in_base}
+    for one in changes:
+        before, after = old.streams[one.stream], new.streams[one.stream]
+        if one.stream in broken or before.error or after.error:
+            one.log = None  # It was cut short, so it cannot tell whether an acceptance holds.
+        report.add_changes(one, rules)
+        report.note(MATCHED, before.notes.get(MATCHED, ()))
+        lone = (label for label, *values in paired_properties(before, after, rules) if None in values)
+        report.note(_LONE_PROPERTIES, (f"{one.type}:{label}" if one.type else label for label in lone))
+    for stream, error in new_errors(new, old):
+        if isinstance(error, NotDefined):
+            _leave_unchecked(report, stream, new.streams[stream])
+            faults.unsound.add(stream)
+        else:
+            report.errors.append((stream, old_code.blamed_for(error)))
+    for topic, items in old.notes.items():
+        report.note(topic, items)
+    hidden = (read for read in new.all_reads() if not read.is_incidental and read.cause in _HIDDEN)
+    report.note(NOT_VARIED, map(str, hidden))
+    if any(read.cause == "process" for read in old.all_reads()):
+        report.note(_OPEN_TO_PROGRAMS, old_code.changed_files())
+    set_aside = faults.unsound - {finding.stream for finding in report.findings}
+    return report, found, [record for record in records_of(old) if record.id not in set_aside]
+
+
+def needs_real_paths(report: Report, old_code: OldCode) -> bool:
+    """Whether the state holds a path made from `__file__`, which differs only because of the copy.
+
+    The copy's paths are tried first, since they lead a C library to the revision's files too.
+    """
+    return not old_code.real_paths and any(old_code.shows_in(finding.expected) for finding in report.findings)
+
+
+def _values_differ(old: TrialResult, new: TrialResult) -> bool:
+    """Whether a checkpoint has a value on both sides that differs. Properties come with their values."""
+    findings = (one.finding for one in differences(old, new) if one.finding.kind == "value")
+    return any(one.label not in new.streams[one.stream].facts.properties for one in findings)
+
+
+def _leave_unchecked(report: Report, stream: str, replayed: Replayed) -> None:
+    """The revision has no code for this stream, as when a workflow is new."""
+    events = replayed.record.log.count if replayed.record else 0
+    report.note(NOT_IN_THE_REVISION, [replayed.facts.type or stream])
+    report.streams, report.unchecked_streams = report.streams - 1, report.unchecked_streams + 1
+    report.events, report.unchecked_events = report.events - events, report.unchecked_events + events
+
+
+def _stopped(outcome: TrialResult) -> bool:
+    return not all(replayed.ended for replayed in outcome.streams.values())
+
+
+def _compare_batch(
+    width: int, session: Session, ids: Sequence[str], *, plan: Plan, old_code: OldCode
+) -> BatchResult:
+    if not os.path.isdir(old_code.root):
+        raise ReplayUsageError(
+            f"a worker cannot see the copy of {old_code.revision} in {old_code.root}. "
+            "Set TMPDIR to a folder that the workers share, or use --jobs."
+        )
+    while True:
+        runner = FreshInterpreters(session, width, old_code)
+        report, _, records = compare_streams(runner, plan, dict.fromkeys(ids), old_code)
+        if not needs_real_paths(report, old_code):
+            return BatchResult(report, records)
+        old_code = replace(old_code, real_paths=True)
+
+
+def _checkout_to_compare(subject: str) -> Path:
+    """The one that the command runs in or, if no code came from there, the one that holds the subject."""
+    files = {name: Path(file).resolve() for name, file in loaded_files().items() if is_project_path(file)}
+    here = checkout_of(Path.cwd())
+    if here and any(_is_part_of(here, file) for file in files.values()):
+        return here
+    home = files.get(subject.partition(":")[0])
+    return (home and checkout_of(home)) or Path.cwd()
+
+
+def _is_part_of(checkout: Path, file: Path) -> bool:
+    """A file of a submodule is part of the checkout, and one of another repository within it is not."""
+    if checkout_of(file) == checkout:
+        return True
+    return file.is_relative_to(checkout) and file in files_of(checkout, untracked=False)

@@ -1,0 +1,1 @@
+"""Vary what a replay might read, and see whether its state follows."""

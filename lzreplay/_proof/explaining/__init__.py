@@ -1,0 +1,1 @@
+"""Find where two replays disagree, the cause, and the line."""

@@ -1,0 +1,1 @@
+"""Import the working tree's code, or a git revision's."""

@@ -1,0 +1,1 @@
+"""Run one replay under given conditions, here or in a fresh interpreter."""

@@ -1,0 +1,1 @@
+"""Cut a diverging log down, and write its test."""

@@ -1,0 +1,1 @@
+"""Watch a replay as it runs: what it writes, shares and calls."""

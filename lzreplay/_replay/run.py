@@ -1,0 +1,356 @@
+"""One stream's replay, into which a driver pushes what it observes."""
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any, Literal, Protocol, Self, TypeVar
+
+from lzreplay._base.text import describe_exception
+from lzreplay._base.user_code import raised_at
+from lzreplay._encoding import Encoder
+from lzreplay._encoding.paths import picking
+from lzreplay._encoding.rules.gaps import take_gaps
+from lzreplay._encoding.rules.registry import name_of, old_name
+from lzreplay._fingerprint.checkpoints import CheckpointSink
+from lzreplay._fingerprint.divergence import ReplayDivergence
+from lzreplay._fingerprint.event import INITIAL_SEQ, MAX_SEQ, ReplayEvent
+from lzreplay._fingerprint.leeway import Judge
+from lzreplay._fingerprint.summary import LogSummary
+from lzreplay._replay.fold import Fold
+from lzreplay._replay.plan import Place, Plan, StreamFacts
+from lzreplay._replay.properties import PUBLIC_PROPERTIES, Await, NoAnswer, read_member
+from lzreplay._sources.source import Source, Stream
+from lzreplay._workers.time_limit import TimeLimit
+from lzreplay.errors import (
+    ReplayDivergenceError,
+    ReplayEncodingError,
+    ReplayProofError,
+    ReplaySubjectError,
+)
+
+Cells = Mapping[str, object]
+
+Extra = Literal[
+    "payload_changes", "stored_state", "source_as_baseline", "each_checkpoint", "final_properties"
+]
+# Topics for the selectors that matched anything, and those that matched inside a value. No report shows them.
+MATCHED, MATCHED_INSIDE = "matched", "matched_inside"
+
+_Subject = TypeVar("_Subject")
+
+
+class Reading(Protocol):
+    @property
+    def key(self) -> bytes: ...
+    @property
+    def events(self) -> Iterator[ReplayEvent]: ...
+    def finish(self) -> LogSummary: ...
+
+
+class Run:
+    """One stream's replay, as a driver sees it.
+
+    The subject's code runs inside `follow` or `handling`, and nowhere else. That is where `prove`
+    watches it, and where the time limit counts.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        stream: Stream,
+        reading: Reading,
+        plan: Plan,
+        encoder: Encoder,
+        sink: CheckpointSink,
+        follow: Callable[..., None],
+        limit: TimeLimit,
+        observed: Sequence[str] = (),
+    ) -> None:
+        self.source, self.stream, self.reading = source, stream, reading
+        self.plan, self.encoder, self.sink, self.limit = plan, encoder, sink, limit
+        self.version, self.stride = plan.version, plan.stride
+        self.events = reading.events
+        # Gives the seqs of `events`, or None for the whole stream. It serves a driver that has its own copy.
+        self.seqs: Callable[[], Iterable[int] | None] = lambda: None
+        self.findings: list[ReplayDivergence] = []
+        self.facts = StreamFacts()
+        self.notes: dict[str, set[str]] = {}
+        self.error: ReplayProofError | None = None
+        self.log: LogSummary | None = None
+        self.last_change_seq: int | None = None
+        # The event that is being handled or last was, and what last came out of `handling`.
+        self.place: Place = (INITIAL_SEQ, None)
+        self.raised: BaseException | None = None
+        self.checkpoints = 0
+        self.followed = self.ended = self._stopped = self._has_begun = self._is_handling = False
+        self._pid, self._follow, self._observed = os.getpid(), follow, observed
+        # Gives the result of a property or a method that is async.
+        self.awaited: Await = _refuse_to_await
+        # Makes each read of a property or a method. A driver may need that done on a loop of its own.
+        self.calling: Callable[[Callable[[], Any]], Any] = operator.call
+        self._tracker = encoder.tracker(plan.key.for_stream(stream.id) if plan.key else reading.key)
+        self._cells: Cells = {}
+        self._subject: Callable[[], object] = _no_subject
+        self._latest: tuple[Place, Callable[[], object], Callable[[], Cells]] | None = None
+        # Bound once, since `step` runs for every event.
+        self._accept, self._value_of, self._ignoring = sink.accept, self._encode_cell, bool(plan.rules.ignore)
+        self._interval = self._steps_left = MAX_SEQ if plan.final_only else plan.stride
+        self._last: Place = (INITIAL_SEQ, None)
+
+    def follow(
+        self,
+        build: Callable[[], _Subject],
+        apply: Callable[[_Subject, ReplayEvent], object] | None = None,
+        observe: Callable[[_Subject], Cells] | None = None,
+    ) -> None:
+        """Build a subject, and then apply each event to it and observe it. Any of the three may be async.
+
+        By default those are its own `apply`, and its `observe` or else its attributes.
+        """
+        self.followed = True
+        self._follow(self, build, apply, observe)
+
+    def handling(self, seq: int, event: str | None, subject: Callable[[], object]) -> Self:
+        """A block in which the subject handles an event, or is built if `seq` is `INITIAL_SEQ`.
+
+        `subject` gives the user's object that holds the state. An exception passes through the
+        block, and becomes a finding if the driver does not catch it.
+        """
+        if not self._has_begun and seq != INITIAL_SEQ:
+            self.begin(dict)
+        self.place, self._subject = (seq, event), subject
+        return self
+
+    def __enter__(self) -> None:
+        self._is_handling = True
+        self.limit.enter(self.stream.id, *self.place)
+        if probe := self.plan.probe:
+            probe.enter(self.stream.id, *self.place)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._is_handling, self.raised = False, error
+        if probe := self.plan.probe:
+            probe.leave(self._subject())
+        self.limit.leave()
+
+    def move_to(self, seq: int, event: str) -> None:
+        """Within one long block of `handling`, give the next event its own time limit and its own reads."""
+        self.limit.enter(self.stream.id, seq, event)
+        if probe := self.plan.probe:
+            probe.leave(None)
+            probe.enter(self.stream.id, seq, event)
+
+    def checkpoint(self, observe: Callable[[], Cells]) -> None:
+        """Call this within `handling`, once the event is applied. `observe` is called if one is due."""
+        if not self._is_handling:
+            raise ReplaySubjectError("the driver called run.checkpoint outside run.handling")
+        self._latest = (place := self.place), self._subject, observe
+        if place[0] == INITIAL_SEQ:
+            self.begin(observe)
+        else:
+            self.checkpoints += 1
+            self.step(place[0], place[1], observe)
+
+    def end(self) -> None:
+        """Take the last checkpoint now. The engine does so for a driver that has not."""
+        if not self._latest:
+            raise ReplaySubjectError(
+                "nothing was checked: the driver called neither run.follow, nor run.checkpoint within "
+                "run.handling"
+            )
+        place, subject, observe = self._latest
+        with nullcontext() if self._is_handling else self.handling(*place, subject):
+            self.finish(observe)
+
+    def wants(self, extra: Extra) -> bool:
+        """Whether this check asks for more than the checkpoints.
+
+        `payload_changes`: watch each event to the end of the stream, whatever that costs.
+        `stored_state`: a state that the source holds, such as a snapshot, fails the check if it is wrong.
+        `source_as_baseline`: there is no other baseline, so compare with results that the source holds.
+        `each_checkpoint`: observe along the way, and not only at the end.
+        `final_properties`: the public properties of the final state are compared.
+        """
+        if extra == "each_checkpoint":
+            return not self.plan.final_only
+        if extra == "final_properties":
+            return self.plan.reads_properties
+        return self.plan.purpose != "record" if extra == "stored_state" else self.plan.purpose == "prove"
+
+    def observes(self, name: str) -> bool:
+        """Whether `--observe` names this member."""
+        return name in self._observed
+
+    def recorded_name(self, cls: type) -> str:
+        """The name that the baseline has for a class, which may have been renamed since."""
+        return old_name(name_of(cls), self.plan.rules.old_names)
+
+    def ignores(self, label: str) -> bool:
+        """Whether the whole label is ignored in this stream. For places inside it, use `without_ignored`."""
+        selectors = self._ignoring and picking(self.plan.rules.ignoring(label, self.facts.type))
+        self.note(MATCHED, selectors or ())
+        return bool(selectors)
+
+    @property
+    def is_going(self) -> bool:
+        return not (self.ended or self._stopped or self.error or self.followed)
+
+    def begin(self, observe: Callable[[], Cells]) -> None:
+        self._has_begun = True
+        if not self.plan.final_only:
+            self._steps_left = 1
+            self.step(INITIAL_SEQ, None, observe)
+
+    def step(self, seq: int, event: str | None, observe: Callable[[], Cells]) -> None:
+        if self._steps_left > 1:
+            self._steps_left -= 1
+            self._last = seq, event
+            return
+        self._steps_left = self._interval
+        cells = self._with_observed(observe()) if self._observed else observe()
+        self._cells = cells = self.without_ignored(cells) if self._ignoring else cells
+        try:
+            changes = self._tracker.changes(cells)
+        except ReplayEncodingError as error:
+            error.seq = seq
+            raise
+        if changes:
+            self.last_change_seq = seq
+        self._accept(seq, event, changes, self._value_of)
+
+    def finish(self, observe: Callable[[], Cells]) -> None:
+        if self._steps_left < self._interval:
+            self._steps_left = 1
+            self.step(*self._last, observe)
+        self._tracker.audit()
+        if self.plan.reads_properties:
+            self._read_properties()
+        self.ended = True
+
+    def without_ignored(self, cells: Cells) -> Cells:
+        """A value with an ignored place inside it gives way to a description, which is only fit to encode."""
+        if not self._ignoring:
+            return cells
+        kept = self.plan.rules.without_ignored(cells, self.facts.type, self.encoder)
+        self.note("ignored", kept.labels | kept.inside)
+        self.note(MATCHED, kept.selectors)
+        self.note(MATCHED_INSIDE, kept.inside)
+        return kept.cells
+
+    def difference(
+        self, finding: ReplayDivergence, expected: object, actual: object
+    ) -> ReplayDivergence | None:
+        """For a driver's own comparison of two values of `finding.label`: where they differ, if they do.
+
+        It honours `--ignore` and `--allow-new`, and lists what they let pass.
+        """
+        label, rules = finding.label or "", replace(self.plan.rules, accept=(), exhaustive=False)
+        sides = [self.without_ignored({label: value}) for value in (expected, actual)]
+        encoded = [self.encoder.encode(cells[label]) for cells in sides if cells]
+        if len(set(encoded)) < 2:
+            return None
+        judge = Judge(self.stream.id, rules, lambda: self.facts)
+        found = judge.refusal(finding, encoded[0], encoded[1])
+        self.note("added", judge.changes.additions())
+        return found
+
+    def diverge(self, finding: ReplayDivergence, *, fatal: bool = False) -> None:
+        """Add a finding of the driver's own. One that is `fatal` or blocking cannot be ignored."""
+        if not fatal and not finding.blocking and finding.label is not None and self.ignores(finding.label):
+            self.note("ignored", [finding.label])
+        else:
+            self.findings.append(replace(finding, stream=self.stream.id))
+        self._stopped |= fatal
+
+    def fail(self, error: BaseException, seq: int = INITIAL_SEQ, event: str | None = None) -> None:
+        """Stop the run. One of our errors means that the check could not run; any other is the subject's."""
+        self._leave_if_forked(error)
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+        if isinstance(error, ReplayProofError) and not isinstance(error, ReplayDivergenceError):
+            self.error = self.error or error
+            return
+        what, where = describe_exception(error), raised_at(error)
+        self.diverge(
+            ReplayDivergence(seq=seq, event=event, kind="raised", actual=what, location=where), fatal=True
+        )
+
+    def note(self, topic: str, items: Iterable[str]) -> None:
+        """List, under a topic such as `unobserved`, what the check leaves out."""
+        if items := set(items):
+            self.notes.setdefault(topic, set()).update(items)
+
+    def close(self) -> None:
+        """Called once the driver is done with the run."""
+        self._leave_if_forked(None)
+        self.note("values_not_observed", take_gaps())
+        # These refer back to the run, or would keep the stream's state alive.
+        self._cells, self._latest, self._subject, self.raised = {}, None, _no_subject, None
+        self.awaited, self.calling = _refuse_to_await, operator.call
+        del self._value_of, self._tracker
+        self.facts.changed_by_an_event = self.last_change_seq not in (None, INITIAL_SEQ)
+        if self.error:
+            return
+        try:
+            self.log = self.reading.finish()
+        except ReplayProofError as error:
+            self.error = error
+            return
+        if not self.ended and not self._stopped:
+            self.error = ReplaySubjectError("the replay stopped before the end of the log")
+        elif self.ended and self.last_change_seq is None and not self.plan.final_only:
+            cause = "every label is ignored" if "ignored" in self.notes else "the subject shows no state"
+            self.error = ReplaySubjectError(
+                f"nothing was observed, so nothing was checked: {cause}. "
+                "A subject's observe() returns a mapping of label to value."
+            )
+
+    def _holder(self) -> object:
+        return subject.state if isinstance(subject := self._subject(), Fold) else subject
+
+    def _read(self, subject: object, name: str) -> Any:
+        return self.calling(lambda: read_member(subject, name, self.awaited))
+
+    def _with_observed(self, cells: Cells) -> Cells:
+        more, subject = {}, self._holder()
+        for name in self._observed:
+            has_it, value = (True, cells[name]) if name in cells else self._read(subject, name)
+            if has_it:
+                more[name] = str(value) if isinstance(value, NoAnswer) else value
+            if has_it and not isinstance(value, NoAnswer):
+                self.note("observed", [name])
+        return {**cells, **more}
+
+    def _read_properties(self) -> None:
+        subject, self.facts.final = self._holder(), self.place
+        for name, location in PUBLIC_PROPERTIES[type(subject)].items():
+            if name in self._cells:
+                continue
+            if location:
+                self.facts.lines[name, self.place[0]] = location
+            try:
+                value = self._read(subject, name)[1]
+                cells = self.without_ignored({name: str(value) if isinstance(value, NoAnswer) else value})
+                self.facts.properties |= {label: self.encoder.encode(one) for label, one in cells.items()}
+            except (ReplayEncodingError, ReplaySubjectError):
+                self.note("unobserved", [f"the property {type(subject).__name__}.{name}"])
+
+    def _leave_if_forked(self, error: BaseException | None) -> None:
+        """A process that the subject forked must not go on with the check, nor clean up after it."""
+        if os.getpid() != self._pid:
+            status = error.code if isinstance(error, SystemExit) else error
+            os._exit(status if isinstance(status, int) else int(status is not None))
+
+    def _encode_cell(self, label: str) -> bytes | None:
+        return self.encoder.encode(self._cells[label]) if label in self._cells else None
+
+
+def _no_subject() -> None:
+    return None
+
+
+def _refuse_to_await(awaitable: Any) -> None:
+    getattr(awaitable, "close", _no_subject)()
+    raise ReplaySubjectError("an async method cannot be observed on this kind of subject")

@@ -1,0 +1,214 @@
+"""What an entry point of the group `lzreplay.adapters` names, and the base class of every source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from lzreplay._encoding import VERSION
+from lzreplay.errors import ReplayUsageError
+
+if TYPE_CHECKING:
+    from lzreplay._base.options import Option
+    from lzreplay._fingerprint.event import ReplayEvent
+    from lzreplay._replay.driver import Driver
+    from lzreplay._sources.records import Entry
+
+# For each stream to export, the seqs to keep, or None for all.
+Keep = Mapping[str, Collection[int] | None]
+Decode = Callable[["ReplayEvent"], "ReplayEvent"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked to check. `subject` is None where a source is only read.
+
+    `source` is a path or URL as text, or any object given to the harness. `options` holds only
+    those that were set, with a tuple for each of shape `many`. In a worker, `token` is what
+    `Source.worker_token` returned in the process that began the check.
+    """
+
+    subject: Any
+    source: Any
+    options: Mapping[str, Any]
+    token: Any = None
+    # That of the fingerprint being verified, whose logs must be read as that version read them.
+    version: int = VERSION
+
+
+class Claim(IntEnum):
+    """How sure an adapter is that a source is its own. The surest one gets it, and a tie is an error."""
+
+    NONE = 0
+    FALLBACK = 1
+    SOURCE = 2
+    SUBJECT = 3
+
+
+@dataclass(frozen=True)
+class Found:
+    """A subject that `lzreplay init` makes a check of. `source_suffix` ends the path of its source."""
+
+    name: str
+    subject: str
+    source_suffix: str = ""
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Capture(Protocol):
+    def save(self, folder: Path, test_name: str) -> Iterable[Path]:
+        """Write the logs that the test made under `folder`, each in the folder of its subject's name."""
+
+
+class Adapter:
+    """The base of `Source`, `RecordReader` and `Driver`, any of which an entry point may name.
+
+    Every command imports every adapter. One whose classes need a heavy library derives from this
+    class instead, and imports them within `open` and `driver`.
+    """
+
+    options: ClassVar[Sequence[Option]] = ()
+    # A source is claimed if it is a URL with one of these schemes, or ends with one of these suffixes.
+    schemes: ClassVar[Sequence[str]] = ()
+    suffixes: ClassVar[Sequence[str]] = ()
+    # `lzreplay init` imports only the files that mention one of these words.
+    hints: ClassVar[Sequence[str]] = ()
+
+    @classmethod
+    def claim(cls, request: Request) -> Claim:
+        """Say whether the source is this adapter's, without connecting. Code options are not loaded yet."""
+        if not isinstance(request.source, str):
+            return Claim.NONE
+        scheme, is_url, _ = (name := request.source.lower()).partition("://")
+        is_ours = scheme in cls.schemes if is_url else name.endswith(tuple(cls.suffixes))
+        return Claim.SOURCE if is_ours else Claim.NONE
+
+    @classmethod
+    def open(cls, request: Request) -> Source:
+        raise ReplayUsageError(f"the adapter {cls.__name__} reads no source")
+
+    @classmethod
+    def accepts(cls, subject: Any) -> bool:
+        """Say whether this adapter replays that kind of subject."""
+        return False
+
+    @classmethod
+    def driver(cls, request: Request, source: Any) -> Driver:
+        raise ReplayUsageError(f"the adapter {cls.__name__} replays no subject")
+
+    @classmethod
+    def discover(cls, modules: Sequence[ModuleType]) -> Iterable[Found]:
+        """The subjects that these modules of the project define."""
+        return ()
+
+    @classmethod
+    def capture(cls) -> AbstractContextManager[Capture | None]:
+        """Watch a test suite for the logs that it makes, for `pytest --lzreplay-capture`."""
+        return nullcontext()
+
+
+class Stream(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    def events(self) -> Iterator[ReplayEvent]:
+        """The events that the log digest covers, read afresh at each call. Readings may overlap.
+
+        A `ReplaySourceError` from here fails this stream alone.
+        """
+
+
+class Source(Adapter):
+    """An open, read-only view of a store that is read by stream. Write `stream_ids` and `events`."""
+
+    # What its events hold. A driver lists the formats that it can replay.
+    format = "plain"
+    # Whether a log still replays with events missing from its middle. If not, `shrink` only cuts its end.
+    can_drop_events = False
+    # The ending of what `export` writes, or "" for a folder.
+    export_suffix = ".jsonl"
+    # Whether it is certain that two readings give the same events, as within a transaction.
+    holds_still = False
+    # Whether a cipher or a codec decodes it. Reports then withhold its values, except on a terminal.
+    encrypted = False
+    # Whether subjects get the payloads' mappings as they are, and so can tell the order of their keys.
+    shows_key_order = False
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+
+    @classmethod
+    def open(cls, request: Request) -> Source:
+        return cls(request)
+
+    def stream_ids(self) -> Collection[str]:
+        raise NotImplementedError(f"{type(self).__name__} has no stream_ids()")
+
+    def events(self, stream_id: str) -> Iterable[ReplayEvent]:
+        """One stream's events, in order of seq."""
+        raise NotImplementedError(f"{type(self).__name__} has no events(stream_id)")
+
+    def streams(self, ids: Sequence[str]) -> Iterator[Stream]:
+        """The given streams, in the given order. Write this in place of `events` to fetch several at once."""
+        return (_Stream(id, partial(self.events, id)) for id in ids)
+
+    def stream_type(self, stream_id: str) -> str | None:
+        """The kind of subject that the stream rebuilds, as findings name it, if that needs no replay."""
+        return None
+
+    def left_out(self) -> Mapping[str, Collection[str]]:
+        """The streams that the adapter's options leave out, by a reason such as "pinned to another build"."""
+        return {}
+
+    def decoder(self) -> Decode | None:
+        """What turns a stored event into the one that a subject gets, if they differ."""
+        return None
+
+    def notes(self) -> Mapping[str, Iterable[str]]:
+        """By topic, what the reading left out."""
+        return {}
+
+    def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
+        """Write the streams in `keep` in their stored form.
+
+        What is written opens as a source, with the same subject, stream ids, seqs and log digests.
+        Plain events go to an exported log, so only a source of another format needs to write this.
+        """
+        from lzreplay._sources.exported import write_exported
+
+        if self.format != "plain":
+            raise ReplayUsageError("this source has no stored form to export")
+        write_exported(destination, self._kept(keep), overwrite=overwrite)
+
+    def worker_token(self) -> Any:
+        """A picklable value with which a worker sees what this reader sees."""
+        return None
+
+    def picklable(self, given: Any) -> Any:
+        """What a worker gets for the subject, the source or an option, where that cannot be pickled."""
+        return given
+
+    def close(self) -> None:
+        """Release connections and files."""
+
+    def _kept(self, keep: Keep) -> Iterator[Entry]:
+        for stream in self.streams(list(keep)):
+            wanted = None if (seqs := keep[stream.id]) is None else set(seqs)
+            for event in stream.events():
+                if wanted is None or event.seq in wanted:
+                    yield stream.id, event.seq, event.name, event.payload
+
+
+@dataclass(frozen=True, slots=True)
+class _Stream:
+    id: str
+    read: Callable[[], Iterable[ReplayEvent]]
+
+    def events(self) -> Iterator[ReplayEvent]:
+        return iter(self.read())

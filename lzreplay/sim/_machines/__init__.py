@@ -1,0 +1,1 @@
+"""The simulated world: its loop, its nodes and their disks."""

@@ -1,0 +1,1 @@
+"""Send the standard library's time, chance and I/O through the world."""

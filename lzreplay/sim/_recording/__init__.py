@@ -1,0 +1,1 @@
+"""Decisions, and the tape that holds them."""

@@ -1,0 +1,1 @@
+"""One simulated run, its outcome and its capsule."""

@@ -1,0 +1,1 @@
+"""Search seeds for a failure, and shrink it."""

@@ -35,8 +35,9 @@ if TYPE_CHECKING:
     from lzreplay._replay.run import Cells, Run
     from lzreplay._replay.settling import SettlingLoop
     from lzreplay._replay.subject import check_factory
+    from lzreplay._sources.field_options import FieldKeywords
     from lzreplay._sources.private_copy import PrivateCopy
-    from lzreplay._sources.reader import FieldKeywords, LogFileReader, RecordReader
+    from lzreplay._sources.reader import LogFileReader, RecordReader
     from lzreplay._sources.source import Adapter, Capture, Claim, Decode, Found, Keep, Request, Source, Stream
     from lzreplay.oracle.application import Commands
 
@@ -121,8 +122,9 @@ if not TYPE_CHECKING:
             "_replay.run": "Cells Run",
             "_replay.settling": "SettlingLoop",
             "_replay.subject": "check_factory",
+            "_sources.field_options": "FieldKeywords",
             "_sources.private_copy": "PrivateCopy",
-            "_sources.reader": "FieldKeywords LogFileReader RecordReader",
+            "_sources.reader": "LogFileReader RecordReader",
             "_sources.source": "Adapter Capture Claim Decode Found Keep Request Source Stream",
             "oracle.application": "Commands",
         },

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lzreplay._base.text import count
 from lzreplay._sources.csv_dialects import (
@@ -15,9 +15,11 @@ from lzreplay._sources.csv_dialects import (
     unescape,
 )
 from lzreplay._sources.layout import WHOLE_RECORD
-from lzreplay._sources.reader import RecordReader
 from lzreplay._sources.records import MAX_RECORD_BYTES, READABLE, TOO_LARGE, BadRecord, CutShort
 from lzreplay.errors import ReplayUsageError
+
+if TYPE_CHECKING:
+    from lzreplay._sources.reader import RecordReader
 
 _MOST_LINES_ABOVE_ROWS = 30
 _LONGEST_HEADER = 2**17
@@ -41,7 +43,7 @@ class CsvRecords:
         self,
         name: str,
         text: Callable[[], Iterator[str]],
-        reader: RecordReader,
+        reader: "RecordReader",
         is_growing: Callable[[], bool],
     ) -> None:
         self._name, self._text, self._is_growing = name, text, is_growing

@@ -3,18 +3,21 @@
 import base64
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lzreplay._fingerprint.divergence import SOLE_STREAM
 from lzreplay._sources.exported import MARKER, read_exported
+from lzreplay._sources.field_options import FIELD_OPTIONS
 from lzreplay._sources.fields import ABSENT, as_text, field_paths, find, kind_of, lists_of_objects, show
 from lzreplay._sources.formats import FORMATS, Format, Shape, formats_of
 from lzreplay._sources.json_values import DECODERS, with_decimals
 from lzreplay._sources.positions import Position, position_of
-from lzreplay._sources.reader import FIELD_OPTIONS, RecordReader
 from lzreplay._sources.records import BadRecord
 from lzreplay._sources.text_payloads import TextPayloads
 from lzreplay.errors import ReplaySourceError, ReplayUsageError
+
+if TYPE_CHECKING:
+    from lzreplay._sources.reader import RecordReader
 
 WHOLE_RECORD = "."
 TOMBSTONE = "tombstone"
@@ -30,7 +33,7 @@ _NO_FORMAT = Format((Shape((), {}),))
 class Fields:
     """The field options for records of one shape: the user's, over the format's, over the reader's."""
 
-    def __init__(self, reader: RecordReader, shape: Shape) -> None:
+    def __init__(self, reader: "RecordReader", shape: Shape) -> None:
         self.shape = shape
         self.given = options = {**reader.field_defaults, **shape.options, **reader.request.options}
         self.seq: str = options.get("seq_field", "seq")
@@ -49,7 +52,7 @@ class Fields:
 class Layout:
     """One pass over the records of one reader."""
 
-    def __init__(self, reader: RecordReader) -> None:
+    def __init__(self, reader: "RecordReader") -> None:
         options = {**reader.field_defaults, **reader.request.options}
         for option in FIELD_OPTIONS:
             if (value := options.get(option.name)) == "" or (isinstance(value, tuple) and "" in value):

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from lzreplay._base.locations import database_kind, files_of
 from lzreplay._base.text import redact
@@ -24,9 +24,11 @@ from lzreplay._sources.fields import find, lists_of_objects
 from lzreplay._sources.formats import formats_of
 from lzreplay._sources.json_records import JsonRecords
 from lzreplay._sources.msgpack_records import ARRAY_MARKERS, MAP_MARKERS, MsgpackRecords
-from lzreplay._sources.reader import RecordReader
 from lzreplay._sources.records import READABLE, BadRecord, CutShort, Records, no_list
 from lzreplay.errors import ReplaySourceError
+
+if TYPE_CHECKING:
+    from lzreplay._sources.reader import RecordReader
 
 CHUNK_BYTES = 2**16
 # A gzip file may expand to this size, or by this factor if that is more. Logs expand 5 to 50 times.
@@ -53,7 +55,7 @@ _ROTATED = re.compile(r"(.*)\.([0-9]{1,3})(?:\.gz)?")
 class LogFiles:
     """The records of the file, the folder or the glob that a reader was given."""
 
-    def __init__(self, reader: RecordReader) -> None:
+    def __init__(self, reader: "RecordReader") -> None:
         self._reader, self._location = reader, reader.request.source
         self._file: _LogFile | None = None
 
@@ -112,7 +114,7 @@ def _opened(path: str) -> Iterator[IO[bytes]]:
 class _LogFile:
     """The records that the file held when it was opened."""
 
-    def __init__(self, path: str, file: IO[bytes], reader: RecordReader) -> None:
+    def __init__(self, path: str, file: IO[bytes], reader: "RecordReader") -> None:
         self._path, self._file, self._reader = path, file, reader
         self._size = os.fstat(file.fileno()).st_size
         self._is_gzip = next(self._stored(), b"").startswith(_GZIP)

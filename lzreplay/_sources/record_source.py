@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from blake3 import blake3
 
@@ -23,9 +23,11 @@ from lzreplay._fingerprint.event import ReplayEvent
 from lzreplay._sources.json_values import LongNumber, with_floats
 from lzreplay._sources.positions import Position, renumbered
 from lzreplay._sources.private_copy import PrivateCopy
-from lzreplay._sources.reader import RecordReader
 from lzreplay._sources.source import Decode, Source
 from lzreplay.errors import ReplayProofError, ReplaySourceError
+
+if TYPE_CHECKING:
+    from lzreplay._sources.reader import RecordReader
 
 # `place` is kept only for a record that is out of order, as the second of two with one seq must be.
 _CREATE = "CREATE TABLE events (stream TEXT, seq INTEGER, finer TEXT, place BLOB, name TEXT, payload BLOB)"
@@ -46,7 +48,7 @@ class RecordSource(Source):
     holds_still = True
     shows_key_order = True
 
-    def __init__(self, reader: RecordReader) -> None:
+    def __init__(self, reader: "RecordReader") -> None:
         super().__init__(reader.request)
         self._notes: dict[str, list[str]]
         self._token: WorkerToken | None = reader.request.token
@@ -83,7 +85,7 @@ class RecordSource(Source):
     def close(self) -> None:
         self._copy.close()
 
-    def _fill(self, reader: RecordReader) -> None:
+    def _fill(self, reader: "RecordReader") -> None:
         name, token = redact(self.request.source), self._token
         with self._copy.writing() as database, closing(_rows(reader)) as rows:
             database.execute(_CREATE)
@@ -113,7 +115,7 @@ class RecordSource(Source):
         return self._copy.database.execute(query, [LongNumber.__name__.encode()]).fetchone() is not None
 
 
-def _rows(reader: RecordReader) -> Generator[tuple[Any, ...]]:
+def _rows(reader: "RecordReader") -> Generator[tuple[Any, ...]]:
     location = reader.request.source
     records: Any = None
     furthest: dict[str, Position] = {}

@@ -26,3 +26,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if config.getini(CORPUS_SETTING) and not _COLLECTS_CORPORA:
         raise pytest.UsageError(f"{CORPUS_SETTING} needs pytest 7.2 or newer")
+
+
+RECORD_FLAG = "--lzreplay-record"
+REPLACE_FLAG = "--lzreplay-replace"
+# Written fingerprints travel as properties of a test's report, which reach xdist's controller.
+WROTE, REPLACED = "lzreplay_wrote", "lzreplay_replaced"

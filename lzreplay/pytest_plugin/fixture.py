@@ -6,13 +6,10 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from lzreplay.pytest_plugin import RECORD_FLAG, REPLACE_FLAG, REPLACED, WROTE
+
 if TYPE_CHECKING:
     from lzreplay.pytest_plugin.replay import Replay
-
-RECORD_FLAG = "--lzreplay-record"
-REPLACE_FLAG = "--lzreplay-replace"
-# Written fingerprints travel as properties of a test's report, which reach xdist's controller.
-WROTE, REPLACED = "lzreplay_wrote", "lzreplay_replaced"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -22,7 +22,7 @@ from lzreplay._encoding import canonical_digest
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
 from lzreplay._report.terminal import note_lines
 from lzreplay.errors import ReplayProofError
-from lzreplay.pytest_plugin.fixture import RECORD_FLAG, REPLACE_FLAG, REPLACED, WROTE
+from lzreplay.pytest_plugin import RECORD_FLAG, REPLACE_FLAG, REPLACED, WROTE
 
 if TYPE_CHECKING:
     from lzreplay._harness import Keywords

@@ -1,13 +1,12 @@
 """Read histories from a live server. Its only calls are to list runs and to get a history."""
 
 import asyncio
-import sys
-import threading
+import atexit
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -150,12 +149,10 @@ async def _pages(
         request.next_page_token = page.next_page_token
 
 
+@cache
 def outlast_native_threads() -> None:
-    """Wait for the SDK's native thread to leave Python, where it stays a moment after each call.
+    """Have the interpreter end a little later, since the SDK's native thread stays in Python after a call.
 
     With older SDKs, such as 1.26, an interpreter that ends in that moment aborts, and loses its exit code.
     """
-    for _ in range(100):
-        if sys._current_frames().keys() <= {thread.ident for thread in threading.enumerate()}:
-            return
-        time.sleep(0.001)
+    atexit.register(time.sleep, 0.1)

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from lzreplay._project.init import init_project
     from lzreplay._project.results import ProjectReport
     from lzreplay._replay.fold import fold
+    from lzreplay._report.descriptions import describe
     from lzreplay._report.files import write_html, write_junit
     from lzreplay.errors import (
         ReplayDivergenceError,
@@ -91,6 +92,7 @@ __all__ = [
     "canonical_bytes",
     "canonical_digest",
     "check_project",
+    "describe",
     "fold",
     "init_project",
     "load_project",
@@ -127,6 +129,7 @@ if not TYPE_CHECKING:
             "_project.init": "init_project",
             "_project.results": "ProjectReport",
             "_replay.fold": "fold",
+            "_report.descriptions": "describe",
             "_report.files": "write_html write_junit",
             "errors": (
                 "ReplayDivergenceError ReplayEncodingError ReplayFormatError ReplayHangError "

@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from lzreplay._base.loading import NotDefined, import_extra, load_object
     from lzreplay._base.locations import database_kind, files_of, sqlite_path
     from lzreplay._base.notes import Topic
-    from lzreplay._base.options import Option, flag_of
+    from lzreplay._base.options import Option
     from lzreplay._base.patches import after_import, set_for_now
     from lzreplay._base.text import Shown, count, describe_exception, redact
     from lzreplay._base.user_code import format_location, is_class_variable, is_user_file, raised_at
-    from lzreplay._check.privacy import as_shown
+    from lzreplay._check.privacy import divergence_error
     from lzreplay._encoding import Encoder, attributes
     from lzreplay._encoding.wire.terms import class_name
     from lzreplay._fingerprint.divergence import SOLE_STREAM
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from lzreplay._sources.field_options import FieldKeywords
     from lzreplay._sources.private_copy import PrivateCopy
     from lzreplay._sources.reader import LogFileReader, RecordReader
-    from lzreplay._sources.source import Adapter, Capture, Claim, Decode, Found, Keep, Request, Source, Stream
+    from lzreplay._sources.source import Adapter, Capture, Claim, Found, Keep, Request, Source, Stream
     from lzreplay.oracle.application import Commands
 
 __all__ = [
@@ -51,7 +51,6 @@ __all__ = [
     "Cells",
     "Claim",
     "Commands",
-    "Decode",
     "Driver",
     "Encoder",
     "FieldKeywords",
@@ -72,7 +71,6 @@ __all__ = [
     "StreamFacts",
     "Topic",
     "after_import",
-    "as_shown",
     "atomic_path",
     "atomic_write",
     "attributes",
@@ -81,8 +79,8 @@ __all__ = [
     "count",
     "database_kind",
     "describe_exception",
+    "divergence_error",
     "files_of",
-    "flag_of",
     "format_location",
     "import_extra",
     "is_class_variable",
@@ -106,11 +104,11 @@ if not TYPE_CHECKING:
             "_base.loading": "NotDefined import_extra load_object",
             "_base.locations": "database_kind files_of sqlite_path",
             "_base.notes": "Topic",
-            "_base.options": "Option flag_of",
+            "_base.options": "Option",
             "_base.patches": "after_import set_for_now",
             "_base.text": "Shown count describe_exception redact",
             "_base.user_code": "format_location is_class_variable is_user_file raised_at",
-            "_check.privacy": "as_shown",
+            "_check.privacy": "divergence_error",
             "_encoding": "Encoder attributes",
             "_encoding.wire.terms": "class_name",
             "_fingerprint.divergence": "SOLE_STREAM",
@@ -125,7 +123,7 @@ if not TYPE_CHECKING:
             "_sources.field_options": "FieldKeywords",
             "_sources.private_copy": "PrivateCopy",
             "_sources.reader": "LogFileReader RecordReader",
-            "_sources.source": "Adapter Capture Claim Decode Found Keep Request Source Stream",
+            "_sources.source": "Adapter Capture Claim Found Keep Request Source Stream",
             "oracle.application": "Commands",
         },
     )

@@ -44,6 +44,8 @@ class Record:
     def perform(self, check: Check, progress: Progress | None) -> Report:
         if isinstance(check.fingerprint, Path):
             refuse_to_replace_inputs(check.fingerprint, check.source)
+            if check.configured and check.configured.fingerprint == check.fingerprint:
+                check.fingerprint.parent.mkdir(parents=True, exist_ok=True)
         report = _extend(check, progress) if self.extend else self._afresh(check, progress)
         if report.passed and check.fingerprint:
             later = replace(check, stride=None, ignore=(), rename={})

@@ -2,13 +2,14 @@
 
 import copy
 import re
+import sys
 from dataclasses import replace
 
 from lzreplay._base.text import Shown
 from lzreplay._check.executors import user_sources
 from lzreplay._check.report import Report
 from lzreplay._fingerprint.divergence import ReplayDivergence
-from lzreplay.errors import ReplayEncodingError, ReplayProofError
+from lzreplay.errors import ReplayDivergenceError, ReplayEncodingError, ReplayProofError
 
 # An attribute, a position, or a key that is one word. A longer number is more likely a key.
 _STEP = re.compile(r"\.(\w+)|\[\d{1,4}\]|\['(\w+)'\]")
@@ -36,6 +37,12 @@ def as_shown(report: Report, *, redact: bool, show_values: bool) -> Report:
         body=None,
         values_withheld=True,
     )
+
+
+def divergence_error(findings: list[ReplayDivergence], *, encrypted: bool) -> ReplayDivergenceError:
+    """For an adapter's own assertions. The values of an encrypted source are shown only on a terminal."""
+    report = Report("verify", findings=findings, encrypted=encrypted)
+    return ReplayDivergenceError(as_shown(report, redact=False, show_values=sys.stderr.isatty()).findings)
 
 
 def public_words() -> set[bytes]:

@@ -25,10 +25,8 @@ def record(check: Check, output: Path | None, force: bool, extend: bool) -> Verd
     """
     from lzreplay._actions.record import Record
 
-    if not output:
-        if not isinstance(check.fingerprint, Path):
-            raise click.UsageError(_NO_FINGERPRINT if check.name else "Missing option '--output' / '-o'.")
-        check.fingerprint.parent.mkdir(parents=True, exist_ok=True)
+    if not output and not check.fingerprint:
+        raise click.UsageError(_NO_FINGERPRINT if check.name else "Missing option '--output' / '-o'.")
     return run_and_conclude(check.with_keywords(fingerprint=output), Record(overwrite=force, extend=extend))
 
 

@@ -32,7 +32,7 @@ FieldValues = dict[str, object]
 FindDefaults = Callable[[Any, FieldValues, bytes], FieldValues]
 
 
-class Shape(dict[str, str | None]):
+class EventShape(dict[str, str | None]):
     """The label of each field of one kind of event, or None for a field that is observed elsewhere."""
 
     def __init__(self, stored_name: str, cls: type, run: Run) -> None:
@@ -52,7 +52,7 @@ class Shape(dict[str, str | None]):
         return label
 
 
-Shapes = dict[tuple[str, type], Shape]
+Shapes = dict[tuple[str, type], EventShape]
 
 
 class DecodedEvents:
@@ -99,7 +99,7 @@ class DecodedEvents:
     def _cells_of(self, entry: RowEvent, event: Any) -> dict[str, object]:
         kind = entry.name, type(event)
         if (shape := self._shapes.get(kind)) is None:
-            shape = self._shapes[kind] = Shape(*kind, self._run)
+            shape = self._shapes[kind] = EventShape(*kind, self._run)
         fields, cells = self._attributes(event), shape.constant_cells.copy()
         for field, value in fields.items():
             if label := shape[field]:
@@ -111,7 +111,7 @@ class DecodedEvents:
         return cells
 
     def _cells_of_defaults(
-        self, entry: RowEvent, event: Any, shape: Shape, defaults: FieldValues, may_be_new: bool
+        self, entry: RowEvent, event: Any, shape: EventShape, defaults: FieldValues, may_be_new: bool
     ) -> Iterator[tuple[str, object]]:
         for field, value in defaults.items():
             if not (label := shape[field]):

@@ -16,15 +16,13 @@ from eventsourcing.application import Application, ProcessingEvent, project_aggr
 
 from lzreplay import (
     ReplayDivergence,
-    ReplayDivergenceError,
     ReplayEncodingError,
     ReplayProofError,
     ReplaySubjectError,
     ReplayUsageError,
-    Report,
     canonical_bytes,
 )
-from lzreplay.adapter import Cells, Encoder, LabelRules, as_shown, class_name, set_for_now
+from lzreplay.adapter import Cells, Encoder, LabelRules, class_name, divergence_error, set_for_now
 from lzreplay_adapters.aggregates import TEST_FUNCTIONS
 from lzreplay_adapters.aggregates.codec import event_name
 from lzreplay_adapters.aggregates.library import RECORD, TIMESTAMPS
@@ -110,11 +108,7 @@ class SaveCheck:
         __tracebackhide__ = True
         try:
             if findings := find(self.comparer):
-                report = Report(
-                    "verify", findings=findings, encrypted=bool(getattr(app.mapper, "cipher", None))
-                )
-                shown = as_shown(report, redact=False, show_values=sys.stderr.isatty())
-                raise ReplayDivergenceError(shown.findings)
+                raise divergence_error(findings, encrypted=bool(getattr(app.mapper, "cipher", None)))
         except ReplayProofError as error:
             self._raised.append(error)
             raise

@@ -17,7 +17,7 @@ from lzreplay._encoding.cores.python import RULES_TOKEN, PlainCore, labelled
 from lzreplay._encoding.rules import standard, times
 from lzreplay._encoding.rules.objects import ATTRIBUTE_STORES, Storage
 from lzreplay._encoding.rules.registry import DEPENDENT_CACHES, ClassCache, old_name
-from lzreplay._encoding.rules.rulebook import RULEBOOKS, Plan, Rulebook
+from lzreplay._encoding.rules.rulebook import RULEBOOKS, ClassPlan, Rulebook
 from lzreplay._encoding.wire.terms import Change, Fields, Form, Items, Name, Pairs, Refusal
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def _route(rules: Rulebook, cls: type) -> Route:
     return Route("opaque")
 
 
-def _twin(cls: type, plan: Plan, rules: Rulebook) -> "Kind | None":
+def _twin(cls: type, plan: ClassPlan, rules: Rulebook) -> "Kind | None":
     if cls not in TWINS or plan.describe is not TWINNED_RULES[f"{cls.__module__}.{cls.__name__}"].describe:
         return None
     # The twin of a datetime's rule writes the zone UTC too.

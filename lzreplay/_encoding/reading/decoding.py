@@ -75,7 +75,7 @@ _FORM = re.compile(b"[\x91-\x9f](?:%b)" % b"|".join(map(re.escape, _KINDS)))
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class Decoded:
     """`content` is a leaf's value, the nodes of a list or form, or the pairs of nodes of a dict."""
 
     kind: str
@@ -83,7 +83,7 @@ class Node:
     encoded: bytes
 
 
-def decode(encoded: bytes) -> Node:
+def decode(encoded: bytes) -> Decoded:
     try:
         unpacked = msgpack.unpackb(
             encoded, object_pairs_hook=tuple, strict_map_key=False, unicode_errors="surrogatepass"
@@ -100,7 +100,7 @@ def _damaged(error: Exception) -> ReplayFormatError:
     return ReplayFormatError(f"a stored value is damaged: {str(error) or type(error).__name__}")
 
 
-def lazily(encoded: bytes) -> Node:
+def lazily(encoded: bytes) -> Decoded:
     """Like `decode`, but a container's members are read only when they are asked for."""
     if encoded[0] not in _MAP_MARKERS and encoded[0] not in _ARRAY_MARKERS:
         return _decode_leaf(encoded) if len(encoded) < _WORTH_ABRIDGING_BYTES else decode(encoded)
@@ -111,7 +111,7 @@ def lazily(encoded: bytes) -> Node:
     return node
 
 
-class _Unread(Node):
+class _Unread(Decoded):
     __slots__ = ()
 
     def __getattr__(self, name: str) -> Any:
@@ -164,7 +164,7 @@ def abridged(encoded: bytes, most_members: int, depth: int = 0) -> bytes:
     return (frames.map_head if is_map else frames.array_head)(len(members) // step) + b"".join(members)
 
 
-def _node(value: Any, depth: int) -> Node:
+def _node(value: Any, depth: int) -> Decoded:
     cls = type(value)
     if cls is not list and cls is not tuple:
         return leaf(value)
@@ -174,37 +174,39 @@ def _node(value: Any, depth: int) -> Node:
         pairs = []
         for key, member in value:
             pairs.append((_node(key, depth + 1), _node(member, depth + 1)))
-        return Node("dict", pairs, frames.mapping([(key.encoded, member.encoded) for key, member in pairs]))
+        return Decoded(
+            "dict", pairs, frames.mapping([(key.encoded, member.encoded) for key, member in pairs])
+        )
     is_form = bool(value) and type(value[0]) is msgpack.ExtType
     nodes = []
     for member in value[is_form:]:
         nodes.append(_node(member, depth + 1))
     members = [node.encoded for node in nodes]
     if not is_form:
-        return Node("list", nodes, frames.array(members))
+        return Decoded("list", nodes, frames.array(members))
     kind = value[0].data.decode("ascii")
     _check_form(kind, nodes)
-    return Node(kind, nodes, frames.array([frames.kind(kind), *members]))
+    return Decoded(kind, nodes, frames.array([frames.kind(kind), *members]))
 
 
-def leaf(value: object) -> Node:
+def leaf(value: object) -> Decoded:
     match value:
         case None:
-            return Node("none", None, frames.NIL)
+            return Decoded("none", None, frames.NIL)
         case bool():
-            return Node("bool", value, frames.TRUE if value else frames.FALSE)
+            return Decoded("bool", value, frames.TRUE if value else frames.FALSE)
         case int():
-            return Node("int64", value, frames.integer(value))
+            return Decoded("int64", value, frames.integer(value))
         case float():
-            return Node("float", value, frames.real(value))
+            return Decoded("float", value, frames.real(value))
         case str():
-            return Node("str", value, frames.text(value))
+            return Decoded("str", value, frames.text(value))
         case bytes():
-            return Node("bytes", value, frames.binary(value))
+            return Decoded("bytes", value, frames.binary(value))
     raise ValueError("it holds a MessagePack extension that is out of place")
 
 
-def _check_form(kind: str, parts: list[Node]) -> None:
+def _check_form(kind: str, parts: list[Decoded]) -> None:
     if kind not in PARTS:
         raise ValueError(f"{kind!r} is not a kind of value that this release knows")
     wanted = PARTS[kind]
@@ -227,7 +229,7 @@ def element_format(dtype: str) -> struct.Struct | None:
     return struct.Struct(f"<{letters}") if letters else None
 
 
-def _array_fits(dtype: Node, shape: Node, elements: Node) -> bool:
+def _array_fits(dtype: Decoded, shape: Decoded, elements: Decoded) -> bool:
     if any(size.kind != "int64" or size.content < 0 for size in shape.content):
         return False
     count = prod(size.content for size in shape.content)

@@ -10,7 +10,7 @@ from operator import ne
 from typing import NamedTuple
 
 from lzreplay._base.text import Shown
-from lzreplay._encoding.reading.decoding import Node, decode, element_format, leaf
+from lzreplay._encoding.reading.decoding import Decoded, decode, element_format, leaf
 from lzreplay._encoding.reading.rendering import ELLIPSIS, SECRET, printable, show, type_name
 from lzreplay._encoding.wire.terms import CONTENTS
 
@@ -33,8 +33,8 @@ class Place(NamedTuple):
     """The steps to a member, as in `("[3]", ".price")`, and what each side holds there."""
 
     steps: tuple[str, ...]
-    expected: Node | None
-    actual: Node | None
+    expected: Decoded | None
+    actual: Decoded | None
 
     def shown(self) -> Difference:
         left, right = self.expected, self.actual
@@ -54,7 +54,7 @@ def first_difference(expected: bytes, actual: bytes) -> Difference | None:
     return place.shown() if place else None
 
 
-def differing_places(expected: Node, actual: Node) -> Iterator[Place]:
+def differing_places(expected: Decoded, actual: Decoded) -> Iterator[Place]:
     """Every innermost place where two values differ, in order. Outside these places, the two are equal."""
     root = [] if _same(expected, actual) else [Place((), expected, actual)]
     open_places: list[tuple[tuple[str, ...], Iterator[Place]]] = [((), iter(root))]
@@ -70,21 +70,21 @@ def differing_places(expected: Node, actual: Node) -> Iterator[Place]:
             yield Place(lead + place.steps, place.expected, place.actual)
 
 
-def key_step(key: Node) -> str:
+def key_step(key: Decoded) -> str:
     return f"[{show(key, KEY_CHARACTERS)}]"
 
 
-def attribute_step(name: Node) -> str:
+def attribute_step(name: Decoded) -> str:
     if name.kind != "str":
         return key_step(name)
     return "" if name.content == CONTENTS else f".{printable(name.content)}"
 
 
-def _same(left: Node | None, right: Node | None) -> bool:
+def _same(left: Decoded | None, right: Decoded | None) -> bool:
     return left is not None and right is not None and left.encoded == right.encoded
 
 
-def _inside(left: Node, right: Node) -> Iterator[Place]:
+def _inside(left: Decoded, right: Decoded) -> Iterator[Place]:
     """The members that differ. If the two differ in more than their members, there are none."""
     kind, one, other = left.kind, left.content, right.content
     if kind != right.kind:
@@ -116,28 +116,30 @@ def _inside(left: Node, right: Node) -> Iterator[Place]:
         yield from _elements(one[0].content, one[1].content, one[2], other[2])
 
 
-def _items(left: list[Node], right: list[Node], *lead: str) -> Iterator[Place]:
+def _items(left: list[Decoded], right: list[Decoded], *lead: str) -> Iterator[Place]:
     for position, (a, b) in enumerate(zip_longest(left, right)):
         if not _same(a, b):
             yield Place((*lead, f"[{position}]"), a, b)
 
 
-def _entries(mapping: Node) -> list[tuple[Node, Node]]:
+def _entries(mapping: Decoded) -> list[tuple[Decoded, Decoded]]:
     if mapping.kind == "dict":
         return list(mapping.content)
     return list(zip(*(part.content for part in mapping.content), strict=True))
 
 
-def _in_both(left: Node, right: Node) -> tuple[list[Node], list[Node]]:
+def _in_both(left: Decoded, right: Decoded) -> tuple[list[Decoded], list[Decoded]]:
     """The names that two lists share, in the order of each."""
     shared = {name.encoded for name in left.content} & {name.encoded for name in right.content}
     one, other = ([name for name in side.content if name.encoded in shared] for side in (left, right))
     return one, other
 
 
-def _by_key(*sides: list[tuple[Node, Node]]) -> Iterator[tuple[Node, Node | None, Node | None]]:
+def _by_key(
+    *sides: list[tuple[Decoded, Decoded]],
+) -> Iterator[tuple[Decoded, Decoded | None, Decoded | None]]:
     # Distinct keys, such as two NaNs, can have one encoding.
-    rows: dict[tuple[bytes, int], tuple[Node, list[Node | None]]] = {}
+    rows: dict[tuple[bytes, int], tuple[Decoded, list[Decoded | None]]] = {}
     for side, entries in enumerate(sides):
         repeats = Counter[bytes]()
         for key, value in entries:
@@ -146,7 +148,7 @@ def _by_key(*sides: list[tuple[Node, Node]]) -> Iterator[tuple[Node, Node | None
     return ((key, a, b) for key, (a, b) in rows.values() if not _same(a, b))
 
 
-def _elements(dtype: str, shape: list[Node], left: Node, right: Node) -> Iterator[Place]:
+def _elements(dtype: str, shape: list[Decoded], left: Decoded, right: Decoded) -> Iterator[Place]:
     if not (element := element_format(dtype)):
         yield from _items(left.content, right.content, ".flat")
         return
@@ -158,14 +160,14 @@ def _elements(dtype: str, shape: list[Node], left: Node, right: Node) -> Iterato
             yield Place((str(list(index)),) if index else (), next(sides), next(sides))
 
 
-def _number(parts: tuple[object, ...]) -> Node:
+def _number(parts: tuple[object, ...]) -> Decoded:
     if len(parts) == 1:
         return leaf(parts[0])
     numbers = list(map(leaf, parts))
-    return Node("complex", numbers, b"".join(number.encoded for number in numbers))
+    return Decoded("complex", numbers, b"".join(number.encoded for number in numbers))
 
 
-def _contrast(left: Node, right: Node) -> tuple[str, str]:
+def _contrast(left: Decoded, right: Decoded) -> tuple[str, str]:
     """Two texts that a reader can tell apart."""
     one, other = show(left, VALUE_CHARACTERS), show(right, VALUE_CHARACTERS)
     if _shared(one, other) > VALUE_CHARACTERS - LEAD_CHARACTERS:

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from lzreplay._base.text import Shown
-from lzreplay._encoding.reading.decoding import Node, abridged, decode, element_format
+from lzreplay._encoding.reading.decoding import Decoded, abridged, decode, element_format
 from lzreplay._encoding.wire.terms import CONTENTS
 
 ELLIPSIS = "..."
@@ -25,7 +25,7 @@ CALLS = {
 }
 
 # Text, or a node that is still to be shown.
-Piece = str | Node
+Piece = str | Decoded
 
 
 def render(encoded: bytes, limit: int = 200) -> str:
@@ -35,20 +35,20 @@ def render(encoded: bytes, limit: int = 200) -> str:
     return Shown(show(node, limit), type_name(node))
 
 
-def type_name(node: Node) -> str:
+def type_name(node: Decoded) -> str:
     if node.kind in ("object", "record", "namedtuple", "custom", "enum"):
         return printable(node.content[0].content)
     return {"none": "None", "int64": "int", "decimal": "Decimal", "uuid": "UUID"}.get(node.kind, node.kind)
 
 
-def show(node: Node, limit: int) -> str:
+def show(node: Decoded, limit: int) -> str:
     shown: list[str] = []
     length, open_nodes = 0, [_pieces(node)]
     while open_nodes and length <= limit:
         piece = next(open_nodes[-1], None)
         if piece is None:
             open_nodes.pop()
-        elif isinstance(piece, Node):
+        elif isinstance(piece, Decoded):
             open_nodes.append(_pieces(piece))
         else:
             shown.append(piece)
@@ -78,11 +78,11 @@ def _call(name: str, arguments: Iterable[Iterable[Piece]]) -> Iterator[Piece]:
     return _joined(f"{printable(name)}(", arguments, ")")
 
 
-def _entries(pairs: Iterable[tuple[Node, Node]]) -> Iterator[Piece]:
+def _entries(pairs: Iterable[tuple[Decoded, Decoded]]) -> Iterator[Piece]:
     return _joined("{", ((key, ": ", value) for key, value in pairs), "}")
 
 
-def _pieces(node: Node) -> Iterator[Piece]:
+def _pieces(node: Decoded) -> Iterator[Piece]:
     kind, parts = node.kind, node.content
     if not isinstance(parts, list):
         return iter([repr(parts)])
@@ -119,7 +119,7 @@ def _pieces(node: Node) -> Iterator[Piece]:
     return iter([_word(kind, parts)])
 
 
-def _word(kind: str, parts: list[Node]) -> str:
+def _word(kind: str, parts: list[Decoded]) -> str:
     first = parts[0].content
     match kind:
         case "enum":
@@ -140,11 +140,11 @@ def _word(kind: str, parts: list[Node]) -> str:
     return f"<{kind} {printable(first)}>"
 
 
-def _unless(part: Node, usual: object, keyword: str) -> list[tuple[Piece, ...]]:
+def _unless(part: Decoded, usual: object, keyword: str) -> list[tuple[Piece, ...]]:
     return [] if part.content == usual else [(f"{keyword}=", part)]
 
 
-def _timedelta(part: Node) -> str:
+def _timedelta(part: Decoded) -> str:
     if part.kind != "int64":
         return f"timedelta(microseconds={_word('int', part.content) if part.kind == 'int' else '?'})"
     seconds, microseconds = divmod(part.content, 10**6)
@@ -152,7 +152,7 @@ def _timedelta(part: Node) -> str:
     return f"timedelta({', '.join(f'{unit}={amount}' for unit, amount in amounts if amount) or 0})"
 
 
-def _attributes(state: Node, order: Node | None = None) -> Iterator[Iterable[Piece]]:
+def _attributes(state: Decoded, order: Decoded | None = None) -> Iterator[Iterable[Piece]]:
     ranks = {name.encoded: rank for rank, name in enumerate(order.content)} if order else {}
     for name, value in sorted(state.content, key=lambda pair: ranks.get(pair[0].encoded, len(ranks))):
         if name.content != CONTENTS:
@@ -163,7 +163,7 @@ def _attributes(state: Node, order: Node | None = None) -> Iterator[Iterable[Pie
             yield [value]
 
 
-def _exception(state: Node) -> Iterator[Iterable[Piece]]:
+def _exception(state: Decoded) -> Iterator[Iterable[Piece]]:
     others = []
     for name, value in state.content:
         if name.content == "args" and value.kind == "list":
@@ -173,7 +173,7 @@ def _exception(state: Node) -> Iterator[Iterable[Piece]]:
     yield from others
 
 
-def _array(kind: str, dtype: Node, shape: Node, elements: Node) -> Iterator[Piece]:
+def _array(kind: str, dtype: Decoded, shape: Decoded, elements: Decoded) -> Iterator[Piece]:
     shown: Iterable[Piece] = [elements]
     if element := element_format(dtype.content):
         numbers = zip(map(show_element, element.iter_unpack(elements.content)))

@@ -49,7 +49,7 @@ class Caching(NamedTuple):
     to_leave_out: Callable[[Any, dict[str, Any], frozenset[str]], Iterable[str]]
 
 
-class Layout:
+class ObjectLayout:
     """Reads the instances of `cls`. `rule` describes what they hold by being a `base`."""
 
     def __init__(self, cls: Any, base: type, rule: Rule | None, caching: Caching) -> None:

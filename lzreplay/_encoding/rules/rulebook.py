@@ -9,7 +9,7 @@ from lzreplay._encoding.rules import arrays, dataframes, django_models, librarie
 from lzreplay._encoding.rules import cached_properties as cached
 from lzreplay._encoding.rules import cached_properties_v1 as cached_in_version_1
 from lzreplay._encoding.rules import sqlalchemy_models as mapped
-from lzreplay._encoding.rules.objects import Caching, Layout, Storage, cache_slots, hides_state
+from lzreplay._encoding.rules.objects import Caching, ObjectLayout, Storage, cache_slots, hides_state
 from lzreplay._encoding.rules.registry import DEPENDENT_CACHES, ENCODERS, ClassCache, name_of, private_prefix
 from lzreplay._encoding.wire.terms import (
     CONTENTS,
@@ -36,10 +36,10 @@ SENTINEL = refuse(
 )
 
 
-class Plan(NamedTuple):
+class ClassPlan(NamedTuple):
     describe: Callable[[Any], Any]
     change: Change
-    layout: Layout | None = None
+    layout: ObjectLayout | None = None
     # None where the description reads anything but the instance's dict, slots and base.
     storage: Storage | None = None
     # Set where an instance with no judged attribute is this name, its dict and its slots, and no more.
@@ -48,7 +48,7 @@ class Plan(NamedTuple):
     attributes: Callable[[Any], dict[str, Any]] | None = None
 
 
-def _custom_plan(cls: type, encoder: Callable[[Any], object], usual: Plan) -> Plan:
+def _custom_plan(cls: type, encoder: Callable[[Any], object], usual: ClassPlan) -> ClassPlan:
     name = name_of(cls)
 
     def describe(value: object) -> Form:
@@ -63,7 +63,7 @@ def _custom_plan(cls: type, encoder: Callable[[Any], object], usual: Plan) -> Pl
         # An encoder may return a tidied value of the same class, such as a rounded Decimal.
         return Form(("custom", name, usual.describe(state) if type(state) is cls else state))
 
-    return Plan(describe, Change.ANYHOW)
+    return ClassPlan(describe, Change.ANYHOW)
 
 
 def _caching_in_version_1(cls: type) -> Caching:
@@ -76,7 +76,9 @@ def _caching_in_version_1(cls: type) -> Caching:
     )
 
 
-def _object_plan(cls: type, base: type, layout: Layout, read: Callable[[Any], dict[str, Any]] | None) -> Plan:
+def _object_plan(
+    cls: type, base: type, layout: ObjectLayout, read: Callable[[Any], dict[str, Any]] | None
+) -> ClassPlan:
     name, order = name_of(cls), Items(layout.field_order)
     prefixes = {private_prefix(owner.__name__): private_prefix(name_of(owner)) for owner in cls.__mro__}
     private = tuple(prefixes)
@@ -98,10 +100,10 @@ def _object_plan(cls: type, base: type, layout: Layout, read: Callable[[Any], di
         return Form(("namedtuple", name, fields, order) if order else ("object", name, fields))
 
     if read:
-        return Plan(describe, Change.ANYHOW, attributes=read)
+        return ClassPlan(describe, Change.ANYHOW, attributes=read)
     renamed = any(new != old for new, old in prefixes.items())
     plain_name = str(name) if base is object and not renamed else None
-    return Plan(describe, Change.ANYHOW, layout, layout.storage, plain_name, layout.attributes)
+    return ClassPlan(describe, Change.ANYHOW, layout, layout.storage, plain_name, layout.attributes)
 
 
 class Rulebook:
@@ -150,22 +152,24 @@ class Rulebook:
         ancestors = (Enum,) if issubclass(cls, Enum) else cls.__mro__
         return next(((owner, rule) for owner in ancestors if (rule := self._known(owner))), (object, None))
 
-    def _plan(self, cls: type) -> Plan:
+    def _plan(self, cls: type) -> ClassPlan:
         for owner in (cls,) if self._known(cls) else cls.__mro__:
             if encoder := ENCODERS.get(owner):
                 return _custom_plan(cls, encoder, self._default_plan(cls))
         return self._default_plan(cls)
 
-    def _default_plan(self, cls: type) -> Plan:
+    def _default_plan(self, cls: type) -> ClassPlan:
         base, rule = self._base_and_rule(cls)
         # Even an instance of the known class itself may have been given attributes, as an exception can.
         open_to_attributes = cls.__dictoffset__ and rule and rule.change is Change.ANYHOW
         if rule and (rule.whole or (base is cls and not open_to_attributes)):
-            return Plan(rule.describe, rule.change)
+            return ClassPlan(rule.describe, rule.change)
         if cls is object:
-            return Plan(SENTINEL.describe, Change.ANYHOW)
+            return ClassPlan(SENTINEL.describe, Change.ANYHOW)
         if hides_state(cls, base):
-            return Plan((standard.READ_ONCE if hasattr(cls, "__next__") else HIDDEN).describe, Change.ANYHOW)
+            return ClassPlan(
+                (standard.READ_ONCE if hasattr(cls, "__next__") else HIDDEN).describe, Change.ANYHOW
+            )
         if self.version > 1 and mapped.is_mapped(cls):
             read = partial(mapped.mapped_attributes, stored=self._stored_attributes)
             return _object_plan(cls, base, self._layouts[cls], read)
@@ -174,15 +178,15 @@ class Rulebook:
             return _object_plan(cls, base, self._layouts[cls], read)
         return _object_plan(cls, base, self._layout(cls), None)
 
-    def _layout(self, cls: type) -> Layout:
+    def _layout(self, cls: type) -> ObjectLayout:
         if self.version == 1:
-            return Layout(cls, *self._base_and_rule(cls), _caching_in_version_1(cls))
+            return ObjectLayout(cls, *self._base_and_rule(cls), _caching_in_version_1(cls))
         caching = Caching(
             frozenset({MSGSPEC_HASH}),
             frozenset(cached.cached_property_names(cls).union(cache_slots(cls))),
             cached.CacheJudge(self._resources.__getitem__).names_to_leave_out,
         )
-        return Layout(cls, *self._base_and_rule(cls), caching)
+        return ObjectLayout(cls, *self._base_and_rule(cls), caching)
 
     def _stored_attributes(self, instance: object) -> dict[str, Any]:
         return self._layouts[type(instance)].attributes(instance)

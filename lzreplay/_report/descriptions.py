@@ -1,22 +1,61 @@
-"""What `show` says of the files that are JSON: capsules, and the pairs of a corpus."""
+"""Describe a file that lzreplay wrote: a fingerprint, a capsule, or a pair of a corpus."""
 
 import dataclasses
 import json
+import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from lzreplay._base.text import count, redact
-from lzreplay._cli.verdict import Verdict
+from lzreplay._check.picking import pick_streams
+from lzreplay._check.privacy import withholds
+from lzreplay._encoding import render
+from lzreplay._fingerprint.checkpoints import CheckpointReader, StreamRecord
+from lzreplay._fingerprint.fingerprint import ReplayFingerprint
 from lzreplay.errors import ReplayUsageError
 
+_STREAMS_SHOWN = 10
 _SUBMISSIONS_SHOWN = 20
 _VALUE_WIDTH = 100
 
 
-def is_json(file: Path) -> bool:
+class Description(NamedTuple):
+    """`lines` are for people, and `facts` is what `--json` prints."""
+
+    lines: list[str]
+    facts: dict[str, object]
+
+
+def describe(
+    path: str | os.PathLike[str],
+    stream: str | None = None,
+    *,
+    redact: bool = False,
+    show_values: bool = False,
+) -> Description:
+    """With `stream`, list that stream's checkpoints. `redact` leaves out values, payloads and messages."""
+    file = Path(path)
+    if _is_json(file):
+        from lzreplay.oracle.pairs import FIXTURE_SUFFIX, OUTCOME_SUFFIX
+
+        if stream is not None:
+            raise ReplayUsageError(f"--stream is for a fingerprint, and {file} is not one")
+        return (_pair if file.name.endswith((FIXTURE_SUFFIX, OUTCOME_SUFFIX)) else _capsule)(file, redact)
+    with ReplayFingerprint.open(file) as fingerprint:
+        if stream is None:
+            return _overview(fingerprint, file)
+        picked, *others = sorted(pick_streams([stream], fingerprint.stream_ids))
+        if others:
+            raise ReplayUsageError(f"{stream!r} matches several streams, such as {picked!r}. Name one.")
+        private = withholds(encrypted=fingerprint.header.encrypted, redact=redact, show_values=show_values)
+        return _checkpoints(fingerprint.stream(picked), with_values=not private)
+
+
+def _is_json(file: Path) -> bool:
     """A fingerprint is binary. A file that cannot be read is left to its reader, which says why."""
     try:
         with file.open("rb") as opened:
@@ -27,17 +66,56 @@ def is_json(file: Path) -> bool:
     return start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
 
 
-def show_json(file: Path, stream: str | None, *, private: bool) -> Verdict:
-    """If `private`, it leaves out payloads, parameters and messages."""
-    from lzreplay.oracle.pairs import FIXTURE_SUFFIX, OUTCOME_SUFFIX
+def _overview(fingerprint: ReplayFingerprint, file: Path) -> Description:
+    ids, reader = fingerprint.stream_ids, fingerprint.reader
+    labels = sorted({label for stream in ids for label in fingerprint.stream(stream).labels})
+    logs = {stream: reader.log(stream) for stream in ids}
+    facts: dict[str, Any] = {
+        "version": reader.version,
+        **dataclasses.asdict(fingerprint.header),
+        "needs_key": bool(reader.lock and reader.lock.needs_secret),
+        "log_digest": fingerprint.log_digest,
+        "checkpoints": reader.checkpoints,
+        "labels": labels,
+    }
+    facts["only_streams"] = facts.pop("streams")
+    lines = [f"{file}: {count(reader.events, 'event')} in {count(len(ids), 'stream')}", ""]
+    lines += [
+        f"  {name.replace('_', ' '):<14}{text}" for name, value in facts.items() if (text := _text(value))
+    ]
+    lines += ["", *(f"  {stream}  {count(logs[stream].count, 'event')}" for stream in ids[:_STREAMS_SHOWN])]
+    if len(ids) > _STREAMS_SHOWN:
+        lines.append(f"  and {len(ids) - _STREAMS_SHOWN:,} more (--json lists all)")
+    listed = [
+        {"stream": stream, "events": log.count, "digest": log.digest.hex()} for stream, log in logs.items()
+    ]
+    return Description(lines, {"streams": len(ids), "events": reader.events, **facts, "logs": listed})
 
-    if stream is not None:
-        raise ReplayUsageError(f"--stream is for a fingerprint, and {file} is not one")
-    describe = _pair if file.name.endswith((FIXTURE_SUFFIX, OUTCOME_SUFFIX)) else _capsule
-    return describe(file, private)
+
+def _checkpoints(record: StreamRecord, *, with_values: bool) -> Description:
+    reader = CheckpointReader(record)
+    lines, checkpoints = [f"stream {record.id}: {count(record.log.count, 'event')}"], []
+    for seq, changes in reader:
+        cells = {
+            label: render(reader.values[label])
+            if with_values and label in reader.values
+            else digest and digest.hex()
+            for label, digest in changes.items()
+        }
+        checkpoints.append({"seq": seq, "changed": cells})
+        lines += [f"seq {seq}", *(f"  {label}  {text or '(gone)'}" for label, text in cells.items())]
+    return Description(lines, {"stream": record.id, "events": record.log.count, "checkpoints": checkpoints})
 
 
-def _capsule(file: Path, private: bool) -> Verdict:
+def _text(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={_text(member)}" for name, member in value.items())
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return ", ".join(map(_text, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _capsule(file: Path, private: bool) -> Description:
     from lzreplay.sim import load_capsule
     from lzreplay.sim._searching.search import Variety
     from lzreplay.sim.wording import describe_size, last_events
@@ -58,7 +136,7 @@ def _capsule(file: Path, private: bool) -> Verdict:
     if failure:
         lines += ["", *str(failure).split("\n")]
     stored = ("kind", "check", "error_type", "location", "message")
-    document = {
+    document: dict[str, object] = {
         "file_kind": "capsule",
         "identity": identity,
         **facts,
@@ -68,10 +146,10 @@ def _capsule(file: Path, private: bool) -> Verdict:
         "faults_fired": dict(faults),
         "failure": {name: getattr(failure, name) for name in stored} if failure else None,
     }
-    return Verdict("ok", lines, document)
+    return Description(lines, document)
 
 
-def _pair(file: Path, private: bool) -> Verdict:
+def _pair(file: Path, private: bool) -> Description:
     from lzreplay.oracle import Fixture, Submission
     from lzreplay.oracle.pairs import FixturePair
 
@@ -113,7 +191,7 @@ def _pair(file: Path, private: bool) -> Verdict:
     if (more := len(fixture.submissions) - _SUBMISSIONS_SHOWN) > 0:
         lines.append(f"  and {more:,} more (--json lists all)")
     recorded = outcome.to_wire() if outcome else None
-    return Verdict("ok", lines, {"file_kind": "fixture", "fixture": fixture.to_wire(), "recorded": recorded})
+    return Description(lines, {"file_kind": "fixture", "fixture": fixture.to_wire(), "recorded": recorded})
 
 
 def _table(facts: Mapping[str, object]) -> list[str]:

@@ -50,7 +50,7 @@ class Check:
 
     subject: Any = None
     source: Any = None
-    fingerprint: Path | ReplayFingerprint | None = None
+    fingerprint: Path | str | ReplayFingerprint | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     name: str | None = None
     configured: "Check | None" = field(default=None, repr=False)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -12,9 +13,9 @@ from lzreplay._base.imports import imported_closure
 from lzreplay._base.loading import NotDefined, importing_user_code, load_object
 from lzreplay._base.options import Option
 from lzreplay._base.text import describe_exception
-from lzreplay._base.user_code import counting_as_the_users, loaded_files, raised_at
+from lzreplay._base.user_code import counting_as_the_users, is_user_frame, loaded_files, raised_at
 from lzreplay._check.check import Check
-from lzreplay._encoding.rules.registry import Scope, registering_for, scoped
+from lzreplay._encoding.rules.registry import Scope, registering_for, scoped, take_turn
 from lzreplay._workers.time_limit import TimeLimit
 from lzreplay.errors import ReplayUsageError
 
@@ -30,8 +31,12 @@ def code_of(check: Check, *, old: bool = False) -> Iterator[Any]:
     modules = [
         _module_of(one) for part in parts for one in (part if isinstance(part, list | tuple) else [part])
     ]
+    # A module that a check loaded first registers nothing when the program imports it too.
+    callers = {
+        frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()) if is_user_frame(frame)
+    }
     # What they import is known only once they are loaded.
-    reached = cache(lambda _modules_loaded: _files_reached(modules))
+    reached = cache(lambda _modules_loaded: _files_reached(modules, callers))
     scope = Scope((modules[0] if modules else None, check.setup), lambda: reached(len(sys.modules)))
     with importing_user_code(check.subject), scoped(scope):
         with TimeLimit(check.timeout_s):
@@ -44,6 +49,7 @@ def code_of(check: Check, *, old: bool = False) -> Iterator[Any]:
                 with suppress(NotDefined):
                     subject = _load_subject(check.old_subject)
             subject = _load_subject(check.subject) if subject is None else subject
+        take_turn(scope)
         with counting_as_the_users(subject):
             yield subject
 
@@ -105,10 +111,11 @@ def _module_of(code: object) -> str | None:
     return code.partition(":")[0] if isinstance(code, str) else getattr(code, "__module__", None)
 
 
-def _files_reached(modules: list[str | None]) -> set[Path]:
+def _files_reached(modules: list[str | None], callers: set[str]) -> set[Path]:
     """A module brings the packages that hold it."""
     files = loaded_files()
     names = {
         name.rsplit(".", depth)[0] for name in filter(None, modules) for depth in range(name.count(".") + 1)
     }
-    return set().union(*(imported_closure(Path(files[name]).resolve()) for name in names & files.keys()))
+    starts = callers.union(files[name] for name in names & files.keys())
+    return set().union(*(imported_closure(Path(file).resolve()) for file in starts))

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 from lzreplay._base.locations import as_seen_from
@@ -187,9 +188,11 @@ class Session:
 
     def pick(self, recorded: Collection[str] = ()) -> Picks:
         if not self._picks or recorded:
-            if not (ids := self.source.stream_ids()):
+            if not (ids := set(self.source.stream_ids())):
                 name = redact(self.request.source) if isinstance(self.request.source, str) else "the log"
                 raise ReplaySourceError(f"{name} has no events, so there is nothing to check")
+            if odd := {type(id).__name__ for id in ids if not isinstance(id, str)}:
+                raise ReplaySourceError(f"the {self.choice.name} adapter gave a stream id of type {min(odd)}")
             self._picks = pick(self.check, self.source, ids, recorded)
         return self._picks
 
@@ -254,6 +257,9 @@ class Session:
                 summary, sink = known[stream.id] if known else None, sink_for(stream.id)
                 try:
                     reading = self.read(stream, encoder, plan, seqs_of(stream.id), summary)
+                    if (first := next(reading.events, None)) is None:
+                        raise ReplaySourceError("it has no events. --exclude-stream leaves it out.")
+                    reading.events = chain([first], reading.events)
                 except ReplayProofError as error:
                     nothing = LogReading((), encoder, detailed=False)
                     run = Run(self.source, stream, nothing, plan, encoder, sink, follow, limit)

@@ -1,11 +1,14 @@
 """The base class of drivers, and the engine's side of each run that one is given."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
 from typing import Any, ClassVar
 
+from lzreplay._fingerprint.event import INITIAL_SEQ, ReplayEvent
 from lzreplay._replay.payloads import PayloadWatch
 from lzreplay._replay.run import Run
 from lzreplay._replay.subject import check_factory
+from lzreplay._replay.threads import RUNNING, StartedThreads, claim_this_thread
 from lzreplay._sources.source import Adapter, Request, Source
 from lzreplay.errors import ReplayProofError, ReplaySubjectError
 
@@ -51,21 +54,57 @@ class PlainDriver(Driver):
 
 def drive(driver: Driver, run: Run) -> None:
     """Have the driver replay the run, and do each duty that it might forget."""
-    watch = PayloadWatch(run) if run.source.format == "plain" and type(driver) is not PlainDriver else None
-    if watch:
-        run.events = watch.events()
+    own_loop = _OwnLoop(run) if run.source.format == "plain" and type(driver) is not PlainDriver else None
     try:
         driver.replay(run)
-        if run.is_going:
+        if own_loop and not run.followed:
+            own_loop.finish()
+        elif run.is_going:
             run.end()
     except BaseException as error:
         if not isinstance(error, ReplayProofError | KeyboardInterrupt) and error is not run.raised:
             raise  # The driver's own fault, which must not pass for a finding.
         run.fail(error, *run.place)
-    if watch and not run.followed:
-        watch.finish()
     run.close()
     is_counted = driver.checkpoints_each_event and run.ended and not run.followed
     if is_counted and run.log and run.checkpoints != run.log.count:
         message = f"the driver took a checkpoint after {run.checkpoints:,} of {run.log.count:,} events"
         run.fail(ReplaySubjectError(message))
+
+
+class _OwnLoop:
+    """Does for a driver with a loop of its own what `follow` does: watch payloads, and wait for threads."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._payloads, self._threads = run, PayloadWatch(run), StartedThreads()
+        self._reached_seq = INITIAL_SEQ
+        self._last_seq: int | None = None
+        run.events, run.before_checkpoint = self._events(), self._before_checkpoint
+
+    def finish(self) -> None:
+        run = self._run
+        if run.is_going and not run.checkpoints:
+            run.end()
+        if run.is_going or (run.ended and self._reached_seq != self._last_seq):
+            raise ReplaySubjectError("the driver took no checkpoint after the stream's last event")
+        run.note("threads_that_may_have_work_left", self._threads.unfinished() if run.ended else ())
+        self._payloads.finish()
+
+    def _events(self) -> Iterator[ReplayEvent]:
+        for event, following in pairwise(chain(self._run.reading.events, [None])):
+            assert event
+            self._last_seq = None if following else event.seq
+            yield self._payloads.handed_out(event)
+
+    def _before_checkpoint(self, seq: int) -> bool:
+        """Say whether it is the last, which must be taken before the driver can dispose of the subject."""
+        if seq <= self._reached_seq and seq != INITIAL_SEQ:
+            raise ReplaySubjectError(
+                f"the driver took a checkpoint at seq {seq} after seq {self._reached_seq}"
+            )
+        self._reached_seq = seq
+        claim_this_thread()
+        if self._threads.when_quiet != RUNNING:
+            self._threads.settle()
+        self._payloads.handled_up_to(seq)
+        return seq == self._last_seq

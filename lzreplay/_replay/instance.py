@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
+from lzreplay._base.user_code import is_user_class
 from lzreplay._fingerprint.event import INITIAL_SEQ, ReplayEvent
 from lzreplay._replay.fold import Fold
 from lzreplay._replay.run import Cells, Run
@@ -134,6 +135,13 @@ class Instance:
         if inspect.isgenerator(result) or inspect.isasyncgen(result):
             raise ReplaySubjectError("apply returned a generator, so its body never ran. Remove the yield.")
         can_apply = callable(getattr(result, "apply", None))
+        if self._apply and not can_apply and type(result) is type(self.subject):
+            raise ReplaySubjectError(
+                f"the driver's apply returned another {type(result).__name__}. If that is the new state, "
+                "give run.follow a lzreplay.fold(initial, reducer). If it is not, return None."
+            )
+        if self._apply and not can_apply and is_user_class(type(result)):
+            self._run.note("returned_by_apply_and_not_replayed", [type(result).__name__])
         if can_apply and self._is_successor(result):
             self.subject = result
             return

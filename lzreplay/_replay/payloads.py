@@ -1,5 +1,6 @@
 """Catch a subject that changes the events it is given."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 
 from lzreplay._encoding import Encoder, canonical_bytes
@@ -35,6 +36,7 @@ class PayloadWatch:
         self._shared_log = run.source.log if isinstance(run.source, MemorySource) else None
         self._keeps = run.wants("payload_changes") and self._shared_log is None
         self._kept: list[ReplayEvent] = []
+        self._pending: deque[tuple[ReplayEvent, bytes]] = deque()
         self._fresh: Iterator[ReplayEvent] | None = None
         self._found = False
 
@@ -59,15 +61,19 @@ class PayloadWatch:
         watched = keep_and_apply if self._keeps else guarded if is_cheap else apply
         return (lambda event: watched(decode(event))) if decode else watched
 
-    def events(self) -> Iterator[ReplayEvent]:
-        """The events, for a driver that applies them itself."""
-        for stored in self._run.reading.events:
-            event = self._decode(stored) if self._decode else stored
-            before = canonical_bytes(event.payload)
-            yield event
-            if self._keeps:
-                self._kept.append(event)
-            elif self._shared_log is None and not is_untouched(event.payload, before):
+    def handed_out(self, stored: ReplayEvent) -> ReplayEvent:
+        """The event, for a driver that applies it itself, now or later."""
+        event = self._decode(stored) if self._decode else stored
+        if self._keeps:
+            self._kept.append(event)
+        elif self._shared_log is None:
+            self._pending.append((event, canonical_bytes(event.payload)))
+        return event
+
+    def handled_up_to(self, seq: int) -> None:
+        while self._pending and self._pending[0][0].seq <= seq:
+            event, before = self._pending.popleft()
+            if not is_untouched(event.payload, before):
                 self._check(event)
 
     def finish(self) -> None:

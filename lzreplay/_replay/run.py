@@ -42,10 +42,9 @@ _Subject = TypeVar("_Subject")
 
 
 class Reading(Protocol):
-    @property
-    def key(self) -> bytes: ...
-    @property
-    def events(self) -> Iterator[ReplayEvent]: ...
+    key: bytes
+    events: Iterator[ReplayEvent]
+
     def finish(self) -> LogSummary: ...
 
 
@@ -84,6 +83,8 @@ class Run:
         self.place: Place = (INITIAL_SEQ, None)
         self.raised: BaseException | None = None
         self.checkpoints = 0
+        # Told the seq of each checkpoint. It answers whether that is the last.
+        self.before_checkpoint: Callable[[int], bool] | None = None
         self.followed = self.ended = self._stopped = self._has_begun = self._is_handling = False
         self._pid, self._follow, self._observed = os.getpid(), follow, observed
         # Gives the result of a property or a method that is async.
@@ -147,11 +148,14 @@ class Run:
         if not self._is_handling:
             raise ReplaySubjectError("the driver called run.checkpoint outside run.handling")
         self._latest = (place := self.place), self._subject, observe
+        is_last = self.before_checkpoint and self.before_checkpoint(place[0])
         if place[0] == INITIAL_SEQ:
             self.begin(observe)
         else:
             self.checkpoints += 1
             self.step(place[0], place[1], observe)
+        if is_last:
+            self.finish(observe)
 
     def end(self) -> None:
         """Take the last checkpoint now. The engine does so for a driver that has not."""
@@ -160,6 +164,8 @@ class Run:
                 "nothing was checked: the driver called neither run.follow, nor run.checkpoint within "
                 "run.handling"
             )
+        if self.ended:
+            return
         place, subject, observe = self._latest
         with nullcontext() if self._is_handling else self.handling(*place, subject):
             self.finish(observe)
@@ -288,7 +294,7 @@ class Run:
         self.note("values_not_observed", take_gaps())
         # These refer back to the run, or would keep the stream's state alive.
         self._cells, self._latest, self._subject, self.raised = {}, None, _no_subject, None
-        self.awaited, self.calling = _refuse_to_await, operator.call
+        self.awaited, self.calling, self.before_checkpoint = _refuse_to_await, operator.call, None
         del self._value_of, self._tracker
         self.facts.changed_by_an_event = self.last_change_seq not in (None, INITIAL_SEQ)
         if self.error:

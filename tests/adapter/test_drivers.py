@@ -36,7 +36,9 @@ def test_a_driver_with_its_own_loop_has_a_read_of_the_environment_caught(install
     ("old", "new", "cause"),
     [
         ("        machine = None\n", "        return\n", "called neither run.follow"),
-        ("in run.events:", "in list(run.events)[:1]:", "a checkpoint after 1 of 2 events"),
+        ("in run.events:", "in list(run.events)[:1]:", "no checkpoint after the stream's last event"),
+        ("in run.events:", "in list(run.events)[1:]:", "a checkpoint after 1 of 2 events"),
+        ("in run.events:", "in list(run.events)[::-1]:", "at seq 1 after seq 2"),
         ("\n                run.checkpoint(", "\n            run.checkpoint(", "outside run.handling"),
     ],
 )
@@ -57,6 +59,37 @@ def test_the_engine_reports_a_fault_of_the_subject_for_the_driver(install, tmp_p
     edit(tmp_path / "machines.py", 'getattr(self, f"on_{name}")(**data)', body)
     code, report = lzreplay_json("record", *METER, "-o", "f", cwd=tmp_path)
     assert (code, [(one["kind"], one["seq"]) for one in report["findings"]]) == (1, [(kind, 1)])
+
+
+@pytest.mark.parametrize(
+    ("driver", "sending", "flags"),
+    [
+        (("in run.events:", "in list(run.events):"), "self.cents += data.pop('units')", ()),
+        (("", ""), "__import__('threading').Timer(0.01, self.on_used, [data['units'] * FACTOR]).start()", ()),
+        (
+            ("lambda: attributes(machine))\n        for", "dict)\n        for"),
+            "self.cents = data['units'] * FACTOR",
+            ("--stride", 5),
+        ),
+    ],
+    ids=["a changed payload that was read ahead", "work in a thread", "a subject that is disposed of"],
+)
+def test_a_loop_of_the_drivers_own_hides_no_change(install, tmp_path, driver, sending, flags):
+    install(machines="looping_driver:LoopingDriver")
+    edit(tmp_path / "looping_driver.py", *driver)
+    with (tmp_path / "looping_driver.py").open("a") as file:
+        file.write("        vars(machine).clear()\n")
+    edit(tmp_path / "machines.py", 'getattr(self, f"on_{name}")(**data)', f"{sending}\nFACTOR = 2")
+    recorded = lzreplay("record", *METER, "-o", "f", *flags, cwd=tmp_path)
+    edit(tmp_path / "machines.py", "FACTOR = 2", "FACTOR = 3")
+    assert recorded.returncode == 1 or lzreplay("verify", *METER, "f", cwd=tmp_path).returncode == 1
+    assert recorded.returncode == ("pop" in sending)
+
+
+def test_a_state_that_apply_returns_is_not_dropped_in_silence(install, tmp_path):
+    install(machines="machine_driver:MachineDriver")
+    edit(tmp_path / "machines.py", "(**data)", "(**data)\n        return __import__('copy').copy(self)")
+    assert "returned another Meter" in lzreplay("record", *METER, "-o", "f", cwd=tmp_path).stderr
 
 
 def test_a_tie_is_an_error_that_the_user_settles(install, tmp_path):

@@ -78,3 +78,18 @@ def test_an_option_that_is_a_number_is_checked_stored_and_applied_again(install,
     assert lzreplay(*record, 3, cwd=tmp_path).returncode == 0
     code, report = lzreplay_json("verify", "total:Total", "count://", "f", cwd=tmp_path)
     assert (code, report["events"]) == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('options["upto"])', 'options["upto"] - int(stream_id))', "stream 7: it has no events"),
+        ("[str(table) for", "[table for", "a stream id of type int"),
+    ],
+)
+def test_a_slip_in_a_source_is_an_error_that_keeps_the_fingerprint(install, tmp_path, old, new, cause):
+    install(counting="counting:Counting")
+    (tmp_path / "counting.py").write_text(COUNTING.replace(old, new))
+    flags = "--table", 1, "--table", 7, "--upto", 3
+    done = lzreplay("record", "total:Total", "count://", "-o", "f", *flags, cwd=tmp_path)
+    assert (done.returncode, cause in done.stderr, (tmp_path / "f").exists()) == (2, True, False)

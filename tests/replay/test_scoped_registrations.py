@@ -15,6 +15,13 @@ FILES = {
     "rounded": f"import rounding\n{SUBJECT}",
     "also_rounded": f"from rounding import money\n{SUBJECT}",
     "hooks": "import lzreplay, money\ndef blind():\n    lzreplay.register_encoder(money.Money, lambda m: 0)",
+    "later": """
+import rounding
+from lzreplay import ReplayHarness, ReplayLog
+
+def digest(subject):
+    return ReplayHarness(subject).record(ReplayLog.from_records([("paid", 250)])).digest
+""",
     "program": """
 from lzreplay import ReplayHarness, ReplayLog, register_encoder
 
@@ -29,6 +36,12 @@ assert digest("also_rounded:Till") == digest("rounded:Till") == rounded
 blind = digest("plain:Till", setup="hooks:blind")
 assert (digest("plain:Till"), digest("rounded:Till")) == (plain, rounded)
 assert digest("plain:Till", setup="hooks:blind") == blind
+
+from concurrent.futures import ThreadPoolExecutor
+subjects = ["plain:Till", "rounded:Till"] * 20
+assert list(ThreadPoolExecutor(4).map(digest, subjects)) == [plain, rounded] * 20
+
+assert __import__("later").digest("plain:Till") == rounded
 
 import money, plain as module
 assert digest(module.Till) == plain

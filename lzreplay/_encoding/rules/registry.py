@@ -1,9 +1,11 @@
 """What users have taught the encoding."""
 
+import sys
+import threading
 import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -40,6 +42,8 @@ class Scope:
 
     owners: tuple[object, ...]
     files: Callable[[], Collection[Path]]
+    thread: int = field(default_factory=threading.get_ident)
+    is_running: bool = False
 
 
 class _Entry(NamedTuple, Generic[T]):
@@ -50,9 +54,9 @@ class _Entry(NamedTuple, Generic[T]):
     file: Path | None
 
     def holds(self) -> bool:
-        if self.owner is None or not _scopes:
+        if self.owner is None or not (scope := _current_scope()):
             return True
-        return self.owner in _scopes[-1].owners or self.file in _scopes[-1].files()
+        return self.owner in scope.owners or self.file in scope.files()
 
 
 class Registry(Generic[T]):
@@ -62,7 +66,8 @@ class Registry(Generic[T]):
         self._entries: dict[tuple[str, str], list[_Entry[T]]] = {}
 
     def add(self, cls: type, value: T) -> None:
-        place, owner = (cls.__module__, cls.__qualname__), _scopes[-1].owners[0] if _scopes else None
+        place, scope = (cls.__module__, cls.__qualname__), _current_scope()
+        owner = scope.owners[0] if scope else None
         others = [one for one in self._entries.get(place, ()) if (one.cls, one.owner) != (cls, owner)]
         file = _file_being_imported() if owner else None
         self._entries[place] = [*others[-COPIES_KEPT:], _Entry(cls, value, owner, file)]
@@ -77,13 +82,14 @@ class Registry(Generic[T]):
         return {place: copies[-1].value for place in self._entries if (copies := self._holding(place))}
 
     def depends_on_scope(self) -> bool:
-        return any(one.owner for copies in self._entries.values() for one in copies)
+        return any(one.owner for copies in list(self._entries.values()) for one in copies)
 
     def _holding(self, place: tuple[str, str]) -> list[_Entry[T]]:
         return [one for one in self._entries.get(place, ()) if one.holds()]
 
 
 _scopes: list[Scope] = []
+_turns = threading.Condition()
 DEPENDENT_CACHES: list[dict[Any, Any]] = []
 ENCODERS = Registry[Callable[[Any], object]]()
 OLD_NAMES = Registry[str]()
@@ -91,21 +97,46 @@ OLD_NAMES = Registry[str]()
 
 @contextmanager
 def scoped(scope: Scope) -> Iterator[None]:
-    def change(how: Callable[[Scope], None]) -> None:
-        how(scope)
-        if ENCODERS.depends_on_scope() or OLD_NAMES.depends_on_scope():
-            _forget_rules()
-
-    change(_scopes.append)
+    with _turns:
+        _scopes.append(scope)
     try:
         yield
     finally:
-        change(_scopes.remove)
+        with _turns:
+            _scopes.remove(scope)
+            if _depends_on_scope():
+                _forget_rules()
+            _turns.notify_all()
+
+
+def take_turn(scope: Scope) -> None:
+    """Call this once a check's code is loaded. Rules are cached, so checks whose rules may differ queue."""
+
+    def is_alone() -> bool:
+        return not any(one.is_running and one.thread != scope.thread for one in _scopes)
+
+    with _turns:
+        _turns.wait_for(lambda: is_alone() or not _depends_on_scope())
+        scope.is_running = True
+        if _depends_on_scope():
+            _forget_rules()
 
 
 def registering_for(owner: object) -> AbstractContextManager[None]:
     """Within an open check, put what is registered down to one of its owners."""
-    return scoped(Scope((owner, *_scopes[-1].owners), _scopes[-1].files))
+    scope = _current_scope()
+    assert scope
+    return scoped(Scope((owner, *scope.owners), scope.files))
+
+
+def _current_scope() -> Scope | None:
+    """A thread that opened no check works for the one that is running."""
+    own = [scope for scope in _scopes if scope.thread == threading.get_ident()]
+    return next(reversed(own or [scope for scope in _scopes if scope.is_running]), None)
+
+
+def _depends_on_scope() -> bool:
+    return ENCODERS.depends_on_scope() or OLD_NAMES.depends_on_scope()
 
 
 def _forget_rules() -> None:
@@ -114,7 +145,10 @@ def _forget_rules() -> None:
 
 
 def _file_being_imported() -> Path | None:
-    for frame, _ in traceback.walk_stack(None):
+    """Within the check, that is. The program that started it may be a module too."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if (module := frame.f_globals.get("__name__")) != __name__ and str(module).startswith("lzreplay."):
+            break
         if frame.f_code.co_name == "<module>":
             return Path(frame.f_code.co_filename).resolve()
     return None

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,6 +13,7 @@ from lzreplay._sources.text_payloads import is_json
 _SEPARATORS = ",\t;|"
 _DECLARED_SEPARATOR = re.compile(r'(?i)"?sep=(.)"?\W*')
 _COLUMN_NAME = re.compile(r"[^\W\d][\w .-]*")
+_NEEDLESS_QUOTES = re.compile(r'"[\w.-]+"', re.ASCII)
 # The escapes of COPY's text format, of which mysql's batch mode has some.
 _ESCAPES = {"\\": "\\", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v", "0": "\0"}
 _ESCAPE = re.compile(r"\\(.?)")
@@ -21,12 +22,16 @@ NULL = r"\N"
 
 @dataclass(frozen=True)
 class Header:
-    """`line` counts from 0. The header is `spaced` if a space follows each separator."""
+    """`line` counts from 0. It is `spaced` if a space follows each separator.
+
+    It is `quoted` if every name is, which shows a writer that quotes all text.
+    """
 
     line: int
     separator: str
     columns: list[str]
     spaced: bool
+    quoted: bool
 
 
 def find_header(
@@ -59,7 +64,15 @@ def _split(number: int, line: str, separator: str) -> Header:
     with suppress(csv.Error):
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     spaced = 0 < line.count(separator) == line.count(f"{separator} ")
-    return Header(number, separator, [cell.strip() for cell in cells], spaced)
+    quoted = line.count('"') >= 2 * sum(map(bool, cells))
+    return Header(number, separator, [cell.strip() for cell in cells], spaced, quoted)
+
+
+def rows_above(lines: Sequence[str], header: Header) -> Iterator[list[str]]:
+    """Read together and one by one, since an open quote may start a cell of several lines, or be a slip."""
+    above = [line for line in lines[: header.line] if not _DECLARED_SEPARATOR.fullmatch(line)]
+    for some in (above, *([line] for line in above)):
+        yield from csv.reader(some, delimiter=header.separator, skipinitialspace=True)
 
 
 def quotes_cells(lines: Iterable[str], separator: str) -> bool | None:
@@ -73,6 +86,15 @@ def quotes_cells(lines: Iterable[str], separator: str) -> bool | None:
         if (is_quoted := bool(doubled_quote(line))) or bare_json(line):
             return is_quoted
     return None
+
+
+def may_be_unquoted(lines: Sequence[str], header: Header) -> bool:
+    """Whether the quotes in one row's lines may be part of its values, which would give other events."""
+    cells = [line.rstrip("\r\n").split(header.separator) for line in lines]
+    if any(len(one) != len(header.columns) for one in cells):
+        return False
+    is_all_quoted = all(cell.startswith('"') for cell in cells[0] if cell)
+    return len(lines) > 1 or (not is_all_quoted and any(map(_NEEDLESS_QUOTES.fullmatch, cells[0])))
 
 
 def backslashes_are_escapes(lines: Iterable[str]) -> bool:
@@ -99,6 +121,6 @@ def backslashes_are_escapes(lines: Iterable[str]) -> bool:
 
 def unescape(cell: str) -> str:
     try:
-        return "" if cell == NULL else _ESCAPE.sub(lambda escape: _ESCAPES[escape[1]], cell)
+        return _ESCAPE.sub(lambda escape: _ESCAPES[escape[1]], cell)
     except KeyError:
         raise BadRecord("a backslash here starts no escape. To keep it, give --backslashes text.") from None

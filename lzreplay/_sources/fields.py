@@ -37,7 +37,14 @@ def field_paths(record: dict[Any, Any], branches: Collection[str], prefix: str =
 
 
 def lists_of_objects(record: dict[Any, Any]) -> list[str]:
-    return [key for key, value in record.items() if type(value) is list and value and type(value[0]) is dict]
+    """Their paths, at any depth."""
+    paths = []
+    for key, value in record.items():
+        if type(value) is dict:
+            paths += [f"{key}.{path}" for path in lists_of_objects(value)]
+        elif type(value) is list and value and type(value[0]) is dict:
+            paths.append(key)
+    return paths
 
 
 def _members(record: dict[Any, Any], key: str, decoder: json.JSONDecoder) -> dict[Any, Any]:

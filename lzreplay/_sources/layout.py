@@ -111,6 +111,9 @@ class Layout:
             stream, seq, name, payload = read_exported(record)
             position = seq, ""
         else:
+            if self.format.null_is_tombstone and find(record, "payload.payload") is None:
+                # Older converters put even a tombstone in an envelope with its schema.
+                record = record | {"payload": None}
             fields = self._fields_for(record) if self._special else self.fields
             name = find(record, fields.name)
             if type(name) is not str or not name or not name.isascii():
@@ -126,18 +129,22 @@ class Layout:
         listed = ", ".join(map(show, keys[:_MOST_FIELDS_LISTED])) or "none"
         message = f"there is no field {field!r}. The record's fields are: {listed}. "
         lists = lists_of_objects(record) if role in _USUAL_NAMES else []
-        formats = {name for one in (record, *(record[key][0] for key in lists)) for name in formats_of(one)}
+        # With no list of its own it is more likely an event, whose payload's keys may be private.
+        lists = [] if record.keys().isdisjoint(lists) else lists
+        firsts = (record[key][0] for key in lists if key in record)
+        formats = {name for one in (record, *firsts) for name in formats_of(one)}
         if formats and not self._format_name:
             flags = " or ".join(f"--format {name}" for name in sorted(formats))
             message += f"Read it with {flags}, or else name the fields yourself. "
         if lists:
+            lists += [key for key, value in record.items() if type(value) is list and not value]
             message += (
                 f"If the events are in the list {' or '.join(map(show, lists[:_MOST_FIELDS_LISTED]))}, "
                 "name it with --records-field. "
             )
         if role == "seq" and not self._reader.in_order:
             message += "A table or several files have no order of their own. "
-        names = _USUAL_NAMES.get(role, ())
+        names = _USUAL_NAMES.get(role, (role,))
         usual = (key for name in names for key in keys if str(key).rpartition(".")[2].lower() == name)
         message += f"Say which field holds the {role}, as in --{role}-field {next(usual, 'FIELD')}"
         if role == "payload":
@@ -182,7 +189,9 @@ class Layout:
     def _position_of(self, record: dict[Any, Any], fields: Fields, stream: str) -> Position:
         seq = find(record, fields.seq)
         if (numbered := seq is not ABSENT) is not self._numbered:
-            if not numbered and (not self._reader.in_order or "seq_field" in fields.given):
+            # A CSV file's `Seq` would order these events. Version 1 passed over it.
+            is_near = self._reader.request.version > 1 and "seq" in (str(key).lower() for key in record)
+            if not numbered and (is_near or not self._reader.in_order or "seq_field" in fields.given):
                 raise BadRecord(self.missing("seq", fields.seq, record, fields))
             if self._numbered is not None:
                 field = next((one.seq for one in self.all_fields if "seq_field" in one.given), fields.seq)
@@ -216,7 +225,7 @@ class Layout:
             holds_text = type(record.get(fields.payload.partition(".")[0])) is not str
         return self._text.read(payload, holds_text=holds_text)
 
-    def _cloud_event_bytes(self, record: dict[Any, Any], *, is_null: bool) -> bytes | None:
+    def _cloud_event_bytes(self, record: dict[Any, Any], *, is_null: bool) -> Any:
         """CloudEvents makes data optional, has another field for bytes, and takes null to mean unset."""
         self._payload_seen = True
         self.envelope.update(record.keys() - {"data_base64"})
@@ -224,9 +233,11 @@ class Layout:
         if record.get("data_base64") is None or (is_null and self._reader.request.version == 1):
             return None
         try:
-            return base64.b64decode(record["data_base64"], validate=True)
+            data = base64.b64decode(record["data_base64"], validate=True)
         except (ValueError, TypeError):
             raise BadRecord("'data_base64' is not valid base64") from None
+        decodes = self._reader.request.version > 1 and self._reader.request.options.get("payload_format")
+        return self._text.read(data, holds_text=False) if decodes else data
 
     def _note_absent_payload(self, record: dict[Any, Any], fields: Fields) -> None:
         """It is None, unless the record has fields that may be its payload under another name."""

@@ -20,9 +20,10 @@ from lzreplay._base.locations import database_kind, files_of
 from lzreplay._base.text import redact
 from lzreplay._sources.csv_records import CsvRecords
 from lzreplay._sources.exported import MARKER
-from lzreplay._sources.fields import find, lists_of_objects
+from lzreplay._sources.fields import ABSENT, find, lists_of_objects
 from lzreplay._sources.formats import formats_of
 from lzreplay._sources.json_records import JsonRecords
+from lzreplay._sources.layout import WHOLE_RECORD
 from lzreplay._sources.msgpack_records import ARRAY_MARKERS, MAP_MARKERS, MsgpackRecords
 from lzreplay._sources.records import READABLE, BadRecord, CutShort, Records, no_list
 from lzreplay.errors import ReplaySourceError
@@ -48,8 +49,8 @@ _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, whose content `git lfs pull` fetches",
     _GZIP: "gzipped twice",
 }
-# The number that logrotate and its kind give an older part.
-_ROTATED = re.compile(r"(.*)\.([0-9]{1,3})(?:\.gz)?")
+# A part's number is Spark's, or else the last in its name. A longer one is a date or an offset.
+_NUMBERED = re.compile(r"(.*part-|.*\D|)(0*[0-9]{1,4})((?<=part-[0-9]{5})-[^/]*|[^0-9/]*)")
 
 
 class LogFiles:
@@ -86,16 +87,19 @@ class LogFiles:
 
 def _gaps(paths: Iterable[str]) -> list[str]:
     """The parts that are missing between numbered ones."""
-    numbers: dict[str, set[int]] = {}
-    for path in paths:
-        rotated = _ROTATED.fullmatch(path)
-        numbers.setdefault(rotated[1] if rotated else path, set()).add(int(rotated[2]) if rotated else 0)
-    return [
-        f"{stem}.{number}"
-        for stem, found in numbers.items()
-        for number in range(min(found), max(found))
-        if number not in found
-    ]
+    series: dict[tuple[str, str], dict[int, str]] = {}
+    for path in (path.removesuffix(".gz") for path in paths):
+        # Among rotated parts, the one with no number is the newest.
+        series.setdefault((f"{path}.", ""), {})[0] = "0"
+        if numbered := _NUMBERED.fullmatch(path):
+            series.setdefault((numbered[1], numbered[3]), {})[int(numbered[2])] = numbered[2]
+    gaps = []
+    for (start, end), found in series.items():
+        missing = [number for number in range(min(found), max(found)) if number not in found]
+        # Numbers that are mostly missing are ids or offsets, unless rotation gave them.
+        if len(missing) <= len(found) or (start.endswith(".") and not end):
+            gaps += [f"{start}{number:0{len(found[min(found)])}}{end}" for number in missing]
+    return gaps
 
 
 @contextmanager
@@ -154,8 +158,8 @@ class _LogFile:
         if is_packed:
             self._records = MsgpackRecords(self._path, self._chunks(), in_array=head[0] in ARRAY_MARKERS)
         else:
-            # Where lines end with LF alone, a CR is part of some cell's value.
-            text = partial(self._text, encoding, translate="\r" in start.partition("\n")[0])
+            # A line end within a cell is part of its value.
+            text = partial(self._text, encoding, translate=False)
             self._records = CsvRecords(self._path, text, self._reader, self._is_growing)
         for record in self._records:
             if not wrapper or type(record) is not dict or MARKER in record:
@@ -184,12 +188,20 @@ class _LogFile:
             return next(iter(outline))
         # In a file of several objects, one with a list among its fields is more likely an event.
         lists = lists_of_objects(outline)
-        if not lists or formats_of(outline) or not (is_alone or len(outline) == 1):
+        if outline.keys().isdisjoint(lists) or formats_of(outline) or not (is_alone or len(outline) == 1):
             return None
-        if len(lists) > 1:
+        if len(lists) > 1 or (len(outline) > 1 and self._has_only_a_name(outline[lists[0]][0], outline)):
             self._records = None
             raise BadRecord(layout.missing("name", layout.fields.name, outline, layout.fields))
         return lists[0]
+
+    def _has_only_a_name(self, record: dict[str, Any], wrapper: dict[str, Any]) -> bool:
+        """Links and errors have names too, so it takes a seq or a payload to show a list of events."""
+        fields = self._reader.layout.fields
+        if fields.payload == WHOLE_RECORD and [] not in wrapper.values():
+            return False
+        has = [find(record, field) is not ABSENT for field in (fields.name, fields.seq, fields.payload)]
+        return has == [True, False, False]
 
     def _chunks(self) -> Iterator[bytes]:
         """From the start, at each call."""

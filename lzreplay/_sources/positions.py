@@ -10,14 +10,15 @@ from typing import Any
 from lzreplay._fingerprint.event import MAX_SEQ
 from lzreplay._sources.fields import kind_of
 from lzreplay._sources.records import BadRecord
+from lzreplay.errors import ReplaySourceError
 
 # A seq, and text that orders the events which share it. The text is empty where a seq says it all.
 Position = tuple[int, str]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LARGEST_EXACT_FLOAT = 2**53
-# An id of Redis Streams: milliseconds, and a count within them. Eight digits are a date.
-_PAIR = re.compile(r"(?![0-9]{8}-)([0-9]+)-([0-9]+)")
+# An id of Redis Streams: milliseconds, and a count within them. It is not 20240131-5 or 12-2023.
+_PAIR = re.compile(r"(?![0-9]{8}-|0[0-9]|[0-9]{1,2}-(?:19|20)[0-9]{2}$)([0-9]+)-([0-9]+)")
 _COUNTS_IN_A_SEQ = 10**6
 _BELOW_A_MICROSECOND = re.compile(r"[.,][0-9]{6}([0-9]+)")
 
@@ -52,6 +53,11 @@ def renumbered(events: Iterable[tuple[int, str, int, str]]) -> Iterator[tuple[in
         if stream != last_stream:
             last_stream, last = stream, -1
         last = last + 1 if seq == MAX_SEQ and finer else max(seq, last + 1)
+        if last > MAX_SEQ:
+            raise ReplaySourceError(
+                f"in stream {stream!r}, the seqs run up to 2**63 - 1 and past it, which leaves none for the "
+                "later events. Name another field with --seq-field."
+            )
         if last != seq:
             yield id, last
 
@@ -65,8 +71,9 @@ def _parse(text: str) -> Position:
             return start + count, ""
         return start + _COUNTS_IN_A_SEQ - 1, _sortable(count)
     finer = _BELOW_A_MICROSECOND.search(text)
-    # RFC 3339 allows t and z.
-    return _microseconds(datetime.fromisoformat(text.upper())), finer[1].rstrip("0") if finer else ""
+    # RFC 3339 allows t and z, and BigQuery writes UTC.
+    time = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+    return _microseconds(time), finer[1].rstrip("0") if finer else ""
 
 
 def _microseconds(time: datetime) -> int:

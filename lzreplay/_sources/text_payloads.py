@@ -24,7 +24,7 @@ class TextPayloads:
             raise ReplayUsageError(f"--payload-format is json or text, not {payload_format!r}")
         self._format, self._decoder, self._place = payload_format, decoder, place
         self._first_json: str | None = None
-        self._other_seen = self._decoded = False
+        self._other_seen = self._text_seen = self._decoded = False
 
     def read(self, payload: Any, *, holds_text: bool) -> Any:
         if payload is None or self._format == "text":
@@ -56,9 +56,9 @@ class TextPayloads:
         except json.JSONDecodeError as error:
             if self._decoded or text.lstrip().startswith("{"):
                 raise BadRecord(_not_json(error)) from None
-            self._other_seen = True
+            self._other_seen = self._text_seen = True
             return text
-        if self._other_seen:
+        if self._text_seen:
             raise BadRecord(f"this payload is JSON, and an earlier one is other text. {_CHOICE}")
         self._decoded = True
         return payload

@@ -62,6 +62,9 @@ SAVED = {
     "space after commas": "seq, name, payload\n"
     '1, opened, "{""who"": ""Zoë, \\""Z\\"""", ""n"": 1.5}"\n7, closed, \n',
     "joined files": saved(ROWS[:2]).encode("utf-8-sig") + saved(ROWS[::2]).encode("utf-8-sig"),
+    "joined, in another case": saved([*ROWS[:2], ["SEQ", "Name", "Payload"], ROWS[2]]),
+    "doubled cr": saved(lineterminator="\r\r\n"),
+    "dated title": "2024-05-02,,\n" + CLEAN,
     "null spelt out": CLEAN.replace("closed,", "closed,NULL"),
     "tabs with a null first": saved([ROWS[0], ["7", "closed", r"\N"], ROWS[1]], delimiter="\t"),
     "seqs as floats": CLEAN.replace("7,", "7.0,"),
@@ -106,6 +109,15 @@ def test_each_tools_export_of_a_table_has_the_digests_of_its_json_lines(path):
         (CLEAN + "1/2/2024 10:00,paid,1\n", 5, "spreadsheet"),
         (CLEAN + "2024-01-02 10:00,paid,1\n", 5, "spreadsheet"),
         (CLEAN + "23:42.3,paid,1\n", 5, "spreadsheet"),
+        (CLEAN + "12-2023,paid,1\n", 5, "must be a whole number"),
+        ("0,paid,4242\n" + CLEAN, 2, "a row above this header"),
+        ("0,paid\n" + CLEAN, 2, "a row above this header"),
+        ('"Title\n0,paid,4242\n' + CLEAN, 3, "a row above this header"),
+        ('"two\nlines",paid\npayload,name\nx,paid\n', 3, "a row above this header"),
+        ("name,payload\na,x\npayload,name\ny,b\n", 3, "second header"),
+        ("name\na\nName\n", 3, "second header"),
+        ('name\tpayload\na\t"Big\nb\tpipe 6"\n', 2, "--backslashes escapes"),
+        ('name\tpayload\na\t"4242"\n', 2, "--backslashes escapes"),
         ("seq,name,payload,Name,name\n", 1, "'name' twice"),
         ("seq,type,payload\n1,name,2\n", 2, "--name-field type"),
         ("1,paid,card 4242\n2,paid,card 4242\n", 1, "nor a header"),
@@ -153,10 +165,34 @@ def test_half_a_row_is_left_to_its_writer(tmp_path, monkeypatch):
     assert payloads(path) == [1, 123]
 
 
-@example(["a\t{", "\n["], "\t")
-@given(st.lists(st.text('ab,;|\t"\r\n é{', min_size=1), min_size=1, max_size=3), st.sampled_from(",;\t|"))
-def test_any_text_survives_whatever_the_separator(tmp_path_factory, cells, separator):
-    content = saved([["name", "payload"], *(["a", cell] for cell in cells)], delimiter=separator, quoting=1)
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [('name,payload\na,""\nb,\n', {}), ("name\tpayload\na\t\nb\t\\N\n", {"backslashes": "escapes"})],
+)
+def test_empty_text_is_not_null_where_the_file_tells_them_apart(tmp_path, content, options):
+    assert payloads(write(tmp_path, content), **options) == ["", None]
+
+
+def test_a_quoted_cell_of_several_lines_is_read_where_they_cannot_be_rows(tmp_path):
+    assert payloads(write(tmp_path, 'name\tpayload\na\t"one\ntwo"\nb\t"x, y"\n')) == ["one\ntwo", "x, y"]
+
+
+def test_json_within_a_json_string_is_decoded_on_request(tmp_path):
+    path = write(tmp_path, saved([["name", "payload"], ["a", '"[1]"'], ["b", '"[x"']]))
+    assert payloads(path) == ["[1]", "[x"]
+    assert payloads(path, payload_format="json") == [[1], "[x"]
+
+
+@example(["a\t{", "\n["], "\t", "\n")
+@example(["a\r\nb\rc\n"], ",", "\r\n")
+@given(
+    st.lists(st.text('ab,;|\t"\r\n é{', min_size=1), min_size=1, max_size=3),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_any_text_survives_whatever_the_separator_and_line_end(tmp_path_factory, cells, separator, end):
+    rows = [["name", "payload"], *(["a", cell] for cell in cells)]
+    content = saved(rows, delimiter=separator, lineterminator=end, quoting=csv.QUOTE_ALL)
     path = write(tmp_path_factory.getbasetemp(), content, "any.csv")
     with mock.patch.object(log_file, "CHUNK_BYTES", 20):
         assert payloads(path, payload_format="text") == cells

@@ -2,7 +2,9 @@
 
 import pytest
 
-from lzreplay import ReplayHarness
+from lzreplay import ReplayHarness, ReplayLogMismatchError
+from lzreplay._sources.reader import LogFileReader
+from lzreplay.adapter import Request
 from tests.files.logs import EVENTS, RECORDS, Tally, export, read, read_streams, refusal, write
 
 
@@ -26,6 +28,7 @@ def at(fraction):
         ([5, 2**63], [5, 6]),
         ([at("0000001"), at("00000015"), at("000000900"), at("000001"), at("5")], [0, 1, 2, 3, 500_000]),
         ([at("000001999"), at("000007001")], [1, 7]),
+        (["1970-01-01 00:00:01.000002 UTC"], [2]),
         (["1-9", "1-10", "1-1000000", "1-10000000", "2-0"], [9, 10, 999_999, 10**6, 10**6 + 1]),
     ],
 )
@@ -58,3 +61,26 @@ def test_several_fields_make_one_stream_and_never_collide(tmp_path):
     path = write(tmp_path, [{"t": t, "p": p, "name": "a"} for t, p in [("a/b", "c"), ("a", "b/c"), ("a", 0)]])
     assert set(read_streams(path, stream_field=["t", "p"])) == {"a%2Fb/c", "a/b%2Fc", "a/0"}
     ReplayHarness(Tally).verify(path, ReplayHarness(Tally, stream_field=["t", "p"]).record(path))
+
+
+@pytest.mark.parametrize("allow_appended", [False, True])
+@pytest.mark.parametrize("names", ["bac", "acb", "xabc", "axbc", "bc", "ac", "ab", "bcd", "acd"])
+def test_large_seqs_hide_no_event_that_was_moved_inserted_or_removed(tmp_path, names, allow_appended):
+    def ranked(names):
+        return write(tmp_path, [{"seq": 2**70 + n, "name": name} for n, name in enumerate(names)])
+
+    fingerprint = ReplayHarness(Tally).record(ranked("abc"))
+    with pytest.raises(ReplayLogMismatchError):
+        ReplayHarness(Tally).verify(ranked(names), fingerprint, allow_appended=allow_appended)
+
+
+def test_seqs_that_leave_no_free_one_are_refused(tmp_path):
+    assert "2**63 - 1 and past it" in refusal(log(tmp_path, [2**63 - 1, 2**63]))
+
+
+def test_a_seq_in_another_letter_case_is_not_passed_over(tmp_path):
+    path = write(tmp_path, [{"Seq": 2, "name": "a", "payload": 1}, {"Seq": 1, "name": "b"}])
+    assert "--seq-field Seq" in refusal(path)
+    as_in_version_1 = LogFileReader.open(Request(None, str(path), {}, version=1))
+    assert [event.name for event in as_in_version_1.events("log")] == ["a", "b"]
+    as_in_version_1.close()

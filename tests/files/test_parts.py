@@ -111,3 +111,22 @@ def test_no_output_replaces_a_part(logs):
         with pytest.raises(ReplayUsageError, match="is an input"):
             ReplayHarness(Tally).export(source, logs / "e.jsonl.1", overwrite=True)
     assert read(logs) == EVENTS
+
+
+@pytest.mark.parametrize(
+    ("names", "missing"),
+    [
+        ("8.json 10.json", "9.json"),
+        ("part-00000-a1-c000.json part-00002-a1-c000.json.gz", "part-00001-a1-c000.json"),
+        ("e-2024-01-30.json e-2024-02-01.json e-2024-02-03.json", "e-2024-02-02.json"),
+        ("e.1 e.5", "e.2 e.3 e.4"),
+        ("e-20240131.json e-20240201.json order-17.json order-42.json", ""),
+    ],
+)
+def test_a_missing_page_is_listed_and_dates_and_ids_are_no_pages(tmp_path, names, missing):
+    for seq, name in enumerate(names.split()):
+        write(tmp_path, [{"seq": seq, "name": "a"}], name)
+    harness = ReplayHarness(Tally)
+    harness.record(tmp_path)
+    found = harness.report.notes.get("parts_not_found", set())
+    assert found == {str(tmp_path / name) for name in missing.split()}

@@ -120,3 +120,17 @@ def test_a_null_in_a_cloud_event_is_unset(tmp_path):
     as_in_version_1 = LogFileReader.open(Request(None, str(path), options, version=1))
     assert [event.payload for event in as_in_version_1.events("log")] == [None, None]
     as_in_version_1.close()
+
+
+def test_a_topic_of_debezium_may_change_its_envelope(tmp_path):
+    values = [{"schema": {}, "payload": CHANGE}, CHANGE, {"schema": None, "payload": None}]
+    path = write(
+        tmp_path, [KAFKA | {"offset": n, "payload": json.dumps(one)} for n, one in enumerate(values)]
+    )
+    events = [(0, "c", CHANGE), (1, "c", CHANGE), (2, "tombstone", None)]
+    assert read_streams(path, format="debezium") == {"t/0": events}
+
+
+def test_the_bytes_of_a_cloud_event_are_decoded_on_request(tmp_path):
+    path = write(tmp_path, [{"specversion": "1.0", "source": "log", "type": "t", "data_base64": "WzFd"}])
+    assert payloads(path, format="cloudevents", payload_format="json") == [[1]]

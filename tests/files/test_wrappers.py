@@ -69,3 +69,16 @@ def test_an_event_with_a_list_in_it_is_no_wrapper(tmp_path):
 )
 def test_a_damaged_wrapper_is_refused(tmp_path, content, cause):
     assert cause in refusal(write(tmp_path, content))
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "path"),
+    [
+        ({"data": {"events": RECORDS}, "errors": [{"name": "Timeout", "payload": 1}]}, "data.events"),
+        ({"events": [], "links": [{"name": "next"}]}, "events"),
+        ({"data": None, "errors": [{"name": "Timeout"}]}, "errors"),
+        (ORDER, "items"),
+    ],
+)
+def test_a_list_that_may_not_be_the_events_must_be_named(tmp_path, wrapper, path):
+    assert f"{path!r}" in refusal(write(tmp_path, [wrapper])).partition("If the events are in the list")[2]

@@ -55,16 +55,30 @@ def test_jsonb_is_read_as_sqlite_reads_it(blob):
     assert jsonb_as_text(bytes.fromhex(blob)[:-1]) is jsonb_as_text(bytes.fromhex(blob + "00")) is None
 
 
-@pytest.mark.parametrize(
-    ("declared", "options", "number"), [("JSONB", {}, 456), ("BLOB", {"payload_format": "json"}, 3456)]
-)
-def test_a_column_of_jsonb_gives_its_values(tmp_path, declared, options, number):
+@pytest.mark.parametrize(("declared", "options"), [("JSONB", {}), ("BLOB", {"payload_format": "json"})])
+def test_a_column_of_jsonb_gives_its_values(tmp_path, declared, options):
     path = database(
         tmp_path,
         f"CREATE TABLE t (seq INT, name TEXT, payload {declared});"
         "INSERT INTO t VALUES (1, 'a', x'6c1a6b3a612262'), (2, 'a', '[1]'), (3, 'a', CAST('3456' AS BLOB))",
     )
-    assert payloads(path, table="t", **options) == [{"k": 'a"b'}, [1], number]
+    assert payloads(path, table="t", **options) == [{"k": 'a"b'}, [1], 456]
+
+
+def test_a_blob_that_is_both_text_and_jsonb_is_read_as_its_column_shows(tmp_path):
+    path = database(
+        tmp_path,
+        "CREATE TABLE t (seq INT, name TEXT, payload BLOB);"
+        "INSERT INTO t VALUES (1, 'a', CAST('3456' AS BLOB)), (2, 'a', CAST('[1]' AS BLOB));"
+        "CREATE VIEW alone AS SELECT * FROM t WHERE seq = 1",
+    )
+    assert payloads(path, table="t", payload_format="json") == [3456, [1]]
+    assert "may be JSON text or" in refusal(path, table="alone", payload_format="json")
+
+
+def test_the_key_is_no_seq_beside_a_seq_in_another_letter_case(tmp_path):
+    path = database(tmp_path, "CREATE TABLE t (id INTEGER PRIMARY KEY, Seq INT, name TEXT)")
+    assert "--seq-field" in refusal(path, table="t")
 
 
 @pytest.mark.parametrize(

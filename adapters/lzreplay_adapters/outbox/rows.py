@@ -49,7 +49,9 @@ class TableRows:
         self._reader, self._database, self._table = reader, database, table
         self._name = f"{name}, table {table.name}"
         holds = {column.name: column.holds for column in table.columns}
-        if "seq" not in holds and [holds[name] for name in table.key] == ["integer"]:
+        # A column `Seq` would order the table's CSV, so the key is no default then. In version 1 it was.
+        has_seq = "seq" in (map(str.lower, holds) if reader.request.version > 1 else holds)
+        if not has_seq and [holds[name] for name in table.key] == ["integer"]:
             reader.field_defaults = {"seq_field": table.key[0]}
         reader.holds_text = holds.get(reader.field("payload")) == "other"
         seq = reader.field("seq")
@@ -63,12 +65,13 @@ class TableRows:
         self._json_blobs = [name for name in holds if holds[name] == "json"]
         if options.get("payload_format") == "json":
             self._json_blobs.append(reader.field("payload").partition(".")[0])
+        self._blob_kinds: set[tuple[bool, bool]] | None = None
         self._order = [seq] if holds.get(seq) in ("integer", "other") else table.key
         self._record: dict[str, Any] = {}
 
     def place(self) -> str:
         known, record = self._table.key or self._order, self._record
-        if which := ", ".join(f"{name} {record[name]!r:.60}" for name in known if name in record):
+        if which := ", ".join(f"{name} {_shown(record[name]):.60}" for name in known if name in record):
             return f"{self._name}, the row with {which}"
         return f"{self._name}, row {self._reader.records_read + 1:,}"
 
@@ -82,8 +85,9 @@ class TableRows:
         for row in self._database.rows(table, columns, self._order):
             self._record = record = blank | dict(zip(names, row, strict=True))
             for name in self._json_blobs if self._reads_jsonb else ():
-                if type(blob := record.get(name)) is bytes and (name in holding_json or not _is_json(blob)):
-                    record[name] = jsonb_as_text(blob) or blob
+                if type(blob := record.get(name)) is bytes and (text := jsonb_as_text(blob)):
+                    is_binary = name in holding_json or not _is_json(blob) or self._holds_jsonb(name)
+                    record[name] = text if is_binary else blob
             for name in holding_json:
                 try:
                     if type(record[name]) is str:
@@ -92,6 +96,19 @@ class TableRows:
                     raise ValueError(f"the column {name!r} is not valid JSON: {error}") from None
             yield record
             self._record = {}
+
+    def _holds_jsonb(self, name: str) -> bool:
+        """A few blobs, such as `3456`, are both JSON text and JSONB. The column's others say which."""
+        if self._blob_kinds is None:
+            rows = self._database.rows(self._table, [Column(name, "other")], ())
+            blobs = (blob for (blob,) in rows if type(blob) is bytes)
+            self._blob_kinds = {(_is_json(blob), bool(jsonb_as_text(blob))) for blob in blobs}
+        if (has_binary := (False, True) in self._blob_kinds) == ((True, False) in self._blob_kinds):
+            raise ValueError(
+                f"the blob in {name!r} may be JSON text or SQLite's binary JSON. Read a view that makes "
+                "it text, with CAST or with json()."
+            )
+        return has_binary
 
 
 class Frames:
@@ -134,8 +151,11 @@ class Frames:
         return self._database.rows(table, [Column(column, "other") for column in columns], columns[:2])
 
 
+def _shown(key: Any) -> str:
+    return repr(key) if isinstance(key, str) else str(key)
+
+
 def _is_json(blob: bytes) -> bool:
-    """A few blobs, such as `3456`, are both text and JSONB. Outside a JSON column they are text."""
     try:
         json.loads(blob.decode())
     except ValueError:

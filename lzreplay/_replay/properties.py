@@ -1,29 +1,91 @@
 """Read what a subject works out from its state: the names given to `--observe`, and its public properties."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
 from lzreplay._base.patches import set_for_now
 from lzreplay._base.user_code import format_location, is_user_class
 from lzreplay._encoding.rules.registry import ClassCache
-from lzreplay.errors import ReplayProofError, ReplayUsageError
+from lzreplay._replay.fold import Fold
+from lzreplay.errors import ReplayEncodingError, ReplayProofError, ReplaySubjectError, ReplayUsageError
+
+if TYPE_CHECKING:
+    from lzreplay._replay.run import Cells, Run
 
 # A generator may have no end.
 _MOST_ITEMS = 100_000
 _ABSENT = object()
+_LEAVES = frozenset({type(None), bool, int, float, str, bytes})
 
 Await = Callable[[Any], Any]
+Attributes = Callable[[Any], dict[str, Any]]
 
 
-class NoAnswer(str):
+class _NoAnswer(str):
     """Stands for a value that could not be worked out. A total of no lines may raise, and is no fault."""
 
 
-def read_member(subject: object, name: str, awaited: Await) -> tuple[bool, object]:
+def with_observed(run: "Run", subject: object, names: Sequence[str], cells: "Cells") -> "Cells":
+    """The cells, and those that `--observe` adds."""
+    more = {}
+    for name in names:
+        has_it, value = (True, cells[name]) if name in cells else _read(run, _state_of(subject), name)
+        if has_it:
+            more[name] = str(value) if isinstance(value, _NoAnswer) else value
+        if has_it and not isinstance(value, _NoAnswer):
+            run.note("observed", [name])
+    return {**cells, **more}
+
+
+def read_properties(run: "Run", subject: object, cells: "Cells") -> None:
+    """Fill the run's facts. The objects within the state have one label for each class, as in `Line.tax`."""
+    state, facts = _state_of(subject), run.facts
+    facts.final = run.place
+
+    def keep(label: str, location: str | None, value: object) -> None:
+        if location:
+            facts.lines[label, run.place[0]] = location
+        kept = run.without_ignored({label: value})
+        facts.properties |= {label: run.encoder.encode(value) for label, value in kept.items()}
+
+    for name, location in _PUBLIC_PROPERTIES[type(state)].items():
+        if name not in cells:
+            keep(name, location, _property(run, name, state, name)[1])
+    for cls, objects in _objects_with_properties(cells.values(), run.encoder.attributes).items():
+        within = [one for one in objects if one is not state]
+        for name, location in _PUBLIC_PROPERTIES[cls].items() if within else ():
+            label = f"{run.recorded_name(cls)}.{name}"
+            # Sorted, since the order of a dict or a set is no part of the state.
+            values = sorted((_property(run, label, one, name) for one in within), key=itemgetter(0))
+            keep(label, location, [value for _, value in values])
+
+
+def _property(run: "Run", label: str, holder: object, name: str) -> tuple[bytes, object]:
+    """Bytes to sort by, and the value. Where there is none to compare, it is text that says why."""
+    try:
+        value = _read(run, holder, name)[1]
+        value = str(value) if isinstance(value, _NoAnswer) else value
+        return run.encoder.encode(run.without_ignored({label: value})), value
+    except (ReplayEncodingError, ReplaySubjectError):
+        run.note("unobserved", [f"the property {type(holder).__name__}.{name}"])
+        return b"", "<a value with no encoding>"
+
+
+def _state_of(subject: object) -> object:
+    return subject.state if isinstance(subject, Fold) else subject
+
+
+def _read(run: "Run", holder: object, name: str) -> Any:
+    return run.calling(lambda: _read_member(holder, name, run.awaited))
+
+
+def _read_member(subject: object, name: str, awaited: Await) -> tuple[bool, object]:
     """Whether the subject has that property, attribute or method without arguments, and its value."""
     member = inspect.getattr_static(subject, name, _ABSENT)
     if member is _ABSENT:
@@ -36,11 +98,37 @@ def read_member(subject: object, name: str, awaited: Await) -> tuple[bool, objec
                 value = value()
             if inspect.isawaitable(value):
                 value = awaited(value)
-            return True, list(islice(value, _MOST_ITEMS)) if inspect.isgenerator(value) else value
+            return True, list(islice(value, _MOST_ITEMS)) if _is_lazy(value) else value
     except ReplayProofError:
         raise
     except Exception as error:
-        return True, NoAnswer(f"<raised {type(error).__name__}>")
+        return True, _NoAnswer(f"<raised {type(error).__name__}>")
+
+
+def _is_lazy(value: object) -> bool:
+    return isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools")
+
+
+def _objects_with_properties(cells: Iterable[object], attributes: Attributes) -> dict[type, list[object]]:
+    """By class, the user's objects within these values that have public properties."""
+    found: dict[type, list[object]] = {}
+    pending, seen = list(cells), dict[int, object]()
+    while pending:
+        value = pending.pop()
+        if type(value) in _LEAVES or isinstance(value, type) or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if isinstance(value, dict):
+            pending += [*dict.keys(value), *dict.values(value)]
+        elif isinstance(value, list | tuple | set | frozenset | deque):
+            pending += value
+        if is_user_class(type(value)):
+            if _PUBLIC_PROPERTIES[type(value)]:
+                found.setdefault(type(value), []).append(value)
+            # An object that has an encoder of its own may have no attributes to read.
+            with suppress(ReplayEncodingError):
+                pending += attributes(value).values()
+    return found
 
 
 @contextmanager
@@ -81,4 +169,4 @@ def _public_properties(cls: type) -> Iterator[tuple[str, str | None]]:
 
 
 # For each class, the public properties that the user's code defines, each with its `file:line`.
-PUBLIC_PROPERTIES = ClassCache(lambda cls: dict(_public_properties(cls)))
+_PUBLIC_PROPERTIES = ClassCache(lambda cls: dict(_public_properties(cls)))

@@ -18,9 +18,8 @@ from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.event import INITIAL_SEQ, MAX_SEQ, ReplayEvent
 from lzreplay._fingerprint.leeway import Judge
 from lzreplay._fingerprint.summary import LogSummary
-from lzreplay._replay.fold import Fold
 from lzreplay._replay.plan import Place, Plan, StreamFacts
-from lzreplay._replay.properties import PUBLIC_PROPERTIES, Await, NoAnswer, read_member
+from lzreplay._replay.properties import Await, read_properties, with_observed
 from lzreplay._sources.source import Source, Stream
 from lzreplay._workers.time_limit import TimeLimit
 from lzreplay.errors import (
@@ -215,7 +214,9 @@ class Run:
             self._last = seq, event
             return
         self._steps_left = self._interval
-        cells = self._with_observed(observe()) if self._observed else observe()
+        cells = observe()
+        if self._observed:
+            cells = with_observed(self, self._subject(), self._observed, cells)
         self._cells = cells = self.without_ignored(cells) if self._ignoring else cells
         try:
             changes = self._tracker.changes(cells)
@@ -232,7 +233,7 @@ class Run:
             self.step(*self._last, observe)
         self._tracker.audit()
         if self.plan.reads_properties:
-            self._read_properties()
+            read_properties(self, self._subject(), self._cells)
         self.ended = True
 
     def without_ignored(self, cells: Cells) -> Cells:
@@ -312,36 +313,6 @@ class Run:
                 f"nothing was observed, so nothing was checked: {cause}. "
                 "A subject's observe() returns a mapping of label to value."
             )
-
-    def _holder(self) -> object:
-        return subject.state if isinstance(subject := self._subject(), Fold) else subject
-
-    def _read(self, subject: object, name: str) -> Any:
-        return self.calling(lambda: read_member(subject, name, self.awaited))
-
-    def _with_observed(self, cells: Cells) -> Cells:
-        more, subject = {}, self._holder()
-        for name in self._observed:
-            has_it, value = (True, cells[name]) if name in cells else self._read(subject, name)
-            if has_it:
-                more[name] = str(value) if isinstance(value, NoAnswer) else value
-            if has_it and not isinstance(value, NoAnswer):
-                self.note("observed", [name])
-        return {**cells, **more}
-
-    def _read_properties(self) -> None:
-        subject, self.facts.final = self._holder(), self.place
-        for name, location in PUBLIC_PROPERTIES[type(subject)].items():
-            if name in self._cells:
-                continue
-            if location:
-                self.facts.lines[name, self.place[0]] = location
-            try:
-                value = self._read(subject, name)[1]
-                cells = self.without_ignored({name: str(value) if isinstance(value, NoAnswer) else value})
-                self.facts.properties |= {label: self.encoder.encode(one) for label, one in cells.items()}
-            except (ReplayEncodingError, ReplaySubjectError):
-                self.note("unobserved", [f"the property {type(subject).__name__}.{name}"])
 
     def _leave_if_forked(self, error: BaseException | None) -> None:
         """A process that the subject forked must not go on with the check, nor clean up after it."""

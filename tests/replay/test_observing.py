@@ -4,6 +4,8 @@ from functools import cached_property
 import pytest
 
 from lzreplay import ReplayHarness, ReplayLog, ReplayUsageError, fold
+from tests.guides import edit
+from tests.support import git, lzreplay_json
 
 LOG = ReplayLog.from_records([("added", 5), ("added", 7)])
 
@@ -90,3 +92,55 @@ def test_a_fingerprint_never_supplies_a_member_to_call():
     fingerprint = ReplayHarness(cart(max), observe="method").record(LOG)
     with pytest.raises(ReplayUsageError, match="recorded with --observe"):
         ReplayHarness(cart(max)).verify(LOG, fingerprint)
+
+
+TILL = """
+from dataclasses import dataclass
+
+@dataclass
+class Line:
+    cents: int
+
+    @property
+    def tax(self):
+        return self.cents * 19 // 100
+
+class Till:
+    def __init__(self):
+        self.lines = {}
+
+    def apply(self, event):
+        self.lines = {**self.lines, event.seq: [Line(event.payload * 100)]}
+
+    @property
+    def big(self):
+        return [seq for seq in sorted(self.lines) if seq]
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "found"),
+    [
+        ("* 19", "* 91", [("Line.tax", "till.py:8")]),
+        (
+            "[seq for seq in sorted(self.lines) if seq]",
+            "filter(lambda seq: not seq, self.lines)",
+            [("big", "till.py:19")],
+        ),
+        ("[seq for seq in sorted(self.lines) if seq]", "object()", [("big", "till.py:19")]),
+        (
+            "**self.lines, event.seq: [Line(event.payload * 100)]",
+            "event.seq: [Line(event.payload * 100)], **self.lines",
+            [],
+        ),
+    ],
+    ids=["of a child", "an iterator", "no encoding", "another order"],
+)
+def test_compare_reads_the_properties_of_the_final_state(tmp_path, old, new, found):
+    (tmp_path / "till.py").write_text(TILL)
+    (tmp_path / "log.jsonl").write_text('{"name": "sold", "payload": 5}\n{"name": "sold", "payload": 7}\n')
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "A till"]):
+        git(*words, cwd=tmp_path)
+    edit(tmp_path / "till.py", old, new)
+    code, report = lzreplay_json("compare", "till:Till", "log.jsonl", "--against", "HEAD", cwd=tmp_path)
+    assert (code, [(one["label"], one["location"]) for one in report["findings"]]) == (len(found), found)

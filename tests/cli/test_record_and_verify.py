@@ -241,7 +241,7 @@ def test_a_terminal_gets_progress_and_colour_unless_refused(project, no_color):
 def test_show_describes_a_fingerprint_and_its_checkpoints(project):
     assert lzreplay(*RECORD, "--values", cwd=project.folder).stderr == ""
     _, overview = lzreplay_json("show", "till.lzfp", cwd=project.folder)
-    assert (overview["adapter"], overview["options"]) == ("files", {"stream_field": "till"})
+    assert (overview["adapter"], overview["options"]) == ("files", {"stream_field": ["till"]})
     assert (overview["streams"], overview["events"], overview["labels"]) == (3, 12, ["count", "total"])
     _, stream = lzreplay_json("show", "till.lzfp", "--stream", "till-1", cwd=project.folder)
     assert stream["checkpoints"][2] == {"seq": 2, "changed": {"count": "2", "total": "300"}}

@@ -22,7 +22,8 @@ class Option:
     option may be a secret, so it is never printed. A `picking` option
     chooses streams for this run alone. Only `reading` options are stored.
 
-    `type` is that of each value, and `least` the smallest number allowed.
+    `type` is that of each value, and `least` the smallest number allowed. An option that
+    `observes` lists names of more to observe, as `--observe` does.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Option:
     metavar: str | None = None
     type: builtins.type[str | int | float] = str
     least: int | None = None
+    observes: bool = False
 
     @property
     def flag(self) -> str:

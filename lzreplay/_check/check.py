@@ -5,7 +5,7 @@ the commands that reports suggest are all made from the fields here.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -58,6 +58,12 @@ class Check:
     shared: frozenset[str] = frozenset()
     # The keys that took a ${VARIABLE}, as the config has them. Their values are never printed or stored.
     templates: Mapping[str, str] = field(default_factory=dict)
+    # Reads this check from a revision's config, given where each path of the checkout is in a copy of it.
+    in_revision: "Callable[[Callable[[str], str | None]], Check | None] | None" = field(
+        default=None, repr=False, compare=False
+    )
+    # Names to observe that only the other side of a comparison need have.
+    may_lack: frozenset[str] = frozenset()
     # Whether `prove` starts fresh interpreters. Only Python callers can turn that off.
     fresh: bool = True
 
@@ -86,7 +92,12 @@ class Check:
         None, "compare shrink", "old_subject", "The subject as the revision names it.", metavar="MODULE:NAME"
     )
     observe: tuple[str, ...] = _setting(
-        (), _REPLAYING, "observe", "Also observe this property, or method without arguments.", metavar="NAME"
+        (),
+        _REPLAYING,
+        "observe",
+        "Also observe this property, or method without arguments.",
+        metavar="NAME",
+        observes=True,
     )
     rename: Mapping[str, str] = _setting(
         (), "record verify compare shrink", "rename", "A label or a class has a new name.", metavar="OLD=NEW"

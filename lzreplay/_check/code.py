@@ -3,8 +3,8 @@
 import os
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,9 +25,9 @@ _set_up: list[object] = []
 
 
 @contextmanager
-def code_of(check: Check, *, old: bool = False) -> Iterator[Any]:
-    """Call the check's `setup`, and yield its subject. `old` is for the revision's side of a comparison."""
-    parts = [check.subject, check.setup, check.old_subject if old else None, *check.options.values()]
+def code_of(check: Check, lacking: set[str] | None = None) -> Iterator[Any]:
+    """Call the check's `setup`, and yield its subject. For `lacking`, see `loaded`."""
+    parts = [check.subject, check.setup, *check.options.values()]
     modules = [
         _module_of(one) for part in parts for one in (part if isinstance(part, list | tuple) else [part])
     ]
@@ -40,38 +40,36 @@ def code_of(check: Check, *, old: bool = False) -> Iterator[Any]:
     scope = Scope((modules[0] if modules else None, check.setup), lambda: reached(len(sys.modules)))
     with importing_user_code(check.subject), scoped(scope):
         with TimeLimit(check.timeout_s):
-            # The change under comparison may be the one that adds the setup.
-            with suppress(*([NotDefined] if old else [])):
-                _call_setup(check.setup)
-            subject = None
-            if old and check.old_subject:
-                # A config may keep it until after the revision has the new name too.
-                with suppress(NotDefined):
-                    subject = _load_subject(check.old_subject)
-            subject = _load_subject(check.subject) if subject is None else subject
+            for setup in _defined([check.setup], lacking):
+                _call_setup(setup)
+            subject = _load_subject(check.subject)
         take_turn(scope)
         with counting_as_the_users(subject):
             yield subject
 
 
-def loaded(option: Option, value: Any, moved: Check | None = None) -> Any:
+def loaded(option: Option, value: Any, lacking: set[str] | None = None) -> Any:
     """An adapter's option, with any `module:name` in it imported.
 
-    On the revision's side of the check `moved`, what stands beside the subject may be in its old module.
+    If `lacking` is given, a name that does not exist is added to it and left out. That may leave None.
     """
-
-    def load(code: Any) -> Any:
-        if moved and moved.old_subject and isinstance(code, str):
-            module, _, name = code.partition(":")
-            with suppress(NotDefined):
-                return _load(code)
-            if module == _module_of(moved.subject):
-                code = f"{_module_of(moved.old_subject)}:{name}"
-        return _load(code)
-
     if option.kind != "code":
         return value
-    return tuple(map(load, value)) if option.shape == "many" else load(value)
+    if option.shape == "many":
+        return tuple(map(_load, _defined(value, lacking)))
+    return next(map(_load, _defined([value], lacking)), None)
+
+
+def _defined(names: Iterable[Any], lacking: set[str] | None) -> Iterator[Any]:
+    for name in names:
+        try:
+            _load(name)
+        except NotDefined:
+            if lacking is None:
+                raise
+            lacking.add(name)
+        else:
+            yield name
 
 
 def _call_setup(given: Any) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
@@ -55,17 +55,18 @@ def open_session(
     """Load the subject and open the source, as it was `recorded` unless the check says otherwise.
 
     The user's code is loaded in `folder`, or here. Wherever that leaves it holds for replays alone.
-    `old` is for the revision's side of a comparison.
+    `old` is for the revision's side of a comparison, which does without the code that it lacks.
     """
     source = check.source
     if isinstance(source, list | tuple) and all(isinstance(event, ReplayEvent) for event in source):
         source = ReplayLog(source)
     check = _as_recorded(check, recorded) if recorded else check
+    lacking = set[str]() if old else None
     with ExitStack() as stack:
         stack.enter_context(remembering_surroundings())
         start = os.getcwd()
         with working_in(folder or start):
-            subject = stack.enter_context(code_of(check, old=old))
+            subject = stack.enter_context(code_of(check, lacking))
             folder = os.getcwd()
         asked = Request(subject, source, check.options, token, recorded.version if recorded else VERSION)
         choice = choose(asked, check.adapter, recorded)
@@ -73,15 +74,14 @@ def open_session(
         given = {name: value for name, value in check.options.items() if name not in unused}
         check = replace(check, options=choice.converted(given, recorded))
         with working_in(folder):
-            options = {
-                name: loaded(choice.options[name], value, check if old else None)
-                for name, value in check.options.items()
-            }
+            each = {name: loaded(choice.options[name], one, lacking) for name, one in check.options.items()}
+            options = {name: one for name, one in each.items() if one is not None}
             if os.getcwd() != start and isinstance(source, str):
                 source = as_seen_from(start, source)
-            request = replace(asked, source=source, options=options)
+            request = replace(asked, source=source, options=options, may_lack=check.may_lack)
             opened, folder = _open_source(choice, request, stack)
-        yield Session(check, recorded, choice, request, opened, progress, None if folder == start else folder)
+        moved_to = None if folder == start else folder
+        yield Session(check, recorded, choice, request, opened, progress, moved_to, lacking or set())
 
 
 @contextmanager
@@ -125,6 +125,8 @@ class Session:
     progress: Progress | None
     # Where the user's code moved to as it loaded.
     folder: str | None = None
+    # The `module:name` of what the revision did without.
+    lacking: set[str] = field(default_factory=set)
     latest_run: Run | None = None
     _picks: Picks | None = None
 
@@ -138,16 +140,16 @@ class Session:
             )
         return driver
 
-    def for_workers(self) -> Opener:
+    def for_workers(self, check: Check | None = None) -> Opener:
         """What opens the source as this session sees it, for as long as the session is open."""
-        check, picklable = self.check, self.source.picklable
+        check, picklable = check or self.check, self.source.picklable
         check = replace(
             check,
             subject=picklable(check.subject),
             source=picklable(check.source),
             options={name: picklable(value) for name, value in check.options.items()},
             fingerprint=None,
-            configured=None,
+            configured=check.configured if check.in_revision else None,
         )
         return partial(open_session, check, recorded=self.recorded, token=self.source.worker_token())
 

@@ -6,9 +6,10 @@ import re
 import shlex
 import sys
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -158,6 +159,7 @@ class Project:
         shared = frozenset(written.keys() - self.tables[name].keys() - flags.keys())
         with self._blaming(name):
             named = Check(name=name, shared=shared, templates=templates)
+            named = replace(named, in_revision=partial(self._in_revision, name))
             configured = named.with_keywords(**_without_rivals(keywords, flags))
         return replace(configured, configured=configured).with_keywords(**flags)
 
@@ -179,6 +181,26 @@ class Project:
             if not asked:
                 raise ReplayUsageError("it is empty, so nothing would be checked")
         return [action for action in asked if action not in lacks]
+
+    def _in_revision(self, name: str, in_copy: Callable[[str], str | None]) -> Check | None:
+        """The check as a revision's config has it: under its name, or under one that has gone since."""
+        folder, table = in_copy(str(self.root)), self.tables[name]
+        subjects = (table.get("subject"), table.get("old_subject"))
+        # The change may be the one that mends the config.
+        with suppress(ReplayUsageError):
+            for base in projects_in(Path(folder)) if folder else ():
+                gone = {one: base.tables[one].get("subject") for one in base.tables if one not in self.tables}
+                renamed = [one for one, subject in gone.items() if subject and subject in subjects]
+                for one in [name] if name in base.tables else renamed:
+                    if base.kind(one) is REPLAY:
+                        return base._naming_code(one)
+        return None
+
+    def _naming_code(self, name: str) -> Check:
+        """Only what names code. The other keys may take variables that are no longer set."""
+        wanted = [key for key, one in REPLAY.options().items() if one.kind == "code" or one.observes]
+        written = {key: one for key, one in self._written(name).items() if key in ("subject", *wanted)}
+        return Check().with_keywords(**{key: _expanded(one) for key, one in written.items()})
 
     def _written(self, name: str) -> dict[str, Any]:
         """The check's table, over the defaults that apply to its kind."""
@@ -213,15 +235,17 @@ def load_project(start: str | os.PathLike[str] = ".") -> Project:
 def find_project(start: str | os.PathLike[str] = ".") -> Project | None:
     here = Path(start).resolve()
     for folder in (here, *here.parents):
-        files = [folder / name for name in (OWN_FILE, SHARED_FILE) if os.path.lexists(folder / name)]
-        projects = [project for file in files if (project := parse_project(file, read_text(file)))]
-        if len(projects) > 1:
-            raise ReplayUsageError(
-                f"both {' and '.join(map(_shown, files))} hold a config. Move it all to one of them."
-            )
+        if len(projects := projects_in(folder)) > 1:
+            files = " and ".join(_shown(project.file) for project in projects)
+            raise ReplayUsageError(f"both {files} hold a config. Move it all to one of them.")
         if projects:
             return projects[0]
     return None
+
+
+def projects_in(folder: Path) -> list[Project]:
+    files = [folder / name for name in (OWN_FILE, SHARED_FILE) if os.path.lexists(folder / name)]
+    return [project for file in files if (project := parse_project(file, read_text(file)))]
 
 
 def read_text(file: Path) -> str:

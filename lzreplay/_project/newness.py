@@ -17,7 +17,7 @@ from lzreplay._base.user_code import is_project_path, user_modules
 from lzreplay._check.check import Check
 from lzreplay._check.code import code_of
 from lzreplay._project import discovery
-from lzreplay._project.config import OWN_FILE, SHARED_FILE, Project, parse_project, read_text
+from lzreplay._project.config import OWN_FILE, SHARED_FILE, Project, projects_in
 from lzreplay._workers import Worker
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 
@@ -81,9 +81,7 @@ def _defined_in(module: ModuleType) -> Iterator[tuple[str, Any]]:
 
 
 def _checks_in(folder: Path) -> Mapping[str, Mapping[str, Any]]:
-    files = [folder / name for name in _CONFIGS if (folder / name).is_file()]
-    projects = filter(None, (parse_project(file, read_text(file)) for file in files))
-    return {name: table for project in projects for name, table in project.tables.items()}
+    return {name: table for project in projects_in(folder) for name, table in project.tables.items()}
 
 
 def _no_longer_checked(folder: Path, copy: RevisionCopy) -> list[str]:

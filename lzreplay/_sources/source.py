@@ -40,6 +40,8 @@ class Request:
     token: Any = None
     # That of the fingerprint being verified, whose logs must be read as that version read them.
     version: int = VERSION
+    # Names in an option that `observes`, which only the other side of a comparison need have.
+    may_lack: frozenset[str] = frozenset()
 
 
 class Claim(IntEnum):

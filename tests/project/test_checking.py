@@ -189,13 +189,16 @@ class TestASubjectThatTheBaseRevisionLacks:
         assert outcomes(outcome) == {"tips prove": "ok"}
         assert "Not compared, because the base revision lacks the subject: tips:Tips" in text(outcome)
 
-    @pytest.mark.parametrize("name", ["till", "register"])
-    def test_fails_if_a_checked_subject_was_renamed(self, branch, name):
+    @pytest.mark.parametrize(
+        ("name", "result", "words"),
+        [("till", "divergent", "ran with: subject = till:Till"), ("register", "error", "add old_subject")],
+    )
+    def test_fails_if_a_checked_subject_was_renamed(self, branch, name, result, words):
         branch.write({"register.py": TILL.replace("Till", "Register").replace("+=", "-=")})
         branch.edit("lzreplay.toml", table("till"), table(name, "register:Register"))
         outcome = check(branch)
-        assert outcomes(outcome) == {f"{name} compare": "error"}
-        assert "old_subject" in text(outcome).replace("-", "_")
+        assert outcomes(outcome) == {f"{name} compare": result}
+        assert words in text(outcome)
 
     @pytest.mark.parametrize("left_behind", [None, "from register import Register as Till"])
     def test_fails_if_it_was_moved_as_its_check_was_added(self, till, left_behind):

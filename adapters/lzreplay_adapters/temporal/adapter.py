@@ -29,7 +29,11 @@ class TemporalAdapter(Adapter):
     options = (
         Option("query", "Temporal: read the runs on the server that match this list filter."),
         Option(
-            "observe_query", "Temporal: also observe this query. Repeatable.", shape="many", metavar="NAME"
+            "observe_query",
+            "Temporal: also observe this query. Repeatable.",
+            shape="many",
+            metavar="NAME",
+            observes=True,
         ),
         Option("namespace", "Temporal: the namespace, if the source does not name one.", metavar="NAME"),
         Option(

@@ -44,6 +44,9 @@ class WorkflowDriver(Driver):
             try:
                 inspect.signature(query.fn).bind(None)
             except TypeError:
+                if query.name in self.request.may_lack:
+                    self._asked = tuple(name for name in self._asked if name != query.name)
+                    continue
                 message = f"the query {query.name} takes arguments, so it cannot be observed"
                 raise ReplayUsageError(message) from None
 
@@ -93,6 +96,6 @@ class WorkflowDriver(Driver):
         for name in set(self._asked) - answered:
             if name in declared:
                 run.note("unobserved", [f"query {name} (it only raised)"])
-            elif name not in (known := set().union(*self._queries.values())):
+            elif name not in (known := set().union(*self._queries.values())) | self.request.may_lack:
                 listed = ", ".join(sorted(known)) or "none"
                 raise ReplayUsageError(f"no workflow has a query named {name!r}. The queries are: {listed}.")

@@ -16,6 +16,7 @@ from lzreplay._proof.inputs.file_rights import FileClaim, NeedsOrdinaryRun, Righ
 from lzreplay._proof.inputs.installing import Inputs
 from lzreplay._proof.reads import Reader
 from lzreplay._proof.revision.old_code import OldCode
+from lzreplay._proof.revision.sides import checks_of_both_sides
 from lzreplay._proof.running.trial import Trial, TrialResult, perform
 from lzreplay._proof.running.worker import Setup, run_trial, set_up
 from lzreplay._workers import CannotSend, Pool, Worker, pack
@@ -109,12 +110,15 @@ class FreshInterpreters(Runner):
 
     def __init__(self, session: Session, width: int, old_code: OldCode | None = None) -> None:
         super().__init__(width)
+        old, new, notes = checks_of_both_sides(session, old_code) if old_code else (None, None, {})
         try:
             # The old revision must get nothing from the new one's modules.
-            target = pack(session.for_workers(), inherit=old_code is None)
+            target = pack(session.for_workers(new), inherit=old_code is None)
+            old_target = pack(session.for_workers(old), inherit=False) if old else target
         except CannotSend as error:
             raise _with_the_way_out(error) from error
         self._setup = Setup(target, subject_modules(), old_code, session.check.timeout_s)
+        self._old_setup = replace(self._setup, target=old_target, notes=notes)
         self._kept: Pool[Trial] | None = None
 
     @contextmanager
@@ -149,7 +153,7 @@ class FreshInterpreters(Runner):
             environment["PYTHONDONTWRITEBYTECODE"] = "1"
         worker = Worker(environment, inherit=False)
         own = replace(rights, folder=worker.folder)
-        worker.holding = partial(set_up, self._setup, trial, own)
+        worker.holding = partial(set_up, self._old_setup if trial.old else self._setup, trial, own)
         worker.on_close.callback(lambda: self._made.extend(made_by(own)))
         return worker
 

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.machinery import SourceFileLoader
 
+from lzreplay._base.notes import Topic
 from lzreplay._base.patches import set_for_now
 from lzreplay._base.user_code import counting_as_the_users
 from lzreplay._check.session import Session
@@ -21,6 +22,8 @@ from lzreplay._workers import held, unpack
 from lzreplay._workers.time_limit import TimeLimit
 from lzreplay.errors import ReplayProofError
 
+_DONE_WITHOUT = Topic("lacking_in_the_revision", "The revision lacks this code, and ran without it")
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -30,6 +33,7 @@ class Setup:
     subjects: tuple[str, ...]
     old_code: OldCode | None
     timeout_s: float
+    notes: dict[str, set[str]] = field(default_factory=dict)
 
 
 class NeverBegan(ReplayProofError):
@@ -41,7 +45,7 @@ class NeverBegan(ReplayProofError):
 
 
 @contextmanager
-def set_up(setup: Setup, trial: Trial, rights: Rights) -> Iterator[tuple[Session, Inputs, OldCode | None]]:
+def set_up(setup: Setup, trial: Trial, rights: Rights) -> Iterator[tuple[Session, Inputs, Setup]]:
     """What a worker holds until it is killed."""
     stack = ExitStack()
     if trial.quiet:
@@ -71,16 +75,17 @@ def set_up(setup: Setup, trial: Trial, rights: Rights) -> Iterator[tuple[Session
             stop, given = next(iter(inputs.guard.stops), None), inputs.environment.given
             raise NeverBegan(stop, next(reversed(given), "")) from None
         raise
-    yield session, inputs, old_code
+    yield session, inputs, setup
 
 
 def run_trial(trial: Trial) -> TrialResult:
-    session, inputs, old_code = held()
+    session, inputs, setup = held()
     with inputs.ledger.asking():
         outcome = perform(session, trial, inputs)
-    if old_code:
+    if trial.old and setup.old_code:
+        outcome.notes |= {**setup.notes, _DONE_WITHOUT: session.lacking}
         # The check runs git, which is not the subject's doing.
         with ExitStack() as aside:
             set_for_now(aside, inputs.reader, "active", False)
-            outcome.notes |= check_old_run(old_code)
+            outcome.notes |= check_old_run(setup.old_code)
     return outcome

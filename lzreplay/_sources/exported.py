@@ -9,8 +9,10 @@ import base64
 import gzip
 import json
 import math
+import os
+import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -31,6 +33,7 @@ from lzreplay.errors import ReplaySourceError
 MARKER = "lzreplay_event"
 VERSION = 1
 
+_HEAD_BYTES = 64
 _MSGPACK_SUFFIXES = (".msgpack", ".mpk", ".mp")
 _ENCODE_JSON = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -51,6 +54,15 @@ def read_exported(record: dict[Any, Any]) -> Entry:
         as_text(record["name"], "name", "name"),
         untag(record["payload"]),
     )
+
+
+def is_exported(path: str) -> bool:
+    """Whether `write_exported` wrote this file. A pipe is left unread."""
+    for opener in (open, gzip.open) if os.path.isfile(path) else ():
+        with suppress(OSError, EOFError, zlib.error), opener(path, "rb") as file:
+            if MARKER.encode() in file.read(_HEAD_BYTES):
+                return True
+    return False
 
 
 def write_exported(destination: Path, entries: Iterable[Entry], *, overwrite: bool) -> None:

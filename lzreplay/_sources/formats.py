@@ -95,8 +95,9 @@ def formats_of(record: dict[Any, Any]) -> list[str]:
     return [
         name
         for name, format in FORMATS.items()
+        # A null counts, since a table gives that for each column that no option names.
         if any(
-            one.fits(record) and find(record, one.options["name_field"]) is not ABSENT
+            all(find(record, field) is not ABSENT for field in (*one.marks, one.options["name_field"]))
             for one in format.shapes
         )
     ]

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from lzreplay._base.locations import database_kind
 from lzreplay._base.options import Option
 from lzreplay._base.text import redact
 from lzreplay._sources.field_options import FIELD_OPTIONS
@@ -14,8 +13,6 @@ from lzreplay._sources.source import Adapter, Claim, Request, Source
 
 if TYPE_CHECKING:
     from lzreplay._sources.layout import Layout
-
-_EXPORT_SUFFIXES = (".jsonl", ".json", ".msgpack", ".mpk", ".mp", ".gz")
 
 
 class RecordReader(Adapter):
@@ -84,21 +81,23 @@ class RecordReader(Adapter):
         if not isinstance(request.source, str):
             return Claim.NONE
         asked_for = any(one.name in request.options for one in cls.options if one not in FIELD_OPTIONS)
-        is_ours = cls.owns(request.source) or (asked_for and cls._is_export(request.source))
-        return Claim.SOURCE if is_ours else Claim.NONE
+        if cls.owns(request.source):
+            return Claim.SOURCE
+        return Claim.EXPORT if asked_for and cls.is_export(request.source) else Claim.NONE
 
     @classmethod
     def open(cls, request: Request) -> Source:
         from lzreplay._sources.record_source import RecordSource
 
-        return RecordSource(LogFileReader(request) if cls._is_export(request.source) else cls(request))
+        stands_in = not cls.owns(request.source) and cls.is_export(request.source)
+        return RecordSource(LogFileReader(request) if stands_in else cls(request))
 
     @classmethod
-    def _is_export(cls, location: str) -> bool:
+    def is_export(cls, location: str) -> bool:
         """Whether this is a log file that stands in for the reader's source, under the same options."""
-        if database_kind(location) not in (None, "file") or cls.owns(location):
-            return False
-        return location.lower().endswith(_EXPORT_SUFFIXES) if cls.suffixes else bool(cls.schemes)
+        from lzreplay._sources.exported import is_exported
+
+        return is_exported(location)
 
 
 class LogFileReader(RecordReader):

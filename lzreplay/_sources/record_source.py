@@ -23,7 +23,7 @@ from lzreplay._fingerprint.event import ReplayEvent
 from lzreplay._sources.json_values import LongNumber, with_floats
 from lzreplay._sources.positions import Position, renumbered
 from lzreplay._sources.private_copy import PrivateCopy
-from lzreplay._sources.source import Decode, Source
+from lzreplay._sources.source import Decode, Source, without_secrets
 from lzreplay.errors import ReplayProofError, ReplaySourceError
 
 if TYPE_CHECKING:
@@ -131,9 +131,10 @@ def _rows(reader: "RecordReader") -> Generator[tuple[Any, ...]]:
     except ReplayProofError:
         raise
     except ValueError as error:
-        raise ReplaySourceError(f"{reader.place()}: {redact(str(error))}") from None
+        raise ReplaySourceError(f"{reader.place()}: {without_secrets(redact(str(error)), reader)}") from None
     except Exception as error:
-        raise ReplaySourceError(f"cannot read {redact(location)}: {describe_exception(error)}") from error
+        cause = without_secrets(describe_exception(error), reader)
+        raise ReplaySourceError(f"cannot read {redact(location)}: {cause}") from error
     finally:
         if isinstance(records, Generator):
             records.close()

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from lzreplay._base.text import describe_exception
 from lzreplay._encoding import VERSION
-from lzreplay.errors import ReplayUsageError
+from lzreplay._fingerprint.event import ReplayEvent
+from lzreplay._fingerprint.log import ReplayLog
+from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplayUsageError
 
 if TYPE_CHECKING:
     from lzreplay._base.options import Option
-    from lzreplay._fingerprint.event import ReplayEvent
     from lzreplay._replay.driver import Driver
     from lzreplay._sources.records import Entry
 
 # For each stream to export, the seqs to keep, or None for all.
 Keep = Mapping[str, Collection[int] | None]
-Decode = Callable[["ReplayEvent"], "ReplayEvent"]
+Decode = Callable[[ReplayEvent], ReplayEvent]
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,9 @@ class Claim(IntEnum):
 
     NONE = 0
     FALLBACK = 1
-    SOURCE = 2
-    SUBJECT = 3
+    EXPORT = 2
+    SOURCE = 3
+    SUBJECT = 4
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,7 @@ class Source(Adapter):
 
     def streams(self, ids: Sequence[str]) -> Iterator[Stream]:
         """The given streams, in the given order. Write this in place of `events` to fetch several at once."""
-        return (_Stream(id, partial(self.events, id)) for id in ids)
+        return (_Stream(id, self) for id in ids)
 
     def stream_type(self, stream_id: str) -> str | None:
         """The kind of subject that the stream rebuilds, as findings name it, if that needs no replay."""
@@ -210,7 +212,38 @@ class Source(Adapter):
 @dataclass(frozen=True, slots=True)
 class _Stream:
     id: str
-    read: Callable[[], Iterable[ReplayEvent]]
+    source: Source
 
     def events(self) -> Iterator[ReplayEvent]:
-        return iter(self.read())
+        with self._failing_alone():
+            events = self.source.events(self.id)
+        return iter(events) if isinstance(events, ReplayLog) else self._checked(events)
+
+    def _checked(self, events: Iterable[object]) -> Iterator[ReplayEvent]:
+        with self._failing_alone():
+            for event in events:
+                if not isinstance(event, ReplayEvent):
+                    raise ReplaySourceError(f"its source gave a {type(event).__name__}, not a ReplayEvent")
+                yield event
+
+    @contextmanager
+    def _failing_alone(self) -> Iterator[None]:
+        try:
+            yield
+        except ReplayProofError:
+            raise
+        except Exception as error:
+            cause = without_secrets(describe_exception(error), self.source)
+            raise ReplaySourceError(f"cannot read its events: {cause}") from error
+
+
+def without_secrets(text: str, adapter: Adapter) -> str:
+    """Hide the values of the adapter's `connection` options."""
+    # A source with an `__init__` of its own may not keep its request.
+    given = request.options if (request := getattr(adapter, "request", None)) else {}
+    for option in adapter.options:
+        if option.kind == "connection" and (value := given.get(option.name)):
+            for secret in value if isinstance(value, tuple) else [value]:
+                if secret and isinstance(secret, str):
+                    text = text.replace(secret, "***").replace(repr(secret)[1:-1], "***")
+    return text

@@ -4,12 +4,12 @@ from types import MappingProxyType
 
 import pytest
 
-from lzreplay import ReplayHarness, ReplayLog, ReplaySourceError, ReplayUsageError
+from lzreplay import ReplayEvent, ReplayHarness, ReplayLog, ReplaySourceError, ReplayUsageError
 from lzreplay._base.atomic import refuse_to_replace_inputs
 from lzreplay._base.locations import as_seen_from, database_kind, sqlite_path
 from lzreplay._check.registry import installed
-from lzreplay.adapter import Option, RecordReader, Request
-from tests.files.logs import Tally, export, opened, read_streams, refusal, streams_of
+from lzreplay.adapter import Option, RecordReader, Request, Source
+from tests.files.logs import Tally, export, opened, read_streams, refusal, streams_of, write
 
 URL = "queue://me:hunter2@localhost"
 ENTRIES = {
@@ -106,3 +106,50 @@ def test_a_source_of_plain_events_exports_with_no_code_of_its_own(tmp_path):
     log = ReplayLog.from_records([("a", b"1"), ("b", 2), ("c", None)])
     out = export(log, tmp_path / "out.jsonl", {"log": [0, 2]})
     assert read_streams(out) == {"log": [(0, "a", b"1"), (2, "c", None)]}
+
+
+class Shelf(RecordReader):
+    suffixes = (".shelf",)
+    options = (*Queue.options[:1], Option("token", "A secret.", kind="connection"))
+
+    def records(self, location, options):
+        if "token" in options:
+            raise PermissionError(f"token {options['token']} refused")
+        yield {"name": "shelved"}
+
+
+def test_an_option_claims_only_an_export(tmp_path, monkeypatch):
+    packed = export(URL, tmp_path / "out.msgpack.gz", key="a")
+    assert read_streams(packed, key="a") == {"a": EVENTS["a"]}
+    assert "--key does not apply" in refusal(write(tmp_path, [{"name": "a"}]), key="a")
+    monkeypatch.setitem(installed().adapters, "shelf", Shelf)
+    assert read_streams(write(tmp_path, "", "x.shelf"), key="a") == {"log": [(0, "shelved", None)]}
+
+
+def test_a_connection_option_is_in_no_error(monkeypatch):
+    monkeypatch.setitem(installed().adapters, "shelf", Shelf)
+    assert refusal("x.shelf", token="hunter2").endswith("token *** refused")
+
+
+def going_away():
+    yield ReplayEvent(1, "a", None)
+    raise ConnectionResetError("the store went away")
+
+
+@pytest.mark.parametrize(
+    ("events", "cause"),
+    [(going_away, "the store went away"), (lambda: 1 / 0, "ZeroDivision"), (lambda: [{}], "gave a dict")],
+)
+def test_a_fault_in_a_sources_events_is_the_streams(monkeypatch, events, cause):
+    class Store(Source):
+        schemes = ("store",)
+
+        def stream_ids(self):
+            return ["a"]
+
+        def events(self, stream_id):
+            return events()
+
+    monkeypatch.setitem(installed().adapters, "store", Store)
+    with pytest.raises(ReplaySourceError, match=cause):
+        ReplayHarness(Tally).record("store://")

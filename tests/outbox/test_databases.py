@@ -139,3 +139,9 @@ def test_a_table_its_csv_and_its_json_lines_share_one_fingerprint(tmp_path):
     for path in (as_csv, as_lines):
         assert same(read_streams(path, format="marten"), expected)
         ReplayHarness(Tally).verify(path, fingerprint)
+
+
+def test_the_error_names_the_format_of_a_table(tmp_path):
+    script = "CREATE TABLE t (id INTEGER PRIMARY KEY, stream_name, position, type, data);"
+    path = database(tmp_path, script + "INSERT INTO t VALUES (1, 's', 0, 'a', '1')")
+    assert "--format message-db" in refusal(path, table="t")

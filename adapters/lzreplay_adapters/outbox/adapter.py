@@ -41,6 +41,11 @@ class OutboxAdapter(RecordReader):
                 return file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
         return False
 
+    @classmethod
+    def is_export(cls, location: str) -> bool:
+        """Any log file may be, since databases' own tools export tables too."""
+        return database_kind(location) in (None, "file")
+
     def records(self, location: str, options: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
         from lzreplay_adapters.outbox.rows import open_rows
 

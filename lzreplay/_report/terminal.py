@@ -92,12 +92,16 @@ def next_steps(outcome: ProjectReport) -> dict[str, str]:
     """Each suggested command with its purpose, less those for an action that has just run."""
     commands: dict[str, str] = {}
     for name, results in outcome.by_check().items():
-        # For one purpose, compare's advice is the best, since it knows paths and properties.
-        ranked = sorted(results, key=lambda one: one.action == "compare")
+        # For one purpose, compare's advice is the best, since it knows paths and properties. But where
+        # verify could not place a difference, it has asked the revision, and adds what only it sees.
+        ranked = sorted(results, key=lambda one: (bool(one.report.unplaced), one.action == "compare"))
         reports = [one.report for one in ranked if one.report.body is None]
         steps = {purpose: command for report in reports for purpose, command in report.next_steps.items()}
         if len(reports) > 1 and any(map(_outlasts_accept, reports)):
             steps.pop(IF_INTENDED, None)
+        if IF_INTENDED in steps:
+            # `accept` takes in new events too, and extending would fail until it has run.
+            steps = {why: one for why, one in steps.items() if "--extend" not in one.split()}
         done = tuple(f"lzreplay {one.action} {name} " for one in results) if len(results) > 1 else ()
         commands |= {command: why for why, command in steps.items() if not f"{command} ".startswith(done)}
     return commands
@@ -216,7 +220,8 @@ def _outlasts_accept(report: Report) -> bool:
     has_hidden_input = any(finding.cause for finding in report.findings)
     # A proof's other findings are differences from a history, which pass once a baseline shares them.
     has_faults = report.has_faults and report.purpose != "prove"
-    return bool(report.errors or report.mismatches) or has_faults or has_hidden_input
+    has_other_log = any(getattr(one, "change", None) != "grew" for one in report.mismatches)
+    return bool(report.errors) or has_other_log or has_faults or has_hidden_input
 
 
 def _is_weakened(report: Report) -> bool:

@@ -106,6 +106,8 @@ class TrialResult:
     class_findings: list[ReplayDivergence]
     steps: dict[str, list[TraceStep]]
     notes: dict[str, set[str]]
+    # The user's modules that a fresh interpreter loaded.
+    files: list[str] = field(default_factory=list)
 
     def all_reads(self) -> list[Read]:
         return list(dict.fromkeys(read for reads in self.reads.values() for read in reads))

@@ -9,7 +9,7 @@ from importlib.machinery import SourceFileLoader
 
 from lzreplay._base.notes import Topic
 from lzreplay._base.patches import set_for_now
-from lzreplay._base.user_code import counting_as_the_users
+from lzreplay._base.user_code import counting_as_the_users, user_files
 from lzreplay._check.session import Session
 from lzreplay._proof.inputs.file_rights import NeedsOrdinaryRun, Rights
 from lzreplay._proof.inputs.guard import Stop
@@ -82,6 +82,7 @@ def run_trial(trial: Trial) -> TrialResult:
     session, inputs, setup = held()
     with inputs.ledger.asking():
         outcome = perform(session, trial, inputs)
+    outcome.files = list(user_files().values())
     if trial.old and setup.old_code:
         outcome.notes |= {**setup.notes, _DONE_WITHOUT: session.lacking}
         # The check runs git, which is not the subject's doing.

@@ -10,6 +10,7 @@ from typing import ClassVar
 from lzreplay._actions.accept_advice import suggest_accept
 from lzreplay._actions.compare import in_this_checkout, plan_to_compare
 from lzreplay._actions.record import record_again
+from lzreplay._actions.shared_differences import list_what_the_fingerprint_shares
 from lzreplay._actions.verify import opened_fingerprint
 from lzreplay._base.notes import Topic
 from lzreplay._base.revisions import files_of
@@ -55,6 +56,7 @@ class Accept:
                 with open_session(check, progress) as session:
                     old_code = stack.enter_context(old_code_for(session, check.against))
                     reports.append(compare_with(session, plan_to_compare(check, self.selectors), old_code))
+                    list_what_the_fingerprint_shares(check, reports[0])
             if check.fingerprint:
                 reports.append(self._verify(check, progress, old_code, *reports))
             used = [one for one in self.selectors if any(_streams(one, report) for report in reports)]

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from lzreplay._actions.accept_advice import suggest_accept
 from lzreplay._actions.command_lines import suggest
+from lzreplay._actions.shared_differences import list_what_the_fingerprint_shares
 from lzreplay._base.patches import set_for_now
 from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
@@ -40,6 +41,7 @@ class Compare:
             old_code_for(session, check.against) as old_code,
         ):
             report = compare_with(session, plan, old_code)
+            list_what_the_fingerprint_shares(check, report)
             suffix = session.source.export_suffix
             report.next_steps = suggest_accept(report, check)
         if report.outcome == "divergent":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from lzreplay._actions.command_lines import suggest
+from lzreplay._actions.compare import Compare
 from lzreplay._actions.shared_differences import list_shared_differences
 from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
@@ -38,7 +39,7 @@ class Prove:
             plan = session.keyed(plan, session.stream_ids())
             trial = Trial(plan, {}, quiet=False, values=check.values, pinned=frozenset(check.pin_env))
             records = check_batches(session, report, "proving", partial(_prove_batch, trial), most_streams)
-            list_shared_differences(check, report)
+            list_shared_differences(check, report, Compare())
             if report.passed:
                 report.fingerprint = session.fingerprint(plan, records.values(), values=check.values)
         if report.streams == 1:

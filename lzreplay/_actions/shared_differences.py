@@ -4,15 +4,16 @@ A history holds the commands that the code of its day gave. Once a change to one
 merged, the history differs for good, and the fingerprint or the revision is the baseline.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from lzreplay._actions.compare import Compare
+from lzreplay._actions.running import Action
 from lzreplay._actions.verify import Verify, opened_fingerprint
 from lzreplay._base.notes import Topic
 from lzreplay._check.check import Check
 from lzreplay._check.report import Report
 from lzreplay._fingerprint.divergence import ReplayDivergence
+from lzreplay._proof.comparison.faults import HELD_TO_THE_SOURCE
 from lzreplay.errors import ReplayProofError
 
 _SHARED = Topic(
@@ -20,25 +21,27 @@ _SHARED = Topic(
 )
 
 
-def list_shared_differences(check: Check, report: Report) -> None:
+def list_shared_differences(check: Check, report: Report, revision: Action) -> None:
     """Turn each such finding of a proof into a note. One that has a cause is a hidden input, and stays."""
-    for baseline in _baselines(check):
-        if asked := [one for one in report.findings if one.restates and not one.cause and not one.blocking]:
-            shared = set(_shared(baseline, check, asked))
-            report.findings = [one for one in report.findings if one not in shared]
-            report.note(_SHARED, (f"{one.label} in {one.type}" for one in shared))
+    for baseline, is_given in ((Verify(), check.fingerprint), (revision, check.against)):
+        asked = [one for one in report.findings if one.restates and not one.cause and not one.blocking]
+        if is_given and asked:
+            _list(report, _shared(baseline, check, asked))
 
 
-def _baselines(check: Check) -> Iterator[Verify | Compare]:
-    if check.fingerprint:
-        yield Verify()
-    if check.against:
-        yield Compare()
+def list_what_the_fingerprint_shares(check: Check, report: Report) -> None:
+    """Do the same for a comparison, in the parts of streams that the revision could not replay."""
+    asked = [one for one in report.findings if one.detail == HELD_TO_THE_SOURCE]
+    if check.fingerprint and asked:
+        _list(report, _shared(Verify(), check, asked))
 
 
-def _shared(
-    baseline: Verify | Compare, check: Check, findings: Sequence[ReplayDivergence]
-) -> list[ReplayDivergence]:
+def _list(report: Report, shared: Sequence[ReplayDivergence]) -> None:
+    report.withdraw(shared)
+    report.note(_SHARED, (f"{one.label} in {one.type}" for one in shared))
+
+
+def _shared(baseline: Action, check: Check, findings: Sequence[ReplayDivergence]) -> list[ReplayDivergence]:
     """A baseline speaks only for the streams that it has compared in full."""
     streams = {one.stream for one in findings}
     try:

@@ -57,6 +57,10 @@ class StreamFacts:
     A driver sets `type`, the aggregate's class or the workflow's type. It may also fill `lines`,
     with the `file:line` that produced a label's value at a seq. `properties` holds the canonical
     bytes of the final state's public properties, as read after the event at `final`.
+
+    `lacks` names what the log holds and the code does not know, such as a class of event. A revision that
+    stops there is older than the log. `unlike_the_source` holds the differences from results that the
+    source has. They fail a comparison where the revision stopped before them.
     """
 
     type: str | None = None
@@ -64,6 +68,8 @@ class StreamFacts:
     changed_by_an_event: bool = False
     properties: dict[str, bytes] = field(default_factory=dict)
     final: Place = (INITIAL_SEQ, None)
+    lacks: set[str] = field(default_factory=set)
+    unlike_the_source: list[ReplayDivergence] = field(default_factory=list)
 
     def may_be_added(self, label: str, *, whole: bool) -> bool:
         """Whether `--allow-new` may pass this label if it is new as a `whole`, or else a new part of it."""

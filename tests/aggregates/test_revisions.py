@@ -59,7 +59,8 @@ def test_a_changed_property_is_found_although_the_application_has_moved(shop):
     git("mv", "app.py", "service.py", cwd=shop)
     (shop / "model.py").write_text(MODEL.replace("sum(", "max("))
     arguments = "service:Shop", "shop.db", "--against", "HEAD", "--old-subject", "app:Shop"
-    assert findings("compare", *arguments, cwd=shop) == ([("value", "total")], {})
+    notes = {"named_otherwise_in_the_revision": ["subject = app:Shop"]}
+    assert findings("compare", *arguments, cwd=shop) == ([("value", "total")], notes)
 
 
 def test_a_change_that_makes_a_stored_snapshot_wrong_cannot_be_accepted(shop):
@@ -69,3 +70,16 @@ def test_a_change_that_makes_a_stored_snapshot_wrong_cannot_be_accepted(shop):
     found, _ = findings("accept", *arguments, cwd=shop)
     assert sorted(found) == [("snapshot", "is_used"), ("snapshot", "lines")]
     assert not (shop / ".lzreplay" / "accepted").exists()
+
+
+def test_a_stream_is_compared_up_to_a_class_of_event_that_the_revision_lacks(shop):
+    emptied = MODEL + '\n    @event("Emptied")\n    def empty(self):\n        self.lines = []\n'
+    (shop / "model.py").write_text(emptied)
+    subprocess.run(
+        [sys.executable, "-c", FILL.replace("cart.add(7)", "cart.add(7), cart.empty()")], cwd=shop, check=True
+    )
+    code, report = lzreplay_json("compare", "shop", cwd=shop)
+    assert (code, report["notes"]["not_in_the_revision"]) == (0, ["Cart"])
+    (shop / "model.py").write_text(emptied.replace("append(cents)", "append(-cents)"))
+    _, report = lzreplay_json("compare", "shop", cwd=shop)
+    assert len({one["stream"] for one in report["findings"] if one["kind"] == "value"}) == 2

@@ -9,7 +9,17 @@ from lzreplay._actions.accept import Accept
 from lzreplay._actions.prove import Prove
 from lzreplay._actions.running import run
 from lzreplay._check.check import Check
-from tests.temporal.histories import TEMPORAL, against_fingerprint, against_history, commit, edited_text
+from lzreplay._project.checking import check_project
+from lzreplay._project.config import load_project
+from tests.support import lzreplay
+from tests.temporal.histories import (
+    HISTORIES,
+    TEMPORAL,
+    against_fingerprint,
+    against_history,
+    commit,
+    edited_text,
+)
 
 ORDER, PAIR = (TEMPORAL / "charges" / name for name in ("order.json", "pair.json"))
 COUPON = ("    cents: int\n", "    cents: int\n    coupon: str | None = None\n")
@@ -120,3 +130,35 @@ def test_prove_passes_a_difference_from_the_history_that_the_revision_shares(tmp
     )
     report = run(Check("merged_flows", ORDER, against="HEAD", fresh=False), Prove())
     assert labels(report) == [("timer.duration", None)]
+
+
+def test_a_run_with_a_patch_that_the_revision_lacks_is_held_to_its_history(repository_of_runs):
+    def compare(*edits):
+        flows.write_text(edited_text("workflows", *edits))
+        (result,) = check_project(project=load_project(flows.parent), run=["compare"]).results
+        assert result.report.errors == []
+        return result.report
+
+    flows, wrong = repository_of_runs, ("fraud_check, order.customer", "fraud_check, 'nobody'")
+    report = compare()
+    assert (report.outcome, report.unchecked_streams) == ("ok", 1)
+    assert list(report.notes["not_in_the_revision"]) == ["OrderSaga"]
+    assert labels(compare(*wrong)) == [("activity.fraud_check.input", None)]
+    assert lzreplay("record", "flows", cwd=flows.parent).returncode == 0
+    assert compare(*wrong).notes["shared_with_the_baseline"] == {"activity.fraud_check.input in OrderSaga"}
+
+
+@pytest.fixture
+def repository_of_runs(tmp_path):
+    """The file of workflows, whose committed version lacks the patch that one of the runs has."""
+    patch = (
+        '            if workflow.patched("fraud-check"):\n'
+        "                await call(fraud_check, order.customer)\n"
+    )
+    commit(tmp_path, "flows.py", edited_text("workflows", patch, ""))
+    sources = [str(HISTORIES / name) for name in ("order-ok.json", "order-ok-ship.json")]
+    config = (
+        f"[checks.flows]\nsubject = 'flows'\nsource = {sources}\nagainst = 'HEAD'\nfingerprint = 'f.lzfp'\n"
+    )
+    (tmp_path / "lzreplay.toml").write_text(config)
+    return tmp_path / "flows.py"

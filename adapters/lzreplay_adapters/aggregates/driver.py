@@ -7,6 +7,7 @@ from typing import Any
 
 from eventsourcing.application import EventSourcedLog
 from eventsourcing.domain import CanInitAggregate, CanMutateAggregate, DomainEvent
+from eventsourcing.utils import TopicError
 
 from lzreplay import (
     INITIAL_SEQ,
@@ -14,10 +15,19 @@ from lzreplay import (
     ReplayEvent,
     ReplaySourceError,
     ReplaySubjectError,
-    ReplayUsageError,
     canonical_bytes,
 )
-from lzreplay.adapter import OPTIONAL, Cells, Driver, Request, Run, Topic, class_name, report_if_changed
+from lzreplay.adapter import (
+    OPTIONAL,
+    Cells,
+    Driver,
+    NotDefined,
+    Request,
+    Run,
+    Topic,
+    class_name,
+    report_if_changed,
+)
 from lzreplay_adapters.aggregates.application import code_not_run
 from lzreplay_adapters.aggregates.codec import RowEvent
 from lzreplay_adapters.aggregates.decoded import DecodedEvents, Shapes
@@ -96,6 +106,8 @@ class _Replay:
         except BaseException as error:
             if not run.facts.type and isinstance(error, Exception):
                 run.facts.type = self._driver.source.stream_type(self._stream.id)
+            if isinstance(error, TopicError):
+                run.facts.lacks.add(str(error))
             culprit = self._fold.reached or self._last
             run.fail(error, *((culprit.seq, culprit.name) if culprit else (INITIAL_SEQ, None)))
         if self._snapshots:
@@ -172,7 +184,7 @@ class _Replay:
         if not started and not (
             isinstance(event, DomainEvent) and self._driver.projectors.rebuild_some_stream
         ):
-            raise ReplayUsageError(
+            raise NotDefined(
                 f"nothing rebuilds an aggregate from {first.name}. Name its projector function with "
                 f"--projector MODULE:NAME or, for an EventSourcedLog, give --event-log {first.name}."
             )

@@ -13,7 +13,7 @@ from typing import Any
 from temporalio.workflow import NondeterminismError
 
 from lzreplay import ReplayDivergence, ReplayProofError, ReplaySourceError, ReplaySubjectError
-from lzreplay.adapter import Run, Shown
+from lzreplay.adapter import NotDefined, Run, Shown
 from lzreplay_adapters.temporal.commands import Command
 from lzreplay_adapters.temporal.findings import (
     NOTHING,
@@ -52,6 +52,10 @@ _ADVICE = _STUCK + "Undo the change, or put it behind workflow.patched()"
 _UPDATE_ADVICE = _STUCK + "Keep a handler of that name, which takes the recorded arguments"
 
 
+class _NoCodec(ReplaySubjectError, NotDefined):
+    """On the revision's side, the history was made with a codec that the change brings."""
+
+
 def judge(run: Run, tap: RunTap, replayer: ThreadedReplayer, failure: Exception | None) -> bool:
     """Say whether the replay reached its end. `failure` is what the stock Replayer said."""
     check, history = tap.check, tap.check.history
@@ -72,6 +76,8 @@ def judge(run: Run, tap: RunTap, replayer: ThreadedReplayer, failure: Exception 
 
     for finding in differences:
         tap.facts.differences.setdefault((finding.label, finding.seq), finding)
+    tap.facts.unlike_the_source = [one for one in differences if not run.ignores(one.label or "")]
+    tap.facts.lacks = {one.label or "" for one in signals} | _lacking_at(fatal, check)
     is_baseline = run.wants("source_as_baseline")
     for finding in {one.label: one for one in reversed(differences)}.values():
         _report(run, finding, "differs_from_the_history", fails=is_baseline or run.version == 1)
@@ -81,6 +87,14 @@ def judge(run: Run, tap: RunTap, replayer: ThreadedReplayer, failure: Exception 
     if fatal:
         run.diverge(fatal, fatal=True)
     return not fatal
+
+
+def _lacking_at(fatal: ReplayDivergence | None, check: HistoryCheck) -> set[str]:
+    """The patch or the update that the replay got stuck at, since the code does not have it."""
+    if not fatal or not fatal.blocking:
+        return set()
+    is_patch = _patch_id(check.history.events[fatal.seq - 1], check) is not None
+    return {f"event {fatal.seq}"} if is_patch or fatal.detail == _UPDATE_ADVICE else set()
 
 
 def _differences(
@@ -118,7 +132,7 @@ def _check_decoding(replayer: ThreadedReplayer, history: History, findings: list
         # With a codec, the stored encodings say nothing of what the converter gets.
         findings = [one for one in findings if NO_SUCH_ENCODING in (one.actual or "")]
     if findings and (encoding := unreadable_encoding(history, converter)):
-        raise ReplaySubjectError(
+        raise _NoCodec(
             f"its payloads are encoded as {encoding}. Give the worker's --codec or --data-converter."
         )
 

@@ -23,7 +23,7 @@ from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
 from lzreplay._fingerprint.leeway import StreamChanges
 from lzreplay._proof.comparison.acceptances import pending_acceptances
-from lzreplay._proof.comparison.faults import NOT_IN_THE_REVISION, refuse_to_pass, sort_faults
+from lzreplay._proof.comparison.faults import refuse_to_pass, sort_faults
 from lzreplay._proof.conditions import WATCHED
 from lzreplay._proof.determinism.proof import NOT_VARIED, add_streams
 from lzreplay._proof.explaining.disagreements import (
@@ -38,7 +38,7 @@ from lzreplay._proof.reads import OUTSIDE, reaches_outside
 from lzreplay._proof.revision.old_code import OldCode
 from lzreplay._proof.running.batches import BatchResult, check_batches, records_of
 from lzreplay._proof.running.runners import FreshInterpreters, Runner, run_all
-from lzreplay._proof.running.trial import Replayed, Trial, TrialResult
+from lzreplay._proof.running.trial import Trial, TrialResult
 from lzreplay._replay.plan import Plan
 from lzreplay._replay.run import MATCHED
 from lzreplay.errors import ReplayUsageError
@@ -167,7 +167,7 @@ def compare_streams(
     faults = sort_faults(old, new, old_code, changes)
     report = Report("compare", findings=[difference.finding for difference in (*found, *faults.caused)])
     add_streams(report, new)
-    faults.list_in(report)
+    faults.list_in(report, new)
     # Checkpoints that are out of step have no label to accept.
     report.has_faults |= any(not one.finding.label for one in found)
     found += faults.caused
@@ -181,10 +181,7 @@ def compare_streams(
         lone = (label for label, *values in paired_properties(before, after, rules) if None in values)
         report.note(_LONE_PROPERTIES, (f"{one.type}:{label}" if one.type else label for label in lone))
     for stream, error in new_errors(new, old):
-        if isinstance(error, NotDefined):
-            _leave_unchecked(report, stream, new.streams[stream])
-            faults.unsound.add(stream)
-        else:
+        if not isinstance(error, NotDefined):
             report.errors.append((stream, old_code.blamed_for(error)))
     for topic, items in old.notes.items():
         report.note(topic, items)
@@ -208,14 +205,6 @@ def _values_differ(old: TrialResult, new: TrialResult) -> bool:
     """Whether a checkpoint has a value on both sides that differs. Properties come with their values."""
     findings = (one.finding for one in differences(old, new) if one.finding.kind == "value")
     return any(one.label not in new.streams[one.stream].facts.properties for one in findings)
-
-
-def _leave_unchecked(report: Report, stream: str, replayed: Replayed) -> None:
-    """The revision has no code for this stream, as when a workflow is new."""
-    events = replayed.record.log.count if replayed.record else 0
-    report.note(NOT_IN_THE_REVISION, [replayed.facts.type or stream])
-    report.streams, report.unchecked_streams = report.streams - 1, report.unchecked_streams + 1
-    report.events, report.unchecked_events = report.events - events, report.unchecked_events + events
 
 
 def _stopped(outcome: TrialResult) -> bool:

@@ -1,12 +1,16 @@
 """Sort a driver's findings, such as exceptions and snapshot results, by whether the change caused them."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from blake3 import blake3
+
+from lzreplay._base.loading import NotDefined
+from lzreplay._base.notes import Topic
 from lzreplay._check.report import Report
 from lzreplay._encoding.paths import picking
 from lzreplay._fingerprint.divergence import ReplayDivergence
+from lzreplay._fingerprint.event import INITIAL_SEQ
 from lzreplay._fingerprint.labels import LabelRules
 from lzreplay._fingerprint.leeway import Accepted, StreamChanges
 from lzreplay._proof.explaining.disagreements import Disagreement
@@ -15,7 +19,10 @@ from lzreplay._proof.running.trial import Replayed, TrialResult
 from lzreplay.errors import ReplayProofError
 
 SHARED_FAULTS = "faults_under_both_versions"
-NOT_IN_THE_REVISION = "not_in_the_revision"
+NOT_IN_THE_REVISION = Topic(
+    "not_in_the_revision", "Not in the revision, which could not replay these after a rollback"
+)
+HELD_TO_THE_SOURCE = "the revision cannot replay this far, so the source's own result is the baseline"
 # What a selector calls an exception, or any other stop, that only the revision has.
 MENDED_STOP = "__raised__"
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+")
@@ -25,19 +32,28 @@ _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+")
 class SortedFaults:
     """`caused` fail the check. `shared` are alike on both sides, and `mended` are the revision's alone.
 
-    `unsound` holds the streams that have a shared fault.
+    `unsound` holds the streams that have a shared fault, or are `newer` than the revision's code.
+    `unlike_the_source` fail the check too: they lie beyond the point that the revision reached.
     """
 
     caused: list[Disagreement] = field(default_factory=list)
     shared: list[ReplayDivergence] = field(default_factory=list)
     mended: list[ReplayDivergence] = field(default_factory=list)
     unsound: set[str] = field(default_factory=set)
+    newer: list[str] = field(default_factory=list)
+    unlike_the_source: list[ReplayDivergence] = field(default_factory=list)
     unreached_events: int = 0
     # Those that only the working tree reached.
     uncompared_events: int = 0
     changes: dict[str, StreamChanges] = field(default_factory=dict)
 
-    def list_in(self, report: Report) -> None:
+    def list_in(self, report: Report, new: TrialResult) -> None:
+        report.findings += self.unlike_the_source
+        failed = {finding.stream for finding in report.findings}
+        for stream in self.newer:
+            report.note(NOT_IN_THE_REVISION, [new.streams[stream].facts.type or stream])
+            if stream not in failed:
+                _leave_unchecked(report, new.streams[stream])
         report.note(SHARED_FAULTS, map(_without_values, self.shared))
         report.note("faults_that_the_change_mends", map(_without_values, self.mended))
         report.events -= self.unreached_events
@@ -47,13 +63,18 @@ class SortedFaults:
 
 
 def sort_faults(
-    old: TrialResult, new: TrialResult, old_code: OldCode, changes: Iterable[StreamChanges] = ()
+    old: TrialResult, new: TrialResult, old_code: OldCode, changes: list[StreamChanges]
 ) -> SortedFaults:
     """A stream's `changes` gain the stop that the working tree mends there, if it does."""
     faults = SortedFaults(changes={one.stream: one for one in changes})
     for stream, replayed in new.streams.items():
         if replayed.findings or old.streams[stream].findings:
             _sort_stream(faults, old, new, stream, old_code)
+        if isinstance(old.streams[stream].error, NotDefined) and not replayed.error:
+            faults.newer.append(stream)
+            changes.append(faults.changes.setdefault(stream, StreamChanges(stream, replayed.facts.type)))
+            _hold_to_the_source(faults, new, stream, INITIAL_SEQ)
+    faults.unsound.update(faults.newer)
     return faults
 
 
@@ -103,6 +124,10 @@ def _sort_stream(
         shown = replace(finding, location=finding.location and old_code.shown(finding.location))
         if finding is not _stop_of(before):
             faults.mended.append(shown)
+            continue
+        _hold_to_the_source(faults, new, stream, finding.seq)
+        if before.facts.lacks - after.facts.lacks:
+            faults.newer.append(stream)
         elif stream in faults.changes and _is_accepted(
             shown, after, new.trial.plan.rules, faults.changes[stream]
         ):
@@ -112,6 +137,27 @@ def _sort_stream(
             # The rest of the stream has nothing to be compared with, which must not pass for agreement.
             shown = _remarking(shown, f"only under {revision}, so later events were not compared")
             faults.caused.append(Disagreement(shown, old.trial, new.trial, in_base=True))
+
+
+def _hold_to_the_source(faults: SortedFaults, new: TrialResult, stream: str, stop: int) -> None:
+    """Without this, nothing would check what the working tree does from the revision's `stop` on."""
+    facts, rules = new.streams[stream].facts, new.trial.plan.rules
+    changes = faults.changes.get(stream) or StreamChanges(stream)
+    for finding in (one for one in facts.unlike_the_source if one.seq >= stop):
+        label = finding.label or ""
+        if selectors := frozenset(picking(rules.accepting(label, facts.type))):
+            digest = blake3(repr((finding.path, finding.actual)).encode()).digest(8)
+            changes.accepted.append(Accepted(finding.seq, finding.event, label, (), digest, selectors))
+        elif (label, ()) not in changes.refused:
+            changes.refused.add((label, ()))
+            held = replace(finding, stream=stream, type=facts.type, detail=HELD_TO_THE_SOURCE)
+            faults.unlike_the_source.append(held)
+
+
+def _leave_unchecked(report: Report, replayed: Replayed) -> None:
+    events = replayed.record.log.count if replayed.record else 0
+    report.streams, report.unchecked_streams = report.streams - 1, report.unchecked_streams + 1
+    report.events, report.unchecked_events = report.events - events, report.unchecked_events + events
 
 
 def _is_accepted(stop: ReplayDivergence, after: Replayed, rules: LabelRules, changes: StreamChanges) -> bool:

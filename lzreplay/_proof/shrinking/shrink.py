@@ -184,7 +184,7 @@ class Shrinker:
             if self.old_code:
                 old, new = run_all(self.runner, base, other)
                 found = [one for one in differences(old, new) if one.is_of_a_cell]
-                found += sort_faults(old, new, self.old_code).caused
+                found += sort_faults(old, new, self.old_code, []).caused
                 # The test expects what the old code gives, or else only that the new code replays.
                 expected = old if _ended(old) else new
                 changes = any(replayed.facts.changed_by_an_event for replayed in expected.streams.values())

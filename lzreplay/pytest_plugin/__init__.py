@@ -14,6 +14,7 @@ pytest_plugins = [
     "lzreplay.pytest_plugin.fixture",
     "lzreplay.pytest_plugin.simulation",
     "lzreplay.pytest_plugin.capture",
+    "lzreplay.pytest_plugin.github",
 ]
 if _COLLECTS_CORPORA:
     pytest_plugins += ["lzreplay.pytest_plugin.corpus", "lzreplay.pytest_plugin.checks"]

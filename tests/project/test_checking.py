@@ -221,3 +221,12 @@ def test_only_sessions_that_read_alike_share_a_source(till):
         assert source_of(stream_field="name").stream_ids() != first.stream_ids()
         (till.folder / "log.jsonl").write_text("")
         assert len(list(next(source_of().streams(["log"])).events())) == 3
+
+
+def test_pytest_shows_no_value_as_a_command_of_github_actions(till, monkeypatch):
+    raising = TILL.replace("self.total += event.payload", "raise ValueError('##' + '[error]')")
+    test = "from till import Till\ndef test_it(replay): replay.prove(Till, 'log.jsonl', fresh=False)"
+    till.write({"till.py": raising, "lzreplay.toml": table("till"), "test_till.py": test})
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    printed = python("-m", "pytest", "lzreplay.toml", "test_till.py", cwd=till.folder).stdout
+    assert "2 failed" in printed and "##\\[error]" in printed and "##[" not in printed

@@ -3,11 +3,13 @@
 import json
 import re
 import shlex
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from tests.guides import Guide, python
-from tests.support import lzreplay, service, suggested
+from tests.support import lzreplay, service
 
 PROJECT = {
     "pyproject.toml": """
@@ -40,8 +42,8 @@ PROJECT = {
             @workflow.run
             async def run(self, cents: int) -> int:
                 await workflow.sleep(0.01)
-                self.refunded = cents - 250
-                return self.refunded
+                self.fee = 250  # in cents
+                return cents
         """,
     "tests/test_shop.py": """
         import asyncio, os, uuid
@@ -63,10 +65,10 @@ PROJECT = {
                 async with Worker(client, task_queue=name, workflows=[Refund]):
                     return await client.execute_workflow(Refund.run, 1000, id=name, task_queue=name)
 
-            assert asyncio.run(refund(str(uuid.uuid4()))) == 750
+            assert asyncio.run(refund(str(uuid.uuid4()))) == 1000
         """,
 }
-APP = "src/shop/app.py"
+APP, FLOWS = "src/shop/app.py", "src/shop/workflows.py"
 
 
 def test_the_guide(repository):
@@ -94,32 +96,56 @@ def test_a_check_that_blocks_a_merge(repository):
     assert printed[-1].startswith("ok: 2 checks passed")
     repository.commit()
 
-    # From here on only the application changes, and nothing that it reads.
-    check = ("check", "shop", "--run=verify", "--run=compare")
-    repository.git("checkout", "-q", "-b", "round-half-up")
+    # Nothing that the code reads changes from here on, so there is no more to prove.
+    check = ("check", "--run=verify", "--run=compare")
+
+    def differing(*arguments):
+        checks = json.loads(run(*arguments, "--json", code=1))["checks"]
+        return {(one["name"], one["action"]): {each["label"] for each in one["findings"]} for one in checks}
+
+    repository.git("checkout", "-q", "-b", "new-prices")
     repository.edit(APP, "cents * 19 // 100", "(cents * 19 + 50) // 100")
     repository.edit(APP, '"paid"', '"new"')
-    assert suggested(run(*check, code=1), "accept")[:4] == ["accept", "shop", "Order:status", "Order:tax"]
+    repository.edit(FLOWS, "250", "300")
+    repository.edit(FLOWS, "return cents", "return -cents")
+    assert re.findall("^  lzreplay accept (.*) --why", run(*check, code=1), re.M) == [
+        "shop Order:status Order:tax",
+        "shop_workflows Refund:fee Refund:workflow.result",
+    ]
     repository.commit()
-    assert "status differs" in run("accept", "shop", "Order:tax", "--why", "Round half up", code=1)
+    accepts = [("accept", "shop", "Order:tax"), ("accept", "shop_workflows", "Refund:fee")]
+    for accept, bug in zip(accepts, ["status differs", "workflow.result differs"], strict=True):
+        assert bug in run(*accept, "--why", "New prices", code=1)
     assert not repository.git("status", "--porcelain")
     repository.edit(APP, 'self.status = "new"\n\nclass', 'self.status = "paid"\n\nclass')
-    run(*suggested(run(*check, code=1), "accept"))
+    repository.edit(FLOWS, "return -cents", "return cents")
+    for accept in accepts:
+        run(*accept, "--why", "New prices")
     repository.commit()
     run(*check)
 
     repository.git("checkout", "-q", "main")
-    repository.git("merge", "-q", "--no-ff", "-m", "Round half up", "round-half-up")
+    repository.git("merge", "-q", "--no-ff", "-m", "New prices", "new-prices")
     repository.git("checkout", "-q", "-b", "later")
     repository.edit(APP, "# the standard rate", "# as the tax office rounds")
+    repository.edit(FLOWS, "# in cents", "# for each refund")
     run(*check)
+    repository.commit()
     repository.edit(APP, "+ 50", "+ 150")
-    second_change = json.loads(run(*check, "--json", code=1))
-    assert [one["findings"][0]["label"] for one in second_change["checks"]] == ["tax", "tax"]
+    repository.edit(FLOWS, "300", "350")
+    labels = {"shop": {"tax"}, "shop_workflows": {"fee"}}
+    assert differing(*check) == {
+        (name, one): labels[name] for name in labels for one in ("verify", "compare")
+    }
 
-    repository.edit(APP, "+ 150", "+ 50")
-    min((repository.folder / "replay" / "shop").iterdir()).unlink()
-    run("check", "shop", "--run=verify", code=3)
-    assert "2 events in 1 stream replayed as recorded" in run(*check, "--allow-deleted")
+    repository.git("checkout", "-q", ".")
+    run("export", "shop", "-o", "shop.db")
+    repository.edit("pyproject.toml", '"replay/shop"', '"shop.db"')
+    with closing(sqlite3.connect(repository.folder / "shop.db")) as store, store:
+        first = "SELECT min(originator_id) FROM stored_events"
+        assert store.execute(f"DELETE FROM stored_events WHERE originator_id = ({first})").rowcount == 2
+    verify = ("check", "shop", "--run=verify")
+    run(*verify, code=3)
+    assert "2 events in 1 stream replayed as recorded" in run(*verify, "--run=compare", "--allow-deleted")
     repository.edit(APP, "+ 50", "+ 150")
-    run("check", "shop", "--run=verify", "--allow-deleted", code=1)
+    assert differing(*verify, "--allow-deleted") == {("shop", "verify"): {"tax"}}

@@ -23,7 +23,11 @@ def init() -> Verdict:
         lines = [f"ok: added {count(len(done.added), 'check')} to {file}", ""]
         lines += [f"  {name:<{width}}  {table['subject']}" for name, table in done.added.items()]
     else:
-        lines = [f"ok: {file} has {count(len(done.kept), 'check')}, and nothing new was found"]
+        news = "none was added" if done.unchecked else "nothing new was found"
+        lines = [f"ok: {file} has {count(len(done.kept), 'check')}, and {news}"]
+    for subject, members in done.unchecked.items():
+        lines += ["", f'No check covers these. To cover them, widen a check to subject = "{subject}":']
+        lines += [f"  {member}" for member in members]
     if done.against:
         lines += ["", f"Changes are compared with {done.against}."]
     if done.passed_over:
@@ -32,4 +36,8 @@ def init() -> Verdict:
     for purpose, command in done.next_steps:
         lines += [f"  {command}"] if f"{purpose}:" in lines else [f"{purpose}:", f"  {command}"]
     facts = {"file": file, "added": done.added, "kept": done.kept, "passed_over": done.passed_over}
-    return Verdict("ok", lines, facts | {"next_steps": [command for _, command in done.next_steps]})
+    return Verdict(
+        "ok",
+        lines,
+        facts | {"unchecked": done.unchecked, "next_steps": [command for _, command in done.next_steps]},
+    )

@@ -39,13 +39,17 @@ _CONNECTORS = (
 
 @dataclass
 class Discovery:
-    """`passed_over` says, by file or module, why it may hold a subject that was not found."""
+    """`passed_over` says, by file or module, why it may hold a subject that was not found.
+
+    `covered` has the `module:name` of each class that the configured subjects hold.
+    """
 
     found: list[Found] = field(default_factory=list)
     passed_over: dict[str, str] = field(default_factory=dict)
+    covered: set[str] = field(default_factory=set)
 
 
-def discover(import_path: Sequence[str]) -> Discovery:
+def discover(import_path: Sequence[str], configured: Collection[str] = ()) -> Discovery:
     """Call this in a worker that has `import_path` on its path. The first folder is the project's root."""
     root, discovery = Path(import_path[0]), Discovery()
     texts = {file: file.read_bytes().decode(errors="replace") for file in _python_files(root)}
@@ -60,7 +64,24 @@ def discover(import_path: Sequence[str]) -> Discovery:
     discovery.passed_over |= failures
     homes = {module_name(file, import_path) for file in own}
     discovery.found = found_in([module for module in modules if module.__name__ in homes])
+    if any(found.members for found in discovery.found):
+        modules, _ = import_sealed(subject.partition(":")[0] for subject in configured)
+        held = (one for subject in configured for one in _held_by(subject, modules))
+        discovery.covered = {
+            f"{one.__module__}:{one.__qualname__}" for one in held if issubclass(type(one), type)
+        }
     return discovery
+
+
+def _held_by(subject: str, modules: Sequence[ModuleType]) -> Iterator[Any]:
+    """The subject itself, or what is in it if it is a list, a module or a package."""
+    home, _, name = subject.partition(":")
+    named = vars(sys.modules[home]).get(name) if home in sys.modules else None
+    for one in named if isinstance(named, list | tuple | set | frozenset) else [named]:
+        yield from _held_by(one.__name__, modules) if type(one) is ModuleType else [one]
+    for module in modules if not name else ():
+        if f"{module.__name__}.".startswith(f"{home}."):
+            yield from list(vars(module).values())
 
 
 def hints() -> list[str]:

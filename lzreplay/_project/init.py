@@ -25,7 +25,10 @@ _USUAL_BRANCHES = ("main", "master", "trunk", "develop")
 
 @dataclass(frozen=True)
 class Initialised:
-    """`added` has the tables that were written to `file`, and `kept` the names that it had already."""
+    """`added` has the tables that were written to `file`, and `kept` the names that it had already.
+
+    `unchecked` has the classes that no check covers although one lies near, by the subject that would.
+    """
 
     file: Path
     added: Mapping[str, Mapping[str, Any]]
@@ -33,6 +36,7 @@ class Initialised:
     against: str | None
     passed_over: Mapping[str, str]
     next_steps: Sequence[tuple[str, str]]
+    unchecked: Mapping[str, Sequence[str]]
 
 
 def init_project(start: str | os.PathLike[str] = ".") -> Initialised:
@@ -55,7 +59,12 @@ def init_project(start: str | os.PathLike[str] = ".") -> Initialised:
     if added:
         _append(project, text, defaults, added)
     steps = _next_steps(project.root, here, added)
-    return Initialised(file, added, list(project.tables), against, discovery.passed_over, steps)
+    # A second check would not do, since captured logs of both kinds go to one folder.
+    near = [
+        one for one in discovery.found if all(one.subject != table["subject"] for table in added.values())
+    ]
+    unchecked = {one.subject: left for one in near if (left := sorted({*one.members} - discovery.covered))}
+    return Initialised(file, added, list(project.tables), against, discovery.passed_over, steps, unchecked)
 
 
 def default_branch(root: Path) -> str | None:
@@ -94,7 +103,8 @@ def _config_file(here: Path) -> Path:
 
 def _discover_in(project: Project) -> Discovery:
     with project.entered():
-        return discover(project.import_path)
+        subjects = [str(table["subject"]) for table in project.tables.values() if "subject" in table]
+        return discover(project.import_path, subjects)
 
 
 def _new_tables(subjects: Sequence[Found], project: Project) -> Iterator[tuple[str, dict[str, Any]]]:

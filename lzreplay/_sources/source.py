@@ -57,12 +57,16 @@ class Claim(IntEnum):
 
 @dataclass(frozen=True)
 class Found:
-    """A subject that `lzreplay init` makes a check of. `source_suffix` ends the path of its source."""
+    """A subject that `lzreplay init` makes a check of. `source_suffix` ends the path of its source.
+
+    For a module or a package, `members` has the `module:name` of each class that it stands for.
+    """
 
     name: str
     subject: str
     source_suffix: str = ""
     options: Mapping[str, Any] = field(default_factory=dict)
+    members: tuple[str, ...] = ()
 
 
 class Capture(Protocol):

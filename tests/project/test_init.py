@@ -9,6 +9,14 @@ from lzreplay._project.init import default_branch, init_project
 from lzreplay.errors import ReplayUsageError
 
 SHOP = "from eventsourcing.application import Application\nclass Shop(Application): pass\n"
+FLOW = """
+from temporalio import workflow
+
+@workflow.defn
+class Order:
+    @workflow.run
+    async def run(self): ...
+"""
 TELLS = SHOP.replace("Shop", "Stray") + "print('imported', __name__)\n"
 
 
@@ -82,3 +90,17 @@ def test_the_default_branch_is_the_remotes_whatever_is_checked_out(repository, t
     repository.git("-C", str(clone), "checkout", "-q", "-b", "feature")
     assert default_branch(clone) == "upstream/live"
     assert default_branch(tmp_path_factory.mktemp("no_repository")) is None
+
+
+@pytest.mark.parametrize("subject", ["acme.flows", "acme.flows:Order", "acme.worker:ALL"])
+def test_it_lists_the_workflows_that_the_check_of_their_package_leaves_out(repository, subject):
+    repository.write(
+        {
+            "acme/flows.py": FLOW,
+            "acme/billing.py": FLOW.replace("Order", "Invoice"),
+            "acme/worker.py": "from acme.flows import Order\nALL = [Order]",
+            "lzreplay.toml": f"[checks.acme_workflows]\nsubject = '{subject}'\nsource = 'runs'\n",
+        }
+    )
+    done = init_project(repository.folder)
+    assert (done.added, done.unchecked) == ({}, {"acme": ["acme.billing:Invoice"]})

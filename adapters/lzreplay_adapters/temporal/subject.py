@@ -50,13 +50,14 @@ def workflows_of(subject: object) -> list[type]:
 
 def discover(modules: Iterable[ModuleType]) -> Iterator[Found]:
     """For each top-level package, the narrowest module or package that defines all of its workflows."""
-    homes = defaultdict(list)
+    found = defaultdict(list)
     for module in modules:
-        name = module.__name__
-        if not _TESTS.search(name) and any(cls.__module__ == name for cls in named_in(module)):
-            homes[check_name(name)].append(name.replace(".", "/"))
-    for name, paths in sorted(homes.items()):
-        yield Found(name, posixpath.commonpath(paths).replace("/", "."))
+        if not _TESTS.search(name := module.__name__):
+            for cls in dict.fromkeys(cls for cls in named_in(module) if cls.__module__ == name):
+                found[check_name(name)].append(cls)
+    for name, classes in sorted(found.items()):
+        home = posixpath.commonpath([cls.__module__.replace(".", "/") for cls in classes]).replace("/", ".")
+        yield Found(name, home, members=tuple(f"{cls.__module__}:{cls.__qualname__}" for cls in classes))
 
 
 def check_name(module: str) -> str:

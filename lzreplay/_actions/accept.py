@@ -1,5 +1,6 @@
 """Accept one intended change, provided that nothing else differs."""
 
+import secrets
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -8,8 +9,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from lzreplay._actions.accept_advice import suggest_accept
-from lzreplay._actions.compare import in_this_checkout, plan_to_compare
-from lzreplay._actions.record import record_again
+from lzreplay._actions.compare import in_this_checkout
+from lzreplay._actions.record import DROPPED, record_again
 from lzreplay._actions.shared_differences import list_what_the_fingerprint_shares
 from lzreplay._actions.verify import opened_fingerprint
 from lzreplay._base.notes import Topic
@@ -24,8 +25,14 @@ from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
 from lzreplay._fingerprint.labels import LabelRules
 from lzreplay._fingerprint.leeway import StreamChanges
-from lzreplay._proof.comparison.acceptances import Acceptance, pending_acceptances
-from lzreplay._proof.comparison.compare import compare_with, old_code_for, unlike_the_revision
+from lzreplay._proof.comparison.acceptances import Acceptance, Seal, pending_acceptances, seal_of
+from lzreplay._proof.comparison.compare import (
+    compare_with,
+    old_code_for,
+    plan_to_compare,
+    seal_without_a_revision,
+    unlike_the_revision,
+)
 from lzreplay._proof.comparison.faults import MENDED_STOP
 from lzreplay._proof.revision.old_code import OldCode
 from lzreplay.errors import ReplayUsageError
@@ -50,13 +57,14 @@ class Accept:
     def perform(self, check: Check, progress: Progress | None) -> Report:
         self._refuse_nonsense(check)
         with ExitStack() as stack:
-            reports, old_code = [], None
+            reports, old_code, seal = [], None, None
             if check.against:
                 stack.enter_context(in_this_checkout())
                 with open_session(check, progress) as session:
                     old_code = stack.enter_context(old_code_for(session, check.against))
                     reports.append(compare_with(session, plan_to_compare(check, self.selectors), old_code))
                     list_what_the_fingerprint_shares(check, reports[0])
+                    seal = seal_of(session, reports[0], self.selectors)
             if check.fingerprint:
                 reports.append(self._verify(check, progress, old_code, *reports))
             used = [one for one in self.selectors if any(_streams(one, report) for report in reports)]
@@ -69,7 +77,10 @@ class Accept:
                     f"there is nothing to accept for {', '.join(idle)}: no place that it picks differs. "
                     "Nothing was written."
                 )
-            return self._write(check, progress, reports, old_code)
+            if not seal:
+                with in_this_checkout(), open_session(check, progress) as session:
+                    seal = seal_without_a_revision(session, plan_to_compare(check))
+            return self._write(check, progress, reports, old_code, seal)
 
     def _refuse_nonsense(self, check: Check) -> None:
         if not check.name:
@@ -118,21 +129,25 @@ class Accept:
         return report
 
     def _write(
-        self, check: Check, progress: Progress | None, reports: Sequence[Report], old_code: OldCode | None
+        self,
+        check: Check,
+        progress: Progress | None,
+        reports: Sequence[Report],
+        old_code: OldCode | None,
+        seal: Seal,
     ) -> Report:
         recorded = record_again(check, progress) if check.fingerprint else None
         if recorded and not recorded.passed:
             return replace(recorded, closing=_NOTHING_WRITTEN)
         report, selectors = _together(*reports), list(dict.fromkeys(self.selectors))
         summary = [_summary(selector, reports) for selector in selectors]
-        compared = reports[0].changes if old_code else []
-        acceptance = Acceptance.of(
-            check.name or "", selectors, self.why, summary, compared, check.stride or 1
-        )
+        name = check.name or ""
+        acceptance = Acceptance(name, tuple(selectors), self.why, tuple(summary), seal, secrets.token_hex(6))
+        earlier = pending_acceptances(name, old_code).values() if old_code else ()
         written = []
         with ExitStack() as drafts:
             # After a rebase, the acceptance may still hold while the fingerprint is the other branch's.
-            if not report.accepted_before.issuperset(selectors):
+            if not any(one.seal == seal and {*one.selectors} >= {*selectors} for one in earlier):
                 drafts.enter_context(acceptance.drafted())
                 written.append(acceptance.path)
             fingerprint, path = recorded.fingerprint if recorded else None, check.fingerprint
@@ -146,6 +161,7 @@ class Accept:
             report.closing += f" git ignores {acceptance.path.parent}, so first take that out of .gitignore."
         report.details = {"selectors": selectors, "summary": summary, "written": list(map(str, written))}
         report.note(_SUMMARY, summary)
+        report.note(DROPPED, recorded.notes.get(DROPPED, ()) if recorded else ())
         report.notes.pop("version_1_lacks", None)  # Recording has upgraded the file.
         return replace(report, passed_as="recorded", summary=f"accepted {', '.join(selectors)}")
 

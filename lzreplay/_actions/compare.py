@@ -2,9 +2,9 @@
 
 import itertools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -17,11 +17,10 @@ from lzreplay._check.progress import Progress
 from lzreplay._check.report import Report
 from lzreplay._check.session import open_session
 from lzreplay._fingerprint.labels import LabelRules
-from lzreplay._proof.comparison.compare import compare_with, old_code_for
+from lzreplay._proof.comparison.compare import compare_with, old_code_for, plan_to_compare
 from lzreplay._proof.comparison.faults import SHARED_FAULTS
 from lzreplay._proof.revision.new_code import importing_from_this_checkout, with_path
 from lzreplay._proof.shrinking.reproduction import ShrunkFiles
-from lzreplay._replay.plan import Plan
 from lzreplay.errors import ReplayUsageError
 
 
@@ -58,16 +57,6 @@ class Compare:
             )
             report.next_steps |= {name: with_path(folders, command) for name, command in prove.items()}
         return report
-
-
-def plan_to_compare(check: Check, accept: Sequence[str] = ()) -> Plan:
-    rules = replace(
-        check.rules,
-        accept=tuple(accept),
-        allow_new=check.allow_new,
-        exhaustive=check.name is not None,
-    )
-    return Plan("compare", check.stride or 1, rules, reads_properties=True)
 
 
 def _under_new_names(check: Check) -> Iterator[str]:

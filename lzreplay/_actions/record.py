@@ -1,7 +1,7 @@
 """Record a fingerprint of a whole source."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, ClassVar
 
 from lzreplay._actions.command_lines import suggest
-from lzreplay._actions.verify import opened_fingerprint
+from lzreplay._actions.verify import accept_to_verify, opened_fingerprint
 from lzreplay._base.atomic import atomic_write, refuse_existing, refuse_to_replace_inputs
 from lzreplay._base.notes import Topic
 from lzreplay._base.text import count
@@ -28,6 +28,7 @@ from lzreplay._replay.plan import Plan
 from lzreplay.errors import ReplayFormatError, ReplayProofError, ReplayUsageError
 
 _CHANGED = Topic("changed", "Changed from the old fingerprint", weakens_pass=False)
+DROPPED = Topic("dropped", "No longer in the fingerprint, since the check leaves them out or they are gone")
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,20 @@ class Record:
 def record_again(check: Check, progress: Progress | None) -> Report:
     """Put a new fingerprint in the report, recorded with the settings of the check's present one."""
     with opened_fingerprint(check) as earlier:
-        header = earlier.header
+        header, ids = earlier.header, earlier.stream_ids
         require_secret(earlier.reader.lock)
     with open_session(check, progress, header) as session:
         again = _as_before(session.check, header, ignore=check.ignore)
     # An adapter may read logs differently for a newer version, so the header is not given again.
     with open_session(replace(again, fingerprint=None), progress) as session:
-        return _write(session, overwrite=True)
+        return _write_again(session, header, ids)
+
+
+def _write_again(session: Session, earlier: Header, ids: Iterable[str]) -> Report:
+    report = _write(session, overwrite=True, earlier=earlier)
+    if dropped := set(ids).difference(session.stream_ids()):
+        report.note(DROPPED, [count(len(dropped), "stream")])
+    return report
 
 
 def _as_before(check: Check, header: Header, ignore: Sequence[str] = ()) -> Check:
@@ -134,19 +142,20 @@ def _extend(check: Check, progress: Progress | None) -> Report:
     # One session, so that what is added comes from the view of the source that was verified.
     with ExitStack() as sessions:
         with opened_fingerprint(check) as earlier:
-            header = earlier.header
+            header, ids = earlier.header, earlier.stream_ids
             _refuse_to_narrow(check, header)
             session = sessions.enter_context(
                 open_session(replace(check, allow_appended=True), progress, header)
             )
             verified = verify_source(session, earlier)
         if not verified.passed:
+            verified.next_steps = accept_to_verify(verified, check)
             return verified
         session.check = _as_before(session.check, header)
         if header.version < VERSION:
             # An adapter may read logs differently for the newer version.
             session = sessions.enter_context(open_session(session.check, progress))
-        return _write(session, overwrite=True)
+        return _write_again(session, header, ids)
 
 
 def _refuse_to_narrow(check: Check, header: Header) -> None:
@@ -162,23 +171,31 @@ class _Discard(Exception):
     """Leaves `atomic_write` without putting the draft in place."""
 
 
-def _write(session: Session, *, overwrite: bool) -> Report:
+def _write(session: Session, *, overwrite: bool, earlier: Header | None = None) -> Report:
     plan = Plan("record", session.check.stride or 1, session.check.rules)
     if not isinstance(output := session.check.fingerprint, Path):
-        report = record_source(session, plan, memory := io.BytesIO())
+        report = record_source(session, plan, memory := io.BytesIO(), earlier)
         return replace(report, fingerprint=ReplayFingerprint(memory) if report.passed else None)
     with suppress(_Discard), atomic_write(output, overwrite=overwrite) as file:
-        report = record_source(session, plan, file)
+        report = record_source(session, plan, file, earlier)
         if not report.passed:
             raise _Discard
     return report
 
 
-def record_source(session: Session, plan: Plan, file: BinaryIO) -> Report:
+def record_source(session: Session, plan: Plan, file: BinaryIO, earlier: Header | None = None) -> Report:
     """What is written to `file` is a fingerprint only if the report has passed."""
     ids, values = session.stream_ids(), session.check.values
     report = Report("record", rules=plan.rules)
     header = session.header(plan, values=values)
+    if earlier:
+        # A stream that is left out for now must be missed once the check takes it again.
+        header = replace(
+            header,
+            streams=earlier.streams,
+            exclude_streams=earlier.exclude_streams,
+            exclude_types=earlier.exclude_types,
+        )
     # A new fingerprint takes today's names.
     plan = session.keyed(replace(plan, rules=plan.rules.without_renames()), ids)
     assert plan.key

@@ -54,6 +54,8 @@ def _shared(baseline: Action, check: Check, findings: Sequence[ReplayDivergence]
         if not streams:
             return []
         asked = replace(check, streams=tuple(streams), exclude_streams=(), exclude_types=())
+        # With a revision, a failing verification would compare too, only to word its advice.
+        asked = replace(asked, against=None) if isinstance(baseline, Verify) else asked
         report = baseline.perform(asked, None)
     except ReplayProofError:
         return []  # The baseline's own check says why.

@@ -15,7 +15,7 @@ from lzreplay._check.verify import verify_source
 from lzreplay._encoding import VERSION
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
 from lzreplay._fingerprint.layout import Header
-from lzreplay.errors import ReplayUsageError
+from lzreplay.errors import ReplayProofError, ReplayUsageError
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,40 @@ def opened_fingerprint(check: Check) -> AbstractContextManager[ReplayFingerprint
     return nullcontext(check.fingerprint)
 
 
+def accept_to_verify(report: Report, check: Check) -> dict[str, str]:
+    """The `accept` that would clear a verification. The revision shows the paths that digests cannot."""
+    if not all(finding.label for finding in report.findings) or not (accept := suggest_accept(report, check)):
+        return {}
+    if not check.against or not report.unplaced:
+        return accept
+    from lzreplay._proof.comparison.compare import compare_with, old_code_for, plan_to_compare
+    from lzreplay._proof.revision.new_code import importing_from_this_checkout
+
+    try:
+        with (
+            importing_from_this_checkout(),
+            open_session(check) as session,
+            old_code_for(session, check.against) as old_code,
+        ):
+            compared = compare_with(session, plan_to_compare(check), old_code)
+    except ReplayProofError:
+        return accept
+    if compared.errors:
+        return accept
+    unplaced, placed = {(one.stream, one.label) for one in report.unplaced}, set()
+    for one in compared.changes:
+        passed = [*one.added, *((accepted.label, accepted.steps) for accepted in one.accepted)]
+        one.refused.update(spot for spot in passed if (one.stream, spot[0]) in unplaced)
+        placed |= {(one.stream, label) for label, _ in one.refused} & unplaced
+    rest = [
+        replace(one, refused={spot for spot in one.refused if (one.stream, spot[0]) not in placed})
+        for one in report.changes
+    ]
+    return suggest_accept(
+        replace(report, changes=rest + compared.changes, has_faults=compared.has_faults), check
+    )
+
+
 def _next_steps(report: Report, given: Check, header: Header) -> dict[str, str]:
     """Only commands that can do what they are offered for."""
     check = replace(given, stride=None, ignore=report.rules.ignore, rename=report.rules.rename)
@@ -54,7 +88,7 @@ def _next_steps(report: Report, given: Check, header: Header) -> dict[str, str]:
         if not header.values and any(finding.is_of_a_cell for finding in report.findings):
             compared = replace(check, against=check.against or "HEAD")
             steps |= suggest("To see the old values, if the last commit had them", "compare", compared)
-        if all(finding.label for finding in report.findings) and (accept := suggest_accept(report, given)):
+        if accept := accept_to_verify(report, given):
             steps |= accept
         elif report.recording_would_clear:
             again = replace(

@@ -45,8 +45,8 @@ class Report:
     unplaced: list[ReplayDivergence] = field(default_factory=list)
     # What the judge of each stream let pass, or refused.
     changes: list[StreamChanges] = field(default_factory=list)
-    # The selectors of `rules.accept` that come from the files of earlier acceptances.
-    accepted_before: set[str] = field(default_factory=set)
+    # A digest of each file of the code that a comparison ran, where something may be accepted.
+    code_files: set[str] = field(default_factory=set)
     changed_by_an_event: bool = False
     # Whether there is a finding that neither recording nor accepting can clear, such as an exception.
     has_faults: bool = False
@@ -122,7 +122,9 @@ class Report:
             kept.setdefault(topic, set()).update(items)
 
     def add_changes(self, changes: StreamChanges, rules: LabelRules) -> None:
-        self.note(MATCHED, changes.ignored_by)
+        self.note(MATCHED, changes.ignored_by | changes.ignored_inside)
+        self.note("ignored", changes.ignored_inside)
+        self.has_faults |= changes.newly_raises
         if rules.accept or rules.allow_new or (rules.exhaustive and changes.refused):
             self.changes.append(changes)
 
@@ -162,6 +164,7 @@ class Report:
         self.unchecked_streams += other.unchecked_streams
         self.unchecked_events += other.unchecked_events
         self.changes += other.changes
+        self.code_files |= other.code_files
         self.unplaced += other.unplaced
         for topic, items in (other.notes | other.selectors).items():
             self.note(topic, items)

@@ -29,6 +29,8 @@ _INNER = {"tuple": (1, ""), "deque": (1, ""), "custom": (2, ""), "enum": (3, ".v
 _INNER |= dict.fromkeys(("object", "record", "namedtuple"), (2, ""))
 # It keeps the later items of a list in their positions.
 _GAP = Form(("constant", "<ignored>"))
+# A member whose value is ignored, but which must still be there.
+_BLANK = Form(("constant", "<ignored>"))
 
 
 class Pattern(NamedTuple):
@@ -49,6 +51,11 @@ def matches(text: str, glob: str) -> bool:
 def picking(patterns: Patterns) -> set[str]:
     """The selectors that pick the place that was reached, and so all that is inside it."""
     return {selector for selector, rest in patterns if not rest}
+
+
+def hiding_absence(selectors: Iterable[str]) -> set[str]:
+    """Those that also hide whether the member that they pick is there. A last `[*]` picks only its value."""
+    return {selector for selector in selectors if not selector.endswith("[*]")}
 
 
 def selectors_of(patterns: Patterns, steps: Iterable[str]) -> set[str]:
@@ -133,10 +140,13 @@ class Pruning:
         self, members: Sequence[object], steps: Iterable[str], patterns: Patterns
     ) -> list[Any] | None:
         """With a gap for each that is picked, or None if all stay as they are."""
-        pruned = []
+        pruned: list[object] = []
         for member, step in zip(members, steps, strict=True):
             inner = after(patterns, step)
-            pruned.append(_GAP if self._picks(inner) else self.without(member, inner))
+            if self._picks(inner):
+                pruned.append(_GAP if hiding_absence(picking(inner)) else _BLANK)
+            else:
+                pruned.append(self.without(member, inner))
         return None if all(new is old for new, old in zip(pruned, members, strict=True)) else pruned
 
     def _of_form(self, form: Form, patterns: Patterns) -> Form:

@@ -122,13 +122,12 @@ class Comparison:
         if refusal and label not in self._reported:
             self._reported.add(label)
             self.findings.append(replace(refusal, window=self._window(seq)))
-        changes = self.judge.changes
-        if (label, ()) in changes.added or (label, ()) in changes.refused:
+        if self.judge.is_settled(label):
             return False
         if label in self._reported:
             self._bytes_past_findings += len(actual or b"")
             if self._bytes_past_findings > _MOST_BYTES_PAST_FINDINGS:
-                changes.refused.add((label, ()))
+                self.judge.changes.refused.add((label, ()))
             return self._rules.exhaustive
         return True
 

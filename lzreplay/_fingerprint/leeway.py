@@ -4,15 +4,16 @@ A finding shows only a label's first differing place. What is let pass must neve
 every place is judged, at every checkpoint, until one is refused.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from blake3 import blake3
 
 from lzreplay._base.text import Shown
-from lzreplay._encoding.paths import ONE_OF_SEVERAL, selectors_of
+from lzreplay._encoding.paths import ONE_OF_SEVERAL, Patterns, hiding_absence, selectors_of
 from lzreplay._encoding.reading.decoding import lazily
 from lzreplay._encoding.reading.difference import Place, differing_places
 from lzreplay._encoding.reading.regions import Pair, Region, changed_regions, members_of
@@ -25,6 +26,9 @@ Steps = tuple[str, ...]
 Spot = tuple[str, Steps]
 
 _NOT_NEW = "the baseline has this too, at another time or in another stream, so it is not new"
+_RAISES = "a new exception cannot be accepted"
+# What stands for the value of a property or a method that raised.
+_RAISED = re.compile(r"<raised \w+>")
 _A_ROW = "the baseline's events add keys here too, or it has none, so this is a row of data and no new field"
 
 
@@ -33,6 +37,8 @@ class Facts(Protocol):
 
     @property
     def type(self) -> str | None: ...
+    @property
+    def defaults(self) -> Mapping[str, bytes]: ...
     def may_be_added(self, label: str, *, whole: bool) -> bool: ...
     def added_to(self, finding: ReplayDivergence) -> ReplayDivergence: ...
 
@@ -53,19 +59,20 @@ class StreamChanges:
     """How a stream differs from its baseline, whose `labels` these are.
 
     `added` has the finding that each addition would otherwise be. `refused` holds all places that did
-    not pass if the rules are exhaustive, and otherwise the first few. `final_labels` were read only
-    after the last event.
+    not pass if the rules are exhaustive, and otherwise the first few. The selectors in
+    `ignored_by` hid a whole label, and those in `ignored_inside` a place.
     """
 
     stream: str
     type: str | None = None
     log: LogSummary | None = None
     labels: Collection[str] = ()
-    final_labels: Collection[str] = ()
     accepted: list[Accepted] = field(default_factory=list)
     added: dict[Spot, ReplayDivergence] = field(default_factory=dict)
     refused: set[Spot] = field(default_factory=set)
     ignored_by: set[str] = field(default_factory=set)
+    ignored_inside: set[str] = field(default_factory=set)
+    newly_raises: bool = False
 
     def additions(self) -> Iterator[str]:
         """Each as a selector, which stands for all items and rows. Where values are private, a key is too."""
@@ -83,10 +90,19 @@ class StreamChanges:
 
 
 class Judge:
-    """Judges one stream. A driver may learn the stream's `facts` only as it replays, so they come late."""
+    """Judges one stream. A driver may learn the stream's `facts` only as it replays, so they come late.
 
-    def __init__(self, stream: str, rules: LabelRules, facts: Callable[[], Facts]) -> None:
-        self.rules, self._facts = rules, facts
+    `defaults` are those of the baseline's class. A fingerprint has none, so the replay's own stand in.
+    """
+
+    def __init__(
+        self,
+        stream: str,
+        rules: LabelRules,
+        facts: Callable[[], Facts],
+        defaults: Mapping[str, bytes] | None = None,
+    ) -> None:
+        self.rules, self._facts, self._defaults = rules, facts, defaults
         self.changes = StreamChanges(stream)
         # For each label that differs: the values that were last judged, and the places accepted in them.
         self._judged: dict[str, Pair] = {}
@@ -96,6 +112,11 @@ class Judge:
         selectors = selectors_of(self.rules.ignoring(label, self._facts().type), ())
         self.changes.ignored_by |= selectors
         return bool(selectors)
+
+    def is_settled(self, label: str) -> bool:
+        """Whether no later value of a label could be judged otherwise."""
+        is_added = (label, ()) in self.changes.added and label not in (self._defaults or ())
+        return is_added or (label, ()) in self.changes.refused
 
     def refusal(
         self, finding: ReplayDivergence, expected: bytes | None, actual: bytes | None, *, is_new: bool = False
@@ -107,6 +128,11 @@ class Judge:
         label, facts, rules = finding.label or "", self._facts(), self.rules
         ignoring, accepting = rules.ignoring(label, facts.type), rules.accepting(label, facts.type)
         changes, standing, refusal = self.changes, self._standing[label], None
+        default = (facts.defaults if self._defaults is None else self._defaults).get(label)
+        if is_new and rules.allow_new and default and actual and actual != default:
+            # Whoever read the attribute before got the default, so its value has changed.
+            finding, expected, is_new = replace(finding, kind="value"), default, False
+            changes.added.pop((label, ()), None)
         before, self._judged[label] = self._judged.get(label), (expected, actual)
         changes.type = facts.type
         regions = (
@@ -119,8 +145,12 @@ class Judge:
             # The digests differ, so the whole is a place even if the values do not show it.
             for place in _places(region.steps, region.now, is_whole=region.now == (expected, actual)):
                 healed.discard(place.steps)
-                if ignoring and (selectors := selectors_of(ignoring, place.steps)):
-                    changes.ignored_by |= selectors
+                if ignoring and (selectors := _ignoring(ignoring, place)):
+                    changes.ignored_inside |= selectors
+                elif finding.kind == "value" and _newly_raises(place, expected, actual):
+                    changes.newly_raises = True
+                    changes.refused.add((label, place.steps))
+                    refusal = refusal or replace(_at(place, finding, expected, actual), detail=_RAISES)
                 elif accepting and (selectors := selectors_of(accepting, place.steps)):
                     self._accept(finding, place, selectors)
                 elif (
@@ -192,6 +222,20 @@ def _places(steps: Steps, pair: Pair, *, is_whole: bool = False) -> Iterable[Pla
     if left and right and pair[0] != pair[1]:
         return (place._replace(steps=steps + place.steps) for place in differing_places(left, right))
     return [Place(steps, left, right)] if is_whole or pair[0] != pair[1] else []
+
+
+def _ignoring(patterns: Patterns, place: Place) -> set[str]:
+    selectors = selectors_of(patterns, place.steps)
+    if not place.steps or (place.expected and place.actual):
+        return selectors
+    return hiding_absence(selectors) | selectors_of(patterns, place.steps[:-1])
+
+
+def _newly_raises(place: Place, expected: bytes | None, actual: bytes | None) -> bool:
+    """One that has only moved within a list is not new."""
+    if not place.actual or place.actual.kind != "str" or not _RAISED.fullmatch(place.actual.content):
+        return False
+    return (actual or b"").count(place.actual.encoded) > (expected or b"").count(place.actual.encoded)
 
 
 def _is_addition(place: Place) -> bool:

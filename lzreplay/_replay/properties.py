@@ -4,8 +4,11 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import date, time, timedelta
+from enum import Enum
 from functools import cached_property
 from itertools import islice
+from numbers import Number
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +25,9 @@ if TYPE_CHECKING:
 _MOST_ITEMS = 100_000
 _ABSENT = object()
 _LEAVES = frozenset({type(None), bool, int, float, str, bytes})
+_PLAIN = (type(None), str, bytes, Number, Enum, date, time, timedelta)
+# A larger container on a class is a table, which is not worth encoding for each stream.
+_MOST_ITEMS_OF_A_DEFAULT = 32
 
 Await = Callable[[Any], Any]
 Attributes = Callable[[Any], dict[str, Any]]
@@ -64,6 +70,15 @@ def read_properties(run: "Run", subject: object, cells: "Cells") -> None:
             # Sorted, since the order of a dict or a set is no part of the state.
             values = sorted((_property(run, label, one, name) for one in within), key=itemgetter(0))
             keep(label, location, [value for _, value in values])
+
+
+def read_defaults(run: "Run", subject: object) -> bool:
+    """Fill the run's facts, and say whether there was a state yet to read them from."""
+    state = _state_of(subject)
+    for name, value in _DEFAULTS[type(state)].items():
+        with suppress(ReplayEncodingError):
+            run.facts.defaults[name] = run.encoder.encode(value)
+    return state is not None
 
 
 def _property(run: "Run", label: str, holder: object, name: str) -> tuple[bytes, object]:
@@ -168,5 +183,19 @@ def _public_properties(cls: type) -> Iterator[tuple[str, str | None]]:
             yield name, format_location(code.co_filename, code.co_firstlineno) if code else None
 
 
+def _defaults(cls: type) -> dict[str, object]:
+    names = {name for base in cls.__mro__ if is_user_class(base) for name in vars(base)}
+    members = {name: inspect.getattr_static(cls, name) for name in names if not name.startswith("__")}
+    return {name: member for name, member in members.items() if _is_plain(member)}
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) not in (list, tuple, set, frozenset, dict):
+        return issubclass(type(value), _PLAIN)
+    members = [*value, *value.values()] if isinstance(value, dict) else value
+    return len(value) <= _MOST_ITEMS_OF_A_DEFAULT and all(issubclass(type(one), _PLAIN) for one in members)
+
+
+_DEFAULTS = ClassCache(_defaults)
 # For each class, the public properties that the user's code defines, each with its `file:line`.
 _PUBLIC_PROPERTIES = ClassCache(lambda cls: dict(_public_properties(cls)))

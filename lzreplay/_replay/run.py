@@ -19,7 +19,7 @@ from lzreplay._fingerprint.event import INITIAL_SEQ, MAX_SEQ, ReplayEvent
 from lzreplay._fingerprint.leeway import Judge
 from lzreplay._fingerprint.summary import LogSummary
 from lzreplay._replay.plan import Place, Plan, StreamFacts
-from lzreplay._replay.properties import Await, read_properties, with_observed
+from lzreplay._replay.properties import Await, read_defaults, read_properties, with_observed
 from lzreplay._sources.source import Source, Stream
 from lzreplay._workers.time_limit import TimeLimit
 from lzreplay.errors import (
@@ -97,6 +97,7 @@ class Run:
         # Bound once, since `step` runs for every event.
         self._accept, self._value_of, self._ignoring = sink.accept, self._encode_cell, bool(plan.rules.ignore)
         self._interval = self._steps_left = MAX_SEQ if plan.final_only else plan.stride
+        self._lacks_defaults = plan.rules.allow_new or plan.reads_properties
         self._last: Place = (INITIAL_SEQ, None)
 
     def follow(
@@ -215,6 +216,8 @@ class Run:
             return
         self._steps_left = self._interval
         cells = observe()
+        if self._lacks_defaults:
+            self._lacks_defaults = not read_defaults(self, self._subject())
         if self._observed:
             cells = with_observed(self, self._subject(), self._observed, cells)
         self._cells = cells = self.without_ignored(cells) if self._ignoring else cells

@@ -191,6 +191,15 @@ def test_an_ignored_place_does_not_hide_a_later_change_in_the_same_value(recorde
     assert paths(report) == [(3, "lines[2].cents" if "values" in recorded else "lines")]
 
 
+@pytest.mark.parametrize("recorded", [{"ignore": "v[*]"}, {"values": True}])
+@pytest.mark.parametrize("make", [list, dict.fromkeys])
+def test_ignoring_every_item_does_not_hide_that_one_went(recorded, make):
+    before, after = (lambda _: {"v": make("ab")}), (lambda _: {"v": make("a")})
+    assert verified(before, after, recorded, ignore="v[*]").findings
+    report = verified(lambda _: {"v": [1]}, lambda _: {"v": [2]}, recorded, ignore="v[*]")
+    assert report.passed and report.notes["ignored"] == {"v[*]"}
+
+
 def test_a_path_that_the_fingerprint_cannot_leave_out_is_an_error():
     report = verified(lines("a"), lines("b"), ignore="lines[*].note")
     assert report.outcome == "error"

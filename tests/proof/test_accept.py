@@ -2,9 +2,12 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
+from lzreplay import ReplayFormatError
+from lzreplay._proof.comparison.acceptances import FOLDER, read_acceptance
 from tests.guides import Guide
 from tests.support import CASES, git, lzreplay, suggested
 
@@ -129,29 +132,118 @@ def test_the_printed_command_clears_the_report_until_the_change_is_merged(till):
 
     merge(till)
     (file,) = till.folder.glob(".lzreplay/accepted/*")
-    # Without seals that fit, only its age stops the file from being honoured.
     sales(till, 104)
     file.rename(file.with_name("renamed.toml"))
     till.edit("till.py", "+ 5", "+ 9")
-    assert found(till.run("compare", "till")) == (1, [(0, "lines[0]['tax']")])
+    result = till.run("compare", "till")
+    assert found(result) == (1, [(0, "lines[0]['tax']")]) and not result[1]["notes"]
 
 
-def test_an_acceptance_outlives_a_rebase_and_growth_but_not_a_further_change(till):
+def test_an_acceptance_holds_for_the_same_values_or_the_same_code(till):
+    def compared(*flags):
+        code, report = till.run("compare", "till", *flags)
+        return code, [topic for topic in report["notes"] if topic.startswith("accept")]
+
+    holds, lapsed = (0, ["accepted"]), (1, ["acceptances_not_honoured"])
+    till.write(
+        "till.py", TILL + '\n        tax = property(lambda self: self.lines and self.lines[0]["tax"])\n'
+    )
     start(till, REVISION)
     round_half_up(till)
-    assert accept(till, TAX)[0] == 0
-    till.commit()
-    git("checkout", "-q", "trunk", cwd=till.folder)
-    till.edit("till.py", "self.lines = []", 'self.lines = []\n        self.currency = "EUR"')
-    sales(till, 105, 19, 1000, 77)
-    till.commit()
-    git("rebase", "-q", "trunk", "change", cwd=till.folder)
-    code, report = till.run("compare", "till")
-    assert (code, list(report["notes"])) == (0, ["accepted"])
+    assert accept(till, TAX, "tax")[0] == 0
+    assert compared("--observe", "tax") == holds
+    till.edit("till.py", "class Till:", "class Till:  # A comment.")
+    assert compared() == holds
+    till.edit("till.py", "+ 5)", "+ 5 + event.payload // 1000 * 10)")
+    assert compared() == compared("--stride", "2") == lapsed
 
-    till.edit("till.py", "(event.payload + 5) // 10", "-(-event.payload // 9)")
-    code, report = till.run("compare", "till")
-    assert (code, list(report["notes"])) == (1, ["acceptances_not_honoured"])
+    till.edit("till.py", "// 1000 * 10", "// 2000 * 10")
+    sales(till, 105, 19, 1000, 2000)
+    assert compared() == lapsed
+    assert till.run(*suggested(lzreplay("compare", "till", cwd=till.folder).stdout, "accept"))[0] == 0
+    sales(till, 105, 19, 1000, 2000, 7)
+    assert compared() == holds
+
+
+@pytest.mark.parametrize(("file", "old", "new"), [("half.txt", "5", "6"), ("rates.py", "10", "9")])
+def test_the_reviewed_code_includes_late_imports_and_files_that_are_read(till, file, old, new):
+    start(till, FINGERPRINT)
+    till.write("half.txt", "5")
+    till.write("rates.py", "RATE = 10")
+    tax = '(event.payload + int(open("half.txt").read())) // __import__("rates").RATE'
+    till.edit("till.py", "event.payload // 10", tax)
+    assert accept(till, "lines")[0] == 0
+    assert till.run("compare", "till", "--against", "trunk")[0] == 0
+    till.edit(file, old, new)
+    assert till.run("compare", "till", "--against", "trunk")[0] == 1
+
+
+def test_a_stored_acceptance_opens_and_is_honoured(till):
+    golden = Path(__file__).parents[1] / "golden" / "acceptance" / "v1.toml"
+    assert read_acceptance(golden).selectors == (TAX,)
+    start(till, REVISION)
+    round_half_up(till)
+    (till.folder / FOLDER).mkdir(parents=True)
+    file = Path(shutil.copy(golden, till.folder / FOLDER))
+    assert till.run("compare", "till")[0] == 0
+    assert till.run("compare", "till", "--stride", "2")[0] == 0
+    file.write_text(golden.read_text().replace("version = 1", "version = 2"))
+    with pytest.raises(ReplayFormatError, match="Upgrade lzreplay"):
+        read_acceptance(file)
+
+
+def test_accepting_does_not_store_an_exclusion(till):
+    till.write_log(*({"name": "sold", "payload": 105, "till": one} for one in "ab"))
+    start(till, FINGERPRINT + 'stream_field = "till"\n')
+    till.edit("lzreplay.toml", "stream_field", 'exclude_stream = ["b"]\nstream_field')
+    round_half_up(till)
+    assert accept(till, "lines")[1]["notes"]["dropped"] == ["1 stream"]
+    assert till.run("verify", "till")[0] == 0
+    till.edit("lzreplay.toml", 'exclude_stream = ["b"]', "")
+    assert till.run("verify", "till")[1]["outcome"] == "log_mismatch"
+
+
+def test_a_property_that_newly_raises_cannot_be_accepted(till):
+    till.write("till.py", TILL + "\n        total = property(lambda self: len(self.lines))\n")
+    start(till, REVISION)
+    till.edit("till.py", "len(self.lines)", "len(self.lnies)")
+    done = lzreplay("accept", "till", "total", "--why", "None", cwd=till.folder)
+    assert done.returncode == 1 and "lzreplay accept" not in done.stdout
+
+
+def test_an_attribute_that_becomes_a_property_is_compared(till):
+    start(till, REVISION + 'rename = ["status=_status"]\n')
+    till.write(
+        "till.py", TILL.replace("status", "_status") + '\n        status = property(lambda _: "open")\n'
+    )
+    assert till.run("compare", "till")[0] == 0
+    till.edit("till.py", '_: "open"', '_: "shut"')
+    assert found(till.run("compare", "till")) == (1, [(2, "status")])
+
+
+def test_an_attribute_that_leaves_its_default_is_not_new(till):
+    till.edit("till.py", "class Till:", "class Till:\n    large = seen = False")
+    start(till, FINGERPRINT + REVISION + "allow_new = true\n")
+    more = "\n        self.large, self.seen, self.new = event.payload > 999, True, 1"
+    till.edit("till.py", '"open"', f'"open"{more}')
+    assert found(till.run("compare", "till")) == (1, [(0, "seen"), (2, "large")])
+    assert found(till.run("verify", "till")) == (1, [(0, "seen")])
+
+
+def test_what_is_ignored_in_the_revision_alone_is_listed(till):
+    start(till, REVISION)
+    till.edit("till.py", "self.lines.append(", "(")
+    code, report = till.run("compare", "till", "--ignore", "lines[*]")
+    assert (code, report["notes"]["ignored"]) == (1, ["lines[*]"])
+
+
+def test_extending_offers_the_narrowest_accept_that_works(till):
+    start(till, FINGERPRINT + REVISION + "allow_new = true\n")
+    till.edit("till.py", '{"cents"', '{"sku": None, "cents"')
+    sales(till, 105, 19, 1000, 5)
+    command = suggested(lzreplay("record", "till", "--extend", cwd=till.folder).stdout, "accept")
+    assert command[2:-2] == ["lines[*].sku"]
+    assert till.run(*command)[0] == till.run("verify", "till")[0] == 0
 
 
 def test_a_branch_is_compared_with_where_it_left_its_target(till):
@@ -170,7 +262,7 @@ def test_an_acceptance_is_for_its_own_check_alone(till):
     assert accept(till, TAX)[0] == 0
     assert till.run("compare", "other")[0] == 1
     (file,) = till.folder.glob(".lzreplay/accepted/*")
-    file.write_text(file.read_text().partition("seals")[0])
+    file.write_text(file.read_text().partition("[seal]")[0])
     code, report = till.run("compare", "till")
     assert code == 2 and f"{file.name} is damaged" in report["errors"][0]["message"]
 
@@ -298,4 +390,4 @@ def test_a_property_that_becomes_an_attribute_is_not_new(till):
     till.write("till.py", TILL + "\n        total = property(lambda self: len(self.lines))\n")
     start(till, REVISION + "allow_new = true\n")
     till.write("till.py", TILL + "            self.total = 0\n")
-    assert found(till.run("compare", "till")) == (1, [(0, "total")])
+    assert found(till.run("compare", "till")) == (1, [(2, "total")])

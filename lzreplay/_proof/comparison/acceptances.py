@@ -1,40 +1,85 @@
 """The files that `accept` writes, and which of them a comparison honours.
 
-A file counts until the base revision has it. Until then, its *seals* bind it to the values that were
-reviewed. A seal is a digest of some logs, with a digest of what they put in the accepted places. It says
-nothing of other places or other logs, so a rebase or a source that grows leaves it whole.
+A file counts until the base revision has it. Until then, it is honoured only for what was reviewed: the same
+values from the same logs or, where the logs are others, the same code.
 """
 
-import base64
 import json
 import re
-import secrets
-import textwrap
 import tomllib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
 import msgspec
 from blake3 import blake3
 
 from lzreplay._base.atomic import atomic_write
+from lzreplay._base.imports import imported_closure
 from lzreplay._base.text import printable
+from lzreplay._check.report import Report
+from lzreplay._check.session import Session
 from lzreplay._encoding import canonical_bytes
-from lzreplay._fingerprint.leeway import Accepted, StreamChanges
-from lzreplay._fingerprint.summary import MARK_BYTES, marked_count
 from lzreplay._proof.revision.old_code import OldCode
+from lzreplay._proof.running.trial import TrialResult
 from lzreplay.errors import ReplayFormatError, ReplayUsageError
 
 FOLDER = Path(".lzreplay", "accepted")
-# One seal covers the whole source. These many streams have their own too, for when that has changed.
-_STREAMS_SEALED = 32
-_LOGS_CHARACTERS, _VALUES_CHARACTERS = 8, 4
+VERSION = 1
 _HEAD = "# Written by `lzreplay accept`. It expires when the base revision has it, and can then be deleted.\n"
+_Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{24}$")]
+
+
+@dataclass(frozen=True)
+class Seal:
+    """Digests of the code that replayed, of its logs, and of what it put in the accepted places."""
+
+    code: _Digest
+    logs: _Digest
+    values: _Digest
+
+    def covers(self, now: "Seal") -> bool:
+        return self.values == now.values if self.logs == now.logs else self.code == now.code
+
+
+def seal_of(session: Session, compared: Report, selectors: Collection[str]) -> Seal:
+    check = session.check
+    named = {name: check.options[name] for name in session.code_options & check.options.keys()}
+    code = [repr(check.subject), repr(check.setup), repr(sorted(named.items())), sorted(compared.code_files)]
+    # These settings decide at which events and places a value is seen.
+    seen = [check.stride or 1, sorted(set(check.observe)), sorted(set(check.ignore))]
+    logs = [seen, {one.stream: one.log and one.log.digest for one in compared.changes}]
+    values = sorted(
+        (changes.stream, one.seq, one.label, one.steps, one.digest or b"")
+        for changes in compared.changes
+        for one in changes.accepted
+        if not one.selectors.isdisjoint(selectors)
+    )
+    # The logs are in the last digest too, so that a value cannot be guessed without them.
+    return Seal(_digest(code), _digest(logs), _digest([logs, values]))
+
+
+def code_files(outcome: TrialResult) -> set[str]:
+    """A digest of each of the user's modules that a trial loaded, and of each file that they read."""
+    modules: set[Path] = set()
+    for file in (Path(one).resolve() for one in outcome.files):
+        # What a workflow's sandbox imports by itself is not among the loaded modules.
+        if file not in modules:
+            modules |= imported_closure(file)
+    read = {Path(one.name) for one in outcome.all_reads() if one.cause == "filesystem" and one.name}
+    return set(_file_digests(modules | read))
+
+
+def _file_digests(files: Iterable[Path]) -> Iterator[str]:
+    """Each is alike in every clone, wherever that lies and whichever line endings git gave it."""
+    for file in filter(Path.is_file, files):
+        with suppress(OSError), file.open("rb") as lines:
+            digest = blake3(bytes(Path(file.name)))
+            for line in lines:
+                digest.update(line.replace(b"\r\n", b"\n"))
+            yield digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -43,30 +88,9 @@ class Acceptance:
     selectors: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
     why: str
     summary: tuple[str, ...]
+    seal: Seal
     # It tells a file that was renamed from a new one.
     id: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{12}$")]
-    seals: Annotated[str, msgspec.Meta(pattern=r"^\s*([\w-]{12}(\s+|$))+$")]
-
-    @classmethod
-    def of(
-        cls,
-        check: str,
-        selectors: Sequence[str],
-        why: str,
-        summary: Sequence[str],
-        streams: Sequence[StreamChanges],
-        stride: int,
-    ) -> Self:
-        """`streams` are those of a comparison with the revision, if there was one."""
-        changed = {one.stream for one in streams if any(_picked(one, selectors))}
-        kinds = ([one for one in streams if (one.stream in changed) is kind] for kind in (True, False))
-        sample = islice((one for pair in zip_longest(*kinds) for one in pair if one), _STREAMS_SEALED)
-        seals = [_of_source(streams, selectors, stride)]
-        for stream in sample:
-            # Its whole log, and the longest start of it that can be told once it has grown.
-            seals += islice(_of_stream(stream, selectors, stride), 2)
-        text = " ".join(seal.logs + seal.values() for seal in seals)
-        return cls(check, tuple(selectors), why, tuple(summary), secrets.token_hex(6), text)
 
     @property
     def path(self) -> Path:
@@ -85,21 +109,12 @@ class Acceptance:
             yield
 
     def _text(self) -> str:
-        lines = [f"check = {_quoted(self.check)}", f"why = {_quoted(self.why)}"]
+        lines = [f"version = {VERSION}", f"check = {_quoted(self.check)}", f"why = {_quoted(self.why)}"]
         for name, items in [("selectors", self.selectors), ("summary", self.summary)]:
             lines += [f"{name} = [", *(f"    {_quoted(item)}," for item in items), "]"]
-        seals = textwrap.wrap(self.seals, 104, break_on_hyphens=False)
-        lines += ["", f'id = "{self.id}"', 'seals = """', *seals, '"""']
+        lines += [f'id = "{self.id}"', "", "[seal]"]
+        lines += [f'{name} = "{digest}"' for name, digest in vars(self.seal).items()]
         return _HEAD + "\n".join(lines) + "\n"
-
-    def holds(self, streams: Sequence[StreamChanges], stride: int) -> bool | None:
-        """Whether the accepted places hold what was reviewed, or None if no reviewed log is left to tell."""
-        sealed = {seal[:_LOGS_CHARACTERS]: seal[_LOGS_CHARACTERS:] for seal in self.seals.split()}
-        seals = (seal for stream in streams for seal in _of_stream(stream, self.selectors, stride))
-        known = [
-            seal for seal in (_of_source(streams, self.selectors, stride), *seals) if seal.logs in sealed
-        ]
-        return all(seal.values() == sealed[seal.logs] for seal in known) if known else None
 
 
 def pending_acceptances(check: str, old_code: OldCode) -> dict[Path, Acceptance]:
@@ -112,7 +127,7 @@ def pending_acceptances(check: str, old_code: OldCode) -> dict[Path, Acceptance]
             "there would never expire. Keep the configuration in that repository."
         )
     base = Path(old_code.root, Path.cwd().resolve().relative_to(old_code.checkout))
-    new = {file: _read(file) for file in files if not (base / file).exists()}
+    new = {file: read_acceptance(file) for file in files if not (base / file).exists()}
     own = {file: acceptance for file, acceptance in new.items() if acceptance.check == check}
     # The file may have been renamed, or the project moved.
     for merged in Path(old_code.root).glob(f"**/{FOLDER}/*") if own else ():
@@ -121,9 +136,14 @@ def pending_acceptances(check: str, old_code: OldCode) -> dict[Path, Acceptance]
     return own
 
 
-def _read(file: Path) -> Acceptance:
+def read_acceptance(file: Path) -> Acceptance:
     try:
-        return msgspec.convert(tomllib.loads(file.read_text("utf-8-sig")), Acceptance)
+        content = tomllib.loads(file.read_text("utf-8-sig"))
+        if isinstance(version := content.get("version"), int) and version > VERSION:
+            raise ReplayFormatError(f"{file} is of version {version}. Upgrade lzreplay to read it.")
+        if version != VERSION:
+            raise ValueError(f"it lacks `version = {VERSION}`")
+        return msgspec.convert(content, Acceptance)
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise ReplayFormatError(
             f"{file} is damaged: {error}. Restore it, or delete it and run `lzreplay accept` again."
@@ -134,51 +154,5 @@ def _quoted(text: str) -> str:
     return json.dumps(printable(text), ensure_ascii=False)
 
 
-@dataclass(frozen=True)
-class _Seal:
-    """`values` is called only for the few seals that are kept or known."""
-
-    logs: str
-    values: "partial[str]"
-
-
-def _seal(logs: object, accepted: Iterable[tuple[str, Accepted]]) -> _Seal:
-    return _Seal(_digest(logs, _LOGS_CHARACTERS), partial(_values_digest, logs, accepted))
-
-
-def _values_digest(logs: object, accepted: Iterable[tuple[str, Accepted]]) -> str:
-    """With the logs' own digest in it, so that a value cannot be guessed without them."""
-    values = sorted((stream, one.seq, one.label, one.steps, one.digest or b"") for stream, one in accepted)
-    return _digest([logs, values], _VALUES_CHARACTERS)
-
-
-def _digest(value: object, characters: int) -> str:
-    return base64.urlsafe_b64encode(blake3(canonical_bytes(value)).digest()).decode()[:characters]
-
-
-def _picked(stream: StreamChanges, selectors: Sequence[str]) -> Iterator[tuple[str, Accepted]]:
-    return ((stream.stream, one) for one in stream.accepted if not one.selectors.isdisjoint(selectors))
-
-
-def _of_source(streams: Sequence[StreamChanges], selectors: Sequence[str], stride: int) -> _Seal:
-    logs = {stream.stream: stream.log and stream.log.digest for stream in streams}
-    return _seal([stride, logs], (one for stream in streams for one in _picked(stream, selectors)))
-
-
-def _of_stream(stream: StreamChanges, selectors: Sequence[str], stride: int) -> Iterator[_Seal]:
-    """A seal for the whole log, and then one for each of its starts that has a mark, from the longest."""
-    if not (log := stream.log):
-        return
-    yield _seal([stride, stream.stream, log.digest], _picked(stream, selectors))
-    seqs = list(log.seqs())
-    for index in reversed(range(len(log.marks) // MARK_BYTES)):
-        mark = log.marks[index * MARK_BYTES : (index + 1) * MARK_BYTES]
-        # Under a stride, an event may have had a checkpoint only because it was the last.
-        last = seqs[marked_count(index) - 1] - (stride > 1)
-        yield _seal([stride, stream.stream, index, mark], _through(last, stream, selectors))
-
-
-def _through(seq: int, stream: StreamChanges, selectors: Sequence[str]) -> Iterator[tuple[str, Accepted]]:
-    for name, one in _picked(stream, selectors):
-        if one.seq <= seq and one.label not in stream.final_labels:
-            yield name, one
+def _digest(value: object) -> str:
+    return blake3(canonical_bytes(value)).hexdigest(12)

@@ -4,26 +4,30 @@ Both sides run under the control's conditions, so a difference comes from the co
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
+
+from blake3 import blake3
 
 from lzreplay._base.loading import NotDefined
 from lzreplay._base.notes import Topic
 from lzreplay._base.revisions import checkout_of, copy_revision, files_of, merge_base
 from lzreplay._base.user_code import is_project_path, loaded_files
 from lzreplay._check.binding import with_its_key
+from lzreplay._check.check import Check
 from lzreplay._check.report import Report
 from lzreplay._check.session import Session
 from lzreplay._check.verify import plan_to_verify
 from lzreplay._fingerprint.checkpoints import CheckpointReader, StreamRecord
 from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
-from lzreplay._fingerprint.leeway import StreamChanges
-from lzreplay._proof.comparison.acceptances import pending_acceptances
-from lzreplay._proof.comparison.faults import refuse_to_pass, sort_faults
+from lzreplay._fingerprint.leeway import Accepted, StreamChanges
+from lzreplay._proof.comparison.acceptances import Acceptance, Seal, code_files, pending_acceptances, seal_of
+from lzreplay._proof.comparison.faults import MENDED_STOP, refuse_to_pass, sort_faults
 from lzreplay._proof.conditions import WATCHED
 from lzreplay._proof.determinism.proof import NOT_VARIED, add_streams
 from lzreplay._proof.explaining.disagreements import (
@@ -36,9 +40,9 @@ from lzreplay._proof.explaining.disagreements import (
 from lzreplay._proof.explaining.lines import trace_lines
 from lzreplay._proof.reads import OUTSIDE, reaches_outside
 from lzreplay._proof.revision.old_code import OldCode
-from lzreplay._proof.running.batches import BatchResult, check_batches, records_of
+from lzreplay._proof.running.batches import MOST_STREAMS, BatchResult, check_batches, records_of
 from lzreplay._proof.running.runners import FreshInterpreters, Runner, run_all
-from lzreplay._proof.running.trial import Trial, TrialResult
+from lzreplay._proof.running.trial import Replayed, Trial, TrialResult
 from lzreplay._replay.plan import Plan
 from lzreplay._replay.run import MATCHED
 from lzreplay.errors import ReplayUsageError
@@ -51,10 +55,21 @@ _LONE_PROPERTIES = Topic("properties_of_one_side", "Properties that only one sid
 # Keeping each value of a longer stream is too slow, if all that it gives is a narrower `accept`.
 _MOST_CHECKPOINTS_FOR_ADVICE = 10_000
 _HONOURED = Topic("accepted")
-_UNBOUND = Topic("accepted_unsealed", "Accepted, with no seal that fits these logs")
 _LAPSED = Topic(
-    "acceptances_not_honoured", "Not honoured, since what they accepted has changed again", weakens_pass=False
+    "acceptances_not_honoured",
+    "To be accepted again, since the values have changed, or both the code and the logs",
+    weakens_pass=False,
 )
+
+
+def plan_to_compare(check: Check, accept: Sequence[str] = ()) -> Plan:
+    rules = replace(
+        check.rules,
+        accept=tuple(accept),
+        allow_new=check.allow_new,
+        exhaustive=check.name is not None,
+    )
+    return Plan("compare", check.stride or 1, rules, reads_properties=True)
 
 
 def compare_with(session: Session, plan: Plan, old_code: OldCode) -> Report:
@@ -63,29 +78,35 @@ def compare_with(session: Session, plan: Plan, old_code: OldCode) -> Report:
     Differences pass where the plan accepts them, or an acceptance of the check's that still holds.
     """
     name = session.check.name
-    pending, lapsed = pending_acceptances(name, old_code) if name else {}, list[Path]()
+    pending, lapsed = pending_acceptances(name, old_code) if name else {}, dict[Path, Acceptance]()
     while True:
         earlier = {selector for acceptance in pending.values() for selector in acceptance.selectors}
         accepting = replace(plan, rules=replace(plan.rules, accept=(*plan.rules.accept, *sorted(earlier))))
         report = Report("compare", rules=accepting.rules)
         check = partial(_compare_batch, plan=accepting, old_code=old_code)
         sound = check_batches(session, report, "comparing", check)
-        holding = {file: one.holds(report.changes, plan.stride) for file, one in pending.items()}
-        if False not in holding.values():
-            break
+        for file, one in list(pending.items()):
+            if not one.seal.covers(seal_of(session, report, one.selectors)):
+                lapsed[file] = pending.pop(file)
         # Only a comparison without them can say what differs now, and on which line.
-        lapsed += [file for file in pending if holding[file] is False]
-        pending = {file: one for file, one in pending.items() if file not in lapsed}
+        if earlier <= {*plan.rules.accept, *chain(*(one.selectors for one in pending.values()))}:
+            break
     if not sound:
         refuse_to_pass(report, old_code.revision)
-    report.accepted_before = earlier
     used = {selector for changes in report.changes for one in changes.accepted for selector in one.selectors}
     for file, acceptance in pending.items():
         if honoured := [selector for selector in acceptance.selectors if selector in used]:
-            report.note(_HONOURED if holding[file] else _UNBOUND, [f"{' and '.join(honoured)} ({file})"])
+            report.note(_HONOURED, [f"{' and '.join(honoured)} ({file})"])
         report.note("matched_nothing", (f"{one} ({file})" for one in acceptance.selectors if one not in used))
-    report.note(_LAPSED, map(str, lapsed))
+    report.note(_LAPSED, (str(file) for file, one in lapsed.items() if not earlier.issuperset(one.selectors)))
     return report
+
+
+def seal_without_a_revision(session: Session, plan: Plan) -> Seal:
+    """It fits no logs, so a later comparison honours it for this very code alone."""
+    trial = Trial(plan, dict.fromkeys(session.stream_ids()[:MOST_STREAMS]))
+    (outcome,) = run_all(FreshInterpreters(session, 1), trial)
+    return seal_of(session, Report("compare", code_files=code_files(outcome)), ())
 
 
 def unlike_the_revision(
@@ -154,7 +175,8 @@ def compare_streams(
     if reaches_outside(new.all_reads()) and (differences(old, new) or _stopped(new)) and runner.narrow():
         new, old = run_all(runner, *sides)
     is_short = all(len(replayed.events) <= _MOST_CHECKPOINTS_FOR_ADVICE for replayed in new.streams.values())
-    if not rules.accept and (rules.allow_new or (rules.exhaustive and is_short)) and _values_differ(old, new):
+    is_judged = (rules.allow_new or (rules.exhaustive and is_short)) and _values_differ(old, new)
+    if not rules.accept and (is_judged or any(_changes_form(old, new, stream) for stream in new.streams)):
         new, old = run_all(runner, *(replace(side, values=True, quiet=True) for side in sides))
     changes: list[StreamChanges] = []
     found = [one for one in differences(old, new, changes=changes) if one.is_of_a_cell]
@@ -168,6 +190,7 @@ def compare_streams(
     report = Report("compare", findings=[difference.finding for difference in (*found, *faults.caused)])
     add_streams(report, new)
     faults.list_in(report, new)
+    report.code_files = code_files(new) if rules.accept else set()
     # Checkpoints that are out of step have no label to accept.
     report.has_faults |= any(not one.finding.label for one in found)
     found += faults.caused
@@ -176,7 +199,9 @@ def compare_streams(
         before, after = old.streams[one.stream], new.streams[one.stream]
         if one.stream in broken or before.error or after.error:
             one.log = None  # It was cut short, so it cannot tell whether an acceptance holds.
+        one.accepted = [_sealed(accepted, after) for accepted in one.accepted]
         report.add_changes(one, rules)
+        report.note("ignored", before.notes.get("ignored", ()))
         report.note(MATCHED, before.notes.get(MATCHED, ()))
         lone = (label for label, *values in paired_properties(before, after, rules) if None in values)
         report.note(_LONE_PROPERTIES, (f"{one.type}:{label}" if one.type else label for label in lone))
@@ -205,6 +230,29 @@ def _values_differ(old: TrialResult, new: TrialResult) -> bool:
     """Whether a checkpoint has a value on both sides that differs. Properties come with their values."""
     findings = (one.finding for one in differences(old, new) if one.finding.kind == "value")
     return any(one.label not in new.streams[one.stream].facts.properties for one in findings)
+
+
+def _changes_form(old: TrialResult, new: TrialResult, stream: str) -> bool:
+    """Whether a label of one side is a property or a class's default on the other, which have no digests."""
+    before, after, rules = old.streams[stream], new.streams[stream], new.trial.plan.rules
+    if not before.record or not after.record:
+        return False
+    old_forms = {*before.facts.properties, *(before.facts.defaults if rules.allow_new else ())}
+    old_labels = set(before.record.labels)
+
+    def under_both_names(labels: Iterable[str]) -> set[str | None]:
+        return {name for label in labels for name in (label, rules.old_label(label))}
+
+    is_attribute_now = (old_forms - old_labels) & under_both_names(after.record.labels)
+    return bool(is_attribute_now or old_labels & under_both_names(after.facts.properties))
+
+
+def _sealed(accepted: Accepted, replayed: Replayed) -> Accepted:
+    """To accept a mended stop is to accept all that the stream goes on to show."""
+    if accepted.label != MENDED_STOP or not replayed.record:
+        return accepted
+    shown = b"".join([replayed.record.body, *replayed.facts.properties.values()])
+    return accepted._replace(digest=blake3(shown).digest(8))
 
 
 def _stopped(outcome: TrialResult) -> bool:

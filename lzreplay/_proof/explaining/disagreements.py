@@ -1,5 +1,6 @@
 """Where two trials of the same streams disagree."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -60,7 +61,7 @@ def differences(
     for stream, varied in other.streams.items():
         control = base.streams[stream]
         if _is_same_log(control, varied):
-            judge = Judge(stream, rules, partial(getattr, varied, "facts"))
+            judge = Judge(stream, rules, partial(getattr, varied, "facts"), control.facts.defaults)
             cells = [
                 *_cell_findings(control, varied, other.trial, judge),
                 *_property_findings(control, varied, judge),
@@ -169,9 +170,8 @@ def _cell_findings(
 
 
 def _property_findings(control: Replayed, varied: Replayed, judge: Judge) -> Iterator[ReplayDivergence]:
-    """Only the properties that both sides have are compared."""
+    """Only the names that both sides have are compared."""
     seq, event = varied.facts.final
-    judge.changes.final_labels = set(varied.facts.properties)
     for label, expected, actual in paired_properties(control, varied, judge.rules):
         finding = ReplayDivergence(
             stream=judge.changes.stream, seq=seq, event=event, kind="value", label=label
@@ -188,12 +188,26 @@ def _property_findings(control: Replayed, varied: Replayed, judge: Judge) -> Ite
 def paired_properties(
     control: Replayed, varied: Replayed, rules: LabelRules
 ) -> Iterator[tuple[str, bytes | None, bytes | None]]:
-    """Each property of the final states, with its value on each side that has it."""
-    if control.ended and varied.ended:
-        before = dict(control.facts.properties)
-        for label, actual in varied.facts.properties.items():
-            yield label, before.pop(rules.old_label(label) or label, None) or before.pop(label, None), actual
-        yield from ((label, expected, None) for label, expected in before.items())
+    """Each property of the final states, with its value on each side that has the name in any form."""
+    if not control.ended or not varied.ended:
+        return
+    before, after = dict(control.facts.properties), varied.facts.properties
+    for label, actual in after.items():
+        names = [rules.old_label(label) or label, label]
+        expected = before.pop(names[0], None) or before.pop(label, None)
+        yield label, expected or _final_attribute(control, names), actual
+    for label, expected in before.items():
+        names = [rules.rename.get(label, label), label]
+        yield label, expected, _final_attribute(varied, names)
+
+
+def _final_attribute(replayed: Replayed, names: Sequence[str]) -> bytes | None:
+    """The value of the first of these that the final state has, if the trial kept values."""
+    values = replayed.facts.defaults
+    if replayed.record and not set(names).isdisjoint(replayed.record.labels):
+        deque(reader := CheckpointReader(replayed.record), maxlen=0)
+        values = values | reader.values
+    return next((values[name] for name in names if name in values), None)
 
 
 def _final_findings(

@@ -189,9 +189,10 @@ def record_source(session: Session, plan: Plan, file: BinaryIO, earlier: Header 
     report = Report("record", rules=plan.rules)
     header = session.header(plan, values=values)
     if earlier:
-        # A stream that is left out for now must be missed once the check takes it again.
+        # What is left out for now must be missed once the check takes it again.
         header = replace(
             header,
+            ignore=earlier.ignore,
             streams=earlier.streams,
             exclude_streams=earlier.exclude_streams,
             exclude_types=earlier.exclude_types,

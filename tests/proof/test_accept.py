@@ -203,6 +203,15 @@ def test_accepting_does_not_store_an_exclusion(till):
     assert till.run("verify", "till")[1]["outcome"] == "log_mismatch"
 
 
+def test_accepting_does_not_store_what_is_ignored(till):
+    start(till, FINGERPRINT)
+    till.edit("lzreplay.toml", "fingerprint", 'ignore = ["status"]\nfingerprint')
+    round_half_up(till)
+    assert accept(till, "lines")[0] == till.run("verify", "till")[0] == 0
+    till.edit("lzreplay.toml", 'ignore = ["status"]', "")
+    assert found(till.run("verify", "till")) == (1, [(-1, "status")])
+
+
 def test_a_property_that_newly_raises_cannot_be_accepted(till):
     till.write("till.py", TILL + "\n        total = property(lambda self: len(self.lines))\n")
     start(till, REVISION)

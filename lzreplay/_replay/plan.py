@@ -54,18 +54,14 @@ class Plan:
 class StreamFacts:
     """What a run knows of its stream, beyond the checkpoints.
 
-        A driver sets `type`, the aggregate's class or the workflow's type. It may also fill `lines`,
-        with the `file:line` that produced a label's value at a seq. `properties` holds the canonical
-    <<<<<<< HEAD
-        bytes of the final state's public properties, as read after the event at `final`.
+    A driver sets `type`, the aggregate's class or the workflow's type. It may also fill `lines`,
+    with the `file:line` that produced a label's value at a seq. `properties` holds the canonical
+    bytes of the final state's public properties, as read after the event at `final`. `defaults` holds
+    those of the plain values that its class gives, which an instance shows until it has its own.
 
-        `lacks` names what the log holds and the code does not know, such as a class of event. A revision that
-        stops there is older than the log. `unlike_the_source` holds the differences from results that the
-        source has. They fail a comparison where the revision stopped before them.
-    =======
-        bytes of the final state's public properties, as read after the event at `final`. `defaults` holds
-        those of the plain values that its class gives, which an instance shows until it has its own.
-    >>>>>>> 95a67d6 (wip)
+    `lacks` names what the log holds and the code does not know, such as a class of event. A revision that
+    stops there is older than the log. `unlike_the_source` holds the differences from results that the
+    source has. They fail a comparison where the revision stopped before them.
     """
 
     type: str | None = None

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from lzreplay._encoding.wire.terms import class_name
     from lzreplay._fingerprint.divergence import SOLE_STREAM
     from lzreplay._fingerprint.labels import OPTIONAL, LabelRules
+    from lzreplay._interception.derived import DerivedInputs
     from lzreplay._replay.awaiting import Awaiter
     from lzreplay._replay.driver import Driver
     from lzreplay._replay.payloads import report_if_changed
@@ -51,6 +52,7 @@ __all__ = [
     "Cells",
     "Claim",
     "Commands",
+    "DerivedInputs",
     "Driver",
     "Encoder",
     "FieldKeywords",
@@ -113,6 +115,7 @@ if not TYPE_CHECKING:
             "_encoding.wire.terms": "class_name",
             "_fingerprint.divergence": "SOLE_STREAM",
             "_fingerprint.labels": "LabelRules OPTIONAL",
+            "_interception.derived": "DerivedInputs",
             "_replay.awaiting": "Awaiter",
             "_replay.driver": "Driver",
             "_replay.payloads": "report_if_changed",

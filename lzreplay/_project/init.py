@@ -121,7 +121,8 @@ def _new_tables(subjects: Sequence[Found], project: Project) -> Iterator[tuple[s
         numbered = (f"{found.name}_{number}" for number in itertools.count(2))
         name = next(name for name in itertools.chain([found.name], numbered) if name not in taken)
         taken.add(name)
-        source, fingerprint = f"{FOLDER}/{found.name}{found.source_suffix}", f"{FOLDER}/{name}.lzfp"
+        source = f"{FOLDER}/{found.source_name or found.name}{found.source_suffix}"
+        fingerprint = f"{FOLDER}/{name}.lzfp"
         yield name, {"subject": found.subject, "source": source, "fingerprint": fingerprint, **found.options}
 
 

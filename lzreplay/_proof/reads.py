@@ -130,9 +130,11 @@ def _up_to_the_engine(frame: FrameType | None) -> Iterator[tuple[FrameType, str]
         # The subject calls our event loop as it would call any other.
         if (module := str(frame.f_globals.get("__name__"))) == OUR_LOOP:
             module = "asyncio"
-        if is_engine_module(module):
-            return
-        yield frame, module
+        # One interceptor may pass the subject's call on to another.
+        if not module.startswith("lzreplay._interception."):
+            if is_engine_module(module):
+                return
+            yield frame, module
         frame = frame.f_back
 
 

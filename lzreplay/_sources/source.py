@@ -60,6 +60,7 @@ class Found:
     """A subject that `lzreplay init` makes a check of. `source_suffix` ends the path of its source.
 
     For a module or a package, `members` has the `module:name` of each class that it stands for.
+    `source_name` is the `name` of another subject, whose logs this one replays.
     """
 
     name: str
@@ -67,6 +68,7 @@ class Found:
     source_suffix: str = ""
     options: Mapping[str, Any] = field(default_factory=dict)
     members: tuple[str, ...] = ()
+    source_name: str | None = None
 
 
 class Capture(Protocol):

@@ -34,7 +34,7 @@ class Account(Aggregate):
         self.closed_on = date.fromisoformat(day)
 
 
-class Bank(Application[UUID]):
+class Bank(Application):  # type: ignore[type-arg]
     pass
 
 

@@ -4,6 +4,8 @@ Building an `Application` writes: it creates tables and files, and its `__init__
 must still run, because it may set the cipher or add transcodings, so it is given stores in memory.
 """
 
+from __future__ import annotations
+
 import inspect
 import os
 import sqlite3
@@ -16,14 +18,13 @@ from typing import Any
 from weakref import WeakSet
 
 from eventsourcing.application import Application
-from eventsourcing.persistence import BaseInfrastructureFactory, ConnectionPool, InfrastructureFactory
-from eventsourcing.popo import POPOFactory
+from eventsourcing.persistence import ConnectionPool, InfrastructureFactory
 from eventsourcing.sqlite import SQLiteDatastore
 from eventsourcing.utils import Environment
 
 from lzreplay import ReplaySubjectError, ReplayUsageError
 from lzreplay.adapter import describe_exception, raised_at, set_for_now
-from lzreplay_adapters.aggregates.library import settings_of
+from lzreplay_adapters.aggregates.library import BaseInfrastructureFactory, POPOFactory, settings_of
 
 # An object, the name of one of its functions, and what is called in its place.
 Swap = tuple[Any, str, Callable[..., Any]]

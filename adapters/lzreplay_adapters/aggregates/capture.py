@@ -4,6 +4,8 @@ Rows are noted on their way to the recorder. So it does not matter which databas
 whether the test closes the application, drops it or empties its tables.
 """
 
+from __future__ import annotations
+
 import gc
 import logging
 import threading

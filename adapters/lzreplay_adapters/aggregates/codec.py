@@ -4,6 +4,8 @@ The digest covers the id, version, topic and state, after decrypting and decompr
 decoding. So a new key or compressor leaves it alone, and so does a new upcaster.
 """
 
+from __future__ import annotations
+
 import copy
 import json
 import zlib
@@ -15,11 +17,12 @@ from uuid import UUID
 
 import msgpack
 from eventsourcing.compressor import ZlibCompressor
-from eventsourcing.persistence import JSONTranscoder, Mapper, MapperDeserialisationError, StoredEvent
+from eventsourcing.persistence import JSONTranscoder, Mapper, StoredEvent
 from eventsourcing.utils import resolve_topic
 
 from lzreplay import ReplayEvent, ReplaySourceError
 from lzreplay.adapter import class_name
+from lzreplay_adapters.aggregates.library import MAPPER_TYPES_IDS, cause_in_mapper
 from lzreplay_adapters.aggregates.stores import POSITIONS_PER_FILE, Row, Store, is_uuid, stream_id
 
 MAX_DECOMPRESSED_BYTES = 256 * 2**20
@@ -50,6 +53,7 @@ class Codec:
         if self.is_standard:
             self._decoder.cipher = self._decoder.compressor = None
         self._is_json = self.is_standard and type(mapper.transcoder).decode is JSONTranscoder.decode
+        self._keeps_text = store.text_ids or (MAPPER_TYPES_IDS and self.is_standard)
         self._last_id: tuple[str | None, UUID | str] = None, ""
 
     def entries(self, rows: Iterable[Row], stream: str | None) -> Iterator[RowEvent]:
@@ -79,11 +83,11 @@ class Codec:
         stored = StoredEvent(id, version, topic, state if self.is_standard else entry.row[3])
         try:
             return self._decoder.to_domain_event(stored)
-        except MapperDeserialisationError as error:
+        except Exception as error:
             if self._is_json and not _parses(json.loads, state):
                 raise _unreadable(entry.row, "is damaged: its state is not JSON") from None
             # The cause names the user's line, and reads alike in every stream.
-            raise error.__cause__ or error from None
+            raise cause_in_mapper(error) from None
 
     def aggregate_class_name(self, first: Row) -> str | None:
         """The name of the class that a stream's first event says it creates, even if that class is gone."""
@@ -99,7 +103,7 @@ class Codec:
     def originator_id(self, key: str) -> UUID | str:
         if key != self._last_id[0]:
             id = key.partition("/")[2] if self._store.is_of_folder else key
-            self._last_id = key, id if self._store.text_ids or not is_uuid(stream_id(str(id))) else UUID(id)
+            self._last_id = key, id if self._keeps_text or not is_uuid(stream_id(str(id))) else UUID(id)
         return self._last_id[1]
 
     def _plain_state(self, row: Row, state: bytes) -> bytes:

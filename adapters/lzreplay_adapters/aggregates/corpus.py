@@ -4,6 +4,8 @@ It does not check the application's database, since every run has an in-memory s
 does it hold back other effects: a command that sends mail, or writes with a client of its own, does so.
 """
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -11,13 +13,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from eventsourcing.application import Application
-from eventsourcing.domain import BaseAggregate
-from eventsourcing.popo import POPORecorder
+from eventsourcing.popo import POPOAggregateRecorder
 from eventsourcing.utils import resolve_topic
 
 from lzreplay import ReplaySubjectError, ReplayUsageError
 from lzreplay.adapter import Commands
 from lzreplay_adapters.aggregates.application import away_from_real_stores
+from lzreplay_adapters.aggregates.library import BaseAggregate
 
 if TYPE_CHECKING:
     from lzreplay.oracle import IdSource
@@ -39,10 +41,10 @@ class ApplicationEngine:
     version: str
     reasons: Mapping[type[Exception], str | Callable[[Any], str]]
     commands: Mapping[str, Callable[..., object]] = field(default_factory=dict)
-    build: Callable[[Mapping[str, Any], "IdSource"], Application[Any]] | None = None
-    status: Callable[["ApplicationRun"], str] | None = None
-    achievements: Callable[["ApplicationRun"], Iterable[str]] | None = None
-    terminal: Callable[["ApplicationRun"], object] | None = None
+    build: Callable[[Mapping[str, Any], IdSource], Application[Any]] | None = None
+    status: Callable[[ApplicationRun], str] | None = None
+    achievements: Callable[[ApplicationRun], Iterable[str]] | None = None
+    terminal: Callable[[ApplicationRun], object] | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.application, type) and issubclass(self.application, Application)):
@@ -54,13 +56,13 @@ class ApplicationEngine:
                 "`reasons` must name domain exceptions, or a crash would pass as a rejection"
             )
 
-    def start(self, config: Mapping[str, Any], version: str, ids: "IdSource") -> "ApplicationRun":
+    def start(self, config: Mapping[str, Any], version: str, ids: IdSource) -> ApplicationRun:
         with away_from_real_stores(self.application):
             app = self.build(config, ids) if self.build else self.application()
         # The connections of other libraries' stores cannot be refused.
         stores = [store for store in (app.events, app.snapshots) if store is not None]
         for recorder in (app.recorder, *(store.recorder for store in stores)):
-            if not isinstance(recorder, POPORecorder):
+            if not isinstance(recorder, POPOAggregateRecorder):
                 raise ReplaySubjectError(
                     f"{type(app).__name__} builds its own {type(recorder).__name__}, and the corpus "
                     "never writes to a real store. Take the recorder from `self.factory`."
@@ -87,7 +89,7 @@ class ApplicationRun:
                 "Take its id from `run.results`, and ask `run.app` for it."
             )
         found = []
-        for notification in self.app.recorder.select_notifications(None, sys.maxsize):
+        for notification in self.app.recorder.select_notifications(1, sys.maxsize):
             # Only the event that creates an aggregate names its class.
             topic = getattr(self.app.mapper.to_domain_event(notification), "originator_topic", None)
             if topic and issubclass(resolve_topic(topic), cls):
@@ -103,7 +105,7 @@ class ApplicationRun:
     def terminal(self) -> object:
         return self._ask(self._engine.terminal, None)
 
-    def _ask(self, question: Callable[["ApplicationRun"], T] | None, default: T) -> T:
+    def _ask(self, question: Callable[[ApplicationRun], T] | None, default: T) -> T:
         with away_from_real_stores(self._engine.application):
             answer = question(self) if question else default
             # A generator would run later, outside the guard.

@@ -4,6 +4,8 @@ A recorder can neither list its aggregates nor hold a transaction open. So its l
 stored form, to a private database, which then stays still and which workers can open too.
 """
 
+from __future__ import annotations
+
 import os
 import sqlite3
 import sys
@@ -14,13 +16,13 @@ from typing import Any
 from uuid import UUID
 
 from eventsourcing.application import Application
-from eventsourcing.persistence import BaseInfrastructureFactory, StoredEvent
+from eventsourcing.persistence import StoredEvent
 from eventsourcing.utils import Environment, resolve_topic
 
 from lzreplay import ReplaySourceError, ReplayUsageError
 from lzreplay.adapter import PrivateCopy, database_kind, describe_exception, redact, sqlite_path
 from lzreplay_adapters.aggregates.application import connected_for_reading
-from lzreplay_adapters.aggregates.library import settings_of
+from lzreplay_adapters.aggregates.library import BaseInfrastructureFactory, postgres_table, settings_of
 from lzreplay_adapters.aggregates.stores import (
     POSITIONS_PER_FILE,
     PostgresStore,
@@ -28,7 +30,6 @@ from lzreplay_adapters.aggregates.stores import (
     SqliteStore,
     Store,
     mark_store,
-    quote,
     stream_id,
     write_store,
 )
@@ -170,9 +171,9 @@ def _named(file: str, store: SqliteStore, row: Row, start: int) -> Row:
 
 
 def _events(app: Application[Any], last_versions: dict[UUID | str, int]) -> Iterator[Row]:
-    head, last = app.recorder.max_notification_id(), None
-    while head is not None and last != head:
-        page = app.recorder.select_notifications(last, _PAGE_EVENTS, head, inclusive_of_start=last is None)
+    head, last = app.recorder.max_notification_id() or 0, 0
+    while last < head:
+        page = app.recorder.select_notifications(last + 1, _PAGE_EVENTS, head)
         if not page:
             return
         for notification in page:
@@ -208,10 +209,9 @@ def _refuse_hidden_rows(app: Application[Any]) -> None:
 
 
 def _check_postgres(recorder: Any) -> None:
-    table = f"{quote(recorder.datastore.schema)}.{quote(recorder.events_table_name)}"
     with recorder.datastore.transaction(commit=False) as cursor:
         cursor.execute(REFUSE_HIDDEN_ROWS)
-        cursor.execute(f"SELECT FROM {table} LIMIT 0")
+        cursor.execute(f"SELECT FROM {postgres_table(recorder)} LIMIT 0")
 
 
 def _check_sqlalchemy(recorder: Any) -> None:

@@ -4,6 +4,8 @@ That state is what one call gives, with `None` and the events so far, as in the 
 event takes quadratic time, so a stream is fed one event at a time if a trial shows that to be the same.
 """
 
+from __future__ import annotations
+
 import inspect
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -53,7 +55,7 @@ class Projectors:
         for projector in given:
             _check_signature(projector)
         self._given, self._feeds = given, feeds
-        by_class = [(projector, cls) for cls, projector in app.snapshotting_projectors.items()]
+        by_class = [(projector, cls) for cls, projector in (app.snapshotting_projectors or {}).items()]
         first: list[tuple[Projector, type]] = [(projector, object) for projector in given]
         self._functions, self._with_mutate = [*first, *by_class], [*first, (mutate, object), *by_class]
         self._is_of_use: dict[int, bool] = {}

@@ -3,6 +3,8 @@
 The live object is compared with what its stored events rebuild, and so is each new snapshot.
 """
 
+from __future__ import annotations
+
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -36,7 +38,7 @@ _REMEDY = "give each aggregate a copy of its own. If this is a cache, annotate i
 Findings = list[ReplayDivergence]
 
 _lock, _patches = threading.Lock(), ExitStack()
-_active: list["SaveCheck"] = []
+_active: list[SaveCheck] = []
 
 
 def check_saves(
@@ -44,7 +46,7 @@ def check_saves(
     *,
     projector: Projector | Iterable[Projector] = (),
     ignore: str | Iterable[str] = (),
-) -> "SaveCheck":
+) -> SaveCheck:
     """In this block, `save` raises `ReplayDivergenceError` unless the stored events rebuild the aggregate.
 
     So does taking a snapshot that does not load back equal. The events have been stored by then.
@@ -104,7 +106,7 @@ class SaveCheck:
     def covers(self, app: Application[Any]) -> bool:
         return isinstance(app, self._app) if isinstance(self._app, type) else app is self._app
 
-    def raise_for(self, app: Application[Any], find: Callable[["LiveComparer"], Findings]) -> None:
+    def raise_for(self, app: Application[Any], find: Callable[[LiveComparer], Findings]) -> None:
         __tracebackhide__ = True
         try:
             if findings := find(self.comparer):

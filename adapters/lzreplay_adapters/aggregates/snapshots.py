@@ -1,5 +1,7 @@
 """Compare a replay with what the application would load from its stored snapshots, and from a new one."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -263,7 +265,7 @@ class SnapshotCheck:
         if not faults and not parted:
             return
         # Without an interval, only the store shows which aggregates `take_snapshot` is called for.
-        intervals = source.app.snapshotting_intervals
+        intervals = source.app.snapshotting_intervals or {}
         is_taken = type(final.aggregate) in intervals or rebuild.stream.kind() in source.kinds_with_snapshots
         if not is_taken and (intervals or source.kinds_with_snapshots):
             return

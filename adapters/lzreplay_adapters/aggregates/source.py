@@ -1,5 +1,7 @@
 """A store as streams: one for each aggregate, or one for its whole ordered log."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress

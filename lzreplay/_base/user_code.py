@@ -8,6 +8,7 @@ import functools
 import importlib.util
 import inspect
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -180,9 +181,20 @@ def _modules_of(subject: object) -> Iterator[str]:
             yield part.partition(":")[0]
             continue
         module = str(getattr(part, "__module__", ""))
+        # An instance of a library's class, such as a system of applications, only names the user's code.
+        if module and not callable(part) and module.partition(".")[0] in _libraries():
+            continue
         # An adapter may wrap the user's code in an object or a closure of its own.
         if not is_engine_module(module) or "<locals>" not in getattr(part, "__qualname__", "<locals>"):
             yield module
+
+
+@functools.cache
+def _libraries() -> set[str]:
+    """Those that lzreplay and its own adapters depend on."""
+    from importlib.metadata import requires
+
+    return {re.split(r"[^\w-]", requirement)[0] for requirement in requires(_ENGINE) or ()}
 
 
 @functools.cache

@@ -32,7 +32,7 @@ class DerivedInputs:
         self._seed: str | None = None
         self._underlying_ns = wall_clock()
         try:
-            intercept_wall_clock(stack, self._wall_ns, bare="pytest" not in sys.modules)
+            self._set_back = intercept_wall_clock(stack, self._wall_ns, bare="pytest" not in sys.modules)
         except RuntimeError as error:
             raise ReplayUsageError(f"this subject needs a clock that follows its events: {error}") from None
         intercept_chance(stack, self)
@@ -42,6 +42,7 @@ class DerivedInputs:
         self._seed, self._now = seed, _EPOCH if now is None else now.replace(tzinfo=now.tzinfo or UTC)
         self._generators: dict[str | None, random.Random] = {}
         self._readings_us: set[int] = set()
+        self._set_back()
 
     def rest(self) -> None:
         """Let every call through until the next `move_to`."""

@@ -7,6 +7,7 @@ must still run, because it may set the cipher or add transcodings, so it is give
 from __future__ import annotations
 
 import inspect
+import operator
 import os
 import sqlite3
 import sys
@@ -14,7 +15,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from eventsourcing.application import Application
@@ -28,6 +29,7 @@ from lzreplay_adapters.aggregates.library import BaseInfrastructureFactory, POPO
 
 # An object, the name of one of its functions, and what is called in its place.
 Swap = tuple[Any, str, Callable[..., Any]]
+_Made = TypeVar("_Made")
 
 _BUILT_WITHOUT_INIT: WeakSet[Application[Any]] = WeakSet()
 # Patches that overlapped in two threads would be undone in the wrong order, and stay for good.
@@ -38,7 +40,7 @@ _CONNECTION_REFUSED = (
 )
 
 
-class _MemoryFactory(POPOFactory):
+class MemoryFactory(POPOFactory):
     @cached_property
     def datastore(self) -> SQLiteDatastore:
         """For an application that keeps tables of its own beside its events."""
@@ -50,7 +52,7 @@ def detached(given: object) -> Application[Any]:
     if isinstance(given, Application):
         return given
     with _stores_in_memory():
-        return _build(given, _build_detached)
+        return build(given, Application, _build_detached)
 
 
 @contextmanager
@@ -65,8 +67,10 @@ def connected_for_reading(app: Application[Any]) -> Iterator[Application[Any]]:
 
     # SQLAlchemy connects through `dbapi2`, and would make a database at a mistyped path.
     with (
-        _swapped([(sqlite3.dbapi2, "connect", connect_if_there)]),
-        closing(_build(type(app), partial(_build_for_reading, settings=settings_of(app)))) as connected,
+        swapped([(sqlite3.dbapi2, "connect", connect_if_there)]),
+        closing(
+            build(type(app), Application, partial(_build_for_reading, settings=settings_of(app)))
+        ) as connected,
     ):
         if type(connected.factory) is POPOFactory:
             raise ReplayUsageError(f"the settings of {app.name} name no store: PERSISTENCE_MODULE is not set")
@@ -75,13 +79,17 @@ def connected_for_reading(app: Application[Any]) -> Iterator[Application[Any]]:
 
 def class_with_settings(app: Application[Any]) -> type:
     """What a worker gets in place of an instance, which cannot be pickled."""
-    cls = type(app)
-    settings = {key: value for key, value in settings_of(app).items() if os.environ.get(key) != value}
+    cls, settings = type(app), own_settings(app)
 
     def construct_env(_: object, name: str, env: object = None) -> Environment:
         return Environment(name, {**os.environ, **settings})
 
     return type(cls.__name__, (cls,), {"name": app.name, "construct_env": construct_env})
+
+
+def own_settings(app: Application[Any]) -> dict[str, str]:
+    """Those that did not come from the environment."""
+    return {key: value for key, value in settings_of(app).items() if os.environ.get(key) != value}
 
 
 def code_not_run(app: Application[Any]) -> list[str]:
@@ -91,15 +99,16 @@ def code_not_run(app: Application[Any]) -> list[str]:
     return [f"{type(app).__name__}.{method}" for method in methods]
 
 
-def _build(given: Any, build_class: Callable[[type[Application[Any]]], object]) -> Application[Any]:
+def build(given: Any, kind: type[_Made], build_class: Callable[[Any], object] = operator.call) -> _Made:
+    """Call a class or a function of the user's that should make a `kind`."""
     name = getattr(given, "__name__", type(given).__name__)
     try:
-        made = build_class(given) if isinstance(given, type) and issubclass(given, Application) else given()
+        made = build_class(given) if isinstance(given, type) and issubclass(given, kind) else given()
     except (Exception, SystemExit) as error:
         where = f" ({location})" if (location := raised_at(error)) else ""
         raise ReplayUsageError(f"cannot build {name}: {describe_exception(error)}{where}") from error
-    if not isinstance(made, Application):
-        raise ReplayUsageError(f"{name} is not an eventsourcing Application")
+    if not isinstance(made, kind):
+        raise ReplayUsageError(f"{name} is not an eventsourcing {kind.__name__}")
     return made
 
 
@@ -123,7 +132,7 @@ def _initialise(app: Application[Any]) -> Application[Any]:
 
 def _build_detached(cls: type[Application[Any]]) -> Application[Any]:
     app: Any = object.__new__(cls)
-    app.construct_factory = _MemoryFactory
+    app.construct_factory = MemoryFactory
     app.construct_recorder = lambda: app.factory.process_recorder()
     app.construct_snapshot_store = partial(_snapshot_store, app)
     return _initialise(app)
@@ -169,7 +178,7 @@ def _stores_in_memory() -> Iterator[None]:
     swaps: list[Swap] = [(module, "connect", connect_in_memory) for module in (sqlite3, sqlite3.dbapi2)]
     if postgres := sys.modules.get("eventsourcing.postgres"):
         swaps.append((postgres.PostgresDatastore, "__init__", refuse_postgres))
-    with _swapped([(BaseInfrastructureFactory, "construct", _memory_factory), *swaps]):
+    with swapped([(BaseInfrastructureFactory, "construct", _memory_factory), *swaps]):
         yield
 
 
@@ -190,7 +199,7 @@ def away_from_real_stores(cls: type[Application[Any]]) -> Iterator[None]:
         (InfrastructureFactory, "construct", _memory_factory),
         (cls, "construct_factory", _memory_factory),
     ]
-    with _swapped(swaps, in_every_thread=True):
+    with swapped(swaps, in_every_thread=True):
         try:
             yield
         finally:
@@ -209,11 +218,11 @@ def _connectors() -> list[type]:
 
 
 def _memory_factory(_: object, env: Any = None) -> POPOFactory:
-    return _MemoryFactory(env)
+    return MemoryFactory(env)
 
 
 @contextmanager
-def _swapped(swaps: Iterable[Swap], *, in_every_thread: bool = False) -> Iterator[None]:
+def swapped(swaps: Iterable[Swap], *, in_every_thread: bool = False) -> Iterator[None]:
     """Another thread may be building a real application, whose events must not end up in memory."""
     thread: int | None = threading.get_ident()
 

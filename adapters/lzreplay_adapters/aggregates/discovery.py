@@ -6,7 +6,7 @@ import re
 import sys
 import textwrap
 from abc import ABC
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import PurePath
@@ -14,22 +14,51 @@ from types import ModuleType
 from typing import Any
 
 from eventsourcing.application import Application, project_aggregate
+from eventsourcing.system import System
 
 from lzreplay.adapter import Found
+from lzreplay_adapters.aggregates.followers.advice import is_plain_leader, named_in, reference
+from lzreplay_adapters.aggregates.kinds import has_policy, is_application, is_librarys, is_projection
 
 _TEST_PART = re.compile(r"tests?|conftest|test_.*|.*_test").fullmatch
 
 
 def discover(modules: Sequence[ModuleType]) -> Iterator[Found]:
-    references: dict[type, str] = {}
+    references: dict[Any, str] = {}
     for module in modules:
-        for name, value in vars(module).items():
-            if _is_application_of(module, value):
-                references.setdefault(value, f"{module.__name__}:{name}")
-    for cls, reference in references.items():
-        if not _is_only_a_base(cls, references):
-            projectors = list(dict.fromkeys(_projectors(cls)))
-            yield Found(check_name(cls), reference, options={"projector": projectors} if projectors else {})
+        for name, cls in named_in([module], type):
+            if cls.__module__ == module.__name__ and (is_application(cls) or is_projection(cls)):
+                references.setdefault(cls, name)
+    subjects = {cls: name for cls, name in references.items() if not _is_only_a_base(cls, references)}
+    for cls, name in subjects.items():
+        if is_application(cls):
+            yield Found(check_name(cls), name, options=_projector_options([cls]))
+    yield from _followers(subjects, {system: name for name, system in named_in(modules, System)})
+
+
+def _followers(subjects: Mapping[Any, str], systems: Mapping[System, str]) -> Iterator[Found]:
+    """One for each log that a system starts from, and for each other follower of a sole leader."""
+
+    def found(name: str, subject: str, leader: type, followers: Iterable[type]) -> Found:
+        options = {"application": subjects.get(leader) or reference(leader), **_projector_options(followers)}
+        return Found(name, subject, options=options, source_name=check_name(leader))
+
+    in_systems = {system.get_app_cls(name) for system in systems for name in system.followers}
+    for system, subject in systems.items():
+        for leader in map(system.get_app_cls, system.leaders_only or system.leaders[:1]):
+            followers = map(system.get_app_cls, system.followers)
+            yield found(f"{check_name(leader)}_followers", subject, leader, followers)
+    leaders = list(filter(is_plain_leader, subjects))
+    for cls, subject in subjects.items() if len(leaders) == 1 else ():
+        if is_projection(cls):
+            yield found(check_name(cls), subject, leaders[0], ())
+        elif has_policy(cls) and cls not in in_systems:
+            yield found(f"{check_name(cls)}_policy", subject, leaders[0], [cls])
+
+
+def _projector_options(classes: Iterable[type]) -> dict[str, list[str]]:
+    projectors = list(dict.fromkeys(one for cls in classes for one in _projectors(cls)))
+    return {"projector": projectors} if projectors else {}
 
 
 def check_name(cls: type) -> str:
@@ -39,7 +68,7 @@ def check_name(cls: type) -> str:
 
 def project_class(cls: type, root: PurePath) -> type:
     """The application that a class stands for, if it is a subclass that a test has made."""
-    bases = [base for base in cls.__mro__ if issubclass(base, Application) and not _is_librarys(base)]
+    bases = [base for base in cls.__mro__ if issubclass(base, Application) and not is_librarys(base)]
     importable = [base for base in bases if _is_importable(base)]
     own = [base for base in importable if not is_test_module(base.__module__, root)]
     return own[0] if own else [cls, *importable][-1]
@@ -52,16 +81,6 @@ def is_test_module(name: str, root: PurePath) -> bool:
     return any(map(_TEST_PART, [*name.split("."), *folders]))
 
 
-def _is_application_of(module: ModuleType, value: Any) -> bool:
-    # `isinstance` would evaluate a lazy object, such as Django's settings.
-    is_class = issubclass(type(value), type)
-    return is_class and value.__module__ == module.__name__ and Application in value.__mro__[1:]
-
-
-def _is_librarys(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] == "eventsourcing"
-
-
 def _is_importable(code: Any) -> bool:
     with suppress(AttributeError):
         return attrgetter(code.__qualname__)(sys.modules.get(code.__module__)) is code
@@ -72,7 +91,7 @@ def _is_only_a_base(cls: type, others: Iterable[type]) -> bool:
     """Whether it is abstract, or has subclasses and no command."""
     if inspect.isabstract(cls) or ABC in cls.__bases__:
         return True
-    inherited = {name for base in cls.__mro__ if _is_librarys(base) for name in vars(base)}
+    inherited = {name for base in cls.__mro__ if is_librarys(base) for name in vars(base)}
     functions = {name for name, _ in inspect.getmembers_static(cls, inspect.isfunction)}
     has_command = any(not name.startswith("_") for name in functions - inherited)
     return not has_command and any(cls in other.__mro__[1:] for other in others)
@@ -82,7 +101,7 @@ def _projectors(cls: type) -> Iterator[str]:
     """As `module:name`, each function that the application's methods pass as `projector_func`."""
     for base in cls.__mro__:
         with suppress(OSError, TypeError, SyntaxError):
-            tree = None if _is_librarys(base) else ast.parse(textwrap.dedent(inspect.getsource(base)))
+            tree = None if is_librarys(base) else ast.parse(textwrap.dedent(inspect.getsource(base)))
             for node in ast.walk(tree) if tree else ():
                 if isinstance(node, ast.keyword) and node.arg == "projector_func":
                     yield from _reference(base, ast.unparse(node.value))

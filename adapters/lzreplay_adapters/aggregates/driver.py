@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -31,6 +32,7 @@ from lzreplay.adapter import (
 from lzreplay_adapters.aggregates.application import code_not_run
 from lzreplay_adapters.aggregates.codec import RowEvent
 from lzreplay_adapters.aggregates.decoded import DecodedEvents, Shapes
+from lzreplay_adapters.aggregates.followers.advice import POLICY_NOT_RUN, policy_commands
 from lzreplay_adapters.aggregates.projectors import (
     Folding,
     FromStart,
@@ -71,10 +73,12 @@ class AggregateDriver(Driver):
 
     def start(self) -> None:
         self.shapes: Shapes = {}
+        self._policy_commands = cache(partial(policy_commands, self.request))
 
     def replay(self, run: Run) -> None:
         (_Version1Replay if run.version == 1 else _Replay)(run, self).follow()
         run.note("application_code_not_run", self.code_not_run)
+        run.note(POLICY_NOT_RUN, self._policy_commands(run.plan.purpose))
 
 
 class _Replay:

@@ -1,0 +1,74 @@
+"""Who follows whom, for `init` and for saying how to run a policy that a check left out."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from eventsourcing.application import Application
+from eventsourcing.system import System
+
+from lzreplay.adapter import Request, Topic, database_kind, is_user_file, redact, sqlite_path
+from lzreplay_adapters.aggregates.kinds import class_of, has_policy, is_librarys
+
+POLICY_NOT_RUN = Topic("policy_not_run", "Only its aggregates were checked, and its policy was not run")
+
+
+def named_in(modules: Iterable[ModuleType], base: type) -> Iterator[tuple[str, Any]]:
+    """The `module:name` of each instance of `base` in these modules, with the instance."""
+    for module in modules:
+        # `isinstance` would evaluate a lazy object, such as Django's settings.
+        found = ((name, one) for name, one in list(vars(module).items()) if issubclass(type(one), base))
+        yield from ((f"{module.__name__}:{name}", one) for name, one in found)
+
+
+def reference(code: Any) -> str:
+    return f"{code.__module__}:{code.__qualname__}"
+
+
+def policy_commands(request: Request, purpose: str) -> list[str]:
+    """The command that runs the subject's policy, for each leader that it is known to have."""
+    cls = class_of(request.subject)
+    if not has_policy(cls):
+        return []
+    modules = [one for one in list(sys.modules.values()) if _is_users(one)]
+    systems = [system for _, system in named_in(modules, System)]
+    leaders = {one.get_app_cls(name) for one in systems for name in one.follows.get(cls.name, ())}
+    others = {one for _, one in named_in(modules, type) if is_plain_leader(one)}
+    leaders = leaders or (others if len(others) == 1 else set())
+    command, *flags = {"compare": ["compare", "--against", "HEAD"], "prove": ["prove"]}.get(
+        purpose, ["record", "-o", f"{cls.name.lower()}-policy.lzfp"]
+    )
+    subject = reference(request.subject if hasattr(request.subject, "__qualname__") else cls)
+    pairs = [(_likely_store(one, request.source), reference(one)) for one in leaders]
+    return [
+        shlex.join(["lzreplay", command, subject, store, "--application", leader, *flags])
+        for store, leader in pairs or [("LEADERS_STORE", "MODULE:LEADER")]
+    ]
+
+
+def is_plain_leader(cls: type) -> bool:
+    return issubclass(cls, Application) and not has_policy(cls) and not is_librarys(cls)
+
+
+def _is_users(module: object) -> bool:
+    file = type(module) is ModuleType and vars(module).get("__file__")
+    return isinstance(file, str) and is_user_file(file)
+
+
+def _likely_store(leader: Any, source: object) -> str:
+    setting = f"{leader.name.upper()}_SQLITE_DBNAME"
+    if file := os.environ.get(setting) or leader.env.get(setting) or leader.env.get("SQLITE_DBNAME"):
+        return str(file)
+    if isinstance(source, str) and (source == "env:" or database_kind(source) == "postgresql"):
+        return redact(source)
+    if isinstance(source, str) and (path := sqlite_path(source)):
+        for near in sorted(Path(path).parent.glob("*")):
+            if near.suffix == Path(path).suffix and near.stem.replace("_", "").lower() == leader.name.lower():
+                return str(near)
+    return f"{leader.name.upper()}_STORE"

@@ -1,0 +1,172 @@
+"""Give each event of a leader's log to its followers, and what they emit to theirs."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from types import FrameType, SimpleNamespace
+from typing import Any
+
+import msgspec
+from eventsourcing.application import Application
+from eventsourcing.persistence import IntegrityError, Notification
+
+from lzreplay import ReplayUsageError
+from lzreplay.adapter import Cells, DerivedInputs, Driver, Request, Run, Topic, class_name
+from lzreplay_adapters.aggregates.application import own_settings
+from lzreplay_adapters.aggregates.followers.advice import reference
+from lzreplay_adapters.aggregates.followers.leaders import LeaderLog, MergedLogs, system_of, time_of
+from lzreplay_adapters.aggregates.followers.members import Member, library_attributes, maker_of
+from lzreplay_adapters.aggregates.followers.scratch import Scratch
+from lzreplay_adapters.aggregates.followers.views import view_classes
+from lzreplay_adapters.aggregates.kinds import class_of, is_projection, is_system
+
+# The methods through which the library makes ids and timestamps, and which a class may override.
+_HOOKS = ("create_id", "create_timestamp")
+_NOT_RUN = Topic("followers_not_run", "These followers were not given the events of these leaders")
+_OTHER_VIEWS = Topic("views_not_run", "Other views, which --view would check")
+
+# A leader's name, its mapper, one of its events, and that event's time.
+_Delivery = tuple[str, Any, Notification, datetime | None]
+
+
+class FollowerDriver(Driver):
+    """A lone follower is replayed as a system of one, with no name in its labels."""
+
+    formats = ("eventsourcing",)
+    source: LeaderLog | MergedLogs
+
+    def __init__(self, request: Request, source: LeaderLog | MergedLogs) -> None:
+        super().__init__(request, source)
+        self.is_system, self.notes = is_system(self.subject), dict[str, list[str]]()
+        subjects, self.follows = self._of_system() if self.is_system else self._alone()
+        view = None
+        if is_projection(self.subject) and isinstance(self.subject, type):
+            view, *others = view_classes(self.subject, request.options.get("view"))
+            self.notes[_OTHER_VIEWS] = list(map(reference, others))
+        settings = {key: one for log in source.leaders.values() for key, one in _given_to(log.app).items()}
+        self.makers = {name: maker_of(subject, settings, view) for name, subject in subjects.items()}
+        self.classes = [cls for cls in map(class_of, subjects.values()) if issubclass(cls, Application)]
+        for cls in self.classes:
+            library_attributes(cls)  # It builds an application, which must not count as the subject's doing.
+
+    def replay(self, run: Run) -> None:
+        run.facts.type = class_name(class_of(self.subject))
+        for topic, items in self.notes.items():
+            run.note(topic, items)
+        with ExitStack() as stack:
+            replay = _Replay(stack, run, self)
+            run.follow(replay.build, replay.apply, replay.observe)
+
+    def _alone(self) -> tuple[dict[str, Any], Mapping[str, Sequence[str]]]:
+        name = class_of(self.subject).name
+        if name in self.source.leaders and not is_projection(self.subject):
+            raise ReplayUsageError(f"--application names {name} itself. Name the one that it follows.")
+        return {name: self.subject}, {name: list(self.source.leaders)}
+
+    def _of_system(self) -> tuple[dict[str, Any], Mapping[str, Sequence[str]]]:
+        """An application whose store is read is not run, since the store has its policy's events already."""
+        system, reached = system_of(self.subject), list(self.source.leaders)
+        if strangers := set(reached).difference(system.leaders):
+            raise ReplayUsageError(
+                f"no follower follows {min(strangers)}. The leaders are {', '.join(system.leaders)}."
+            )
+        for leader in reached:
+            reached += [name for name in system.leads.get(leader, ()) if name not in reached]
+        running = {name: system.get_app_cls(name) for name in reached if name not in self.source.leaders}
+        self.notes[_NOT_RUN] = [
+            f"{follower} after {leader}"
+            for leader, follower in system.edges
+            if leader not in reached or follower not in running
+        ]
+        return running, {name: system.follows[name] for name in running}
+
+
+class _Replay:
+    def __init__(self, stack: ExitStack, run: Run, driver: FollowerDriver) -> None:
+        self._stack, self._run, self._driver = stack, run, driver
+        self._scratch = Scratch(stack, run, driver.classes, driver.source.leaders, self._restamp)
+        self._inputs = DerivedInputs(stack, _purpose, only_stamps=run.plan.purpose == "prove")
+        self._members: dict[str, Member] = {}
+        self._due: deque[_Delivery] = deque()
+        self._count = 0
+
+    def build(self) -> object:
+        driver, projectors = self._driver, self._driver.request.options.get("projector", ())
+        for name, make in driver.makers.items():
+            self._inputs.move_to(name if driver.is_system else "")
+            follower = make()
+            self._members[name] = Member(self._run, follower, driver.follows[name], projectors)
+            if isinstance(follower, Application):
+                self._stack.callback(follower.close)
+            self._take_emitted(name, None)
+        self._deliver()
+        followers = {name: member.follower for name, member in self._members.items()}
+        return SimpleNamespace(**followers) if driver.is_system else follower
+
+    def apply(self, _: object, event: Any) -> None:
+        if self._count % self._run.stride == 0:
+            for member in self._members.values():
+                member.emissions.begin_interval()
+        self._count += 1
+        log, entry = self._driver.source.stored(event)
+        notification = log.notification(entry)
+        # A follower that saves to its leader has stored that version already.
+        with suppress(IntegrityError):
+            self._scratch.logs[log.app.name].insert_events([notification])
+        self._due.append((log.app.name, log.app.mapper, notification, time_of(log, entry)))
+        self._deliver()
+
+    def observe(self, _: object) -> Cells:
+        if not self._driver.is_system:
+            return next(iter(self._members.values())).cells()
+        each = ((name, member.cells()) for name, member in self._members.items())
+        return {f"{name}.{label}": value for name, cells in each for label, value in cells.items()}
+
+    def _deliver(self) -> None:
+        while self._due:
+            leader, mapper, notification, time = self._due.popleft()
+            for name, member in self._members.items():
+                if leader in self._driver.follows[name]:
+                    # Not the event's position, which differs between two stores of the same events.
+                    seed = f"{notification.originator_id} {notification.originator_version}"
+                    self._inputs.move_to(f"{leader} {name} {seed}" if self._driver.is_system else seed, time)
+                    member.receive(leader, mapper, notification)
+                    self._take_emitted(name, time)
+
+    def _take_emitted(self, name: str, time: datetime | None) -> None:
+        # An aggregate that reads the clock or makes an id as it is rebuilt has a hidden input.
+        self._inputs.rest()
+        member, stored = self._members[name], self._scratch.stored
+        for store, recordings, keywords in stored:
+            member.emissions.add(store, recordings, keywords)
+            if self._driver.is_system and store is member.follower.events:
+                self._due += ((name, store.mapper, one.notification, time) for one in recordings)
+        stored.clear()
+
+    def _restamp(self, event: Any) -> None:
+        stamp = getattr(event, "timestamp", None)
+        if isinstance(stamp, datetime) and (derived := self._inputs.restamped(stamp)) != stamp:
+            is_struct = isinstance(event, msgspec.Struct)
+            (msgspec.structs.force_setattr if is_struct else object.__setattr__)(event, "timestamp", derived)
+
+
+def _purpose(frame: FrameType | None) -> str | None:
+    """What a reading of the clock or a draw is for, if it is for an event's stamp or for an id."""
+    module = frame and frame.f_globals.get("__name__")
+    while frame and frame.f_globals is not globals():
+        if frame.f_code.co_name in _HOOKS:
+            return frame.f_code.co_name
+        frame = frame.f_back
+    return "uuid" if module == "uuid" else None
+
+
+def _given_to(leader: Application[Any]) -> dict[str, str]:
+    """The settings that an instance was built with, as against those of its class and of the environment."""
+    cls = type(leader)
+    given = {key: value for key, value in own_settings(leader).items() if cls.env.get(key) != value}
+    if cls.is_snapshotting_enabled or cls.snapshotting_intervals:
+        given.pop("IS_SNAPSHOTTING_ENABLED", None)
+    return given

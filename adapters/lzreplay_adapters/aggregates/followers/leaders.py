@@ -1,0 +1,184 @@
+"""The logs that followers are given: one leader's, or those of several in the order of their times."""
+
+from __future__ import annotations
+
+import heapq
+import json
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, closing, suppress
+from datetime import UTC, datetime
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from eventsourcing.application import Application
+from eventsourcing.persistence import Notification
+from eventsourcing.system import System
+
+from lzreplay import ReplayUsageError
+from lzreplay.adapter import (
+    SOLE_STREAM,
+    Keep,
+    Request,
+    Source,
+    atomic_write,
+    files_of,
+    refuse_existing,
+    sqlite_path,
+)
+from lzreplay_adapters.aggregates.application import build, detached
+from lzreplay_adapters.aggregates.codec import RowEvent
+from lzreplay_adapters.aggregates.library import settings_of
+from lzreplay_adapters.aggregates.opening import open_store
+from lzreplay_adapters.aggregates.source import LogSource
+
+# In a folder that we export, this file says that the stores' positions already give the order among them.
+_ORDERED = "ordered.txt"
+
+
+class LeaderLog(LogSource):
+    """Hands out events as they are stored, since a follower decodes them with a mapper of its own."""
+
+    @property
+    def leaders(self) -> Mapping[str, LeaderLog]:
+        return {self.app.name: self}
+
+    def stored(self, entry: Any) -> tuple[LeaderLog, RowEvent]:
+        return self, entry
+
+    def notification(self, entry: RowEvent) -> Notification:
+        key, version, topic, state, _ = entry.row
+        id, state = self.codec.originator_id(key), state.encode() if isinstance(state, str) else state
+        return Notification(
+            originator_id=id, originator_version=version, topic=topic, state=state, id=entry.seq
+        )
+
+    def decoder(self) -> None:  # type: ignore[override]
+        return None
+
+    def write(self, path: Path, entries: Collection[tuple[int, RowEvent]], overwrite: bool) -> None:
+        self._write(path, ((*entry.row[:4], seq) for seq, entry in entries), (), overwrite)
+
+
+class _MergedEvent(RowEvent):
+    __slots__ = ("log", "stored")
+    log: LeaderLog
+    stored: RowEvent
+
+
+class MergedLogs(Source):
+    """One stream, in which each leader's events keep their order."""
+
+    format, export_suffix, holds_still, can_drop_events = "eventsourcing", "", True, True
+
+    def __init__(self, request: Request, leaders: Mapping[str, LeaderLog]) -> None:
+        super().__init__(request)
+        self.leaders = leaders
+        self.encrypted = any(log.encrypted for log in leaders.values())
+        self._is_ordered = Path(request.source, _ORDERED).is_file()
+
+    def stream_ids(self) -> Collection[str]:
+        return {id for log in self.leaders.values() for id in log.stream_ids()}
+
+    def events(self, stream_id: str) -> Iterator[_MergedEvent]:
+        merged = heapq.merge(*map(self._keyed, self.leaders.values()), key=itemgetter(0))
+        for count, (_, log, entry) in enumerate(merged, 1):
+            seq = entry.seq if self._is_ordered else count
+            event = _MergedEvent(seq, entry.name, [log.app.name, entry.payload], entry.row)
+            event.log, event.stored = log, entry
+            yield event
+
+    def stored(self, entry: Any) -> tuple[LeaderLog, RowEvent]:
+        return entry.log, entry.stored
+
+    def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
+        if not overwrite:
+            refuse_existing(destination)
+        seqs = keep.get(SOLE_STREAM, ())
+        wanted = None if seqs is None else set(seqs)
+        kept = [event for event in self.events(SOLE_STREAM) if wanted is None or event.seq in wanted]
+        destination.mkdir(exist_ok=True)
+        for name, log in self.leaders.items():
+            entries = [(event.seq, event.stored) for event in kept if event.log is log]
+            log.write(destination / f"{name}.db", entries, overwrite)
+        with atomic_write(destination / _ORDERED, overwrite=True) as file:
+            file.write(b"lzreplay replays the events of these stores in the order of their positions.\n")
+
+    def worker_token(self) -> Any:
+        return {name: log.worker_token() for name, log in self.leaders.items()}
+
+    def close(self) -> None:
+        for log in self.leaders.values():
+            log.close()
+
+    def _keyed(self, log: LeaderLog) -> Iterator[tuple[Any, LeaderLog, RowEvent]]:
+        time = datetime.min.replace(tzinfo=UTC)
+        for entry in log.events(SOLE_STREAM):
+            if not self._is_ordered:
+                time = time_of(log, entry) or time
+            yield entry.seq if self._is_ordered else time, log, entry
+
+
+def time_of(log: LeaderLog, entry: RowEvent) -> datetime | None:
+    """An event's timestamp. Where it can, this asks none of the code that is being checked."""
+    stamp = None
+    with suppress(Exception):
+        text = json.loads(entry.payload[3])["timestamp"]
+        stamp = datetime.fromisoformat(text if isinstance(text, str) else text["_data_"])
+    with suppress(Exception):
+        stamp = stamp or log.codec.decode(entry).timestamp
+    return stamp.replace(tzinfo=stamp.tzinfo or UTC) if isinstance(stamp, datetime) else None
+
+
+def system_of(subject: Any) -> System:
+    return subject if isinstance(subject, System) else build(subject, System)
+
+
+def open_leaders(request: Request) -> Source:
+    """The source of a system that was given no `--application`."""
+    system = system_of(request.subject)
+    apps = {name: detached(system.get_app_cls(name)) for name in system.leaders}
+    stores = _stores(system, apps, request.source)
+    tokens = (request.token or {}) if len(stores) > 1 else dict.fromkeys(stores, request.token)
+    with ExitStack() as on_failure:
+        logs = {}
+        for name, source in sorted(stores.items()):
+            store = open_store(source, apps[name], request.options.get("events_table"), tokens.get(name))
+            logs[name] = LeaderLog(apps[name], on_failure.enter_context(closing(store)), request)
+        on_failure.pop_all()
+    return MergedLogs(request, logs) if len(logs) > 1 else next(iter(logs.values()))
+
+
+def is_store_of(file: str | Path, app: Application[Any]) -> bool:
+    """Whether the file or folder is named after the application, or its own setting names the file."""
+    setting = dict(settings_of(app)).get(f"{app.name.upper()}_SQLITE_DBNAME")
+    if setting and os.path.realpath(sqlite_path(setting) or setting) == os.path.realpath(file):
+        return True
+    return _letters(Path(file).stem) == _letters(app.name)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _stores(system: System, apps: Mapping[str, Application[Any]], source: Any) -> dict[str, Any]:
+    first, path = system.leaders_only, sqlite_path(source) if isinstance(source, str) else None
+    if path is None or source == "env:":
+        found = dict.fromkeys(first, source)
+    else:
+        files = []
+        with suppress(OSError):  # Opening the store says what is wrong with the path.
+            files = [file for file in files_of(path) if not file.endswith(("-wal", "-shm", _ORDERED))]
+        found = {name: path for name, app in apps.items() if is_store_of(path, app)}
+        found = found or {name: one for one in files for name, app in apps.items() if is_store_of(one, app)}
+        # The replay makes the events of the leaders that follow these.
+        found = {name: found[name] for name in first if name in found} or found
+        found = found or (dict.fromkeys(first, source) if len(first) == 1 else {})
+    if not found:
+        raise ReplayUsageError(
+            f"say whose store this is with --application. The system's leaders are {', '.join(apps)}. "
+            "For several at once, give env: or a folder with a store named after each."
+        )
+    return found

@@ -1,0 +1,116 @@
+"""One follower in a replay: how it is built, how it is given an event, and what it holds."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, cast
+
+from eventsourcing import persistence
+from eventsourcing.application import Application, EventSourcedLog, LocalNotificationLog, Repository
+from eventsourcing.persistence import InfrastructureFactory, Mapper, Notification, Tracking
+from eventsourcing.utils import Environment
+
+from lzreplay.adapter import Encoder, Run, check_factory
+from lzreplay_adapters.aggregates.application import class_with_settings, detached
+from lzreplay_adapters.aggregates.followers.observing import Emissions
+from lzreplay_adapters.aggregates.followers.views import POPO, module_of
+from lzreplay_adapters.aggregates.kinds import is_follower, is_librarys, is_projection
+from lzreplay_adapters.aggregates.projectors import Projector
+
+_RECORDERS = (persistence.AggregateRecorder, getattr(persistence, "TrackingRecorder", ()))
+_PLUMBING = (Application, EventSourcedLog, Repository, InfrastructureFactory, persistence.EventStore, Mapper)
+
+
+def maker_of(subject: Any, settings: Mapping[str, str], view: Any) -> Any:
+    """What builds a new follower. As under a runner, it gets the `settings` that its leader was given."""
+    if isinstance(subject, Application):
+        subject = class_with_settings(subject)
+    if view:
+        check_factory(partial(subject, view=None))
+        env = partial(Environment, subject.name)
+        return lambda: subject(
+            view=InfrastructureFactory.construct(env({**os.environ, **settings})).tracking_recorder(view)
+        )
+    if isinstance(subject, type) and not is_projection(subject):
+        parameters = inspect.signature(subject).parameters.values()
+        if any(one.name == "env" or (settings and one.kind is one.VAR_KEYWORD) for one in parameters):
+            subject = partial(subject, env=dict(settings))
+    check_factory(subject)
+    return subject
+
+
+class _Feed:
+    """Stands for a leader's recorder, with only the event that is due."""
+
+    due: Sequence[Notification] = ()
+
+    def select_notifications(self, topics: Sequence[str] = (), **_: object) -> Sequence[Notification]:
+        due, self.due = self.due, ()
+        return [one for one in due if not topics or one.topic in topics]
+
+
+class Member:
+    def __init__(
+        self, run: Run, follower: Any, leaders: Sequence[str], projectors: Sequence[Projector]
+    ) -> None:
+        self.follower, self._run = follower, run
+        self.emissions = Emissions(run, follower if isinstance(follower, Application) else None, projectors)
+        self._feed = _Feed()
+        log = LocalNotificationLog(cast(Any, self._feed), sys.maxsize)
+        if is_follower(follower):
+            for name in leaders:
+                follower.follow(name, log)
+
+    def receive(self, leader: str, mapper: Mapper[Any], notification: Notification) -> None:
+        """Do as the library's runners do. Only a `Follower` decodes events with a mapper of its own."""
+        follower = self.follower
+        if is_follower(follower):
+            self._feed.due = [notification]
+            follower.pull_and_process(leader)
+        elif not follower.topics or notification.topic in follower.topics:
+            follower.process_event(mapper.to_domain_event(notification), Tracking(leader, notification.id))
+
+    def cells(self) -> dict[str, object]:
+        cells, encoder = self.emissions.cells(), self._run.encoder
+        for name, value in vars(self.follower).items():
+            if isinstance(value, _RECORDERS):
+                cells.update(_held_by(value, name.lstrip("_"), encoder))
+        if observe := getattr(self.follower, "observe", None):
+            return {**cells, **observe()}
+        own = _own_attributes(self.follower, encoder)
+        return cells | {name: one for name, one in own.items() if not _is_plumbing(one)}
+
+
+def _is_plumbing(value: object) -> bool:
+    return isinstance(value, (*_PLUMBING, *_RECORDERS)) or (
+        is_librarys(type(value)) and type(value).__name__.endswith("Datastore")
+    )
+
+
+def _held_by(recorder: Any, name: str, encoder: Encoder) -> Iterator[tuple[str, object]]:
+    """The state of a recorder on a database is its tables, which the engine observes."""
+    if module_of(type(recorder)) in (POPO, None) and not is_librarys(type(recorder)):
+        yield from ((f"{name}.{label}", one) for label, one in _own_attributes(recorder, encoder).items())
+
+
+def _own_attributes(holder: object, encoder: Encoder) -> dict[str, object]:
+    librarys = library_attributes(type(holder))
+    return {name: one for name, one in encoder.attributes(holder).items() if name not in librarys}
+
+
+def library_attributes(cls: type) -> frozenset[str]:
+    return _attributes_of_bare(tuple(base for base in cls.__mro__ if is_librarys(base)))
+
+
+@cache
+def _attributes_of_bare(bases: tuple[type, ...]) -> frozenset[str]:
+    """The names that the library's classes set, which are learnt from an instance that has no others."""
+    bare: Any = type("Bare", bases, {})
+    bare.__abstractmethods__ = frozenset()
+    if issubclass(bare, Application):
+        return frozenset(vars(detached(bare)))
+    return frozenset(vars(bare(None) if is_projection(bare) else bare()))

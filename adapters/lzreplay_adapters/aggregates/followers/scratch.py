@@ -1,0 +1,139 @@
+"""The stores that followers get in place of their own, whatever their settings say."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+
+from eventsourcing.persistence import EventStore, InfrastructureFactory
+from eventsourcing.popo import POPOAggregateRecorder, POPOProcessRecorder
+from eventsourcing.utils import Environment, resolve_topic
+
+from lzreplay import ReplaySubjectError
+from lzreplay.adapter import Run
+from lzreplay_adapters.aggregates.application import MemoryFactory, Swap, swapped
+from lzreplay_adapters.aggregates.followers.views import POPO, POSTGRES, SQLALCHEMY, SQLITE, module_of
+from lzreplay_adapters.aggregates.kinds import is_librarys
+
+# What one call stored, and the keywords that were passed along to the recorder.
+Stored = tuple[Any, Sequence[Any], dict[str, Any]]
+
+
+class Scratch:
+    """Until `stack` closes, each application that is built gets a store of ours, and no other is written.
+
+    `logs` holds each leader's events so far, for a follower that builds its leader to look something up.
+    `before_storing` is told of each new event, and `stored` gathers them.
+    """
+
+    def __init__(
+        self,
+        stack: ExitStack,
+        run: Run,
+        classes: Iterable[type],
+        leaders: Collection[str],
+        before_storing: Callable[[Any], None],
+    ) -> None:
+        self._stack, self._run, self._before_storing = stack, run, before_storing
+        self._put, self._construct = EventStore.put, InfrastructureFactory.construct
+        self._datastores: list[object] = []
+        self.logs = {name: POPOProcessRecorder() for name in leaders}
+        self.stored: list[Stored] = []
+        swaps: list[Swap] = [(cls, "construct_factory", self.factory) for cls in classes]
+        swaps += [(InfrastructureFactory, "construct", self.factory), (EventStore, "put", self._store)]
+        stack.enter_context(swapped(swaps))
+
+    def factory(self, _: object, env: Any = None) -> Any:
+        env = env if isinstance(env, Environment) else Environment("", env)
+        custom = env.name not in self.logs and _custom_factory(env)
+        return self.opened(env, module_of(custom), custom) if custom else _Factory(env, self)
+
+    def opened(self, env: Environment, module: str | None, factory_class: Any = None) -> Any:
+        """A factory of that persistence module, on a scratch database."""
+        settings = {"PERSISTENCE_MODULE": module, "CREATE_TABLE": "y"}
+        if module == SQLITE:
+            settings["SQLITE_DBNAME"] = str(self._run.databases.sqlite_file())
+        elif module == SQLALCHEMY:
+            settings["SQLALCHEMY_URL"] = f"sqlite:///{self._run.databases.sqlite_file()}"
+            for name in ("SCHEMA", "SCOPED_SESSION_TOPIC", "CONNECTION_CREATOR_TOPIC"):
+                settings[f"SQLALCHEMY_{name}"] = ""
+        elif module == POSTGRES:
+            settings |= {
+                f"POSTGRES_{name.upper()}": one for name, one in self._run.databases.postgres().items()
+            }
+            settings |= {"POSTGRES_GET_PASSWORD_TOPIC": "", "POSTGRES_POOL_SIZE": "1"}
+        ours: Any = {key: value for name, value in settings.items() for key in env.create_keys(name)}
+        factory = (factory_class or self._construct)(Environment(env.name, {**env, **ours}))
+        self._stack.callback(factory.close)
+        self._datastores.append(getattr(factory, "datastore", factory))
+        for prefix in ("stored", env.name.lower()):
+            self._run.databases.leave_out(f"{prefix}_events")
+            self._run.databases.leave_out(f"{prefix}_snapshots")
+        for table in ("tracking", "notification_tracking", f"{env.name.lower()}_tracking"):
+            self._run.databases.leave_out(table)
+        return factory
+
+    def _store(self, store: EventStore[Any], domain_events: Sequence[Any], **keywords: Any) -> Any:
+        recorder = store.recorder
+        is_ours = getattr(recorder, "datastore", None) in self._datastores
+        if not is_ours and not isinstance(recorder, POPOAggregateRecorder):
+            raise ReplaySubjectError(
+                f"the follower tried to save events with a {type(recorder).__name__} on a real store, which "
+                "is never written. Take recorders from `self.factory`, and build applications in `__init__`."
+            )
+        for event in domain_events:
+            self._before_storing(event)
+        recordings = self._put(store, domain_events, **keywords)
+        keywords.pop("tracking", None)
+        self.stored.append((store, recordings, keywords))
+        return recordings
+
+
+class _Factory(MemoryFactory):
+    """Keeps events in memory, and opens a scratch database only for a recorder that needs one."""
+
+    def __init__(self, env: Environment, scratch: Scratch) -> None:
+        super().__init__(env)
+        self._scratch = scratch
+        self._opened: dict[str | None, Any] = {}
+
+    @cached_property
+    def datastore(self) -> Any:
+        named = (self.env.get("PERSISTENCE_MODULE") or "").partition(":")[0]
+        return self._of(
+            next((one for one in (POSTGRES, SQLALCHEMY) if named.startswith(one)), SQLITE)
+        ).datastore
+
+    def application_recorder(self) -> Any:
+        return self._scratch.logs.get(self.env.name) or super().application_recorder()
+
+    def process_recorder(self) -> Any:
+        if log := self._scratch.logs.get(self.env.name):
+            return log
+        cls = (
+            resolve_topic(topic) if (topic := self.env.get("PROCESS_RECORDER_TOPIC")) else POPOProcessRecorder
+        )
+        return cls() if module_of(cls) in (POPO, None) else self._of(module_of(cls)).process_recorder()
+
+    def tracking_recorder(self, tracking_recorder_class: Any = None) -> Any:
+        topic = self.env.get("TRACKING_RECORDER_TOPIC") or f"{POPO}:POPOTrackingRecorder"
+        cls = tracking_recorder_class or resolve_topic(topic)
+        return cls() if module_of(cls) in (POPO, None) else self._of(module_of(cls)).tracking_recorder(cls)
+
+    def _of(self, module: str | None) -> Any:
+        if module not in self._opened:
+            self._opened[module] = self._scratch.opened(self.env, module)
+        return self._opened[module]
+
+
+def _custom_factory(env: Environment) -> type | None:
+    """The user's own may choose recorders and mappers, so it is used if it can take our database."""
+    topic = env.get("PERSISTENCE_MODULE")
+    if not topic or topic.startswith("eventsourcing"):
+        return None
+    named = resolve_topic(topic)
+    classes = (one for one in [named, *vars(named).values()] if isinstance(one, type))
+    factories = (cls for cls in classes if InfrastructureFactory in cls.__mro__ and not is_librarys(cls))
+    return next((cls for cls in factories if module_of(cls)), None)

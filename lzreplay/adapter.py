@@ -24,8 +24,9 @@ if TYPE_CHECKING:
     from lzreplay._base.text import Shown, count, describe_exception, redact
     from lzreplay._base.user_code import format_location, is_class_variable, is_user_file, raised_at
     from lzreplay._check.privacy import divergence_error
-    from lzreplay._encoding import Encoder, attributes
-    from lzreplay._encoding.wire.terms import class_name
+    from lzreplay._encoding import Encoder, attributes, observed_attributes
+    from lzreplay._encoding.rules.ancestry import Ancestry
+    from lzreplay._encoding.wire.terms import UNOBSERVED, StandIn, class_name
     from lzreplay._fingerprint.divergence import SOLE_STREAM
     from lzreplay._fingerprint.labels import OPTIONAL, LabelRules
     from lzreplay._interception.derived import DerivedInputs
@@ -46,7 +47,9 @@ __all__ = [
     "MAX_DOCUMENT_BYTES",
     "OPTIONAL",
     "SOLE_STREAM",
+    "UNOBSERVED",
     "Adapter",
+    "Ancestry",
     "Awaiter",
     "Capture",
     "Cells",
@@ -69,6 +72,7 @@ __all__ = [
     "SettlingLoop",
     "Shown",
     "Source",
+    "StandIn",
     "Stream",
     "StreamFacts",
     "Topic",
@@ -88,6 +92,7 @@ __all__ = [
     "is_class_variable",
     "is_user_file",
     "load_object",
+    "observed_attributes",
     "parse_json",
     "raised_at",
     "redact",
@@ -111,8 +116,9 @@ if not TYPE_CHECKING:
             "_base.text": "Shown count describe_exception redact",
             "_base.user_code": "format_location is_class_variable is_user_file raised_at",
             "_check.privacy": "divergence_error",
-            "_encoding": "Encoder attributes",
-            "_encoding.wire.terms": "class_name",
+            "_encoding": "Encoder attributes observed_attributes",
+            "_encoding.rules.ancestry": "Ancestry",
+            "_encoding.wire.terms": "UNOBSERVED StandIn class_name",
             "_fingerprint.divergence": "SOLE_STREAM",
             "_fingerprint.labels": "LabelRules OPTIONAL",
             "_interception.derived": "DerivedInputs",

@@ -71,12 +71,24 @@ static PyObject *writer_encode_records(PyObject *writer, PyObject *arguments)
     return finish(&walk, status);
 }
 
+static PyObject *writer_look_from(PyObject *object, PyObject *view)
+{
+    Writer *writer = (Writer *)object;
+    if (!PyTuple_Check(view) || PyTuple_GET_SIZE(view) != 2)
+        return PyErr_Format(PyExc_TypeError, "a view is a subject and a bool");
+    writer->subject = PyTuple_GET_ITEM(view, 0);
+    Py_XSETREF(writer->view, Py_NewRef(view));
+    Py_RETURN_NONE;
+}
+
 static PyObject *writer_new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords)
 {
-    static char *names[] = {"routes", "describe", "rename", "define", "gives_up", "new_hasher", NULL};
-    PyObject *routes, *describe, *rename, *define, *gives_up, *new_hasher;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OOOOO", names, &PyDict_Type, &routes, &describe,
-                                     &rename, &define, &gives_up, &new_hasher))
+    static char *names[] = {"routes",         "describe", "rename",     "define", "describe_here",
+                            "reference_back", "gives_up", "new_hasher", NULL};
+    PyObject *routes, *describe, *rename, *define, *describe_here, *reference_back, *gives_up, *new_hasher;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OOOOOOO", names, &PyDict_Type, &routes,
+                                     &describe, &rename, &define, &describe_here, &reference_back, &gives_up,
+                                     &new_hasher))
         return NULL;
     Writer *writer = (Writer *)cls->tp_alloc(cls, 0);
     if (!writer)
@@ -85,6 +97,8 @@ static PyObject *writer_new(PyTypeObject *cls, PyObject *arguments, PyObject *ke
     writer->describe = Py_NewRef(describe);
     writer->rename = Py_NewRef(rename);
     writer->define = Py_NewRef(define);
+    writer->describe_here = Py_NewRef(describe_here);
+    writer->reference_back = Py_NewRef(reference_back);
     writer->gives_up = Py_NewRef(gives_up);
     writer->new_hasher = Py_NewRef(new_hasher);
     return (PyObject *)writer;
@@ -97,6 +111,9 @@ static void writer_dealloc(PyObject *object)
     Py_DECREF(writer->describe);
     Py_DECREF(writer->rename);
     Py_DECREF(writer->define);
+    Py_DECREF(writer->describe_here);
+    Py_DECREF(writer->reference_back);
+    Py_XDECREF(writer->view);
     Py_DECREF(writer->gives_up);
     Py_DECREF(writer->new_hasher);
     Py_TYPE(object)->tp_free(object);
@@ -105,6 +122,7 @@ static void writer_dealloc(PyObject *object)
 static PyMethodDef writer_methods[] = {
     {"encode", writer_encode, METH_O, NULL},
     {"encode_records", writer_encode_records, METH_VARARGS, NULL},
+    {"look_from", writer_look_from, METH_O, NULL},
     {"summarize", writer_summarize, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

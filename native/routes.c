@@ -5,8 +5,9 @@
 
 /* In the order of RouteKind and of Contents. */
 static const char *const KINDS[] = {
-    "form", "items",    "fields",  "pairs", "name",      "tuple",       "set",    "frozenset", "dict",
-    "date", "datetime", "decimal", "uuid",  "immutable", "fixed_parts", "object", "opaque",    NULL,
+    "form",   "items",    "fields",    "pairs",    "name", "tuple",     "set",         "frozenset",
+    "dict",   "date",     "datetime",  "decimal",  "uuid", "immutable", "fixed_parts", "object",
+    "opaque", "stand_in", "machinery", "sentinel", "weak", NULL,
 };
 static const char *const CONTENTS[] = {"fixed", "dict", "referents", NULL};
 

@@ -123,7 +123,9 @@ static int read_cell(Tracker *self, Walk *walk, Cell *cell, PyObject *value)
         part_set_value(&self->lookout, cell->part, value);
     else if (!(cell->part = part_new(NULL, NULL, value)))
         return -1;
+    walk->label = cell->label;
     int changed = part_refresh(walk, &self->lookout, cell->part);
+    walk->label = NULL;
     if (changed >= 0)
         return changed ? set_digest(self, cell, cell->part->summary, cell->part->size) : 0;
     Py_INCREF(value);

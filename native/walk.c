@@ -4,7 +4,6 @@
 enum {
     KEPT_BYTES = 1 << 20,
     SIGNAL_INTERVAL = 4096,
-    CYCLE_SEARCH_NESTING = 12,
     /* A constant this short cannot nest deep enough to pass the definition's limit. */
     CONSTANT_BYTES = 96,
     CONSTANTS_KEPT = 512,
@@ -38,6 +37,7 @@ void walk_end(Walk *walk)
         RELEASE(space->cuts);
     }
     hasher_clear(&walk->hasher);
+    Py_CLEAR(walk->ways);
 }
 
 int give_up(void)
@@ -51,12 +51,8 @@ int walk_enter(Walk *walk, PyObject *value)
 {
     if (walk->nesting == MAX_NESTING)
         return give_up();
-    /* The limit alone would end a cycle, but only after writing its members hundreds of times. */
-    if (walk->nesting >= CYCLE_SEARCH_NESTING && value)
-        for (int level = 0; level < walk->nesting; level++)
-            if (walk->open[level] == value)
-                return give_up();
-    walk->open[walk->nesting++] = value;
+    walk->open[walk->nesting].value = value;
+    walk->open[walk->nesting++].steps = walk->steps;
     return 0;
 }
 
@@ -162,6 +158,10 @@ static int write_by_route(Walk *walk, PyObject *value, Route *route)
     case ROUTE_OBJECT: return write_object(walk, value, route);
     case ROUTE_IMMUTABLE: return write_immutable(walk, value);
     case ROUTE_OPAQUE: return guard_nothing(walk) < 0 ? -1 : write_description(walk, value);
+    case ROUTE_STAND_IN: return write_stand_in(walk, value);
+    case ROUTE_MACHINERY: return write_as_seen_from_here(walk, value, true);
+    case ROUTE_SENTINEL: return write_as_seen_from_here(walk, value, false);
+    case ROUTE_WEAK: return write_weak(walk, value);
     case ROUTE_DATE: status = write_date(out, value); break;
     case ROUTE_DATETIME: status = write_datetime(out, value); break;
     case ROUTE_DECIMAL: status = write_decimal(out, value); break;
@@ -232,6 +232,13 @@ static int write_other(Walk *walk, PyObject *value)
     return status;
 }
 
+static int write_compound(Walk *walk, PyObject *value)
+{
+    return PyDict_CheckExact(value)   ? write_container(walk, value, SHAPE_DICT)
+           : PyList_CheckExact(value) ? write_container(walk, value, SHAPE_LIST)
+                                      : write_other(walk, value);
+}
+
 /* The caller holds a reference to `value`. */
 int write_value(Walk *walk, PyObject *value)
 {
@@ -252,13 +259,7 @@ int write_value(Walk *walk, PyObject *value)
      */
     if (++walk->containers_entered % SIGNAL_INTERVAL == 0 && PyErr_CheckSignals() < 0)
         return -1;
-    if (walk_enter(walk, value) < 0)
-        return -1;
-    status = cls == &PyDict_Type   ? write_container(walk, value, SHAPE_DICT)
-             : cls == &PyList_Type ? write_container(walk, value, SHAPE_LIST)
-                                   : write_other(walk, value);
-    walk->nesting--;
-    return status;
+    return write_unless_it_leads_back(walk, value, write_compound, value);
 }
 
 /* Call this with an exception set. If that means giving up, write what the definition gives. */

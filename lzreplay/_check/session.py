@@ -268,8 +268,17 @@ class Session:
                     run.fail(error)
                     run.close()
                 else:
+                    # An encoder follows one subject, so each run has its own.
                     run = self.latest_run = Run(
-                        self.source, stream, reading, plan, encoder, sink, follow, limit, self.check.observe
+                        self.source,
+                        stream,
+                        reading,
+                        plan,
+                        plan.encoder(),
+                        sink,
+                        follow,
+                        limit,
+                        self.check.observe,
                     )
                     run.seqs = partial(seqs_of, stream.id)
                     drive(driver, run)

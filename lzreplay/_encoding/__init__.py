@@ -2,7 +2,7 @@
 
 from lzreplay._encoding.cores.choice import core_name, pack_checkpoint, pack_if_plain, slow_core_advice
 from lzreplay._encoding.cores.tracker import CellTracker
-from lzreplay._encoding.encoder import Encoder, canonical_bytes, canonical_digest
+from lzreplay._encoding.encoder import Encoder, canonical_bytes, canonical_digest, observed_attributes
 from lzreplay._encoding.reading.difference import Difference, first_difference
 from lzreplay._encoding.reading.rendering import render
 from lzreplay._encoding.rules.definition import DIGEST_BYTES, SCHEMES, cell_digest
@@ -22,6 +22,7 @@ __all__ = [
     "cell_digest",
     "core_name",
     "first_difference",
+    "observed_attributes",
     "pack_checkpoint",
     "pack_if_plain",
     "register_encoder",

@@ -11,6 +11,7 @@ Kind: TypeAlias = Literal[
     "tuple", "set", "frozenset", "dict",
     "date", "datetime", "decimal", "uuid",
     "immutable", "fixed_parts", "object", "opaque",
+    "stand_in", "machinery", "sentinel", "weak",
 ]  # fmt: skip
 Contents: TypeAlias = Literal["fixed", "dict", "referents"]
 
@@ -44,9 +45,12 @@ class Writer:
         describe: Callable[[object], object],
         rename: Callable[[str], str] | None,
         define: Callable[[object, bool, str | None], bytes],
+        describe_here: Callable[[object, str | None], object],
+        reference_back: Callable[[object, int | None], object],
         gives_up: tuple[type[Exception], ...],
         new_hasher: Callable[[], blake3],
     ) -> None: ...
+    def look_from(self, view: tuple[object, bool], /) -> None: ...
     def encode(self, value: object, /) -> bytes: ...
     def encode_records(self, records: Iterable[object], names: tuple[str, ...], /) -> bytes: ...
     def summarize(self, value: object, /) -> bytes: ...

@@ -1,6 +1,7 @@
 """The encoding as one run uses it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 
 from blake3 import blake3
@@ -9,11 +10,18 @@ from lzreplay._encoding.cores.choice import CORES, Core, core_name
 from lzreplay._encoding.cores.tracker import CellTracker
 from lzreplay._encoding.rules.definition import NO_NAMES
 from lzreplay._encoding.rules.rulebook import CURRENT, RULEBOOKS, VERSION
+from lzreplay._encoding.rules.standpoint import NoStandpoint, Standpoint, View
+from lzreplay._encoding.wire.terms import CONTENTS
 
 
 @cache
-def _usual_core() -> Core:
-    return CORES[core_name()](NO_NAMES, CURRENT)
+def _usual_core(standpoint: type[Standpoint] = Standpoint) -> Core:
+    return CORES[core_name()](NO_NAMES, CURRENT, standpoint())
+
+
+def self_contained_bytes(value: object) -> bytes:
+    """Canonical bytes, for a value with no reference back, weak reference or sentinel in it."""
+    return _usual_core(NoStandpoint).encode(value)
 
 
 def canonical_bytes(value: object) -> bytes:
@@ -35,10 +43,59 @@ class Encoder:
     """
 
     def __init__(self, old_names: Mapping[str, str] = NO_NAMES, version: int = VERSION) -> None:
-        rules = RULEBOOKS[version]
-        self._core = CORES[core_name()](dict(old_names), rules)
+        self._rules = rules = RULEBOOKS[version]
+        self.standpoint = Standpoint()
+        self._core = CORES[core_name()](dict(old_names), rules, self.standpoint)
+        # Classes that are known to be no machinery, since each checkpoint asks about each attribute.
+        self._ordinary: set[type] = set()
         self.attributes, self.encode = rules.attributes, self._core.encode
         self.encode_records, self.describe = self._core.encode_records, rules.describe
 
     def tracker(self, key: bytes) -> CellTracker:
         return CellTracker(self._core, key)
+
+    def look_from(self, subject: object, *, by_attributes: bool) -> None:
+        """From now on, encode values as the cells of this subject, which a reference back stops at.
+
+        If they are its attributes, the loggers and locks inside them are left out and listed.
+        """
+        view = self.standpoint.view
+        if subject is not view[0] or by_attributes is not view[1]:
+            self._core.look_from(View(subject, by_attributes))
+            if self.standpoint.home is None and subject is not None:
+                self.standpoint.home = type(subject)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """A block in which to read another subject."""
+        view = self.standpoint.view
+        try:
+            yield
+        finally:
+            self._core.look_from(view)
+
+    def observed_attributes(self, subject: object) -> dict[str, object]:
+        """Look from the subject, and give its attributes as cells, without its loggers and locks."""
+        return self.cells_from(subject, self.attributes(subject))
+
+    def cells_from(self, subject: object, cells: dict[str, object]) -> dict[str, object]:
+        """The same for a subject that keeps its state in another way. It edits `cells` in place."""
+        self.look_from(None if cells.get(CONTENTS) is subject else subject, by_attributes=True)
+        if not self._ordinary.issuperset(map(type, cells.values())):
+            for label, value in list(cells.items()):
+                if self.is_machinery(value):
+                    self.standpoint.leave_out(cells.pop(label), label, whole=True)
+                else:
+                    self._ordinary.add(type(value))
+        return cells
+
+    def is_machinery(self, value: object) -> bool:
+        return self._rules.plans[type(value)].role == "machinery"
+
+
+def observed_attributes(subject: object, encoder: Encoder) -> dict[str, object]:
+    """The subject's attributes as cells. Loggers and locks are left out, and the report lists them.
+
+    Until the next call, `encoder` writes a reference to this subject as such, and does not follow it.
+    """
+    return encoder.observed_attributes(subject)

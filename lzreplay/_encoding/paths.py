@@ -12,8 +12,18 @@ from lzreplay._encoding.encoder import Encoder
 from lzreplay._encoding.reading.decoding import element_format, lazily
 from lzreplay._encoding.reading.difference import KEY_CHARACTERS, ORDER_STEP, attribute_step
 from lzreplay._encoding.reading.rendering import show
-from lzreplay._encoding.wire import messagepack as frames
-from lzreplay._encoding.wire.terms import CONTAINERS, Fields, Form, Items, Pairs, Refusal, ordered, unordered
+from lzreplay._encoding.rules.ancestry import Ancestry
+from lzreplay._encoding.wire.terms import (
+    CONTAINERS,
+    Fields,
+    Form,
+    Items,
+    Pairs,
+    Refusal,
+    StandIn,
+    ordered,
+    unordered,
+)
 from lzreplay.errors import ReplayEncodingError
 
 STEP_START = re.compile(r"[.\[{]|\*\*")
@@ -27,6 +37,7 @@ _WORD_KEY = re.compile(r"\['([^'.\[{\\]+)'\]")
 # The part of a form that holds its members, and the step that leads there.
 _INNER = {"tuple": (1, ""), "deque": (1, ""), "custom": (2, ""), "enum": (3, ".value")}
 _INNER |= dict.fromkeys(("object", "record", "namedtuple"), (2, ""))
+_MADE_FOR_A_DESCRIPTION = (Form, Items, Fields, Pairs)
 # It keeps the later items of a list in their positions.
 _GAP = Form(("constant", "<ignored>"))
 # A member whose value is ignored, but which must still be there.
@@ -94,7 +105,7 @@ class Pruning:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self._open: set[int] = set()
+        self._ancestry = Ancestry()
         self.matched: set[str] = set()
 
     def without(self, value: object, patterns: Patterns) -> object:
@@ -102,21 +113,25 @@ class Pruning:
 
         What cannot be described is left as it is, for the encoder to refuse.
         """
-        if type(value) in SCALARS or not patterns or id(value) in self._open:
+        if type(value) in SCALARS or not patterns:
             return value
-        if len(self._open) > frames.MAX_DEPTH // 4:
+        original, ancestry = value.original if type(value) is StandIn else value, self._ancestry
+        subject, by_attributes = self._encoder.standpoint.view
+        if ancestry.stops_at(original) or (by_attributes and original is subject):
             return value
-        self._open.add(id(value))
+        ancestry.enter(original)
         try:
-            shape = value
-            while type(shape) not in CONTAINERS and type(shape) not in SCALARS:
-                shape = self._encoder.describe(shape)
-            pruned = self._of_shape(shape, patterns)
-            return value if pruned is shape else pruned
+            if type(value) in CONTAINERS:
+                shape, pruned = value, self._of_shape(value, patterns)
+            else:
+                pruned = self.without(shape := self._encoder.describe(value), patterns)
         except (Refusal, ReplayEncodingError):
             return value
         finally:
-            self._open.remove(id(value))
+            ancestry.leave(original)
+        if pruned is shape:
+            return value
+        return pruned if type(value) in _MADE_FOR_A_DESCRIPTION else StandIn(original, pruned)
 
     def _of_shape(self, shape: Any, patterns: Patterns) -> object:
         cls = type(shape)
@@ -127,8 +142,6 @@ class Pruning:
             while items and items[-1] is _GAP:
                 items.pop()
             return shape if items is None else Items(items)
-        if cls in SCALARS:
-            return shape
         keys, values = shape if cls is Pairs else (list(shape), list(shape.values()))
         steps = (self._attribute(key) if cls is Fields else f"[{self._key(key)}]" for key in keys)
         if (members := self._members(values, steps, patterns)) is None:

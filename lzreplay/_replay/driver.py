@@ -65,6 +65,8 @@ def drive(driver: Driver, run: Run) -> None:
         if not isinstance(error, ReplayProofError | KeyboardInterrupt) and error is not run.raised:
             raise  # The driver's own fault, which must not pass for a finding.
         run.fail(error, *run.place)
+    run.note("unobserved", run.encoder.standpoint.left_out)
+    run.encoder.look_from(None, by_attributes=False)  # Or it would keep the subject alive.
     run.close()
     is_counted = driver.checkpoints_each_event and run.ended and not run.followed
     if is_counted and run.log and run.checkpoints != run.log.count:

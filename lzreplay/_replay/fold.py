@@ -2,13 +2,17 @@
 
 import copy
 import inspect
+import threading
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
-from lzreplay._encoding import attributes
+from lzreplay._encoding import Encoder
+from lzreplay._encoding.rules.ancestry import held_by
 from lzreplay._fingerprint.event import ReplayEvent
 from lzreplay.errors import ReplaySubjectError
+
+_NEW_LOCK: dict[type, Callable[[], object]] = {type(new()): new for new in (threading.Lock, threading.RLock)}
 
 
 def fold(
@@ -24,17 +28,28 @@ def fold(
     return partial(Fold, initial, reducer, observe)
 
 
+def _copy(initial: Any) -> Any:
+    """A copy of a sentinel would be another one, and a lock cannot be copied."""
+    held = held_by(initial).items()
+    copies = {key: one for key, one in held if type(one) is object}
+    copies |= {key: _NEW_LOCK[type(one)]() for key, one in held if type(one) in _NEW_LOCK}
+    return copy.deepcopy(initial, copies)
+
+
 class Fold:
     def __init__(
         self, initial: Any, reducer: Callable[[Any, ReplayEvent], Any], observe: Callable[[Any], Any] | None
     ):
-        self.state = (
-            initial() if inspect.isclass(initial) or inspect.isroutine(initial) else copy.deepcopy(initial)
-        )
+        self.state = initial() if inspect.isclass(initial) or inspect.isroutine(initial) else _copy(initial)
         self._reducer, self._observe = reducer, observe
         self._started = False
-        # A replay puts its own reader here, which follows the rules of the fingerprint's version.
-        self.attributes = attributes
+        self._encoder: Encoder | None = None
+
+    def serve(self, encoder: Encoder) -> None:
+        """A replay gives its own encoder, which follows the rules of the fingerprint's version."""
+        self._encoder = encoder
+        is_function = inspect.isroutine(self._reducer) or isinstance(self._reducer, partial)
+        encoder.standpoint.home = self._reducer if is_function else type(self._reducer)
 
     def apply(self, event: ReplayEvent) -> Awaitable[None] | None:
         state = self._reducer(self.state, event)
@@ -44,12 +59,14 @@ class Fold:
         return None
 
     def observe(self) -> Any:
-        state = self.state
+        state, encoder = self.state, self._encoder or Encoder()
         if self._observe:
+            encoder.look_from(state, by_attributes=False)
             return self._observe(state)
         # A mapping's keys are often data, and labels are stored in clear.
         if hasattr(type(state), "__dataclass_fields__") or hasattr(type(state), "_fields"):
-            return {**self.attributes(state), "__class__": type(state)}
+            return {**encoder.observed_attributes(state), "__class__": type(state)}
+        encoder.look_from(None, by_attributes=True)
         return {"state": state}
 
     async def _become_later(self, state: Awaitable[Any]) -> None:

@@ -67,7 +67,7 @@ class Instance:
             )
         _refuse_reuse(subject)
         if isinstance(subject, Fold):
-            subject.attributes = self._run.encoder.attributes
+            subject.serve(self._run.encoder)
         self.subject, self._first_type = subject, type(subject)
         if self._awaiter:
             self._settle()
@@ -98,6 +98,9 @@ class Instance:
         if observe is None:
             cells = self._attributes()
         else:
+            # A fold knows its state, and a driver's `observe` may go on to read attributes.
+            if type(self.subject) is not Fold:
+                self._run.encoder.look_from(self.subject, by_attributes=False)
             cells = self._on_loop(observe) if self._awaiter else observe()
             if type(cells) is not dict and not isinstance(cells := self.resolve(cells), Mapping):
                 raise ReplaySubjectError(
@@ -120,7 +123,7 @@ class Instance:
                 self._awaiter.close()
 
     def _attributes(self) -> Cells:
-        cells = self._run.encoder.attributes(self.subject)
+        cells = self._run.encoder.observed_attributes(self.subject)
         if type(self.subject) is not self._first_type:
             # A state machine may keep its state in its class alone.
             cells["__class__"] = type(self.subject)

@@ -153,9 +153,9 @@ def test_the_contents_of_a_set_subject_are_followed():
 @pytest.mark.parametrize(
     ("value", "path", "type_name", "advice"),
     [
-        ([0, Line({"k": (1, iter([]))})], "[1].price['k'][1]", "list_iterator", "keep its items in a list"),
-        ({Decimal(1): threading.Lock()}, "[Decimal('1')]", "lock", "--ignore"),
-        (Totals(log=logging.getLogger("a")), "['log']", "Logger", "--ignore"),
+        ([0, Line({"k": (1, iter([]))})], "[1].price['k'][1]", "list_iterator", "Keep its items in a list"),
+        ({Decimal(1): threading.Lock()}, "[Decimal('1')]", "lock", "without it"),
+        (Totals(log=logging.getLogger("a")), "['log']", "Logger", "without it"),
         ([{object()}], "[0]{...}", "object", "Enum"),
         (Line(lambda: 0), ".price", "function", "functools.partial"),
         (Line(threading.local()), ".price", "_local", "register_encoder(_local, function)"),
@@ -166,13 +166,7 @@ def test_a_refusal_names_the_place_the_type_and_the_fix(value, path, type_name, 
         Encoder().tracker(KEY).changes({"cell": value})
     assert (caught.value.label, caught.value.path, caught.value.type_name) == ("cell", path, type_name)
     assert advice in caught.value.fix
-
-
-def test_a_cycle_is_refused_where_it_closes():
-    parent = Line([])
-    parent.price += [Line(parent), Line(parent)]
-    with pytest.raises(ReplayEncodingError, match=r"value\.price\[0\]\.price \(Line\): it contains itself"):
-        canonical_bytes(parent)
+    assert "ignore" not in caught.value.fix
 
 
 def test_an_encoder_holds_for_subclasses_and_for_copies_of_its_class():

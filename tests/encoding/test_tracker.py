@@ -252,13 +252,6 @@ def test_an_encoder_registered_during_a_stream_applies_at_once():
     assert tracker.changes(cells) == {"cell": cell_digest(cells["cell"], KEY)}
 
 
-def test_a_large_cycle_is_refused_by_its_path():
-    parent = Bag()
-    parent.children = [Frozen(number, parent) for number in range(5000)]
-    with pytest.raises(ReplayEncodingError, match=r"cell\.children\[0\]\.b.*contains itself"):
-        Encoder().tracker(KEY).changes({"cell": parent})
-
-
 def test_a_signal_ends_the_digest_of_a_value_that_is_endless_to_write():
     endless = ()
     for _ in range(60):

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from typing import Any, Self
 
 from lzreplay import ReplayDivergence, ReplayEncodingError
-from lzreplay.adapter import Cells, Encoder, Run, class_name, is_class_variable
+from lzreplay.adapter import Cells, Encoder, Run, class_name, is_class_variable, observed_attributes
 from lzreplay_adapters.aggregates.library import PENDING_EVENTS
 
 CLASS = "__class__"
@@ -27,9 +27,9 @@ def cells_of(aggregate: object, encoder: Encoder) -> dict[str, object]:
     if aggregate is None:
         return {CLASS: None}
     if type(aggregate) is dict and all(type(key) is str for key in aggregate):
-        cells = dict(aggregate)
+        cells = encoder.cells_from(aggregate, dict(aggregate))
     else:
-        cells = encoder.attributes(aggregate)
+        cells = observed_attributes(aggregate, encoder)
     cells.pop(PENDING_EVENTS, None)
     cells[CLASS] = type(aggregate)
     return cells
@@ -41,15 +41,16 @@ class AggregateState:
     def __init__(self, aggregate: object, seq: int, encoder: Encoder, keep: Callable[[Cells], Cells]) -> None:
         """`keep` takes out what the user ignores."""
         self.aggregate, self._encoder = aggregate, encoder
-        kept = keep(cells := cells_of(aggregate, encoder))
-        self.cells = {label: cells[label] for label in kept}
         self._encoded: dict[str, bytes] = {}
-        try:
-            for label, value in kept.items():
-                self._encoded[label] = encoder.encode(value)
-        except ReplayEncodingError as error:
-            error.label, error.seq = label, seq
-            raise
+        with encoder.aside():
+            kept = keep(cells := cells_of(aggregate, encoder))
+            try:
+                for label, value in kept.items():
+                    self._encoded[label] = encoder.encode(value)
+            except ReplayEncodingError as error:
+                error.label, error.seq = label, seq
+                raise
+        self.cells = {label: cells[label] for label in kept}
 
     def unlike(self, other: Self) -> list[str]:
         """The labels that differ."""
@@ -63,7 +64,7 @@ class AggregateState:
         ]
 
     def traits(self) -> "Traits":
-        return Traits(self.cells, self._encoder)
+        return Traits(self.aggregate, self.cells, self._encoder)
 
 
 class Traits:
@@ -73,12 +74,13 @@ class Traits:
     The next event may still rely on either.
     """
 
-    def __init__(self, cells: Cells, encoder: Encoder) -> None:
+    def __init__(self, aggregate: object, cells: Cells, encoder: Encoder) -> None:
         self.found: list[tuple[str, type | str]] = []
         self._encoder = encoder
         # By id. The object is kept, so that its id is not used again.
         self._holders: dict[int, tuple[str, object]] = {}
-        self._frozen_on_the_way: set[int] = set()
+        # A reference back to the aggregate leads only to the other cells.
+        self._frozen_on_the_way = {id(aggregate)}
         for label, value in cells.items():
             if _nature(type(value)):
                 self._visit(label, value)
@@ -90,7 +92,7 @@ class Traits:
             return [], []
         named = {part for trait in self.found for part in trait}
         cells = {label: value for label, value in loaded.cells.items() if label in named}
-        lost = Counter(self.found) - Counter(Traits(cells, self._encoder).found)
+        lost = Counter(self.found) - Counter(Traits(loaded.aggregate, cells, self._encoder).found)
         types = {label: what.__name__ for label, what in lost if isinstance(what, type)}
         title = "the {} in {} comes back from {} as another type".format
         faults = [replace(place, label=label, title=title(types[label], label, snapshot)) for label in types]

@@ -13,7 +13,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, NoReturn, Self, cast
 
 from lzreplay import ReplayEvent, ReplaySubjectError
-from lzreplay.adapter import SettlingLoop, check_factory
+from lzreplay.adapter import Ancestry, SettlingLoop, check_factory
 
 _VALUE_NODES = (
     "lazily.Source",
@@ -181,25 +181,29 @@ class NodeReader:
                     "its value, or a function that returns the value."
                 )
             cell = await resolved(cell())
-        return await self._value(label, cell, frozenset())
+        return await self._value(label, cell, Ancestry())
 
-    async def _value(self, label: str, node: Any, within: frozenset[int]) -> Any:
+    async def _value(self, label: str, node: Any, within: Ancestry) -> Any:
         """`node`, with each node in it replaced by its value, so that no library's wiring is digested."""
         if isinstance(node, self._effects):
             raise ReplaySubjectError(
                 f"the cell {label!r} holds an effect, which has no value. Put it in owns."
             )
-        if id(node) in within:
-            return node  # The encoding refuses what contains itself.
-        if isinstance(node, self._nodes):
-            return await self._value(label, await self._content(label, node), within | {id(node)})
-        if type(node) not in (dict, list, tuple):
+        if (type(node) not in (dict, list, tuple) and not isinstance(node, self._nodes)) or within.stops_at(
+            node
+        ):
             return node
-        members = list(node.values()) if type(node) is dict else list(node)
-        for position, member in enumerate(members):
-            if type(member) in (dict, list, tuple) or isinstance(member, self._nodes + self._effects):
-                members[position] = await self._value(label, member, within | {id(node)})
-        return dict(zip(node, members, strict=True)) if type(node) is dict else type(node)(members)
+        within.enter(node)
+        try:
+            if isinstance(node, self._nodes):
+                return await self._value(label, await self._content(label, node), within)
+            members = list(node.values()) if type(node) is dict else list(node)
+            for position, member in enumerate(members):
+                if type(member) in (dict, list, tuple) or isinstance(member, self._nodes + self._effects):
+                    members[position] = await self._value(label, member, within)
+            return dict(zip(node, members, strict=True)) if type(node) is dict else type(node)(members)
+        finally:
+            within.leave(node)
 
     async def _content(self, label: str, node: Any) -> Any:
         self.notice(node)

@@ -2,9 +2,8 @@
 
 import asyncio
 import contextvars
-import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType
 from typing import Any
@@ -14,11 +13,10 @@ from temporalio import common, workflow
 from temporalio.converter import PayloadConverter
 from temporalio.exceptions import FailureError
 
-from lzreplay import ReplayEncodingError, canonical_bytes
-from lzreplay.adapter import attributes
+from lzreplay import ReplayEncodingError
+from lzreplay.adapter import UNOBSERVED, Ancestry, Run, StandIn, attributes, observed_attributes
 from lzreplay_adapters.temporal.internals import proxy_unwrapper
 
-LEFT_OUT = "<unobserved>"
 _unproxied = proxy_unwrapper()
 
 PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
@@ -27,61 +25,79 @@ _MACHINERY = (
     *(asyncio.Lock, asyncio.Semaphore, asyncio.Condition, asyncio.Barrier),
     *(CoroutineType, GeneratorType, AsyncGeneratorType, contextvars.ContextVar, contextvars.Token),
     *(workflow.ExternalWorkflowHandle, workflow.NexusClient, workflow.NexusOperationHandle, workflow.Info),
-    *(logging.Logger, logging.LoggerAdapter, common.MetricMeter, common.MetricCommon, PayloadConverter),
+    *(common.MetricMeter, common.MetricCommon, PayloadConverter),
 )
 _FAILURE_PARTS = ("message", "type", "details", "non_retryable", "activity_type", "workflow_type", "cause")
 
 
 class StateReader:
-    """`read_message` turns a protobuf message into a value. `left_out` names what was not observed."""
+    """`read_message` turns a protobuf message into a value."""
 
-    def __init__(self, read_message: Callable[[Message], object]) -> None:
-        self.left_out: set[str] = set()
-        self._read_message = read_message
+    def __init__(self, run: Run, read_message: Callable[[Message], object]) -> None:
+        self._encoder, self._in_version_1, self._read_message = run.encoder, run.version == 1, read_message
         self._label = ""
-        self._open: set[int] = set()
+        self._workflow: object = None
+        self._ancestry = Ancestry()
+        self._references_back = 0
 
     def cells(self, instance: object) -> dict[str, object]:
-        self._open = {id(instance)}
-        cells = {}
-        for self._label, value in attributes(instance).items():
-            if (cell := self._value(value, whole=True)) is not LEFT_OUT:
-                cells[self._label] = cell
+        self._workflow, cells = instance, {}
+        for label, value in observed_attributes(instance, self._encoder).items():
+            if (cell := self.value(label, value, whole=True)) is not UNOBSERVED:
+                cells[label] = cell
         return cells
 
-    def value(self, label: str, value: object) -> Any:
-        self._label = label
-        return self._value(value)
+    def value(self, label: str, value: object, *, whole: bool = False) -> Any:
+        self._label, self._ancestry = label, Ancestry()
+        return self._value(value, whole=whole)
 
     def _value(self, value: Any, *, whole: bool = False) -> Any:
         """`value` itself, unless something in it has to be left out or rewritten."""
         if type(value) in PLAIN:
             return value
         value = _unproxied(value)
-        cls = type(value)
-        if id(value) in self._open:
-            # A helper often refers back to the workflow, whose state is observed already.
-            return LEFT_OUT
-        if issubclass(cls, _MACHINERY) or (cls is FunctionType and "<" in value.__qualname__):
-            what = cls.__name__.lstrip("_")
-            self.left_out.add(f"{self._label} ({what})" if whole else f"each {what} in {self._label}")
-            return LEFT_OUT
-        self._open.add(id(value))
+        cls, ancestry = type(value), self._ancestry
+        # A helper often refers back to the workflow, whose state is observed already.
+        if value is self._workflow or (self._in_version_1 and id(value) in ancestry.open):
+            return UNOBSERVED
+        is_inner_function = cls is FunctionType and "<" in value.__qualname__
+        if is_inner_function or issubclass(cls, _MACHINERY) or self._encoder.is_machinery(value):
+            self._encoder.standpoint.leave_out(value, self._label, whole=whole)
+            return UNOBSERVED
+        if ancestry.stops_at(value) and not self._in_version_1:
+            self._references_back += 1
+            return value
+        references_back = self._references_back
+        ancestry.enter(value)
         try:
-            return self._rewritten(value, cls)
+            rewritten = self._rewritten(value, cls)
         finally:
-            self._open.remove(id(value))
+            ancestry.leave(value)
+        is_on_a_cycle = references_back != self._references_back
+        return StandIn(value, rewritten) if is_on_a_cycle and rewritten is not value else rewritten
 
     def _rewritten(self, value: Any, cls: type) -> Any:
+        # A member that refers back has no bytes of its own to sort by.
+        references_back, encode = self._references_back, self._encoder.encode
         if issubclass(cls, dict):
-            keys, members = self._members(value.keys()), self._members(value.values())
-            if keys:
-                return sorted(zip(keys, members or value.values(), strict=True), key=canonical_bytes)
-            return dict(zip(value, members, strict=True)) if members else value
+            keys = self._members(value.keys())
+            members = self._members(value.values())
+            if not keys:
+                return dict(zip(value, members, strict=True)) if members else value
+            pairs = zip(keys, members or value.values(), strict=True)
+            return (
+                sorted(pairs, key=encode) if references_back == self._references_back else _unordered(pairs)
+            )
         if issubclass(cls, list | tuple | deque):
             return self._members(value) or value
         if issubclass(cls, set | frozenset):
-            return sorted(self._members(value), key=canonical_bytes) or value
+            if not (members := self._members(value)):
+                return value
+            return (
+                sorted(members, key=encode)
+                if references_back == self._references_back
+                else _unordered(members)
+            )
         if issubclass(cls, asyncio.Queue):
             return self._members(value._queue) or value
         if issubclass(cls, Message):
@@ -101,6 +117,11 @@ class StateReader:
             return []
         members = list(map(self._value, values))
         return members if any(new is not old for new, old in zip(members, values, strict=True)) else []
+
+
+def _unordered(members: Iterable[object]) -> set[StandIn]:
+    """A stand-in can be in a set, whatever it shows."""
+    return {StandIn(object(), member) for member in members}
 
 
 def parts_of(value: Any) -> dict[str, object]:

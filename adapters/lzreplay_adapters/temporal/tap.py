@@ -65,7 +65,7 @@ class RunTap:
         self.check = HistoryCheck(run, matching, self._seen, self.logged)
         self._issued = bridge.IssuedCommands(history)
         self._commands = CommandCells(run, self.check, self.facts, self._values)
-        self._state = StateReader(self._values.read)
+        self._state = StateReader(run, self._values.read)
         self._unobserved: Activation | None = None
         self._versioning = ""
         self._steps = 0
@@ -134,7 +134,7 @@ class RunTap:
             # It must not pass for the workflow's own.
             what = without_data(error)
             run.fail(ReplaySubjectError(f"the state after event {self.task} cannot be observed: {what}"))
-        run.note("unobserved", self._state.left_out | self._issued.unread)
+        run.note("unobserved", self._issued.unread)
         self._steps += 1
         if self._steps % run.stride == 0:
             self._commands.forget()

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from lzreplay._encoding.cores import python as plain
 from lzreplay._encoding.rules.rulebook import Rulebook
+from lzreplay._encoding.rules.standpoint import Standpoint, View
 from lzreplay.errors import ReplayUsageError
 
 VARIABLE = "LZREPLAY_CORE"
@@ -25,13 +26,14 @@ class Tracker(Protocol):
 
 
 class Core(Protocol):
+    def look_from(self, view: View, /) -> None: ...
     def encode(self, value: object, /) -> bytes: ...
     def encode_records(self, records: Iterable[object], names: tuple[str, ...], /) -> bytes: ...
     def summarize(self, value: object, /) -> bytes: ...
     def tracker(self, key: bytes) -> Tracker: ...
 
 
-CORES: dict[str, Callable[[Mapping[str, str], Rulebook], Core]] = {"python": plain.PlainCore}
+CORES: dict[str, Callable[[Mapping[str, str], Rulebook, Standpoint], Core]] = {"python": plain.PlainCore}
 pack_checkpoint, pack_if_plain = plain.pack_checkpoint, plain.pack_if_plain
 # Read once, since `prove` varies the environment. A bad value is an error at first use, not at import.
 _wanted = os.environ.get(VARIABLE, "")

@@ -18,12 +18,20 @@ from lzreplay._encoding.rules import standard, times
 from lzreplay._encoding.rules.objects import ATTRIBUTE_STORES, Storage
 from lzreplay._encoding.rules.registry import DEPENDENT_CACHES, ClassCache, old_name
 from lzreplay._encoding.rules.rulebook import RULEBOOKS, ClassPlan, Rulebook
-from lzreplay._encoding.wire.terms import Change, Fields, Form, Items, Name, Pairs, Refusal
+from lzreplay._encoding.rules.standpoint import Standpoint, View
+from lzreplay._encoding.wire.terms import Change, Fields, Form, Items, Name, Pairs, Refusal, StandIn
 
 if TYPE_CHECKING:
     from lzreplay._encoding._native import Contents, Kind
 
-TERMS: "dict[type, Kind]" = {Form: "form", Items: "items", Fields: "fields", Pairs: "pairs", Name: "name"}
+TERMS: "dict[type, Kind]" = {
+    Form: "form",
+    Items: "items",
+    Fields: "fields",
+    Pairs: "pairs",
+    Name: "name",
+    StandIn: "stand_in",
+}
 # The rules that have a twin in C. It serves only while the class's plan is still that very rule.
 TWINS: "dict[type, Kind]" = {
     tuple: "tuple",
@@ -39,17 +47,24 @@ TWINNED_RULES = standard.RULES | times.RULES
 
 
 class CompiledCore:
-    def __init__(self, old_names: Mapping[str, str], rules: Rulebook) -> None:
+    def __init__(self, old_names: Mapping[str, str], rules: Rulebook, standpoint: Standpoint) -> None:
+        self._standpoint = standpoint
         self._writer = writer = _native.Writer(
             routes=ROUTES[rules],
             describe=rules.describe,
             rename=partial(old_name, old_names=old_names) if old_names else None,
-            define=PlainCore(old_names, rules).write,
+            define=PlainCore(old_names, rules, standpoint).write,
+            describe_here=standpoint.describe,
+            reference_back=standpoint.reference_back,
             gives_up=(Refusal, RecursionError),
             new_hasher=blake3,
         )
         self.encode, self.summarize = writer.encode, writer.summarize
         self.encode_records = writer.encode_records
+
+    def look_from(self, view: View, /) -> None:
+        self._standpoint.view = view
+        self._writer.look_from(view)
 
     def tracker(self, key: bytes) -> _native.Tracker:
         return _native.Tracker(self._writer, blake3(key=key), labelled, RULES_TOKEN)
@@ -59,6 +74,8 @@ def _route(rules: Rulebook, cls: type) -> Route:
     if cls in TERMS:
         return Route(TERMS[cls])
     plan = rules.plans[cls]
+    if plan.role:
+        return Route(plan.role)
     if twin := _twin(cls, plan, rules):
         return Route(twin)
     if plan.storage:

@@ -10,6 +10,7 @@ from lzreplay._encoding.rules import definition
 from lzreplay._encoding.rules.definition import DIGEST_BYTES
 from lzreplay._encoding.rules.registry import DEPENDENT_CACHES
 from lzreplay._encoding.rules.rulebook import Rulebook
+from lzreplay._encoding.rules.standpoint import Standpoint, View
 from lzreplay._encoding.wire import hash_tree as tree
 from lzreplay._encoding.wire import messagepack as frames
 from lzreplay._encoding.wire.terms import Change, Fields, Form, Items, Name, Pairs, class_name
@@ -22,8 +23,11 @@ DEPENDENT_CACHES.append(RULES_TOKEN)
 
 
 class PlainCore:
-    def __init__(self, old_names: Mapping[str, str], rules: Rulebook) -> None:
-        self._old_names, self._rules = old_names, rules
+    def __init__(self, old_names: Mapping[str, str], rules: Rulebook, standpoint: Standpoint) -> None:
+        self._old_names, self._rules, self._standpoint = old_names, rules, standpoint
+
+    def look_from(self, view: View, /) -> None:
+        self._standpoint.view = view
 
     def encode(self, value: object, /) -> bytes:
         return self.write(value, False)
@@ -40,7 +44,8 @@ class PlainCore:
     def write(self, value: object, summarize: bool, label: str | None = None) -> bytes:
         """The value's summary or its canonical bytes. An error names the `label`, if there is one."""
         try:
-            return definition.write(value, tree if summarize else frames, self._old_names, self._rules)
+            containers: definition.Containers = tree if summarize else frames
+            return definition.write(value, containers, self._old_names, self._rules, self._standpoint, label)
         except ReplayEncodingError as error:
             if label is not None:
                 error.label = label

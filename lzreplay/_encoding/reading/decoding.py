@@ -17,6 +17,7 @@ from lzreplay.errors import ReplayFormatError
 
 # The kinds of each form's parts. None stands for any value.
 PARTS: dict[str, tuple[str | None, ...]] = {
+    "ancestor": ("str", "int64"),
     "class": ("str",),
     "complex": ("float", "float"),
     "constant": ("str",),
@@ -41,6 +42,7 @@ PARTS: dict[str, tuple[str | None, ...]] = {
     "path": ("str",),
     "record": ("str", "dict"),
     "secret": ("bytes",),
+    "sentinel": ("str",),
     "set": ("dict",),
     "time": ("str", None, "int64"),
     "timedelta": (None,),

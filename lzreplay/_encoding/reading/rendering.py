@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
-from lzreplay._base.text import Shown
+from lzreplay._base.text import Shown, count
 from lzreplay._encoding.reading.decoding import Decoded, abridged, decode, element_format
 from lzreplay._encoding.wire.terms import CONTENTS
 
@@ -135,6 +135,8 @@ def _word(kind: str, parts: list[Decoded]) -> str:
             return _timedelta(parts[0])
         case "secret":
             return SECRET
+        case "ancestor":
+            return f"<the {printable(first)} {count(parts[1].content, 'step')} up>"
         case "constant":
             return printable(first)
     return f"<{kind} {printable(first)}>"

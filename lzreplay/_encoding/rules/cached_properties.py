@@ -110,9 +110,9 @@ class CacheJudge:
 
 
 def _digest(value: object) -> bytes | None:
-    from lzreplay._encoding.encoder import canonical_bytes
+    from lzreplay._encoding.encoder import self_contained_bytes
 
     try:
-        return blake3(canonical_bytes(value)).digest()
+        return blake3(self_contained_bytes(value)).digest()
     except ReplayEncodingError:
         return None

@@ -73,8 +73,9 @@ def _holds_something(value: Any) -> bool:
 def _encoded(value: object) -> bytes | None:
     from lzreplay._encoding.rules.definition import write
     from lzreplay._encoding.rules.rulebook import RULEBOOKS
+    from lzreplay._encoding.rules.standpoint import NoStandpoint
 
     try:
-        return write(value, frames, rules=RULEBOOKS[1])
+        return write(value, frames, rules=RULEBOOKS[1], standpoint=NoStandpoint())
     except ReplayEncodingError:
         return None

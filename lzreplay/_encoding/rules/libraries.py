@@ -16,7 +16,17 @@ from lzreplay._encoding.rules import standard, times
 from lzreplay._encoding.rules.objects import add_attribute
 from lzreplay._encoding.rules.registry import name_of
 from lzreplay._encoding.wire import messagepack as frames
-from lzreplay._encoding.wire.terms import Change, Fields, Form, Items, Rule, ordered, record, unordered
+from lzreplay._encoding.wire.terms import (
+    MACHINERY,
+    Change,
+    Fields,
+    Form,
+    Items,
+    Rule,
+    ordered,
+    record,
+    unordered,
+)
 
 
 def _secret(version: int, secret: Any) -> Form:
@@ -171,6 +181,7 @@ SINCE_2 = {
     ),
     "google.protobuf.message.Message": Rule(_message_unpacked, whole=True),
     "google._upb._message.Message": Rule(_message_unpacked, whole=True),
+    "loguru.Logger": MACHINERY,
     # It caches its hash and its sorting key.
     "packaging.Version": Rule(lambda version: record("Version", text=str(version)), whole=True),
     **_secrets(2),
@@ -187,4 +198,6 @@ SINCE_2 = {
     "sqlalchemy.MutableDict": Rule(_entries, whole=True),
     "sqlalchemy.MutableList": Rule(Items, whole=True),
     "sqlalchemy.MutableSet": Rule(set, whole=True),
+    "structlog.BoundLoggerBase": MACHINERY,
+    "structlog.BoundLoggerLazyProxy": MACHINERY,
 }

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from lzreplay._encoding.rules import arrays, dataframes, django_models, libraries, standard, times
+from lzreplay._encoding.rules import arrays, dataframes, django_models, libraries, signals, standard, times
 from lzreplay._encoding.rules import cached_properties as cached
 from lzreplay._encoding.rules import cached_properties_v1 as cached_in_version_1
 from lzreplay._encoding.rules import sqlalchemy_models as mapped
@@ -13,14 +14,16 @@ from lzreplay._encoding.rules.objects import Caching, ObjectLayout, Storage, cac
 from lzreplay._encoding.rules.registry import DEPENDENT_CACHES, ENCODERS, ClassCache, name_of, private_prefix
 from lzreplay._encoding.wire.terms import (
     CONTENTS,
-    LEAVE_OUT,
+    MACHINERY,
     Change,
     Fields,
     Form,
     Items,
     Name,
     Refusal,
+    Role,
     Rule,
+    StandIn,
     class_name,
     refuse,
 )
@@ -28,12 +31,10 @@ from lzreplay.errors import ReplayWorkerError
 
 KNOWN = {1: standard.RULES | times.RULES | arrays.RULES | libraries.RULES}
 KNOWN[2] = KNOWN[1] | standard.SINCE_2 | arrays.SINCE_2 | dataframes.RULES | libraries.SINCE_2
-KNOWN[2] |= django_models.RULES
+KNOWN[2] |= django_models.RULES | signals.RULES
 MSGSPEC_HASH = "__msgspec_cached_hash__"
 HIDDEN = refuse("it keeps state in native code, where it cannot be read")
-SENTINEL = refuse(
-    "nothing but its address tells it from another", f"{LEAVE_OUT}, or use None or an Enum member."
-)
+SENTINEL = refuse("nothing but its address tells it from another")
 
 
 class ClassPlan(NamedTuple):
@@ -46,6 +47,7 @@ class ClassPlan(NamedTuple):
     plain_name: str | None = None
     # Set for a value that is made of attributes.
     attributes: Callable[[Any], dict[str, Any]] | None = None
+    role: Role | None = None
 
 
 def _custom_plan(cls: type, encoder: Callable[[Any], object], usual: ClassPlan) -> ClassPlan:
@@ -116,7 +118,9 @@ class Rulebook:
         self.version = version
         self.plans = ClassCache(self._plan)
         self._layouts = ClassCache(self._layout)
-        self._resources = ClassCache(lambda cls: self._base_and_rule(cls)[1] is standard.RESOURCE)
+        self._resources = ClassCache(
+            lambda cls: self._base_and_rule(cls)[1] in (standard.RESOURCE, MACHINERY)
+        )
         DEPENDENT_CACHES.extend([self.plans, self._layouts])
 
     def describe(self, value: object) -> Any:
@@ -153,6 +157,8 @@ class Rulebook:
         return next(((owner, rule) for owner in ancestors if (rule := self._known(owner))), (object, None))
 
     def _plan(self, cls: type) -> ClassPlan:
+        if cls is StandIn:
+            return ClassPlan(itemgetter(0), Change.ANYHOW)
         for owner in (cls,) if self._known(cls) else cls.__mro__:
             if encoder := ENCODERS.get(owner):
                 return _custom_plan(cls, encoder, self._default_plan(cls))
@@ -163,9 +169,9 @@ class Rulebook:
         # Even an instance of the known class itself may have been given attributes, as an exception can.
         open_to_attributes = cls.__dictoffset__ and rule and rule.change is Change.ANYHOW
         if rule and (rule.whole or (base is cls and not open_to_attributes)):
-            return ClassPlan(rule.describe, rule.change)
+            return ClassPlan(rule.describe, rule.change, role=rule.role)
         if cls is object:
-            return ClassPlan(SENTINEL.describe, Change.ANYHOW)
+            return ClassPlan(SENTINEL.describe, Change.ANYHOW, role="sentinel")
         if hides_state(cls, base):
             return ClassPlan(
                 (standard.READ_ONCE if hasattr(cls, "__next__") else HIDDEN).describe, Change.ANYHOW
@@ -175,6 +181,9 @@ class Rulebook:
             return _object_plan(cls, base, self._layouts[cls], read)
         if self.version > 1 and django_models.is_model(cls):
             read = partial(django_models.model_attributes, stored=self._stored_attributes)
+            return _object_plan(cls, base, self._layouts[cls], read)
+        if self.version > 1 and (names := signals.declared_nodes(cls)):
+            read = partial(signals.with_nodes, names=names, stored=self._stored_attributes)
             return _object_plan(cls, base, self._layouts[cls], read)
         return _object_plan(cls, base, self._layout(cls), None)
 

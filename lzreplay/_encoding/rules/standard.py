@@ -1,19 +1,20 @@
 """Rules for the standard library, keyed by package and class so that nothing has to be imported."""
 
 import gc
+import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from decimal import Decimal
 from enum import Flag
 from operator import attrgetter
 from random import Random
-from types import ModuleType, UnionType
+from types import FunctionType, ModuleType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 from lzreplay._encoding.rules.registry import name_of
 from lzreplay._encoding.wire.messagepack import INTEGERS
 from lzreplay._encoding.wire.terms import (
-    LEAVE_OUT,
+    MACHINERY,
     Change,
     Form,
     Items,
@@ -61,14 +62,18 @@ def _enum(member: Any) -> Form:
 
 
 def _function(function: Any) -> Form:
-    name = function.__qualname__
-    if "<" in name or (function.__closure__ and not _is_defined_as(function, name)):
+    if not _has_own_name(function):
         raise Refusal(
             function,
             "a lambda or inner function cannot be told from another by its name",
-            f"{LEAVE_OUT}, or use a module-level function, with functools.partial for its arguments.",
+            "Use a method or a module-level function, with functools.partial for its arguments.",
         )
-    return Form(("function", Name(name)))
+    return Form(("function", Name(function.__qualname__)))
+
+
+def _has_own_name(function: Any) -> bool:
+    name = function.__qualname__
+    return "<" not in name and (not function.__closure__ or _is_defined_as(function, name))
 
 
 def _is_defined_as(function: Any, name: str) -> bool:
@@ -88,6 +93,32 @@ def _method(method: Any) -> Form:
     if owner is None or isinstance(owner, ModuleType):
         return Form(("function", Name(class_name(method))))
     return record("method", owner=owner, function=getattr(method, "__func__", method.__name__))
+
+
+def _any_method(method: Any) -> Form:
+    owner, function = method.__self__, method.__func__
+    if type(function) is not FunctionType or _has_own_name(function):
+        return _method(method)
+    cls = owner if isinstance(owner, type) else type(owner)
+    return record("method", owner=owner, function=_as_member(function, cls))
+
+
+def _as_member(function: object, cls: type) -> object:
+    """A decorator's wrapper, or a method of a local class, goes by the name that its class has for it."""
+    for owner in cls.__mro__:
+        for name, member in vars(owner).items():
+            if (member.__func__ if type(member) is classmethod else member) is function:
+                return Form(("function", Name(f"{name_of(owner)}.{name}")))
+    return function
+
+
+def _weak_target(reference: Any) -> object:
+    try:
+        # A proxy offers no other way to its target.
+        target = reference.__repr__.__self__ if type(reference) in weakref.ProxyTypes else reference()
+    except ReferenceError:
+        target = None
+    return WEAK.describe(reference) if target is None else target
 
 
 def _type_hint(hint: Any) -> Form:
@@ -165,11 +196,17 @@ NETWORK = _text(
     owns=("_prefixlen", "hosts", "netmask", "network_address"),
 )
 EVENT = _primitive("Event", is_set=lambda event: event.is_set())
-WEAK = refuse("what it holds depends on when garbage is collected", f"{LEAVE_OUT}, or keep ids instead.")
+WEAK = refuse(
+    "what it holds depends on when garbage is collected", "Keep ids or ordinary references instead."
+)
+WEAK_REFERENCE = Rule(_weak_target, whole=True, role="weak")
 METHOD = Rule(_method)
 TYPE_HINT = Rule(_type_hint, Change.NEVER, whole=True)
-READ_ONCE = refuse("reading it would use it up", f"{LEAVE_OUT}, or keep its items in a list.")
-RESOURCE = refuse("it is a resource of the running process, and not state", f"{LEAVE_OUT}.")
+READ_ONCE = refuse("reading it would use it up", "Keep its items in a list.")
+RESOURCE = refuse(
+    "it is a resource of the running process, and not state",
+    "Observe what it holds in its place, with observe(), or with lzreplay.register_encoder for its holder.",
+)
 
 RULES = {
     "builtins.int": Rule(_int, Change.NEVER),
@@ -241,9 +278,11 @@ RULES = {
     "ipaddress.IPv6Network": NETWORK,
     # Its repr is the only view of its position that every version has, and it holds no address.
     "itertools.count": Rule(lambda counter: record("count", position=repr(counter))),
-    "logging.Handler": RESOURCE,
-    "logging.Logger": RESOURCE,
-    "logging.LoggerAdapter": RESOURCE,
+    "logging.Handler": MACHINERY,
+    "logging.Logger": MACHINERY,
+    "logging.LoggerAdapter": MACHINERY,
+    "multiprocessing.Condition": MACHINERY,
+    "multiprocessing.SemLock": MACHINERY,
     "pathlib.Path": PATH,
     "pathlib.PosixPath": PATH,
     "pathlib.PurePath": PATH,
@@ -258,20 +297,20 @@ RULES = {
     "socket.socket": RESOURCE,
     "sqlite3.Connection": RESOURCE,
     "sqlite3.Row": Rule(lambda row: record("Row", keys=row.keys(), values=list(row))),
-    "thread.lock": RESOURCE,
-    "thread.RLock": RESOURCE,
-    "threading.Condition": RESOURCE,
+    "thread.lock": MACHINERY,
+    "thread.RLock": MACHINERY,
+    "threading.Condition": MACHINERY,
     "threading.Event": EVENT,
-    "threading.Semaphore": RESOURCE,
+    "threading.Semaphore": MACHINERY,
     "threading.Thread": RESOURCE,
     "types.GenericAlias": TYPE_HINT,
     "types.UnionType": TYPE_HINT,
     "typing.Union": TYPE_HINT,
     "typing._Final": TYPE_HINT,
     "uuid.UUID": Rule(lambda value: Form(("uuid", value.int.to_bytes(16))), Change.NEVER),
-    "weakref.CallableProxyType": WEAK,
-    "weakref.ProxyType": WEAK,
-    "weakref.ReferenceType": WEAK,
+    "weakref.CallableProxyType": WEAK_REFERENCE,
+    "weakref.ProxyType": WEAK_REFERENCE,
+    "weakref.ReferenceType": WEAK_REFERENCE,
     "weakref.WeakKeyDictionary": WEAK,
     "weakref.WeakValueDictionary": WEAK,
     "weakrefset.WeakSet": WEAK,
@@ -287,4 +326,4 @@ def _context(context: Any) -> Form:
     )
 
 
-SINCE_2 = {"decimal.Context": Rule(_context)}
+SINCE_2 = {"builtins.method": Rule(_any_method), "decimal.Context": Rule(_context)}

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable
 from enum import Enum
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from lzreplay.errors import ReplayEncodingError
 
 PATH_STEPS_SHOWN = 24
 CONTENTS = "<contents>"
-LEAVE_OUT = "Leave it out of the observed state (observe(), or --ignore LABEL)"
+UNOBSERVED = "<unobserved>"
 
 
 class Form(list[Any]):
@@ -43,7 +43,20 @@ class Name(str):
     __slots__ = ()
 
 
+class StandIn(list[Any]):
+    """Holds one value to encode in the place of `original`. A reference back to that still finds it."""
+
+    __slots__ = ("original",)
+    __hash__, __eq__ = object.__hash__, object.__eq__  # type: ignore[assignment]
+
+    def __init__(self, original: object, shown: object) -> None:
+        self.original: object = original.original if type(original) is StandIn else original
+        self.append(shown)
+
+
 CONTAINERS = frozenset({list, Items, Form, dict, Fields, Pairs})
+# The values whose encoding depends on where they are found.
+Role = Literal["machinery", "sentinel", "weak"]
 
 
 class Change(Enum):
@@ -68,6 +81,7 @@ class Rule(NamedTuple):
     owns: frozenset[str] = frozenset()
     owns_initial: bool = False
     whole: bool = False
+    role: Role | None = None
 
 
 class Refusal(Exception):
@@ -76,8 +90,8 @@ class Refusal(Exception):
     def __init__(self, value: object, reason: str, fix: str | None = None) -> None:
         self.type_name, self.reason = class_name(type(value)), reason
         self.fix = fix or (
-            f"{LEAVE_OUT}, or call lzreplay.register_encoder({self.type_name}, function) with a "
-            "function that returns its state."
+            f"Call lzreplay.register_encoder({self.type_name}, function) with a function that "
+            "returns its state."
         )
         self.steps: list[str] = []
 
@@ -112,3 +126,7 @@ def refuse(reason: str, fix: str | None = None) -> Rule:
         raise Refusal(value, reason, fix)
 
     return Rule(describe, whole=True)
+
+
+# A logger, a lock or the like, which has no state of the subject's.
+MACHINERY = refuse("it is a resource of the running process, and not state")._replace(role="machinery")

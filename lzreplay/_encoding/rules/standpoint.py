@@ -1,0 +1,64 @@
+"""What an encoding takes from the subject whose cells it writes."""
+
+from typing import NamedTuple, NoReturn
+
+from lzreplay._encoding.rules.registry import DEPENDENT_CACHES, ClassCache, name_of
+from lzreplay._encoding.rules.sentinels import sentinel_name
+from lzreplay._encoding.wire.terms import UNOBSERVED, Form, Name, Refusal, class_name
+
+THE_SUBJECT = Form(("constant", "<the subject>"))
+
+_NAMES = ClassCache(name_of)
+DEPENDENT_CACHES.append(_NAMES)
+
+
+class View(NamedTuple):
+    """Whose cells are being written, and whether they are its attributes or what it chose to show."""
+
+    subject: object = None
+    by_attributes: bool = False
+
+
+class Standpoint:
+    """`home` is the class or function from which sentinels are named. `left_out` lists the machinery."""
+
+    follows_weak_references = True
+
+    def __init__(self) -> None:
+        self.view = View()
+        self.home: object = None
+        self.left_out: set[str] = set()
+
+    def describe(self, value: object, label: str | None) -> object:
+        """What stands for a sentinel, or for machinery inside the cell with this label."""
+        if type(value) is object:
+            if name := sentinel_name(value, self.home):
+                return Form(("sentinel", Name(name)))
+            reason = "no global or class attribute holds it, so only its address tells it from another"
+            raise Refusal(value, reason, "Define it at the top of a module, or use None or an Enum member.")
+        if not self.view.by_attributes:
+            reason = "it is a resource of the running process, and not state"
+            raise Refusal(value, reason, "Return the state around it from observe(), without it.")
+        if label is not None:
+            self.leave_out(value, label, whole=False)
+        return UNOBSERVED
+
+    def leave_out(self, value: object, label: str, *, whole: bool) -> None:
+        what = class_name(type(value)).lstrip("_")
+        self.left_out.add(f"{label} ({what})" if whole else f"each {what} in {label}")
+
+    def reference_back(self, value: object, steps: int | None) -> Form:
+        """What stands for the subject, or else for the value that lies this many steps up the path."""
+        return THE_SUBJECT if steps is None else Form(("ancestor", _NAMES[type(value)], steps))
+
+
+class NoStandpoint(Standpoint):
+    """Refuses what does not stand by itself. A cached property that holds such a thing is never state."""
+
+    follows_weak_references = False
+
+    def describe(self, value: object, label: str | None) -> NoReturn:
+        raise Refusal(value, "it has no encoding by itself")
+
+    def reference_back(self, value: object, steps: int | None) -> NoReturn:
+        raise Refusal(value, "it contains itself")

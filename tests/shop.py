@@ -12,7 +12,7 @@ from tests.support import CASES
 APP = "shop.app:Shop"
 MUTANTS = {mutant["name"]: mutant for mutant in json.loads((CASES / "shop" / "mutants.json").read_text())}
 
-_FILL = "import sys, fill\nwith fill.Shop() as shop: fill.fill(shop, int(sys.argv[1]))"
+_FILL = "import sys, fill; shop = fill.Shop(); fill.fill(shop, int(sys.argv[1])); shop.close()"
 
 
 def copy_shop(folder, *mutants):

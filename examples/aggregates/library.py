@@ -32,14 +32,9 @@ class Library(Application):
 if __name__ == "__main__":
     import library  # Stored events name their module, which must not be __main__.
 
-    with library.Library(
-        {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": "library.db"}
-    ) as app:
-        for title, returned_on in [
-            ("Emma", "2025-03-10"),
-            ("Ulysses", "2025-04-01"),
-            ("Beloved", "2025-03-22"),
-        ]:
-            loan = library.Loan(title, "2025-03-01")
-            loan.give_back(returned_on)
-            app.save(loan)
+    app = library.Library({"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": "library.db"})
+    for title, returned_on in [("Emma", "2025-03-10"), ("Ulysses", "2025-04-01"), ("Beloved", "2025-03-22")]:
+        loan = library.Loan(title, "2025-03-01")
+        loan.give_back(returned_on)
+        app.save(loan)
+    app.close()

@@ -1,6 +1,6 @@
 """Applications in each of the styles that `eventsourcing` supports. `FAULTS` switches planted bugs on."""
 
-from dataclasses import dataclass
+from contextlib import closing
 from datetime import UTC, datetime
 from functools import singledispatch
 from uuid import NAMESPACE_URL, UUID, uuid5
@@ -10,9 +10,6 @@ import pydantic
 from eventsourcing.application import Application, EventSourcedLog
 from eventsourcing.domain import (
     Aggregate,
-    BaseAggregate,
-    CanInitAggregate,
-    CanMutateAggregate,
     DomainEvent,
     event,
 )
@@ -71,6 +68,23 @@ def write_meters(env, *arguments, application=Meters, **options):
     fill_meters(application(env), *arguments, **options).close()
 
 
+class OtherMeters(Meters):
+    pass
+
+
+class OddlyNamed(Meters):
+    name = "it's 100% ?"
+
+
+def write_neighbours(env):
+    """Two applications in one database, with an id in common and their events interleaved."""
+    apps = Meters(env), OtherMeters(env)
+    fill_meters(apps[0], ["gas"])
+    fill_meters(apps[1], ["gas", "oil", "coal"], readings=7)
+    fill_meters(apps[0], ["water"])
+    return apps
+
+
 class Totals:
     """A projection of the whole log."""
 
@@ -94,37 +108,6 @@ class LoggedMeters(Meters):
     def __init__(self, env=None):
         super().__init__(env)
         self.visits = EventSourcedLog(self.events, id_of("visits"), Visited)
-
-
-@dataclass(frozen=True)
-class TextEvent(CanMutateAggregate[str]):
-    originator_id: str
-    originator_version: int
-    timestamp: datetime
-
-
-class Ticket(BaseAggregate[str]):
-    @dataclass(frozen=True)
-    class Event(TextEvent):
-        pass
-
-    @dataclass(frozen=True)
-    class Opened(Event, CanInitAggregate[str]):
-        originator_topic: str
-        code: str
-
-    @staticmethod
-    def create_id(code):
-        return code
-
-    @event(Opened)
-    def __init__(self, code):
-        self.has_text_id = isinstance(self.id, str)
-        assert self.has_text_id
-
-
-class Tickets(Application[str]):
-    env = {"ORIGINATOR_ID_TYPE": "text"}  # noqa: RUF012
 
 
 class ModelMapper(Mapper):
@@ -218,13 +201,15 @@ def project_door(door, events):
 
 
 class House(Application):
-    env = {"MAPPER_TOPIC": get_topic(ModelMapper)}  # noqa: RUF012
     is_snapshotting_enabled = True
     snapshot_class = LampSnapshot
 
+    def construct_mapper(self):
+        return self.factory.mapper(self.construct_transcoder(), mapper_class=ModelMapper)
+
 
 def write_house(env):
-    with House(env) as house:
+    with closing(House(env)) as house:
         for version in (1, 2, 3):
             house.save(Dimmed(originator_id=id_of("lamp"), originator_version=version, level=10 * version))
             house.save(Turned(id_of("door"), version, 1))

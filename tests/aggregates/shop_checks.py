@@ -9,6 +9,7 @@ import functools
 import json
 import os
 import sys
+from contextlib import closing
 
 import fill
 from lzreplay_adapters.aggregates import check_saves
@@ -40,7 +41,7 @@ def fill_checking_saves():
 
         findings.extend(raised_by(checked))
 
-    with Shop() as shop:
+    with closing(Shop()) as shop:
         shop.save = save
         fill.fill(shop, 2)
     return findings

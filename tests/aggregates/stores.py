@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
+from importlib.metadata import version
 
 import pytest
 
@@ -10,6 +11,9 @@ from tests.postgres import scratch_database
 from tests.shop import sqlite_env
 
 KINDS = ["sqlite", pytest.param("postgres", marks=pytest.mark.service)]
+LIBRARY = tuple(map(int, version("eventsourcing").split(".")[:2]))
+needs_django = pytest.mark.skipif(LIBRARY < (9, 4), reason="eventsourcing-django needs 9.4")
+needs_sqlalchemy = pytest.mark.skipif(LIBRARY < (9, 5), reason="eventsourcing-sqlalchemy needs 9.5")
 
 
 @dataclass(frozen=True)

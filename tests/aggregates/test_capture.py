@@ -1,6 +1,7 @@
 """What a suite's applications store is kept, and a folder of such stores is one source."""
 
 import weakref
+from contextlib import closing
 from uuid import uuid4
 
 import pytest
@@ -11,7 +12,7 @@ from lzreplay_adapters.aggregates.adapter import AggregatesAdapter
 
 from lzreplay import ReplayHarness, ReplaySourceError, ReplayUsageError
 from tests.aggregates import models
-from tests.aggregates.models import Meters, Ticket, Totals, fill_meters, id_of
+from tests.aggregates.models import Meters, Totals, fill_meters, id_of
 from tests.aggregates.stores import contents, run_sql
 from tests.support import ROOT, git, lzreplay_json
 
@@ -82,13 +83,13 @@ def test_a_stream_that_was_begun_before_the_capture_is_whole(sqlite, tmp_path):
 def test_a_stream_that_counts_from_zero_is_whole_in_a_second_instance(capture, sqlite, tmp_path, monkeypatch):
     monkeypatch.setattr(models.Meter, "INITIAL_VERSION", 0)
     models.write_meters(sqlite.env, ["gas"], readings=0)
-    with Meters(sqlite.env) as app:
+    with closing(Meters(sqlite.env)) as app:
         read_gas(app, 9)
     assert list(map(versions, capture.save(tmp_path, "test_it"))) == [[0], [0, 1]]
 
 
 def test_refused_events_and_those_of_emptied_tables_are_not_kept(capture, sqlite, tmp_path):
-    with Meters(sqlite.env) as app:
+    with closing(Meters(sqlite.env)) as app:
         fill_meters(app, ["gas"])
         run_sql(sqlite.source, "DELETE FROM stored_events")
         run_sql(sqlite.source, "DELETE FROM stored_snapshots")
@@ -124,6 +125,8 @@ def test_capturing_again_replaces_nothing(capture, folder):
 
 
 def test_a_text_id_that_looks_like_a_uuid_stays_text(capture, tmp_path):
+    from tests.aggregates.tickets import Ticket
+
     class Desk(Application[str]):
         pass
 

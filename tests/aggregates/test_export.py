@@ -1,4 +1,5 @@
 import os
+from contextlib import closing
 
 import pytest
 
@@ -27,7 +28,7 @@ def test_an_export_stays_encrypted_needs_no_key_and_gives_the_same_digests(store
     monkeypatch.setenv("CIPHER_KEY", KEY["CIPHER_KEY"])
     for harness in (ReplayHarness(Meters), ReplayHarness(Totals, application=Meters)):
         harness.verify(copy, harness.record(store.source))
-    with Meters(sqlite_env(copy)) as app:
+    with closing(Meters(sqlite_env(copy))) as app:
         assert app.repository.get(id_of("water")).total == 10
 
 
@@ -58,7 +59,7 @@ def test_an_export_replaces_neither_its_store_nor_a_database_in_use(sqlite, tmp_
     keep = {str(id_of("gas")): None}
     with pytest.raises(ReplayUsageError, match="the store itself"):
         export(sqlite.source, tmp_path / "store.db", keep)
-    with Meters(sqlite_env(tmp_path / "live.db")), pytest.raises(ReplayUsageError, match="in use"):
+    with closing(Meters(sqlite_env(tmp_path / "live.db"))), pytest.raises(ReplayUsageError, match="in use"):
         export(sqlite.source, tmp_path / "live.db", keep)
 
 

@@ -2,12 +2,12 @@
 
 import pickle
 from collections import defaultdict
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from types import SimpleNamespace
 
 import pytest
 from eventsourcing.application import Application
-from eventsourcing.domain import Aggregate, event
+from eventsourcing.domain import Aggregate, Snapshot, event
 from eventsourcing.persistence import EventStore, Mapper, Transcoder
 from lzreplay_adapters.aggregates import check_saves
 
@@ -80,11 +80,11 @@ def test_state_that_cannot_be_stored_is_found():
     app.save(hall)
     [found] = findings(app, app)
     assert (found.headline, found.seq) == ("a new snapshot cannot be stored", 3)
-    assert found.actual.startswith("TranscodingNotRegisteredError")
+    assert "<class 'set'> is not serializable" in found.actual
 
 
 def test_a_snapshot_class_that_trims_the_aggregate_itself_is_found(monkeypatch):
-    def take(hall, original=Hall.Snapshot.take):
+    def take(hall, original=Snapshot.take):
         hall.seats.clear()
         return original(hall)
 
@@ -106,7 +106,7 @@ class PickledTickets(Application):
 
 
 def test_snapshots_go_through_their_own_mapper(sqlite):
-    with PickledTickets(sqlite.env) as app:
+    with closing(PickledTickets(sqlite.env)) as app:
         app.save(booked(7))
     assert findings(PickledTickets, sqlite.source) == ()
 

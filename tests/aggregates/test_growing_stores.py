@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -28,7 +29,7 @@ for n in itertools.count():
 
 
 def append_to_gas(env):
-    with Meters(env) as app:
+    with closing(Meters(env)) as app:
         gas = app.repository.get(id_of("gas"))
         gas.read(5)
         app.save(gas)

@@ -4,12 +4,12 @@ import os
 import subprocess
 import sys
 from contextlib import nullcontext
-from importlib.util import find_spec
 
 import pytest
 
 from lzreplay import ReplayHarness, ReplaySourceError
 from tests.aggregates.models import Meters, fill_meters, write_meters
+from tests.aggregates.stores import needs_django, needs_sqlalchemy
 from tests.postgres import Database
 from tests.support import ROOT
 
@@ -37,8 +37,8 @@ def refused(table):
     ("driver", "isolation"),
     [("psycopg", "READ COMMITTED"), ("psycopg2", "READ COMMITTED"), ("psycopg", "AUTOCOMMIT")],
 )
+@needs_sqlalchemy
 def test_behind_sqlalchemy(database, table, driver, isolation):
-    pytest.importorskip("eventsourcing_sqlalchemy")
     import sqlalchemy as sa
     from sqlalchemy import orm
 
@@ -63,8 +63,8 @@ def test_behind_sqlalchemy(database, table, driver, isolation):
         engine.dispose()
 
 
+@needs_sqlalchemy
 def test_the_configured_store_behind_sqlalchemy(database):
-    pytest.importorskip("eventsourcing_sqlalchemy")
     fill_meters(Meters(sqlalchemy_env(database.url))).recorder.datastore.engine.dispose()
     hide_rows(database, "meters_events")
     program = (
@@ -85,7 +85,7 @@ def run_python(program, env):
     )
 
 
-@pytest.mark.skipif(not find_spec("eventsourcing_django"), reason="needs eventsourcing-django")
+@needs_django
 @pytest.mark.parametrize("table", ["stored_events", "snapshots"])
 def test_behind_django(database, table):
     # Django is configured once in a process, and other tests need other settings.

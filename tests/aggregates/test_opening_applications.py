@@ -7,13 +7,15 @@ from contextlib import closing
 
 import pytest
 from eventsourcing.persistence import Transcoding
-from eventsourcing.popo import POPOApplicationRecorder, POPOFactory
-from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore, SQLiteFactory
+from eventsourcing.popo import POPOApplicationRecorder
+from eventsourcing.sqlite import Factory as SQLiteFactory
+from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
 from eventsourcing.utils import get_topic
+from lzreplay_adapters.aggregates.library import POPOFactory
 
 from lzreplay import ReplayHarness, ReplaySourceError, ReplayUsageError
 from tests.aggregates.models import KEY, Meter, Meters, Totals, fill_meters, write_meters
-from tests.aggregates.stores import contents, run_sql
+from tests.aggregates.stores import LIBRARY, contents, run_sql
 from tests.shop import sqlite_env
 from tests.support import ROOT, lzreplay
 
@@ -85,7 +87,7 @@ def test_what_init_sets_up_is_used(sqlite):
 
     meter = Meter("mains")
     meter.read(1j)
-    with Keyed(sqlite.env) as app:
+    with closing(Keyed(sqlite.env)) as app:
         app.save(meter)
     harness = ReplayHarness(Keyed)
     harness.record(sqlite.source)
@@ -184,7 +186,8 @@ def test_another_module_makes_no_database_at_a_mistyped_path(tmp_path, monkeypat
     engine = pytest.importorskip("sqlalchemy").create_engine(f"sqlite:///{tmp_path}/typo.db")
     monkeypatch.setenv("PERSISTENCE_MODULE", get_topic(ArchiveFactory))
     monkeypatch.setattr(ArchiveFactory.recorder, "max_notification_id", engine.connect)
-    with pytest.raises(ReplaySourceError, match="no such file"):
+    # 9.3 asks for it while the application is built.
+    with pytest.raises(ReplaySourceError if LIBRARY > (9, 3) else ReplayUsageError, match="no such file"):
         ReplayHarness(Meters).record("env:")
     assert os.listdir(tmp_path) == []
 

@@ -1,7 +1,10 @@
+from contextlib import closing
+
 import pytest
 
 from lzreplay import ReplayHarness, ReplaySourceError, ReplayUsageError
 from tests.aggregates.models import Meter, Meters, Totals, id_of, write_meters
+from tests.aggregates.stores import LIBRARY
 from tests.support import ROOT, lzreplay
 
 psycopg = pytest.importorskip("psycopg")
@@ -31,12 +34,24 @@ def test_a_schema_and_a_table_are_quoted(database, monkeypatch):
         'CREATE SCHEMA "My Shop"; ALTER TABLE meters_events SET SCHEMA "My Shop";'
         'ALTER TABLE "My Shop".meters_events RENAME TO "100% ""odd""?"'
     )
-    with pytest.raises(ReplaySourceError, match=r'no table "public"."meters_events". It has "My Shop".'):
+    with pytest.raises(ReplaySourceError, match=r'no table ("public".)?"meters_events". It has "My Shop".'):
         ReplayHarness(Meters).record(database.url)
     monkeypatch.setenv("POSTGRES_SCHEMA", "My Shop")
     ReplayHarness(Meters, events_table='100% "odd"?').verify(database.url, expected)
 
 
+@pytest.mark.skipif(LIBRARY > (9, 3), reason="later versions name the schema")
+def test_version_9_3_follows_the_search_path_and_folds_case(database, monkeypatch):
+    env = database.eventsourcing_env
+    write_meters(env, ["gas", "water"])
+    database.execute(f"CREATE SCHEMA newer; ALTER DATABASE {env['POSTGRES_DBNAME']} SET search_path = newer")
+    write_meters(env, ["gas"])
+    for schema, streams in [("", 1), ("Public", 2)]:
+        monkeypatch.setenv("POSTGRES_SCHEMA", schema)
+        assert len(ReplayHarness(Meters).record(database.url).stream_ids) == streams
+
+
+@pytest.mark.skipif(LIBRARY < (9, 4), reason="9.3 follows the search path")
 @pytest.mark.parametrize("source", ["env:", "url"])
 def test_the_schema_is_the_librarys_whatever_the_search_path(database, monkeypatch, source):
     env = database.eventsourcing_env
@@ -69,7 +84,7 @@ def test_a_table_whose_rows_a_policy_hides_is_refused(database, table):
 def test_an_instance_whose_rows_a_policy_hides_is_refused(database, table):
     write_meters(database.eventsourcing_env)
     role = {"POSTGRES_USER": database.reader, "POSTGRES_PASSWORD": database.reader_password}
-    with Meters(database.eventsourcing_env | role | {"CREATE_TABLE": "n"}) as app:
+    with closing(Meters(database.eventsourcing_env | role | {"CREATE_TABLE": "n"})) as app:
         ReplayHarness(Meters).record(app)
         database.execute(f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY")
         with pytest.raises(ReplaySourceError, match=f'security policy for table "{table}".*BYPASSRLS'):

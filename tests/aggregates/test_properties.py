@@ -1,5 +1,6 @@
 """Properties are checked, and reading them leaves the checks of snapshots as they were."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,7 +40,7 @@ def carts(sqlite):
     cart = Cart()
     for cents in (5, 7, 1, 2):
         cart.add(cents)
-    with Carts(sqlite.env) as app:
+    with closing(Carts(sqlite.env)) as app:
         app.save(cart)
     return sqlite.source
 

@@ -33,8 +33,8 @@ FILL = """
 from app import Cart, Shop
 cart = Cart()
 cart.add(5), cart.add(7)
-with Shop({"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": "shop.db"}) as shop:
-    shop.save(cart)
+shop = Shop({"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": "shop.db"})
+shop.save(cart), shop.close()
 """
 CONFIG = '[checks.shop]\nsubject = "app:Shop"\nsource = "shop.db"\nagainst = "HEAD"\n'
 

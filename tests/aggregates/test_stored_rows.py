@@ -26,7 +26,7 @@ from tests.aggregates.models import (
     write_house,
     write_meters,
 )
-from tests.aggregates.stores import run_sql
+from tests.aggregates.stores import LIBRARY, run_sql
 from tests.sessions import session_of
 from tests.shop import sqlite_env
 
@@ -150,7 +150,16 @@ class ScramblingMapper(Mapper):
 
 @pytest.mark.parametrize(
     ("env", "encrypted"),
-    [({}, False), (ZLIB, False), (KEY, True), ({"MAPPER_TOPIC": get_topic(ScramblingMapper)}, True)],
+    [
+        ({}, False),
+        (ZLIB, False),
+        (KEY, True),
+        pytest.param(
+            {"MAPPER_TOPIC": get_topic(ScramblingMapper)},
+            True,
+            marks=pytest.mark.skipif(LIBRARY < (9, 4), reason="9.3 ignores MAPPER_TOPIC"),
+        ),
+    ],
 )
 def test_a_source_knows_whether_it_is_encrypted(sqlite, env, encrypted):
     write_meters(sqlite.env | env)

@@ -1,5 +1,7 @@
 """Immutable aggregates, text ids, event-sourced logs and projections."""
 
+from contextlib import closing
+
 import pytest
 from eventsourcing import utils
 from eventsourcing.application import EventSourcedLog
@@ -95,12 +97,14 @@ def test_being_discarded_is_a_state_at_any_stride(monkeypatch):
 
 
 def test_text_ids_stay_text(store):
+    from tests.aggregates.tickets import Ticket, Tickets
+
     ids = ["T-1", "../it's 100% ?", "é", id_of("hex").hex, str(id_of("dashed"))]
-    with models.Tickets(store.env) as app:
-        app.save(*map(models.Ticket, ids))
-    fingerprint = ReplayHarness(models.Tickets).record(store.source)
+    with closing(Tickets(store.env)) as app:
+        app.save(*map(Ticket, ids))
+    fingerprint = ReplayHarness(Tickets).record(store.source)
     assert set(fingerprint.stream_ids) == {*ids[:3], str(id_of("hex")), ids[4]}
-    assert list(ReplayHarness(models.Tickets, streams=ids[1]).record(store.source).stream_ids) == [ids[1]]
+    assert list(ReplayHarness(Tickets, streams=ids[1]).record(store.source).stream_ids) == [ids[1]]
 
 
 def log_a_visit(app, name):

@@ -1,5 +1,6 @@
 """What a replay leaves out is named in the report."""
 
+from contextlib import closing
 from typing import ClassVar
 
 from eventsourcing.application import Application
@@ -32,7 +33,7 @@ class Desk(Application):
 
 
 def test_properties_class_defaults_and_code_that_is_not_run_are_named(sqlite):
-    with Desk(None, sqlite.env) as desk:
+    with closing(Desk(None, sqlite.env)) as desk:
         desk.save(Ticket("Printer"))
     harness = ReplayHarness(Desk)
     harness.verify(sqlite.source, harness.record(sqlite.source))

@@ -13,7 +13,8 @@ import pytest
 from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, event
 from eventsourcing.persistence import ApplicationRecorder, InfrastructureFactory
-from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore, SQLiteFactory
+from eventsourcing.sqlite import Factory as SQLiteFactory
+from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
 
 from lzreplay.errors import ReplaySubjectError, ReplayUsageError
 from lzreplay.oracle import IdSource, ReplayCaptureError, Submission, add_fixture, run_corpus
@@ -192,7 +193,7 @@ def test_the_environment_cannot_choose_the_store(tmp_path, monkeypatch, prefix, 
         run_corpus(Bank, tmp_path)
     assert not store.exists()
     # The same settings work as ever outside the corpus.
-    with Bank() as bank:
+    with closing(Bank()) as bank:
         bank.open()
     with closing(sqlite3.connect(store)) as connection:
         assert connection.execute("SELECT count(*) FROM stored_events").fetchone() == (1,)
@@ -249,7 +250,7 @@ def require_untouched(tmp_path, settings):
         except Exception as error:
             raise Refused("unavailable") from error
 
-    with Bank(settings) as live:
+    with closing(Bank(settings)) as live:
         events_before = live.recorder.max_notification_id()
         assert reasons(tmp_path, engine(build=lambda config, ids: Bank(settings))) == REASONS
         with pytest.raises(ReplaySubjectError, match="tried to open a database"):

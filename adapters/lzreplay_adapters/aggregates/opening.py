@@ -17,12 +17,20 @@ from uuid import UUID
 
 from eventsourcing.application import Application
 from eventsourcing.persistence import StoredEvent
-from eventsourcing.utils import Environment, resolve_topic
+from eventsourcing.utils import resolve_topic
 
 from lzreplay import ReplaySourceError, ReplayUsageError
 from lzreplay.adapter import PrivateCopy, database_kind, describe_exception, redact, sqlite_path
 from lzreplay_adapters.aggregates.application import connected_for_reading
 from lzreplay_adapters.aggregates.library import BaseInfrastructureFactory, postgres_table, settings_of
+from lzreplay_adapters.aggregates.places import (
+    DJANGO,
+    Place,
+    configured_file,
+    persistence_topic,
+    places_of,
+    set_up_django,
+)
 from lzreplay_adapters.aggregates.stores import (
     POSITIONS_PER_FILE,
     PostgresStore,
@@ -44,7 +52,7 @@ _STORE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 def open_store(source: object, app: Application[Any], table: str | None, view: Any) -> Store:
     """`view` is the token of the store that another process has open, if there is one."""
     if isinstance(view, Path):
-        return SqliteStore("the copy of the store", None, text_ids=False, copy=PrivateCopy(view))
+        return SqliteStore("the copy of the store", text_ids=False, copy=PrivateCopy(view))
     if isinstance(source, Application):
         return _copy_recorder(source)
     if not isinstance(source, str):
@@ -63,41 +71,44 @@ def open_store(source: object, app: Application[Any], table: str | None, view: A
     )
 
 
-def _open_sqlite(path: str, app: Application[Any], table: str | None, head: int | None) -> Store:
+def _open_sqlite(path: str, app: Application[Any], table: str | None, view: Any) -> Store:
     text_ids = app.env.get("ORIGINATOR_ID_TYPE", "uuid").lower() == "text"
+    places = places_of(app, table, in_postgres=False)
     if os.path.isdir(path):
-        return _copy_folder(path, table, text_ids)
-    return SqliteStore(path, table, text_ids=text_ids, head=head)
+        return _copy_folder(path, places, text_ids)
+    return SqliteStore(path, places, text_ids=text_ids, head=view and view[1])
 
 
 def _open_postgres(
     name: str, settings: dict[str, Any], app: Application[Any], table: str | None, view: str | None
 ) -> Store:
-    # The library names its schema in every query, so the role's search path plays no part.
-    schema = (app.env.get("POSTGRES_SCHEMA") or "").strip() or "public"
-    table = table or f"{app.name.lower() or 'stored'}_events"
-    return PostgresStore(name, settings, schema, table, view)
+    return PostgresStore(name, settings, places_of(app, table, in_postgres=True), view)
 
 
 def _open_configured(app: Application[Any], table: str | None, view: Any) -> Store:
     """The library's own SQLite and PostgreSQL recorders write as they open, so they are never built."""
     env: Any = settings_of(app)
-    if env.get("SQLITE_DBNAME") and _persists_with(env, "eventsourcing.sqlite"):
+    if env.get("SQLITE_DBNAME") and _persists_with(app, "eventsourcing.sqlite"):
         path = env.get("SQLITE_DBNAME")
         path = sqlite_path(path) or path
         return _open_sqlite(path, app, table, view)
-    if env.get("POSTGRES_DBNAME") and _persists_with(env, "eventsourcing.postgres"):
+    if env.get("POSTGRES_DBNAME") and _persists_with(app, "eventsourcing.postgres"):
         settings = {name: env.get(f"POSTGRES_{name.upper()}") for name in _POSTGRES_SETTINGS}
         if topic := env.get("POSTGRES_GET_PASSWORD_TOPIC"):
             settings["password"] = resolve_topic(topic)()
         return _open_postgres(f"the database {settings['dbname']}", settings, app, table, view)
+    # A worker may lack Django's settings, or run in a checkout that lacks the file.
+    if path := view[0] if view else configured_file(app):
+        return _open_sqlite(path, app, table, view)
+    if persistence_topic(app).startswith(DJANGO):
+        set_up_django()
     with connected_for_reading(app) as connected:
         return _copy_recorder(connected)
 
 
-def _persists_with(env: Environment, module: str) -> bool:
+def _persists_with(app: Application[Any], module: str) -> bool:
     """Whether the settings name `module`, or a factory that builds on that module's."""
-    topic = env.get("PERSISTENCE_MODULE") or env.get("INFRASTRUCTURE_FACTORY") or env.get("FACTORY_TOPIC")
+    topic = persistence_topic(app)
     if not topic or topic.partition(":")[0] == module:
         return bool(topic)
     try:
@@ -115,7 +126,7 @@ def _copied(name: str, fill: Callable[[sqlite3.Connection], None]) -> Store:
         with copy.writing() as database:
             fill(database)
         on_failure.pop_all()
-    return SqliteStore(name, None, text_ids=False, copy=copy)
+    return SqliteStore(name, text_ids=False, copy=copy)
 
 
 def _copy_recorder(app: Application[Any]) -> Store:
@@ -138,7 +149,7 @@ def _copy_recorder(app: Application[Any]) -> Store:
         raise ReplaySourceError(f"cannot read {name}: {cause}") from error
 
 
-def _copy_folder(folder: str, table: str | None, text_ids: bool) -> Store:
+def _copy_folder(folder: str, places: list[Place], text_ids: bool) -> Store:
     """The SQLite stores in a folder, as one. Each id begins with its file's name, so that none collide."""
     files = sorted(path for path in Path(folder).rglob("*") if path.suffix in _STORE_SUFFIXES)
     names = {".".join(path.relative_to(folder).with_suffix("").parts): path for path in files}
@@ -150,7 +161,7 @@ def _copy_folder(folder: str, table: str | None, text_ids: bool) -> Store:
 
     def events() -> Iterator[Row]:
         for number, (name, path) in enumerate(names.items()):
-            with closing(SqliteStore(str(path), table, text_ids=text_ids)) as store:
+            with closing(SqliteStore(str(path), places, text_ids=text_ids)) as store:
                 are_text.append(store.text_ids)
                 for stream in store.stream_ids():
                     rows = store.snapshots.rows(stream) if store.snapshots else ()

@@ -3,12 +3,14 @@
 SQLite is also the form that every store is exported in.
 """
 
+import os
 import re
 import sqlite3
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -17,6 +19,7 @@ from typing import Any
 from lzreplay import ReplaySourceError
 from lzreplay.adapter import PrivateCopy, atomic_path, import_extra
 from lzreplay_adapters import postgres
+from lzreplay_adapters.aggregates.places import APPLICATION, EVENTS_TABLE, Place
 from lzreplay_adapters.sqlite import SQLITE_ERRORS, connect_read_only, failure_cause
 
 # originator_id as stored, originator_version, topic, state, and the position (0 for a snapshot).
@@ -27,7 +30,6 @@ PAGE_ROWS = 2000
 POSITIONS_PER_FILE = 2**40
 _UNDASHED = re.compile(r"[0-9a-f]{32}").fullmatch
 _DASHED = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
-EVENTS_TABLE = "stored_events"
 # A file that we wrote has this application id, and these flags as its user version.
 _OURS, _TEXT_IDS, _OF_FOLDER = int.from_bytes(b"lzrp"), 1, 2
 _COLUMNS = "originator_id, originator_version, topic, state"
@@ -36,10 +38,9 @@ _DEFINITION = (
     "PRIMARY KEY (originator_id, originator_version))"
 )
 _CONNECT_TIMEOUT_S = 15
-_POSTGRES_COLUMNS = "originator_id::text AS id, originator_version, topic, state"
-_ID_TYPE = (
-    "SELECT atttypid::regtype::text FROM pg_attribute "
-    "WHERE attrelid = to_regclass(%s) AND attname = 'originator_id'"
+_POSTGRES_COLUMNS = "originator_id::text AS id_text, originator_version, topic, state"
+_COLUMN_TYPES = (
+    "SELECT attname::text, atttypid::regtype::text FROM pg_attribute WHERE attrelid = to_regclass(%s)"
 )
 _EVENT_TABLES = (
     "SELECT quote_ident(nspname) || '.' || quote_ident(relname), nspname::text, relname::text "
@@ -65,6 +66,10 @@ def snapshots_table(events_table: str) -> str:
     return events_table.removesuffix("events") + "snapshots"
 
 
+def _snapshots_of(table: str, columns: Collection[str]) -> str:
+    return "snapshots" if APPLICATION in columns and table == EVENTS_TABLE else snapshots_table(table)
+
+
 def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
@@ -76,7 +81,7 @@ class EventTable:
         self._store, self._query = store, query
 
     def rows(self, stream: str) -> Iterator[Row]:
-        for key in spellings(stream):
+        for key in map(self._store.as_stored, spellings(stream)):
             page = self._page("originator_id = ?", "originator_version", [key])
             if not page:
                 continue
@@ -140,9 +145,48 @@ class Store(ABC):
         """How this store usually spells the id."""
         return stream
 
+    def as_stored(self, key: str) -> Any:
+        """The value to compare the column of ids with."""
+        return key
+
     def exported(self, row: Row) -> Row:
         """With its id as `eventsourcing` would store it in SQLite."""
         return row
+
+    def _choose(self, places: Sequence[Place]) -> tuple[Place, dict[str, str], str] | None:
+        """The first place with the application's events, its columns' types, and an SQL test for its rows."""
+        others = None
+        for place in places:
+            columns = self._columns(place)
+            if not columns.keys() >= {"originator_id", place.column}:
+                continue
+            if APPLICATION not in columns:
+                return place, columns, "1 = 1"
+            table, is_own = self._sql_name(place), f"{APPLICATION} = {self._literal(place.application)}"
+            if self.select(f"SELECT 1 FROM {table} WHERE {is_own} LIMIT 1"):
+                return place, columns, is_own
+            others = self.select(f"SELECT DISTINCT {APPLICATION} FROM {table} ORDER BY 1")
+        if others is None:
+            return None
+        found = f" It has those of {', '.join(str(name) for (name,) in others)}." if others else ""
+        raise ReplaySourceError(
+            f"{self.name} has no events of the application {places[0].application}.{found}"
+        )
+
+    def _lacks(self, table: str, tables: Collection[str]) -> ReplaySourceError:
+        lack = f"{table} is no table of events" if table in tables else f"there is no table {table}"
+        found = f" It has {', '.join(tables)}: pick one with --events-table." if tables else ""
+        return ReplaySourceError(f"{self.name} has no events: {lack}.{found}")
+
+    def _sql_name(self, place: Place) -> str:
+        return quote(place.table)
+
+    def _literal(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
+
+    @abstractmethod
+    def _columns(self, place: Place) -> dict[str, str]:
+        """The type of each column, if there is such a table."""
 
     @abstractmethod
     def keys(self) -> list[str]:
@@ -171,7 +215,7 @@ class SqliteStore(Store):
     def __init__(
         self,
         name: str,
-        table: str | None,
+        places: Sequence[Place] = (Place(),),
         *,
         text_ids: bool,
         head: int | None = None,
@@ -181,7 +225,7 @@ class SqliteStore(Store):
         self.name, self.text_ids, self._copy = name, text_ids, copy
         self._connection: Any = copy.database if copy else connect_read_only(name)
         try:
-            self._find_tables(table or EVENTS_TABLE, head)
+            self._find_tables(places, head)
             [(writer, flags)] = self.select("SELECT * FROM pragma_application_id, pragma_user_version")
             if writer == _OURS:
                 self.text_ids |= bool(flags & _TEXT_IDS)
@@ -190,31 +234,43 @@ class SqliteStore(Store):
             self.close()
             raise
 
-    def _find_tables(self, table: str, head: int | None) -> None:
-        tables = [name for (name,) in self.select("SELECT name FROM sqlite_master WHERE type = 'table'")]
-        if table not in tables:
-            found = f"It has {', '.join(sorted(tables))}: pick one with --events-table." if tables else ""
-            raise ReplaySourceError(f"{self.name} has no events: there is no table {table}. {found}".strip())
-        events = self._events = quote(table)
+    def _find_tables(self, places: Sequence[Place], head: int | None) -> None:
+        if not (chosen := self._choose(places)):
+            tables = self.select("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY 1")
+            raise self._lacks(places[0].table, [name for (name,) in tables])
+        place, columns, is_own = chosen
+        events = self._events = quote(place.table)
+        # SQLAlchemy stores a UUID as its 16 bytes.
+        self._has_binary_ids = columns["originator_id"] == "BINARY(16)"
+        self._key = "lower(hex(originator_id))" if self._has_binary_ids else "originator_id"
+        self.text_ids &= not (self._has_binary_ids or APPLICATION in columns)
+        selected = f"SELECT {self._key}, originator_version, topic, state"
         self._head: int = head or self.select(f"SELECT coalesce(max(rowid), 0) FROM {events}")[0][0]
         # The + keeps SQLite from choosing the rowid over the index of ids.
-        self._visible = "1 = 1" if head is None else f"+rowid <= {head:d}"
-        self.events = EventTable(self, f"SELECT {_COLUMNS}, rowid FROM {events} WHERE {self._visible}")
+        self._visible = is_own if head is None else f"{is_own} AND +rowid <= {head:d}"
+        self.events = EventTable(self, f"{selected}, rowid FROM {events} WHERE {self._visible}")
         self.snapshots = None
-        if snapshots_table(table) in tables:
+        if self._columns(snapshots := Place(_snapshots_of(place.table, columns))):
             of_later_event = (
-                f"EXISTS (SELECT 1 FROM {events} e WHERE e.originator_id = s.originator_id "
+                f"EXISTS (SELECT 1 FROM {events} e WHERE {is_own} AND e.originator_id = s.originator_id "
                 f"AND e.originator_version = s.originator_version AND e.rowid > {self._head:d})"
             )
-            visible = "1 = 1" if head is None else f"NOT {of_later_event}"
-            query = f"SELECT {_COLUMNS}, 0 FROM {quote(snapshots_table(table))} s WHERE {visible}"
-            self.snapshots = EventTable(self, query)
+            visible = is_own if head is None else f"{is_own} AND NOT {of_later_event}"
+            self.snapshots = EventTable(
+                self, f"{selected}, 0 FROM {quote(snapshots.table)} s WHERE {visible}"
+            )
+
+    def _columns(self, place: Place) -> dict[str, str]:
+        return dict(self.select("SELECT lower(name), type FROM pragma_table_info(?)", [place.table]))
 
     def likely_key(self, stream: str) -> str:
         return stream if self.text_ids else spellings(stream)[0]
 
+    def as_stored(self, key: str) -> Any:
+        return bytes.fromhex(key) if self._has_binary_ids and _UNDASHED(key) else key
+
     def keys(self) -> list[str]:
-        query = f"SELECT DISTINCT originator_id FROM {self._events} WHERE {self._visible}"
+        query = f"SELECT {self._key} FROM {self._events} WHERE {self._visible} GROUP BY originator_id"
         return [key for (key,) in self.select(query)]
 
     def select(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
@@ -227,10 +283,10 @@ class SqliteStore(Store):
                 self._connection.check_unchanged()
 
     def among(self, keys: list[str]) -> tuple[str, list[Any]]:
-        return f"IN ({', '.join('?' * len(keys))})", keys
+        return f"IN ({', '.join('?' * len(keys))})", list(map(self.as_stored, keys))
 
     def view(self) -> Any:
-        return self._copy.share() if self._copy else self._head
+        return self._copy.share() if self._copy else (os.path.abspath(self.name), self._head)
 
     def close(self) -> None:
         (self._copy or self._connection).close()
@@ -269,10 +325,10 @@ def mark_store(database: sqlite3.Connection, *, text_ids: bool, is_of_folder: bo
 class PostgresStore(Store):
     """`view` names a snapshot that another connection has exported, and holds open."""
 
-    position, placeholder = "notification_id", "%s"
+    placeholder = "%s"
 
     def __init__(
-        self, name: str, settings: dict[str, Any], schema: str, table: str, view: str | None
+        self, name: str, settings: dict[str, Any], places: Sequence[Place], view: str | None
     ) -> None:
         self.name = name
         # The first failure ends the transaction, so it is the cause of each later one.
@@ -286,7 +342,7 @@ class PostgresStore(Store):
             raise self._failure(error) from None
         try:
             self._begin(view)
-            self._find_tables(schema, table)
+            self._find_tables(places)
         except BaseException:
             self.close()
             raise
@@ -300,24 +356,31 @@ class PostgresStore(Store):
         self.select("SET LOCAL idle_in_transaction_session_timeout = 0")
         self.select(postgres.REFUSE_HIDDEN_ROWS)
 
-    def _find_tables(self, schema: str, table: str) -> None:
-        events, snapshots = (f"{quote(schema)}.{quote(name)}" for name in (table, snapshots_table(table)))
-        id_type = self.select(_ID_TYPE, [events])
-        if not id_type:
-            tables = {name: place for name, *place in self.select(_EVENT_TABLES)}
-            if table in tables:
-                self._find_tables(*tables[table])
-                return
-            found = f"It has {', '.join(tables)}: pick one with --events-table."
-            message = f"{self.name} has no events: there is no table {events}. {found if tables else ''}"
-            raise ReplaySourceError(message.strip())
-        self.text_ids = id_type != [("uuid",)]
-        self._events = events.replace("%", "%%")
-        self.events = EventTable(
-            self, f"SELECT {_POSTGRES_COLUMNS}, notification_id FROM {self._events} WHERE true"
-        )
-        query = f"SELECT {_POSTGRES_COLUMNS}, 0 FROM {snapshots.replace('%', '%%')} WHERE true"
-        self.snapshots = EventTable(self, query) if self.select(_ID_TYPE, [snapshots]) else None
+    def _find_tables(self, places: Sequence[Place]) -> None:
+        if not (chosen := self._choose(places)):
+            tables = {name: (schema, table) for name, schema, table in self.select(_EVENT_TABLES)}
+            if places[0].table in tables:
+                schema, table = tables[places[0].table]
+                chosen = self._choose([replace(place, schema=schema, table=table) for place in places])
+            if not chosen:
+                raise self._lacks(self._sql_name(places[0]).replace("%%", "%"), tables)
+        place, columns, is_own = chosen
+        self.text_ids = columns["originator_id"] != "uuid"
+        self.position = "notification_id" if "notification_id" in columns else "id"
+        self._events = f"{self._sql_name(place)} WHERE {is_own}"
+        self.events = EventTable(self, f"SELECT {_POSTGRES_COLUMNS}, {self.position} FROM {self._events}")
+        snapshots = replace(place, table=_snapshots_of(place.table, columns))
+        query = f"SELECT {_POSTGRES_COLUMNS}, 0 FROM {self._sql_name(snapshots)} WHERE {is_own}"
+        self.snapshots = EventTable(self, query) if self._columns(snapshots) else None
+
+    def _sql_name(self, place: Place) -> str:
+        return ".".join(quote(name) for name in (place.schema, place.table) if name).replace("%", "%%")
+
+    def _literal(self, text: str) -> str:
+        return str(self._psycopg.sql.quote(text)).replace("%", "%%")
+
+    def _columns(self, place: Place) -> dict[str, str]:
+        return dict(self.select(_COLUMN_TYPES, [self._sql_name(place).replace("%%", "%")]))
 
     def exported(self, row: Row) -> Row:
         return row if self.text_ids else (row[0].replace("-", ""), *row[1:])

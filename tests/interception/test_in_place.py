@@ -62,6 +62,7 @@ def test_nothing_of_the_function_is_lost(function):
     def facts():
         return repr(function), hash(function), function.__doc__, sys.getrefcount(function.__self__)
 
+    gc.collect()  # Garbage of earlier tests may refer to the module too.
     before = facts()
     with ExitStack() as stack:
         redirect(stack, function, lambda frame, real, *given: real(*given))

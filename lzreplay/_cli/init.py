@@ -31,7 +31,7 @@ def init() -> Verdict:
     if done.against:
         lines += ["", f"Changes are compared with {done.against}."]
     if done.passed_over:
-        lines += ["", "Not searched in full:", *(f"  {one}: {why}" for one, why in done.passed_over.items())]
+        lines += ["", "Passed over:", *(f"  {one}: {why}" for one, why in done.passed_over.items())]
     lines.append("")
     for purpose, command in done.next_steps:
         lines += [f"  {command}"] if f"{purpose}:" in lines else [f"{purpose}:", f"  {command}"]

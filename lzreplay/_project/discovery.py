@@ -39,7 +39,7 @@ _CONNECTORS = (
 
 @dataclass
 class Discovery:
-    """`passed_over` says, by file or module, why it may hold a subject that was not found.
+    """`passed_over` says why a file or module may hide a subject, or why a subject gets no check.
 
     `covered` has the `module:name` of each class that the configured subjects hold.
     """
@@ -63,7 +63,11 @@ def discover(import_path: Sequence[str], configured: Collection[str] = ()) -> Di
     modules, failures = import_sealed(names)
     discovery.passed_over |= failures
     homes = {module_name(file, import_path) for file in own}
-    discovery.found = found_in([module for module in modules if module.__name__ in homes])
+    for found in found_in([module for module in modules if module.__name__ in homes]):
+        if found.unsupported:
+            discovery.passed_over[found.subject] = found.unsupported
+        else:
+            discovery.found.append(found)
     if any(found.members for found in discovery.found):
         modules, _ = import_sealed(subject.partition(":")[0] for subject in configured)
         held = (one for subject in configured for one in _held_by(subject, modules))

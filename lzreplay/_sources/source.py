@@ -61,6 +61,7 @@ class Found:
 
     For a module or a package, `members` has the `module:name` of each class that it stands for.
     `source_name` is the `name` of another subject, whose logs this one replays.
+    `unsupported` says why it cannot be checked, which is shown in place of a check.
     """
 
     name: str
@@ -69,6 +70,7 @@ class Found:
     options: Mapping[str, Any] = field(default_factory=dict)
     members: tuple[str, ...] = ()
     source_name: str | None = None
+    unsupported: str | None = None
 
 
 class Capture(Protocol):

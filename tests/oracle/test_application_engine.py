@@ -231,7 +231,7 @@ def test_a_hard_wired_store_is_refused_before_it_is_opened(tmp_path):
 
 
 def test_another_librarys_recorder_is_refused_before_any_command(tmp_path):
-    members = dict.fromkeys(ApplicationRecorder.__abstractmethods__)
+    members = dict.fromkeys(ApplicationRecorder.__abstractmethods__, lambda _: None)
 
     class Foreign(Bank):
         def construct_recorder(self):

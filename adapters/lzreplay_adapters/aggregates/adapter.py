@@ -7,7 +7,15 @@ from typing import Any, TypedDict
 
 from lzreplay import ReplayUsageError
 from lzreplay.adapter import Adapter, Capture, Claim, Driver, Found, Option, Request, Source
-from lzreplay_adapters.aggregates.kinds import class_of, has_policy, is_application, is_projection, is_system
+from lzreplay_adapters.aggregates.kinds import (
+    class_of,
+    has_policy,
+    is_application,
+    is_dcb,
+    is_projection,
+    is_system,
+    refuse_dcb,
+)
 
 
 class Keywords(TypedDict, total=False):
@@ -35,7 +43,7 @@ class AggregatesAdapter(Adapter):
 
     @classmethod
     def claim(cls, request: Request) -> Claim:
-        is_ours = "application" in request.options or is_application(request.source)
+        is_ours = "application" in request.options or is_application(request.source) or is_dcb(request.source)
         is_ours = is_ours or _is_replayed_here(request.subject)
         return Claim.SUBJECT if is_ours else Claim.NONE
 
@@ -47,6 +55,7 @@ class AggregatesAdapter(Adapter):
         from lzreplay_adapters.aggregates.source import AggregateSource, LogSource
 
         subject, source, options = request.subject, request.source, request.options
+        refuse_dcb(subject, source, options.get("application"))
         _check_options(request)
         if is_system(subject) and not _has_leader(request):
             return open_leaders(request)
@@ -85,7 +94,7 @@ class AggregatesAdapter(Adapter):
 
 
 def _is_replayed_here(subject: object) -> bool:
-    return is_application(subject) or is_projection(subject) or is_system(subject)
+    return is_application(subject) or is_projection(subject) or is_system(subject) or is_dcb(subject)
 
 
 def _runs_followers(request: Request) -> bool:

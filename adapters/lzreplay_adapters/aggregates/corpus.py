@@ -19,6 +19,7 @@ from eventsourcing.utils import resolve_topic
 from lzreplay import ReplaySubjectError, ReplayUsageError
 from lzreplay.adapter import Commands
 from lzreplay_adapters.aggregates.application import away_from_real_stores
+from lzreplay_adapters.aggregates.kinds import refuse_dcb
 from lzreplay_adapters.aggregates.library import BaseAggregate
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class ApplicationEngine:
     terminal: Callable[[ApplicationRun], object] | None = None
 
     def __post_init__(self) -> None:
+        refuse_dcb(self.application)
         if not (isinstance(self.application, type) and issubclass(self.application, Application)):
             raise ReplayUsageError(f"ApplicationEngine takes an Application class, not {self.application!r}")
         if not isinstance(self.reasons, Mapping):

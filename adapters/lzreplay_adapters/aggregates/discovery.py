@@ -18,7 +18,14 @@ from eventsourcing.system import System
 
 from lzreplay.adapter import Found
 from lzreplay_adapters.aggregates.followers.advice import is_plain_leader, named_in, reference
-from lzreplay_adapters.aggregates.kinds import has_policy, is_application, is_librarys, is_projection
+from lzreplay_adapters.aggregates.kinds import (
+    DCB_UNSUPPORTED,
+    has_policy,
+    is_application,
+    is_dcb,
+    is_librarys,
+    is_projection,
+)
 
 _TEST_PART = re.compile(r"tests?|conftest|test_.*|.*_test").fullmatch
 
@@ -29,6 +36,8 @@ def discover(modules: Sequence[ModuleType]) -> Iterator[Found]:
         for name, cls in named_in([module], type):
             if cls.__module__ == module.__name__ and (is_application(cls) or is_projection(cls)):
                 references.setdefault(cls, name)
+            elif cls.__module__ == module.__name__ and is_dcb(cls):
+                yield Found(check_name(cls), name, unsupported=DCB_UNSUPPORTED)
     subjects = {cls: name for cls, name in references.items() if not _is_only_a_base(cls, references)}
     for cls, name in subjects.items():
         if is_application(cls):
@@ -89,7 +98,11 @@ def _is_importable(code: Any) -> bool:
 
 def _is_only_a_base(cls: type, others: Iterable[type]) -> bool:
     """Whether it is abstract, or has subclasses and no command."""
-    if inspect.isabstract(cls) or ABC in cls.__bases__:
+    # `inspect.isabstract` needs ABCMeta, which a follower lacks in early versions of the library.
+    members = (member for _, member in inspect.getmembers_static(cls))
+    if ABC in cls.__bases__ or any(
+        getattr(member, "__isabstractmethod__", False) is True for member in members
+    ):
         return True
     inherited = {name for base in cls.__mro__ if is_librarys(base) for name in vars(base)}
     functions = {name for name, _ in inspect.getmembers_static(cls, inspect.isfunction)}

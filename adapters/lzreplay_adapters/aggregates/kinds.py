@@ -5,6 +5,10 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any, get_origin
 
+from lzreplay import ReplayUsageError
+
+DCB_UNSUPPORTED = "DCB applications (eventsourcing.dcb) are not supported, only those that store aggregates"
+
 
 def class_of(given: object) -> Any:
     """A class itself, the class of an instance, or the one that a function is annotated as returning."""
@@ -36,6 +40,15 @@ def is_projection(given: object) -> bool:
 
 def is_system(given: object) -> bool:
     return _is(given, "system", "System")
+
+
+def is_dcb(given: object) -> bool:
+    return _is(given, "dcb.application", "DCBApplication")
+
+
+def refuse_dcb(*given: object) -> None:
+    for one in filter(is_dcb, given):
+        raise ReplayUsageError(f"cannot check {class_of(one).__name__}: {DCB_UNSUPPORTED}")
 
 
 def is_librarys(cls: type) -> bool:

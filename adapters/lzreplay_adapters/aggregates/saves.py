@@ -27,6 +27,7 @@ from lzreplay import (
 from lzreplay.adapter import Cells, Encoder, LabelRules, class_name, divergence_error, set_for_now
 from lzreplay_adapters.aggregates import TEST_FUNCTIONS
 from lzreplay_adapters.aggregates.codec import event_name
+from lzreplay_adapters.aggregates.kinds import refuse_dcb
 from lzreplay_adapters.aggregates.library import RECORD, TIMESTAMPS
 from lzreplay_adapters.aggregates.projectors import Projector, Projectors, mutate, projector_name
 from lzreplay_adapters.aggregates.snapshots import RoundTrip, failure
@@ -53,6 +54,7 @@ def check_saves(
     `app` is an application, or a class for all of its instances.
     `projector` rebuilds immutable aggregates, and `ignore` holds selectors for what to leave out.
     """
+    refuse_dcb(app)
     if not issubclass(app if isinstance(app, type) else type(app), Application):
         raise ReplayUsageError(f"check_saves takes an eventsourcing Application, not {type(app).__name__}")
     projectors = [projector] if callable(projector) else projector

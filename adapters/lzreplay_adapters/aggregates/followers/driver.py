@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from datetime import datetime
 from types import FrameType, SimpleNamespace
 from typing import Any
 
 import msgspec
 from eventsourcing.application import Application
-from eventsourcing.persistence import IntegrityError, Notification
+from eventsourcing.persistence import Notification
 
 from lzreplay import ReplayUsageError
 from lzreplay.adapter import Cells, DerivedInputs, Driver, Request, Run, Topic, class_name
@@ -19,6 +19,7 @@ from lzreplay_adapters.aggregates.application import own_settings
 from lzreplay_adapters.aggregates.followers.advice import reference
 from lzreplay_adapters.aggregates.followers.leaders import LeaderLog, MergedLogs, system_of, time_of
 from lzreplay_adapters.aggregates.followers.members import Member, library_attributes, maker_of
+from lzreplay_adapters.aggregates.followers.observing import Emissions
 from lzreplay_adapters.aggregates.followers.scratch import Scratch
 from lzreplay_adapters.aggregates.followers.views import view_classes
 from lzreplay_adapters.aggregates.kinds import class_of, is_projection, is_system
@@ -67,7 +68,6 @@ class FollowerDriver(Driver):
         return {name: self.subject}, {name: list(self.source.leaders)}
 
     def _of_system(self) -> tuple[dict[str, Any], Mapping[str, Sequence[str]]]:
-        """An application whose store is read is not run, since the store has its policy's events already."""
         system, reached = system_of(self.subject), list(self.source.leaders)
         if strangers := set(reached).difference(system.leaders):
             raise ReplayUsageError(
@@ -75,12 +75,8 @@ class FollowerDriver(Driver):
             )
         for leader in reached:
             reached += [name for name in system.leads.get(leader, ()) if name not in reached]
-        running = {name: system.get_app_cls(name) for name in reached if name not in self.source.leaders}
-        self.notes[_NOT_RUN] = [
-            f"{follower} after {leader}"
-            for leader, follower in system.edges
-            if leader not in reached or follower not in running
-        ]
+        running = {name: system.get_app_cls(name) for one in reached for name in system.leads.get(one, ())}
+        self.notes[_NOT_RUN] = [f"{name} after {one}" for one, name in system.edges if one not in reached]
         return running, {name: system.follows[name] for name in running}
 
 
@@ -98,9 +94,14 @@ class _Replay:
         for name, make in driver.makers.items():
             self._inputs.move_to(name if driver.is_system else "")
             follower = make()
-            self._members[name] = Member(self._run, follower, driver.follows[name], projectors)
-            if isinstance(follower, Application):
+            keeps_events = isinstance(follower, Application)
+            if keeps_events:
                 self._stack.callback(follower.close)
+            if keeps_events and name in driver.source.leaders:
+                # In a circle, its store has the events that its policy made, so these go no further.
+                keeps_events, follower.snapshots = False, None
+            emissions = Emissions(self._run, follower if keeps_events else None, projectors)
+            self._members[name] = Member(self._run, follower, driver.follows[name], emissions)
             self._take_emitted(name, None)
         self._deliver()
         followers = {name: member.follower for name, member in self._members.items()}
@@ -113,9 +114,7 @@ class _Replay:
         self._count += 1
         log, entry = self._driver.source.stored(event)
         notification = log.notification(entry)
-        # A follower that saves to its leader has stored that version already.
-        with suppress(IntegrityError):
-            self._scratch.logs[log.app.name].insert_events([notification])
+        self._scratch.logs[log.app.name].extend(notification)
         self._due.append((log.app.name, log.app.mapper, notification, time_of(log, entry)))
         self._deliver()
 
@@ -142,7 +141,7 @@ class _Replay:
         member, stored = self._members[name], self._scratch.stored
         for store, recordings, keywords in stored:
             member.emissions.add(store, recordings, keywords)
-            if self._driver.is_system and store is member.follower.events:
+            if self._driver.is_system and member.emissions.is_own(store):
                 self._due += ((name, store.mapper, one.notification, time) for one in recordings)
         stored.clear()
 

@@ -19,7 +19,6 @@ from lzreplay_adapters.aggregates.application import class_with_settings, detach
 from lzreplay_adapters.aggregates.followers.observing import Emissions
 from lzreplay_adapters.aggregates.followers.views import POPO, module_of
 from lzreplay_adapters.aggregates.kinds import is_follower, is_librarys, is_projection
-from lzreplay_adapters.aggregates.projectors import Projector
 
 _RECORDERS = (persistence.AggregateRecorder, getattr(persistence, "TrackingRecorder", ()))
 _PLUMBING = (Application, EventSourcedLog, Repository, InfrastructureFactory, persistence.EventStore, Mapper)
@@ -54,11 +53,8 @@ class _Feed:
 
 
 class Member:
-    def __init__(
-        self, run: Run, follower: Any, leaders: Sequence[str], projectors: Sequence[Projector]
-    ) -> None:
-        self.follower, self._run = follower, run
-        self.emissions = Emissions(run, follower if isinstance(follower, Application) else None, projectors)
+    def __init__(self, run: Run, follower: Any, leaders: Sequence[str], emissions: Emissions) -> None:
+        self.follower, self.emissions, self._run = follower, emissions, run
         self._feed = _Feed()
         log = LocalNotificationLog(cast(Any, self._feed), sys.maxsize)
         if is_follower(follower):

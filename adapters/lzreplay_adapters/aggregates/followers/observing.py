@@ -34,6 +34,9 @@ class Emissions:
         self._events: dict[str, list[object]] = {}
         self._fresh_types: set[str] = set()
 
+    def is_own(self, store: EventStore[Any]) -> bool:
+        return self._app is not None and store is self._app.events
+
     def add(
         self, store: EventStore[Any], recordings: Sequence[Recording[Any]], extra: Mapping[str, Any]
     ) -> None:
@@ -46,7 +49,7 @@ class Emissions:
                 # The topic says where the aggregate's class lives, and the label of its cells has its name.
                 if field != "originator_topic":
                     self._events.setdefault(f"{EMITTED}.{name}.{field}", []).append(value)
-            if self._app and store is self._app.events:
+            if self.is_own(store):
                 # A copy, as the aggregate may keep a payload and change it.
                 self._apply(store.mapper.to_domain_event(recording.notification))
         for keyword, value in extra.items():

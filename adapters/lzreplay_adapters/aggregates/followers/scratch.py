@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
-from eventsourcing.persistence import EventStore, InfrastructureFactory
+from eventsourcing.persistence import EventStore, InfrastructureFactory, Notification
 from eventsourcing.popo import POPOAggregateRecorder, POPOProcessRecorder
 from eventsourcing.utils import Environment, resolve_topic
 
@@ -24,7 +24,7 @@ Stored = tuple[Any, Sequence[Any], dict[str, Any]]
 class Scratch:
     """Until `stack` closes, each application that is built gets a store of ours, and no other is written.
 
-    `logs` holds each leader's events so far, for a follower that builds its leader to look something up.
+    `logs` holds each leader's events so far, for a leader that has a policy or is looked up in one.
     `before_storing` is told of each new event, and `stored` gathers them.
     """
 
@@ -39,7 +39,7 @@ class Scratch:
         self._stack, self._run, self._before_storing = stack, run, before_storing
         self._put, self._construct = EventStore.put, InfrastructureFactory.construct
         self._datastores: list[object] = []
-        self.logs = {name: POPOProcessRecorder() for name in leaders}
+        self.logs = {name: _LogSoFar() for name in leaders}
         self.stored: list[Stored] = []
         swaps: list[Swap] = [(cls, "construct_factory", self.factory) for cls in classes]
         swaps += [(InfrastructureFactory, "construct", self.factory), (EventStore, "put", self._store)]
@@ -89,6 +89,16 @@ class Scratch:
         keywords.pop("tracking", None)
         self.stored.append((store, recordings, keywords))
         return recordings
+
+
+class _LogSoFar(POPOProcessRecorder):
+    """A leader's recorder. What the replay saves to it is dropped, as its log has what really followed."""
+
+    def extend(self, notification: Notification) -> None:
+        super().insert_events([notification])
+
+    def insert_events(self, stored_events: Sequence[Any], **_: Any) -> list[int]:
+        return [0] * len(stored_events)
 
 
 class _Factory(MemoryFactory):

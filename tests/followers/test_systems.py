@@ -1,0 +1,74 @@
+import shutil
+
+import pytest
+from eventsourcing.system import ProcessApplication, SingleThreadedRunner, System
+from lzreplay_adapters.aggregates.discovery import discover
+
+from lzreplay import ReplayHarness, ReplayUsageError
+from tests.followers import billing
+from tests.followers.billing import Account, Invoice, Orders, Revenue, chain, joined
+
+
+def test_the_store_of_a_leader_that_also_follows_runs_only_those_after_it(stores, plant):
+    harness = ReplayHarness(chain)
+    fingerprint = harness.record(stores / "invoices.db")
+    assert harness.report.notes["followers_not_run"] == {"Invoices after Orders"}
+    plant()
+    found = harness.check(stores / "invoices.db", fingerprint)
+    assert {(one.seq, one.event) for one in found} == {(2, "Invoice.Raised")}
+
+
+def test_one_store_of_two_leaders_lists_the_other(orders):
+    harness = ReplayHarness(joined)
+    harness.record(orders)
+    assert harness.report.notes["followers_not_run"] == {"Debts after Payments"}
+
+
+def test_a_store_that_could_be_either_leaders_needs_its_application(orders, tmp_path):
+    copy = shutil.copy(orders, tmp_path / "backup.db")
+    with pytest.raises(ReplayUsageError, match="--application. The system's leaders are Orders, Payments"):
+        ReplayHarness(joined).record(copy)
+    ReplayHarness(joined, application=Orders).record(copy)
+    with pytest.raises(ReplayUsageError, match="no follower follows Revenue"):
+        ReplayHarness(joined, application=Revenue).record(copy)
+
+
+class Desk(ProcessApplication):
+    """Its commands open accounts, and its policy adds to them."""
+
+    def policy(self, domain_event, processing_event):
+        account = self.repository.get(domain_event.reference)
+        account.add(billing.owed(domain_event.cents))
+        processing_event.collect_events(account)
+
+
+class Fees(ProcessApplication):
+    def policy(self, domain_event, processing_event):
+        if isinstance(domain_event, Account.Created):
+            processing_event.collect_events(Invoice(int(domain_event.name), domain_event.originator_id))
+
+
+def test_in_a_circle_the_leaders_own_policy_runs_on_its_log_so_far(plant):
+    circle = System([[Desk, Fees, Desk]])
+    runner = SingleThreadedRunner(circle)
+    runner.start()
+    for name in ("100", "250"):
+        (desk := runner.get(Desk)).save(Account(name))
+    harness = ReplayHarness(circle)
+    fingerprint = harness.record(desk)
+    plant()
+    found = harness.check(desk, fingerprint)
+    assert [(one.seq, one.label) for one in found] == [(3, "Desk.emitted.Account.Added.cents")]
+
+
+def test_an_export_of_two_leaders_keeps_their_order(stores, tmp_path):
+    fingerprint = ReplayHarness(joined).record(stores)
+    exported = ReplayHarness(joined).export(stores, tmp_path / "logs")
+    ReplayHarness(joined).verify(exported, fingerprint)
+
+
+def test_init_gives_each_system_its_leaders_logs():
+    found = {one.name: one for one in discover([billing])}
+    assert found["payments_followers"].subject.endswith(":joined")
+    assert found["payments_followers"].source_name == "payments"
+    assert found["payments_followers"].options == {"application": f"{billing.__name__}:Payments"}

@@ -57,9 +57,9 @@ def intercept_clock(stack: ExitStack, keeper: Timekeeper, *, bare: bool = False)
     return set_back
 
 
-def wall_clock() -> WallClock:
-    """What answers for the wall clock now. An interceptor that goes on top of it passes calls on to it."""
-    return _wall_clocks[-1] if _wall_clocks else lambda _: None
+def wall_clock() -> WallClock | None:
+    """What has taken over the wall clock, if anything. An interceptor on top of it passes calls on to it."""
+    return _wall_clocks[-1] if _wall_clocks else None
 
 
 def intercept_wall_clock(stack: ExitStack, read: WallClock, *, bare: bool) -> Callable[[], None]:

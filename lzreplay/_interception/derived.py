@@ -77,8 +77,8 @@ class DerivedInputs:
 
     def _wall_ns(self, frame: FrameType | None) -> int | None:
         if not self._applies():
-            return self._underlying_ns(frame)
-        if self._only_stamps and self._purpose(frame) is None:
+            return self._underlying_ns(frame) if self._underlying_ns else None
+        if self._only_stamps and self._underlying_ns and self._purpose(frame) is None:
             now_ns = self._underlying_ns(frame)
         else:
             now_ns = (self._now - _EPOCH) // _MICROSECOND * 1000

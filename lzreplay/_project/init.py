@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from lzreplay._base.atomic import atomic_write
@@ -121,7 +121,7 @@ def _new_tables(subjects: Sequence[Found], project: Project) -> Iterator[tuple[s
         numbered = (f"{found.name}_{number}" for number in itertools.count(2))
         name = next(name for name in itertools.chain([found.name], numbered) if name not in taken)
         taken.add(name)
-        source = f"{FOLDER}/{found.source_name or found.name}{found.source_suffix}"
+        source = PurePosixPath(FOLDER, f"{found.source_name or found.name}{found.source_suffix}").as_posix()
         fingerprint = f"{FOLDER}/{name}.lzfp"
         yield name, {"subject": found.subject, "source": source, "fingerprint": fingerprint, **found.options}
 

@@ -1,5 +1,6 @@
 """Policies as people write them."""
 
+import logging
 import os
 import random
 import secrets
@@ -143,6 +144,7 @@ def test_an_id_that_an_aggregate_makes_as_it_is_rebuilt_is_a_hidden_input(orders
 def test_a_policy_that_saves_and_keeps_a_log_and_counts(orders, plant):
     def __init__(self):
         Follower.__init__(self)
+        self.logger, self.lock = logging.getLogger("clerk"), threading.Lock()
         self.journal, self.cents = EventSourcedLog(self.events, uuid4(), Logged), 0
 
     def act(self, placed):

@@ -26,7 +26,7 @@ def test_one_store_of_two_leaders_lists_the_other(orders):
 
 def test_a_store_that_could_be_either_leaders_needs_its_application(orders, tmp_path):
     copy = shutil.copy(orders, tmp_path / "backup.db")
-    with pytest.raises(ReplayUsageError, match="--application. The system's leaders are Orders, Payments"):
+    with pytest.raises(ReplayUsageError, match="leaders are Orders, Payments"):
         ReplayHarness(joined).record(copy)
     ReplayHarness(joined, application=Orders).record(copy)
     with pytest.raises(ReplayUsageError, match="no follower follows Revenue"):
@@ -68,7 +68,17 @@ def test_an_export_of_two_leaders_keeps_their_order(stores, tmp_path):
 
 
 def test_init_gives_each_system_its_leaders_logs():
-    found = {one.name: one for one in discover([billing])}
-    assert found["payments_followers"].subject.endswith(":joined")
-    assert found["payments_followers"].source_name == "payments"
-    assert found["payments_followers"].options == {"application": f"{billing.__name__}:Payments"}
+    found = {one.name: (one.subject.rpartition(":")[2], one.source_name) for one in discover([billing])}
+    assert found["orders_followers"] == ("chain", "orders")
+    assert found["orders_and_payments_followers"] == ("joined", ".")
+
+
+def test_the_captured_logs_of_two_leaders_are_joined_by_test(stores, tmp_path, plant):
+    for leader, test in [("orders", "pays"), ("payments", "pays"), ("orders", "never_pays")]:
+        (tmp_path / leader).mkdir(exist_ok=True)
+        shutil.copy(stores / f"{leader}.db", tmp_path / leader / f"{test}.db")
+    harness = ReplayHarness(joined)
+    fingerprint = harness.record(tmp_path)
+    exported = harness.export(tmp_path, tmp_path / "exported")
+    plant()
+    assert {(one.stream, one.seq) for one in harness.check(exported, fingerprint)} == {("pays", 6)}

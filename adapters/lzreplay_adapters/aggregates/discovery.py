@@ -46,7 +46,7 @@ def discover(modules: Sequence[ModuleType]) -> Iterator[Found]:
 
 
 def _followers(subjects: Mapping[Any, str], systems: Mapping[System, str]) -> Iterator[Found]:
-    """One for each log that a system starts from, and for each other follower of a sole leader."""
+    """One for each system, and for each other follower of a sole leader."""
 
     def found(name: str, subject: str, leader: type, followers: Iterable[type]) -> Found:
         options = {"application": subjects.get(leader) or reference(leader), **_projector_options(followers)}
@@ -54,9 +54,12 @@ def _followers(subjects: Mapping[Any, str], systems: Mapping[System, str]) -> It
 
     in_systems = {system.get_app_cls(name) for system in systems for name in system.followers}
     for system, subject in systems.items():
-        for leader in map(system.get_app_cls, system.leaders_only or system.leaders[:1]):
-            followers = map(system.get_app_cls, system.followers)
-            yield found(f"{check_name(leader)}_followers", subject, leader, followers)
+        first = [check_name(system.get_app_cls(name)) for name in system.leaders_only or system.leaders[:1]]
+        options = _projector_options(map(system.get_app_cls, system.followers))
+        # The folder that holds each application's logs has those of several leaders.
+        source = first[0] if len(first) == 1 else "."
+        if first:
+            yield Found(f"{'_and_'.join(first)}_followers", subject, options=options, source_name=source)
     leaders = list(filter(is_plain_leader, subjects))
     for cls, subject in subjects.items() if len(leaders) == 1 else ():
         if is_projection(cls):

@@ -46,7 +46,7 @@ from lzreplay_adapters.postgres import REFUSE_HIDDEN_ROWS, failure_cause, sqlsta
 CONFIGURED = "env:"
 _POSTGRES_SETTINGS = ("dbname", "host", "port", "user", "password")
 _PAGE_EVENTS = 500
-_STORE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+STORE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 
 def open_store(source: object, app: Application[Any], table: str | None, view: Any) -> Store:
@@ -151,7 +151,7 @@ def _copy_recorder(app: Application[Any]) -> Store:
 
 def _copy_folder(folder: str, places: list[Place], text_ids: bool) -> Store:
     """The SQLite stores in a folder, as one. Each id begins with its file's name, so that none collide."""
-    files = sorted(path for path in Path(folder).rglob("*") if path.suffix in _STORE_SUFFIXES)
+    files = sorted(path for path in Path(folder).rglob("*") if path.suffix in STORE_SUFFIXES)
     names = {".".join(path.relative_to(folder).with_suffix("").parts): path for path in files}
     if len(names) < len(files) or not files:
         problem = "two stores whose names differ only in their endings" if files else "no .db file"

@@ -4,6 +4,7 @@ A mapping's order is no part of its value, so it is never a finding. But code th
 key, or shows the keys in turn, would depend on it.
 """
 
+import os
 import threading
 from collections import Counter, deque
 from collections.abc import Collection, Mapping
@@ -97,7 +98,7 @@ class Orders:
         kind = type(value)
         if issubclass(kind, dict):
             members: Collection[object] = list(dict.values(value))
-            if len(members) > 1:
+            if len(members) > 1 and not _holds_the_environment(value):
                 digest = crc32(encoded(list(dict.keys(value))) or b"", digest)
         elif issubclass(kind, list | tuple | deque):
             members = list(value)
@@ -108,6 +109,11 @@ class Orders:
             if type(member) not in _SCALARS:
                 digest = self._digest(member, digest, depth - 1)
         return digest
+
+
+def _holds_the_environment(mapping: dict[Any, Any]) -> bool:
+    """As an application's settings do. Each run has other variables, in another order."""
+    return 0 < len(os.environ) <= dict.__len__(mapping) and dict.keys(mapping) >= set(os.environ)
 
 
 def first_parting(one: list[Order], other: list[Order]) -> Order | None:

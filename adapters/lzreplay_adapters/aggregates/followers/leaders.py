@@ -19,7 +19,6 @@ from eventsourcing.system import System
 
 from lzreplay import ReplayUsageError
 from lzreplay.adapter import (
-    SOLE_STREAM,
     Keep,
     Request,
     Source,
@@ -31,7 +30,7 @@ from lzreplay.adapter import (
 from lzreplay_adapters.aggregates.application import build, detached
 from lzreplay_adapters.aggregates.codec import RowEvent
 from lzreplay_adapters.aggregates.library import settings_of
-from lzreplay_adapters.aggregates.opening import open_store
+from lzreplay_adapters.aggregates.opening import STORE_SUFFIXES, open_store
 from lzreplay_adapters.aggregates.source import LogSource
 
 # In a folder that we export, this file says that the stores' positions already give the order among them.
@@ -59,7 +58,9 @@ class LeaderLog(LogSource):
         return None
 
     def write(self, path: Path, entries: Collection[tuple[int, RowEvent]], overwrite: bool) -> None:
-        self._write(path, ((*entry.row[:4], seq) for seq, entry in entries), (), overwrite)
+        """Each entry gets a new position, within its file if the store is of a folder."""
+        rows = ((*one.row[:4], one.row[4] - one.seq + seq) for seq, one in entries)
+        self._write(path, rows, (), overwrite)
 
 
 class _MergedEvent(RowEvent):
@@ -69,7 +70,7 @@ class _MergedEvent(RowEvent):
 
 
 class MergedLogs(Source):
-    """One stream, in which each leader's events keep their order."""
+    """Each leader's events keep their order. Folders give one stream for each name of a file."""
 
     format, export_suffix, holds_still, can_drop_events = "eventsourcing", "", True, True
 
@@ -77,13 +78,15 @@ class MergedLogs(Source):
         super().__init__(request)
         self.leaders = leaders
         self.encrypted = any(log.encrypted for log in leaders.values())
+        self._ids = {log: set(log.stream_ids()) for log in leaders.values()}
         self._is_ordered = Path(request.source, _ORDERED).is_file()
 
     def stream_ids(self) -> Collection[str]:
-        return {id for log in self.leaders.values() for id in log.stream_ids()}
+        return set[str]().union(*self._ids.values())
 
     def events(self, stream_id: str) -> Iterator[_MergedEvent]:
-        merged = heapq.merge(*map(self._keyed, self.leaders.values()), key=itemgetter(0))
+        logs = (self._keyed(log, stream_id) for log, ids in self._ids.items() if stream_id in ids)
+        merged = heapq.merge(*logs, key=itemgetter(0))
         for count, (_, log, entry) in enumerate(merged, 1):
             seq = entry.seq if self._is_ordered else count
             event = _MergedEvent(seq, entry.name, [log.app.name, entry.payload], entry.row)
@@ -96,9 +99,10 @@ class MergedLogs(Source):
     def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
         if not overwrite:
             refuse_existing(destination)
-        seqs = keep.get(SOLE_STREAM, ())
-        wanted = None if seqs is None else set(seqs)
-        kept = [event for event in self.events(SOLE_STREAM) if wanted is None or event.seq in wanted]
+        kept = []
+        for stream, seqs in keep.items():
+            wanted = None if seqs is None else set(seqs)
+            kept += [event for event in self.events(stream) if wanted is None or event.seq in wanted]
         destination.mkdir(exist_ok=True)
         for name, log in self.leaders.items():
             entries = [(event.seq, event.stored) for event in kept if event.log is log]
@@ -113,9 +117,9 @@ class MergedLogs(Source):
         for log in self.leaders.values():
             log.close()
 
-    def _keyed(self, log: LeaderLog) -> Iterator[tuple[Any, LeaderLog, RowEvent]]:
+    def _keyed(self, log: LeaderLog, stream: str) -> Iterator[tuple[Any, LeaderLog, RowEvent]]:
         time = datetime.min.replace(tzinfo=UTC)
-        for entry in log.events(SOLE_STREAM):
+        for entry in log.events(stream):
             if not self._is_ordered:
                 time = time_of(log, entry) or time
             yield entry.seq if self._is_ordered else time, log, entry
@@ -168,11 +172,7 @@ def _stores(system: System, apps: Mapping[str, Application[Any]], source: Any) -
     if path is None or source == "env:":
         found = dict.fromkeys(first, source)
     else:
-        files = []
-        with suppress(OSError):  # Opening the store says what is wrong with the path.
-            files = [file for file in files_of(path) if not file.endswith(("-wal", "-shm", _ORDERED))]
-        found = {name: path for name, app in apps.items() if is_store_of(path, app)}
-        found = found or {name: one for one in files for name, app in apps.items() if is_store_of(one, app)}
+        found = {name: one for one in _places(path) for name, app in apps.items() if is_store_of(one, app)}
         # The replay makes the events of the leaders that follow these.
         found = {name: found[name] for name in first if name in found} or found
         found = found or (dict.fromkeys(first, source) if len(first) == 1 else {})
@@ -182,3 +182,13 @@ def _stores(system: System, apps: Mapping[str, Application[Any]], source: Any) -
             "For several at once, give env: or a folder with a store named after each."
         )
     return found
+
+
+def _places(path: str) -> list[str]:
+    """The stores and folders in a folder, and then the folder. Or else the files that the path names."""
+    if os.path.isdir(path):
+        within = (one for one in sorted(Path(path).iterdir()) if one.is_dir() or one.suffix in STORE_SUFFIXES)
+        return [*map(str, within), path]
+    with suppress(OSError):  # Opening the store says what is wrong with the path.
+        return [file for file in files_of(path) if not file.endswith(("-wal", "-shm"))]
+    return [path]

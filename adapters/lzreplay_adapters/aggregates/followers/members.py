@@ -95,7 +95,7 @@ def _held_by(recorder: Any, name: str, encoder: Encoder) -> Iterator[tuple[str, 
 
 def _own_attributes(holder: object, encoder: Encoder) -> dict[str, object]:
     librarys = library_attributes(type(holder))
-    return {name: one for name, one in encoder.attributes(holder).items() if name not in librarys}
+    return {name: one for name, one in encoder.observed_attributes(holder).items() if name not in librarys}
 
 
 def library_attributes(cls: type) -> frozenset[str]:

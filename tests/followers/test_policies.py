@@ -145,6 +145,7 @@ def test_a_policy_that_saves_and_keeps_a_log_and_counts(orders, plant):
     def __init__(self):
         Follower.__init__(self)
         self.logger, self.lock = logging.getLogger("clerk"), threading.Lock()
+        self.handlers = {Order.Placed: self.save}
         self.journal, self.cents = EventSourcedLog(self.events, uuid4(), Logged), 0
 
     def act(self, placed):

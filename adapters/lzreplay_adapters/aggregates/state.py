@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
 from functools import cache, cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from lzreplay import ReplayDivergence, ReplayEncodingError
-from lzreplay.adapter import Cells, Encoder, Run, class_name, is_class_variable, observed_attributes
+from lzreplay.adapter import Cells, Encoder, Run, class_name, is_class_variable
 from lzreplay_adapters.aggregates.library import PENDING_EVENTS
 
 CLASS = "__class__"
@@ -22,14 +22,14 @@ Parted = list[tuple[str, str]]
 _LIBRARIES = ("eventsourcing", "pydantic", "msgspec", "abc", "builtins")
 
 
-def cells_of(aggregate: object, encoder: Encoder) -> dict[str, object]:
+def cells_of(aggregate: object, encoder: Encoder, *, is_subject: bool = True) -> dict[str, object]:
     """Its attributes and its class. Having been discarded by an event is a state too."""
     if aggregate is None:
         return {CLASS: None}
-    if type(aggregate) is dict and all(type(key) is str for key in aggregate):
-        cells = encoder.cells_from(aggregate, dict(aggregate))
-    else:
-        cells = observed_attributes(aggregate, encoder)
+    is_dict = type(aggregate) is dict and all(type(key) is str for key in aggregate)
+    cells = dict(cast(Any, aggregate)) if is_dict else encoder.attributes(aggregate)
+    if is_subject:
+        encoder.cells_from(aggregate, cells)
     cells.pop(PENDING_EVENTS, None)
     cells[CLASS] = type(aggregate)
     return cells

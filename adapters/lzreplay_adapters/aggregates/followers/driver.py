@@ -118,11 +118,12 @@ class _Replay:
         self._due.append((log.app.name, log.app.mapper, notification, time_of(log, entry)))
         self._deliver()
 
-    def observe(self, _: object) -> Cells:
-        if not self._driver.is_system:
-            return next(iter(self._members.values())).cells()
-        each = ((name, member.cells()) for name, member in self._members.items())
-        return {f"{name}.{label}": value for name, cells in each for label, value in cells.items()}
+    def observe(self, subject: object) -> Cells:
+        cells: dict[str, object] = {}
+        for name, member in self._members.items():
+            prefix = f"{name}." if self._driver.is_system else ""
+            cells |= {prefix + label: value for label, value in member.cells().items()}
+        return self._run.encoder.cells_from(subject, cells)
 
     def _deliver(self) -> None:
         while self._due:

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
+from types import MethodType
 from typing import Any, cast
 
 from eventsourcing import persistence
@@ -78,7 +79,16 @@ class Member:
         if observe := getattr(self.follower, "observe", None):
             return {**cells, **observe()}
         own = _own_attributes(self.follower, encoder)
-        return cells | {name: one for name, one in own.items() if not _is_plumbing(one)}
+        return cells | {name: _unbound(one) for name, one in own.items() if not _is_plumbing(one)}
+
+
+def _unbound(value: Any) -> object:
+    """A handler, or a table of them, would bring along the whole application that it is bound to."""
+    if isinstance(value, MethodType) and _is_plumbing(value.__self__):
+        return value.__func__
+    if type(value) is dict and isinstance(next(iter(value.values()), None), MethodType):
+        return {key: _unbound(one) for key, one in value.items()}
+    return value
 
 
 def _is_plumbing(value: object) -> bool:
@@ -95,7 +105,7 @@ def _held_by(recorder: Any, name: str, encoder: Encoder) -> Iterator[tuple[str, 
 
 def _own_attributes(holder: object, encoder: Encoder) -> dict[str, object]:
     librarys = library_attributes(type(holder))
-    return {name: one for name, one in encoder.observed_attributes(holder).items() if name not in librarys}
+    return {name: one for name, one in encoder.attributes(holder).items() if name not in librarys}
 
 
 def library_attributes(cls: type) -> frozenset[str]:

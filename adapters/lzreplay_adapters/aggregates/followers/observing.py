@@ -59,7 +59,7 @@ class Emissions:
         cells: dict[str, Any] = {EMITTED: [], **self._events} if self._app else dict(self._events)
         for name, aggregates in self._touched.items():
             for id, aggregate in aggregates.items():
-                for label, value in cells_of(aggregate, self._run.encoder).items():
+                for label, value in cells_of(aggregate, self._run.encoder, is_subject=False).items():
                     cells.setdefault(f"{name}.{label}", {})[str(id)] = value
         return cells
 

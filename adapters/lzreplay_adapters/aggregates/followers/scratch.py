@@ -16,6 +16,7 @@ from lzreplay.adapter import Run
 from lzreplay_adapters.aggregates.application import MemoryFactory, Swap, swapped
 from lzreplay_adapters.aggregates.followers.views import POPO, POSTGRES, SQLALCHEMY, SQLITE, module_of
 from lzreplay_adapters.aggregates.kinds import is_librarys
+from lzreplay_adapters.aggregates.stores import stream_id
 
 # What one call stored, and the keywords that were passed along to the recorder.
 Stored = tuple[Any, Sequence[Any], dict[str, Any]]
@@ -94,8 +95,18 @@ class Scratch:
 class _LogSoFar(POPOProcessRecorder):
     """A leader's recorder. What the replay saves to it is dropped, as its log has what really followed."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        # Some versions of the library read a UUID as text without dashes, and leave it to the mapper.
+        self._stored_ids: dict[str, Any] = {}
+
     def extend(self, notification: Notification) -> None:
+        self._stored_ids[stream_id(str(notification.originator_id))] = notification.originator_id
         super().insert_events([notification])
+
+    def select_events(self, originator_id: Any, *arguments: Any, **bounds: Any) -> Any:
+        stored_id = self._stored_ids.get(stream_id(str(originator_id)), originator_id)
+        return super().select_events(stored_id, *arguments, **bounds)
 
     def insert_events(self, stored_events: Sequence[Any], **_: Any) -> list[int]:
         return [0] * len(stored_events)

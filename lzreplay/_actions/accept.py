@@ -12,13 +12,13 @@ from lzreplay._actions.accept_advice import suggest_accept
 from lzreplay._actions.compare import in_this_checkout
 from lzreplay._actions.record import DROPPED, record_again
 from lzreplay._actions.shared_differences import list_what_the_fingerprint_shares
-from lzreplay._actions.verify import opened_fingerprint
+from lzreplay._actions.verify import Verify, opened_fingerprint
 from lzreplay._base.notes import Topic
 from lzreplay._base.revisions import files_of
 from lzreplay._base.text import count
 from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
-from lzreplay._check.report import Report
+from lzreplay._check.report import SNAPSHOT, Report
 from lzreplay._check.session import open_session
 from lzreplay._check.verify import CANNOT_TELL, verify_source
 from lzreplay._fingerprint.divergence import ReplayDivergence
@@ -29,16 +29,17 @@ from lzreplay._proof.comparison.acceptances import Acceptance, Seal, pending_acc
 from lzreplay._proof.comparison.compare import (
     compare_with,
     old_code_for,
-    plan_to_compare,
     seal_without_a_revision,
     unlike_the_revision,
 )
 from lzreplay._proof.comparison.faults import MENDED_STOP
+from lzreplay._proof.comparison.old_logs import OLD_LOGS
 from lzreplay._proof.revision.old_code import OldCode
 from lzreplay.errors import ReplayUsageError
 
 _LABELS_NAMED = 6
 _NOTHING_WRITTEN = "Nothing was accepted, and nothing was written."
+_STILL_FAILING = Topic("snapshots_that_fail", "The check fails until these snapshots are mended")
 _SUMMARY = Topic("accepted_now", weakens_pass=False)
 
 
@@ -62,15 +63,17 @@ class Accept:
                 stack.enter_context(in_this_checkout())
                 with open_session(check, progress) as session:
                     old_code = stack.enter_context(old_code_for(session, check.against))
-                    reports.append(compare_with(session, plan_to_compare(check, self.selectors), old_code))
+                    reports.append(compare_with(session, old_code, self.selectors))
                     list_what_the_fingerprint_shares(check, reports[0])
                     seal = seal_of(session, reports[0], self.selectors)
             if check.fingerprint:
                 reports.append(self._verify(check, progress, old_code, *reports))
             used = [one for one in self.selectors if any(_streams(one, report) for report in reports)]
-            if not all(report.passed for report in reports):
+            if not all(map(_passes_but_for_snapshots, reports)):
                 report = _together(*reports)
                 report.next_steps = suggest_accept(report, check, *used, why=self.why)
+                if report.mismatches:
+                    report.next_steps = Verify().perform(replace(check, stride=None), progress).next_steps
                 return replace(report, closing=_NOTHING_WRITTEN)
             if idle := [one for one in self.selectors if one not in used]:
                 raise ReplayUsageError(
@@ -79,14 +82,18 @@ class Accept:
                 )
             if not seal:
                 with in_this_checkout(), open_session(check, progress) as session:
-                    seal = seal_without_a_revision(session, plan_to_compare(check))
+                    seal = seal_without_a_revision(session)
             return self._write(check, progress, reports, old_code, seal)
 
     def _refuse_nonsense(self, check: Check) -> None:
         if not check.name:
             raise ReplayUsageError("accept needs a check that has a name in the configuration")
-        if isinstance(self.selectors, str) or not self.selectors or not all(self.selectors):
-            raise ReplayUsageError("accept needs a list of selectors, such as 'Order:tax'")
+        if (
+            isinstance(self.selectors, str)
+            or not (self.selectors or _renames(check))
+            or not all(self.selectors)
+        ):
+            raise ReplayUsageError("accept needs a list of selectors, such as 'Order:tax', or a --rename")
         if unprintable := [one for one in self.selectors if not one.isprintable()]:
             raise ReplayUsageError(f"write ? for each control character in the selector {unprintable[0]!r}")
         if not self.why.strip():
@@ -105,15 +112,16 @@ class Accept:
     ) -> Report:
         """A digest cannot show where a value differs. The revision can, if the digest is of its value."""
         # New events have no recorded values to differ from, so they cannot stand in the way.
-        growing = replace(check, allow_appended=True)
+        growing = replace(check, allow_appended=True, stride=None)
         with (
             opened_fingerprint(check) as fingerprint,
             open_session(growing, progress, fingerprint.header) as session,
         ):
             report = verify_source(session, fingerprint, self.selectors)
-            unsure = [one for one in report.unplaced if _may_pass(one, report.rules)]
+            shows_additions = check.allow_new and compared
+            unsure = [one for one in report.unplaced if shows_additions or _may_pass(one, report.rules)]
             report.withdraw(unsure)
-            if compared and not compared.passed:
+            if compared and not _passes_but_for_snapshots(compared):
                 # Nothing will be accepted, and the comparison has the paths.
                 shown = {(one.stream, one.label) for one in compared.findings}
                 report.withdraw(one for one in report.unplaced if (one.stream, one.label) in shown)
@@ -140,14 +148,19 @@ class Accept:
         if recorded and not recorded.passed:
             return replace(recorded, closing=_NOTHING_WRITTEN)
         report, selectors = _together(*reports), list(dict.fromkeys(self.selectors))
+        name, rename = check.name or "", _renames(check)
         summary = [_summary(selector, reports) for selector in selectors]
-        name = check.name or ""
-        acceptance = Acceptance(name, tuple(selectors), self.why, tuple(summary), seal, secrets.token_hex(6))
+        summary += [f"{old} is now {new}" for old, new in rename.items()]
+        acceptance = Acceptance(
+            name, tuple(selectors), self.why, tuple(summary), seal, secrets.token_hex(6), rename
+        )
+        named = ", ".join([*selectors, *map("=".join, rename.items())])
         earlier = pending_acceptances(name, old_code).values() if old_code else ()
         written = []
         with ExitStack() as drafts:
             # After a rebase, the acceptance may still hold while the fingerprint is the other branch's.
-            if not any(one.seal == seal and {*one.selectors} >= {*selectors} for one in earlier):
+            alike = (one for one in earlier if one.seal == seal and one.rename.items() >= rename.items())
+            if not any({*one.selectors} >= {*selectors} for one in alike):
                 drafts.enter_context(acceptance.drafted())
                 written.append(acceptance.path)
             fingerprint, path = recorded.fingerprint if recorded else None, check.fingerprint
@@ -155,7 +168,7 @@ class Accept:
                 fingerprint.save(path)
                 written.append(path)
         if not written:
-            raise ReplayUsageError(f"{', '.join(selectors)} is accepted already. Nothing was written.")
+            raise ReplayUsageError(f"{named} is accepted already. Nothing was written.")
         report.closing = f"Commit {' and '.join(map(str, written))} with the change."
         if old_code and acceptance.path in written and not _is_for_git(acceptance.path, old_code):
             report.closing += f" git ignores {acceptance.path.parent}, so first take that out of .gitignore."
@@ -163,7 +176,19 @@ class Accept:
         report.note(_SUMMARY, summary)
         report.note(DROPPED, recorded.notes.get(DROPPED, ()) if recorded else ())
         report.notes.pop("version_1_lacks", None)  # Recording has upgraded the file.
-        return replace(report, passed_as="recorded", summary=f"accepted {', '.join(selectors)}")
+        report.note(_STILL_FAILING, (f"in {one.type}, {one.headline}" for one in report.findings))
+        return replace(report, findings=[], passed_as="recorded", summary=f"accepted {named}")
+
+
+def _renames(check: Check) -> dict[str, str]:
+    """Those that the config does not have."""
+    configured = (check.configured or Check()).rename.items()
+    return dict(pair for pair in check.rename.items() if pair not in configured)
+
+
+def _passes_but_for_snapshots(report: Report) -> bool:
+    """A wrong snapshot goes on failing the check, but says nothing against a change of the replay."""
+    return replace(report, findings=[one for one in report.findings if one.kind != SNAPSHOT]).passed
 
 
 def _is_for_git(file: Path, old_code: OldCode) -> bool:
@@ -217,6 +242,8 @@ def _summary(selector: str, reports: Sequence[Report]) -> str:
     labels = {one.label for one in chain(*picked)}
     size = f"{len(streams):,} of {count(report.streams, 'stream')}"
     events = _some({accepted[0].event or "the start" for accepted in picked})
+    if labels == {OLD_LOGS}:
+        return f"{selector} lets pass {count(len(picked[0]), 'fault')} in the revision's logs (at {events})"
     if labels == {MENDED_STOP}:
         return f"{selector} lets pass that {size} no longer stop (at {events})"
     return f"{selector} changes {_some(labels)} in {size} (first at {events})"

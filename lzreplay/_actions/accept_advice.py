@@ -1,10 +1,12 @@
 """The narrowest `accept` that would clear a failing report."""
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
+from lzreplay._actions.command_lines import suggest
+from lzreplay._base.user_code import user_modules
 from lzreplay._check.check import Check
 from lzreplay._check.privacy import public_words, withholds
 from lzreplay._check.report import Report
@@ -13,6 +15,7 @@ from lzreplay._encoding.reading.difference import ORDER_STEP
 from lzreplay._fingerprint.leeway import Steps
 
 IF_INTENDED = "If the change is intended"
+IF_RENAMED = "If a class has a new name, to go on comparing its values"
 # More keys than this, with the same difference in each, are taken for the rows of a table.
 _KEYS_NAMED = 3
 _PLACES_NAMED = 8
@@ -20,18 +23,45 @@ _WORD_KEY = re.compile(r"\['(\w+)'\]")
 
 
 def suggest_accept(report: Report, check: Check, *given: str, why: str = "REASON") -> dict[str, str]:
-    """One entry for `Report.next_steps`, or none if no `accept` can clear the report."""
+    """Entries for `Report.next_steps`, or none if no `accept` can clear the report."""
     base = check.configured
     if not check.name or not base or (base.subject, base.source) != (check.subject, check.source):
         return {}
     if not report.findings or report.errors or report.mismatches or report.has_faults:
         return {}
+    if check.fingerprint not in (None, base.fingerprint):
+        return {}
     # A suggestion is shown everywhere that the report is, so the terminal makes no exception.
     is_private = withholds(encrypted=report.encrypted, redact=check.redact, show_values=check.show_values)
     selectors = narrowest_selectors(report, public_words() if is_private else None)
-    against = ["--against", check.against] if check.against and check.against != base.against else []
-    words = [check.name, *dict.fromkeys([*given, *selectors]), "--why", why, *against]
-    return {IF_INTENDED: shlex.join(["lzreplay", "accept", *words])}
+    if not selectors:
+        return {}
+    steps = suggest(IF_INTENDED, "accept", check, *dict.fromkeys([*given, *selectors]), "--why", why)
+    if renames := likely_renames(report):
+        renaming = replace(check, rename={**check.rename, **renames})
+        steps = suggest(IF_RENAMED, "accept", renaming, *given, "--why", why) | steps
+    return steps
+
+
+def likely_renames(report: Report) -> dict[str, str]:
+    """Each class that the code no longer has, with the one of the user's that stands in its place."""
+    values = [one for module in user_modules().values() for one in list(vars(module).values())]
+    classes = [one for one in values if issubclass(type(one), type)]
+    classes += [one for outer in classes for one in vars(outer).values() if issubclass(type(one), type)]
+    defined, renames = {one.__qualname__ for one in classes}, dict[str, str]()
+    taken = {*report.rules.rename, *report.rules.rename.values()}
+    for finding in (one for one in report.findings if one.kind == "value"):
+        old, new = _class_in(finding.expected), _class_in(finding.actual)
+        if old and new in defined - taken and old not in defined | taken:
+            renames[old] = new
+            taken |= {old, new}
+    return renames
+
+
+def _class_in(value: str | None) -> str:
+    """The class of a value that is shown as `Line(...)` or `Status.OPEN`, or that is a class."""
+    shown = re.match(r"<class '?([\w.]+)|([A-Z_][\w.]*)[(.]", value or "")
+    return (shown[1] or shown[2]) if shown else ""
 
 
 def narrowest_selectors(report: Report, public: Collection[bytes] | None) -> list[str]:

@@ -37,15 +37,18 @@ def arguments(command: str, check: Check, *more: str | Path) -> list[str]:
             and name not in check.templates
             and _each(value) != _each(base.options.get(name))
         ):
-            words += _flags(name, value)
+            words += _flags(name, value, base.options.get(name))
+    commands = {"verify", "compare"} if command == "accept" else {command}
     for setting in SETTINGS:
-        value = getattr(check, setting.field)
-        if command in setting.commands and value != getattr(base, setting.field):
-            words += _flags(setting.option.name, value)
+        value, configured = getattr(check, setting.field), getattr(base, setting.field)
+        if not commands.isdisjoint(setting.commands) and value != configured:
+            words += _flags(setting.option.name, value, configured)
     return list(map(str, words))
 
 
-def _flags(name: str, value: object) -> list[str]:
+def _flags(name: str, value: object, configured: object) -> list[str]:
+    if value is False and configured:
+        return [flag_of(f"no_{name}")]
     flag, words = flag_of(name), []
     for one in _each(value):
         if isinstance(one, bool | None):

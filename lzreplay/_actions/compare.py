@@ -4,11 +4,11 @@ import itertools
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
-from lzreplay._actions.accept_advice import suggest_accept
+from lzreplay._actions.accept_advice import IF_RENAMED, likely_renames, suggest_accept
 from lzreplay._actions.command_lines import suggest
 from lzreplay._actions.shared_differences import list_what_the_fingerprint_shares
 from lzreplay._base.patches import set_for_now
@@ -17,8 +17,9 @@ from lzreplay._check.progress import Progress
 from lzreplay._check.report import Report
 from lzreplay._check.session import open_session
 from lzreplay._fingerprint.labels import LabelRules
-from lzreplay._proof.comparison.compare import compare_with, old_code_for, plan_to_compare
+from lzreplay._proof.comparison.compare import compare_with, old_code_for
 from lzreplay._proof.comparison.faults import SHARED_FAULTS
+from lzreplay._proof.comparison.old_logs import OF_OLD_LOGS
 from lzreplay._proof.revision.new_code import importing_from_this_checkout, with_path
 from lzreplay._proof.shrinking.reproduction import ShrunkFiles
 from lzreplay.errors import ReplayUsageError
@@ -33,24 +34,29 @@ class Compare:
     def perform(self, check: Check, progress: Progress | None) -> Report:
         if not check.against:
             raise ReplayUsageError("compare needs --against, with the git revision that has the old code")
-        plan = plan_to_compare(check)
         with (
             in_this_checkout() as folders,
             open_session(check, progress) as session,
             old_code_for(session, check.against) as old_code,
         ):
-            report = compare_with(session, plan, old_code)
+            report = compare_with(session, old_code)
             list_what_the_fingerprint_shares(check, report)
             suffix = session.source.export_suffix
             report.next_steps = suggest_accept(report, check)
-        if report.outcome == "divergent":
+            if not check.name and (renames := likely_renames(report)):
+                report.next_steps = suggest(
+                    IF_RENAMED, "compare", replace(check, rename={**check.rename, **renames})
+                )
+        # `shrink` and `prove` read only today's source.
+        findings = [one for one in report.findings if not one.stream.endswith(OF_OLD_LOGS)]
+        if findings:
             more = _free_output(suffix)
             # Otherwise it might shrink a difference that was let pass.
-            if report.findings[0].label and any(one.accepted or one.added for one in report.changes):
-                more += ["--label", report.findings[0].label]
+            if findings[0].label and any(one.accepted or one.added for one in report.changes):
+                more += ["--label", findings[0].label]
             report.next_steps |= suggest("To cut the log down to a test", "shrink", check, *more)
         shares_faults = report.outcome == "error" and SHARED_FAULTS in report.notes
-        if shares_faults or report.outcome == "divergent" or "not_varied" in report.notes:
+        if shares_faults or findings or "not_varied" in report.notes:
             purpose = "To see the faults" if shares_faults else "To look for a hidden input"
             prove = suggest(
                 purpose, "prove", check.with_keywords(ignore=(*check.ignore, *_under_new_names(check)))

@@ -17,7 +17,7 @@ from lzreplay._check.report import Report
 from lzreplay._check.session import Session, open_session
 from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
-from lzreplay._proof.comparison.compare import old_code_for
+from lzreplay._proof.comparison.compare import old_code_for, rules_to_compare
 from lzreplay._proof.revision.new_code import with_path
 from lzreplay._proof.shrinking.reproduction import ShrunkFiles, comparing_test, regression_test
 from lzreplay._proof.shrinking.shrink import Shrinker, is_same_fault
@@ -47,15 +47,13 @@ class Shrink:
 
     def _shrink(self, check: Check, progress: Progress | None) -> Report:
         against = check.against
-        plan = Plan(
-            "compare" if against else "prove",
-            rules=check.rules,
-            reads_properties=bool(against),
-        )
         with ExitStack() as stack:
             folders = stack.enter_context(in_this_checkout()) if against else []
             session = stack.enter_context(open_session(check, progress))
             old_code = stack.enter_context(old_code_for(session, against)) if against else None
+            rules = rules_to_compare(check, old_code) if old_code else check.rules
+            session.check = replace(session.check, rename=rules.rename)
+            plan = Plan("compare" if against else "prove", rules=rules, reads_properties=bool(against))
             log = self.output or Path(f"shrunk{session.source.export_suffix}")
             files = ShrunkFiles.beside(log, compared=bool(against))
             for path in files.all():

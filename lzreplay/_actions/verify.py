@@ -9,7 +9,7 @@ from lzreplay._actions.accept_advice import IF_INTENDED, suggest_accept
 from lzreplay._actions.command_lines import suggest
 from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
-from lzreplay._check.report import Report
+from lzreplay._check.report import SNAPSHOT, Report
 from lzreplay._check.session import open_session
 from lzreplay._check.verify import verify_source
 from lzreplay._encoding import VERSION
@@ -44,11 +44,12 @@ def opened_fingerprint(check: Check) -> AbstractContextManager[ReplayFingerprint
 
 def accept_to_verify(report: Report, check: Check) -> dict[str, str]:
     """The `accept` that would clear a verification. The revision shows the paths that digests cannot."""
-    if not all(finding.label for finding in report.findings) or not (accept := suggest_accept(report, check)):
+    has_labels = all(finding.label or finding.kind == SNAPSHOT for finding in report.findings)
+    if not has_labels or not (accept := suggest_accept(report, check)):
         return {}
     if not check.against or not report.unplaced:
         return accept
-    from lzreplay._proof.comparison.compare import compare_with, old_code_for, plan_to_compare
+    from lzreplay._proof.comparison.compare import compare_with, old_code_for
     from lzreplay._proof.revision.new_code import importing_from_this_checkout
 
     try:
@@ -57,7 +58,7 @@ def accept_to_verify(report: Report, check: Check) -> dict[str, str]:
             open_session(check) as session,
             old_code_for(session, check.against) as old_code,
         ):
-            compared = compare_with(session, plan_to_compare(check), old_code)
+            compared = compare_with(session, old_code)
     except ReplayProofError:
         return accept
     if compared.errors:
@@ -72,7 +73,8 @@ def accept_to_verify(report: Report, check: Check) -> dict[str, str]:
         for one in report.changes
     ]
     return suggest_accept(
-        replace(report, changes=rest + compared.changes, has_faults=compared.has_faults), check
+        replace(compared, findings=compared.findings + report.findings, changes=rest + compared.changes),
+        check,
     )
 
 
@@ -82,6 +84,12 @@ def _next_steps(report: Report, given: Check, header: Header) -> dict[str, str]:
     whole = replace(check, streams=header.streams)
     # It verifies first, and takes no label out.
     can_extend, extending = set(check.ignore) <= set(header.ignore), replace(whole, ignore=())
+    again = replace(
+        whole,
+        stride=header.stride if header.stride > 1 else None,
+        values=header.values,
+        rename=dict(header.renamed) | dict(check.rename),
+    )
     steps: dict[str, str] = {}
     if report.outcome == "divergent":
         steps |= suggest("To look for a hidden input", "prove", check)
@@ -91,18 +99,14 @@ def _next_steps(report: Report, given: Check, header: Header) -> dict[str, str]:
         if accept := accept_to_verify(report, given):
             steps |= accept
         elif report.recording_would_clear:
-            again = replace(
-                whole,
-                stride=header.stride if header.stride > 1 else None,
-                values=header.values,
-                rename=dict(header.renamed) | dict(check.rename),
-            )
             steps |= suggest(IF_INTENDED, "record", again, "--force")
     elif report.mismatches and all(getattr(one, "change", None) == "grew" for one in report.mismatches):
         appended = replace(check, allow_appended=True, ignore=given.ignore)
         steps |= suggest("To check the recorded events", "verify", appended)
         if can_extend:
             steps |= suggest("To check them and add the new ones", "record", extending, "--extend")
+    elif report.outcome == "log_mismatch":
+        steps |= suggest("If the source was replaced on purpose", "record", again, "--force")
     elif report.outcome == "ok" and header.version < VERSION and can_extend:
         steps |= suggest("To upgrade the fingerprint", "record", extending, "--extend")
     return steps

@@ -21,6 +21,8 @@ from lzreplay.errors import (
 )
 
 MAX_TIMELINES = 12
+# The kind of finding for a stored state. It fails a check, and has no bearing on the replay's own values.
+SNAPSHOT = "snapshot"
 
 
 @dataclass
@@ -48,7 +50,7 @@ class Report:
     # A digest of each file of the code that a comparison ran, where something may be accepted.
     code_files: set[str] = field(default_factory=set)
     changed_by_an_event: bool = False
-    # Whether there is a finding that neither recording nor accepting can clear, such as an exception.
+    # Whether there is a finding that stands in the way of recording and accepting, such as an exception.
     has_faults: bool = False
     encrypted: bool = False
     values_withheld: bool = False
@@ -114,7 +116,8 @@ class Report:
     @property
     def recording_would_clear(self) -> bool:
         """Whether a new fingerprint would pass. It cannot mend an exception or a stored snapshot."""
-        return bool(self.findings) and not self.errors and not self.has_faults
+        kinds = {finding.kind for finding in self.findings}
+        return bool(kinds) and SNAPSHOT not in kinds and not self.errors and not self.has_faults
 
     def note(self, topic: str, items: Iterable[str]) -> None:
         if items := set(items):
@@ -136,7 +139,7 @@ class Report:
             map(run.facts.added_to, [*compared, *run.findings]), key=lambda finding: finding.seq
         )
         self.unplaced += (run.facts.added_to(one) for one in compared if one.kind == "value" and not one.path)
-        self.has_faults |= bool(run.findings)
+        self.has_faults |= any(finding.kind != SNAPSHOT for finding in run.findings)
         self.changed_by_an_event |= run.facts.changed_by_an_event
         if run.error:
             self.errors.append((run.stream.id, run.error))

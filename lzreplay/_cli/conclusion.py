@@ -9,6 +9,8 @@ from lzreplay._check.report import Report
 from lzreplay._cli.options import as_run_here
 from lzreplay._cli.progress import show_progress
 from lzreplay._cli.verdict import Verdict, report_goes_to_terminal
+from lzreplay._project.changes import note_changes
+from lzreplay._project.config import load_project
 from lzreplay._project.results import ProjectReport, Result, result_of
 from lzreplay._report.terminal import report_lines
 from lzreplay.errors import ReplayUsageError
@@ -17,6 +19,9 @@ from lzreplay.errors import ReplayUsageError
 def run_and_conclude(check: Check, action: Action) -> Verdict:
     with show_progress() as progress:
         result = result_of(check, action, progress=progress, on_terminal=report_goes_to_terminal())
+    if check.configured and action.name in ("verify", "compare"):
+        against = check.against if check.against != check.configured.against else None
+        note_changes(load_project(), [result], against)
     shown = result.for_terminal or result.report
     shown.next_steps = {purpose: as_run_here(command) for purpose, command in shown.next_steps.items()}
     return _verdict(result)

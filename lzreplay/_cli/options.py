@@ -39,7 +39,7 @@ def check_command(*arguments: str) -> Callable[[Callable[..., Verdict]], click.C
         command = click.command(cls=CheckCommand)(json_option(with_check))
         metavar = f"(NAME | {' '.join(arguments).upper().replace('FINGERPRINT', 'FILE')})"
         command.params.insert(0, click.Argument(["names"], nargs=-1, metavar=metavar))
-        command.params += setting_flags(function.__name__) + _flags_of_adapters()
+        command.params += setting_flags(function.__name__) + flags_of_adapters()
         return command
 
     return decorate
@@ -152,7 +152,7 @@ def take_flags(given: dict[str, Any]) -> dict[str, Any]:
     return flags
 
 
-def _flags_of_adapters() -> list[click.Parameter]:
+def flags_of_adapters() -> list[click.Parameter]:
     """Several adapters may have an option of one name. The one that is chosen gives it its meaning."""
     by_name: dict[str, dict[str, Option]] = {}
     for adapter, options in options_by_adapter().items():

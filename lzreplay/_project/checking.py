@@ -15,6 +15,7 @@ from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
 from lzreplay._check.report import Report
 from lzreplay._check.session import sharing_sources
+from lzreplay._project.changes import note_changes
 from lzreplay._project.config import CORPUS, REPLAY, Project, load_project
 from lzreplay._project.results import ProjectReport, Result, result_of
 from lzreplay._project.variables import masked
@@ -51,7 +52,7 @@ def check_project(
         raise ReplayUsageError(f"{project.file.name} has no checks. To find some: lzreplay init")
     for name in names:
         project.table(name)
-    Check().with_keywords(**flags)
+    against = Check().with_keywords(**flags).against
     results: dict[str, list[Result]] = {name: [] for name in names or project.tables}
     jobs, workers = {}, dict[str | None, Worker]()
     for name in results:
@@ -70,18 +71,20 @@ def check_project(
                 progress.begin(f"checking {name}", 0)
             failure = next(endings)
             results[name] = _gathered(name, job, dict(workers[name].news()), failure)
-    return ProjectReport([one for each in results.values() for one in each], project.root)
+    every = [one for each in results.values() for one in each]
+    note_changes(project, every, against)
+    return ProjectReport(every, project.root)
 
 
-def to_accept(project: Project, name: str, against: str | None = None) -> Check:
+def to_accept(project: Project, name: str, **flags: Any) -> Check:
     """The named check for `Accept`, with only the baselines that it is held to. Call it in `entered()`."""
     from lzreplay._project.newness import is_new
 
     if (kind := project.kind(name)) is not REPLAY:
         advice = f" For one fixture: lzreplay corpus accept {name} FIXTURE" if kind is CORPUS else ""
         raise ReplayUsageError(f"{name} is {kind.noun}, and accept is for replays.{advice}")
-    check, actions = project.check(name, against=against), project.actions(name, against=against)
-    if ("compare" not in actions and not against) or is_new(project, check):
+    check, actions = project.check(name, **flags), project.actions(name, **flags)
+    if ("compare" not in actions and not flags.get("against")) or is_new(project, check):
         check = replace(check, against=None)
     return check if "verify" in actions else replace(check, fingerprint=None)
 

@@ -142,7 +142,7 @@ class Project:
         A variable need not be set if a flag replaces its key, or if `commands` have no use for that key.
         For a corpus or a simulation, `options` has the keys that are theirs alone, `timeout` and `jobs`.
         """
-        kind, options, written = self.kind(name), self.kind(name).options(), self._written(name)
+        kind, options, written = self.kind(name), self.kind(name).options(), self.written(name)
         flags = {key: value for key, value in flags.items() if value is not None}
         keywords: dict[str, Any] = {}
         for key, value in written.items():
@@ -167,7 +167,7 @@ class Project:
         """What `lzreplay check` does with this check: those of its `run`, or each that has what it needs."""
         if (kind := self.kind(name)) is not REPLAY:
             return [kind.command.split()[0]]
-        given = {**self._written(name), **{key: value for key, value in flags.items() if value is not None}}
+        given = {**self.written(name), **{key: value for key, value in flags.items() if value is not None}}
         lacks = {action: key for action, key in _NEEDS.items() if key not in given}
         is_own = "run" in self.tables[name] and flags.get("run") is None
         with self._blaming(name, "run"):
@@ -184,25 +184,34 @@ class Project:
 
     def _in_revision(self, name: str, in_copy: Callable[[str], str | None]) -> Check | None:
         """The check as a revision's config has it: under its name, or under one that has gone since."""
-        folder, table = in_copy(str(self.root)), self.tables[name]
-        subjects = (table.get("subject"), table.get("old_subject"))
+        folder = in_copy(str(self.root))
         # The change may be the one that mends the config.
         with suppress(ReplayUsageError):
             for base in projects_in(Path(folder)) if folder else ():
-                gone = {one: base.tables[one].get("subject") for one in base.tables if one not in self.tables}
-                renamed = [one for one, subject in gone.items() if subject and subject in subjects]
-                for one in [name] if name in base.tables else renamed:
-                    if base.kind(one) is REPLAY:
-                        return base._naming_code(one)
+                if (one := self.name_in(base, name)) and base.kind(one) is REPLAY:
+                    return base._for_comparing(one)
         return None
 
-    def _naming_code(self, name: str) -> Check:
-        """Only what names code. The other keys may take variables that are no longer set."""
-        wanted = [key for key, one in REPLAY.options().items() if one.kind == "code" or one.observes]
-        written = {key: one for key, one in self._written(name).items() if key in ("subject", *wanted)}
-        return Check().with_keywords(**{key: _expanded(one) for key, one in written.items()})
+    def name_in(self, base: "Project", name: str) -> str | None:
+        """What an earlier config calls a check: the same, or a name that has gone since."""
+        subjects = [one for key, one in self.tables[name].items() if key in ("subject", "old_subject")]
+        gone = (one for one in base.tables if one not in self.tables)
+        renamed = (one for one in gone if base.tables[one].get("subject") in subjects)
+        return name if name in base.tables else next(renamed, None)
 
-    def _written(self, name: str) -> dict[str, Any]:
+    def _for_comparing(self, name: str) -> Check:
+        """What names code, and the other keys unless they take variables, which may no longer be set."""
+        options, keywords = REPLAY.options(), {}
+        for key, value in self.written(name).items():
+            option = options.get(key) or Option(key, "")
+            if key == "subject" or option.kind == "code" or option.observes:
+                keywords[key] = _expanded(value)
+            elif key != "run" and not _takes_variable(value):
+                with suppress(ReplayUsageError):
+                    keywords[key] = _read(option, value)
+        return Check().with_keywords(**keywords)
+
+    def written(self, name: str) -> dict[str, Any]:
         """The check's table, over the defaults that apply to its kind."""
         options, table = self.kind(name).options(), self.tables[name]
         defaults = {key: value for key, value in self.defaults.items() if key in options}

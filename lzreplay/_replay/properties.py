@@ -2,18 +2,22 @@
 
 import inspect
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import date, time, timedelta
 from enum import Enum
 from functools import cached_property
-from itertools import islice
+from heapq import heappop, heappush
+from itertools import count, islice
 from numbers import Number
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from lzreplay._base.patches import set_for_now
 from lzreplay._base.user_code import format_location, is_user_class
+from lzreplay._encoding import Encoder
+from lzreplay._encoding.paths import Patterns, after, picking
+from lzreplay._encoding.reading.decoding import lazily
+from lzreplay._encoding.reading.difference import key_step
 from lzreplay._encoding.rules.registry import ClassCache
 from lzreplay._replay.fold import Fold
 from lzreplay.errors import ReplayEncodingError, ReplayProofError, ReplaySubjectError, ReplayUsageError
@@ -30,7 +34,8 @@ _PLAIN = (type(None), str, bytes, Number, Enum, date, time, timedelta)
 _MOST_ITEMS_OF_A_DEFAULT = 32
 
 Await = Callable[[Any], Any]
-Attributes = Callable[[Any], dict[str, Any]]
+# The way to an object within the state. It sorts alike whatever the order of a dict or a set.
+_Path = tuple[bytes, ...]
 
 
 class _NoAnswer(str):
@@ -63,13 +68,13 @@ def read_properties(run: "Run", subject: object, cells: "Cells") -> None:
     for name, location in _PUBLIC_PROPERTIES[type(state)].items():
         if name not in cells:
             keep(name, location, _property(run, name, state, name)[1])
-    for cls, objects in _objects_with_properties(cells.values(), run.encoder.attributes).items():
-        within = [one for one in objects if one is not state]
+    for cls, objects in _objects_with_properties(run, cells).items():
+        within = [(path, one) for path, one in objects if one is not state]
         for name, location in _PUBLIC_PROPERTIES[cls].items() if within else ():
             label = f"{run.recorded_name(cls)}.{name}"
-            # Sorted, since the order of a dict or a set is no part of the state.
-            values = sorted((_property(run, label, one, name) for one in within), key=itemgetter(0))
-            keep(label, location, [value for _, value in values])
+            values = [(path, *_property(run, label, one, name)) for path, one in within]
+            # Only members of a set that encode alike share a path.
+            keep(label, location, [value for *_, value in sorted(values, key=lambda one: one[:2])])
 
 
 def read_defaults(run: "Run", subject: object) -> bool:
@@ -124,26 +129,51 @@ def _is_lazy(value: object) -> bool:
     return isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools")
 
 
-def _objects_with_properties(cells: Iterable[object], attributes: Attributes) -> dict[type, list[object]]:
-    """By class, the user's objects within these values that have public properties."""
-    found: dict[type, list[object]] = {}
-    pending, seen = list(cells), dict[int, object]()
+def _objects_with_properties(run: "Run", cells: "Cells") -> dict[type, list[tuple[_Path, object]]]:
+    """By class, the user's objects that have public properties and are not ignored, in order of path."""
+    found: dict[type, list[tuple[_Path, object]]] = {}
+    rules, serial, seen = run.plan.rules, count(), dict[int, object]()
+    pending: list[tuple[_Path, int, object, Patterns]] = []
+    for label, value in cells.items():
+        root = run.encoder.encode(rules.old_label(label) or label)
+        heappush(pending, ((root,), next(serial), value, rules.ignoring(label, run.facts.type)))
     while pending:
-        value = pending.pop()
-        if type(value) in _LEAVES or isinstance(value, type) or id(value) in seen:
+        path, _, value, ignoring = heappop(pending)
+        if isinstance(value, type) or id(value) in seen or picking(ignoring):
             continue
         seen[id(value)] = value
-        if isinstance(value, dict):
-            pending += [*dict.keys(value), *dict.values(value)]
-        elif isinstance(value, list | tuple | set | frozenset | deque):
-            pending += value
-        if is_user_class(type(value)):
-            if _PUBLIC_PROPERTIES[type(value)]:
-                found.setdefault(type(value), []).append(value)
-            # An object that has an encoder of its own may have no attributes to read.
-            with suppress(ReplayEncodingError):
-                pending += attributes(value).values()
+        if is_user_class(type(value)) and _PUBLIC_PROPERTIES[type(value)]:
+            found.setdefault(type(value), []).append((path, value))
+        for order, step, member in _members(value, run.encoder):
+            heappush(pending, ((*path, order), next(serial), member, ignoring and after(ignoring, step)))
     return found
+
+
+def _members(value: object, encoder: Encoder) -> Iterator[tuple[bytes, str, object]]:
+    """Each that may hold an object, after bytes to sort it by and the step that a selector takes to it."""
+
+    def keyed(key: object, brackets: str) -> tuple[bytes, str]:
+        # What an object's own encoder leaves out may have no encoding.
+        with suppress(ReplayEncodingError):
+            return (encoded := encoder.encode(key)), brackets.replace("*", key_step(lazily(encoded))[1:-1])
+        return b"", brackets
+
+    if isinstance(value, dict):
+        for key, member in dict.items(value):
+            yield from ((*keyed(key, "[*]"), one) for one in (key, member) if type(one) not in _LEAVES)
+    elif isinstance(value, set | frozenset):
+        yield from ((*keyed(one, "{*}"), one) for one in value if type(one) not in _LEAVES)
+    elif isinstance(value, list | tuple | deque):
+        fields = getattr(value, "_fields", None)
+        for index, one in enumerate(value):
+            if type(one) not in _LEAVES:
+                yield index.to_bytes(8), f".{fields[index]}" if fields else f"[{index}]", one
+    if is_user_class(type(value)):
+        # An object that has an encoder of its own may have no attributes to read.
+        with suppress(ReplayEncodingError):
+            for name, one in encoder.attributes(value).items():
+                if type(one) not in _LEAVES:
+                    yield f".{name}".encode(errors="replace"), f".{name}", one
 
 
 @contextmanager

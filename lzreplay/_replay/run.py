@@ -91,6 +91,8 @@ class Run:
         # Makes each read of a property or a method. A driver may need that done on a loop of its own.
         self.calling: Callable[[Callable[[], Any]], Any] = operator.call
         self._tracker = encoder.tracker(plan.key.for_stream(stream.id) if plan.key else reading.key)
+        # With and without what is ignored.
+        self._whole_cells: Cells = {}
         self._cells: Cells = {}
         self._subject: Callable[[], object] = _no_subject
         self._latest: tuple[Place, Callable[[], object], Callable[[], Cells]] | None = None
@@ -220,6 +222,7 @@ class Run:
             self._lacks_defaults = not read_defaults(self, self._subject())
         if self._observed:
             cells = with_observed(self, self._subject(), self._observed, cells)
+        self._whole_cells = cells
         self._cells = cells = self.without_ignored(cells) if self._ignoring else cells
         try:
             changes = self._tracker.changes(cells)
@@ -236,7 +239,7 @@ class Run:
             self.step(*self._last, observe)
         self._tracker.audit()
         if self.plan.reads_properties:
-            read_properties(self, self._subject(), self._cells)
+            read_properties(self, self._subject(), self._whole_cells)
         self.ended = True
 
     def without_ignored(self, cells: Cells) -> Cells:
@@ -297,7 +300,8 @@ class Run:
         self._leave_if_forked(None)
         self.note("values_not_observed", take_gaps())
         # These refer back to the run, or would keep the stream's state alive.
-        self._cells, self._latest, self._subject, self.raised = {}, None, _no_subject, None
+        self._whole_cells = self._cells = {}
+        self._latest, self._subject, self.raised = None, _no_subject, None
         self.awaited, self.calling, self.before_checkpoint = _refuse_to_await, operator.call, None
         del self._value_of, self._tracker
         self.facts.changed_by_an_event = self.last_change_seq not in (None, INITIAL_SEQ)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lzreplay._base.revisions import checkout_of
 from lzreplay._base.text import printable
+from lzreplay._project.changes import CONFIG_CHANGES
 from lzreplay._project.results import ProjectReport, Result
 from lzreplay._report.terminal import (
     finding_lines,
@@ -38,7 +39,11 @@ def annotations(outcome: ProjectReport) -> list[str]:
                 said.add((location, *lines))
                 found.append(({**place, "title": f"lzreplay {result.action} {result.name}"}, lines))
     found.sort(key=lambda one: "file" not in one[0])
-    return [_command(properties, lines) for properties, lines in found[:_MOST_ANNOTATIONS]]
+    commands = [_command("error", properties, lines) for properties, lines in found[:_MOST_ANNOTATIONS]]
+    notes = ((one.name, one.report.notes.get(CONFIG_CHANGES, ())) for one in outcome.results)
+    if changes := sorted({f"{name}: {change}" for name, some in notes for change in some}):
+        commands.append(_command("warning", {"title": f"lzreplay: {CONFIG_CHANGES.heading}"}, changes))
+    return commands
 
 
 def job_summary(outcome: ProjectReport) -> str:
@@ -85,12 +90,12 @@ def _place(location: str | None, root: Path, workspace: Path) -> dict[str, str]:
     return {"file": path.relative_to(workspace).as_posix(), "line": line}
 
 
-def _command(properties: dict[str, str], lines: Sequence[str]) -> str:
+def _command(level: str, properties: dict[str, str], lines: Sequence[str]) -> str:
     def escaped(text: str, characters: str) -> str:
         return re.sub(f"[{characters}]", lambda found: f"%{ord(found[0]):02X}", printable(text))
 
     listed = ",".join(f"{name}={escaped(value, '%:,')}" for name, value in properties.items())
-    return f"::error {listed}::" + "%0A".join(escaped(line, "%") for line in lines)
+    return f"::{level} {listed}::" + "%0A".join(escaped(line, "%") for line in lines)
 
 
 def _markdown(text: str) -> str:

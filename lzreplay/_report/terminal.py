@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import dropwhile
 
-from lzreplay._actions.accept_advice import IF_INTENDED
+from lzreplay._actions.accept_advice import IF_INTENDED, IF_RENAMED
 from lzreplay._base.notes import as_topic
 from lzreplay._base.text import count, redact
 from lzreplay._check.report import Report
@@ -98,7 +98,7 @@ def next_steps(outcome: ProjectReport) -> dict[str, str]:
         reports = [one.report for one in ranked if one.report.body is None]
         steps = {purpose: command for report in reports for purpose, command in report.next_steps.items()}
         if len(reports) > 1 and any(map(_outlasts_accept, reports)):
-            steps.pop(IF_INTENDED, None)
+            steps = {why: one for why, one in steps.items() if why not in (IF_INTENDED, IF_RENAMED)}
         if IF_INTENDED in steps:
             # `accept` takes in new events too, and extending would fail until it has run.
             steps = {why: one for why, one in steps.items() if "--extend" not in one.split()}

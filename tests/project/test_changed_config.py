@@ -4,7 +4,10 @@ import shutil
 
 import pytest
 
-from tests.project.test_checking import LOG, TILL, check, table
+from lzreplay._report.github import annotations, job_summary
+from lzreplay._report.junit import junit_xml
+from tests.project.test_checking import LOG, TILL, check, table, text
+from tests.support import lzreplay
 from tests.temporal.histories import TEMPORAL, edited_text
 
 TAXED = TILL + "\n    def tax(self):\n        return self.total // 5\n"
@@ -58,6 +61,31 @@ def test_an_old_subject_that_stays_in_the_config_is_not_used_after_the_merge(rep
     begin(repository, {"legacy.py": legacy}, old_subject="legacy:Till")
     repository.write({"till.py": legacy})
     assert compared(repository)[0] == [("value", "total")]
+
+
+def test_each_way_in_which_a_branch_weakens_the_config_is_named(repository):
+    begin(repository, {"other.jsonl": LOG})
+    with (repository.folder / "lzreplay.toml").open("a") as config:
+        config.write(table("second", "till:Other"))
+    repository.commit()
+    repository.git("checkout", "-q", "-b", "weaker")
+    weaker = table("till", source="other.jsonl", run=["verify"], fingerprint="a.lzfp", against="HEAD")
+    repository.write({"lzreplay.toml": weaker + 'ignore = ["tax"]\n'})
+    repository.commit()
+    assert lzreplay("record", "till", cwd=repository.folder).returncode == 0
+    outcome = check(repository)
+    assert outcome.passed
+    assert outcome.results[0].report.notes["config_changes"] == {
+        'against is "HEAD" (was "main")',
+        'run is ["verify"] (was ["compare"])',
+        'source is "other.jsonl" (was "log.jsonl")',
+        'ignore is ["tax"] (was not set)',
+        'fingerprint is "a.lzfp" (was not set)',
+        "the check second is dropped",
+    }
+    for output in (text(outcome), job_summary(outcome), junit_xml(outcome).decode(), *annotations(outcome)):
+        assert "the check second is dropped" in output
+    assert annotations(outcome)[0].startswith("::warning")
 
 
 def test_a_branch_moves_a_converter_and_adds_an_interceptor_and_a_query(repository):

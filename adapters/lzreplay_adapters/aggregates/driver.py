@@ -52,6 +52,7 @@ _BY_PROJECTOR = {"__rebuilt_by__": "--projector", f"__rebuilt_by__{OPTIONAL}": T
 _EVENT_LOGS = Topic(
     "event_logs", "Events that rebuild no aggregate, and were only decoded", weakens_pass=False
 )
+_MOVED = Topic("unresolved_topics", "If a class has moved, stored events must still find it")
 _UNWATCHED = Topic("unwatched_events", "Events that could not be watched for changes", weakens_pass=False)
 
 
@@ -112,6 +113,7 @@ class _Replay:
                 run.facts.type = self._driver.source.stream_type(self._stream.id)
             if isinstance(error, TopicError):
                 run.facts.lacks.add(str(error))
+                run.note(_MOVED, ["import it in its old module under its old name, or call register_topic"])
             culprit = self._fold.reached or self._last
             run.fail(error, *((culprit.seq, culprit.name) if culprit else (INITIAL_SEQ, None)))
         if self._snapshots:

@@ -9,7 +9,7 @@ import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +22,7 @@ from lzreplay._base.text import printable
 from lzreplay._check.report import Report
 from lzreplay._check.session import Session
 from lzreplay._encoding import canonical_bytes
+from lzreplay._proof.comparison.old_logs import OLD_LOGS
 from lzreplay._proof.revision.old_code import OldCode
 from lzreplay._proof.running.trial import TrialResult
 from lzreplay.errors import ReplayFormatError, ReplayUsageError
@@ -50,7 +51,10 @@ def seal_of(session: Session, compared: Report, selectors: Collection[str]) -> S
     code = [repr(check.subject), repr(check.setup), repr(sorted(named.items())), sorted(compared.code_files)]
     # These settings decide at which events and places a value is seen.
     seen = [check.stride or 1, sorted(set(check.observe)), sorted(set(check.ignore))]
-    logs = [seen, {one.stream: one.log and one.log.digest for one in compared.changes}]
+    logs = [
+        seen,
+        {one.stream: one.log and one.log.digest for one in compared.changes if one.stream != OLD_LOGS},
+    ]
     values = sorted(
         (changes.stream, one.seq, one.label, one.steps, one.digest or b"")
         for changes in compared.changes
@@ -85,12 +89,14 @@ def _file_digests(files: Iterable[Path]) -> Iterator[str]:
 @dataclass(frozen=True)
 class Acceptance:
     check: str
-    selectors: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    selectors: tuple[str, ...]
     why: str
     summary: tuple[str, ...]
     seal: Seal
     # It tells a file that was renamed from a new one.
     id: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{12}$")]
+    # It needs no seal, since what is renamed is still compared.
+    rename: dict[str, str] = field(default_factory=dict)
 
     @property
     def path(self) -> Path:
@@ -112,6 +118,8 @@ class Acceptance:
         lines = [f"version = {VERSION}", f"check = {_quoted(self.check)}", f"why = {_quoted(self.why)}"]
         for name, items in [("selectors", self.selectors), ("summary", self.summary)]:
             lines += [f"{name} = [", *(f"    {_quoted(item)}," for item in items), "]"]
+        if pairs := [f"{_quoted(old)} = {_quoted(new)}" for old, new in self.rename.items()]:
+            lines.append(f"rename = {{ {', '.join(pairs)} }}")
         lines += [f'id = "{self.id}"', "", "[seal]"]
         lines += [f'{name} = "{digest}"' for name, digest in vars(self.seal).items()]
         return _HEAD + "\n".join(lines) + "\n"
@@ -143,7 +151,10 @@ def read_acceptance(file: Path) -> Acceptance:
             raise ReplayFormatError(f"{file} is of version {version}. Upgrade lzreplay to read it.")
         if version != VERSION:
             raise ValueError(f"it lacks `version = {VERSION}`")
-        return msgspec.convert(content, Acceptance)
+        acceptance = msgspec.convert(content, Acceptance)
+        if not acceptance.selectors and not acceptance.rename:
+            raise ValueError("it has no selectors")
+        return acceptance
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise ReplayFormatError(
             f"{file} is damaged: {error}. Restore it, or delete it and run `lzreplay accept` again."

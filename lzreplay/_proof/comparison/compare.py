@@ -19,15 +19,17 @@ from lzreplay._base.revisions import checkout_of, copy_revision, files_of, merge
 from lzreplay._base.user_code import is_project_path, loaded_files
 from lzreplay._check.binding import with_its_key
 from lzreplay._check.check import Check
-from lzreplay._check.report import Report
-from lzreplay._check.session import Session
+from lzreplay._check.report import SNAPSHOT, Report
+from lzreplay._check.session import Session, open_session
 from lzreplay._check.verify import plan_to_verify
 from lzreplay._fingerprint.checkpoints import CheckpointReader, StreamRecord
 from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
+from lzreplay._fingerprint.labels import LabelRules
 from lzreplay._fingerprint.leeway import Accepted, StreamChanges
 from lzreplay._proof.comparison.acceptances import Acceptance, Seal, code_files, pending_acceptances, seal_of
 from lzreplay._proof.comparison.faults import MENDED_STOP, refuse_to_pass, sort_faults
+from lzreplay._proof.comparison.old_logs import add_old_logs, check_of_old_logs
 from lzreplay._proof.conditions import WATCHED
 from lzreplay._proof.determinism.proof import NOT_VARIED, add_streams
 from lzreplay._proof.explaining.disagreements import (
@@ -45,7 +47,7 @@ from lzreplay._proof.running.runners import FreshInterpreters, Runner, run_all
 from lzreplay._proof.running.trial import Replayed, Trial, TrialResult
 from lzreplay._replay.plan import Plan
 from lzreplay._replay.run import MATCHED
-from lzreplay.errors import ReplayUsageError
+from lzreplay.errors import ReplayProofError, ReplayUsageError
 
 # A folder that was listed is among the files already.
 _HIDDEN = {*WATCHED, *OUTSIDE} - {"listing"}
@@ -62,34 +64,42 @@ _LAPSED = Topic(
 )
 
 
-def plan_to_compare(check: Check, accept: Sequence[str] = ()) -> Plan:
-    rules = replace(
-        check.rules,
-        accept=tuple(accept),
-        allow_new=check.allow_new,
-        exhaustive=check.name is not None,
+def rules_to_compare(check: Check, old_code: OldCode) -> LabelRules:
+    """The check's, with the renames that were accepted since the revision, and without those that it has."""
+    pending = pending_acceptances(check.name, old_code).values() if check.name else ()
+    rename = {old: new for one in (*pending, check) for old, new in one.rename.items()}
+    theirs = check.in_revision(old_code.in_copy) if check.in_revision else None
+    merged = tuple(pair for pair in rename.items() if theirs and pair in theirs.rename.items())
+    return LabelRules(
+        check.ignore, dict(one for one in rename.items() if one not in merged), same_names=merged
     )
-    return Plan("compare", check.stride or 1, rules, reads_properties=True)
 
 
-def compare_with(session: Session, plan: Plan, old_code: OldCode) -> Report:
+def compare_with(session: Session, old_code: OldCode, accept: Sequence[str] = ()) -> Report:
     """Compare the revision with the working tree. In a finding, `expected` is the revision's value.
 
-    Differences pass where the plan accepts them, or an acceptance of the check's that still holds.
+    Differences pass where `accept` picks them, or an acceptance of the check's that still holds.
     """
-    name = session.check.name
+    check, name = session.check, session.check.name
+    rules = replace(rules_to_compare(check, old_code), allow_new=check.allow_new, exhaustive=bool(name))
     pending, lapsed = pending_acceptances(name, old_code) if name else {}, dict[Path, Acceptance]()
     while True:
         earlier = {selector for acceptance in pending.values() for selector in acceptance.selectors}
-        accepting = replace(plan, rules=replace(plan.rules, accept=(*plan.rules.accept, *sorted(earlier))))
-        report = Report("compare", rules=accepting.rules)
-        check = partial(_compare_batch, plan=accepting, old_code=old_code)
-        sound = check_batches(session, report, "comparing", check)
+        rules = replace(rules, accept=(*accept, *sorted(earlier)))
+        report, sound = _compare_source(session, rules, old_code)
+        if of_old_logs := check_of_old_logs(session, old_code):
+            try:
+                with open_session(of_old_logs, session.progress) as old_session:
+                    old_report, is_sound = _compare_source(old_session, rules, old_code)
+            except ReplayProofError as error:
+                old_report, is_sound = Report.refusal("compare", error), False
+            add_old_logs(report, old_report, old_code, of_old_logs.source)
+            sound |= is_sound
         for file, one in list(pending.items()):
             if not one.seal.covers(seal_of(session, report, one.selectors)):
                 lapsed[file] = pending.pop(file)
         # Only a comparison without them can say what differs now, and on which line.
-        if earlier <= {*plan.rules.accept, *chain(*(one.selectors for one in pending.values()))}:
+        if earlier <= {*accept, *chain(*(one.selectors for one in pending.values()))}:
             break
     if not sound:
         refuse_to_pass(report, old_code.revision)
@@ -102,8 +112,17 @@ def compare_with(session: Session, plan: Plan, old_code: OldCode) -> Report:
     return report
 
 
-def seal_without_a_revision(session: Session, plan: Plan) -> Seal:
+def _compare_source(session: Session, rules: LabelRules, old_code: OldCode) -> tuple[Report, bool]:
+    """The report, and whether any stream was compared in full."""
+    plan = Plan("compare", session.check.stride or 1, rules, reads_properties=True)
+    report = Report("compare", rules=rules)
+    compare = partial(_compare_batch, plan=plan, old_code=old_code)
+    return report, bool(check_batches(session, report, "comparing", compare))
+
+
+def seal_without_a_revision(session: Session) -> Seal:
     """It fits no logs, so a later comparison honours it for this very code alone."""
+    plan = Plan("compare", session.check.stride or 1, session.check.rules, reads_properties=True)
     trial = Trial(plan, dict.fromkeys(session.stream_ids()[:MOST_STREAMS]))
     (outcome,) = run_all(FreshInterpreters(session, 1), trial)
     return seal_of(session, Report("compare", code_files=code_files(outcome)), ())
@@ -120,20 +139,24 @@ def unlike_the_revision(
     if not records:
         return []
     plan = plan_to_verify(session.check, fingerprint.header)
-    plan = with_its_key(session, replace(plan, rules=plan.rules.without_renames()), fingerprint)
+    plan, since = _for_the_revision(plan), rules_to_compare(session.check, old_code)
+    # A fingerprint that was recorded after a rename has newer names than the revision.
+    back = {new: old for old, new in fingerprint.header.renamed if since.rename.get(old) == new}
+    plan = replace(plan, rules=replace(plan.rules, rename={**plan.rules.rename, **back}))
+    plan = with_its_key(session, plan, fingerprint)
     trial = Trial(plan, {stream: list(record.log.seqs()) for stream, record in records.items()}, old=True)
     (old,) = run_all(FreshInterpreters(session, 1, old_code), trial)
     alike = set()
     for finding in findings:
         record, replayed = records[finding.stream], old.streams[finding.stream].record
-        label = finding.label or ""
-        label = label if label in record.labels else session.check.rules.old_label(label) or label
-        if replayed and _digests(label, record) == _digests(label, replayed):
+        names = [finding.label or "", since.old_label(finding.label or "") or finding.label or ""]
+        if replayed and _digests(names, record) == _digests(names, replayed):
             alike.add(finding)
     return [finding for finding in findings if finding not in alike]
 
 
-def _digests(label: str, record: StreamRecord) -> list[tuple[int, bytes | None]]:
+def _digests(names: Sequence[str], record: StreamRecord) -> list[tuple[int, bytes | None]]:
+    label = names[0] if names[0] in record.labels else names[1]
     return [(seq, changes[label]) for seq, changes in CheckpointReader(record) if label in changes]
 
 
@@ -149,9 +172,13 @@ def old_code_for(session: Session, revision: str) -> Iterator[OldCode]:
 
 
 def both_sides(plan: Plan, streams: Mapping[str, Sequence[int] | None]) -> tuple[Trial, Trial]:
-    # The old code has the old names already.
-    old_plan = replace(plan, rules=plan.rules.without_renames())
-    return Trial(old_plan, streams, old=True), Trial(plan, streams, quiet=False)
+    return Trial(_for_the_revision(plan), streams, old=True), Trial(plan, streams, quiet=False)
+
+
+def _for_the_revision(plan: Plan) -> Plan:
+    """The revision may have a class's new name already. A name that is both old and new is its old one."""
+    rename = {old: new for old, new in plan.rules.rename.items() if new not in plan.rules.rename}
+    return replace(plan, rules=replace(plan.rules.without_renames(), rename=rename))
 
 
 def compare_streams(
@@ -194,7 +221,7 @@ def compare_streams(
     # Checkpoints that are out of step have no label to accept.
     report.has_faults |= any(not one.finding.label for one in found)
     found += faults.caused
-    broken = {one.finding.stream for one in faults.caused if not one.in_base}
+    broken = {one.finding.stream for one in faults.caused if not one.in_base and one.finding.kind != SNAPSHOT}
     for one in changes:
         before, after = old.streams[one.stream], new.streams[one.stream]
         if one.stream in broken or before.error or after.error:

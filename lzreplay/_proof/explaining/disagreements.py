@@ -1,7 +1,7 @@
 """Where two trials of the same streams disagree."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -192,13 +192,32 @@ def paired_properties(
     if not control.ended or not varied.ended:
         return
     before, after = dict(control.facts.properties), varied.facts.properties
+    predecessors = _of_replaced_classes(before, after)
     for label, actual in after.items():
-        names = [rules.old_label(label) or label, label]
+        names = [predecessors.get(label) or rules.old_label(label) or label, label]
         expected = before.pop(names[0], None) or before.pop(label, None)
         yield label, expected or _final_attribute(control, names), actual
     for label, expected in before.items():
         names = [rules.rename.get(label, label), label]
         yield label, expected, _final_attribute(varied, names)
+
+
+def _of_replaced_classes(before: Collection[str], after: Collection[str]) -> dict[str, str]:
+    """The old label of each property whose class has given way to another, as `Line.tax` to `Item.tax`.
+
+    Labels come in the order of their objects in the state, which pairs several such classes.
+    """
+
+    def lone(labels: Collection[str], others: Collection[str]) -> list[str]:
+        classes = {"", *(label.rpartition(".")[0] for label in others)}
+        return [label for label in labels if label.rpartition(".")[0] not in classes]
+
+    gone, pairs = lone(before, after), {}
+    for label in lone(after, before):
+        if old := next((one for one in gone if one.endswith(label[label.rindex(".") :])), None):
+            pairs[label] = old
+            gone.remove(old)
+    return pairs
 
 
 def _final_attribute(replayed: Replayed, names: Sequence[str]) -> bytes | None:

@@ -118,7 +118,9 @@ class Shrinker:
             return OldResults(None, faults)
         if self._needs_pinning(outcome):
             return OldResults(None, faults, needs_pinning=True)
-        return OldResults(self.session.fingerprint(old.plan, records_of(outcome), values=False), faults)
+        # The fingerprint has the old names, so its test must still apply the renames.
+        plan = replace(old.plan, rules=old.plan.rules.without_renames())
+        return OldResults(self.session.fingerprint(plan, records_of(outcome), values=False), faults)
 
     def _needs_pinning(self, control: TrialResult) -> bool:
         guarded = replace(control.trial, allowed=control.contacts)

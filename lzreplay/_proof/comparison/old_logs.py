@@ -1,0 +1,93 @@
+"""Hold a change to the logs that the revision has in git, where the change replaces them.
+
+Logs that the new code wrote cannot show that it no longer reads those that the old code wrote.
+"""
+
+import os
+from dataclasses import replace
+
+from lzreplay._base.locations import as_seen_from, files_of, sqlite_path
+from lzreplay._base.notes import Topic
+from lzreplay._base.text import describe_exception
+from lzreplay._check.check import Check
+from lzreplay._check.report import SNAPSHOT, Report
+from lzreplay._check.session import Session
+from lzreplay._fingerprint.divergence import ReplayDivergence
+from lzreplay._fingerprint.event import INITIAL_SEQ
+from lzreplay._fingerprint.leeway import Accepted, StreamChanges
+from lzreplay._proof.revision.old_code import OldCode
+
+# The selector that lets pass the faults in those logs. A value that differs there needs its own selector.
+OLD_LOGS = "__old_logs__"
+# What follows the id of each of their streams.
+OF_OLD_LOGS = " (old logs)"
+_COMPARED = Topic("old_logs", "Also compared, since the change replaces them", weakens_pass=False)
+_GIVEN_UP = Topic("faults_in_the_old_logs", "Accepted faults in the old logs")
+
+
+def check_of_old_logs(session: Session, old_code: OldCode) -> Check | None:
+    """The check with the revision's source, read as it was then. None if today's source holds all of it."""
+    check = session.check
+    theirs = check.in_revision(old_code.in_copy) if check.in_revision else None
+    if not theirs or not theirs.source or not check.configured or check.source != check.configured.source:
+        return None
+    source, today = as_seen_from(old_code.working_folder(), theirs.source), _files(check.source)
+    # What git does not hold is a link that leads out of the copy.
+    tracked = filter(old_code.holds, _files(source))
+    if not any(old_code.in_checkout(file) not in today or old_code.differs(file) for file in tracked):
+        return None
+    reading = {name for name, option in session.choice.options.items() if option.kind == "reading"}
+    dropped = reading.intersection(check.configured.options).difference(check.templates)
+    options = {name: one for name, one in theirs.options.items() if name in reading}
+    options |= {name: one for name, one in check.options.items() if name not in dropped}
+    return replace(
+        check,
+        source=source,
+        options=options,
+        shared=frozenset(options),
+        streams=theirs.streams if check.streams == check.configured.streams else check.streams,
+        exclude_streams=(*theirs.exclude_streams, *check.exclude_streams),
+    )
+
+
+def _files(source: str) -> set[str]:
+    try:
+        return set(map(os.path.realpath, files_of(path))) if (path := sqlite_path(source)) else set()
+    except OSError:
+        return set()
+
+
+def add_old_logs(report: Report, old: Report, old_code: OldCode, source: str) -> None:
+    """Add the comparison of the old logs to that of today's. Any fault in them can be accepted."""
+    report.note(_COMPARED, [old_code.shown(source)])
+    raising = {one.stream for one in old.changes if one.newly_raises}
+    faults = [
+        one
+        for one in old.findings
+        if one.kind == SNAPSHOT
+        or (old.has_faults and (not one.is_of_a_cell or not one.label or one.stream in raising))
+    ]
+    # A stream that has not changed was judged already, and must not unseal what was accepted for it.
+    logs = {(one.stream, one.log.digest) for one in report.changes if one.log}
+    judged = raising | {one.stream for one in old.changes if one.log and (one.stream, one.log.digest) in logs}
+    findings = [one for one in old.findings if one.stream not in judged and one not in faults]
+    changes = [
+        replace(one, stream=one.stream + OF_OLD_LOGS) for one in old.changes if one.stream not in judged
+    ]
+    for stream, error in old.errors:
+        title, text = "the revision's logs cannot be checked", old_code.shown(describe_exception(error))
+        faults.append(
+            ReplayDivergence(stream=stream or "all", seq=INITIAL_SEQ, kind="raised", title=title, actual=text)
+        )
+    if faults and OLD_LOGS in report.rules.accept:
+        selectors = frozenset([OLD_LOGS])
+        accepted = [Accepted(one.seq, one.event, OLD_LOGS, (one.stream,), b"", selectors) for one in faults]
+        changes.append(StreamChanges(OLD_LOGS, accepted=accepted))
+        report.note(_GIVEN_UP, (one.headline for one in faults))
+    elif faults:
+        findings += faults
+        changes.append(StreamChanges(OLD_LOGS, refused={(OLD_LOGS, ())}))
+    old.notes.pop("matched_nothing", None)
+    findings = [replace(one, stream=one.stream + OF_OLD_LOGS) for one in findings]
+    report.absorb(replace(old, findings=findings, changes=changes, errors=[], has_faults=False))
+    report.encrypted |= old.encrypted

@@ -79,7 +79,7 @@ def test_children_that_swap_a_propertys_values_fail_though_part_of_each_is_ignor
     assert "Line.tax differs" in run("compare", "shop", code=1)
 
 
-def test_a_renamed_child_hides_no_bug_and_its_rename_ends_with_the_merge(repository, run):
+def test_a_renamed_child_hides_no_bug_and_its_rename_is_accepted(repository, run):
     begin(repository, run, fingerprint="shop.lzfp")
     repository.edit("shop.py", "Line", "Item")
     repository.edit("shop.py", "// 10", "// 5")
@@ -91,12 +91,11 @@ def test_a_renamed_child_hides_no_bug_and_its_rename_ends_with_the_merge(reposit
     run(*accept)
     repository.edit("shop.py", 'note: str = ""', 'note: str = "none"')
     run("accept", "shop", "lines[*].note", "--why", "A default")
-    repository.commit()
-    run("compare", "shop", "--rename", "Line=Item")
 
 
-def test_a_swap_of_names_in_the_config_is_not_applied_after_its_merge(repository, run):
-    begin(repository, run, rename=["Line=Item", "Item=Line"])
+@pytest.mark.parametrize("rename", [["Item=Line"], ["Line=Item", "Item=Line"]])
+def test_a_rename_may_stay_in_the_config_after_its_merge(repository, run, rename):
+    begin(repository, run, rename=rename)
     run("compare", "shop")
 
 
@@ -111,11 +110,11 @@ def test_new_logs_do_not_hide_that_the_old_ones_no_longer_load(repository, run):
     )
     repository.edit("fill.py", "pathlib, shop", "pathlib, orders, shop")
     fill(repository)
-    run("record", "shop", "--force")
     report = run("compare", "shop", code=1)
     assert "(old logs)" in report
     assert "import it in its old module" in report
     assert suggested(report, "accept")[2] == "__old_logs__"
+    run("record", "shop", "--force")
     assert "lets pass 1 fault" in run(*suggested(report, "accept"))
 
 

@@ -136,7 +136,7 @@ def test_the_printed_command_clears_the_report_until_the_change_is_merged(till):
     file.rename(file.with_name("renamed.toml"))
     till.edit("till.py", "+ 5", "+ 9")
     result = till.run("compare", "till")
-    assert found(result) == (1, [(0, "lines[0]['tax']")]) and not result[1]["notes"]
+    assert found(result) == (1, [(0, "lines[0]['tax']")]) and [*result[1]["notes"]] == ["old_logs"]
 
 
 def test_an_acceptance_holds_for_the_same_values_or_the_same_code(till):

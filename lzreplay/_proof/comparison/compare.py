@@ -65,11 +65,13 @@ _LAPSED = Topic(
 
 
 def rules_to_compare(check: Check, old_code: OldCode) -> LabelRules:
-    """The check's, with the renames that were accepted since the revision, and without those that it has."""
+    """The check's, with the renames that were accepted since the revision."""
     pending = pending_acceptances(check.name, old_code).values() if check.name else ()
     rename = {old: new for one in (*pending, check) for old, new in one.rename.items()}
     theirs = check.in_revision(old_code.in_copy) if check.in_revision else None
-    merged = tuple(pair for pair in rename.items() if theirs and pair in theirs.rename.items())
+    # Both sides can take a rename that has merged, unless it is part of a chain or a swap.
+    linked = [(old, new) for old, new in rename.items() if new in rename or old in rename.values()]
+    merged = tuple(pair for pair in linked if theirs and pair in theirs.rename.items())
     return LabelRules(
         check.ignore, dict(one for one in rename.items() if one not in merged), same_names=merged
     )

@@ -32,7 +32,7 @@ def follower_that(act, **members):
         if isinstance(domain_event, Order.Placed):
             processing_event.collect_events(act(self, domain_event))
 
-    return type("Clerk", (Follower,), {"policy": policy, **members})
+    return type("Clerk", (Follower,), {"__module__": __name__, "policy": policy, **members})
 
 
 def harness_of(follower, **keywords):
@@ -251,3 +251,13 @@ def test_a_follower_of_its_own_store_says_how_to_run_its_policy(stores):
 def test_a_follower_cannot_lead_itself(stores):
     with pytest.raises(ReplayUsageError, match="Name the one that it follows"):
         ReplayHarness(Invoices, application=Invoices).record(stores / "invoices.db")
+
+
+def test_state_on_the_class_is_listed(orders):
+    def act(self, placed):
+        self.seen.append(placed.cents)
+        return Invoice(placed.cents, "")
+
+    harness = harness_of(follower_that(act, seen=[]))
+    harness.record(orders)
+    assert harness.report.notes == {"unobserved": {"Clerk.seen"}}

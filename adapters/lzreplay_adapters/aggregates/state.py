@@ -147,12 +147,12 @@ def class_attributes(cls: type, kinds: Any = object) -> dict[str, object]:
     return {name: members[name] for name in names if not is_class_variable(cls, name)}
 
 
-def unobserved_members(aggregate: object, run: Run) -> list[str]:
+def unobserved_members(aggregate: object, run: Run, *, is_subject: bool = True) -> list[str]:
     """Its public properties, and the class attributes that stand in for attributes of its own."""
     cls: Any = type(aggregate)
     if not (names := _members(cls)):
         return []
-    own, reads_properties = run.encoder.attributes(aggregate), run.wants("final_properties")
+    own, reads_properties = run.encoder.attributes(aggregate), is_subject and run.wants("final_properties")
     return [
         f"{class_name(cls)}.{name}"
         for name, is_property in names.items()
@@ -164,7 +164,7 @@ def unobserved_members(aggregate: object, run: Run) -> list[str]:
 def _members(cls: type) -> dict[str, bool]:
     """Whether each is a property."""
     bases = [base for base in cls.__mro__ if base.__module__.partition(".")[0] in _LIBRARIES]
-    taken = {"class_version", *(name for base in bases for name in vars(base))}
+    taken = {"class_version", "follow_topics", *(name for base in bases for name in vars(base))}
     members = {}
     for name, value in class_attributes(cls).items():
         is_property = isinstance(value, property | cached_property)

@@ -60,6 +60,8 @@ class FollowerDriver(Driver):
         with ExitStack() as stack:
             replay = _Replay(stack, run, self)
             run.follow(replay.build, replay.apply, replay.observe)
+            for member in replay.members.values():
+                run.note("unobserved", member.unobserved(is_subject=not self.is_system))
 
     def _alone(self) -> tuple[dict[str, Any], Mapping[str, Sequence[str]]]:
         name = class_of(self.subject).name
@@ -85,7 +87,7 @@ class _Replay:
         self._stack, self._run, self._driver = stack, run, driver
         self._scratch = Scratch(stack, run, driver.classes, driver.source.leaders, self._restamp)
         self._inputs = DerivedInputs(stack, _purpose, only_stamps=run.plan.purpose == "prove")
-        self._members: dict[str, Member] = {}
+        self.members: dict[str, Member] = {}
         self._due: deque[_Delivery] = deque()
         self._count = 0
 
@@ -101,15 +103,15 @@ class _Replay:
                 # In a circle, its store has the events that its policy made, so these go no further.
                 keeps_events, follower.snapshots = False, None
             emissions = Emissions(self._run, follower if keeps_events else None, projectors)
-            self._members[name] = Member(self._run, follower, driver.follows[name], emissions)
+            self.members[name] = Member(self._run, follower, driver.follows[name], emissions)
             self._take_emitted(name, None)
         self._deliver()
-        followers = {name: member.follower for name, member in self._members.items()}
+        followers = {name: member.follower for name, member in self.members.items()}
         return SimpleNamespace(**followers) if driver.is_system else follower
 
     def apply(self, _: object, event: Any) -> None:
         if self._count % self._run.stride == 0:
-            for member in self._members.values():
+            for member in self.members.values():
                 member.emissions.begin_interval()
         self._count += 1
         log, entry = self._driver.source.stored(event)
@@ -120,7 +122,7 @@ class _Replay:
 
     def observe(self, subject: object) -> Cells:
         cells: dict[str, object] = {}
-        for name, member in self._members.items():
+        for name, member in self.members.items():
             prefix = f"{name}." if self._driver.is_system else ""
             cells |= {prefix + label: value for label, value in member.cells().items()}
         return self._run.encoder.cells_from(subject, cells)
@@ -128,7 +130,7 @@ class _Replay:
     def _deliver(self) -> None:
         while self._due:
             leader, mapper, notification, time = self._due.popleft()
-            for name, member in self._members.items():
+            for name, member in self.members.items():
                 if leader in self._driver.follows[name]:
                     # Not the event's position, which differs between two stores of the same events.
                     seed = f"{notification.originator_id} {notification.originator_version}"
@@ -139,7 +141,7 @@ class _Replay:
     def _take_emitted(self, name: str, time: datetime | None) -> None:
         # An aggregate that reads the clock or makes an id as it is rebuilt has a hidden input.
         self._inputs.rest()
-        member, stored = self._members[name], self._scratch.stored
+        member, stored = self.members[name], self._scratch.stored
         for store, recordings, keywords in stored:
             member.emissions.add(store, recordings, keywords)
             if self._driver.is_system and member.emissions.is_own(store):

@@ -18,11 +18,21 @@ from eventsourcing.utils import Environment
 from lzreplay.adapter import Encoder, Run, check_factory
 from lzreplay_adapters.aggregates.application import class_with_settings, detached
 from lzreplay_adapters.aggregates.followers.observing import Emissions
+from lzreplay_adapters.aggregates.followers.scratch import LogSoFar
 from lzreplay_adapters.aggregates.followers.views import POPO, module_of
 from lzreplay_adapters.aggregates.kinds import is_follower, is_librarys, is_projection
+from lzreplay_adapters.aggregates.state import unobserved_members
 
 _RECORDERS = (persistence.AggregateRecorder, getattr(persistence, "TrackingRecorder", ()))
-_PLUMBING = (Application, EventSourcedLog, Repository, InfrastructureFactory, persistence.EventStore, Mapper)
+_PLUMBING = (
+    Application,
+    LocalNotificationLog,
+    EventSourcedLog,
+    Repository,
+    InfrastructureFactory,
+    persistence.EventStore,
+    Mapper,
+)
 
 
 def maker_of(subject: Any, settings: Mapping[str, str], view: Any) -> Any:
@@ -71,11 +81,23 @@ class Member:
         elif not follower.topics or notification.topic in follower.topics:
             follower.process_event(mapper.to_domain_event(notification), Tracking(leader, notification.id))
 
+    def unobserved(self, *, is_subject: bool) -> Iterator[str]:
+        """The properties and class attributes of the follower and of its views."""
+        if not hasattr(self.follower, "observe"):
+            yield from unobserved_members(self.follower, self._run, is_subject=is_subject)
+        for _, view in self._views_in_memory():
+            yield from unobserved_members(view, self._run, is_subject=False)
+
+    def _views_in_memory(self) -> Iterator[tuple[str, object]]:
+        """The state of a recorder on a database is its tables, which the engine observes."""
+        for name, value in vars(self.follower).items():
+            if isinstance(value, _RECORDERS) and _is_users_and_in_memory(type(value)):
+                yield name.lstrip("_"), value
+
     def cells(self) -> dict[str, object]:
         cells, encoder = self.emissions.cells(), self._run.encoder
-        for name, value in vars(self.follower).items():
-            if isinstance(value, _RECORDERS):
-                cells.update(_held_by(value, name.lstrip("_"), encoder))
+        for name, view in self._views_in_memory():
+            cells |= {f"{name}.{label}": one for label, one in _own_attributes(view, encoder).items()}
         if observe := getattr(self.follower, "observe", None):
             return {**cells, **observe()}
         own = _own_attributes(self.follower, encoder)
@@ -97,10 +119,9 @@ def _is_plumbing(value: object) -> bool:
     )
 
 
-def _held_by(recorder: Any, name: str, encoder: Encoder) -> Iterator[tuple[str, object]]:
-    """The state of a recorder on a database is its tables, which the engine observes."""
-    if module_of(type(recorder)) in (POPO, None) and not is_librarys(type(recorder)):
-        yield from ((f"{name}.{label}", one) for label, one in _own_attributes(recorder, encoder).items())
+@cache
+def _is_users_and_in_memory(recorder: type) -> bool:
+    return module_of(recorder) in (POPO, None) and not is_librarys(recorder) and recorder is not LogSoFar
 
 
 def _own_attributes(holder: object, encoder: Encoder) -> dict[str, object]:

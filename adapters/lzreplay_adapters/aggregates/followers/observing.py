@@ -89,5 +89,5 @@ class Emissions:
             self._run.note(_NOT_REBUILT, [self._name_of(event)])
             return None
         project, aggregate = started
-        self._run.note("unobserved", unobserved_members(aggregate, self._run))
+        self._run.note("unobserved", unobserved_members(aggregate, self._run, is_subject=False))
         return project, self._run.recorded_name(type(aggregate)), aggregate

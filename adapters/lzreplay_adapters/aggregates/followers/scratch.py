@@ -40,7 +40,7 @@ class Scratch:
         self._stack, self._run, self._before_storing = stack, run, before_storing
         self._put, self._construct = EventStore.put, InfrastructureFactory.construct
         self._datastores: list[object] = []
-        self.logs = {name: _LogSoFar() for name in leaders}
+        self.logs = {name: LogSoFar() for name in leaders}
         self.stored: list[Stored] = []
         swaps: list[Swap] = [(cls, "construct_factory", self.factory) for cls in classes]
         swaps += [(InfrastructureFactory, "construct", self.factory), (EventStore, "put", self._store)]
@@ -92,7 +92,7 @@ class Scratch:
         return recordings
 
 
-class _LogSoFar(POPOProcessRecorder):
+class LogSoFar(POPOProcessRecorder):
     """A leader's recorder. What the replay saves to it is dropped, as its log has what really followed."""
 
     def __init__(self) -> None:

@@ -31,6 +31,8 @@ def check_of_old_logs(session: Session, old_code: OldCode) -> Check | None:
     theirs = check.in_revision(old_code.in_copy) if check.in_revision else None
     if not theirs or not theirs.source or not check.configured or check.source != check.configured.source:
         return None
+    if check.streams != check.configured.streams and {*check.streams} & {*session.stream_ids()}:
+        return None  # The run asks about single streams of today's source.
     source, today = as_seen_from(old_code.working_folder(), theirs.source), _files(check.source)
     # What git does not hold is a link that leads out of the copy.
     tracked = filter(old_code.holds, _files(source))

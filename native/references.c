@@ -66,6 +66,9 @@ int write_unless_it_leads_back(Walk *walk, PyObject *value, int (*write)(Walk *,
     /* Only the definition can tell whether what observe() gave lies within the subject. */
     if (value == writer->subject && walk->nesting)
         return give_up();
+    /* It may be the next subject. One of another class makes the tracker forget all that it keeps. */
+    if (writer->subject && Py_IS_TYPE(value, Py_TYPE(writer->subject)) && guard_view(walk) < 0)
+        return -1;
     size_t ancestor_count = walk->ancestor_count;
     if (walk_enter(walk, value) < 0)
         return -1;

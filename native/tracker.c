@@ -18,6 +18,7 @@ typedef struct {
     PyObject *indexes; /* Label -> index among the cells. */
     Lookout lookout;
     PyObject *rules_token, *known_token;
+    PyObject *subject_class;
     bool busy;
 } Tracker;
 
@@ -59,12 +60,14 @@ static int begin(Tracker *self, Walk *walk)
     if (!token)
         return -1;
     self->busy = true;
+    PyObject *subject_class = self->writer->subject ? (PyObject *)Py_TYPE(self->writer->subject) : NULL;
     for (size_t index = 0; index < self->cells.count; index++) {
         self->cells.items[index].present = false;
-        if (token != self->known_token)
+        if (token != self->known_token || subject_class != self->subject_class)
             forget_value(self, &self->cells.items[index]);
     }
     Py_XSETREF(self->known_token, token);
+    Py_XSETREF(self->subject_class, Py_XNewRef(subject_class));
     walk_begin(walk, self->writer, true);
     walk->hasher = self->node_hasher;
     lookout_poll(&self->lookout);
@@ -302,6 +305,7 @@ static void tracker_dealloc(PyObject *object)
     RELEASE(self->cells);
     Py_XDECREF(self->indexes);
     Py_XDECREF(self->known_token);
+    Py_XDECREF(self->subject_class);
     Py_XDECREF(self->rules_token);
     Py_XDECREF(self->labelled);
     hasher_clear(&self->node_hasher);

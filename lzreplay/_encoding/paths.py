@@ -164,7 +164,16 @@ class Pruning:
 
     def _of_form(self, form: Form, patterns: Patterns) -> Form:
         kind, parts = form[0], list(form)
-        if kind in _INNER:
+        if (
+            kind == "tuple"
+            and len(pair := form[1]) == 2
+            and isinstance(pair[0], type)
+            and type(pair[1]) is dict
+        ):
+            # A path reads this pair as an object.
+            state = self.without(pair[1], patterns)
+            parts[1] = pair if state is pair[1] else Items([pair[0], state])
+        elif kind in _INNER:
             index, step = _INNER[kind]
             inner = after(patterns, step)
             parts[index] = _GAP if self._picks(inner) else self.without(form[index], inner)

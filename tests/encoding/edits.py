@@ -4,8 +4,11 @@ import collections
 import dataclasses
 import enum
 import functools
+import logging
 import random
+import threading
 import types
+import weakref
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Any
@@ -108,6 +111,7 @@ class Meddler:
 
 register_encoder(Opaque, lambda opaque: opaque.inner)
 register_encoder(Meddler, lambda meddler: meddler.editor.meddle())
+UNSET, ABSENT = object(), object()
 Pair = collections.namedtuple("Pair", "a b")
 OTHER_CLASS = {Bag: OtherBag, OtherBag: Bag, Slots: OtherSlots, OtherSlots: Slots}
 OBJECTS = (Bag, Slots, OtherSlots, Frozen, Defined, Caching, Untraced, types.SimpleNamespace)
@@ -123,7 +127,7 @@ LEAVES = [
 
 
 class Editor:
-    """A value's `room` is how deep it may nest. A member has less, so no edit makes a cycle."""
+    """A value's `room` is how deep it may nest. A member has less, so only `link` makes a cycle."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -131,6 +135,8 @@ class Editor:
         self.plain, self.odd_keys = self.chance(0.3), self.choose([0, 0, 0.1, 0.5])
         self.meddles, self.meddlings_left = self.chance(0.2), 0
         self.mutable = []
+        # How many more values may be references to anything at all, and the subjects that they may be to.
+        self.links_left, self.subjects = self.choose([0, 0, 3, 6]), []
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -158,6 +164,8 @@ class Editor:
     def value(self, room):
         if self.meddles and self.chance(0.05):
             return Meddler(self)
+        if self.subjects and self.links_left and self.chance(0.2):
+            return self.link()
         if room == 0 or self.chance(0.4):
             return self.leaf()
         if self.mutable and self.chance(0.1):
@@ -166,6 +174,15 @@ class Editor:
         if self.plain or self.chance(0.5):
             return self.container(room, self.below(4))
         return self.record(room)
+
+    def link(self):
+        self.links_left -= 1
+        target = self.choose([self.choose(self.subjects), *(self.choose(self.mutable)[0] for _ in "ab")])
+        if self.chance(0.2):
+            return self.choose([UNSET, ABSENT, threading.Lock(), logging.getLogger("fuzzing")])
+        if isinstance(target, Bag):
+            return self.choose([target, target, weakref.ref(target), target.set_a, frozenset([target])])
+        return target
 
     def container(self, room, size):
         members = [self.value(room - 1) for _ in range(size)]

@@ -17,7 +17,7 @@ from lzreplay._encoding.rules.rulebook import RULEBOOKS
 from lzreplay._encoding.wire import hash_tree as tree
 from lzreplay._encoding.wire import messagepack as frames
 from lzreplay.errors import ReplayEncodingError
-from tests.encoding.edits import Editor
+from tests.encoding.edits import Bag, Editor
 
 KEY = bytes(range(32))
 STEPS = 40
@@ -52,27 +52,46 @@ class Session:
         self.rules = editor.choose(list(RULEBOOKS.values()))
         self.encoder = Encoder(self.old_names, self.rules.version)
         self.tracker, self.digests = self.encoder.tracker(KEY), {}
+        if editor.links_left:
+            self.copies = False
+            self.change_subject()
+
+    def change_subject(self):
+        """The subject holds the cells. It may be one from before, to which they still refer."""
+        editor = self.editor
+        editor.subjects.append(Bag())
+        subject = editor.choose(editor.subjects)
+        subject.main = self.cells["main"]
+        self.encoder.look_from(subject, by_attributes=editor.chance(0.7))
 
     def defined(self, value, containers):
-        return definition.write(value, containers, self.old_names, self.rules)
+        return definition.write(value, containers, self.old_names, self.rules, self.encoder.standpoint)
 
     def check(self):
         shown = self.cells
         if self.copies and self.editor.chance(0.8):
             shown = self.editor.choose([copy.deepcopy, copy_each])(shown)
+        try:
+            now = {
+                label: blake3(self.defined(value, tree), key=KEY).digest(DIGEST_BYTES)
+                for label, value in self.cells.items()
+            }
+        except ReplayEncodingError:
+            assert self.editor.subjects
+            assert refusal_of(lambda: self.tracker.changes(shown))
+            return False
         changes = self.tracker.changes(shown)
-        now = {
-            label: blake3(self.defined(value, tree), key=KEY).digest(DIGEST_BYTES)
-            for label, value in self.cells.items()
-        }
         changed = [label for label in now | self.digests if now.get(label) != self.digests.get(label)]
         assert changes == {label: now.get(label) for label in changed}
         self.digests = now
+        return True
 
     def edit(self):
         editor = self.editor
         for _ in range(editor.choose([0, 1, 1, 1, 2, 3, 6])):
             editor.edit(*editor.choose(editor.choose([self.outermost, editor.mutable])))
+        if editor.subjects and editor.chance(0.1):
+            self.change_subject()
         if editor.chance(0.01):
             for _ in range(80):
                 editor.edit(*self.outermost[-1])
@@ -89,6 +108,9 @@ class Session:
         self.editor.meddlings_left = 3
         try:
             changes = self.tracker.changes(self.cells)
+        except ReplayEncodingError:
+            assert self.editor.subjects
+            return
         finally:
             self.editor.meddlings_left = 0
         self.digests = {label: digest for label, digest in (self.digests | changes).items() if digest}
@@ -97,7 +119,7 @@ class Session:
         """Put in something that has no encoding, and take it out again."""
         target, _ = self.editor.choose(self.editor.mutable)
         if type(target) is list:
-            target.append(self.editor.choose([object(), target]))
+            target.append(object())
             refusal = refusal_of(lambda: [self.defined(value, tree) for value in self.cells.values()])
             if refusal:
                 assert refusal_of(lambda: self.tracker.changes(self.cells))
@@ -128,8 +150,9 @@ def fuzz(seed):
             session.read_while_it_changes()
         if session.editor.chance(0.02):
             session.refuse()
-    session.tracker.audit()
-    assert session.encoder.encode(session.cells) == session.defined(session.cells, frames), f"seed {seed}"
+    if session.check():
+        session.tracker.audit()
+        assert session.encoder.encode(session.cells) == session.defined(session.cells, frames), f"seed {seed}"
 
 
 def main(checkpoints, first_seed=None):

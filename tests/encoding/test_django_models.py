@@ -173,3 +173,12 @@ def test_a_replay_finds_a_change_in_a_query_set():
     assert ReplayHarness(projection(1)).check(log, fingerprint) == ()
     first = ReplayHarness(projection(100)).check(log, fingerprint)[0]
     assert (first.seq, first.path, first.actual) == (0, "entries[0].cents", "500")
+
+
+def test_unsaved_rows_count_by_the_ancestor_that_they_refer_to():
+    accounts, seen = [Account(), Account(), Account()], set()
+    accounts[0].parent, accounts[1].parent = accounts[1:]
+    for target in *accounts, None:
+        accounts[2].parent = target
+        seen.add(canonical_bytes(accounts[0]))
+    assert len(seen) == 4

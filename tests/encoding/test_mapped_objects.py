@@ -266,3 +266,18 @@ def test_rows_count_by_their_names_and_values(session):
     assert render(canonical_bytes(result("1 b, 2 a").one()), 80) == "Row(b=1, a=2)"
     with result("1") as unread, pytest.raises(ReplayEncodingError, match="list"):
         canonical_bytes(unread.scalars())
+
+
+class Step(Base):
+    __tablename__ = "steps"
+    next_id = mapped_column(sa.ForeignKey("steps.id"))
+    next = relationship("Step", remote_side="Step.id")
+
+
+def test_unsaved_rows_count_by_the_ancestor_that_they_refer_to():
+    steps, seen = [Step(), Step(), Step()], set()
+    steps[0].next, steps[1].next = steps[1:]
+    for target in *steps, None:
+        steps[2].next = target
+        seen.add(canonical_bytes(steps[0]))
+    assert len(seen) == 4

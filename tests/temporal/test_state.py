@@ -221,3 +221,27 @@ def test_compare_reads_the_properties_of_a_workflow(tmp_path):
     arguments = ("flows", HISTORIES / "order-ok-ship.json", "--against", "HEAD")
     [finding] = lzreplay_json("compare", *arguments, cwd=tmp_path)[1]["findings"]
     assert (finding["label"], finding["actual"]) == ("label", "'Shipment True v2'")
+
+
+ORDINARY = """self.clerk.guard, self.answer = workflow.logger, UNSET
+        self.tree = Clerk(self)
+        self.tree.kids = [kid := Clerk(self)]
+        kid.up, kid.peers = self.tree, {kid, self.condition}
+        self.total = 0"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "path", "actual"),
+    [
+        ("kid.peers = self.tree", "kid.peers = kid", "tree.kids[0].up", "<the Clerk 2 steps up>"),
+        ("logger, UNSET", "logger, ABSENT", "answer", "<sentinel ABSENT>"),
+        ("served += 1", "served += 2", "clerk.served", "2"),
+    ],
+)
+def test_ordinary_objects_are_observed(old, new, path, actual, edited):
+    ordinary = "self.total = 0", ORDINARY, "class Clerk", "UNSET, ABSENT = object(), object()\nclass Clerk"
+    harness = ReplayHarness(edited("tour_workflows", *ordinary).Desk, values=True)
+    fingerprint = harness.record(DESK)
+    assert "each LoggerAdapter in clerk" in harness.report.notes["unobserved"]
+    [finding] = ReplayHarness(edited("tour_workflows", *ordinary, old, new).Desk).check(DESK, fingerprint)
+    assert (finding.path, finding.actual) == (path, actual)

@@ -107,7 +107,7 @@ class StateReader:
             parts = {name: getattr(value, name) for name in _FAILURE_PARTS if hasattr(value, name)}
             own = {name: part for name, part in vars(value).items() if not name.startswith("_")}
             return cls, self._value(parts | own)
-        parts = parts_of(value)
+        parts = parts_of(value, with_itself=not self._in_version_1)
         members = self._members(parts.values())
         return (cls, dict(zip(parts, members, strict=True))) if members else value
 
@@ -124,12 +124,16 @@ def _unordered(members: Iterable[object]) -> set[StandIn]:
     return {StandIn(object(), member) for member in members}
 
 
-def parts_of(value: Any) -> dict[str, object]:
+def parts_of(value: Any, *, with_itself: bool = False) -> dict[str, object]:
     if type(value) is MethodType:
         return {"self": value.__self__, "function": value.__name__}
     if type(value) is partial:
         return {"func": value.func, "args": value.args, "keywords": value.keywords}
     try:
-        return {name: part for name, part in attributes(value).items() if part is not value}
+        parts = attributes(value)
     except ReplayEncodingError:
         return {}  # The checkpoint will refuse it, with its path.
+    # A value that is not made of attributes is its own only part.
+    if with_itself and len(parts) > 1:
+        return parts
+    return {name: part for name, part in parts.items() if part is not value}

@@ -75,6 +75,8 @@ _ARRAY_MARKERS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 _KINDS = {frames.kind(kind): kind for kind in PARTS}
 _FORM = re.compile(b"[\x91-\x9f](?:%b)" % b"|".join(map(re.escape, _KINDS)))
 
+_CLASS_AND_STATE = b"\x92%b\x92\x92%b" % (frames.kind("tuple"), frames.kind("class"))
+
 
 @dataclass(frozen=True, slots=True)
 class Decoded:
@@ -223,6 +225,14 @@ def _check_form(kind: str, parts: list[Decoded]) -> None:
         fits = _array_fits(*parts)
     if not fits:
         raise ValueError(f"a value of the kind {kind!r} has the wrong parts")
+
+
+def as_object(node: Decoded) -> Decoded:
+    """A pair of a class and a dict reads as an object. An adapter writes one so to leave a part of it out."""
+    if node.kind != "tuple" or not node.encoded.startswith(_CLASS_AND_STATE):
+        return node
+    cls, state = node.content[0].content
+    return Decoded("object", [cls.content[0], state], node.encoded) if state.kind == "dict" else node
 
 
 def element_format(dtype: str) -> struct.Struct | None:

@@ -10,7 +10,7 @@ from operator import ne
 from typing import NamedTuple
 
 from lzreplay._base.text import Shown
-from lzreplay._encoding.reading.decoding import Decoded, decode, element_format, leaf
+from lzreplay._encoding.reading.decoding import Decoded, as_object, decode, element_format, leaf
 from lzreplay._encoding.reading.rendering import ELLIPSIS, SECRET, printable, show, type_name
 from lzreplay._encoding.wire.terms import CONTENTS
 
@@ -86,6 +86,7 @@ def _same(left: Decoded | None, right: Decoded | None) -> bool:
 
 def _inside(left: Decoded, right: Decoded) -> Iterator[Place]:
     """The members that differ. If the two differ in more than their members, there are none."""
+    left, right = as_object(left), as_object(right)
     kind, one, other = left.kind, left.content, right.content
     if kind != right.kind:
         return

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from lzreplay._encoding.reading.decoding import lazily, split
+from lzreplay._encoding.reading.decoding import as_object, lazily, split
 from lzreplay._encoding.reading.difference import attribute_step, key_step
 
 _WORTH_CUTTING_BYTES = 1024
@@ -47,7 +47,9 @@ def changed_regions(before: Pair, now: Pair, steps: tuple[str, ...] = ()) -> Ite
 @lru_cache(maxsize=32)
 def members_of(encoded: bytes) -> Members | None:
     """None for a value that is no container. The step is empty where a path does not show it."""
-    kind = lazily(encoded).kind
+    kind = (node := lazily(encoded)).kind
+    if (pair := as_object(node)) is not node:
+        return _entries(split(pair.content[1].encoded), (kind, pair.content[0].encoded), are_fields=True)
     if kind == "list":
         return Members({f"[{position}]": member for position, member in enumerate(split(encoded))}, kind)
     if kind == "dict":

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from lzreplay._base.text import Shown, count
-from lzreplay._encoding.reading.decoding import Decoded, abridged, decode, element_format
+from lzreplay._encoding.reading.decoding import Decoded, abridged, as_object, decode, element_format
 from lzreplay._encoding.wire.terms import CONTENTS
 
 ELLIPSIS = "..."
@@ -83,6 +83,7 @@ def _entries(pairs: Iterable[tuple[Decoded, Decoded]]) -> Iterator[Piece]:
 
 
 def _pieces(node: Decoded) -> Iterator[Piece]:
+    node = as_object(node)
     kind, parts = node.kind, node.content
     if not isinstance(parts, list):
         return iter([repr(parts)])

@@ -5,9 +5,11 @@ import sys
 from types import FunctionType, ModuleType
 
 from lzreplay._encoding.wire import messagepack as frames
+from lzreplay._encoding.wire.terms import Refusal
 
 # A value is written once for each way to it. Where many values all lead to each other, those are countless.
 MOST_WAYS = 1000
+FLATTEN = "Observe it in a flatter shape, such as a list of its nodes with ids for their links."
 _NOWHERE = sys.maxsize
 
 
@@ -54,6 +56,12 @@ class Ancestry:
             while len(self._ways) > counted:
                 self._ways.popitem()
         self._highest = highest
+
+    def leave_or_refuse(self, value: object) -> None:
+        self.leave(value)
+        if self.is_too_tangled:
+            reason = f"the objects around it refer to each other so that over {MOST_WAYS:,} ways lead to it"
+            raise Refusal(value, reason, FLATTEN)
 
 
 def held_by(*holders: object) -> dict[int, object]:

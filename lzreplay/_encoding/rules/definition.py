@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from blake3 import blake3
 
 from lzreplay._encoding.reading.rendering import render
-from lzreplay._encoding.rules.ancestry import MOST_WAYS, Ancestry, held_by
+from lzreplay._encoding.rules.ancestry import FLATTEN, Ancestry, held_by
 from lzreplay._encoding.rules.registry import old_name
 from lzreplay._encoding.rules.rulebook import CURRENT, RULEBOOKS, Rulebook
 from lzreplay._encoding.rules.standard import WEAK
@@ -30,7 +30,6 @@ from lzreplay.errors import ReplayEncodingError
 
 SCHEMES = {version: f"lzreplay-blake3-tree-{version}" for version in RULEBOOKS}
 DIGEST_BYTES = 16
-FLATTEN = "Observe it in a flatter shape, such as a list of its nodes with ids for their links."
 NO_NAMES: Mapping[str, str] = MappingProxyType({})
 
 
@@ -125,10 +124,7 @@ class _Walk:
         else:
             pairs = zip(*value, strict=True) if cls is Pairs else list(value.items())
             encoded = self._mapping(pairs, cls is Fields, depth + 1)
-        self._ancestry.leave(original)
-        if self._ancestry.is_too_tangled:
-            reason = f"the objects around it refer to each other so that over {MOST_WAYS:,} ways lead to it"
-            raise Refusal(original, reason, FLATTEN)
+        self._ancestry.leave_or_refuse(original)
         return encoded
 
     def _describe(self, value: object) -> Any:
@@ -144,7 +140,12 @@ class _Walk:
 
     def _leads_back_to_the_subject(self) -> bool:
         """`observe()` may give the subject, or a view of it. Only from within is that a reference back."""
-        return self._by_attributes or any(key in self._held_by_the_subject for key in self._ancestry.open)
+        if self._by_attributes:
+            return True
+        # An encoder of the user's may drop the way back, and version 1 has no other kind of cycle.
+        if self._rules.version == 1 or not self._rules.plans[type(self._subject)].attributes:
+            return False
+        return any(key in self._held_by_the_subject for key in self._ancestry.open)
 
     def _is_kept_alive(self, target: object) -> bool:
         """Whether the state itself holds the target of a weak reference, which then cannot be garbage."""

@@ -10,10 +10,11 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from lzreplay._encoding.rules.ancestry import Ancestry
 from lzreplay._encoding.rules.gaps import note_gap
 from lzreplay._encoding.rules.registry import ENCODERS, name_of
 from lzreplay._encoding.rules.sqlalchemy_models import DELETED, Attributes
-from lzreplay._encoding.wire.terms import Fields, Form, Items, Refusal, Rule, class_name
+from lzreplay._encoding.wire.terms import Fields, Form, Items, Refusal, Rule, StandIn, class_name
 
 BOOKKEEPING = ("_state", "_prefetched_objects_cache", "_django_version")
 PREFETCH_KEY = "_prefetch_related_val_"
@@ -32,17 +33,26 @@ def is_unread_query_set(value: Any) -> bool:
 class _Way(NamedTuple):
     """How a row was reached from the observed one."""
 
+    # Has the rows on the way that have no key.
+    ancestry: Ancestry
     rows: tuple[Any, ...] = ()
     relation: Any = None
     # Past a foreign key or a many-to-many field, the rows are shared, and not the observed one's own.
     is_shared: bool = False
 
 
-OBSERVED = _Way()
-
-
-def model_attributes(instance: Any, stored: Attributes, way: _Way = OBSERVED) -> dict[str, Any]:
+def model_attributes(instance: Any, stored: Attributes, way: _Way | None = None) -> dict[str, Any]:
     """`stored` gives what an object holds itself."""
+    way = way or _Way(Ancestry())
+    if instance.pk is not None:
+        return _attributes(instance, stored, way)
+    way.ancestry.enter(instance)
+    found = _attributes(instance, stored, way)
+    way.ancestry.leave_or_refuse(instance)
+    return found
+
+
+def _attributes(instance: Any, stored: Attributes, way: _Way) -> dict[str, Any]:
     columns = _columns(instance)
     if any(row is instance or row == instance for row in way.rows):
         return columns
@@ -64,7 +74,8 @@ def model_attributes(instance: Any, stored: Attributes, way: _Way = OBSERVED) ->
             except Exception:
                 note_gap(f"{class_name(type(instance))}.{name}")
             else:
-                found[name] = _described(related, stored, _Way(onward.rows, relation, bool(is_shared)))
+                further = onward._replace(relation=relation, is_shared=bool(is_shared))
+                found[name] = _described(related, stored, further)
     return found
 
 
@@ -109,6 +120,11 @@ def _is_followed(relation: Any, instance: Any, way: _Way) -> bool:
         return False
     if way.is_shared and (relation.one_to_many or relation.many_to_many):
         return False
+    # The foreign key to a row that has no key yet shows nothing.
+    is_to_one = relation.many_to_one or relation.one_to_one
+    held = relation.get_cached_value(instance, None) if is_to_one else None
+    if held is not None and held.pk is None:
+        return True
     # A tree of one model is followed down. Any other way round would walk the whole database.
     is_repeat = any(row._meta.concrete_model is instance._meta.concrete_model for row in way.rows)
     return not is_repeat or bool(relation is way.relation and relation.one_to_many)
@@ -135,7 +151,11 @@ def _described(value: Any, stored: Attributes, way: _Way) -> Any:
         return Items(_described(member, stored, way) for member in value)
     if not is_model(type(value)) or any(map(ENCODERS.get, type(value).__mro__)):
         return value
-    return Form(("object", name_of(type(value)), Fields(model_attributes(value, stored, way))))
+    # No key tells one unsaved ancestor from another, so the encoder must refer back to it.
+    if way.ancestry.steps_to(value) is not None:
+        return value
+    form = Form(("object", name_of(type(value)), Fields(model_attributes(value, stored, way))))
+    return StandIn(value, form) if value.pk is None else form
 
 
 def _rows(query_set: Any) -> Items:

@@ -10,10 +10,11 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Self
 
+from lzreplay._encoding.rules.ancestry import Ancestry
 from lzreplay._encoding.rules.gaps import note_gap
 from lzreplay._encoding.rules.registry import ENCODERS, name_of
 from lzreplay._encoding.rules.sqlalchemy_unflushed import note_if_unflushed, with_unflushed
-from lzreplay._encoding.wire.terms import Fields, Form, Items, Refusal, class_name, unordered
+from lzreplay._encoding.wire.terms import Fields, Form, Items, Refusal, StandIn, class_name, unordered
 
 # Reading such a relationship gives a query, or raises.
 NEVER_LOADED = ("dynamic", "write_only", "raise", "raise_on_sql")
@@ -37,6 +38,7 @@ class _Reading:
         self._sa, self._stored, self._session = sys.modules["sqlalchemy"], stored, session
         self._own_sessions: dict[Any, Any] = {}
         self._exits = ExitStack()
+        self._ancestry = Ancestry()
 
     def __enter__(self) -> Self:
         return self
@@ -47,6 +49,14 @@ class _Reading:
     def attributes(self, instance: Any, above: tuple[Any, ...], way_in: Any) -> dict[str, Any]:
         """`above` holds the mappers on the way here, and `way_in` is the relationship that led here."""
         state = self._sa.inspect(instance)
+        if state.has_identity:
+            return self._attributes(instance, state, above, way_in)
+        self._ancestry.enter(instance)
+        found = self._attributes(instance, state, above, way_in)
+        self._ancestry.leave_or_refuse(instance)
+        return found
+
+    def _attributes(self, instance: Any, state: Any, above: tuple[Any, ...], way_in: Any) -> dict[str, Any]:
         mapper = state.mapper
         # A composite is a view of columns.
         views = {*mapper.relationships.keys(), *mapper.composites.keys()}
@@ -57,7 +67,8 @@ class _Reading:
         for relationship in mapper.relationships:
             leads_back = way_in is not None and relationship.key == way_in.back_populates
             # A tree of one class is followed down. Any other way round would walk the whole database.
-            if leads_back or (is_repeat and not _goes_down_a_tree(relationship, way_in)):
+            goes_on = _goes_down_a_tree(relationship, way_in) or _is_in_no_column(state, relationship)
+            if leads_back or (is_repeat and not goes_on):
                 continue
             if relationship.key in state.dict or not state.has_identity or self._can_load(state):
                 found[relationship.key] = self._related(state, relationship, (*above, mapper.base_mapper))
@@ -97,7 +108,11 @@ class _Reading:
             row = self._session.identity_map.get(key, row) if key and self._session else row
             if any(map(ENCODERS.get, type(row).__mro__)):
                 return row
-            return Form(("object", name_of(type(row)), Fields(self.attributes(row, above, relationship))))
+            # No key tells one unsaved ancestor from another, so the encoder must refer back to it.
+            if self._ancestry.steps_to(row) is not None:
+                return row
+            form = Form(("object", name_of(type(row)), Fields(self.attributes(row, above, relationship))))
+            return form if key else StandIn(row, form)
 
         related = self._members(state, relationship)
         if not relationship.uselist:
@@ -157,6 +172,13 @@ class _Reading:
 
 def _goes_down_a_tree(relationship: Any, way_in: Any) -> bool:
     return relationship is way_in and relationship.direction.name == "ONETOMANY"
+
+
+def _is_in_no_column(state: Any, relationship: Any) -> bool:
+    """Whether an unsaved row refers to one other row, which its foreign key will show only once flushed."""
+    return (
+        not state.has_identity and not relationship.uselist and state.dict.get(relationship.key) is not None
+    )
 
 
 def _new_key(key_of: Any, member: Any, position: int) -> Any:

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
         rename: Mapping[str, str] | Texts
         replays: int
         scheduler: str | None
+        scratch_db: str | None
         setup: str | Callable[[], object] | None
         show_values: bool
         stream: object

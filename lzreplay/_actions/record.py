@@ -218,8 +218,13 @@ def _record_batch(
     plan: Plan, values: bool, session: Session, ids: Sequence[str]
 ) -> tuple[Report, list[StreamRecord]]:
     report, records = Report("record"), []
-    writers = {stream: CheckpointWriter(keep_values=values) for stream in ids}
-    for run in session.replay(plan, ids, writers.__getitem__):
+    writers: dict[str, CheckpointWriter] = {}
+
+    def write(stream: str) -> CheckpointWriter:
+        writers[stream] = CheckpointWriter(keep_values=values)
+        return writers[stream]
+
+    for run in session.replay(plan, ids, write):
         report.add_run(run)
         if run.log:
             records.append(writers.pop(run.stream.id).finish(run.stream.id, run.log))

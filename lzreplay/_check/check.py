@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
-from lzreplay._base.locations import one_source
+from lzreplay._base.locations import database_kind, one_source
 from lzreplay._base.options import Option
 from lzreplay._fingerprint.event import MAX_SEQ
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
@@ -122,6 +122,14 @@ class Check:
     scheduler: str | None = _setting(
         None, f"record {_CHECKING}", "scheduler", "Spread streams over a Dask cluster.", metavar="ADDRESS"
     )
+    scratch_db: str | None = _setting(
+        None,
+        _REPLAYING,
+        "scratch_db",
+        "Rebuild the subject's PostgreSQL tables in a schema that is made there for the run.",
+        metavar="URL",
+        kind="connection",
+    )
     setup: Any = _setting(None, _READING, "setup", "Call this first, in each worker too.", kind="code")
     adapter: str | None = _setting(
         None, _READING, "adapter", "Use this adapter, where several fit.", metavar="NAME"
@@ -190,6 +198,8 @@ class Check:
             raise ReplayUsageError(f"a proof needs at least 2 replays, not {self.replays!r}")
         if not self.timeout_s > 0:
             raise ReplayUsageError(f"--timeout must be more than 0, not {self.timeout_s:g}")
+        if self.scratch_db is not None and database_kind(self.scratch_db) != "postgresql":
+            raise ReplayUsageError("--scratch-db takes a postgresql:// URL. SQLite needs no set-up.")
         if self.jobs > 1 and self.scheduler:
             raise ReplayUsageError("give --jobs or --scheduler, not both")
         if any(not name or "=" in name for name in self.pin_env):

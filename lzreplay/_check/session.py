@@ -18,6 +18,7 @@ from lzreplay._check.picking import Picks, pick
 from lzreplay._check.progress import Progress, counted
 from lzreplay._check.registry import Choice, choose
 from lzreplay._check.report import Report
+from lzreplay._databases.watch import Watch
 from lzreplay._encoding import SCHEMES, VERSION, Encoder
 from lzreplay._fingerprint.checkpoints import CheckpointSink, StreamRecord
 from lzreplay._fingerprint.event import ReplayEvent
@@ -51,11 +52,13 @@ def open_session(
     token: Any = None,
     folder: str | None = None,
     old: bool = False,
+    family: str | None = None,
 ) -> Iterator["Session"]:
     """Load the subject and open the source, as it was `recorded` unless the check says otherwise.
 
     The user's code is loaded in `folder`, or here. Wherever that leaves it holds for replays alone.
     `old` is for the revision's side of a comparison, which does without the code that it lacks.
+    A worker's scratch databases are named for its `family`.
     """
     source = check.source
     if isinstance(source, list | tuple) and all(isinstance(event, ReplayEvent) for event in source):
@@ -65,7 +68,10 @@ def open_session(
     with ExitStack() as stack:
         stack.enter_context(remembering_surroundings())
         start = os.getcwd()
-        with working_in(folder or start):
+        code = check.subject if isinstance(check.subject, str) else getattr(check.subject, "__module__", "")
+        watch = Watch(check.scratch_db, source, code.partition(":")[0], family)
+        stack.callback(watch.close)
+        with working_in(folder or start), watch.importing():
             subject = stack.enter_context(code_of(check, lacking))
             folder = os.getcwd()
         asked = Request(subject, source, check.options, token, recorded.version if recorded else VERSION)
@@ -81,7 +87,7 @@ def open_session(
             request = replace(asked, source=source, options=options, may_lack=check.may_lack)
             opened, folder = _open_source(choice, request, stack)
         moved_to = None if folder == start else folder
-        yield Session(check, recorded, choice, request, opened, progress, moved_to, lacking or set())
+        yield Session(check, recorded, choice, request, opened, progress, watch, moved_to, lacking or set())
 
 
 @contextmanager
@@ -123,6 +129,7 @@ class Session:
     request: Request
     source: Source
     progress: Progress | None
+    watch: Watch
     # Where the user's code moved to as it loaded.
     folder: str | None = None
     # The `module:name` of what the revision did without.
@@ -151,7 +158,8 @@ class Session:
             fingerprint=None,
             configured=check.configured if check.in_revision else None,
         )
-        return partial(open_session, check, recorded=self.recorded, token=self.source.worker_token())
+        token, family = self.source.worker_token(), self.watch.family_of_workers()
+        return partial(open_session, check, recorded=self.recorded, token=token, family=family)
 
     def header(self, plan: Plan, *, values: bool) -> Header:
         given = {name: one for name, one in self.request.options.items() if name not in self.check.templates}
@@ -249,39 +257,20 @@ class Session:
         seqs_of: SeqsOf = lambda _: None,
         known: Mapping[str, LogSummary] | None = None,
     ) -> Iterator[Run]:
-        """Yield one closed run for each id, in order. A log that is `known` is not digested again."""
+        """Yield one closed run for each id, in order. A log that is `known` is not digested again.
+
+        A stream may start again, so `sink_for` must give a new sink each time.
+        """
         encoder = plan.encoder()
         waiting, limit, driver = set(ids), TimeLimit(self.check.timeout_s), self.driver
         with working_in(self.folder) if self.folder else nullcontext(), limit, ExitStack() as stack:
             driver.start()
             stack.callback(driver.stop)
+            stack.enter_context(self.watch.replaying(limit.is_in_a_step))
             for stream in self.source.streams(ids):
-                summary, sink = known[stream.id] if known else None, sink_for(stream.id)
-                try:
-                    reading = self.read(stream, encoder, plan, seqs_of(stream.id), summary)
-                    if (first := next(reading.events, None)) is None:
-                        raise ReplaySourceError("it has no events. --exclude-stream leaves it out.")
-                    reading.events = chain([first], reading.events)
-                except ReplayProofError as error:
-                    nothing = LogReading((), encoder, detailed=False)
-                    run = Run(self.source, stream, nothing, plan, encoder, sink, follow, limit)
-                    run.fail(error)
-                    run.close()
-                else:
-                    # An encoder follows one subject, so each run has its own.
-                    run = self.latest_run = Run(
-                        self.source,
-                        stream,
-                        reading,
-                        plan,
-                        plan.encoder(),
-                        sink,
-                        follow,
-                        limit,
-                        self.check.observe,
-                    )
-                    run.seqs = partial(seqs_of, stream.id)
-                    drive(driver, run)
+                run, summary = None, known[stream.id] if known else None
+                while not run or run.databases.starts_again:
+                    run = self._run(stream, encoder, plan, sink_for(stream.id), limit, seqs_of, summary)
                 if plan.stride > 1:
                     run.note("between_checkpoints", [f"--stride {plan.stride}"])
                 for topic, items in self.source.notes().items():
@@ -292,3 +281,30 @@ class Session:
                 limit.resume()
         if waiting:
             raise ReplaySourceError(f"stream {min(waiting)} was listed, and then could not be read")
+
+    def _run(
+        self,
+        stream: Stream,
+        encoder: Encoder,
+        plan: Plan,
+        sink: CheckpointSink,
+        limit: TimeLimit,
+        seqs_of: SeqsOf,
+        known: LogSummary | None,
+    ) -> Run:
+        # An encoder follows one subject, so each run has its own.
+        rest = plan, plan.encoder(), sink, follow, limit, self.watch, self.check.observe
+        try:
+            reading = self.read(stream, encoder, plan, seqs_of(stream.id), known)
+            if (first := next(reading.events, None)) is None:
+                raise ReplaySourceError("it has no events. --exclude-stream leaves it out.")
+            reading.events = chain([first], reading.events)
+        except ReplayProofError as error:
+            run = Run(self.source, stream, LogReading((), encoder, detailed=False), *rest)
+            run.fail(error)
+            run.close()
+        else:
+            run = self.latest_run = Run(self.source, stream, reading, *rest)
+            run.seqs = partial(seqs_of, stream.id)
+            drive(self.driver, run)
+        return run

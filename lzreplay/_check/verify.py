@@ -155,7 +155,8 @@ class _Replay:
 
         def compare(stream: str) -> Comparison:
             judge = Judge(stream, plan.rules, lambda: (session.latest_run or run).facts)
-            return comparisons.setdefault(stream, Comparison(records[stream], judge, plan.stride))
+            comparisons[stream] = Comparison(records[stream], judge, plan.stride)
+            return comparisons[stream]
 
         def seqs_of(stream: str) -> Iterable[int] | None:
             return records[stream].log.seqs() if session.check.allow_appended else None

@@ -9,13 +9,14 @@ import msgpack
 import msgspec.msgpack
 
 from lzreplay._encoding import pack_checkpoint
-from lzreplay._fingerprint.delta import Piece, apply_delta, make_delta
+from lzreplay._fingerprint.delta import EditedValues, Piece, make_delta
 from lzreplay._fingerprint.summary import LogSummary
 from lzreplay.errors import ReplayFormatError
 
 # Label to digest, with None for a cell that is gone.
 Changes = Mapping[str, bytes | None]
-# The canonical bytes of a cell at the current checkpoint, if they are known.
+# The canonical bytes of a cell at the current checkpoint, if they are known. It may have a method
+# `edits_of(label)`, which gives the delta since it was last asked, or else None.
 ValueOf = Callable[[str], bytes | None]
 
 # Labels and stream ids are any Python text.
@@ -76,10 +77,12 @@ class CheckpointWriter:
 
     def _deltas(self, changes: Changes, value_of: ValueOf) -> dict[int, list[Piece]]:
         assert self._values is not None
-        deltas = {}
+        deltas, edits_of = {}, getattr(value_of, "edits_of", None)
         for label in sorted(changes):
             previous = self._values.pop(label, b"")
-            if changes[label] and (value := value_of(label)) is not None:
+            if edits_of and (edits := edits_of(label)):
+                deltas[self._indexes[label]] = edits
+            elif changes[label] and (value := value_of(label)) is not None:
                 self._values[label] = value
                 deltas[self._indexes[label]] = make_delta(previous, value)
         return deltas
@@ -93,7 +96,7 @@ class CheckpointReader:
 
     def __init__(self, record: StreamRecord) -> None:
         self._record = record
-        self.values: dict[str, bytes] = {}
+        self.values = EditedValues()
 
     def __iter__(self) -> Iterator[tuple[int, Changes]]:
         labels, body = self._record.labels, self._record.body
@@ -119,7 +122,4 @@ class CheckpointReader:
 
     def _follow_values(self, changed: Mapping[int, Any], deltas: Mapping[int, list[Piece]]) -> None:
         for index in changed:
-            label = self._record.labels[index]
-            previous = self.values.pop(label, b"")
-            if index in deltas:
-                self.values[label] = apply_delta(previous, deltas[index])
+            self.values.edit(self._record.labels[index], deltas.get(index))

@@ -1,5 +1,6 @@
 """`'now'` and `CURRENT_TIMESTAMP` in SQLite, which reads the clock for itself."""
 
+import _sqlite3
 import sqlite3
 import sys
 import time
@@ -16,7 +17,6 @@ from lzreplay._interception.in_place import redirect
 # Each function, and where among its arguments a time may stand. It is now if left out.
 _TIME_AT = {"date": 0, "time": 0, "datetime": 0, "julianday": 0, "unixepoch": 0, "strftime": 1}
 _KEYWORDS = {"current_date": "date", "current_time": "time", "current_timestamp": "datetime"}
-_CONNECT = sqlite3.dbapi2.connect
 
 
 def intercept_sqlite_clock(stack: ExitStack, keeper: Timekeeper) -> None:
@@ -38,4 +38,4 @@ def intercept_sqlite_clock(stack: ExitStack, keeper: Timekeeper) -> None:
         with closing(sqlite3.Connection(":memory:")) as plain:
             return plain.execute(f"SELECT {function}({places})", arguments).fetchone()[0]
 
-    redirect(stack, _CONNECT, connect)
+    redirect(stack, _sqlite3.connect, connect)

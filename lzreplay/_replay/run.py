@@ -5,15 +5,18 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, Literal, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeVar
 
+from lzreplay._base.notes import Topic
 from lzreplay._base.text import describe_exception
 from lzreplay._base.user_code import raised_at
+from lzreplay._databases.run_databases import Databases
+from lzreplay._databases.watch import Watch
 from lzreplay._encoding import Encoder
 from lzreplay._encoding.paths import picking
 from lzreplay._encoding.rules.gaps import take_gaps
 from lzreplay._encoding.rules.registry import name_of, old_name
-from lzreplay._fingerprint.checkpoints import CheckpointSink
+from lzreplay._fingerprint.checkpoints import Changes, CheckpointSink, ValueOf
 from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.event import INITIAL_SEQ, MAX_SEQ, ReplayEvent
 from lzreplay._fingerprint.leeway import Judge
@@ -29,6 +32,9 @@ from lzreplay.errors import (
     ReplaySubjectError,
 )
 
+if TYPE_CHECKING:
+    from lzreplay._databases.tables import Tables
+
 Cells = Mapping[str, object]
 
 Extra = Literal[
@@ -36,6 +42,7 @@ Extra = Literal[
 ]
 # Topics for the selectors that matched anything, and those that matched inside a value. No report shows them.
 MATCHED, MATCHED_INSIDE = "matched", "matched_inside"
+_REBUILT = Topic("rebuilt_from_empty_in_a_scratch_copy", weakens_pass=False)
 
 _Subject = TypeVar("_Subject")
 
@@ -64,6 +71,7 @@ class Run:
         sink: CheckpointSink,
         follow: Callable[..., None],
         limit: TimeLimit,
+        watch: Watch,
         observed: Sequence[str] = (),
     ) -> None:
         self.source, self.stream, self.reading = source, stream, reading
@@ -90,14 +98,19 @@ class Run:
         self.awaited: Await = _refuse_to_await
         # Makes each read of a property or a method. A driver may need that done on a loop of its own.
         self.calling: Callable[[Callable[[], Any]], Any] = operator.call
-        self._tracker = encoder.tracker(plan.key.for_stream(stream.id) if plan.key else reading.key)
+        self._key = plan.key.for_stream(stream.id) if plan.key else reading.key
+        self._tracker = encoder.tracker(self._key)
+        self.databases = Databases(watch, varies_clock=plan.purpose == "prove", has_tables=plan.version > 1)
+        self._tables: Tables | None = None
+        encoder.standpoint.hear_of = self.databases.hear_of
         # With and without what is ignored.
         self._whole_cells: Cells = {}
         self._cells: Cells = {}
         self._subject: Callable[[], object] = _no_subject
         self._latest: tuple[Place, Callable[[], object], Callable[[], Cells]] | None = None
         # Bound once, since `step` runs for every event.
-        self._accept, self._value_of, self._ignoring = sink.accept, self._encode_cell, bool(plan.rules.ignore)
+        self._accept, self._ignoring = sink.accept, bool(plan.rules.ignore)
+        self._value_of: ValueOf = self._encode_cell
         self._interval = self._steps_left = MAX_SEQ if plan.final_only else plan.stride
         self._lacks_defaults = plan.rules.allow_new or plan.reads_properties
         self._last: Place = (INITIAL_SEQ, None)
@@ -113,6 +126,8 @@ class Run:
         By default those are its own `apply`, and its `observe` or else its attributes.
         """
         self.followed = True
+        if not observe:
+            self.databases.observes_writes = lambda: not hasattr(self._subject(), "observe")
         self._follow(self, build, apply, observe)
 
     def handling(self, seq: int, event: str | None, subject: Callable[[], object]) -> Self:
@@ -225,7 +240,9 @@ class Run:
         self._whole_cells = cells
         self._cells = cells = self.without_ignored(cells) if self._ignoring else cells
         try:
-            changes = self._tracker.changes(cells)
+            changes: Changes = self._tracker.changes(cells)
+            if self.databases.may_be_observed:
+                changes = self._with_tables(changes)
         except ReplayEncodingError as error:
             error.seq = seq
             raise
@@ -238,6 +255,8 @@ class Run:
             self._steps_left = 1
             self.step(*self._last, observe)
         self._tracker.audit()
+        if self._tables:
+            self._tables.audit()
         if self.plan.reads_properties:
             read_properties(self, self._subject(), self._whole_cells)
         self.ended = True
@@ -282,6 +301,7 @@ class Run:
         self._leave_if_forked(error)
         if isinstance(error, KeyboardInterrupt):
             raise error
+        error = self.databases.explained(error)
         if isinstance(error, ReplayProofError) and not isinstance(error, ReplayDivergenceError):
             self.error = self.error or error
             return
@@ -303,7 +323,8 @@ class Run:
         self._whole_cells = self._cells = {}
         self._latest, self._subject, self.raised = None, _no_subject, None
         self.awaited, self.calling, self.before_checkpoint = _refuse_to_await, operator.call, None
-        del self._value_of, self._tracker
+        self.note(_REBUILT, self.databases.end(saw_tables=bool(self._tables and self._tables.were_seen)))
+        del self._value_of, self._tracker, self._tables
         self.facts.changed_by_an_event = self.last_change_seq not in (None, INITIAL_SEQ)
         if self.error:
             return
@@ -326,6 +347,15 @@ class Run:
         if os.getpid() != self._pid:
             status = error.code if isinstance(error, SystemExit) else error
             os._exit(status if isinstance(status, int) else int(status is not None))
+
+    def _with_tables(self, changes: Changes) -> Changes:
+        if not self._tables:
+            from lzreplay._databases.tables import Tables
+
+            tracker = self.encoder.tracker(self._key)
+            self._value_of = self._tables = Tables(self.databases, self, tracker, self._encode_cell)
+        self.databases.hold_what_was_heard()
+        return self._tables.added_to(changes, self._whole_cells)
 
     def _encode_cell(self, label: str) -> bytes | None:
         return self.encoder.encode(self._cells[label]) if label in self._cells else None

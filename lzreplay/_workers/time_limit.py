@@ -125,6 +125,9 @@ class TimeLimit:
         if self._hung and sys.exception() is None and self._hung[0].step is self._step:
             raise Overdue
 
+    def is_in_a_step(self) -> bool:
+        return self._is_inside
+
     def pause(self) -> None:
         self._allowed_s = 0
         self._beat()

@@ -173,7 +173,6 @@ def test_an_import_is_stopped_before_it_connects_or_writes_and_that_is_listed(pr
     code, report = prove_till(project, settings, "1")
     assert (code, sorted(os.listdir(project.folder))) == (0, ["app.py", "log.jsonl"])
     assert report["notes"]["stopped"] == [
-        "a run with DB='7' was about to change a file that the control did not (app.py:2)",
         "a run with LOG_FILE='7' was about to change a file that the control did not (app.py:2)",
         "a run with METRICS='7' was about to open a connection that the control did not (app.py:2)",
     ]

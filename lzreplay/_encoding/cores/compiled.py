@@ -75,7 +75,7 @@ def _route(rules: Rulebook, cls: type) -> Route:
         return Route(TERMS[cls])
     plan = rules.plans[cls]
     if plan.role:
-        return Route(plan.role)
+        return Route("machinery" if plan.role == "database" else plan.role)
     if twin := _twin(cls, plan, rules):
         return Route(twin)
     if plan.storage:

@@ -6,7 +6,16 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from lzreplay._encoding.rules import arrays, dataframes, django_models, libraries, signals, standard, times
+from lzreplay._encoding.rules import (
+    arrays,
+    dataframes,
+    django_models,
+    handles,
+    libraries,
+    signals,
+    standard,
+    times,
+)
 from lzreplay._encoding.rules import cached_properties as cached
 from lzreplay._encoding.rules import cached_properties_v1 as cached_in_version_1
 from lzreplay._encoding.rules import sqlalchemy_models as mapped
@@ -31,7 +40,7 @@ from lzreplay.errors import ReplayWorkerError
 
 KNOWN = {1: standard.RULES | times.RULES | arrays.RULES | libraries.RULES}
 KNOWN[2] = KNOWN[1] | standard.SINCE_2 | arrays.SINCE_2 | dataframes.RULES | libraries.SINCE_2
-KNOWN[2] |= django_models.RULES | signals.RULES
+KNOWN[2] |= django_models.RULES | signals.RULES | handles.RULES
 MSGSPEC_HASH = "__msgspec_cached_hash__"
 HIDDEN = refuse("it keeps state in native code, where it cannot be read")
 SENTINEL = refuse("nothing but its address tells it from another")
@@ -119,7 +128,7 @@ class Rulebook:
         self.plans = ClassCache(self._plan)
         self._layouts = ClassCache(self._layout)
         self._resources = ClassCache(
-            lambda cls: self._base_and_rule(cls)[1] in (standard.RESOURCE, MACHINERY)
+            lambda cls: self._base_and_rule(cls)[1] in (standard.RESOURCE, MACHINERY, handles.HANDLE)
         )
         DEPENDENT_CACHES.extend([self.plans, self._layouts])
 

@@ -1,7 +1,9 @@
 """What an encoding takes from the subject whose cells it writes."""
 
+from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
+from lzreplay._encoding.rules.handles import A_DATABASE, HANDLE, IS_HANDLE
 from lzreplay._encoding.rules.registry import DEPENDENT_CACHES, ClassCache, name_of
 from lzreplay._encoding.rules.sentinels import sentinel_name
 from lzreplay._encoding.wire.terms import UNOBSERVED, Form, Name, Refusal, class_name
@@ -28,14 +30,22 @@ class Standpoint:
         self.view = View()
         self.home: object = None
         self.left_out: set[str] = set()
+        # Told of each connection, engine or session in a cell. Outside a replay they are refused.
+        self.hear_of: Callable[[object], None] | None = None
 
     def describe(self, value: object, label: str | None) -> object:
-        """What stands for a sentinel, or for machinery inside the cell with this label."""
+        """What stands for a sentinel, a database or machinery inside the cell with this label."""
         if type(value) is object:
             if name := sentinel_name(value, self.home):
                 return Form(("sentinel", Name(name)))
             reason = "no global or class attribute holds it, so only its address tells it from another"
             raise Refusal(value, reason, "Define it at the top of a module, or use None or an Enum member.")
+        if IS_HANDLE[type(value)]:
+            if not self.hear_of:
+                return HANDLE.describe(value)
+            if label is not None:
+                self.hear_of(value)
+            return A_DATABASE
         if not self.view.by_attributes:
             reason = "it is a resource of the running process, and not state"
             raise Refusal(value, reason, "Return the state around it from observe(), without it.")

@@ -56,7 +56,7 @@ class StandIn(list[Any]):
 
 CONTAINERS = frozenset({list, Items, Form, dict, Fields, Pairs})
 # The values whose encoding depends on where they are found.
-Role = Literal["machinery", "sentinel", "weak"]
+Role = Literal["database", "machinery", "sentinel", "weak"]
 
 
 class Change(Enum):

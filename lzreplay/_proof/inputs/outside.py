@@ -13,6 +13,7 @@ from typing import Any
 from lzreplay._base import patches
 from lzreplay._base.patches import listen_for, patch_calls, set_for_now
 from lzreplay._base.user_code import is_engine_module
+from lzreplay._databases.hooks import FOLDER
 from lzreplay._interception import in_place
 from lzreplay._proof.inputs.file_rights import FILE_EVENTS, Ledger
 from lzreplay._proof.inputs.guard import EVENTS, Guard
@@ -68,7 +69,7 @@ def watch_outside(stack: ExitStack, reader: Reader, guard: Guard, ledger: Ledger
 def _hear(
     reader: Reader, guard: Guard, ledger: Ledger, event: str, arguments: Any, frame: FrameType | None
 ) -> None:
-    if event in FILE_EVENTS and ledger.is_idle:
+    if event in FILE_EVENTS and (ledger.is_idle or FOLDER in str(arguments[0])):
         return
     frame = _past_patches(frame)
     given = (ledger.as_given(arguments[0]), *arguments[1:]) if event in FILE_EVENTS else arguments

@@ -167,7 +167,9 @@ def _replay(
     budget, sinks, streams = _Budget(), dict[str, _Sink](), {}
 
     def sink_for(stream: str) -> _Sink:
-        return sinks.setdefault(stream, _Sink(trial.values, trial.wanted.get(stream, {}), budget))
+        inputs.forget(stream)
+        sinks[stream] = _Sink(trial.values, trial.wanted.get(stream, {}), budget)
+        return sinks[stream]
 
     ballast = scatter(trial.conditions.addresses)
     for run in session.replay(plan, ids, sink_for, trial.streams.__getitem__):

@@ -1,0 +1,246 @@
+"""All of a session's scratch databases, and what is done to them between streams."""
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any
+
+from lzreplay._base.user_code import raised_at
+from lzreplay._databases.handles import ends_of
+from lzreplay._databases.hooks import django_connections
+from lzreplay._databases.postgres_drivers import IDLE, READ_ONLY, ask, connection_classes, options_of
+from lzreplay._databases.postgres_schema import Schema
+from lzreplay._databases.sqlite_files import OPENED_EARLY, Database, SqliteDatabases, Watched, file_of, parse
+from lzreplay._databases.sqlite_tables import Link
+from lzreplay._databases.sqlite_tables import ask as ask_sqlite
+from lzreplay.errors import ReplaySubjectError, ReplayUsageError
+
+if TYPE_CHECKING:
+    from lzreplay._databases.watch import Watch
+
+_NEEDS_SCRATCH = "Give --scratch-db URL, and its tables are rebuilt in a schema of their own there."
+_ELSEWHERE = "Leave the schema out of each table's name, and do not set search_path."
+# The server's codes for a write that is refused, and for a schema that is denied or missing.
+_READ_ONLY, _NOT_ITS_SCHEMA = "25006", ("42501", "3F000")
+
+
+class Scratch:
+    def __init__(self, family: str, watch: "Watch") -> None:
+        self._family, self._pid = family, os.getpid()
+        self.sqlite = SqliteDatabases(family, watch)
+        self.schema: Schema | None = None
+        self.opened_by_imports: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.sessions: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._pooled: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._lacks_tables = self._has_begun = self.has_locks = False
+        self._making = threading.Lock()
+        # Set once following the changed rows has missed one.
+        self.reads_whole = False
+
+    def serve(self, watch: "Watch") -> None:
+        self._watch = self.sqlite.watch = watch
+
+    def postgres(self) -> Schema:
+        if not self._watch.url:
+            raise ReplayUsageError(f"the subject keeps its state in PostgreSQL. {_NEEDS_SCRATCH}")
+        with self._making:
+            self.schema = self.schema or Schema(self._watch.url, self._family)
+        self.schema.is_from_import |= self._watch.is_importing
+        return self.schema
+
+    def hold(self, handle: Any) -> None:
+        """Have the database behind a handle observed."""
+        for end in ends_of(handle):
+            if isinstance(end, sqlite3.Connection):
+                if getattr(end, "may_write", True) and (isinstance(end, Watched) or Link.to(end).open()):
+                    self._hold(end)
+            elif not (url := getattr(end, "url", None)) or url.get_driver_name().startswith("psycopg"):
+                self._hold_postgres(end)
+            elif url.get_backend_name() == "sqlite":
+                self._hold_sqlite_engine(end)
+            elif not self._watch.only_reads:
+                raise ReplaySubjectError(
+                    f"the subject holds an engine for {url.drivername}, whose tables cannot be observed. "
+                    "Use SQLite, or PostgreSQL through psycopg or psycopg2."
+                )
+
+    def accepts(self, connection: Any, record: Any) -> bool:
+        """Whether the subject may have a connection that one of SQLAlchemy's pools hands out."""
+        if isinstance(connection, sqlite3.Connection):
+            if not self.sqlite.owns(connection) and file_of(connection):
+                return False
+            if not (database := self.sqlite.database_of(connection)).path:
+                database.is_pooled = database.is_written = True
+                self._watch.on_write()
+                if database.is_from_import:
+                    return True
+        elif isinstance(connection, connection_classes()) and not self._watch.is_importing:
+            is_guarded = self._is_in_schema(connection) or (
+                READ_ONLY in options_of(connection) and (self._watch.only_reads or not self._watch.url)
+            )
+            if not is_guarded:
+                return False
+        if not self._watch.is_importing:
+            self._pooled.add(record)
+        return True
+
+    def lock(self, connections: Iterable[Any]) -> None:
+        """Until the batch of streams ends, let connections to the user's own databases only read."""
+        for one in connections:
+            self.has_locks = True
+            if not isinstance(one, sqlite3.Connection):
+                if not one.closed and one.info.transaction_status == IDLE and not self._is_in_schema(one):
+                    before = ask(one, "SHOW default_transaction_read_only")
+                    ask(one, "SET default_transaction_read_only = on")
+                    self._watch.stack.callback(
+                        _unlock, ask, one, f"SET default_transaction_read_only = {before}"
+                    )
+                continue
+            # It may be closed, or belong to another thread.
+            with suppress(sqlite3.Error):
+                is_ours = self.sqlite.owns(one)
+                if self.sqlite.is_only_read(self.sqlite.database_of(one)) if is_ours else file_of(one):
+                    [(was_on,)] = ask_sqlite(one, "PRAGMA query_only")
+                    ask_sqlite(one, "PRAGMA query_only = ON")
+                    self._watch.stack.callback(_unlock, ask_sqlite, one, f"PRAGMA query_only = {was_on}")
+
+    def explained(self, error: BaseException) -> BaseException:
+        """An error that comes of our guarding the databases is no finding about the subject."""
+        cause: Any = getattr(error, "orig", None) or error.__cause__ or error
+        for one in (error, cause):
+            name = getattr(one, "sqlite_errorname", None)
+            state = getattr(one, "sqlstate", None) or getattr(one, "pgcode", None)
+            self._lacks_tables |= name == "SQLITE_ERROR" and str(one).startswith("no such table")
+            where = f" ({location})" if (location := raised_at(error)) else ""
+            if name == "SQLITE_AUTH" and self.sqlite.has_refused:
+                advice = "wrote to an attached file, which it may only read. Open it with sqlite3.connect."
+            elif self._watch.only_reads and (name == "SQLITE_READONLY" or state == _READ_ONLY):
+                advice = "tried to write to a database that is not a scratch one, and may only read it."
+            elif name == "SQLITE_READONLY" and self.has_locks:
+                advice = f"tried to write to a SQLite file. {OPENED_EARLY}"
+            elif state == _READ_ONLY and not self._watch.url:
+                advice = f"tried to write to PostgreSQL, which it may only read. {_NEEDS_SCRATCH}"
+            elif state == _READ_ONLY and self.has_locks:
+                advice = f"tried to write to PostgreSQL. {OPENED_EARLY}"
+            elif state in _NOT_ITS_SCHEMA and self.schema:
+                advice = f"reached outside the scratch schema: {str(one).splitlines()[0]}. {_ELSEWHERE}"
+            else:
+                continue
+            return ReplaySubjectError(f"the subject{where} {advice}")
+        return error
+
+    def begin_stream(self) -> None:
+        """The first time, keep what imports have made as the start of every stream."""
+        for database in self.sqlite:
+            if database.is_from_import and not database.start:
+                database.keep_as_start()
+                database.reset(database.start)
+        if self.schema and self.schema.is_from_import and not self._has_begun:
+            self.schema.keep_as_start()
+            self._has_begun = True
+
+    def is_misled(self, database: Database) -> bool:
+        """Whether the subject is building its state on top of the rows of its real file."""
+        return database.has_real_rows and database.is_state
+
+    def end_stream(self, *, rebuilds: bool, saw_tables: bool) -> bool:
+        """Put each database back to its start. True if the stream must be replayed again, from another."""
+        for session in list(self.sessions):
+            # One that is async can be closed only on its loop, which has gone.
+            with suppress(Exception):
+                session.close()
+        for record in list(self._pooled):
+            record.invalidate()
+        self.sessions, self._pooled, again = weakref.WeakSet(), weakref.WeakSet(), False
+        databases = list(self.sqlite)
+        for one in databases:
+            if rebuilds and self.is_misled(one) and one.start:
+                one.original, one.has_real_rows, again = one.start, False, True
+                one.start = one.tables() if one.is_from_import else None
+            elif one.original and not one.start and not one.has_borrowed_tables:
+                one.has_borrowed_tables = self._lacks_tables or (one.is_held and not saw_tables)
+                again |= one.has_borrowed_tables
+        for one in databases:
+            if one.is_given:
+                self.sqlite.files.pop(one.name).close()
+            elif one.is_written or one.reader or one.has_borrowed_tables or again:
+                # Each stream finds out for itself, so that their order does not show.
+                one.has_borrowed_tables &= again
+                if one.path or one.is_from_import:
+                    one.reset(one.tables() if one.has_borrowed_tables else one.start)
+            one.is_held = False
+        if self.schema:
+            self.schema.reset()
+        self._lacks_tables = False
+        return again
+
+    def close_all_but_the_imports(self) -> bool:
+        """Say whether anything is left, which the subject's modules hold or have prepared."""
+        for wrapper in django_connections():
+            if self.sqlite.owns(wrapper.connection) or self._is_in_schema(wrapper.connection):
+                wrapper.close()
+        if self.schema and not self.schema.is_from_import:
+            schema, self.schema = self.schema, None
+            schema.drop()
+        for name, database in list(self.sqlite.files.items()):
+            is_prepared = database.is_from_import and not database.has_real_rows
+            if not is_prepared and (
+                (database.has_real_rows and not database.is_from_import) or not database.connections()
+            ):
+                self.sqlite.files.pop(name).close()
+        if self.schema or self.sqlite.files or any(one.is_from_import for one in self.sqlite):
+            return True
+        self.close()
+        return bool(self.opened_by_imports)
+
+    def close(self) -> None:
+        if os.getpid() == self._pid:
+            self.sqlite.close()
+            if schema := self.schema:
+                self.schema = None
+                schema.drop()
+
+    def _hold(self, connection: sqlite3.Connection) -> None:
+        if self.sqlite.owns(connection) or not self._watch.only_reads:
+            database = self.sqlite.database_of(connection)
+            database.is_held |= not self.sqlite.is_only_read(database) and not database.is_given
+
+    def _hold_sqlite_engine(self, engine: Any) -> None:
+        name, query = parse(engine.dialect.create_connect_args(engine.url)[0][0])
+        busy = [
+            one for one in self.sqlite if one.is_pooled and any(c.in_transaction for c in one.connections())
+        ]
+        if name:
+            database = self.sqlite.file(name)
+            is_input = query.get("mode") == "ro" or self.sqlite.is_only_read(database) or database.is_given
+            database.is_held |= not is_input
+        elif not busy and not engine.dialect.is_async:
+            # Such an engine has one connection. To give it back would roll back its work, if it had any.
+            with closing(engine.raw_connection()) as pooled:
+                self._hold(pooled.driver_connection)
+
+    def _hold_postgres(self, end: Any) -> None:
+        if self._watch.only_reads:
+            return
+        self.postgres().is_held = True
+        # Both drivers' pools keep their idle connections there.
+        connections: Any = [end] if isinstance(end, connection_classes()) else getattr(end, "_pool", ())
+        for one in connections:
+            if not one.closed and not self._is_in_schema(one):
+                raise ReplaySubjectError(
+                    f"the subject holds a connection to its own PostgreSQL. {OPENED_EARLY}"
+                )
+
+    def _is_in_schema(self, connection: Any) -> bool:
+        return self.schema is not None and connection in self.schema.open_connections()
+
+
+def _unlock(run: Callable[[Any, str], object], connection: Any, statement: str) -> None:
+    """The subject may have closed the connection, or left it in a transaction that failed."""
+    with suppress(Exception):
+        if getattr(getattr(connection, "info", None), "transaction_status", IDLE) != IDLE:
+            connection.rollback()
+        run(connection, statement)

@@ -1,0 +1,172 @@
+"""A PostgreSQL read model is rebuilt in a scratch schema, or cannot write. The `url` fixture checks both."""
+
+from functools import partial
+
+import psycopg
+import psycopg2
+import psycopg_pool
+import pytest
+import sqlalchemy
+
+from lzreplay import ReplayDivergenceError, ReplayHarness, ReplaySubjectError, ReplayUsageError
+from tests.databases.scripts import assert_follows, findings, log, running, table
+from tests.support import lzreplay_json
+
+pytestmark = pytest.mark.service
+STOCK = "CREATE TABLE stock (sku text PRIMARY KEY, units int, price numeric, tags jsonb, day date)"
+ADDED = log("INSERT INTO stock (sku) VALUES ('a')")
+SCRIPT = [
+    "CREATE TABLE stock (sku text PRIMARY KEY, n int, twice float GENERATED ALWAYS AS (n * 2) STORED)",
+    "INSERT INTO stock VALUES ('a', 1), ('b''\\', 2)",
+    "SAVEPOINT s;; UPDATE stock SET n = 5",
+    "TRUNCATE stock",
+    "ROLLBACK TO s",
+    'CREATE TABLE "Odd; one" (sku text REFERENCES stock ON DELETE CASCADE, ok bool, data bytea)',
+    """INSERT INTO "Odd; one" VALUES ('a', true, 'x'), ('a', true, 'x'), (NULL, false, NULL)""",
+    "SAVEPOINT t;; INSERT INTO stock VALUES ('a', 0) ON CONFLICT (sku) DO UPDATE SET n = 9",
+    "DELETE FROM stock WHERE sku = 'a'",
+    "ROLLBACK TO t;; ALTER TABLE stock ADD price numeric DEFAULT 1.50",
+    "ALTER TABLE stock RENAME n TO units;; ALTER TABLE stock ALTER price TYPE text",
+    'DROP TABLE "Odd; one"',
+    "ROLLBACK",
+]
+
+
+def read_all(db):
+    tables = {}
+    for (name,) in db.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").fetchall():
+        rows = db.execute(f'TABLE "{name}"')
+        tables[name] = table([one.name for one in rows.description], ["sku"] * (name == "stock"), rows)
+    del tables["real_stock"]
+    return tables
+
+
+def test_each_checkpoint_holds_what_a_query_finds(url):
+    subject = running(partial(psycopg.connect, url, autocommit=True), "BEGIN")
+    assert_follows(subject, SCRIPT, read_all, scratch_db=url)
+
+
+def through_a_pool(url, statement):
+    class Stock:
+        def __init__(self):
+            self.pool = psycopg_pool.ConnectionPool(url, min_size=2, open=True)
+            self.run(STOCK)
+
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *_):
+            self.pool.close()
+
+        def run(self, statement):
+            with self.pool.connection() as connection:
+                connection.execute(statement)
+
+        def apply(self, event):
+            self.run(f"{event.payload}; {statement}")
+
+    return Stock
+
+
+def through_an_engine(url, statement):
+    class Stock:
+        def __init__(self):
+            self.engine = sqlalchemy.create_engine(url.replace("postgresql", "postgresql+psycopg2", 1))
+            with self.engine.begin() as connection:
+                connection.exec_driver_sql(STOCK)
+
+        def apply(self, event):
+            with self.engine.begin() as connection:
+                connection.exec_driver_sql(f"{event.payload}; {statement}")
+
+    return Stock
+
+
+def uncommitted(url, statement):
+    class Stock(running(partial(psycopg2.connect, url), STOCK)):
+        def apply(self, event):
+            self.db.cursor().execute(f"{event.payload}; {statement}")
+
+    return Stock
+
+
+def with_async(url, statement):
+    class Stock:
+        async def __aenter__(self):
+            self.db = await psycopg.AsyncConnection.connect(url)
+            await self.db.execute(STOCK)
+
+        async def __aexit__(self, *_):
+            await self.db.close()
+
+        async def apply(self, event):
+            await self.db.execute(f"{event.payload}; {statement}")
+
+    return Stock
+
+
+@pytest.mark.parametrize("kind", [through_a_pool, through_an_engine, uncommitted, with_async])
+def test_a_planted_bug_is_found_by_its_key_and_column(url, kind):
+    old, new = (kind(url, f"""UPDATE stock SET tags = '{{"n": {n}}}', day = '2020-02-02'""") for n in (1, 2))
+    assert findings(old, new, ADDED, scratch_db=url) == [(0, "stock['a'].tags['n']", "1", "2")]
+
+
+@pytest.mark.parametrize("driver", [psycopg, psycopg2])
+def test_without_a_scratch_database_it_can_only_read(url, driver):
+    subject = running(partial(driver.connect, url), "TABLE real_stock")
+    with pytest.raises(ReplaySubjectError, match="Give --scratch-db URL"):
+        ReplayHarness(subject, ignore="db").record(log("DELETE FROM real_stock;; COMMIT"))
+    with pytest.raises(ReplayUsageError, match="--scratch-db URL"):
+        ReplayHarness(subject).record(log("SELECT 1"))
+
+
+@pytest.mark.parametrize(
+    "sql", ["DELETE FROM public.real_stock", "SET search_path = public;; DROP TABLE real_stock"]
+)
+def test_it_cannot_leave_the_scratch_schema(url, sql):
+    with pytest.raises(ReplaySubjectError, match="outside the scratch schema"):
+        ReplayHarness(running(partial(psycopg.connect, url), STOCK), scratch_db=url).record(
+            log(f"{sql};; COMMIT")
+        )
+
+
+def test_the_schema_goes_after_ctrl_c_with_a_transaction_open(url):
+    class Interrupted(uncommitted(url, "")):
+        __exit__ = lambda *_: None  # noqa: E731
+
+        def apply(self, event):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        ReplayHarness(Interrupted, scratch_db=url).record(ADDED)
+
+
+def test_a_bad_url_is_refused_without_its_password(url):
+    wrong = url.replace("@", ":se%zzcret@", 1)
+    with pytest.raises(ReplayUsageError, match="--scratch-db") as raised:
+        ReplayHarness(uncommitted(url, ""), scratch_db=wrong).record(ADDED)
+    assert "cret" not in str(raised.value)
+
+
+def test_prove_finds_a_column_that_defaults_to_the_time(url):
+    assert ReplayHarness(uncommitted(url, ""), scratch_db=url).prove(ADDED, fresh=False)
+    dated = running(partial(psycopg.connect, url), STOCK.replace("date", "date DEFAULT CURRENT_DATE"))
+    with pytest.raises(ReplayDivergenceError) as raised:
+        ReplayHarness(dated, scratch_db=url).prove(ADDED, fresh=False)
+    assert (raised.value.first.path, raised.value.first.cause) == ("stock['a'].day", "clock")
+
+
+def test_what_an_import_makes_is_the_start_of_each_stream_in_workers_too(url, tmp_path):
+    (tmp_path / "app.py").write_text(
+        f"import psycopg\ndb = psycopg.connect({url!r}, autocommit=True)\n"
+        "db.execute('CREATE TABLE stock (id serial PRIMARY KEY); INSERT INTO stock DEFAULT VALUES')\n"
+        "class Stock:\n"
+        "    def apply(self, event):\n"
+        "        assert db.execute('INSERT INTO stock DEFAULT VALUES RETURNING id').fetchone() == (2,)\n"
+    )
+    (tmp_path / "log.jsonl").write_text(
+        "".join(f'{{"shop": "{shop}", "name": "a", "payload": 1}}\n' for shop in "xyz")
+    )
+    check = ["app:Stock", "log.jsonl", "--scratch-db", url]
+    assert lzreplay_json("record", *check, "-o", "fp", "--stream-field", "shop", cwd=tmp_path)[0] == 0
+    assert lzreplay_json("verify", *check, "fp", "--jobs", 2, cwd=tmp_path)[0] == 0

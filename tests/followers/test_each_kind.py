@@ -25,6 +25,7 @@ each_kind = pytest.mark.parametrize(
         kind(f"{BILLING}:Revenue", LEADER, "Account.cents"),
         kind(f"{VIEWS}:Takings", LEADER, "Account.cents"),
         kind(f"{VIEWS}:Sales", LEADER | {"view": f"{VIEWS}:TotalsInMemory"}, "view.cents"),
+        kind(f"{VIEWS}:Sales", LEADER | {"view": f"{VIEWS}:TotalsInSQLite"}, "totals"),
         kind(f"{BILLING}:chain", {}, "Revenue.Account.cents"),
         kind(f"{BILLING}:joined", {}, "Debts.Account.cents", "", (6, "Payment.Made")),
     ],

@@ -42,6 +42,7 @@ class Scratch:
         self._datastores: list[object] = []
         self.logs = {name: LogSoFar() for name in leaders}
         self.stored: list[Stored] = []
+        run.databases.only_read_others()
         swaps: list[Swap] = [(cls, "construct_factory", self.factory) for cls in classes]
         swaps += [(InfrastructureFactory, "construct", self.factory), (EventStore, "put", self._store)]
         stack.enter_context(swapped(swaps))

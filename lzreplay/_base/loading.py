@@ -70,6 +70,8 @@ def load_object(reference: str) -> Any:
         where = f" ({location})" if location else ""
         is_missing = isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}.")
         kind = NotDefined if is_missing else ReplayUsageError
+        if isinstance(error, getattr(sys.modules.get("django.core.exceptions"), "AppRegistryNotReady", ())):
+            where += ". Give --setup django:setup."
         raise kind(f"cannot import {module_name}: {describe_exception(error)}{where}") from error
     for name in attribute_path.split("."):
         try:

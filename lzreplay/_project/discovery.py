@@ -13,7 +13,7 @@ from traceback import walk_tb
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
-from lzreplay._base.loading import importing_user_code
+from lzreplay._base.loading import importing_user_code, load_object
 from lzreplay._base.patches import listen_for, set_for_now
 from lzreplay._base.text import describe_exception
 from lzreplay._base.user_code import user_modules
@@ -49,7 +49,9 @@ class Discovery:
     covered: set[str] = field(default_factory=set)
 
 
-def discover(import_path: Sequence[str], configured: Collection[str] = ()) -> Discovery:
+def discover(
+    import_path: Sequence[str], configured: Collection[str] = (), setup: str | None = None
+) -> Discovery:
     """Call this in a worker that has `import_path` on its path. The first folder is the project's root."""
     root, discovery = Path(import_path[0]), Discovery()
     texts = {file: file.read_bytes().decode(errors="replace") for file in _python_files(root)}
@@ -60,6 +62,12 @@ def discover(import_path: Sequence[str], configured: Collection[str] = ()) -> Di
             discovery.passed_over[str(file.relative_to(root))] = "it is a script, so it was not imported"
         else:
             names.append(module_name(file, import_path))
+    if setup:
+        try:
+            with _sealed(), TimeLimit(_IMPORT_LIMIT_S / PATIENCE):
+                load_object(setup)()
+        except (Exception, SystemExit) as error:
+            discovery.passed_over[setup] = f"it stopped at {describe_exception(error)}"
     modules, failures = import_sealed(names)
     discovery.passed_over |= failures
     homes = {module_name(file, import_path) for file in own}

@@ -10,7 +10,7 @@ from eventsourcing.system import ProcessApplication, SingleThreadedRunner, Syste
 from lzreplay_adapters.aggregates import check_saves
 
 from lzreplay import ReplayDivergenceError, ReplaySubjectError, ReplayUsageError
-from tests.aggregates import models
+from tests.aggregates import house, models
 from tests.aggregates.models import Meter, Meters, fill_meters, id_of
 from tests.support import ROOT
 
@@ -149,11 +149,11 @@ def test_events_that_do_not_rebuild_are_raised():
 
 def test_an_immutable_aggregate_needs_its_projector():
     def save(turns):
-        models.House().save(models.Door(id_of("door"), 1, turns), models.Turned(id_of("door"), 1, 1))
+        house.House().save(house.Door(id_of("door"), 1, turns), house.Turned(id_of("door"), 1, 1))
 
-    with pytest.raises(ReplayUsageError, match="projector="), check_saves(models.House):
+    with pytest.raises(ReplayUsageError, match="projector="), check_saves(house.House):
         save(1)
-    with check_saves(models.House, projector=models.project_door):
+    with check_saves(house.House, projector=house.project_door):
         save(1)
         with pytest.raises(ReplayDivergenceError, match="turns"):
             save(2)
@@ -175,6 +175,7 @@ def test_what_a_process_application_records_is_checked():
 
 SUITE = """
 import pytest
+from tests.aggregates.house import *
 from tests.aggregates.models import *
 
 def tamper():
@@ -195,7 +196,7 @@ def test_idle(): pass
 @pytest.mark.lzreplay_unchecked_saves
 def test_left_alone(): tamper()
 """
-OPTIONS = ["--lzreplay-check-saves", "--lzreplay-projector=tests.aggregates.models:project_door"]
+OPTIONS = ["--lzreplay-check-saves", "--lzreplay-projector=tests.aggregates.house:project_door"]
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """The aggregate's class and each decoded event are observed. Each test edits a real module."""
 
+import os
+import shutil
 import subprocess
 import sys
 
@@ -50,8 +52,6 @@ WITH_REASON = FIELD, FIELD + "        reason: str = 'none'\n"
 class Project:
     def __init__(self, folder):
         self.folder = folder
-        (folder / "app.py").write_text(APP)
-        subprocess.run([sys.executable, "-Bc", FILL], cwd=folder, env=sqlite_env("s.db"), check=True)
 
     def edit(self, *olds_and_news):
         text = (self.folder / "app.py").read_text()
@@ -72,9 +72,17 @@ class Project:
         return self.run("verify", "f.lzfp", *more)
 
 
+@pytest.fixture(scope="module")
+def filled(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("filled")
+    (folder / "app.py").write_text(APP)
+    subprocess.run([sys.executable, "-Bc", FILL], cwd=folder, env=os.environ | sqlite_env("s.db"), check=True)
+    return folder
+
+
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
+def project(filled, tmp_path):
+    return Project(shutil.copytree(filled, tmp_path, dirs_exist_ok=True))
 
 
 def test_a_field_that_the_aggregate_does_not_keep_is_compared(project):

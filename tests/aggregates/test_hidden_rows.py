@@ -86,18 +86,16 @@ def run_python(program, env):
 
 
 @needs_django
-@pytest.mark.parametrize("table", ["stored_events", "snapshots"])
-def test_behind_django(database, table):
+def test_behind_django(database):
     # Django is configured once in a process, and other tests need other settings.
     done = run_python(
-        "from tests.aggregates.test_hidden_rows import Database, check_django; "
-        f"check_django({database!r}, {table!r})",
+        f"from tests.aggregates.test_hidden_rows import Database, check_django; check_django({database!r})",
         {},
     )
     assert done.returncode == 0, done.stderr
 
 
-def check_django(database: Database, table):
+def check_django(database: Database):
     import django
     from django.conf import settings
     from django.core.management import call_command
@@ -112,13 +110,15 @@ def check_django(database: Database, table):
     call_command("migrate", verbosity=0)
     env = {"PERSISTENCE_MODULE": "eventsourcing_django"}
     write_meters(env)
-    hide_rows(database, table)
     app = Meters(env | {"DJANGO_DB_ALIAS": "read"})
-    for role in ("NOBYPASSRLS", "BYPASSRLS"):
-        database.execute(f"ALTER ROLE {database.reader} {role}")
-        for block in (nullcontext(), transaction.atomic("read")):
-            with block, connections["read"].cursor() as cursor:
-                with refused(table) if role == "NOBYPASSRLS" else nullcontext():
-                    assert len(ReplayHarness(Meters).record(app).stream_ids) == 2
-                cursor.execute("SHOW row_security")
-                assert cursor.fetchone() == ("on",)
+    # The events are asked for first, so their refusal takes over.
+    for table in ("snapshots", "stored_events"):
+        hide_rows(database, table)
+        for role in ("NOBYPASSRLS", "BYPASSRLS"):
+            database.execute(f"ALTER ROLE {database.reader} {role}")
+            for block in (nullcontext(), transaction.atomic("read")):
+                with block, connections["read"].cursor() as cursor:
+                    with refused(table) if role == "NOBYPASSRLS" else nullcontext():
+                        assert len(ReplayHarness(Meters).record(app).stream_ids) == 2
+                    cursor.execute("SHOW row_security")
+                    assert cursor.fetchone() == ("on",)

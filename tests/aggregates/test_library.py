@@ -8,7 +8,9 @@ from eventsourcing.persistence import EventStore, Tracking
 from eventsourcing.system import ProcessApplication
 from lzreplay_adapters.aggregates import library
 
-from tests.aggregates.models import NOON, Meter, Meters
+from lzreplay import ReplayFingerprint, ReplayHarness
+from tests.aggregates.models import KEY, NOON, Meter, Meters
+from tests.support import ROOT
 
 
 def test_saving_and_processing_both_go_through_one_method():
@@ -27,6 +29,16 @@ def test_an_aggregate_keeps_its_unsaved_events_and_its_times_under_these_names()
     meter = Meter("gas")
     assert list(vars(meter)[library.PENDING_EVENTS]) == meter.collect_events() != []
     assert [vars(meter)[name] for name in library.TIMESTAMPS] == [NOON, NOON]
+
+
+def test_a_fingerprint_from_one_version_holds_on_each_other_and_still_shows_a_change(faults):
+    golden, harness = ROOT / "tests" / "golden" / "aggregates", ReplayHarness(Meters(KEY))
+    fingerprint = ReplayFingerprint.load(golden / "meters-on-9.5.lzfp")
+    harness.verify(golden / "meters.db", fingerprint)
+    faults.add("total")
+    assert {(found.seq, found.label) for found in harness.check(golden / "meters.db", fingerprint)} == {
+        (4, "total")
+    }
 
 
 def test_an_instance_holds_its_settings():

@@ -3,8 +3,9 @@
 import pytest
 
 from lzreplay import ReplayHarness, ReplayProofError
-from tests.aggregates import models
-from tests.aggregates.models import House, Meters, id_of, project_door, project_lamp, write_meters
+from tests.aggregates import house, models
+from tests.aggregates.house import House, project_door, project_lamp
+from tests.aggregates.models import Meters, id_of, write_meters
 from tests.aggregates.stores import run_sql
 
 GAS = id_of("gas")
@@ -26,7 +27,7 @@ def test_a_type_whose_class_is_gone_is_named_and_can_be_left_out(sqlite, faults)
 
 
 def test_the_type_of_an_immutable_aggregate_is_what_its_projector_makes(sqlite):
-    models.write_house(sqlite.env)
+    house.write_house(sqlite.env)
     harness = ReplayHarness(House, projector=[project_lamp, project_door], exclude_type="Lamp")
     assert list(harness.record(sqlite.source).stream_ids) == [str(id_of("door"))]
 

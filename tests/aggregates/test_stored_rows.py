@@ -14,18 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lzreplay import ReplayHarness, ReplayLogMismatchError, ReplayProofError, ReplaySourceError
-from tests.aggregates.models import (
-    KEY,
-    OTHER_KEY,
-    ZLIB,
-    House,
-    Meters,
-    id_of,
-    project_door,
-    project_lamp,
-    write_house,
-    write_meters,
-)
+from tests.aggregates.house import House, project_door, project_lamp, write_house
+from tests.aggregates.models import KEY, OTHER_KEY, ZLIB, Meters, id_of, write_meters
 from tests.aggregates.stores import LIBRARY, run_sql
 from tests.sessions import session_of
 from tests.shop import sqlite_env

@@ -4,14 +4,16 @@ from contextlib import closing
 
 import pytest
 from eventsourcing import utils
-from eventsourcing.application import EventSourcedLog
+from eventsourcing.application import Application, EventSourcedLog
+from eventsourcing.domain import aggregate, event
 
 from lzreplay import ReplayDivergenceError, ReplayHarness, ReplayUsageError
-from tests.aggregates import models
-from tests.aggregates.models import House, LoggedMeters, Meters, Totals, Visited, id_of, write_meters
+from tests.aggregates import house, models
+from tests.aggregates.house import House
+from tests.aggregates.models import LoggedMeters, Meters, Totals, Visited, id_of, write_meters
 from tests.aggregates.stores import run_sql
 
-PROJECTORS = [models.project_door, models.project_lamp]
+PROJECTORS = [house.project_door, house.project_lamp]
 
 
 def places(findings):
@@ -19,7 +21,7 @@ def places(findings):
 
 
 def test_pydantic_and_msgspec_aggregates_each_find_their_projector(store, faults):
-    models.write_house(store.env)
+    house.write_house(store.env)
     harness = ReplayHarness(House, projector=PROJECTORS, values=True)
     fingerprint = harness.verify(store.source, harness.record(store.source))
     faults.update({"lamp", "door"})
@@ -33,12 +35,12 @@ def test_pydantic_and_msgspec_aggregates_each_find_their_projector(store, faults
 @pytest.mark.parametrize("name", ["Dimmed", "Turned"])
 def test_a_new_optional_field_is_harmless_and_a_change_to_its_default_is_not(sqlite, name, monkeypatch):
     def set_default(default):
-        fields = {"__annotations__": {"by": str}, "by": default, "__module__": models.__name__}
+        fields = {"__annotations__": {"by": str}, "by": default, "__module__": house.__name__}
         changed = type(original)(name, (original,), fields)
         monkeypatch.setitem(utils._topic_cache, utils.get_topic(original), changed)
 
-    models.write_house(sqlite.env)
-    harness, original = ReplayHarness(House, projector=PROJECTORS), getattr(models, name)
+    house.write_house(sqlite.env)
+    harness, original = ReplayHarness(House, projector=PROJECTORS), getattr(house, name)
     without = harness.record(sqlite.source)
     set_default("hand")
     harness.verify(sqlite.source, without)
@@ -49,17 +51,17 @@ def test_a_new_optional_field_is_harmless_and_a_change_to_its_default_is_not(sql
 
 def test_the_applications_snapshotting_projectors_need_no_option(sqlite):
     class Snapshotting(House):
-        snapshotting_projectors = {models.Door: models.project_door, models.Lamp: models.project_lamp}  # noqa: RUF012
+        snapshotting_projectors = {house.Door: house.project_door, house.Lamp: house.project_lamp}  # noqa: RUF012
 
-    models.write_house(sqlite.env)
+    house.write_house(sqlite.env)
     ReplayHarness(Snapshotting).verify(
         sqlite.source, ReplayHarness(House, projector=PROJECTORS).record(sqlite.source)
     )
 
 
-@pytest.mark.parametrize("given", [[], [models.project_lamp]])
+@pytest.mark.parametrize("given", [[], [house.project_lamp]])
 def test_an_aggregate_without_a_projector_is_an_error(sqlite, given):
-    models.write_house(sqlite.env)
+    house.write_house(sqlite.env)
     with pytest.raises(ReplayUsageError, match=r"nothing rebuilds an aggregate from \w+. .*--projector"):
         ReplayHarness(House, projector=given).record(sqlite.source)
 
@@ -94,6 +96,27 @@ def test_being_discarded_is_a_state_at_any_stride(monkeypatch):
     assert ("value", "__class__") in {
         (f.kind, f.label) for f in ReplayHarness(app, 10).check(app, fingerprint)
     }
+
+
+@aggregate
+class Tally:
+    def __init__(self):
+        self.count = 0
+
+    @event
+    def add(self):
+        self.count += 1 + ("count" in models.FAULTS)
+
+
+def test_a_class_that_the_decorator_makes_an_aggregate_is_observed(faults):
+    app, tally = Application(), Tally()
+    tally.add()
+    app.save(tally)
+    fingerprint = ReplayHarness(app).record(app)
+    faults.add("count")
+    assert [(found.seq, found.label) for found in ReplayHarness(app).check(app, fingerprint)] == [
+        (2, "count")
+    ]
 
 
 def test_text_ids_stay_text(store):
@@ -154,7 +177,7 @@ def test_an_event_class_that_is_gone_is_raised_at_its_event_in_a_projection(sqli
     ("subject", "options", "message"),
     [
         (Meters, {"application": Meters}, "is an application itself"),
-        (Totals, {"application": Meters, "projector": models.project_lamp}, "only where the subject"),
+        (Totals, {"application": Meters, "projector": house.project_lamp}, "only where the subject"),
         (Totals, {"application": Totals}, "Totals is not an eventsourcing Application"),
         (Meters, {"projector": 7}, "a projector is a function"),
         (Meters, {"projector": lambda event: None}, "a projector is a function"),

@@ -109,7 +109,11 @@ def _dict_reader(cls: type) -> Callable[[Any], dict[str, Any]] | None:
     """The interpreter's own way to an instance's dict, which no `__getattribute__` can divert."""
     for owner in cls.__mro__:
         descriptor: Any = vars(owner).get("__dict__")
-        if type(descriptor) in (GetSetDescriptorType, MemberDescriptorType):
+        # A decorator that builds a class anew may copy the descriptor of the old one, which does not fit.
+        if (
+            type(descriptor) in (GetSetDescriptorType, MemberDescriptorType)
+            and descriptor.__objclass__ in cls.__mro__
+        ):
             reader: Callable[[Any], dict[str, Any]] = descriptor.__get__
             return reader
     return None

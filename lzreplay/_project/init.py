@@ -48,7 +48,7 @@ def init_project(start: str | os.PathLike[str] = ".") -> Initialised:
     project = earlier or Project(file, {}, {})
     with Worker(inherit=False) as worker:
         discovery = worker.call(_discover_in, project)
-    added = dict(_new_tables(discovery.found, project))
+    added = {name: table | _setup(project) for name, table in _new_tables(discovery.found, project)}
     if not added and not project.tables:
         raise ReplayUsageError(_nothing_found(project, discovery))
     against = None if "against" in project.defaults or not added else default_branch(project.root)
@@ -104,7 +104,15 @@ def _config_file(here: Path) -> Path:
 def _discover_in(project: Project) -> Discovery:
     with project.entered():
         subjects = [str(table["subject"]) for table in project.tables.values() if "subject" in table]
-        return discover(project.import_path, subjects)
+        return discover(
+            project.import_path, subjects, project.defaults.get("setup") or _setup(project).get("setup")
+        )
+
+
+def _setup(project: Project) -> dict[str, str]:
+    """A module that imports Django's models loads only after this."""
+    is_needed = os.environ.get("DJANGO_SETTINGS_MODULE") and "setup" not in project.defaults
+    return {"setup": "django:setup"} if is_needed else {}
 
 
 def _new_tables(subjects: Sequence[Found], project: Project) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -11,7 +11,7 @@ from lzreplay import ReplayDivergenceError, ReplayHarness, ReplayUsageError
 from tests.aggregates import house, models
 from tests.aggregates.house import House
 from tests.aggregates.models import LoggedMeters, Meters, Totals, Visited, id_of, write_meters
-from tests.aggregates.stores import run_sql
+from tests.aggregates.stores import LIBRARY, run_sql
 
 PROJECTORS = [house.project_door, house.project_lamp]
 
@@ -122,6 +122,8 @@ def test_a_class_that_the_decorator_makes_an_aggregate_is_observed(faults):
 def test_text_ids_stay_text(store):
     from tests.aggregates.tickets import Ticket, Tickets
 
+    if LIBRARY < (9, 5) and "POSTGRES_DBNAME" in store.env:
+        pytest.skip("before 9.5, PostgreSQL holds only UUIDs")
     ids = ["T-1", "../it's 100% ?", "é", id_of("hex").hex, str(id_of("dashed"))]
     with closing(Tickets(store.env)) as app:
         app.save(*map(Ticket, ids))

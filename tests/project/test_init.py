@@ -104,3 +104,20 @@ def test_it_lists_the_workflows_that_the_check_of_their_package_leaves_out(repos
     )
     done = init_project(repository.folder)
     assert (done.added, done.unchecked) == ({}, {"acme": ["acme.billing:Invoice"]})
+
+
+@pytest.mark.parametrize("config", ["", 'setup = "boot:start"\n'])
+def test_a_django_project_is_set_up_before_its_modules_are_imported(repository, monkeypatch, config):
+    repository.write(
+        {
+            "lzreplay.toml": config,
+            "boot.py": "from django import setup as start\n",
+            "site_settings.py": "INSTALLED_APPS = ['shop']\n",
+            "shop/__init__.py": "",
+            "shop/models.py": "from django.db import models\nclass Row(models.Model): pass\n",
+            "shop/app.py": f"from shop.models import Row\n{SHOP}",
+        }
+    )
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "site_settings")
+    done = init_project(repository.folder)
+    assert (done.added["shop"].get("setup"), done.passed_over) == (None if config else "django:setup", {})

@@ -1,5 +1,6 @@
 """The encoding as one run uses it."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -10,6 +11,7 @@ from lzreplay._encoding.cores.choice import CORES, Core, core_name
 from lzreplay._encoding.cores.tracker import CellTracker
 from lzreplay._encoding.rules.definition import NO_NAMES
 from lzreplay._encoding.rules.rulebook import CURRENT, RULEBOOKS, VERSION
+from lzreplay._encoding.rules.signals import leave_out_slots
 from lzreplay._encoding.rules.standpoint import NoStandpoint, Standpoint, View
 from lzreplay._encoding.wire.terms import CONTENTS
 
@@ -80,7 +82,11 @@ class Encoder:
 
     def cells_from(self, subject: object, cells: dict[str, object]) -> dict[str, object]:
         """The same for a subject that keeps its state in another way. It edits `cells` in place."""
-        self.look_from(None if cells.get(CONTENTS) is subject else subject, by_attributes=True)
+        view = self.standpoint.view
+        if subject is not view[0] or not view[1]:
+            self.look_from(None if cells.get(CONTENTS) is subject else subject, by_attributes=True)
+        if "lazily" in sys.modules:
+            leave_out_slots(cells, self.standpoint)
         if not self._ordinary.issuperset(map(type, cells.values())):
             for label, value in list(cells.items()):
                 if self.is_machinery(value):

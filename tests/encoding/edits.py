@@ -177,7 +177,8 @@ class Editor:
 
     def link(self):
         self.links_left -= 1
-        target = self.choose([self.choose(self.subjects), *(self.choose(self.mutable)[0] for _ in "ab")])
+        subject = self.choose(self.subjects)
+        target = self.choose([subject, subject.main, self.choose(self.mutable)[0]])
         if self.chance(0.2):
             return self.choose([UNSET, ABSENT, threading.Lock(), logging.getLogger("fuzzing")])
         if isinstance(target, Bag):

@@ -59,7 +59,11 @@ class Session:
     def change_subject(self):
         """The subject holds the cells. It may be one from before, to which they still refer."""
         editor = self.editor
+        if type(main := self.cells["main"]) in (list, dict) and editor.chance(0.5):
+            # Its members stay, but what was their ancestor is one no more.
+            self.cells["main"] = main.copy()
         editor.subjects.append(Bag())
+        editor.subjects[-1].main = self.cells["main"]
         subject = editor.choose(editor.subjects)
         subject.main = self.cells["main"]
         self.encoder.look_from(subject, by_attributes=editor.chance(0.7))

@@ -4,7 +4,7 @@ import random
 import pytest
 from lzreplay_adapters.reactive import Graph, graph_subject
 
-from lzreplay import ReplayDivergenceError, ReplayHarness, ReplaySubjectError
+from lzreplay import ReplayDivergenceError, ReplayHarness, ReplayLog, ReplaySubjectError
 from tests.outbox.optional import import_lazily
 from tests.reactive.graphs import LOG, expect
 
@@ -117,3 +117,21 @@ def test_an_async_computed_that_raises_is_a_finding():
     with pytest.raises(ReplayDivergenceError) as caught:
         ReplayHarness(build).record(LOG)
     assert (caught.value.first.seq, caught.value.first.kind) == (1, "raised")
+
+
+def test_a_plain_subject_s_nodes_are_read_and_its_context_is_no_state():
+    def plain(factor):
+        class Doubler:
+            def __init__(self):
+                self.ctx = {}
+                self.total = lazily.Source(self.ctx, 0)
+                self.double = lazily.computed(self.ctx, lambda c: factor * c.read(self.total))
+
+            def apply(self, event):
+                self.total.set(event.payload)
+
+        return ReplayHarness(Doubler)
+
+    log = ReplayLog.from_records([("set", 1), ("set", 1)])
+    fingerprint = plain(2).prove(log, fresh=False)
+    assert [finding.label for finding in plain(3).check(log, fingerprint)] == ["double"]

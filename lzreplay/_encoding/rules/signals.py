@@ -1,8 +1,10 @@
 """The nodes of reaktiv and lazily count as what reading them gives, and their wiring not at all."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
+from lzreplay._encoding.rules.standpoint import Standpoint
 from lzreplay._encoding.wire.terms import MACHINERY, Form, Rule, class_name, record, refuse
 
 _DESCRIPTORS = ("SignalField", "PerInstanceDescriptor")
@@ -38,6 +40,17 @@ def declared_nodes(cls: type) -> list[str]:
 def with_nodes(instance: object, names: list[str], stored: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
     own = {name: value for name, value in stored(instance).items() if not name.startswith(_MODELS_OWN)}
     return own | {name: getattr(instance, name) for name in names}
+
+
+def leave_out_slots(cells: dict[str, Any], standpoint: Standpoint) -> None:
+    """lazily's context is a dict, in which each computed keeps its value under a slot once it is read."""
+    slot = sys.modules["lazily"].Slot
+    for label, cell in cells.items():
+        if type(cell) is dict and not cell:
+            cells[label] = {}  # Reading a later cell may fill it.
+        elif type(cell) is dict and isinstance(last := next(reversed(cell)), slot):
+            cells[label] = {key: value for key, value in cell.items() if not isinstance(key, slot)}
+            standpoint.leave_out(last, label, whole=False)
 
 
 VALUE = Rule(_value, whole=True)

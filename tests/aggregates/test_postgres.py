@@ -36,7 +36,7 @@ def test_a_schema_and_a_table_are_quoted(database, monkeypatch):
     )
     with pytest.raises(ReplaySourceError, match=r'no table ("public".)?"meters_events". It has "My Shop".'):
         ReplayHarness(Meters).record(database.url)
-    monkeypatch.setenv("POSTGRES_SCHEMA", "My Shop")
+    monkeypatch.setenv("POSTGRES_SCHEMA", "My Shop" if LIBRARY > (9, 3) else '"My Shop"')
     ReplayHarness(Meters, events_table='100% "odd"?').verify(database.url, expected)
 
 

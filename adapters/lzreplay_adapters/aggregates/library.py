@@ -60,8 +60,10 @@ def cause_in_mapper(error: Exception) -> BaseException:
 def postgres_schema(settings: Environment) -> str | None:
     """Where `eventsourcing.postgres` keeps its tables. None stands for the search path."""
     schema = (settings.get("POSTGRES_SCHEMA") or "").strip()
-    # 9.3 quotes no name, so the server folds its case.
-    return (schema.lower() or None) if _IS_9_3 else (schema or "public")
+    if not _IS_9_3:
+        return schema or "public"
+    # 9.3 passes the name on as SQL, so the server folds its case unless the user has quoted it.
+    return schema[1:-1].replace('""', '"') if schema.startswith('"') else schema.lower() or None
 
 
 def postgres_table(recorder: Any) -> str:

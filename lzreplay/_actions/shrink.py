@@ -1,5 +1,6 @@
 """Cut a diverging source down to a minimal log, and write it with a test."""
 
+import re
 import shlex
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -157,4 +158,8 @@ def _keywords(session: Session) -> dict[str, object]:
     given |= {
         name: getattr(check, name) for name in ("setup", "adapter", "observe", "ignore", "rename", "pin_env")
     }
+    # The test gets the password from PGPASSWORD.
+    given["scratch_db"] = re.sub(
+        r"(://[^:@/]*):[^@]*(?=@)|(?<=[?&])\w*password=[^&]*&?", r"\1", check.scratch_db or ""
+    )
     return {name: value for name, value in given.items() if value and name not in check.templates}

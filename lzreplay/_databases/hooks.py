@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 FOLDER = "lzreplay-scratch-"
 # For each library, the function here that patches it once it is loaded.
 _PATCHES = {
+    "asyncpg": "postgres_drivers.patch_asyncpg",
     "psycopg": "postgres_drivers.patch_psycopg",
     "psycopg2": "postgres_drivers.patch_psycopg2",
     "sqlalchemy": "handles.listen_to_pools",

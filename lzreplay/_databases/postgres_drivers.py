@@ -1,6 +1,6 @@
 """Send the subject's PostgreSQL connections to the scratch schema, or else let them only read.
 
-The private names of psycopg and psycopg2 are all here. They lie below every way to connect, pools included.
+The private names of the drivers are all here. They lie below every way to connect, pools included.
 """
 
 import os
@@ -50,6 +50,20 @@ def patch_psycopg2(stack: ExitStack, psycopg2: ModuleType) -> None:
         return connection
 
     set_for_now(stack, psycopg2, "_connect", connect)
+
+
+def patch_asyncpg(stack: ExitStack, asyncpg: ModuleType) -> None:
+    """Its open transactions could be read only on its loop, so it gets no scratch schema."""
+    real = asyncpg.connect_utils._connect
+
+    def connect(**named: Any) -> Any:
+        if watch := watch_over_caller():
+            watch.scratch.has_asyncpg = True
+            settings = named.get("server_settings") or {}
+            named["server_settings"] = {**settings, "default_transaction_read_only": "on"}
+        return real(**named)
+
+    set_for_now(stack, asyncpg.connect_utils, "_connect", connect)
 
 
 def connection_classes() -> tuple[type, ...]:

@@ -35,7 +35,7 @@ class Scratch:
         self.opened_by_imports: weakref.WeakSet[Any] = weakref.WeakSet()
         self.sessions: weakref.WeakSet[Any] = weakref.WeakSet()
         self._pooled: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._lacks_tables = self._has_begun = self.has_locks = False
+        self._lacks_tables = self._has_begun = self.has_locks = self.has_asyncpg = False
         self._making = threading.Lock()
         # Set once following the changed rows has missed one.
         self.reads_whole = False
@@ -121,6 +121,8 @@ class Scratch:
                 advice = "tried to write to a database that is not a scratch one, and may only read it."
             elif name == "SQLITE_READONLY" and self.has_locks:
                 advice = f"tried to write to a SQLite file. {OPENED_EARLY}"
+            elif state == _READ_ONLY and self.has_asyncpg:
+                advice = "wrote through asyncpg, which can only read here. Use psycopg and --scratch-db."
             elif state == _READ_ONLY and not self._watch.url:
                 advice = f"tried to write to PostgreSQL, which it may only read. {_NEEDS_SCRATCH}"
             elif state == _READ_ONLY and self.has_locks:

@@ -31,7 +31,8 @@ OPENED_EARLY = (
     "Connect in the subject's constructor, or name the subject as module:name and do not import it first."
 )
 _ARGUMENTS = ("database", "timeout", "detect_types", "isolation_level", "check_same_thread", "factory")
-_WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
+_WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE, sqlite3.SQLITE_ALTER_TABLE)
+_PRAGMAS_THAT_WRITE = ("application_id", "auto_vacuum", "journal_mode", "schema_version", "user_version")
 _numbers = count()
 
 
@@ -103,6 +104,7 @@ class Database:
             for connection in connections:
                 connection.rollback()
                 disarm(connection)
+                connection.commit()
                 if isinstance(connection, Watched):
                     connection.authorize_anew()
             if self.path and not connections:
@@ -203,10 +205,10 @@ class SqliteDatabases:
         connection.authorize_anew()
         # A file that is locked, or is no database, is for the subject to find out about.
         with suppress(sqlite3.DatabaseError):
-            if name:
-                ask(connection, "PRAGMA synchronous = OFF")
             if self.is_only_read(database):
                 ask(connection, "PRAGMA query_only = ON")
+            if name and not connection.in_transaction:
+                ask(connection, "PRAGMA synchronous = OFF")
             if database.reader:
                 database.reader.arm(link, connection)
         return connection
@@ -261,9 +263,13 @@ class SqliteDatabases:
     def authorize(
         self, database: Database, attached: list[object], theirs: Callable[..., int] | None, *asked: Any
     ) -> int:
-        action, subject, _, schema, _ = asked
+        action, subject, value, schema, _ = asked
+        schema = subject if action == sqlite3.SQLITE_ALTER_TABLE else schema
         if action == sqlite3.SQLITE_ATTACH and subject not in ("", ":memory:"):
             attached.append(subject)
+        elif action == sqlite3.SQLITE_PRAGMA and attached and value and schema not in ("main", "temp"):
+            if subject.lower() in _PRAGMAS_THAT_WRITE and (schema or subject.lower() == "journal_mode"):
+                return sqlite3.SQLITE_IGNORE
         # Reading a virtual table asks to update the list of tables.
         elif action in _WRITES and (action, subject) != (sqlite3.SQLITE_UPDATE, "sqlite_master"):
             if attached and schema not in ("main", "temp"):

@@ -16,7 +16,7 @@ def running(connect, *setup):
         builds = 0
 
         def __init__(self):
-            Script.builds += 1
+            type(self).builds += 1
             self.db = connect()
             for statement in setup:
                 self.db.cursor().execute(statement)

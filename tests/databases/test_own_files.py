@@ -4,6 +4,7 @@ import sqlite3
 import textwrap
 from contextlib import closing
 
+import aiosqlite
 import pytest
 import sqlalchemy
 from sqlalchemy import orm
@@ -89,8 +90,22 @@ def flushing(path, units):
     return with_sessions(path, units, scoped, orm.Session.flush)
 
 
-def with_an_engine_in_memory(_, units):
+def in_memory(_, units):
     return with_sessions("", units)
+
+
+def with_aiosqlite(path, units):
+    class Stock:
+        async def __aenter__(self):
+            self.db = await aiosqlite.connect(path)
+
+        async def __aexit__(self, *_):
+            await self.db.close()
+
+        async def apply(self, event):
+            await self.db.execute("INSERT INTO stock VALUES (?, ?)", [event.payload, units])
+
+    return Stock
 
 
 ENGINES = []
@@ -104,7 +119,8 @@ def engines(real):
 
 
 @pytest.mark.parametrize(
-    "kind", [holding, migrated, for_each_event, with_sessions, flushing, with_an_engine_in_memory]
+    "kind",
+    [holding, migrated, for_each_event, with_sessions, flushing, with_aiosqlite, in_memory],
 )
 def test_it_starts_empty_and_a_planted_bug_is_found(real, kind):
     assert findings(same := kind(real, 1), same, EVENTS) == []
@@ -137,8 +153,9 @@ def test_a_file_that_is_only_read_keeps_its_rows(real):
 
 def test_an_attached_file_or_an_earlier_connection_cannot_be_written(real):
     attaching = running(lambda: sqlite3.connect(":memory:"), f"ATTACH '{real}' AS real")
-    with pytest.raises(ReplaySubjectError, match="attached file"):
-        ReplayHarness(attaching).record(log("DELETE FROM real.stock;; COMMIT"))
+    for statement in ("DELETE FROM real.stock", "PRAGMA real.user_version = 1;; ALTER TABLE stock ADD n"):
+        with pytest.raises(ReplaySubjectError, match="attached file"):
+            ReplayHarness(attaching).record(log(f"{statement};; COMMIT"))
     with closing(sqlite3.connect(real)) as early, pytest.raises(ReplaySubjectError, match="before the check"):
         ReplayHarness(running(lambda: early)).record(log("DELETE FROM stock;; COMMIT"))
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import asyncpg
 import psycopg
 import psycopg2
 import psycopg_pool
@@ -128,6 +129,16 @@ def test_it_cannot_leave_the_scratch_schema(url, sql):
         ReplayHarness(running(partial(psycopg.connect, url), STOCK), scratch_db=url).record(
             log(f"{sql};; COMMIT")
         )
+
+
+def test_asyncpg_can_only_read(url):
+    class Stock:
+        async def apply(self, event):
+            async with asyncpg.create_pool(url, min_size=1) as pool:
+                await pool.execute("DELETE FROM real_stock")
+
+    with pytest.raises(ReplaySubjectError, match="through asyncpg"):
+        ReplayHarness(Stock, scratch_db=url).record(ADDED)
 
 
 def test_the_schema_goes_after_ctrl_c_with_a_transaction_open(url):

@@ -2,6 +2,7 @@
 
 import random
 import sqlite3
+import sys
 from functools import partial
 
 import pytest
@@ -13,6 +14,7 @@ from tests.databases.scripts import assert_follows, findings, log, running, tabl
 
 in_memory = partial(running, lambda: sqlite3.connect(":memory:", isolation_level=None))
 STOCK = "CREATE TABLE stock (sku TEXT PRIMARY KEY, units, note)"
+ADDED_A = "INSERT INTO stock (sku, units) VALUES ('a', 1)"
 SCRIPTS = {
     "rollbacks": [
         "INSERT INTO stock VALUES ('a', 1, NULL)",
@@ -69,6 +71,16 @@ def read_all(db):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_each_checkpoint_holds_what_a_query_finds(name):
     assert_follows(in_memory(STOCK), SCRIPTS[name], read_all)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="sqlite3 has no autocommit")
+def test_a_connection_that_is_always_in_a_transaction_is_followed():
+    class Script(running(lambda: sqlite3.connect(":memory:", autocommit=False), STOCK)):
+        def apply(self, event):
+            getattr(self.db, event.payload)() if event.payload.isalpha() else super().apply(event)
+
+    events = [ADDED_A, "commit", "DELETE FROM stock", "rollback", "UPDATE stock SET units = 2", "rollback"]
+    assert_follows(Script, events, read_all)
 
 
 def changing(statement, *setup):

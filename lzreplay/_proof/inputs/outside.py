@@ -71,6 +71,9 @@ def _hear(
 ) -> None:
     if event in FILE_EVENTS and (ledger.is_idle or FOLDER in str(arguments[0])):
         return
+    # The copying of a database is ours. Only the subject's connecting to it counts.
+    if event == "open" and frame and str(frame.f_globals.get("__name__")).startswith("lzreplay._databases."):
+        return
     frame = _past_patches(frame)
     given = (ledger.as_given(arguments[0]), *arguments[1:]) if event in FILE_EVENTS else arguments
     if event in EVENTS:

@@ -167,7 +167,10 @@ def _replay(
     budget, sinks, streams = _Budget(), dict[str, _Sink](), {}
 
     def sink_for(stream: str) -> _Sink:
-        inputs.forget(stream)
+        if stream in sinks:
+            # It starts again, from another database.
+            inputs.forget(stream)
+            inputs.reader.reads.pop(stream, None)
         sinks[stream] = _Sink(trial.values, trial.wanted.get(stream, {}), budget)
         return sinks[stream]
 

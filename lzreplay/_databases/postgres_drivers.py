@@ -73,6 +73,10 @@ def connection_classes() -> tuple[type, ...]:
     )
 
 
+def is_ours(connection: Any) -> bool:
+    return bool(connection.info.parameter_status("application_name") == OURS)
+
+
 def options_of(connection: Any) -> str:
     return "" if connection.closed else connection.info.options or ""
 
@@ -121,9 +125,5 @@ def _opened(connection: Any) -> None:
         if watch.is_used and (schema := watch.scratch.schema) and schema.name in options_of(connection):
             schema.connections.add(connection)
             return
-    if (
-        (over := watch_over_caller())
-        and over.is_importing
-        and connection.info.parameter_status("application_name") != OURS
-    ):
+    if (over := watch_over_caller()) and over.is_importing and not is_ours(connection):
         over.scratch.opened_by_imports.add(connection)

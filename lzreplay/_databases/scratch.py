@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from lzreplay._base.user_code import raised_at
 from lzreplay._databases.handles import ends_of
 from lzreplay._databases.hooks import django_connections
-from lzreplay._databases.postgres_drivers import IDLE, READ_ONLY, ask, connection_classes, options_of
+from lzreplay._databases.postgres_drivers import IDLE, READ_ONLY, ask, connection_classes, is_ours, options_of
 from lzreplay._databases.postgres_schema import Schema
 from lzreplay._databases.sqlite_files import OPENED_EARLY, Database, SqliteDatabases, Watched, file_of, parse
 from lzreplay._databases.sqlite_tables import Link
@@ -92,7 +92,8 @@ class Scratch:
         for one in connections:
             self.has_locks = True
             if not isinstance(one, sqlite3.Connection):
-                if not one.closed and one.info.transaction_status == IDLE and not self._is_in_schema(one):
+                is_idle = not one.closed and one.info.transaction_status == IDLE
+                if is_idle and not is_ours(one) and not self._is_in_schema(one):
                     before = ask(one, "SHOW default_transaction_read_only")
                     ask(one, "SET default_transaction_read_only = on")
                     self._watch.stack.callback(
@@ -101,8 +102,8 @@ class Scratch:
                 continue
             # It may be closed, or belong to another thread.
             with suppress(sqlite3.Error):
-                is_ours = self.sqlite.owns(one)
-                if self.sqlite.is_only_read(self.sqlite.database_of(one)) if is_ours else file_of(one):
+                is_copy = self.sqlite.owns(one)
+                if self.sqlite.is_only_read(self.sqlite.database_of(one)) if is_copy else file_of(one):
                     [(was_on,)] = ask_sqlite(one, "PRAGMA query_only")
                     ask_sqlite(one, "PRAGMA query_only = ON")
                     self._watch.stack.callback(_unlock, ask_sqlite, one, f"PRAGMA query_only = {was_on}")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from lzreplay._base.user_code import is_user_frame, user_modules
 from lzreplay._databases.hooks import FOLDER, connections_among, django_connections, hooked
+from lzreplay.errors import ReplayProofError
 
 if TYPE_CHECKING:
     from lzreplay._databases.scratch import Scratch
@@ -55,8 +56,14 @@ class Watch:
     @contextmanager
     def importing(self) -> Iterator[None]:
         self.is_importing = True
-        with self.installed(lambda: True):
-            yield
+        try:
+            with self.installed(lambda: True):
+                yield
+        except ReplayProofError as error:
+            cause = error.__cause__
+            if cause and self.is_used and (explained := self.scratch.explained(cause)) is not cause:
+                raise explained from cause
+            raise
         self._threads_of_the_import = set(threading.enumerate()) - self._bystanders
         self.is_importing = False
 

@@ -179,5 +179,6 @@ def test_what_an_import_makes_is_the_start_of_each_stream_in_workers_too(url, tm
         "".join(f'{{"shop": "{shop}", "name": "a", "payload": 1}}\n' for shop in "xyz")
     )
     check = ["app:Stock", "log.jsonl", "--scratch-db", url]
+    assert "Give --scratch-db URL" in str(lzreplay_json("record", *check[:2], "-o", "fp", cwd=tmp_path)[1])
     assert lzreplay_json("record", *check, "-o", "fp", "--stream-field", "shop", cwd=tmp_path)[0] == 0
     assert lzreplay_json("verify", *check, "fp", "--jobs", 2, cwd=tmp_path)[0] == 0

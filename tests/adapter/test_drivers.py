@@ -67,7 +67,7 @@ def test_the_engine_reports_a_fault_of_the_subject_for_the_driver(install, tmp_p
         (("in run.events:", "in list(run.events):"), "self.cents += data.pop('units')", ()),
         (("", ""), "__import__('threading').Timer(0.01, self.on_used, [data['units'] * FACTOR]).start()", ()),
         (
-            ("lambda: attributes(machine))\n        for", "dict)\n        for"),
+            ("lambda: observed_attributes(machine, run.encoder))\n        for", "dict)\n        for"),
             "self.cents = data['units'] * FACTOR",
             ("--stride", 5),
         ),

@@ -3,7 +3,7 @@
 import logging
 import threading
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import pytest
 from eventsourcing.application import Application
@@ -181,3 +181,39 @@ def test_signals_are_read_in_rows_and_in_models(subject, path):
     fingerprint = harness.record(LOG)
     EDIT.name = "more"
     assert [(one.path, one.actual) for one in harness.check(LOG, fingerprint)] == [(path, "6")]
+
+
+class Basket(Aggregate):
+    def __init__(self):
+        self.lines, self.lock = [], threading.Lock()
+
+    @event("Filled")
+    def fill(self):
+        self.lines.append(Line(self))
+
+    class Snapshot(Aggregate.Snapshot):
+        @classmethod
+        def take(cls, basket):
+            snapshot = super().take(basket)
+            del snapshot.state["lock"]
+            snapshot.state["lines"] = len(basket.lines)
+            return snapshot
+
+        def mutate(self, _):
+            basket = super().mutate(None)
+            basket.lines = [Line(None if EDIT.name else basket) for _ in range(basket.lines)]
+            return basket
+
+
+class Baskets(Application):
+    snapshotting_intervals = MappingProxyType({Basket: 2})
+
+
+def test_a_snapshot_must_give_children_their_parent_back():
+    app, basket, harness = Baskets(), Basket(), ReplayHarness(Baskets)
+    basket.fill()
+    app.save(basket)
+    fingerprint = harness.verify(app, harness.record(app))
+    EDIT.name = "orphans"
+    found = {(one.kind, one.path) for one in harness.check(app, fingerprint)}
+    assert found == {("snapshot", "lines[0].parent")}

@@ -18,7 +18,7 @@ from lzreplay._base.revisions import files_of
 from lzreplay._base.text import count
 from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
-from lzreplay._check.report import SNAPSHOT, Report
+from lzreplay._check.report import Report
 from lzreplay._check.session import open_session
 from lzreplay._check.verify import CANNOT_TELL, verify_source
 from lzreplay._fingerprint.divergence import ReplayDivergence
@@ -39,7 +39,6 @@ from lzreplay.errors import ReplayUsageError
 
 _LABELS_NAMED = 6
 _NOTHING_WRITTEN = "Nothing was accepted, and nothing was written."
-_STILL_FAILING = Topic("snapshots_that_fail", "The check fails until these snapshots are mended")
 _SUMMARY = Topic("accepted_now", weakens_pass=False)
 
 
@@ -69,7 +68,7 @@ class Accept:
             if check.fingerprint:
                 reports.append(self._verify(check, progress, old_code, *reports))
             used = [one for one in self.selectors if any(_streams(one, report) for report in reports)]
-            if not all(map(_passes_but_for_snapshots, reports)):
+            if not all(report.passed for report in reports):
                 report = _together(*reports)
                 report.next_steps = suggest_accept(report, check, *used, why=self.why)
                 if report.mismatches:
@@ -121,7 +120,7 @@ class Accept:
             shows_additions = check.allow_new and compared
             unsure = [one for one in report.unplaced if shows_additions or _may_pass(one, report.rules)]
             report.withdraw(unsure)
-            if compared and not _passes_but_for_snapshots(compared):
+            if compared and not compared.passed:
                 # Nothing will be accepted, and the comparison has the paths.
                 shown = {(one.stream, one.label) for one in compared.findings}
                 report.withdraw(one for one in report.unplaced if (one.stream, one.label) in shown)
@@ -176,19 +175,13 @@ class Accept:
         report.note(_SUMMARY, summary)
         report.note(DROPPED, recorded.notes.get(DROPPED, ()) if recorded else ())
         report.notes.pop("version_1_lacks", None)  # Recording has upgraded the file.
-        report.note(_STILL_FAILING, (f"in {one.type}, {one.headline}" for one in report.findings))
-        return replace(report, findings=[], passed_as="recorded", summary=f"accepted {named}")
+        return replace(report, passed_as="recorded", summary=f"accepted {named}")
 
 
 def _renames(check: Check) -> dict[str, str]:
     """Those that the config does not have."""
     configured = (check.configured or Check()).rename.items()
     return dict(pair for pair in check.rename.items() if pair not in configured)
-
-
-def _passes_but_for_snapshots(report: Report) -> bool:
-    """A wrong snapshot goes on failing the check, but says nothing against a change of the replay."""
-    return replace(report, findings=[one for one in report.findings if one.kind != SNAPSHOT]).passed
 
 
 def _is_for_git(file: Path, old_code: OldCode) -> bool:

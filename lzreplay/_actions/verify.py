@@ -9,7 +9,7 @@ from lzreplay._actions.accept_advice import IF_INTENDED, suggest_accept
 from lzreplay._actions.command_lines import suggest
 from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
-from lzreplay._check.report import SNAPSHOT, Report
+from lzreplay._check.report import Report
 from lzreplay._check.session import open_session
 from lzreplay._check.verify import verify_source
 from lzreplay._encoding import VERSION
@@ -44,8 +44,7 @@ def opened_fingerprint(check: Check) -> AbstractContextManager[ReplayFingerprint
 
 def accept_to_verify(report: Report, check: Check) -> dict[str, str]:
     """The `accept` that would clear a verification. The revision shows the paths that digests cannot."""
-    has_labels = all(finding.label or finding.kind == SNAPSHOT for finding in report.findings)
-    if not has_labels or not (accept := suggest_accept(report, check)):
+    if not all(finding.label for finding in report.findings) or not (accept := suggest_accept(report, check)):
         return {}
     if not check.against or not report.unplaced:
         return accept

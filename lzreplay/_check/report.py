@@ -116,8 +116,7 @@ class Report:
     @property
     def recording_would_clear(self) -> bool:
         """Whether a new fingerprint would pass. It cannot mend an exception or a stored snapshot."""
-        kinds = {finding.kind for finding in self.findings}
-        return bool(kinds) and SNAPSHOT not in kinds and not self.errors and not self.has_faults
+        return bool(self.findings) and not self.errors and not self.has_faults
 
     def note(self, topic: str, items: Iterable[str]) -> None:
         if items := set(items):
@@ -139,7 +138,7 @@ class Report:
             map(run.facts.added_to, [*compared, *run.findings]), key=lambda finding: finding.seq
         )
         self.unplaced += (run.facts.added_to(one) for one in compared if one.kind == "value" and not one.path)
-        self.has_faults |= any(finding.kind != SNAPSHOT for finding in run.findings)
+        self.has_faults |= bool(run.findings)
         self.changed_by_an_event |= run.facts.changed_by_an_event
         if run.error:
             self.errors.append((run.stream.id, run.error))

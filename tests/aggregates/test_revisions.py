@@ -63,13 +63,13 @@ def test_a_changed_property_is_found_although_the_application_has_moved(shop):
     assert findings("compare", *arguments, cwd=shop) == ([("value", "total")], notes)
 
 
-def test_accepting_a_change_does_not_clear_the_snapshot_that_it_makes_wrong(shop):
+def test_a_change_that_makes_a_stored_snapshot_wrong_cannot_be_accepted(shop):
     changed = MODEL.replace("append(cents)", "append(cents * 100)\n        self.is_used = True")
     (shop / "model.py").write_text(changed)
     arguments = "shop", "Cart:lines", "Cart:total", "Cart:is_used", "--why", "Prices are in cents"
-    assert lzreplay_json("accept", *arguments, cwd=shop)[0] == 0
-    found, _ = findings("compare", "shop", cwd=shop)
+    found, _ = findings("accept", *arguments, cwd=shop)
     assert sorted(found) == [("snapshot", "is_used"), ("snapshot", "lines")]
+    assert not (shop / ".lzreplay" / "accepted").exists()
 
 
 def test_a_stream_is_compared_up_to_a_class_of_event_that_the_revision_lacks(shop):

@@ -120,13 +120,14 @@ def test_new_logs_do_not_hide_that_the_old_ones_no_longer_load(repository, run):
 
 def test_an_acceptance_has_the_runs_flags_and_outlasts_a_stale_snapshot(repository, run):
     begin(repository, run, fingerprint="shop.lzfp")
-    repository.edit("shop.py", "self.due = amount", "self.due = amount + 1")
-    repository.edit("shop.py", 'note: str = ""', 'note: str = ""\n    size: int = 0')
-    accept = suggested(run("compare", "shop", "--allow-new", code=1), "accept")
-    assert "until these snapshots are mended" in run(*accept)
+    with_snapshots = (repository.folder / "shop.db").read_bytes()
     with closing(sqlite3.connect(repository.folder / "shop.db")) as store, store:
         store.execute("DELETE FROM stored_snapshots")
+    repository.commit()
+    repository.edit("shop.py", "self.due = amount", "self.due = amount + 1")
+    repository.edit("shop.py", 'note: str = ""', 'note: str = ""\n    size: int = 0')
+    run(*suggested(run("compare", "shop", "--allow-new", code=1), "accept"))
+    (repository.folder / "shop.db").write_bytes(with_snapshots)
     repository.edit("shop.py", "+ 1", "+ 1  # the fee")
     report = run("compare", "shop", "--allow-new", code=1)
-    assert "Accepted: Tab:due" in report
-    assert suggested(report, "accept")[2:4] == ["__old_logs__", "--why"]
+    assert "Accepted: Tab:due" in report and "lzreplay accept" not in report

@@ -7,7 +7,7 @@ from blake3 import blake3
 
 from lzreplay._base.loading import NotDefined
 from lzreplay._base.notes import Topic
-from lzreplay._check.report import SNAPSHOT, Report
+from lzreplay._check.report import Report
 from lzreplay._encoding.paths import picking
 from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.event import INITIAL_SEQ
@@ -58,9 +58,7 @@ class SortedFaults:
         report.note("faults_that_the_change_mends", map(_without_values, self.mended))
         report.events -= self.unreached_events
         # Only a stop that the change mends can be accepted. It alone is `in_base`, of two different trials.
-        report.has_faults = any(
-            one.finding.kind != SNAPSHOT and (not one.in_base or one.base is one.other) for one in self.caused
-        )
+        report.has_faults = any(not one.in_base or one.base is one.other for one in self.caused)
         report.unchecked_events += self.unreached_events + self.uncompared_events
 
 
@@ -117,8 +115,8 @@ def _sort_stream(
             faults.caused.append(Disagreement(finding, new.trial, new.trial, in_base=True))
         else:
             faults.shared.append(finding)
-            # One that only restates a label, or is a snapshot's, leaves all compared if the replay goes on.
-            if not (finding.restates or finding.kind == SNAPSHOT) or not after.ended:
+            # A finding that only restates a label is no fault, if the replay goes on.
+            if not finding.restates or not after.ended:
                 faults.unsound.add(stream)
             if finding is _stop_of(after):
                 faults.unreached_events += _events_from(finding.seq, after)

@@ -114,7 +114,10 @@ def is_project_code(file: PurePath, root: Path) -> bool:
 
 
 def worth_importing(texts: dict[Path, str], words: Collection[str]) -> list[Path]:
-    """The files that define a class, and mention one of `words` or derive from a class of such a file."""
+    """The files that define a class, and mention one of `words` or derive from a class of such a file.
+
+    A file with no class counts too if it mentions a word, and calls one of an adapter's `makers` as it loads.
+    """
     chosen: list[Path] = []
     classes: set[str] = set()
     bases = {
@@ -126,7 +129,10 @@ def worth_importing(texts: dict[Path, str], words: Collection[str]) -> list[Path
         for file in more:
             classes.update(re.findall(r"^\s*class (\w+)", texts[file], re.M))
             del waiting[file]
-    return sorted(chosen)
+    for maker in (name for adapter in installed().adapters.values() for name in adapter.makers):
+        call = re.compile(rf"^\w.*= *(\w+\.)*{maker}\(", re.M)
+        chosen += (f for f, text in texts.items() if call.search(text) and any(one in text for one in words))
+    return sorted(set(chosen))
 
 
 def is_script(file: Path, texts: dict[Path, str]) -> bool:

@@ -91,6 +91,8 @@ class Adapter:
     suffixes: ClassVar[Sequence[str]] = ()
     # `lzreplay init` imports only the files that mention one of these words.
     hints: ClassVar[Sequence[str]] = ()
+    # The names of classes whose instances are subjects. Otherwise it imports only files that define a class.
+    makers: ClassVar[Sequence[str]] = ()
 
     @classmethod
     def claim(cls, request: Request) -> Claim:

@@ -95,8 +95,9 @@ def test_a_view_on_postgresql_is_built_in_a_scratch_schema(orders, plant, monkey
         with pytest.raises(ReplayUsageError, match="--scratch-db"):
             ReplayHarness(f"{VIEWS}:Sales", **keywords).record(orders)
         harness = ReplayHarness(f"{VIEWS}:Sales", scratch_db=database.url, **keywords)
-        fingerprint = harness.record(orders)
+        fingerprint = harness.prove(orders, fresh=False, timeout_s=10)
         harness.verify(orders, fingerprint)
+        assert not harness.report.notes
         plant()
         assert [(one.seq, one.label) for one in harness.check(orders, fingerprint)] == [(3, "totals")]
         assert database.execute("SELECT * FROM pg_stat_user_tables") == []

@@ -1,10 +1,12 @@
 import shutil
+from pathlib import Path
 
 import pytest
 from eventsourcing.system import ProcessApplication, SingleThreadedRunner, System
 from lzreplay_adapters.aggregates.discovery import discover
 
 from lzreplay import ReplayHarness, ReplayUsageError
+from lzreplay._project.discovery import worth_importing
 from tests.followers import billing
 from tests.followers.billing import Account, Invoice, Orders, Revenue, chain, joined
 
@@ -71,6 +73,14 @@ def test_init_gives_each_system_its_leaders_logs():
     found = {one.name: (one.subject.rpartition(":")[2], one.source_name) for one in discover([billing])}
     assert found["orders_followers"] == ("chain", "orders")
     assert found["orders_and_payments_followers"] == ("joined", ".")
+
+
+def test_init_imports_a_file_that_only_builds_a_system():
+    texts = {
+        Path("pipes.py"): "from eventsourcing.system import System\nsystem = System([[A, B]])",
+        Path("main.py"): "import eventsourcing\nfiles = FileSystem()",
+    }
+    assert worth_importing(texts, ["eventsourcing"]) == [Path("pipes.py")]
 
 
 def test_the_captured_logs_of_two_leaders_are_joined_by_test(stores, tmp_path, plant):

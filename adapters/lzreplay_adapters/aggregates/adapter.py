@@ -28,6 +28,7 @@ class Keywords(TypedDict, total=False):
 
 class AggregatesAdapter(Adapter):
     hints = ("eventsourcing",)
+    makers = ("System",)
     options = (
         Option("projector", "A function that rebuilds immutable aggregates. Repeatable.", "code", "many"),
         Option("application", "Give SUBJECT the whole ordered log of this application's store.", "code"),

@@ -10,6 +10,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from lzreplay._base.patches import after_import, set_for_now
+from lzreplay._databases.hooks import watches
 from lzreplay._proof.inputs.environment import Environment
 from lzreplay._proof.inputs.guard import Guard
 from lzreplay._proof.inputs.patching import patch_functions
@@ -28,6 +29,10 @@ _LIBPQ_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGSERVICE", "PGDATABASE")
 
 def watch_libraries(stack: ExitStack, reader: Reader, guard: Guard, environment: Environment) -> None:
     def announce(library: str, frame: FrameType, args: Sequence[Any], named: Mapping[str, Any]) -> None:
+        # Each run has a scratch schema of its own, which is nothing outside it.
+        schemas = (one.scratch.schema for one in watches() if one.is_used)
+        if any(schema and schema.name == named.get("dbname") for schema in schemas):
+            return
         address = [*args[:1], *map(named.get, _ADDRESS_KEYWORDS), *map(os.environ.get, _LIBPQ_VARIABLES)]
         guard.hear_of_a_driver(library, repr(address), frame)
         reader.note_at("network", frame)

@@ -48,7 +48,7 @@ class FollowerDriver(Driver):
             view, *others = view_classes(self.subject, request.options.get("view"))
             self.notes[_OTHER_VIEWS] = list(map(reference, others))
         settings = {key: one for log in source.leaders.values() for key, one in _given_to(log.app).items()}
-        self.makers = {name: maker_of(subject, settings, view) for name, subject in subjects.items()}
+        self.builders = {name: maker_of(subject, settings, view) for name, subject in subjects.items()}
         self.classes = [cls for cls in map(class_of, subjects.values()) if issubclass(cls, Application)]
         for cls in self.classes:
             library_attributes(cls)  # It builds an application, which must not count as the subject's doing.
@@ -93,7 +93,7 @@ class _Replay:
 
     def build(self) -> object:
         driver, projectors = self._driver, self._driver.request.options.get("projector", ())
-        for name, make in driver.makers.items():
+        for name, make in driver.builders.items():
             self._inputs.move_to(name if driver.is_system else "")
             follower = make()
             keeps_events = isinstance(follower, Application)

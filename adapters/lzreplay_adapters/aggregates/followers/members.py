@@ -119,7 +119,6 @@ def _is_plumbing(value: object) -> bool:
     )
 
 
-@cache
 def _is_users_and_in_memory(recorder: type) -> bool:
     return module_of(recorder) in (POPO, None) and not is_librarys(recorder) and recorder is not LogSoFar
 

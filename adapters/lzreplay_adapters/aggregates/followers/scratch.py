@@ -18,6 +18,7 @@ from lzreplay_adapters.aggregates.followers.views import POPO, POSTGRES, SQLALCH
 from lzreplay_adapters.aggregates.kinds import is_librarys
 from lzreplay_adapters.aggregates.stores import stream_id
 
+_THREADS_LEFT = "threads_that_may_have_work_left"
 # What one call stored, and the keywords that were passed along to the recorder.
 Stored = tuple[Any, Sequence[Any], dict[str, Any]]
 
@@ -60,14 +61,16 @@ class Scratch:
         elif module == SQLALCHEMY:
             settings["SQLALCHEMY_URL"] = f"sqlite:///{self._run.databases.sqlite_file()}"
             for name in ("SCHEMA", "SCOPED_SESSION_TOPIC", "CONNECTION_CREATOR_TOPIC"):
-                settings[f"SQLALCHEMY_{name}"] = ""
+                settings[f"SQLALCHEMY_{name}"] = None
         elif module == POSTGRES:
             settings |= {
                 f"POSTGRES_{name.upper()}": one for name, one in self._run.databases.postgres().items()
             }
             settings |= {"POSTGRES_GET_PASSWORD_TOPIC": "", "POSTGRES_POOL_SIZE": "1"}
+            self._stack.callback(self._forget_the_pools_threads)
         ours: Any = {key: value for name, value in settings.items() for key in env.create_keys(name)}
-        factory = (factory_class or self._construct)(Environment(env.name, {**env, **ours}))
+        kept = {key: value for key, value in {**env, **ours}.items() if value is not None}
+        factory = (factory_class or self._construct)(Environment(env.name, kept))
         self._stack.callback(factory.close)
         self._datastores.append(getattr(factory, "datastore", factory))
         for prefix in ("stored", env.name.lower()):
@@ -76,6 +79,11 @@ class Scratch:
         for table in ("tracking", "notification_tracking", f"{env.name.lower()}_tracking"):
             self._run.databases.leave_out(table)
         return factory
+
+    def _forget_the_pools_threads(self) -> None:
+        """They only keep connections ready, and have stopped by now."""
+        threads = self._run.notes.pop(_THREADS_LEFT, set())
+        self._run.note(_THREADS_LEFT, threads - {"ConnectionPool.worker", "Scheduler.run"})
 
     def _store(self, store: EventStore[Any], domain_events: Sequence[Any], **keywords: Any) -> Any:
         recorder = store.recorder

@@ -104,9 +104,6 @@ class EditedValues(Mapping[str, bytes]):
     def __len__(self) -> int:
         return len(self._values)
 
-    def __ror__(self, others: dict[str, bytes]) -> dict[str, bytes]:
-        return {**others, **self}
-
     def edit(self, label: str, pieces: list[Piece] | None) -> None:
         previous = self._values.pop(label, b"")
         size, deltas = self._waiting.pop(label, (len(previous), []))

@@ -239,8 +239,10 @@ def _newly_raises(place: Place, expected: bytes | None, actual: bytes | None) ->
 
 
 def _is_addition(place: Place) -> bool:
-    """An attribute, or a key that is text. Any other key is data, as an item of a list or a set is."""
-    step = "".join(place.steps[-1:])
+    """An attribute, or a key that is text. Any other key is data, as an item or a database's row is."""
+    step, new = "".join(place.steps[-1:]), place.actual
+    if step.startswith("[") and new and new.kind == "record" and new.content[0].content == "Row":
+        return False
     return not place.expected and step.startswith((".", "['", '["')) and not ONE_OF_SEVERAL.fullmatch(step)
 
 

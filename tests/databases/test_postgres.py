@@ -182,3 +182,19 @@ def test_what_an_import_makes_is_the_start_of_each_stream_in_workers_too(url, tm
     assert "Give --scratch-db URL" in str(lzreplay_json("record", *check[:2], "-o", "fp", cwd=tmp_path)[1])
     assert lzreplay_json("record", *check, "-o", "fp", "--stream-field", "shop", cwd=tmp_path)[0] == 0
     assert lzreplay_json("verify", *check, "fp", "--jobs", 2, cwd=tmp_path)[0] == 0
+
+
+def test_a_user_who_cannot_create_roles_needs_a_database_with_nothing_to_spoil(url):
+    user = database = url.rpartition("/")[2]
+    theirs = f"{url}?user={user}&password=secret"
+    with psycopg.connect(url, autocommit=True) as admin:
+        admin.execute(
+            f"CREATE ROLE {user} LOGIN PASSWORD 'secret'; GRANT CREATE ON DATABASE {database} TO {user}"
+        )
+        try:
+            assert ReplayHarness(uncommitted(url, ""), scratch_db=theirs).record(ADDED)
+            admin.execute(f"GRANT DELETE ON real_stock TO {user}")
+            with pytest.raises(ReplayUsageError, match=r"could write to public\.real_stock"):
+                ReplayHarness(uncommitted(url, ""), scratch_db=theirs).record(ADDED)
+        finally:
+            admin.execute(f"DROP OWNED BY {user}; DROP ROLE {user}")

@@ -120,7 +120,7 @@ def test_a_column_or_a_table_may_be_new_and_a_row_may_not():
     wider = in_memory(STOCK, "ALTER TABLE stock ADD extra", "CREATE TABLE more (n)")
     assert findings(in_memory(STOCK), wider, ADDED)
     assert findings(in_memory(STOCK), wider, ADDED, allow_new=True) == []
-    longer = changing("INSERT OR IGNORE INTO stock (sku) VALUES ('z')")
+    longer = in_memory(STOCK, "INSERT INTO stock (sku) VALUES ('z')")
     assert findings(in_memory(STOCK), longer, ADDED, allow_new=True)[0][1] == "stock['z']"
 
 

@@ -225,7 +225,7 @@ def _final_attribute(replayed: Replayed, names: Sequence[str]) -> bytes | None:
     values = replayed.facts.defaults
     if replayed.record and not set(names).isdisjoint(replayed.record.labels):
         deque(reader := CheckpointReader(replayed.record), maxlen=0)
-        values = values | reader.values
+        values = {**values, **reader.values}
     return next((values[name] for name in names if name in values), None)
 
 

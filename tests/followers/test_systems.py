@@ -1,4 +1,5 @@
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,7 +61,49 @@ def test_in_a_circle_the_leaders_own_policy_runs_on_its_log_so_far(plant):
     fingerprint = harness.record(desk)
     plant()
     found = harness.check(desk, fingerprint)
-    assert [(one.seq, one.label) for one in found] == [(3, "Desk.emitted.Account.Added.cents")]
+    labels = {"Desk.emitted.Account.Added.cents", "Desk.Account.cents"}
+    assert {(one.seq, one.label) for one in found} == {(3, label) for label in labels}
+
+
+circle_and_orders = System([[Desk, Fees, Desk], [Orders, Revenue]])
+
+
+@pytest.fixture
+def desk_store(tmp_path):
+    settings = {f"{name.upper()}_SQLITE_DBNAME": f"{tmp_path}/{name}.db" for name in ("desk", "fees")}
+    runner = SingleThreadedRunner(
+        System([[Desk, Fees, Desk]]), settings | {"PERSISTENCE_MODULE": "eventsourcing.sqlite"}
+    )
+    runner.start()
+    runner.get(Desk).save(Account("100"), Account("250"))
+    runner.stop()
+    return tmp_path / "desk.db"
+
+
+def test_each_store_that_is_given_is_replayed_or_refused(desk_store, orders, tmp_path, plant):
+    shutil.copy(orders, tmp_path)
+    harness = ReplayHarness(circle_and_orders)
+    fingerprint = harness.record(tmp_path)
+    assert harness.report.events == 4 + 2 + 6
+    plant()
+    found = {one.label for one in harness.check(tmp_path, fingerprint)}
+    assert "Revenue.Account.cents" in found
+    shutil.copy(orders, tmp_path / "backup.db")
+    with pytest.raises(ReplayUsageError, match=r"backup\.db is named after none"):
+        harness.record(f"{tmp_path}/*.db")
+    harness.record(tmp_path)
+    assert harness.report.notes["stores_not_read"] == {"backup.db"}
+    shutil.copy(orders, tmp_path / "orders.sqlite")
+    with pytest.raises(ReplayUsageError, match="both stores of Orders"):
+        harness.record(tmp_path)
+
+
+def test_an_export_says_whose_store_it_is_and_a_copy_does_not(desk_store, stores, tmp_path):
+    harness = ReplayHarness(circle_and_orders)
+    harness.verify(harness.export(desk_store, tmp_path / "orders.db"), harness.record(desk_store))
+    for system, store in [(circle_and_orders, desk_store), (chain, stores / "invoices.db")]:
+        with pytest.raises(ReplayUsageError, match="say whose store this is"):
+            ReplayHarness(system).record(shutil.copy(store, tmp_path / "copy.db"))
 
 
 def test_an_export_of_two_leaders_keeps_their_order(stores, tmp_path):
@@ -73,6 +116,8 @@ def test_init_gives_each_system_its_leaders_logs():
     found = {one.name: (one.subject.rpartition(":")[2], one.source_name) for one in discover([billing])}
     assert found["orders_followers"] == ("chain", "orders")
     assert found["orders_and_payments_followers"] == ("joined", ".")
+    found = {one.name: one.source_name for one in discover([sys.modules[__name__]])}
+    assert found["desk_and_fees_and_orders_followers"] == "."
 
 
 def test_init_imports_a_file_that_only_builds_a_system():

@@ -18,6 +18,7 @@ from eventsourcing.system import System
 
 from lzreplay.adapter import Found
 from lzreplay_adapters.aggregates.followers.advice import is_plain_leader, named_in, reference
+from lzreplay_adapters.aggregates.followers.ownership import origins
 from lzreplay_adapters.aggregates.kinds import (
     DCB_UNSUPPORTED,
     has_policy,
@@ -54,7 +55,7 @@ def _followers(subjects: Mapping[Any, str], systems: Mapping[System, str]) -> It
 
     in_systems = {system.get_app_cls(name) for system in systems for name in system.followers}
     for system, subject in systems.items():
-        first = [check_name(system.get_app_cls(name)) for name in system.leaders_only or system.leaders[:1]]
+        first = [check_name(system.get_app_cls(name)) for name in origins(system)]
         options = _projector_options(map(system.get_app_cls, system.followers))
         # The folder that holds each application's logs has those of several leaders.
         source = first[0] if len(first) == 1 else "."

@@ -20,6 +20,7 @@ from lzreplay_adapters.aggregates.followers.advice import reference
 from lzreplay_adapters.aggregates.followers.leaders import LeaderLog, MergedLogs, system_of, time_of
 from lzreplay_adapters.aggregates.followers.members import Member, library_attributes, maker_of
 from lzreplay_adapters.aggregates.followers.observing import Emissions
+from lzreplay_adapters.aggregates.followers.ownership import reached_from
 from lzreplay_adapters.aggregates.followers.scratch import Scratch
 from lzreplay_adapters.aggregates.followers.views import view_classes
 from lzreplay_adapters.aggregates.kinds import class_of, is_projection, is_system
@@ -27,6 +28,7 @@ from lzreplay_adapters.aggregates.kinds import class_of, is_projection, is_syste
 # The methods through which the library makes ids and timestamps, and which a class may override.
 _HOOKS = ("create_id", "create_timestamp")
 _NOT_RUN = Topic("followers_not_run", "These followers were not given the events of these leaders")
+_NOT_READ = Topic("stores_not_read", "These stores in the folder are no leader's", weakens_pass=False)
 _OTHER_VIEWS = Topic("views_not_run", "Other views, which --view would check")
 
 # A leader's name, its mapper, one of its events, and that event's time.
@@ -75,8 +77,8 @@ class FollowerDriver(Driver):
             raise ReplayUsageError(
                 f"no follower follows {min(strangers)}. The leaders are {', '.join(system.leaders)}."
             )
-        for leader in reached:
-            reached += [name for name in system.leads.get(leader, ()) if name not in reached]
+        reached += [name for name in reached_from(system, reached) if name not in reached]
+        self.notes[_NOT_READ] = list(self.source.strays)
         running = {name: system.get_app_cls(name) for one in reached for name in system.leads.get(one, ())}
         self.notes[_NOT_RUN] = [f"{name} after {one}" for one, name in system.edges if one not in reached]
         return running, {name: system.follows[name] for name in running}
@@ -100,8 +102,7 @@ class _Replay:
             if keeps_events:
                 self._stack.callback(follower.close)
             if keeps_events and name in driver.source.leaders:
-                # In a circle, its store has the events that its policy made, so these go no further.
-                keeps_events, follower.snapshots = False, None
+                follower.snapshots = None
             emissions = Emissions(self._run, follower if keeps_events else None, projectors)
             self.members[name] = Member(self._run, follower, driver.follows[name], emissions)
             self._take_emitted(name, None)
@@ -144,7 +145,8 @@ class _Replay:
         member, stored = self.members[name], self._scratch.stored
         for store, recordings, keywords in stored:
             member.emissions.add(store, recordings, keywords)
-            if self._driver.is_system and member.emissions.is_own(store):
+            # A leader's store has the events that its policy really made, so these go no further.
+            if member.emissions.is_own(store) and name not in self._driver.source.leaders:
                 self._due += ((name, store.mapper, one.notification, time) for one in recordings)
         stored.clear()
 

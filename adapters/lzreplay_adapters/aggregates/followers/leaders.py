@@ -5,32 +5,21 @@ from __future__ import annotations
 import heapq
 import json
 import os
-import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from eventsourcing.application import Application
 from eventsourcing.persistence import Notification
 from eventsourcing.system import System
 
-from lzreplay import ReplayUsageError
-from lzreplay.adapter import (
-    Keep,
-    Request,
-    Source,
-    atomic_write,
-    files_of,
-    refuse_existing,
-    sqlite_path,
-)
+from lzreplay.adapter import Keep, Request, Source, atomic_write, refuse_existing
 from lzreplay_adapters.aggregates.application import build, detached
 from lzreplay_adapters.aggregates.codec import RowEvent
-from lzreplay_adapters.aggregates.library import settings_of
-from lzreplay_adapters.aggregates.opening import STORE_SUFFIXES, open_store
+from lzreplay_adapters.aggregates.followers.ownership import mark_owner, stores_of
+from lzreplay_adapters.aggregates.opening import open_store
 from lzreplay_adapters.aggregates.source import LogSource
 
 # In a folder that we export, this file says that the stores' positions already give the order among them.
@@ -39,6 +28,9 @@ _ORDERED = "ordered.txt"
 
 class LeaderLog(LogSource):
     """Hands out events as they are stored, since a follower decodes them with a mapper of its own."""
+
+    # What else the source's folder holds.
+    strays: Sequence[str] = ()
 
     @property
     def leaders(self) -> Mapping[str, LeaderLog]:
@@ -57,6 +49,10 @@ class LeaderLog(LogSource):
     def decoder(self) -> None:  # type: ignore[override]
         return None
 
+    def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
+        super().export(destination, keep, overwrite=overwrite)
+        mark_owner(destination, self.app.name)
+
     def write(self, path: Path, entries: Collection[tuple[int, RowEvent]], overwrite: bool) -> None:
         """Each entry gets a new position, within its file if the store is of a folder."""
         rows = ((*one.row[:4], one.row[4] - one.seq + seq) for seq, one in entries)
@@ -73,6 +69,7 @@ class MergedLogs(Source):
     """Each leader's events keep their order. Folders give one stream for each name of a file."""
 
     format, export_suffix, holds_still, can_drop_events = "eventsourcing", "", True, True
+    strays: Sequence[str] = ()
 
     def __init__(self, request: Request, leaders: Mapping[str, LeaderLog]) -> None:
         super().__init__(request)
@@ -144,7 +141,7 @@ def open_leaders(request: Request) -> Source:
     """The source of a system that was given no `--application`."""
     system = system_of(request.subject)
     apps = {name: detached(system.get_app_cls(name)) for name in system.leaders}
-    stores = _stores(system, apps, request.source)
+    stores, strays = stores_of(system, apps, request.source)
     tokens = (request.token or {}) if len(stores) > 1 else dict.fromkeys(stores, request.token)
     with ExitStack() as on_failure:
         logs = {}
@@ -152,43 +149,6 @@ def open_leaders(request: Request) -> Source:
             store = open_store(source, apps[name], request.options.get("events_table"), tokens.get(name))
             logs[name] = LeaderLog(apps[name], on_failure.enter_context(closing(store)), request)
         on_failure.pop_all()
-    return MergedLogs(request, logs) if len(logs) > 1 else next(iter(logs.values()))
-
-
-def is_store_of(file: str | Path, app: Application[Any]) -> bool:
-    """Whether the file or folder is named after the application, or its own setting names the file."""
-    setting = dict(settings_of(app)).get(f"{app.name.upper()}_SQLITE_DBNAME")
-    if setting and os.path.realpath(sqlite_path(setting) or setting) == os.path.realpath(file):
-        return True
-    return _letters(Path(file).stem) == _letters(app.name)
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
-
-
-def _stores(system: System, apps: Mapping[str, Application[Any]], source: Any) -> dict[str, Any]:
-    first, path = system.leaders_only, sqlite_path(source) if isinstance(source, str) else None
-    if path is None or source == "env:":
-        found = dict.fromkeys(first, source)
-    else:
-        found = {name: one for one in _places(path) for name, app in apps.items() if is_store_of(one, app)}
-        # The replay makes the events of the leaders that follow these.
-        found = {name: found[name] for name in first if name in found} or found
-        found = found or (dict.fromkeys(first, source) if len(first) == 1 else {})
-    if not found:
-        raise ReplayUsageError(
-            f"say whose store this is with --application. The system's leaders are {', '.join(apps)}. "
-            "For several at once, give env: or a folder with a store named after each."
-        )
-    return found
-
-
-def _places(path: str) -> list[str]:
-    """The stores and folders in a folder, and then the folder. Or else the files that the path names."""
-    if os.path.isdir(path):
-        within = (one for one in sorted(Path(path).iterdir()) if one.is_dir() or one.suffix in STORE_SUFFIXES)
-        return [*map(str, within), path]
-    with suppress(OSError):  # Opening the store says what is wrong with the path.
-        return [file for file in files_of(path) if not file.endswith(("-wal", "-shm"))]
-    return [path]
+    source = MergedLogs(request, logs) if len(logs) > 1 else next(iter(logs.values()))
+    source.strays = [os.path.basename(one) for one in strays]
+    return source

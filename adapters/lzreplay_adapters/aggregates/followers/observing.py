@@ -9,6 +9,7 @@ from eventsourcing.application import Application
 from eventsourcing.persistence import EventStore, Recording
 
 from lzreplay.adapter import Run, Topic
+from lzreplay_adapters.aggregates.followers.scratch import LogSoFar
 from lzreplay_adapters.aggregates.projectors import Projector, Projectors, mutate
 from lzreplay_adapters.aggregates.state import cells_of, unobserved_members
 
@@ -25,6 +26,8 @@ class Emissions:
 
     def __init__(self, run: Run, app: Application[Any] | None, projectors: Sequence[Projector]) -> None:
         self._run, self._app = run, app
+        # A leader's aggregates also get events from its log, which do not pass through here.
+        self._has_log = isinstance(app and app.recorder, LogSoFar)
         self._projectors = Projectors(app, projectors) if app else None
         self._rebuilt: dict[object, tuple[Projector, str, Any] | None] = {}
         self._touched: dict[str, dict[object, Any]] = {}
@@ -69,12 +72,14 @@ class Emissions:
     def _apply(self, event: Any) -> None:
         assert self._app
         history = self._app.events.get
-        if (id := event.originator_id) not in self._rebuilt:
-            self._rebuilt[id] = self._start(event, lambda: history(id))
-        elif rebuilt := self._rebuilt[id]:
+        if is_new := (id := event.originator_id) not in self._rebuilt:
+            first = next(history(id), event) if self._has_log else event
+            self._rebuilt[id] = self._start(first, lambda: history(id))
+        if (rebuilt := self._rebuilt[id]) and (self._has_log or not is_new):
             project, name, state = rebuilt
             # A projector need not be able to go on from an earlier state.
-            state = event.mutate(state) if project is mutate else project(None, history(id))
+            goes_on = project is mutate and not self._has_log
+            state = event.mutate(state) if goes_on else project(None, history(id))
             self._rebuilt[id] = project, name, state
         if rebuilt := self._rebuilt[id]:
             _, name, state = rebuilt

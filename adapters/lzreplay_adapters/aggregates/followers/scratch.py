@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
-from eventsourcing.persistence import EventStore, InfrastructureFactory, Notification
+from eventsourcing.persistence import EventStore, InfrastructureFactory, Notification, StoredEvent
 from eventsourcing.popo import POPOAggregateRecorder, POPOProcessRecorder
 from eventsourcing.utils import Environment, resolve_topic
 
@@ -102,23 +102,31 @@ class Scratch:
 
 
 class LogSoFar(POPOProcessRecorder):
-    """A leader's recorder. What the replay saves to it is dropped, as its log has what really followed."""
+    """A leader's recorder. What the replay saves to it stands only until the log has what really followed."""
 
     def __init__(self) -> None:
         super().__init__()
         # Some versions of the library read a UUID as text without dashes, and leave it to the mapper.
-        self._stored_ids: dict[str, Any] = {}
+        self._streams: dict[str, dict[int, StoredEvent]] = {}
 
     def extend(self, notification: Notification) -> None:
-        self._stored_ids[stream_id(str(notification.originator_id))] = notification.originator_id
+        self._keep(notification)
         super().insert_events([notification])
 
-    def select_events(self, originator_id: Any, *arguments: Any, **bounds: Any) -> Any:
-        stored_id = self._stored_ids.get(stream_id(str(originator_id)), originator_id)
-        return super().select_events(stored_id, *arguments, **bounds)
-
     def insert_events(self, stored_events: Sequence[Any], **_: Any) -> list[int]:
+        for event in stored_events:
+            self._keep(event)
         return [0] * len(stored_events)
+
+    def select_events(
+        self, originator_id: Any, *, gt: Any = None, lte: Any = None, desc: bool = False, limit: Any = None
+    ) -> Any:
+        stream = self._streams.get(stream_id(str(originator_id)), {})
+        versions = (one for one in stream if (gt is None or one > gt) and (lte is None or one <= lte))
+        return [stream[version] for version in sorted(versions, reverse=desc)[:limit]]
+
+    def _keep(self, event: StoredEvent) -> None:
+        self._streams.setdefault(stream_id(str(event.originator_id)), {})[event.originator_version] = event
 
 
 class _Factory(MemoryFactory):

@@ -41,7 +41,17 @@ if TYPE_CHECKING:
     from lzreplay._sources.field_options import FieldKeywords
     from lzreplay._sources.private_copy import PrivateCopy
     from lzreplay._sources.reader import LogFileReader, RecordReader
-    from lzreplay._sources.source import Adapter, Capture, Claim, Found, Keep, Request, Source, Stream
+    from lzreplay._sources.source import (
+        Adapter,
+        Address,
+        Capture,
+        Claim,
+        Found,
+        Keep,
+        Request,
+        Source,
+        Stream,
+    )
     from lzreplay.oracle.application import Commands
 
 __all__ = [
@@ -50,6 +60,7 @@ __all__ = [
     "SOLE_STREAM",
     "UNOBSERVED",
     "Adapter",
+    "Address",
     "Ancestry",
     "Awaiter",
     "Capture",
@@ -135,7 +146,7 @@ if not TYPE_CHECKING:
             "_sources.field_options": "FieldKeywords",
             "_sources.private_copy": "PrivateCopy",
             "_sources.reader": "LogFileReader RecordReader",
-            "_sources.source": "Adapter Capture Claim Found Keep Request Source Stream",
+            "_sources.source": "Adapter Address Capture Claim Found Keep Request Source Stream",
             "oracle.application": "Commands",
         },
     )

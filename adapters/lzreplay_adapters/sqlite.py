@@ -24,7 +24,7 @@ _WAL_READ_VERSION = b"\x02"
 
 
 class ReadOnlyConnection(sqlite3.Connection):
-    """Closing it removes the side files that opening it made."""
+    """Closing it removes the side files that reading made, unless another connection has them open."""
 
     tidy: Path | None = None
     unlocked: tuple[Path, object] | None = None
@@ -71,11 +71,14 @@ def failure_cause(error: Exception) -> str:
 
 
 def _connect(file: Path) -> ReadOnlyConnection | None:
-    if _beside(file, "-wal").exists():
-        return _begin(_uri(file, "mode=ro")) if _beside(file, "-shm").exists() else _begin_on_copy(file)
-    if os.access(file, os.W_OK) and os.access(file.parent, os.W_OK):
+    has_wal = _beside(file, "-wal").exists()
+    if has_wal and not _beside(file, "-shm").exists():
+        return _begin_on_copy(file)
+    may_write = os.access(file, os.W_OK) and os.access(file.parent, os.W_OK)
+    if has_wal or may_write:
         connection = _begin(_uri(file, "mode=ro"))
-        connection.tidy = file
+        # Another check may have made the side files, and cannot remove them while this one reads.
+        connection.tidy = file if may_write else None
         return connection
     if not _is_in_wal_mode(file):
         return _begin(_uri(file, "mode=ro"))

@@ -16,6 +16,7 @@ from lzreplay._actions.verify import Verify, opened_fingerprint
 from lzreplay._base.notes import Topic
 from lzreplay._base.revisions import files_of
 from lzreplay._base.text import count
+from lzreplay._check.addresses import APPLICATION
 from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
 from lzreplay._check.report import Report
@@ -25,7 +26,7 @@ from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
 from lzreplay._fingerprint.labels import LabelRules
 from lzreplay._fingerprint.leeway import StreamChanges
-from lzreplay._proof.comparison.acceptances import Acceptance, Seal, pending_acceptances, seal_of
+from lzreplay._proof.comparison.acceptances import OLD_LOGS, Acceptance, Seal, pending_acceptances, seal_of
 from lzreplay._proof.comparison.compare import (
     compare_with,
     old_code_for,
@@ -33,7 +34,6 @@ from lzreplay._proof.comparison.compare import (
     unlike_the_revision,
 )
 from lzreplay._proof.comparison.faults import MENDED_STOP
-from lzreplay._proof.comparison.old_logs import OLD_LOGS
 from lzreplay._proof.revision.old_code import OldCode
 from lzreplay.errors import ReplayUsageError
 
@@ -235,8 +235,15 @@ def _summary(selector: str, reports: Sequence[Report]) -> str:
     labels = {one.label for one in chain(*picked)}
     size = f"{len(streams):,} of {count(report.streams, 'stream')}"
     events = _some({accepted[0].event or "the start" for accepted in picked})
+    if labels == {APPLICATION}:
+        return f"{selector} lets pass that the application looks for its events in another place"
     if labels == {OLD_LOGS}:
-        return f"{selector} lets pass {count(len(picked[0]), 'fault')} in the revision's logs (at {events})"
+        faults = [one for changes in streams if changes.stream == OLD_LOGS for one in changes.accepted]
+        unread = sum(changes.stream != OLD_LOGS for changes in streams)
+        events = _some({one.event or "the start" for one in faults})
+        parts = [f"{count(len(faults), 'fault')} in the revision's logs (at {events})"] if faults else []
+        parts += [f"{count(unread, 'new stream')} that the revision cannot read"] if unread else []
+        return f"{selector} lets pass {', and '.join(parts)}"
     if labels == {MENDED_STOP}:
         return f"{selector} lets pass that {size} no longer stop (at {events})"
     return f"{selector} changes {_some(labels)} in {size} (first at {events})"

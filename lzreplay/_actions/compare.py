@@ -12,11 +12,13 @@ from lzreplay._actions.accept_advice import IF_RENAMED, likely_renames, suggest_
 from lzreplay._actions.command_lines import suggest
 from lzreplay._actions.shared_differences import list_what_the_fingerprint_shares
 from lzreplay._base.patches import set_for_now
+from lzreplay._check.addresses import APPLICATION
 from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
 from lzreplay._check.report import Report
 from lzreplay._check.session import open_session
 from lzreplay._fingerprint.labels import LabelRules
+from lzreplay._proof.comparison.acceptances import OLD_LOGS
 from lzreplay._proof.comparison.compare import compare_with, old_code_for
 from lzreplay._proof.comparison.faults import SHARED_FAULTS
 from lzreplay._proof.comparison.old_logs import OF_OLD_LOGS
@@ -48,7 +50,9 @@ class Compare:
                     IF_RENAMED, "compare", replace(check, rename={**check.rename, **renames})
                 )
         # `shrink` and `prove` read only today's source.
-        findings = [one for one in report.findings if not one.stream.endswith(OF_OLD_LOGS)]
+        findings = [
+            one for one in report.findings if not one.stream.endswith((OF_OLD_LOGS, OLD_LOGS, APPLICATION))
+        ]
         if findings:
             more = _free_output(suffix)
             # Otherwise it might shrink a difference that was let pass.

@@ -17,6 +17,7 @@ _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE
 _READ_ONLY = ("core.splitIndex=false", "core.fsmonitor=false", f"core.hooksPath={os.devnull}")
 _WHOLE_TREE = ("core.sparseCheckout=false", "index.sparse=false", "submodule.recurse=false")
 _SYMLINK_MODE, _SUBMODULE_MODE = "120000", "160000"
+_USUAL_BRANCHES = ("main", "master", "trunk", "develop")
 
 
 class GitRefused(ReplayUsageError):
@@ -64,6 +65,27 @@ def merge_base(revision: str, inside: Path) -> str:
         "A shallow clone must fetch both histories first, as with `fetch-depth: 0`"
     )
     return git(inside, failure, "merge-base", "--end-of-options", revision, "HEAD")
+
+
+def default_branch(root: Path) -> str | None:
+    """The branch that changes are merged into, as git knows it without asking the remote."""
+
+    def ask(*question: str) -> list[str]:
+        with suppress(ReplayUsageError):
+            return git(root, "", *question).split()
+        return []
+
+    remotes = sorted(ask("remote"), key=lambda name: name != "origin")
+    for remote in remotes:
+        for head in ask("symbolic-ref", "--short", f"refs/remotes/{remote}/HEAD"):
+            return head
+    branches = ask("for-each-ref", "--format=%(refname:lstrip=2)", "refs/remotes", "refs/heads")
+    names = [*_USUAL_BRANCHES, *ask("config", "init.defaultBranch"), *ask("symbolic-ref", "--short", "HEAD")]
+    for prefix in [*(f"{remote}/" for remote in remotes), ""]:
+        for name in names:
+            if prefix + name in branches:
+                return prefix + name
+    return next(iter(ask("symbolic-ref", "--short", "HEAD")), None)
 
 
 def checkout_of(path: Path) -> Path | None:

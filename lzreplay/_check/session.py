@@ -175,6 +175,7 @@ class Session:
             code_options=tuple(sorted(self.code_options)),
             renamed=tuple(sorted(plan.rules.rename.items())),
             encrypted=self.source.encrypted,
+            application=self.source.address().name if self.check.name else "",
             exclude_streams=tuple(sorted(set(self.check.exclude_streams))),
             exclude_types=tuple(sorted(set(self.check.exclude_types))),
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from lzreplay._base.notes import Topic
 from lzreplay._base.options import flag_of
+from lzreplay._check.addresses import judge_address
 from lzreplay._check.binding import check_binding, is_recorded_log, reordered_keys, with_its_key
 from lzreplay._check.check import Check
 from lzreplay._check.executors import Executor, open_executor
@@ -79,6 +80,8 @@ def verify_source(session: Session, fingerprint: ReplayFingerprint, accept: Sequ
             is_bound = session.source.holds_still and check.jobs == 1 and not check.scheduler
             replay = _Replay(plan, is_bound)
             replay.into(report, session, executor, fingerprint, recorded)
+            address = session.source.address()
+            judge_address(report, plan.rules, replace(address, name=header.application), address)
     if report.outcome == "log_mismatch":
         read_as, recorded_as = session.header(plan, values=False).options, fingerprint.header.options
         changed = (name for name in {*read_as, *recorded_as} if read_as.get(name) != recorded_as.get(name))

@@ -22,7 +22,7 @@ _LENGTH_BYTES = 8
 _CHECKSUM_BYTES = 32
 _DIGEST_BYTES = 32
 _CHUNK_BYTES = 2**20
-_OPTIONAL_KEYS = ("exclude_streams", "exclude_types", "selectors", "shares")
+_OPTIONAL_KEYS = ("application", "exclude_streams", "exclude_types", "selectors", "shares")
 
 _T = TypeVar("_T")
 
@@ -62,6 +62,8 @@ class Header:
     exclude_types: tuple[str, ...] = ()
     # Whether `ignore` may name types and paths. The writer sets it. Before, it held only globs for labels.
     selectors: bool = False
+    # The name by which the subject finds its events. Only a configured check records it.
+    application: str = ""
 
     @property
     def version(self) -> int:

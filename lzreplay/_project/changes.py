@@ -6,10 +6,9 @@ from contextlib import suppress
 from functools import cache
 
 from lzreplay._base.notes import Topic
-from lzreplay._base.revisions import git, merge_base
+from lzreplay._base.revisions import default_branch
 from lzreplay._base.text import redact
-from lzreplay._project.config import OWN_FILE, SHARED_FILE, Project, parse_project
-from lzreplay._project.init import default_branch
+from lzreplay._project.config import Project, config_in
 from lzreplay._project.results import Result
 from lzreplay._project.variables import expand
 from lzreplay.errors import ReplayUsageError
@@ -22,7 +21,7 @@ def note_changes(project: Project, results: Sequence[Result], against: str | Non
 
     A branch can change `against` too. So unless a flag gives it, the default branch's config has the say.
     """
-    config_at = cache(lambda revision: _config_at(project, revision))
+    config_at = cache(lambda revision: config_in(project, revision))
     trunk = config_at(against or default_branch(project.root))
     for result in results:
         with suppress(ReplayUsageError):
@@ -41,17 +40,6 @@ def note_changes(project: Project, results: Sequence[Result], against: str | Non
                 report.note(CONFIG_CHANGES, changes)
                 if changes and report.body is not None:
                     report.body = [*report.body, f"{CONFIG_CHANGES.heading}: {', '.join(changes)}"]
-
-
-def _config_at(project: Project, revision: str | None) -> Project | None:
-    """As it was where HEAD left the revision. None if git cannot tell."""
-    for file in (OWN_FILE, SHARED_FILE) if revision else ():
-        with suppress(ReplayUsageError):
-            commit = merge_base(revision or "", project.root)
-            text = git(project.root, "", "cat-file", "blob", f"{commit}:./{file}")
-            if config := parse_project(project.root / file, text):
-                return config
-    return None
 
 
 def _changes(base: Project, project: Project, name: str) -> Iterator[str]:

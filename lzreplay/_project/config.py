@@ -15,6 +15,7 @@ from typing import Any
 
 from lzreplay._base.locations import one_source
 from lzreplay._base.options import Option, Typed
+from lzreplay._base.revisions import default_branch, git, merge_base
 from lzreplay._base.surroundings import working_in
 from lzreplay._check.check import SETTINGS, Check
 from lzreplay._check.registry import broken_adapters, options_by_adapter
@@ -153,6 +154,8 @@ class Project:
                 stack.enter_context(self._blaming(name, key))
                 keywords[kind.arguments.get(key, key)] = _read(options.get(key) or Option(key, ""), value)
         keywords.pop("run", None)
+        if "against" in keywords and "against" not in flags:
+            keywords["against"] = _base_of(self, name) or keywords["against"]
         if kind is not REPLAY:
             keywords, flags = _as_options(keywords, options), _as_options(flags, options)
         templates = {key: str(value) for key, value in written.items() if _takes_variable(value)}
@@ -200,13 +203,13 @@ class Project:
         return name if name in base.tables else next(renamed, None)
 
     def _for_comparing(self, name: str) -> Check:
-        """What names code, and the other keys unless they take variables, which may no longer be set."""
+        """What names code or the source, and each other key that takes no variable."""
         options, keywords = REPLAY.options(), {}
         for key, value in self.written(name).items():
             option = options.get(key) or Option(key, "")
             if key == "subject" or option.kind == "code" or option.observes:
                 keywords[key] = _expanded(value)
-            elif key != "run" and not _takes_variable(value):
+            elif key == "source" or (key != "run" and not _takes_variable(value)):
                 with suppress(ReplayUsageError):
                     keywords[key] = _read(option, value)
         return Check().with_keywords(**keywords)
@@ -290,6 +293,33 @@ def parse_project(file: Path, text: str) -> Project | None:
     except (tomllib.TOMLDecodeError, ReplayUsageError) as error:
         raise ReplayUsageError(f"{_shown(file)}: {error}") from None
     return Project(file, table, tables)
+
+
+def _base_of(project: Project, name: str) -> str | None:
+    """The default branch's `against`, where today's config has another. No branch picks its own base."""
+    branch = default_branch(project.root)
+    if not (trunk := config_in(project, branch)):
+        return None
+    theirs = trunk.defaults.get("against")
+    if old_name := project.name_in(trunk, name):
+        theirs = trunk.tables[old_name].get("against", theirs)
+    if not theirs or theirs == project.written(name).get("against"):
+        return None
+    with suppress(ReplayUsageError):
+        merge_base(revision := expand(str(theirs)), project.root)
+        return revision
+    return branch  # The change may be the one that mends the key.
+
+
+def config_in(project: Project, revision: str | None) -> Project | None:
+    """As it was where HEAD left the revision. None if git cannot tell."""
+    for file in (OWN_FILE, SHARED_FILE) if revision else ():
+        with suppress(ReplayUsageError):
+            commit = merge_base(revision or "", project.root)
+            text = git(project.root, "", "cat-file", "blob", f"{commit}:./{file}")
+            if config := parse_project(project.root / file, text):
+                return config
+    return None
 
 
 def _read(option: Option, value: Any) -> Any:

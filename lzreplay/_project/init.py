@@ -6,13 +6,12 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from lzreplay._base.atomic import atomic_write
-from lzreplay._base.revisions import checkout_of, git
+from lzreplay._base.revisions import checkout_of, default_branch
 from lzreplay._project.config import OWN_FILE, SHARED_FILE, Project, find_project, parse_project, read_text
 from lzreplay._project.discovery import Discovery, discover
 from lzreplay._sources.source import Found
@@ -20,7 +19,6 @@ from lzreplay._workers import Worker
 from lzreplay.errors import ReplayUsageError
 
 FOLDER = "replay"
-_USUAL_BRANCHES = ("main", "master", "trunk", "develop")
 
 
 @dataclass(frozen=True)
@@ -65,27 +63,6 @@ def init_project(start: str | os.PathLike[str] = ".") -> Initialised:
     ]
     unchecked = {one.subject: left for one in near if (left := sorted({*one.members} - discovery.covered))}
     return Initialised(file, added, list(project.tables), against, discovery.passed_over, steps, unchecked)
-
-
-def default_branch(root: Path) -> str | None:
-    """The branch that changes are merged into, as git knows it without asking the remote."""
-
-    def ask(*question: str) -> list[str]:
-        with suppress(ReplayUsageError):
-            return git(root, "", *question).split()
-        return []
-
-    remotes = sorted(ask("remote"), key=lambda name: name != "origin")
-    for remote in remotes:
-        for head in ask("symbolic-ref", "--short", f"refs/remotes/{remote}/HEAD"):
-            return head
-    branches = ask("for-each-ref", "--format=%(refname:lstrip=2)", "refs/remotes", "refs/heads")
-    names = [*_USUAL_BRANCHES, *ask("config", "init.defaultBranch"), *ask("symbolic-ref", "--short", "HEAD")]
-    for prefix in [*(f"{remote}/" for remote in remotes), ""]:
-        for name in names:
-            if prefix + name in branches:
-                return prefix + name
-    return next(iter(ask("symbolic-ref", "--short", "HEAD")), None)
 
 
 def _config_file(here: Path) -> Path:

@@ -73,6 +73,18 @@ class Found:
     unsupported: str | None = None
 
 
+@dataclass(frozen=True)
+class Address:
+    """What the subject's code says about where its real events are, whichever copy of them is replayed.
+
+    `settings` may depend on the machine, so only a comparison looks at them.
+    """
+
+    name: str = ""
+    name_matters: bool = False
+    settings: tuple[str, ...] = ()
+
+
 class Capture(Protocol):
     def save(self, folder: Path, test_name: str) -> Iterable[Path]:
         """Write the logs that the test made under `folder`, each in the folder of its subject's name."""
@@ -199,6 +211,13 @@ class Source(Adapter):
         if self.format != "plain":
             raise ReplayUsageError("this source has no stored form to export")
         write_exported(destination, self._kept(keep), overwrite=overwrite)
+
+    def address(self) -> Address:
+        return Address()
+
+    def files_named(self, source: str) -> Collection[str]:
+        """The files that this adapter would open for a source that names them only by way of settings."""
+        return ()
 
     def worker_token(self) -> Any:
         """A picklable value with which a worker sees what this reader sees."""

@@ -4,8 +4,9 @@ import tomllib
 
 import pytest
 
+from lzreplay._base.revisions import default_branch
 from lzreplay._project.config import load_project
-from lzreplay._project.init import default_branch, init_project
+from lzreplay._project.init import init_project
 from lzreplay.errors import ReplayUsageError
 
 SHOP = "from eventsourcing.application import Application\nclass Shop(Application): pass\n"

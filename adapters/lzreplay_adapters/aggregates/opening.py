@@ -85,12 +85,22 @@ def _open_postgres(
     return PostgresStore(name, settings, places_of(app, table, in_postgres=True), view)
 
 
+def file_in_settings(app: Application[Any]) -> str | None:
+    """The SQLite file that `env:` stands for, if it is one."""
+    return _librarys_file(app) or configured_file(app)
+
+
+def _librarys_file(app: Application[Any]) -> str | None:
+    path = settings_of(app).get("SQLITE_DBNAME")
+    return (sqlite_path(path) or path) if path and _persists_with(app, "eventsourcing.sqlite") else None
+
+
 def _open_configured(app: Application[Any], table: str | None, view: Any) -> Store:
     """The library's own SQLite and PostgreSQL recorders write as they open, so they are never built."""
     env: Any = settings_of(app)
-    if env.get("SQLITE_DBNAME") and _persists_with(app, "eventsourcing.sqlite"):
-        path = env.get("SQLITE_DBNAME")
-        path = sqlite_path(path) or path
+    if path := _librarys_file(app):
+        # A revision's worker has the revision's file at that path, and must read today's.
+        path = view[0] if view else path
         return _open_sqlite(path, app, table, view)
     if env.get("POSTGRES_DBNAME") and _persists_with(app, "eventsourcing.postgres"):
         settings = {name: env.get(f"POSTGRES_{name.upper()}") for name in _POSTGRES_SETTINGS}

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from eventsourcing.application import Application
 
 from lzreplay import ReplayUsageError
-from lzreplay.adapter import describe_exception, sqlite_path
+from lzreplay.adapter import describe_exception, redact, sqlite_path
 from lzreplay_adapters.aggregates.library import postgres_schema, settings_of
 
 DJANGO, SQLALCHEMY = "eventsourcing_django", "eventsourcing_sqlalchemy"
@@ -18,6 +20,10 @@ EVENTS_TABLE = "stored_events"
 # Django keeps all applications in one table, and tells them apart by this column.
 APPLICATION = "application_name"
 _INSTEAD_OF_THE_URL = ("SQLALCHEMY_SCOPED_SESSION_TOPIC", "SQLALCHEMY_CONNECTION_CREATOR_TOPIC")
+_PLACING = (
+    *("PERSISTENCE_MODULE", "INFRASTRUCTURE_FACTORY", "FACTORY_TOPIC", "SQLITE_DBNAME", "POSTGRES_DBNAME"),
+    *("POSTGRES_SCHEMA", "SQLALCHEMY_SCHEMA", "SQLALCHEMY_URL", "DJANGO_DB_ALIAS"),
+)
 _BUILDERS = ("construct_factory", "construct_recorder", "construct_event_store", "construct_snapshot_store")
 
 
@@ -47,6 +53,20 @@ def places_of(app: Application[Any], table: str | None, *, in_postgres: bool) ->
 def persistence_topic(app: Application[Any]) -> str:
     names = "PERSISTENCE_MODULE", "INFRASTRUCTURE_FACTORY", "FACTORY_TOPIC"
     return next(filter(None, map(settings_of(app).get, names)), "")
+
+
+def goes_by_name(app: Application[Any], *, unless_told: bool) -> bool:
+    """Whether its name picks its table or its settings. `unless_told` holds if those name no store."""
+    if any(key.endswith(("_SQLITE_DBNAME", "_PERSISTENCE_MODULE")) for key in settings_of(app)):
+        return True
+    module = persistence_topic(app).partition(":")[0]
+    return unless_told if module in ("", "eventsourcing.popo") else module != "eventsourcing.sqlite"
+
+
+def placing_settings(settings: Mapping[str, str]) -> list[str]:
+    """Those that pick a table. Of a path or a URL, only the end is the same in a copy, and safe to show."""
+    placing = ((key, str(value)) for key, value in sorted(settings.items()) if key.endswith(_PLACING))
+    return [f"{key}={re.split('[/@]', redact(value).partition('?')[0])[-1]}" for key, value in placing]
 
 
 def configured_file(app: Application[Any]) -> str | None:

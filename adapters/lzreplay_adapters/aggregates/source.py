@@ -14,9 +14,12 @@ from typing import Any
 from eventsourcing.application import Application
 
 from lzreplay import ReplayEvent, ReplaySourceError, ReplayUsageError
-from lzreplay.adapter import SOLE_STREAM, Keep, Request, Source, Stream, class_name
-from lzreplay_adapters.aggregates.application import class_with_settings
+from lzreplay.adapter import SOLE_STREAM, Address, Keep, Request, Source, Stream, class_name
+from lzreplay_adapters.aggregates.application import class_with_settings, own_settings
 from lzreplay_adapters.aggregates.codec import Codec, RowEvent, event_name
+from lzreplay_adapters.aggregates.kinds import class_of, is_application, is_projection, is_system
+from lzreplay_adapters.aggregates.opening import CONFIGURED, file_in_settings
+from lzreplay_adapters.aggregates.places import goes_by_name, placing_settings
 from lzreplay_adapters.aggregates.projectors import Feed, Projectors
 from lzreplay_adapters.aggregates.stores import (
     POSITIONS_PER_FILE,
@@ -98,6 +101,22 @@ class StoreSource(Source):
         self._has_key = False
         sample = islice(store.events.in_order(), _SAMPLE_EVENTS) if not self.codec.is_standard else ()
         self.encrypted = self.codec.decrypts(sample) or self._snapshot_codec.decrypts(())
+
+    def address(self) -> Address:
+        app, subject = self.app, self.request.subject
+        name, matters = app.name, goes_by_name(app, unless_told=not self._store.is_nameless)
+        settings = placing_settings({**type(app).env, **own_settings(app)})
+        # Django's settings are the project's code too. A worker may lack them.
+        with suppress(ReplayUsageError):
+            settings += map(os.path.basename, self.files_named(self.request.source))
+        if isinstance(self, LogSource) and (is_application(subject) or is_projection(subject)):
+            # In any store, a follower keeps its position under its leader's name.
+            name, matters = f"{getattr(class_of(subject), 'name', '')} following {name}", True
+            settings += placing_settings(getattr(class_of(subject), "env", None) or {})
+        return Address(name, matters or is_system(subject), tuple(settings))
+
+    def files_named(self, source: str) -> Collection[str]:
+        return [file] if source == CONFIGURED and (file := file_in_settings(self.app)) else []
 
     def worker_token(self) -> Any:
         return self._store.view()

@@ -121,6 +121,8 @@ class Store(ABC):
     """
 
     is_of_folder = False
+    # Whether it is a file that `eventsourcing.sqlite` keeps, whose table is the same for any application.
+    is_nameless = False
     name: str
     events: EventTable
     snapshots: EventTable | None
@@ -230,6 +232,8 @@ class SqliteStore(Store):
             if writer == _OURS:
                 self.text_ids |= bool(flags & _TEXT_IDS)
                 self.is_of_folder = bool(flags & _OF_FOLDER)
+            # The library turns WAL mode on. An export, which may be of any kind of store, lacks it.
+            self.is_nameless &= self.select("PRAGMA journal_mode") == [("wal",)]
         except BaseException:
             self.close()
             raise
@@ -240,6 +244,7 @@ class SqliteStore(Store):
             raise self._lacks(places[0].table, [name for (name,) in tables])
         place, columns, is_own = chosen
         events = self._events = quote(place.table)
+        self.is_nameless = "id" not in columns
         # SQLAlchemy stores a UUID as its 16 bytes.
         self._has_binary_ids = columns["originator_id"] == "BINARY(16)"
         self._key = "lower(hex(originator_id))" if self._has_binary_ids else "originator_id"

@@ -22,13 +22,14 @@ from lzreplay._base.text import printable
 from lzreplay._check.report import Report
 from lzreplay._check.session import Session
 from lzreplay._encoding import canonical_bytes
-from lzreplay._proof.comparison.old_logs import OLD_LOGS
 from lzreplay._proof.revision.old_code import OldCode
 from lzreplay._proof.running.trial import TrialResult
 from lzreplay.errors import ReplayFormatError, ReplayUsageError
 
 FOLDER = Path(".lzreplay", "accepted")
 VERSION = 1
+# The selector that lets pass the faults in replaced logs. A value that differs there needs its own selector.
+OLD_LOGS = "__old_logs__"
 _HEAD = "# Written by `lzreplay accept`. It expires when the base revision has it, and can then be deleted.\n"
 _Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{24}$")]
 

@@ -17,6 +17,7 @@ from lzreplay._base.loading import NotDefined
 from lzreplay._base.notes import Topic
 from lzreplay._base.revisions import checkout_of, copy_revision, files_of, merge_base
 from lzreplay._base.user_code import is_project_path, loaded_files
+from lzreplay._check.addresses import judge_address
 from lzreplay._check.binding import with_its_key
 from lzreplay._check.check import Check
 from lzreplay._check.report import SNAPSHOT, Report
@@ -29,7 +30,7 @@ from lzreplay._fingerprint.labels import LabelRules
 from lzreplay._fingerprint.leeway import Accepted, StreamChanges
 from lzreplay._proof.comparison.acceptances import Acceptance, Seal, code_files, pending_acceptances, seal_of
 from lzreplay._proof.comparison.faults import MENDED_STOP, refuse_to_pass, sort_faults
-from lzreplay._proof.comparison.old_logs import add_old_logs, check_of_old_logs
+from lzreplay._proof.comparison.old_logs import add_old_logs, check_of_old_logs, replay_unreadable
 from lzreplay._proof.conditions import WATCHED
 from lzreplay._proof.determinism.proof import NOT_VARIED, add_streams
 from lzreplay._proof.explaining.disagreements import (
@@ -69,9 +70,9 @@ def rules_to_compare(check: Check, old_code: OldCode) -> LabelRules:
     pending = pending_acceptances(check.name, old_code).values() if check.name else ()
     rename = {old: new for one in (*pending, check) for old, new in one.rename.items()}
     theirs = check.in_revision(old_code.in_copy) if check.in_revision else None
-    # Both sides can take a rename that has merged, unless it is part of a chain or a swap.
-    linked = [(old, new) for old, new in rename.items() if new in rename or old in rename.values()]
-    merged = tuple(pair for pair in linked if theirs and pair in theirs.rename.items())
+    # A rename that has merged must not apply again, since its old name may be in use for something else.
+    renewed = {pair for one in pending for pair in one.rename.items()}
+    merged = tuple(one for one in rename.items() if theirs and one in theirs.rename.items() - renewed)
     return LabelRules(
         check.ignore, dict(one for one in rename.items() if one not in merged), same_names=merged
     )
@@ -90,6 +91,8 @@ def compare_with(session: Session, old_code: OldCode, accept: Sequence[str] = ()
         rules = replace(rules, accept=(*accept, *sorted(earlier)))
         report, sound = _compare_source(session, rules, old_code)
         if of_old_logs := check_of_old_logs(session, old_code):
+            if alone := replay_unreadable(session, report, old_code):
+                report, sound = alone, True
             try:
                 with open_session(of_old_logs, session.progress) as old_session:
                     old_report, is_sound = _compare_source(old_session, rules, old_code)
@@ -190,6 +193,7 @@ def compare_streams(
     old_code: OldCode,
     *,
     explain: bool = True,
+    addresses: bool = False,
 ) -> tuple[Report, list[Disagreement], list[StreamRecord]]:
     """The report, its findings with the trials that they lie between, and the old side's records.
 
@@ -224,6 +228,8 @@ def compare_streams(
     report.has_faults |= any(not one.finding.label for one in found)
     found += faults.caused
     broken = {one.finding.stream for one in faults.caused if not one.in_base and one.finding.kind != SNAPSHOT}
+    if addresses:
+        judge_address(report, rules, old.address, new.address)
     for one in changes:
         before, after = old.streams[one.stream], new.streams[one.stream]
         if one.stream in broken or before.error or after.error:
@@ -298,7 +304,8 @@ def _compare_batch(
         )
     while True:
         runner = FreshInterpreters(session, width, old_code)
-        report, _, records = compare_streams(runner, plan, dict.fromkeys(ids), old_code)
+        is_first = ids[0] == session.stream_ids()[0]
+        report, _, records = compare_streams(runner, plan, dict.fromkeys(ids), old_code, addresses=is_first)
         if not needs_real_paths(report, old_code):
             return BatchResult(report, records)
         old_code = replace(old_code, real_paths=True)

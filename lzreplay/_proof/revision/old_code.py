@@ -19,7 +19,7 @@ from lzreplay._base.patches import found_by_others
 from lzreplay._base.revisions import files_of
 from lzreplay._base.user_code import is_engine_module, is_project_path, loaded_files
 from lzreplay._proof.revision.new_code import Twins
-from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerError
+from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplayUsageError, ReplayWorkerError
 
 _BORROWED = Topic(
     "from_the_working_tree", "Not in git, so both sides used the working tree's", weakens_pass=False
@@ -29,6 +29,10 @@ _MOST_LINKS = 40
 _FILE_NAME = re.compile(r"[\w.-]+\.\w+")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _IF_MOVED = ". If the change moves or renames the subject, give its old name as --old-subject MODULE:NAME."
+
+
+class UnreadableInRevision(ReplayProofError):
+    """The revision's code cannot read today's source, or one stream of it."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,7 @@ class OldCode:
 
     def blamed_for(self, error: ReplayProofError) -> ReplayProofError:
         kind = ReplayWorkerError if isinstance(error, ReplayWorkerError) else ReplayProofError
+        kind = UnreadableInRevision if isinstance(error, ReplaySourceError) else kind
         advice = _IF_MOVED if isinstance(error, NotDefined) else ""
         return kind(self.shown(f"under {self.revision}: {error}{advice}"))
 

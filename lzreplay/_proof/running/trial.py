@@ -23,6 +23,7 @@ from lzreplay._proof.watching.tracing import Focus, Tracer
 from lzreplay._proof.watching.writes import TraceStep
 from lzreplay._replay.plan import Plan, Probe, StreamFacts
 from lzreplay._replay.run import Run
+from lzreplay._sources.source import Address
 from lzreplay.errors import ReplayProofError
 
 # The kind of finding for a run that was about to do what the control did not.
@@ -106,6 +107,7 @@ class TrialResult:
     class_findings: list[ReplayDivergence]
     steps: dict[str, list[TraceStep]]
     notes: dict[str, set[str]]
+    address: Address
     # The user's modules that a fresh interpreter loaded.
     files: list[str] = field(default_factory=list)
 
@@ -149,6 +151,7 @@ def perform(session: Session, trial: Trial, inputs: Inputs) -> TrialResult:
         class_findings=classes.findings() if classes else [],
         steps=tracer.steps if tracer else {},
         notes={"skipped": inputs.skipped},
+        address=session.source.address() if trial.plan.purpose == "compare" else Address(),
     )
     if shared and not reader.fresh:
         # A cache that kept a pinned value would hide it from the next trial, and pass it to the caller.

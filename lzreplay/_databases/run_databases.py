@@ -3,6 +3,7 @@
 import gc
 import os
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from lzreplay._databases.hooks import connections_among
@@ -45,6 +46,12 @@ class Databases:
         # The engine knows this `dbname`, and puts the real settings in its place.
         names = {"dbname": schema.name, "schema": schema.name, "password": "unused"}
         return names | {"host": server.host, "port": str(server.port), "user": server.user}
+
+    def set_clock(self, now: datetime) -> None:
+        """Until the next checkpoint, a column on PostgreSQL that defaults to the time gets this one."""
+        self.varies_clock = True
+        if self.watch.is_used and (schema := self.watch.scratch.schema):
+            schema.ours.execute(f"UPDATE {schema.books}.clock SET reading = %s", [now])
 
     def leave_out(self, table: str) -> None:
         self.left_out.add(table)

@@ -11,7 +11,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from lzreplay._interception.clock import Timekeeper
+from lzreplay._interception.clock import WallClock
 from lzreplay._interception.in_place import redirect
 
 # Each function, and where among its arguments a time may stand. It is now if left out.
@@ -19,8 +19,8 @@ _TIME_AT = {"date": 0, "time": 0, "datetime": 0, "julianday": 0, "unixepoch": 0,
 _KEYWORDS = {"current_date": "date", "current_time": "time", "current_timestamp": "datetime"}
 
 
-def intercept_sqlite_clock(stack: ExitStack, keeper: Timekeeper) -> None:
-    """Make the connections that are opened from now on follow `keeper`."""
+def intercept_sqlite_clock(stack: ExitStack, wall_ns: WallClock) -> None:
+    """Make the connections that are opened from now on follow `wall_ns`."""
 
     def connect(frame: FrameType | None, real: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
         connection = real(*args, **named)
@@ -31,7 +31,7 @@ def intercept_sqlite_clock(stack: ExitStack, keeper: Timekeeper) -> None:
     def evaluate(function: str, *given: object) -> Any:
         arguments, at = list(given), _TIME_AT[function]
         if len(arguments) == at or (len(arguments) > at and str(arguments[at]).lower() == "now"):
-            now_ns = keeper.wall_ns(sys._getframe().f_back)
+            now_ns = wall_ns(sys._getframe().f_back)
             now = datetime.fromtimestamp((time.time_ns() if now_ns is None else now_ns) / 1e9, UTC)
             arguments[at : at + 1] = [now.isoformat(timespec="milliseconds").removesuffix("+00:00")]
         places = ", ".join("?" * len(arguments))

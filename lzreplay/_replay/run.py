@@ -90,6 +90,8 @@ class Run:
         self.place: Place = (INITIAL_SEQ, None)
         self.raised: BaseException | None = None
         self.checkpoints = 0
+        # Objects that no cell holds, whose properties count as those of the final state.
+        self.beyond_cells: Cells = {}
         # Told the seq of each checkpoint. It answers whether that is the last.
         self.before_checkpoint: Callable[[int], bool] | None = None
         self.followed = self.ended = self._stopped = self._has_begun = self._is_handling = False
@@ -258,7 +260,7 @@ class Run:
         if self._tables:
             self._tables.audit()
         if self.plan.reads_properties:
-            read_properties(self, self._subject(), self._whole_cells)
+            read_properties(self, self._subject(), {**self._whole_cells, **self.beyond_cells})
         self.ended = True
 
     def without_ignored(self, cells: Cells) -> Cells:
@@ -320,7 +322,7 @@ class Run:
         self._leave_if_forked(None)
         self.note("values_not_observed", take_gaps())
         # These refer back to the run, or would keep the stream's state alive.
-        self._whole_cells = self._cells = {}
+        self._whole_cells = self._cells = self.beyond_cells = {}
         self._latest, self._subject, self.raised = None, _no_subject, None
         self.awaited, self.calling, self.before_checkpoint = _refuse_to_await, operator.call, None
         self.note(_REBUILT, self.databases.end(saw_tables=bool(self._tables and self._tables.were_seen)))

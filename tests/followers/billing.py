@@ -32,6 +32,10 @@ class Invoice(Aggregate):
     def __init__(self, cents, reference):
         self.cents, self.reference = cents, reference
 
+    @property
+    def days_to_pay(self):
+        return 30
+
 
 class Account(Aggregate):
     @staticmethod

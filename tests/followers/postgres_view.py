@@ -18,3 +18,10 @@ class TotalsInPostgres(PostgresTrackingRecorder, Totals):
         with self.datastore.transaction(commit=True) as cursor:
             self._insert_tracking(cursor, tracking)
             cursor.execute(SQL("INSERT INTO {} VALUES (%s, %s)").format(self.table), (order, cents))
+
+
+class DatedInPostgres(TotalsInPostgres):
+    def create_table(self):
+        super().create_table()
+        with self.datastore.transaction(commit=True) as cursor:
+            cursor.execute(SQL("ALTER TABLE {} ADD at timestamptz DEFAULT now()").format(self.table))

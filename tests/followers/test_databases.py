@@ -1,4 +1,5 @@
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -6,7 +7,7 @@ from eventsourcing.sqlite import Factory, SQLiteProcessRecorder
 from eventsourcing.system import Follower
 from eventsourcing.utils import get_topic
 
-from lzreplay import ReplayHarness, ReplayProofError, ReplayUsageError
+from lzreplay import ReplayDivergenceError, ReplayHarness, ReplayProofError, ReplayUsageError
 from tests.followers import billing
 from tests.followers.billing import Invoice, Order, Orders
 from tests.followers.test_each_kind import VIEWS, contents, needs_projections
@@ -101,3 +102,18 @@ def test_a_view_on_postgresql_is_built_in_a_scratch_schema(orders, plant, monkey
         plant()
         assert [(one.seq, one.label) for one in harness.check(orders, fingerprint)] == [(3, "totals")]
         assert database.execute("SELECT * FROM pg_stat_user_tables") == []
+        keywords["view"] = "tests.followers.postgres_view:DatedInPostgres"
+        harness = ReplayHarness(f"{VIEWS}:Sales", scratch_db=database.url, **keywords)
+        harness.verify(orders, harness.record(orders))
+
+
+@needs_projections
+def test_a_views_clock_is_that_of_the_event_and_its_attributes_are_observed(orders, plant):
+    harness = ReplayHarness(f"{VIEWS}:Sales", application=Orders, view=f"{VIEWS}:DatedTotals")
+    fingerprint = harness.record(orders)
+    time.sleep(1)
+    harness.verify(orders, fingerprint)
+    with pytest.raises(ReplayDivergenceError, match="clock"):
+        harness.prove(orders, fresh=False)
+    plant()
+    assert [(one.seq, one.label) for one in harness.check(orders, fingerprint)] == [(3, "view.latest")]

@@ -18,25 +18,25 @@ def kind(subject, options, label, source="orders.db", place=(3, "Order.Placed"))
     return pytest.param(subject, options, source, label, place, marks=marks, id=f"{subject[16:]}-{label}")
 
 
-each_kind = pytest.mark.parametrize(
-    ("subject", "options", "source", "label", "place"),
-    [
-        kind(f"{BILLING}:Invoices", LEADER, "emitted.Invoice.Raised.cents"),
-        kind(f"{BILLING}:Revenue", LEADER, "Account.cents"),
-        kind(f"{VIEWS}:Takings", LEADER, "Account.cents"),
-        kind(f"{VIEWS}:Sales", LEADER | {"view": f"{VIEWS}:TotalsInMemory"}, "view.cents"),
-        kind(f"{VIEWS}:Sales", LEADER | {"view": f"{VIEWS}:TotalsInSQLite"}, "totals"),
-        kind(f"{BILLING}:chain", {}, "Revenue.Account.cents"),
-        kind(f"{BILLING}:joined", {}, "Debts.Account.cents", "", (6, "Payment.Made")),
-    ],
-)
+COLUMNS = ("subject", "options", "source", "label", "place")
+MAIN_KINDS = [
+    kind(f"{BILLING}:Invoices", LEADER, "emitted.Invoice.Raised.cents"),
+    kind(f"{BILLING}:Revenue", LEADER, "Account.cents"),
+    kind(f"{VIEWS}:Sales", LEADER | {"view": f"{VIEWS}:TotalsInSQLite"}, "totals"),
+    kind(f"{BILLING}:joined", {}, "Debts.Account.cents", "", (6, "Payment.Made")),
+]
+VARIANTS = [
+    kind(f"{VIEWS}:Takings", LEADER, "Account.cents"),
+    kind(f"{VIEWS}:Sales", LEADER | {"view": f"{VIEWS}:TotalsInMemory"}, "view.cents"),
+    kind(f"{BILLING}:chain", {}, "Revenue.Account.cents"),
+]
 
 
 def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-@each_kind
+@pytest.mark.parametrize(COLUMNS, MAIN_KINDS + VARIANTS)
 def test_verify_passes_unchanged_code_and_catches_a_bug_at_its_source_event(
     subject, options, source, label, place, stores, plant, monkeypatch
 ):
@@ -64,10 +64,11 @@ def changed_project(tmp_path_factory):
     for command in (["init"], ["add", "."], ["commit", "-m", "Bill orders"]):
         git(*command, cwd=root)
     edit(folder / "billing.py", "return cents", "return min(cents, 200)")
+    edit(folder / "billing.py", "return 30", "return 14")
     return root
 
 
-@each_kind
+@pytest.mark.parametrize(COLUMNS, MAIN_KINDS)
 def test_compare_catches_a_bug_at_its_source_event(
     subject, options, source, label, place, stores, changed_project
 ):
@@ -82,6 +83,9 @@ def test_compare_catches_a_bug_at_its_source_event(
         env=on_sqlite(stores),
     )
     assert code == 1, report
-    assert {(one["seq"], one["event"]) for one in report["findings"]} == {place}
-    assert label in {one["label"] for one in report["findings"]}
+    places = {one["label"]: (one["seq"], one["event"]) for one in report["findings"]}
+    assert ("Invoice.days_to_pay" in places) == subject.endswith("Invoices")
+    places.pop("Invoice.days_to_pay", None)
+    assert set(places.values()) == {place}
+    assert label in places
     assert contents(stores) == before

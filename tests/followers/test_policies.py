@@ -6,6 +6,7 @@ import random
 import secrets
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -84,19 +85,18 @@ def test_stamps_and_ids_derive_from_the_source_event_by_any_route(make, orders, 
     assert any(label.endswith(".cents") for label in changed_labels(harness, orders, plant))
 
 
-def test_a_policy_sees_the_time_of_its_source_event_and_other_threads_the_real_one(orders):
-    seen = []
+@pytest.mark.parametrize("hand_over", ["thread", "pool"])
+def test_what_a_policy_saves_from_another_thread_is_observed(hand_over, orders, plant):
+    def act(self, placed):
+        def save():
+            assert datetime.now(UTC) == placed.timestamp
+            self.save(Invoice(billing.owed(placed.cents), uuid4()))
 
-    def act(_, placed):
-        thread = threading.Thread(target=lambda: seen.append(datetime.now(UTC) > placed.timestamp))
-        thread.start()
-        thread.join()
-        invoice = Invoice(placed.cents, "")
-        seen.append(invoice.created_on == datetime.now(UTC) == placed.timestamp)
-        return invoice
+        threading.Thread(target=save).start() if hand_over == "thread" else pool.submit(save).result()
 
-    harness_of(follower_that(act)).record(orders)
-    assert seen == [True] * 6
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        assert "Invoice.cents" in changed_labels(harness_of(follower_that(act)), orders, plant)
 
 
 def test_a_stamp_that_the_policy_works_out_is_compared(orders, plant):
@@ -119,6 +119,9 @@ def test_a_draw_for_something_else_leaves_an_aggregates_id_alone(orders):
         (lambda: random.randrange(10**6), "random"),
         (lambda: secrets.token_hex(), "random"),
         (lambda: os.environ.get("LATE_FEE", "0"), "environment"),
+        (lambda: Invoice.Event.create_timestamp().year, "clock"),
+        (lambda: Invoice(0, "").created_on.year > 2040, "clock"),
+        (lambda: uuid4().int % 2, "random"),
     ],
 )
 def test_prove_finds_any_other_hidden_input_at_its_line(hidden, cause, orders):
@@ -128,6 +131,28 @@ def test_prove_finds_any_other_hidden_input_at_its_line(hidden, cause, orders):
         harness.prove(orders, fresh=False)
     assert {one.cause for one in harness.report.findings} == {cause}
     assert harness.report.findings[0].location.endswith(f".py:{hidden.__code__.co_firstlineno}")
+
+
+def test_prove_finds_a_setting_unless_the_environment_has_no_say_in_it(orders):
+    def act(self, _):
+        return Invoice(self.env.get("VAT", "20"), "")
+
+    harness = harness_of(follower_that(act))
+    with pytest.raises(ReplayDivergenceError, match="VAT"):
+        harness.prove(orders, fresh=False)
+    harness_of(follower_that(act)({"VAT": "5"})).prove(orders, fresh=False)
+
+
+def test_prove_lets_a_copy_of_a_stamp_or_an_id_pass(orders):
+    def act(self, _):
+        first = Invoice(0, "")
+        self.latest = {"at": [first.created_on]}
+        self.save(first, Invoice([first.created_on], str(first.id)))
+
+    harness = harness_of(follower_that(act))
+    fingerprint = harness.prove(orders, fresh=False)
+    assert harness.report.notes["ids_not_varied"]
+    harness.verify(orders, fingerprint)
 
 
 class Forgetful(Aggregate):
@@ -260,4 +285,4 @@ def test_state_on_the_class_is_listed(orders):
 
     harness = harness_of(follower_that(act, seen=[]))
     harness.record(orders)
-    assert harness.report.notes == {"unobserved": {"Clerk.seen"}}
+    assert harness.report.notes == {"unobserved": {"Clerk.seen", "Invoice.days_to_pay"}}

@@ -1,5 +1,7 @@
+import shlex
 import shutil
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,8 @@ from lzreplay import ReplayHarness, ReplayUsageError
 from lzreplay._project.discovery import worth_importing
 from tests.followers import billing
 from tests.followers.billing import Account, Invoice, Orders, Revenue, chain, joined
+from tests.followers.conftest import on_sqlite
+from tests.support import ROOT, lzreplay
 
 
 def test_the_store_of_a_leader_that_also_follows_runs_only_those_after_it(stores, plant):
@@ -96,6 +100,20 @@ def test_each_store_that_is_given_is_replayed_or_refused(desk_store, orders, tmp
     shutil.copy(orders, tmp_path / "orders.sqlite")
     with pytest.raises(ReplayUsageError, match="both stores of Orders"):
         harness.record(tmp_path)
+
+
+def test_a_follower_in_a_circle_or_of_two_leaders_is_told_to_check_its_system(desk_store, stores, tmp_path):
+    with closing(billing.Debts(on_sqlite(tmp_path))) as debts:
+        debts.save(Account("opening"))
+    for name in ("orders.db", "payments.db"):
+        shutil.copy(stores / name, tmp_path)
+    for follower, store in [(Desk, desk_store), (billing.Debts, tmp_path / "debts.db")]:
+        harness = ReplayHarness(follower)
+        harness.record(store)
+        [command] = harness.report.notes["policy_not_run"]
+        *words, _ = shlex.split(command)
+        done = lzreplay(*words[1:], tmp_path / f"{follower.name}.lzfp", cwd=ROOT)
+        assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_an_export_says_whose_store_it_is_and_a_copy_does_not(desk_store, stores, tmp_path):

@@ -47,3 +47,14 @@ class Sales(Projection[Totals]):
 class Takings(EventSourcedProjection):
     topics = Sales.topics
     policy = billing.Revenue.policy
+
+
+class DatedTotals(SQLiteTrackingRecorder):
+    def construct_create_table_statements(self):
+        table = "CREATE TABLE totals (id TEXT PRIMARY KEY, cents INTEGER, at DEFAULT current_timestamp)"
+        return [*super().construct_create_table_statements(), table]
+
+    def add(self, order, cents, tracking):
+        with self.datastore.transaction(commit=True) as cursor:
+            cursor.execute("INSERT INTO totals (id) VALUES (?)", [order])
+        self.latest = cents

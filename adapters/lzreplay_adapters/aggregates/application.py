@@ -81,8 +81,8 @@ def class_with_settings(app: Application[Any]) -> type:
     """What a worker gets in place of an instance, which cannot be pickled."""
     cls, settings = type(app), own_settings(app)
 
-    def construct_env(_: object, name: str, env: object = None) -> Environment:
-        return Environment(name, {**os.environ, **settings})
+    def construct_env(self: Application[Any], name: str, env: object = None) -> Environment:
+        return Application.construct_env(self, name, settings)
 
     return type(cls.__name__, (cls,), {"name": app.name, "construct_env": construct_env})
 
@@ -199,7 +199,7 @@ def away_from_real_stores(cls: type[Application[Any]]) -> Iterator[None]:
         (InfrastructureFactory, "construct", _memory_factory),
         (cls, "construct_factory", _memory_factory),
     ]
-    with swapped(swaps, in_every_thread=True):
+    with swapped(swaps, in_this_thread=lambda: True):
         try:
             yield
         finally:
@@ -222,8 +222,11 @@ def _memory_factory(_: object, env: Any = None) -> POPOFactory:
 
 
 @contextmanager
-def swapped(swaps: Iterable[Swap], *, in_every_thread: bool = False) -> Iterator[None]:
-    """Another thread may be building a real application, whose events must not end up in memory."""
+def swapped(swaps: Iterable[Swap], *, in_this_thread: Callable[[], bool] = bool) -> Iterator[None]:
+    """Another thread may be building a real application, whose events must not end up in memory.
+
+    So in another thread, the swaps apply only if `in_this_thread` says so.
+    """
     thread: int | None = threading.get_ident()
 
     def swap(owner: object, name: str, stand_in: Callable[..., Any]) -> None:
@@ -231,7 +234,7 @@ def swapped(swaps: Iterable[Swap], *, in_every_thread: bool = False) -> Iterator
         function = getattr(original, "__func__", original)
 
         def either(*arguments: Any, **options: Any) -> Any:
-            applies = thread is not None and (in_every_thread or threading.get_ident() == thread)
+            applies = thread is not None and (threading.get_ident() == thread or in_this_thread())
             return (stand_in if applies else function)(*arguments, **options)
 
         set_for_now(stack, owner, name, classmethod(either) if isinstance(original, classmethod) else either)

@@ -49,7 +49,7 @@ class PinnedClock:
     def install(self, stack: ExitStack) -> None:
         """Raises RuntimeError if freezegun has the clock."""
         intercept_clock(stack, self, bare=self._reader.fresh)
-        intercept_sqlite_clock(stack, self)
+        intercept_sqlite_clock(stack, self.wall_ns)
 
     def forget(self, stream: str) -> None:
         del self._ticks[stream], self._slept_ns[stream]

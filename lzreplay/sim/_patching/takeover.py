@@ -128,7 +128,7 @@ class _Takeover:
             self._set_clock_back = intercept_clock(stack, switchboard, bare=True)
         except RuntimeError as error:
             raise ReplayUsageError(f"a simulated run has its own clock, so stop freezegun: {error}") from None
-        intercept_sqlite_clock(stack, switchboard)
+        intercept_sqlite_clock(stack, switchboard.wall_ns)
         intercept_chance(stack, switchboard)
         _intercept_generators(stack)
         hash_connections_in_order(stack)

@@ -14,6 +14,7 @@ from eventsourcing.application import Application
 from eventsourcing.system import System
 
 from lzreplay.adapter import Request, Topic, database_kind, is_user_file, redact, sqlite_path
+from lzreplay_adapters.aggregates.followers.ownership import is_named_after, origins, reached_from
 from lzreplay_adapters.aggregates.kinds import class_of, has_policy, is_librarys
 
 POLICY_NOT_RUN = Topic("policy_not_run", "Only its aggregates were checked, and its policy was not run")
@@ -32,24 +33,41 @@ def reference(code: Any) -> str:
 
 
 def policy_commands(request: Request, purpose: str) -> list[str]:
-    """The command that runs the subject's policy, for each leader that it is known to have."""
+    """The command that runs the subject's policy, in each system that it is known to be in."""
     cls = class_of(request.subject)
     if not has_policy(cls):
         return []
     modules = [one for one in list(sys.modules.values()) if _is_users(one)]
-    systems = [system for _, system in named_in(modules, System)]
-    leaders = {one.get_app_cls(name) for one in systems for name in one.follows.get(cls.name, ())}
-    others = {one for _, one in named_in(modules, type) if is_plain_leader(one)}
-    leaders = leaders or (others if len(others) == 1 else set())
     command, *flags = {"compare": ["compare", "--against", "HEAD"], "prove": ["prove"]}.get(
         purpose, ["record", "-o", f"{cls.name.lower()}-policy.lzfp"]
     )
-    subject = reference(request.subject if hasattr(request.subject, "__qualname__") else cls)
-    pairs = [(_likely_store(one, request.source), reference(one)) for one in leaders]
-    return [
-        shlex.join(["lzreplay", command, subject, store, "--application", leader, *flags])
-        for store, leader in pairs or [("LEADERS_STORE", "MODULE:LEADER")]
+    flags += [
+        word for one in request.options.get("projector", ()) for word in ("--projector", reference(one))
     ]
+    named = {system: name for name, system in named_in(modules, System) if cls.name in system.followers}
+    if arguments := [_within(system, name, cls, request) for system, name in named.items()]:
+        return [shlex.join(["lzreplay", command, *one, *flags]) for one in arguments]
+    others = {one for _, one in named_in(modules, type) if is_plain_leader(one)}
+    words = _alone(cls, others.pop() if len(others) == 1 else None, request)
+    return [shlex.join(["lzreplay", command, *words, *flags])]
+
+
+def _alone(cls: type, leader: type | None, request: Request) -> list[str]:
+    subject = reference(request.subject if hasattr(request.subject, "__qualname__") else cls)
+    if not leader:
+        return [subject, "LEADERS_STORE", "--application", "MODULE:LEADER"]
+    return [subject, _likely_store(leader, request.source), "--application", reference(leader)]
+
+
+def _within(system: System, subject: str, cls: Any, request: Request) -> list[str]:
+    """A follower that has several leaders, or is in a circle, is run by its system."""
+    leaders = list(system.follows[cls.name])
+    if cls.name in reached_from(system, [cls.name]):
+        leaders = [one for one in origins(system) if cls.name in reached_from(system, [one])]
+    elif len(leaders) == 1:
+        return _alone(cls, system.get_app_cls(leaders[0]), request)
+    stores = {name: _likely_store(system.get_app_cls(name), request.source) for name in leaders}
+    return [subject, *dict.fromkeys(stores.values())]
 
 
 def is_plain_leader(cls: type) -> bool:
@@ -69,6 +87,6 @@ def _likely_store(leader: Any, source: object) -> str:
         return redact(source)
     if isinstance(source, str) and (path := sqlite_path(source)):
         for near in sorted(Path(path).parent.glob("*")):
-            if near.suffix == Path(path).suffix and near.stem.replace("_", "").lower() == leader.name.lower():
+            if near.suffix == Path(path).suffix and is_named_after(near, leader.name):
                 return str(near)
     return f"{leader.name.upper()}_STORE"

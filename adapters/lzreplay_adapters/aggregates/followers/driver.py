@@ -9,7 +9,6 @@ from datetime import datetime
 from types import FrameType, SimpleNamespace
 from typing import Any
 
-import msgspec
 from eventsourcing.application import Application
 from eventsourcing.persistence import Notification
 
@@ -25,8 +24,9 @@ from lzreplay_adapters.aggregates.followers.scratch import Scratch
 from lzreplay_adapters.aggregates.followers.views import view_classes
 from lzreplay_adapters.aggregates.kinds import class_of, is_projection, is_system
 
-# The methods through which the library makes ids and timestamps, and which a class may override.
-_HOOKS = ("create_id", "create_timestamp")
+# The method through which the library makes ids, and which a class may override.
+_ID_HOOK = "create_id"
+_SPELT = Topic("ids_not_varied", "The text of new ids was not varied, and is read at", weakens_pass=False)
 _NOT_RUN = Topic("followers_not_run", "These followers were not given the events of these leaders")
 _NOT_READ = Topic("stores_not_read", "These stores in the folder are no leader's", weakens_pass=False)
 _OTHER_VIEWS = Topic("views_not_run", "Other views, which --view would check")
@@ -87,8 +87,11 @@ class FollowerDriver(Driver):
 class _Replay:
     def __init__(self, stack: ExitStack, run: Run, driver: FollowerDriver) -> None:
         self._stack, self._run, self._driver = stack, run, driver
-        self._scratch = Scratch(stack, run, driver.classes, driver.source.leaders, self._restamp)
-        self._inputs = DerivedInputs(stack, _purpose, only_stamps=run.plan.purpose == "prove")
+        self._inputs = DerivedInputs(stack, _purpose, varied=run.plan.purpose == "prove")
+        self._scratch = Scratch(stack, run, driver.classes, driver.source.leaders, self._inputs)
+        stack.callback(run.note, _SPELT, self._inputs.ids_spelt_at)
+        # The follower that last ran, and the time of its event.
+        self._latest: tuple[str, datetime | None] = ("", None)
         self.members: dict[str, Member] = {}
         self._due: deque[_Delivery] = deque()
         self._count = 0
@@ -96,7 +99,7 @@ class _Replay:
     def build(self) -> object:
         driver, projectors = self._driver, self._driver.request.options.get("projector", ())
         for name, make in driver.builders.items():
-            self._inputs.move_to(name if driver.is_system else "")
+            self._move_to(name, name if driver.is_system else "")
             follower = make()
             keeps_events = isinstance(follower, Application)
             if keeps_events:
@@ -105,8 +108,11 @@ class _Replay:
                 follower.snapshots = None
             emissions = Emissions(self._run, follower if keeps_events else None, projectors)
             self.members[name] = Member(self._run, follower, driver.follows[name], emissions)
-            self._take_emitted(name, None)
+            self._take_emitted()
         self._deliver()
+        self._run.beyond_cells = {
+            f"{name}.aggregates": member.emissions.aggregates for name, member in self.members.items()
+        }
         followers = {name: member.follower for name, member in self.members.items()}
         return SimpleNamespace(**followers) if driver.is_system else follower
 
@@ -122,47 +128,50 @@ class _Replay:
         self._deliver()
 
     def observe(self, subject: object) -> Cells:
+        self._deliver()
         cells: dict[str, object] = {}
         for name, member in self.members.items():
             prefix = f"{name}." if self._driver.is_system else ""
             cells |= {prefix + label: value for label, value in member.cells().items()}
-        return self._run.encoder.cells_from(subject, cells)
+        return self._run.encoder.cells_from(subject, self._inputs.with_stamps_put_right(cells))
 
     def _deliver(self) -> None:
+        # A thread may have saved since its policy returned.
+        self._take_emitted()
         while self._due:
             leader, mapper, notification, time = self._due.popleft()
             for name, member in self.members.items():
                 if leader in self._driver.follows[name]:
                     # Not the event's position, which differs between two stores of the same events.
                     seed = f"{notification.originator_id} {notification.originator_version}"
-                    self._inputs.move_to(f"{leader} {name} {seed}" if self._driver.is_system else seed, time)
+                    self._move_to(name, f"{leader} {name} {seed}" if self._driver.is_system else seed, time)
                     member.receive(leader, mapper, notification)
-                    self._take_emitted(name, time)
+                    self._take_emitted()
 
-    def _take_emitted(self, name: str, time: datetime | None) -> None:
+    def _take_emitted(self) -> None:
         # An aggregate that reads the clock or makes an id as it is rebuilt has a hidden input.
         self._inputs.rest()
-        member, stored = self.members[name], self._scratch.stored
-        for store, recordings, keywords in stored:
-            member.emissions.add(store, recordings, keywords)
+        latest, time = self._latest
+        while self._scratch.stored:
+            store, recordings, keywords = self._scratch.stored.pop(0)
+            owner = next((name for name, one in self.members.items() if one.emissions.is_own(store)), None)
+            self.members[owner or latest].emissions.add(store, recordings, keywords)
             # A leader's store has the events that its policy really made, so these go no further.
-            if member.emissions.is_own(store) and name not in self._driver.source.leaders:
-                self._due += ((name, store.mapper, one.notification, time) for one in recordings)
-        stored.clear()
+            if owner and owner not in self._driver.source.leaders:
+                self._due += ((owner, store.mapper, one.notification, time) for one in recordings)
 
-    def _restamp(self, event: Any) -> None:
-        stamp = getattr(event, "timestamp", None)
-        if isinstance(stamp, datetime) and (derived := self._inputs.restamped(stamp)) != stamp:
-            is_struct = isinstance(event, msgspec.Struct)
-            (msgspec.structs.force_setattr if is_struct else object.__setattr__)(event, "timestamp", derived)
+    def _move_to(self, name: str, seed: str, time: datetime | None = None) -> None:
+        self._latest, now = (name, time), self._inputs.move_to(seed, time)
+        if self._run.plan.purpose != "prove":
+            self._run.databases.set_clock(now)
 
 
 def _purpose(frame: FrameType | None) -> str | None:
-    """What a reading of the clock or a draw is for, if it is for an event's stamp or for an id."""
+    """What a draw or a reading of the clock is for, if it is for an id."""
     module = frame and frame.f_globals.get("__name__")
     while frame and frame.f_globals is not globals():
-        if frame.f_code.co_name in _HOOKS:
-            return frame.f_code.co_name
+        if frame.f_code.co_name == _ID_HOOK:
+            return _ID_HOOK
         frame = frame.f_back
     return "uuid" if module == "uuid" else None
 

@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from types import MethodType
 from typing import Any, cast
@@ -15,6 +16,7 @@ from eventsourcing.application import Application, EventSourcedLog, LocalNotific
 from eventsourcing.persistence import InfrastructureFactory, Mapper, Notification, Tracking
 from eventsourcing.utils import Environment
 
+from lzreplay import ReplayEncodingError
 from lzreplay.adapter import Encoder, Run, check_factory
 from lzreplay_adapters.aggregates.application import class_with_settings, detached
 from lzreplay_adapters.aggregates.followers.observing import Emissions
@@ -68,6 +70,8 @@ class Member:
         self.follower, self.emissions, self._run = follower, emissions, run
         self._feed = _Feed()
         log = LocalNotificationLog(cast(Any, self._feed), sys.maxsize)
+        views = ((name, one) for name, one in vars(follower).items() if _is_users_and_on_a_database(one))
+        self._sql_views = {name.lstrip("_"): _ChangedAttributes(view, run) for name, view in views}
         if is_follower(follower):
             for name in leaders:
                 follower.follow(name, log)
@@ -89,7 +93,6 @@ class Member:
             yield from unobserved_members(view, self._run, is_subject=False)
 
     def _views_in_memory(self) -> Iterator[tuple[str, object]]:
-        """The state of a recorder on a database is its tables, which the engine observes."""
         for name, value in vars(self.follower).items():
             if isinstance(value, _RECORDERS) and _is_users_and_in_memory(type(value)):
                 yield name.lstrip("_"), value
@@ -98,10 +101,46 @@ class Member:
         cells, encoder = self.emissions.cells(), self._run.encoder
         for name, view in self._views_in_memory():
             cells |= {f"{name}.{label}": one for label, one in _own_attributes(view, encoder).items()}
+        for name, changed in self._sql_views.items():
+            cells |= {f"{name}.{label}": one for label, one in changed.cells().items()}
         if observe := getattr(self.follower, "observe", None):
             return {**cells, **observe()}
         own = _own_attributes(self.follower, encoder)
         return cells | {name: _unbound(one) for name, one in own.items() if not _is_plumbing(one)}
+
+
+class _ChangedAttributes:
+    """Those of a SQL view that events have changed. The rest are set-up, and may name scratch places."""
+
+    def __init__(self, view: object, run: Run) -> None:
+        self._view, self._run = view, run
+        self._unchanged = {name: self._encoded(one) for name, one in self._attributes().items()}
+
+    def cells(self) -> dict[str, object]:
+        attributes = self._attributes()
+        for name, before in list(self._unchanged.items()):
+            if (now := self._encoded(attributes.get(name))) != before:
+                del self._unchanged[name]
+            elif now is None:
+                self._run.note("unobserved", [f"{type(self._view).__name__}.{name}"])
+        return {name: one for name, one in attributes.items() if name not in self._unchanged}
+
+    def _attributes(self) -> dict[str, object]:
+        attributes = self._run.encoder.attributes(self._view)
+        return {name: one for name, one in attributes.items() if not _is_plumbing(one)}
+
+    def _encoded(self, value: object) -> bytes | None:
+        with suppress(ReplayEncodingError):
+            return self._run.encoder.encode(value)
+        return None
+
+
+def _is_users_and_on_a_database(value: object) -> bool:
+    return (
+        isinstance(value, _RECORDERS)
+        and module_of(type(value)) not in (POPO, None)
+        and not is_librarys(type(value))
+    )
 
 
 def _unbound(value: Any) -> object:

@@ -31,6 +31,7 @@ class Emissions:
         self._projectors = Projectors(app, projectors) if app else None
         self._rebuilt: dict[object, tuple[Projector, str, Any] | None] = {}
         self._touched: dict[str, dict[object, Any]] = {}
+        self.aggregates: dict[str, object] = {}
         self.begin_interval()
 
     def begin_interval(self) -> None:
@@ -86,7 +87,7 @@ class Emissions:
             if name not in self._fresh_types:
                 self._fresh_types.add(name)
                 self._touched[name] = {}
-            self._touched[name][id] = state
+            self._touched[name][id] = self.aggregates[str(id)] = state
 
     def _start(self, event: Any, history: Callable[[], Iterator[Any]]) -> tuple[Projector, str, Any] | None:
         assert self._projectors
@@ -94,5 +95,5 @@ class Emissions:
             self._run.note(_NOT_REBUILT, [self._name_of(event)])
             return None
         project, aggregate = started
-        self._run.note("unobserved", unobserved_members(aggregate, self._run, is_subject=False))
+        self._run.note("unobserved", unobserved_members(aggregate, self._run))
         return project, self._run.recorded_name(type(aggregate)), aggregate

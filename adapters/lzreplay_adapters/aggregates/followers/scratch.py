@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+import msgspec
+from eventsourcing.application import Application
 from eventsourcing.persistence import EventStore, InfrastructureFactory, Notification, StoredEvent
 from eventsourcing.popo import POPOAggregateRecorder, POPOProcessRecorder
 from eventsourcing.utils import Environment, resolve_topic
 
 from lzreplay import ReplaySubjectError
-from lzreplay.adapter import Run
+from lzreplay.adapter import DerivedInputs, Run, set_for_now
 from lzreplay_adapters.aggregates.application import MemoryFactory, Swap, swapped
 from lzreplay_adapters.aggregates.followers.views import POPO, POSTGRES, SQLALCHEMY, SQLITE, module_of
 from lzreplay_adapters.aggregates.kinds import is_librarys
@@ -27,7 +30,7 @@ class Scratch:
     """Until `stack` closes, each application that is built gets a store of ours, and no other is written.
 
     `logs` holds each leader's events so far, for a leader that has a policy or is looked up in one.
-    `before_storing` is told of each new event, and `stored` gathers them.
+    `stored` gathers the new events, whose stamps are put right first.
     """
 
     def __init__(
@@ -36,9 +39,9 @@ class Scratch:
         run: Run,
         classes: Iterable[type],
         leaders: Collection[str],
-        before_storing: Callable[[Any], None],
+        inputs: DerivedInputs,
     ) -> None:
-        self._stack, self._run, self._before_storing = stack, run, before_storing
+        self._stack, self._run, self._inputs = stack, run, inputs
         self._put, self._construct = EventStore.put, InfrastructureFactory.construct
         self._datastores: list[object] = []
         self.logs = {name: LogSoFar() for name in leaders}
@@ -46,7 +49,28 @@ class Scratch:
         run.databases.only_read_others()
         swaps: list[Swap] = [(cls, "construct_factory", self.factory) for cls in classes]
         swaps += [(InfrastructureFactory, "construct", self.factory), (EventStore, "put", self._store)]
-        stack.enter_context(swapped(swaps))
+        stack.enter_context(swapped(swaps, in_this_thread=inputs.is_our_thread))
+        # By id, settings and the names among them in which the environment has no say.
+        self._fixed: dict[int, tuple[Environment, set[str]]] = {}
+        if run.plan.purpose == "prove":
+            self._let_settings_vary()
+
+    def _let_settings_vary(self) -> None:
+        construct = Application.construct_env
+
+        def construct_env(app: Application[Any], name: str, env: Any = None) -> Environment:
+            return self._fix(construct(app, name, env), env or ())
+
+        def is_fixed(settings: Environment, key: str) -> bool:
+            _, names = self._fixed.get(id(settings), (None, set()))
+            return not names.isdisjoint(settings.create_keys(key))
+
+        set_for_now(self._stack, Application, "construct_env", construct_env)
+        self._inputs.read_through(self._stack, Environment, is_fixed)
+
+    def _fix(self, settings: Environment, names: Iterable[str]) -> Environment:
+        self._fixed[id(settings)] = settings, set(names)
+        return settings
 
     def factory(self, _: object, env: Any = None) -> Any:
         env = env if isinstance(env, Environment) else Environment("", env)
@@ -70,7 +94,7 @@ class Scratch:
             self._stack.callback(self._forget_the_pools_threads)
         ours: Any = {key: value for name, value in settings.items() for key in env.create_keys(name)}
         kept = {key: value for key, value in {**env, **ours}.items() if value is not None}
-        factory = (factory_class or self._construct)(Environment(env.name, kept))
+        factory = (factory_class or self._construct)(self._fix(Environment(env.name, kept), ours))
         self._stack.callback(factory.close)
         self._datastores.append(getattr(factory, "datastore", factory))
         for prefix in ("stored", env.name.lower()):
@@ -93,12 +117,27 @@ class Scratch:
                 f"the follower tried to save events with a {type(recorder).__name__} on a real store, which "
                 "is never written. Take recorders from `self.factory`, and build applications in `__init__`."
             )
-        for event in domain_events:
-            self._before_storing(event)
+        self._restamp(domain_events)
+        keywords = self._inputs.with_stamps_put_right(keywords)
         recordings = self._put(store, domain_events, **keywords)
         keywords.pop("tracking", None)
         self.stored.append((store, recordings, keywords))
         return recordings
+
+    def _restamp(self, events: Sequence[Any]) -> None:
+        for event in events:
+            stamp = getattr(event, "timestamp", None)
+            if isinstance(stamp, datetime) and (derived := self._inputs.restamped(stamp)) != stamp:
+                _overwrite(event, "timestamp", derived)
+        for event in events if self._run.plan.purpose == "prove" else ():
+            for name, value in self._run.encoder.attributes(event).items():
+                if (right := self._inputs.with_stamps_put_right(value)) is not value:
+                    _overwrite(event, name, right)
+
+
+def _overwrite(event: Any, name: str, value: object) -> None:
+    is_struct = isinstance(event, msgspec.Struct)
+    (msgspec.structs.force_setattr if is_struct else object.__setattr__)(event, name, value)
 
 
 class LogSoFar(POPOProcessRecorder):

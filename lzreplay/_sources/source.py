@@ -43,6 +43,8 @@ class Request:
     version: int = VERSION
     # Names in an option that `observes`, which only the other side of a comparison need have.
     may_lack: frozenset[str] = frozenset()
+    # The revision of a comparison, for a command that a report suggests.
+    against: str | None = None
 
 
 class Claim(IntEnum):

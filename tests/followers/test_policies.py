@@ -20,8 +20,10 @@ from eventsourcing.domain import Aggregate, DomainEvent, event
 from eventsourcing.persistence import Transcoding
 from eventsourcing.system import Follower
 from eventsourcing.utils import get_topic
+from lzreplay_adapters.aggregates.followers.advice import policy_commands
 
 from lzreplay import ReplayDivergenceError, ReplayHarness, ReplayProofError, ReplayUsageError
+from lzreplay.adapter import Request
 from tests.followers import billing
 from tests.followers.billing import Invoice, Invoices, Order, Orders, Revenue
 
@@ -271,6 +273,11 @@ def test_a_follower_of_its_own_store_says_how_to_run_its_policy(stores):
     [command] = harness.report.notes["policy_not_run"]
     module = billing.__name__
     assert f"record {module}:Invoices {stores / 'orders.db'} --application {module}:Orders" in command
+
+
+def test_the_command_for_a_comparison_has_its_revision():
+    [command] = policy_commands(Request(Invoices, "env:", {}, against="v1.2"), "compare")
+    assert command.endswith("--against v1.2")
 
 
 def test_a_follower_cannot_lead_itself(stores):

@@ -38,9 +38,10 @@ def policy_commands(request: Request, purpose: str) -> list[str]:
     if not has_policy(cls):
         return []
     modules = [one for one in list(sys.modules.values()) if _is_users(one)]
-    command, *flags = {"compare": ["compare", "--against", "HEAD"], "prove": ["prove"]}.get(
-        purpose, ["record", "-o", f"{cls.name.lower()}-policy.lzfp"]
-    )
+    command, *flags = {
+        "compare": ["compare", "--against", request.against or "HEAD"],
+        "prove": ["prove"],
+    }.get(purpose, ["record", "-o", f"{cls.name.lower()}-policy.lzfp"])
     flags += [
         word for one in request.options.get("projector", ()) for word in ("--projector", reference(one))
     ]

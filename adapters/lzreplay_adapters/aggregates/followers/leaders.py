@@ -15,7 +15,7 @@ from typing import Any
 from eventsourcing.persistence import Notification
 from eventsourcing.system import System
 
-from lzreplay.adapter import Keep, Request, Source, atomic_write, refuse_existing
+from lzreplay.adapter import Address, Keep, Request, Source, atomic_write, refuse_existing
 from lzreplay_adapters.aggregates.application import build, detached
 from lzreplay_adapters.aggregates.codec import RowEvent
 from lzreplay_adapters.aggregates.followers.ownership import mark_owner, stores_of
@@ -106,6 +106,13 @@ class MergedLogs(Source):
             log.write(destination / f"{name}.db", entries, overwrite)
         with atomic_write(destination / _ORDERED, overwrite=True) as file:
             file.write(b"lzreplay replays the events of these stores in the order of their positions.\n")
+
+    def address(self) -> Address:
+        settings = (one for log in self.leaders.values() for one in log.address().settings)
+        return Address(", ".join(self.leaders), True, tuple(settings))
+
+    def files_named(self, source: str) -> Collection[str]:
+        return sorted({file for log in self.leaders.values() for file in log.files_named(source)})
 
     def worker_token(self) -> Any:
         return {name: log.worker_token() for name, log in self.leaders.items()}

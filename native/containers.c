@@ -164,7 +164,7 @@ static int write_members(Walk *walk, PyObject *container, Shape shape, bool is_f
     return status;
 }
 
-static int write_members_or_branch(Walk *walk, PyObject *container, Shape shape)
+int write_container(Walk *walk, PyObject *container, Shape shape)
 {
     if (walk->visit) {
         Py_ssize_t count = member_count(container, shape);
@@ -174,14 +174,6 @@ static int write_members_or_branch(Walk *walk, PyObject *container, Shape shape)
             return write_branch(walk, container, shape);
     }
     return guard_container(walk, container, shape) < 0 ? -1 : write_members(walk, container, shape, false);
-}
-
-int write_container(Walk *walk, PyObject *container, Shape shape)
-{
-    walk->steps++;
-    int status = write_members_or_branch(walk, container, shape);
-    walk->steps--;
-    return status;
 }
 
 int write_form(Walk *walk, PyObject *form)

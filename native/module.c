@@ -84,10 +84,10 @@ static PyObject *writer_look_from(PyObject *object, PyObject *view)
 static PyObject *writer_new(PyTypeObject *cls, PyObject *arguments, PyObject *keywords)
 {
     static char *names[] = {"routes",         "describe", "rename",     "define", "describe_here",
-                            "reference_back", "gives_up", "new_hasher", NULL};
-    PyObject *routes, *describe, *rename, *define, *describe_here, *reference_back, *gives_up, *new_hasher;
+                            "the_subject", "gives_up", "new_hasher", NULL};
+    PyObject *routes, *describe, *rename, *define, *describe_here, *the_subject, *gives_up, *new_hasher;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OOOOOOO", names, &PyDict_Type, &routes,
-                                     &describe, &rename, &define, &describe_here, &reference_back, &gives_up,
+                                     &describe, &rename, &define, &describe_here, &the_subject, &gives_up,
                                      &new_hasher))
         return NULL;
     Writer *writer = (Writer *)cls->tp_alloc(cls, 0);
@@ -98,7 +98,7 @@ static PyObject *writer_new(PyTypeObject *cls, PyObject *arguments, PyObject *ke
     writer->rename = Py_NewRef(rename);
     writer->define = Py_NewRef(define);
     writer->describe_here = Py_NewRef(describe_here);
-    writer->reference_back = Py_NewRef(reference_back);
+    writer->the_subject = Py_NewRef(the_subject);
     writer->gives_up = Py_NewRef(gives_up);
     writer->new_hasher = Py_NewRef(new_hasher);
     return (PyObject *)writer;
@@ -112,7 +112,7 @@ static void writer_dealloc(PyObject *object)
     Py_DECREF(writer->rename);
     Py_DECREF(writer->define);
     Py_DECREF(writer->describe_here);
-    Py_DECREF(writer->reference_back);
+    Py_DECREF(writer->the_subject);
     Py_XDECREF(writer->view);
     Py_DECREF(writer->gives_up);
     Py_DECREF(writer->new_hasher);

@@ -7,7 +7,7 @@
 static const char *const KINDS[] = {
     "form",   "items",    "fields",    "pairs",    "name", "tuple",     "set",         "frozenset",
     "dict",   "date",     "datetime",  "decimal",  "uuid", "immutable", "fixed_parts", "object",
-    "opaque", "stand_in", "machinery", "sentinel", "weak", NULL,
+    "opaque", "machinery", "sentinel", "weak", NULL,
 };
 static const char *const CONTENTS[] = {"fixed", "dict", "referents", NULL};
 

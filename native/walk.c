@@ -37,7 +37,6 @@ void walk_end(Walk *walk)
         RELEASE(space->cuts);
     }
     hasher_clear(&walk->hasher);
-    Py_CLEAR(walk->ways);
 }
 
 int give_up(void)
@@ -51,8 +50,7 @@ int walk_enter(Walk *walk, PyObject *value)
 {
     if (walk->nesting == MAX_NESTING)
         return give_up();
-    walk->open[walk->nesting].value = value;
-    walk->open[walk->nesting++].steps = walk->steps;
+    walk->open[walk->nesting++] = value;
     return 0;
 }
 
@@ -158,7 +156,6 @@ static int write_by_route(Walk *walk, PyObject *value, Route *route)
     case ROUTE_OBJECT: return write_object(walk, value, route);
     case ROUTE_IMMUTABLE: return write_immutable(walk, value);
     case ROUTE_OPAQUE: return guard_nothing(walk) < 0 ? -1 : write_description(walk, value);
-    case ROUTE_STAND_IN: return write_stand_in(walk, value);
     case ROUTE_MACHINERY: return write_as_seen_from_here(walk, value, true);
     case ROUTE_SENTINEL: return write_as_seen_from_here(walk, value, false);
     case ROUTE_WEAK: return write_weak(walk, value);
@@ -259,7 +256,7 @@ int write_value(Walk *walk, PyObject *value)
      */
     if (++walk->containers_entered % SIGNAL_INTERVAL == 0 && PyErr_CheckSignals() < 0)
         return -1;
-    return write_unless_it_leads_back(walk, value, write_compound, value);
+    return write_unless_it_leads_back(walk, value, write_compound);
 }
 
 /* Call this with an exception set. If that means giving up, write what the definition gives. */

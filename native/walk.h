@@ -23,8 +23,6 @@ enum {
     DIGEST_BYTES = 16,
     /* Far enough under the definition's limit of 400 that only the definition has to enforce it. */
     MAX_NESTING = 300,
-    /* As in ancestry.py. The count here is never less than the definition's, which alone refuses. */
-    MOST_WAYS = 1000,
 };
 
 typedef struct Part Part;
@@ -49,7 +47,6 @@ typedef enum {
     ROUTE_FIXED_PARTS,
     ROUTE_OBJECT,
     ROUTE_OPAQUE,
-    ROUTE_STAND_IN,
     ROUTE_MACHINERY,
     ROUTE_SENTINEL,
     ROUTE_WEAK,
@@ -80,7 +77,7 @@ typedef struct {
 /* The rules of one run. lzreplay/_encoding/_native.pyi describes the fields. */
 typedef struct {
     PyObject_HEAD
-    PyObject *routes, *describe, *rename, *define, *describe_here, *reference_back, *gives_up, *new_hasher;
+    PyObject *routes, *describe, *rename, *define, *describe_here, *the_subject, *gives_up, *new_hasher;
     PyObject *view;    /* NULL, or the subject and whether the cells are its attributes. */
     PyObject *subject; /* Borrowed from the view. */
 } Writer;
@@ -116,15 +113,9 @@ typedef struct {
     size_t mutable_count; /* Goes up at each thing that could change later. */
     size_t hashed_count;  /* Goes up at each node that is hashed. */
     size_t containers_entered;
-    size_t ancestor_count; /* Goes up at each reference to an open value. */
-    PyObject *ways;        /* NULL, or id -> (how often it was written, value), where it held one. */
     PyObject *label;       /* Of the tracked cell that is being written, if any. Borrowed. */
     int nesting;
-    int steps; /* The length of the path so far. */
-    struct {
-        PyObject *value;
-        int steps;
-    } open[MAX_NESTING];
+    PyObject *open[MAX_NESTING];
 } Walk;
 
 /* What holds a container's members. ITEMS, FIELDS and PAIRS were made for one description. */
@@ -161,9 +152,7 @@ int write_by_definition(Walk *walk, PyObject *value, PyObject *label);
 int write_or_define(Walk *walk, PyObject *value, PyObject *label);
 
 /* references.c */
-int write_unless_it_leads_back(Walk *walk, PyObject *value, int (*write)(Walk *, PyObject *),
-                               PyObject *shown);
-int write_stand_in(Walk *walk, PyObject *stand_in);
+int write_unless_it_leads_back(Walk *walk, PyObject *value, int (*write)(Walk *, PyObject *));
 int write_weak(Walk *walk, PyObject *reference);
 int write_as_seen_from_here(Walk *walk, PyObject *value, bool depends_on_view);
 

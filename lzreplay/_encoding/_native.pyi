@@ -11,7 +11,7 @@ Kind: TypeAlias = Literal[
     "tuple", "set", "frozenset", "dict",
     "date", "datetime", "decimal", "uuid",
     "immutable", "fixed_parts", "object", "opaque",
-    "stand_in", "machinery", "sentinel", "weak",
+    "machinery", "sentinel", "weak",
 ]  # fmt: skip
 Contents: TypeAlias = Literal["fixed", "dict", "referents"]
 
@@ -46,7 +46,7 @@ class Writer:
         rename: Callable[[str], str] | None,
         define: Callable[[object, bool, str | None], bytes],
         describe_here: Callable[[object, str | None], object],
-        reference_back: Callable[[object, int | None], object],
+        the_subject: object,
         gives_up: tuple[type[Exception], ...],
         new_hasher: Callable[[], blake3],
     ) -> None: ...

@@ -52,6 +52,7 @@ class Encoder:
         self._ordinary: set[type] = set()
         self.attributes, self.encode = rules.attributes, self._core.encode
         self.encode_records, self.describe = self._core.encode_records, rules.describe
+        self.has_identity = rules.has_identity
 
     def tracker(self, key: bytes) -> CellTracker:
         return CellTracker(self._core, key)

@@ -1,25 +1,28 @@
 """Patterns for the paths that findings show, and a value without the places that they pick."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
-from lzreplay._encoding.cores.python import SCALARS
 from lzreplay._encoding.encoder import Encoder
 from lzreplay._encoding.reading.decoding import element_format, lazily
 from lzreplay._encoding.reading.difference import KEY_CHARACTERS, ORDER_STEP, attribute_step
 from lzreplay._encoding.reading.rendering import show
-from lzreplay._encoding.rules.ancestry import Ancestry
+from lzreplay._encoding.rules.ancestry import Ancestry, NoTree
+from lzreplay._encoding.rules.related_rows import reading_rows
 from lzreplay._encoding.wire.terms import (
     CONTAINERS,
+    SCALARS,
     Fields,
     Form,
     Items,
     Pairs,
     Refusal,
+    Rewrites,
     StandIn,
     ordered,
     unordered,
@@ -37,7 +40,6 @@ _WORD_KEY = re.compile(r"\['([^'.\[{\\]+)'\]")
 # The part of a form that holds its members, and the step that leads there.
 _INNER = {"tuple": (1, ""), "deque": (1, ""), "custom": (2, ""), "enum": (3, ".value")}
 _INNER |= dict.fromkeys(("object", "record", "namedtuple"), (2, ""))
-_MADE_FOR_A_DESCRIPTION = (Form, Items, Fields, Pairs)
 # It keeps the later items of a list in their positions.
 _GAP = Form(("constant", "<ignored>"))
 # A member whose value is ignored, but which must still be there.
@@ -106,6 +108,9 @@ class Pruning:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
         self._ancestry = Ancestry()
+        # Set while a value with a cycle is pruned.
+        self._reach: Callable[[object, Patterns], None] | None = None
+        self._given: Rewrites = {}
         self.matched: set[str] = set()
 
     def without(self, value: object, patterns: Patterns) -> object:
@@ -113,25 +118,72 @@ class Pruning:
 
         What cannot be described is left as it is, for the encoder to refuse.
         """
+        with_cycles = partial(self._with_cycles, value, patterns)
+        with reading_rows():
+            try:
+                pruned = self._without(value, patterns)
+            except NoTree:
+                with_cycles()  # To learn now which selectors match.
+                return StandIn.for_cycles(with_cycles)
+        return value if pruned is value else StandIn(pruned, with_cycles)
+
+    def _with_cycles(self, root: object, patterns: Patterns) -> tuple[object, Rewrites]:
+        """Each object is written once, so it loses what is picked on any of the ways to it."""
+        given: Rewrites = {}
+        if type(root) is StandIn and root.with_cycles:
+            root, given = root.with_cycles()
+        rewrites = dict(given)
+        shapes: dict[int, object] = {}
+        reached: dict[int, Patterns] = {}
+        pending: dict[int, object] = {}
+
+        def reach(value: object, more: Patterns) -> None:
+            if not more <= (known := reached.get(id(value), frozenset())):
+                reached[id(value)], pending[id(value)] = known | more, value
+
+        self._reach, self._given = reach, given
+        try:
+            root = self._without(root, patterns)
+            while pending:
+                key, value = pending.popitem()
+                with suppress(Refusal, ReplayEncodingError):
+                    if key not in shapes:
+                        shapes[key] = self._shape(value)
+                    prune = self._of_shape if shapes[key] is value else self._without
+                    if (pruned := prune(shapes[key], reached[key])) is not value:
+                        rewrites[key] = value, pruned
+        finally:
+            self._reach, self._given = None, {}
+        return root, rewrites
+
+    def _shape(self, value: object) -> object:
+        if id(value) in self._given:
+            return self._given[id(value)][1]
+        return value if type(value) in CONTAINERS else self._encoder.describe(value)
+
+    def _without(self, value: object, patterns: Patterns) -> object:
         if type(value) in SCALARS or not patterns:
             return value
-        original, ancestry = value.original if type(value) is StandIn else value, self._ancestry
         subject, by_attributes = self._encoder.standpoint.view
-        if ancestry.stops_at(original) or (by_attributes and original is subject):
+        if by_attributes and value is subject:
             return value
-        ancestry.enter(original)
+        if self._reach and self._encoder.has_identity(type(value)):
+            self._reach(value, patterns)
+            return value
+        if self._ancestry.stops_at(value):
+            if self._reach:
+                return value
+            raise NoTree
+        self._ancestry.enter(value)
         try:
-            if type(value) in CONTAINERS:
-                shape, pruned = value, self._of_shape(value, patterns)
-            else:
-                pruned = self.without(shape := self._encoder.describe(value), patterns)
+            shape = self._shape(value)
+            pruned = (self._of_shape if shape is value else self._without)(shape, patterns)
         except (Refusal, ReplayEncodingError):
             return value
         finally:
-            ancestry.leave(original)
-        if pruned is shape:
-            return value
-        return pruned if type(value) in _MADE_FOR_A_DESCRIPTION else StandIn(original, pruned)
+            self._ancestry.leave(value)
+        # A description may hold objects that were made for it, and are yet to be rewritten.
+        return value if pruned is shape and not self._reach else pruned
 
     def _of_shape(self, shape: Any, patterns: Patterns) -> object:
         cls = type(shape)
@@ -159,7 +211,7 @@ class Pruning:
             if self._picks(inner):
                 pruned.append(_GAP if hiding_absence(picking(inner)) else _BLANK)
             else:
-                pruned.append(self.without(member, inner))
+                pruned.append(self._without(member, inner))
         return None if all(new is old for new, old in zip(pruned, members, strict=True)) else pruned
 
     def _of_form(self, form: Form, patterns: Patterns) -> Form:
@@ -171,12 +223,12 @@ class Pruning:
             and type(pair[1]) is dict
         ):
             # A path reads this pair as an object.
-            state = self.without(pair[1], patterns)
+            state = self._without(pair[1], patterns)
             parts[1] = pair if state is pair[1] else Items([pair[0], state])
         elif kind in _INNER:
             index, step = _INNER[kind]
             inner = after(patterns, step)
-            parts[index] = _GAP if self._picks(inner) else self.without(form[index], inner)
+            parts[index] = _GAP if self._picks(inner) else self._without(form[index], inner)
         if kind == "namedtuple" and parts[2] is not form[2]:
             parts[3] = Items(name for name in form[3] if name in parts[2])
         elif kind == "deque" and self._picks(after(patterns, ".maxlen")):
@@ -198,7 +250,7 @@ class Pruning:
     def _elements(self, array: Form, patterns: Patterns) -> object:
         _, dtype, shape, elements = array
         if not (element := element_format(dtype)):
-            return self.without(elements, after(patterns, ".flat"))
+            return self._without(elements, after(patterns, ".flat"))
         if not any("[" in rest for _, rest in patterns):
             return elements
         zeroed = bytearray(elements)

@@ -1,6 +1,7 @@
 """Where the application takes snapshots, a new one must load back equal."""
 
 import pickle
+import threading
 from collections import defaultdict
 from contextlib import closing, nullcontext
 from types import SimpleNamespace
@@ -155,6 +156,30 @@ def test_a_defaultdict_that_comes_back_as_a_dict_is_found(interval):
     assert sorted(found.headline for found in findings(app, app)) == [
         f"the defaultdict in by_day comes back from {snapshot} as another type" for snapshot in snapshots
     ]
+
+
+class Cart(Aggregate):
+    def __init__(self):
+        self.lock = threading.Lock()
+
+    class Snapshot(Aggregate.Snapshot):
+        @classmethod
+        def take(cls, cart):
+            snapshot = super().take(cart)
+            del snapshot.state["lock"]
+            return snapshot
+
+
+@pytest.mark.parametrize("interval", [1, 100])
+def test_a_lock_that_does_not_come_back_is_found(interval, monkeypatch):
+    app = application(snapshotting_intervals={Cart: interval})()
+    app.save(Cart())
+    snapshots = ["a new snapshot", "the stored snapshot"] if interval == 1 else ["a new snapshot"]
+    assert sorted(found.headline for found in findings(app, app)) == [
+        f"the lock in lock does not come back from {snapshot}" for snapshot in snapshots
+    ]
+    monkeypatch.setattr(Cart, "lock", threading.Lock(), raising=False)
+    assert findings(app, app) == ()
 
 
 class Game(Aggregate):

@@ -10,6 +10,7 @@ from django.test.utils import CaptureQueriesContext
 
 from lzreplay import ReplayEncodingError, ReplayHarness, ReplayLog, canonical_bytes
 from lzreplay._encoding import Encoder
+from lzreplay._encoding.rules import related_rows
 from lzreplay._encoding.rules.gaps import take_gaps
 
 settings.configure(
@@ -88,6 +89,7 @@ def account(tables):
         (lambda: Account.objects.get(id=1), Profile),
         (lambda: Account.objects.get(id=1), Savings),
         (lambda: Entry.objects.first(), Account),
+        (lambda: Entry.objects.first(), Tag),
     ],
 )
 def test_a_change_in_rows_that_are_not_loaded_is_seen(observed, changed):
@@ -117,6 +119,33 @@ def test_a_change_that_is_not_saved_is_seen():
     entry.account.cents = 9
     assert canonical_bytes(entry) != before
     assert canonical_bytes(Tag(id=7)) != canonical_bytes(Tag.objects.create(id=7))
+
+
+def test_a_sibling_and_a_grandparent_count_whether_or_not_they_are_loaded():
+    before = canonical_bytes(Entry.objects.first())
+    entry = Entry.objects.prefetch_related("account__entries").first()
+    assert canonical_bytes(entry) == before
+    entry.account.entries.all()[1].cents = 9
+    assert canonical_bytes(entry) != before
+    before = canonical_bytes(leaf := Savings.objects.get())
+    assert leaf.parent.parent and leaf.account_ptr and canonical_bytes(leaf) == before
+    leaf.parent.parent.cents = 9
+    assert canonical_bytes(leaf) != before
+
+
+def test_a_change_under_a_second_copy_of_a_row_is_seen():
+    entries = list(Entry.objects.all())
+    before = canonical_bytes(entries)
+    assert entries[1].account.profile and canonical_bytes(entries) == before
+    entries[1].account.profile.cents = 9
+    assert canonical_bytes(entries) != before
+    take_gaps()
+
+
+def test_what_lies_past_too_many_rows_is_named(monkeypatch):
+    monkeypatch.setattr(related_rows, "MOST_ROWS", 2)
+    canonical_bytes(Entry.objects.first())
+    assert f"Account.entries {related_rows.TOO_FAR}" in take_gaps()
 
 
 def test_rows_that_lead_back_are_no_cycle():
@@ -151,7 +180,7 @@ def test_a_relation_that_cannot_be_read_is_named(account):
     with connection.cursor() as cursor:
         cursor.execute("DROP TABLE encoding_entry")
     canonical_bytes(account)
-    assert take_gaps() == {"Account.entries"}
+    assert take_gaps() == {"Account.entries", "Savings.entries"}
 
 
 def test_a_replay_finds_a_change_in_a_query_set():

@@ -58,7 +58,7 @@ def test_golden_row(name):
 
 def test_the_table_covers_every_built_in_kind():
     everything = b"".join(canonical_bytes(MAKERS[name]()) for name in GOLDEN["rows"])
-    assert {name for name in PARTS if kind(name) not in everything} == {"ancestor", "custom", "sentinel"}
+    assert {name for name in PARTS if kind(name) not in everything} == {"custom", "graph", "link", "sentinel"}
     assert (GOLDEN["scheme"], SINCE_2["scheme"]) == (SCHEMES[1], SCHEMES[2])
 
 

@@ -7,7 +7,9 @@ from sqlalchemy.ext.mutable import MutableDict
 from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 
 from lzreplay import ReplayEncodingError, ReplayHarness, ReplayLog, canonical_bytes
-from lzreplay._encoding import Encoder, render
+from lzreplay._encoding import Encoder, first_difference, render
+from lzreplay._encoding.paths import Pattern, Pruning
+from lzreplay._encoding.rules import related_rows
 from lzreplay._encoding.rules.gaps import take_gaps
 
 LOG = ReplayLog.from_records([("placed", 5), ("placed", 7)])
@@ -266,6 +268,47 @@ def test_rows_count_by_their_names_and_values(session):
     assert render(canonical_bytes(result("1 b, 2 a").one()), 80) == "Row(b=1, a=2)"
     with result("1") as unread, pytest.raises(ReplayEncodingError, match="list"):
         canonical_bytes(unread.scalars())
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_sibling_and_a_grandparent_count(session, is_saved):
+    order, top = Order(total=1, lines=[Line(cents=2), Line(cents=3)]), Folder(name="a")
+    rows = [order.lines[0], Folder(name="c", parent=Folder(name="b", parent=top))]
+    if is_saved:
+        session.add_all([order, top])
+        session.flush()
+    loaded = canonical_bytes(rows)
+    session.commit()
+    assert canonical_bytes(rows) == loaded
+    order.lines[1].cents = 9
+    assert first_difference(loaded, changed := canonical_bytes(rows)).path == "[0].order.lines[1].cents"
+    top.name = "z"
+    assert first_difference(changed, canonical_bytes(rows)).path == "[1].parent.parent.name"
+
+
+def test_what_lies_past_too_many_rows_is_named(order, monkeypatch):
+    monkeypatch.setattr(related_rows, "MOST_ROWS", 2)
+    take_gaps()
+    canonical_bytes(order.lines[0])
+    assert take_gaps() == {f"{name} {related_rows.TOO_FAR}" for name in ("Order.lines", "Customer.orders")}
+
+
+def test_a_column_is_ignored_in_every_row_that_leads_to_it(order):
+    def encoded():
+        return canonical_bytes(
+            Pruning(Encoder()).without(list(order.lines), frozenset({Pattern("", "[1].cents")}))
+        )
+
+    before = encoded()
+    order.lines[1].cents = 9
+    assert encoded() == before
+    order.lines[0].cents = 9
+    assert encoded() != before
+
+
+def test_a_query_is_to_be_run_first(session):
+    with pytest.raises(ReplayEncodingError, match=r"Call \.all\(\)"):
+        canonical_bytes({"lines": session.query(Line)})
 
 
 class Step(Base):

@@ -81,7 +81,7 @@ def stored():
 @pytest.mark.parametrize(
     ("edit", "found"),
     [
-        ("parent", ("lines[0].lines[0].parent", "<the Line 3 steps up>", "<the subject>")),
+        ("parent", ("lines[0].lines[0].parent", "<the Line at [0]>", "<the subject>")),
         ("sentinel", ("answer", "<sentinel UNSET>", "<sentinel ABSENT>")),
         ("signal", ("cents", "5", "6")),
         ("handlers", ("handlers['a'].function", "<function Till.add>", "<function Till.apply>")),

@@ -233,7 +233,7 @@ ORDINARY = """self.clerk.guard, self.answer = workflow.logger, UNSET
 @pytest.mark.parametrize(
     ("old", "new", "path", "actual"),
     [
-        ("kid.peers = self.tree", "kid.peers = kid", "tree.kids[0].up", "<the Clerk 2 steps up>"),
+        ("kid.peers = self.tree", "kid.peers = kid", "tree.kids[0].up", "<the Clerk at .kids[0]>"),
         ("logger, UNSET", "logger, ABSENT", "answer", "<sentinel ABSENT>"),
         ("served += 1", "served += 2", "clerk.served", "2"),
     ],

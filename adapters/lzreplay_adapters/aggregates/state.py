@@ -40,7 +40,7 @@ class AggregateState:
 
     def __init__(self, aggregate: object, seq: int, encoder: Encoder, keep: Callable[[Cells], Cells]) -> None:
         """`keep` takes out what the user ignores."""
-        self.aggregate, self._encoder = aggregate, encoder
+        self.aggregate, self._encoder, self._keep = aggregate, encoder, keep
         self._encoded: dict[str, bytes] = {}
         with encoder.aside():
             kept = keep(cells := cells_of(aggregate, encoder))
@@ -64,18 +64,25 @@ class AggregateState:
         ]
 
     def traits(self) -> "Traits":
-        return Traits(self.aggregate, self.cells, self._encoder)
+        traits, encoder = Traits(self.aggregate, self.cells, self._encoder), self._encoder
+        held = cells_of(self.aggregate, encoder, is_subject=False).items()
+        names = {
+            label: class_name(type(value)).lstrip("_") for label, value in held if encoder.is_machinery(value)
+        }
+        traits.machinery = {label: names[label] for label in self._keep(names)} if names else {}
+        return traits
 
 
 class Traits:
     """What a snapshot can lose although every value comes back equal.
 
     The encoding counts a `defaultdict` as a `dict`, and an object that is held twice as two copies.
-    The next event may still rely on either.
+    It leaves out a lock or a logger. The next event may still rely on any of these.
     """
 
     def __init__(self, aggregate: object, cells: Cells, encoder: Encoder) -> None:
         self.found: list[tuple[str, type | str]] = []
+        self.machinery: dict[str, str] = {}
         self._encoder = encoder
         # By id. The object is kept, so that its id is not used again.
         self._holders: dict[int, tuple[str, object]] = {}
@@ -88,35 +95,54 @@ class Traits:
     def lost_in(
         self, loaded: AggregateState, place: ReplayDivergence, snapshot: str
     ) -> tuple[list[ReplayDivergence], Parted]:
+        remedy = "make it again when the snapshot is loaded, or keep it on the class"
+        faults = [
+            replace(
+                place,
+                label=label,
+                title=f"the {name} in {label} does not come back from {snapshot}",
+                detail=remedy,
+            )
+            for label, name in self.machinery.items()
+            if not self._encoder.is_machinery(_member(loaded.aggregate, label))
+        ]
         if not self.found:
-            return [], []
+            return faults, []
         named = {part for trait in self.found for part in trait}
         cells = {label: value for label, value in loaded.cells.items() if label in named}
         lost = Counter(self.found) - Counter(Traits(loaded.aggregate, cells, self._encoder).found)
         types = {label: what.__name__ for label, what in lost if isinstance(what, type)}
         title = "the {} in {} comes back from {} as another type".format
-        faults = [replace(place, label=label, title=title(types[label], label, snapshot)) for label in types]
+        faults += [replace(place, label=label, title=title(types[label], label, snapshot)) for label in types]
         return faults, [(label, what) for label, what in lost if isinstance(what, str)]
 
-    def _visit(self, label: str, value: Any) -> None:
-        cls, key = type(value), id(value)
-        is_mutable, members = _nature(cls)
-        if key in self._holders:
-            first, second = sorted((self._holders[key][0], label))
-            self.found.append((first, second))
-            return
-        if key in self._frozen_on_the_way:
-            return
-        if cls in _ABLER_TYPES and getattr(value, "default_factory", True):
-            self.found.append((label, cls))
-        if is_mutable:
-            self._holders[key] = label, value
-        else:
-            self._frozen_on_the_way.add(key)
-        for member in members(value, self._encoder):
-            if _nature(type(member)):
-                self._visit(label, member)
-        self._frozen_on_the_way.discard(key)
+    def _visit(self, label: str, root: Any) -> None:
+        pending = [(root, False)]
+        while pending:
+            value, is_done = pending.pop()
+            cls, key = type(value), id(value)
+            if is_done:
+                self._frozen_on_the_way.discard(key)
+            elif key in self._holders:
+                first, second = sorted((self._holders[key][0], label))
+                self.found.append((first, second))
+            elif key not in self._frozen_on_the_way:
+                is_mutable, members = _nature(cls)
+                if cls in _ABLER_TYPES and getattr(value, "default_factory", True):
+                    self.found.append((label, cls))
+                if is_mutable:
+                    self._holders[key] = label, value
+                else:
+                    self._frozen_on_the_way.add(key)
+                    pending.append((value, True))
+                pending += [(one, False) for one in members(value, self._encoder) if _nature(type(one))]
+
+
+def _member(aggregate: object, label: str) -> object:
+    """As its commands would read it, since the class may make it on demand."""
+    with suppress(Exception):
+        return aggregate[label] if type(aggregate) is dict else getattr(aggregate, label)
+    return None
 
 
 def _find_nature(cls: Any) -> Any:

@@ -189,19 +189,24 @@ class NodeReader:
             raise ReplaySubjectError(
                 f"the cell {label!r} holds an effect, which has no value. Put it in owns."
             )
-        if (type(node) not in (dict, list, tuple) and not isinstance(node, self._nodes)) or within.stops_at(
-            node
-        ):
+        if type(node) not in (dict, list, tuple) and not isinstance(node, self._nodes):
             return node
+        if within.stops_at(node):
+            raise Ancestry.NoTree
+        is_outermost, content = not within.open, node
         within.enter(node)
         try:
             if isinstance(node, self._nodes):
-                return await self._value(label, await self._content(label, node), within)
+                return await self._value(label, content := await self._content(label, node), within)
             members = list(node.values()) if type(node) is dict else list(node)
             for position, member in enumerate(members):
                 if type(member) in (dict, list, tuple) or isinstance(member, self._nodes + self._effects):
                     members[position] = await self._value(label, member, within)
             return dict(zip(node, members, strict=True)) if type(node) is dict else type(node)(members)
+        except Ancestry.NoTree:
+            if not is_outermost:
+                raise
+            return content  # The encoder lays out a cycle, and reads the signals in it.
         finally:
             within.leave(node)
 

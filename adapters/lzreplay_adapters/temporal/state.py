@@ -38,7 +38,8 @@ class StateReader:
         self._label = ""
         self._workflow: object = None
         self._ancestry = Ancestry()
-        self._references_back = 0
+        # Set while a value with a cycle is read: the objects that are yet to be rewritten.
+        self._pending: list[object] | None = None
 
     def cells(self, instance: object) -> dict[str, object]:
         self._workflow, cells = instance, {}
@@ -49,7 +50,22 @@ class StateReader:
 
     def value(self, label: str, value: object, *, whole: bool = False) -> Any:
         self._label, self._ancestry = label, Ancestry()
-        return self._value(value, whole=whole)
+        try:
+            return self._value(value, whole=whole)
+        except Ancestry.NoTree:
+            found = self._with_cycles(_unproxied(value))
+            return StandIn.for_cycles(lambda: found)
+
+    def _with_cycles(self, root: object) -> tuple[object, dict[int, tuple[object, object]]]:
+        """Each object is rewritten once, by itself. The encoder puts that in its place."""
+        self._pending, seen = [root], {}
+        try:
+            while self._pending:
+                if id(value := self._pending.pop()) not in seen:
+                    seen[id(value)] = value, self._rewritten(value, type(value))
+        finally:
+            self._pending = None
+        return root, {key: pair for key, pair in seen.items() if pair[0] is not pair[1]}
 
     def _value(self, value: Any, *, whole: bool = False) -> Any:
         """`value` itself, unless something in it has to be left out or rewritten."""
@@ -64,40 +80,28 @@ class StateReader:
         if is_inner_function or issubclass(cls, _MACHINERY) or self._encoder.is_machinery(value):
             self._encoder.standpoint.leave_out(value, self._label, whole=whole)
             return UNOBSERVED
-        if ancestry.stops_at(value) and not self._in_version_1:
-            self._references_back += 1
+        if self._pending is not None:
+            self._pending.append(value)
             return value
-        references_back = self._references_back
+        if ancestry.stops_at(value) and not self._in_version_1:
+            raise Ancestry.NoTree
         ancestry.enter(value)
         try:
-            rewritten = self._rewritten(value, cls)
+            return self._rewritten(value, cls)
         finally:
             ancestry.leave(value)
-        is_on_a_cycle = references_back != self._references_back
-        return StandIn(value, rewritten) if is_on_a_cycle and rewritten is not value else rewritten
 
     def _rewritten(self, value: Any, cls: type) -> Any:
-        # A member that refers back has no bytes of its own to sort by.
-        references_back, encode = self._references_back, self._encoder.encode
         if issubclass(cls, dict):
             keys = self._members(value.keys())
             members = self._members(value.values())
             if not keys:
                 return dict(zip(value, members, strict=True)) if members else value
-            pairs = zip(keys, members or value.values(), strict=True)
-            return (
-                sorted(pairs, key=encode) if references_back == self._references_back else _unordered(pairs)
-            )
+            return self._unordered(zip(keys, members or value.values(), strict=True))
         if issubclass(cls, list | tuple | deque):
             return self._members(value) or value
         if issubclass(cls, set | frozenset):
-            if not (members := self._members(value)):
-                return value
-            return (
-                sorted(members, key=encode)
-                if references_back == self._references_back
-                else _unordered(members)
-            )
+            return self._unordered(members) if (members := self._members(value)) else value
         if issubclass(cls, asyncio.Queue):
             return self._members(value._queue) or value
         if issubclass(cls, Message):
@@ -118,10 +122,11 @@ class StateReader:
         members = list(map(self._value, values))
         return members if any(new is not old for new, old in zip(members, values, strict=True)) else []
 
-
-def _unordered(members: Iterable[object]) -> set[StandIn]:
-    """A stand-in can be in a set, whatever it shows."""
-    return {StandIn(object(), member) for member in members}
+    def _unordered(self, members: Iterable[object]) -> object:
+        """A member on a cycle has no bytes of its own to sort by, but its stand-in can be in a set."""
+        if self._pending is None:
+            return sorted(members, key=self._encoder.encode)
+        return set(map(StandIn, members))
 
 
 def parts_of(value: Any, *, with_itself: bool = False) -> dict[str, object]:

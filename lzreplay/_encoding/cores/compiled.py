@@ -18,8 +18,8 @@ from lzreplay._encoding.rules import standard, times
 from lzreplay._encoding.rules.objects import ATTRIBUTE_STORES, Storage
 from lzreplay._encoding.rules.registry import DEPENDENT_CACHES, ClassCache, old_name
 from lzreplay._encoding.rules.rulebook import RULEBOOKS, ClassPlan, Rulebook
-from lzreplay._encoding.rules.standpoint import Standpoint, View
-from lzreplay._encoding.wire.terms import Change, Fields, Form, Items, Name, Pairs, Refusal, StandIn
+from lzreplay._encoding.rules.standpoint import THE_SUBJECT, Standpoint, View
+from lzreplay._encoding.wire.terms import Change, Fields, Form, Items, Name, Pairs, Refusal
 
 if TYPE_CHECKING:
     from lzreplay._encoding._native import Contents, Kind
@@ -30,7 +30,6 @@ TERMS: "dict[type, Kind]" = {
     Fields: "fields",
     Pairs: "pairs",
     Name: "name",
-    StandIn: "stand_in",
 }
 # The rules that have a twin in C. It serves only while the class's plan is still that very rule.
 TWINS: "dict[type, Kind]" = {
@@ -49,16 +48,18 @@ TWINNED_RULES = standard.RULES | times.RULES
 class CompiledCore:
     def __init__(self, old_names: Mapping[str, str], rules: Rulebook, standpoint: Standpoint) -> None:
         self._standpoint = standpoint
+        plain = PlainCore(old_names, rules, standpoint)
         self._writer = writer = _native.Writer(
             routes=ROUTES[rules],
             describe=rules.describe,
             rename=partial(old_name, old_names=old_names) if old_names else None,
-            define=PlainCore(old_names, rules, standpoint).write,
+            define=plain.write,
             describe_here=standpoint.describe,
-            reference_back=standpoint.reference_back,
+            the_subject=THE_SUBJECT,
             gives_up=(Refusal, RecursionError),
             new_hasher=blake3,
         )
+        plain.write_tree = lambda tree, summarize: (writer.summarize if summarize else writer.encode)(tree)
         self.encode, self.summarize = writer.encode, writer.summarize
         self.encode_records = writer.encode_records
 

@@ -1,6 +1,6 @@
 """The Python core: the plain definition, with unchanged immutable cells skipped."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec.msgpack
@@ -13,10 +13,9 @@ from lzreplay._encoding.rules.rulebook import Rulebook
 from lzreplay._encoding.rules.standpoint import Standpoint, View
 from lzreplay._encoding.wire import hash_tree as tree
 from lzreplay._encoding.wire import messagepack as frames
-from lzreplay._encoding.wire.terms import Change, Fields, Form, Items, Name, Pairs, class_name
+from lzreplay._encoding.wire.terms import SCALARS, Change, Fields, Form, Items, Pairs, StandIn, class_name
 from lzreplay.errors import ReplayEncodingError
 
-SCALARS = frozenset({type(None), bool, int, float, str, bytes, Name})
 # A new registration empties this. A tracker that then finds another token in it forgets what it keeps.
 RULES_TOKEN: dict[None, object] = {}
 DEPENDENT_CACHES.append(RULES_TOKEN)
@@ -25,6 +24,7 @@ DEPENDENT_CACHES.append(RULES_TOKEN)
 class PlainCore:
     def __init__(self, old_names: Mapping[str, str], rules: Rulebook, standpoint: Standpoint) -> None:
         self._old_names, self._rules, self._standpoint = old_names, rules, standpoint
+        self.write_tree: Callable[[object, bool], bytes] | None = None
 
     def look_from(self, view: View, /) -> None:
         self._standpoint.view = view
@@ -45,7 +45,9 @@ class PlainCore:
         """The value's summary or its canonical bytes. An error names the `label`, if there is one."""
         try:
             containers: definition.Containers = tree if summarize else frames
-            return definition.write(value, containers, self._old_names, self._rules, self._standpoint, label)
+            return definition.write(
+                value, containers, self._old_names, self._rules, self._standpoint, label, self.write_tree
+            )
         except ReplayEncodingError as error:
             if label is not None:
                 error.label = label
@@ -62,7 +64,7 @@ class PlainCore:
                 pending += part.values()
             elif cls not in SCALARS:
                 plan = self._rules.plans[cls]
-                if plan.layout or plan.change not in (Change.NEVER, Change.PARTS):
+                if cls is StandIn or plan.layout or plan.change not in (Change.NEVER, Change.PARTS):
                     return False
                 if plan.change is Change.PARTS:
                     pending.append(self._rules.describe(part))

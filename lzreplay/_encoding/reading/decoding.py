@@ -17,7 +17,6 @@ from lzreplay.errors import ReplayFormatError
 
 # The kinds of each form's parts. None stands for any value.
 PARTS: dict[str, tuple[str | None, ...]] = {
-    "ancestor": ("str", "int64"),
     "class": ("str",),
     "complex": ("float", "float"),
     "constant": ("str",),
@@ -29,10 +28,12 @@ PARTS: dict[str, tuple[str | None, ...]] = {
     "enum": ("str", "str", None),
     "fraction": (None, None),
     "function": ("str",),
+    "graph": (None, "list"),
     "int": ("bytes",),
     "ip_address": ("str",),
     "ip_interface": ("str",),
     "ip_network": ("str",),
+    "link": ("str", "list"),
     "namedtuple": ("str", "dict", "list"),
     "ndarray": ("str", "list", None),
     "numpy_scalar": ("str", "list", None),

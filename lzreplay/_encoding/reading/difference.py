@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from lzreplay._base.text import Shown
 from lzreplay._encoding.reading.decoding import Decoded, as_object, decode, element_format, leaf
-from lzreplay._encoding.reading.rendering import ELLIPSIS, SECRET, printable, show, type_name
+from lzreplay._encoding.reading.rendering import ELLIPSIS, SECRET, printable, show, table_step, type_name
 from lzreplay._encoding.wire.terms import CONTENTS
 
 VALUE_CHARACTERS = 200
@@ -86,6 +86,9 @@ def _same(left: Decoded | None, right: Decoded | None) -> bool:
 
 def _inside(left: Decoded, right: Decoded) -> Iterator[Place]:
     """The members that differ. If the two differ in more than their members, there are none."""
+    if "graph" in (left.kind, right.kind):
+        yield from _graphs(left, right)
+        return
     left, right = as_object(left), as_object(right)
     kind, one, other = left.kind, left.content, right.content
     if kind != right.kind:
@@ -115,6 +118,18 @@ def _inside(left: Decoded, right: Decoded) -> Iterator[Place]:
         yield Place((".value",), one[2], other[2])
     elif kind == "ndarray" and _same(one[0], other[0]) and _same(one[1], other[1]):
         yield from _elements(one[0].content, one[1].content, one[2], other[2])
+
+
+def _graphs(*sides: Decoded) -> Iterator[Place]:
+    roots = [side.content[0] if side.kind == "graph" else side for side in sides]
+    if not _same(*roots):
+        yield Place((), *roots)
+    tables: Iterator[list[Decoded]] = (
+        side.content[1].content if side.kind == "graph" else [] for side in sides
+    )
+    for position, (a, b) in enumerate(zip_longest(*tables)):
+        if not _same(a, b):
+            yield Place((table_step(position),), a, b)
 
 
 def _items(left: list[Decoded], right: list[Decoded], *lead: str) -> Iterator[Place]:

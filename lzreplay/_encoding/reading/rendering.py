@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
-from lzreplay._base.text import Shown, count
+from lzreplay._base.text import Shown
 from lzreplay._encoding.reading.decoding import Decoded, abridged, as_object, decode, element_format
 from lzreplay._encoding.wire.terms import CONTENTS
 
@@ -105,6 +105,10 @@ def _pieces(node: Decoded) -> Iterator[Piece]:
             return _call("OrderedDict", [_entries(zip(parts[0].content, parts[1].content, strict=True))])
         case "object" | "record" | "namedtuple":
             return _call(parts[0].content, _attributes(*parts[1:]))
+        case "graph":
+            return iter(parts[:1])
+        case "link":
+            return _link(parts[0].content, parts[1].content)
         case "custom":
             return _call(parts[0].content, [parts[1:]])
         case "datetime" | "time":
@@ -136,11 +140,23 @@ def _word(kind: str, parts: list[Decoded]) -> str:
             return _timedelta(parts[0])
         case "secret":
             return SECRET
-        case "ancestor":
-            return f"<the {printable(first)} {count(parts[1].content, 'step')} up>"
         case "constant":
             return printable(first)
     return f"<{kind} {printable(first)}>"
+
+
+def table_step(position: object) -> str:
+    return f"{{object {position}}}"
+
+
+def _link(name: str, steps: list[Decoded]) -> Iterator[Piece]:
+    yield f"<the {printable(name)} at {'' if steps else 'the top'}"
+    for step in steps:
+        if step.kind == "str":
+            yield "" if step.content == CONTENTS else f".{printable(step.content)}"
+        else:
+            yield table_step(step.content) if step.kind == "int64" else step
+    yield ">"
 
 
 def _unless(part: Decoded, usual: object, keyword: str) -> list[tuple[Piece, ...]]:

@@ -68,7 +68,7 @@ class CacheJudge:
         being_judged.add(id(instance))
         try:
             given_again, unreadable, _ = self._verdict(instance, state, filled)
-            counted = {name for name, again in given_again.items() if again != _digest(filled[name])}
+            counted = {name for name, again in given_again.items() if again != digest_if_any(filled[name])}
         finally:
             being_judged.discard(id(instance))
             if not being_judged:
@@ -93,7 +93,7 @@ class CacheJudge:
         return verdict
 
     def _judge(self, instance: object, filled: dict[str, Any], shared: list[object]) -> _Verdict:
-        unreadable = {name for name, value in filled.items() if _digest(value) is None}
+        unreadable = {name for name, value in filled.items() if digest_if_any(value) is None}
         given_again = {name: self._given_again(instance, name, filled) for name in filled.keys() - unreadable}
         return _Verdict(given_again, unreadable, shared)
 
@@ -105,11 +105,11 @@ class CacheJudge:
                 for other, value in copies.items():
                     object.__setattr__(twin, other, value)
                 object.__delattr__(twin, name)
-                return _digest(getattr(twin, name))
+                return digest_if_any(getattr(twin, name))
         return None
 
 
-def _digest(value: object) -> bytes | None:
+def digest_if_any(value: object) -> bytes | None:
     from lzreplay._encoding.encoder import self_contained_bytes
 
     try:

@@ -1,6 +1,6 @@
 """The plain definition of canonical bytes and digests, which every faster path must agree with."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from types import MappingProxyType, MethodType
 from typing import Any, Protocol
@@ -8,11 +8,13 @@ from typing import Any, Protocol
 from blake3 import blake3
 
 from lzreplay._encoding.reading.rendering import render
-from lzreplay._encoding.rules.ancestry import FLATTEN, Ancestry, held_by
+from lzreplay._encoding.rules.ancestry import FLATTEN, NoTree, held_by, too_deep
+from lzreplay._encoding.rules.graphs import Graph
 from lzreplay._encoding.rules.registry import old_name
+from lzreplay._encoding.rules.related_rows import reading_rows
 from lzreplay._encoding.rules.rulebook import CURRENT, RULEBOOKS, Rulebook
 from lzreplay._encoding.rules.standard import WEAK
-from lzreplay._encoding.rules.standpoint import Standpoint
+from lzreplay._encoding.rules.standpoint import THE_SUBJECT, Standpoint
 from lzreplay._encoding.wire import hash_tree as tree
 from lzreplay._encoding.wire import messagepack as frames
 from lzreplay._encoding.wire.terms import (
@@ -30,6 +32,8 @@ from lzreplay.errors import ReplayEncodingError
 
 SCHEMES = {version: f"lzreplay-blake3-tree-{version}" for version in RULEBOOKS}
 DIGEST_BYTES = 16
+# A tree that is no deeper than this is within every limit.
+_SHALLOW = 100
 NO_NAMES: Mapping[str, str] = MappingProxyType({})
 
 
@@ -63,20 +67,41 @@ def write(
     rules: Rulebook = CURRENT,
     standpoint: Standpoint | None = None,
     label: str | None = None,
+    write_tree: Callable[[object, bool], bytes] | None = None,
 ) -> bytes:
+    """`write_tree` is a quicker way to the bytes of a tree, or with True to its summary."""
+    standpoint = standpoint or Standpoint()
+
+    def walk(containers: Containers) -> _Walk:
+        return _Walk(value, containers, old_names, rules, standpoint, label)
+
+    def encode(part: object) -> bytes:
+        try:
+            return write_tree(part, False) if write_tree else walk(frames).value(part, 0)
+        except NoTree:
+            raise too_deep(part) from None
+
     try:
-        return _Walk(value, containers, old_names, rules, standpoint or Standpoint(), label).value(value, 0)
+        with reading_rows():
+            try:
+                return walk(containers).value(value, 0)
+            except (NoTree, RecursionError):
+                if not standpoint.follows_references:
+                    raise Refusal(value, "it contains itself") from None
+            except Refusal:
+                # A reference back may have led to a part that the stand-in leaves out.
+                if type(value) is not StandIn:
+                    raise
+            graph = Graph(value, rules, walk(containers).describe_within, encode)
+            laid_out = graph.as_tree(standpoint.view.subject)
+        if write_tree and graph.depth < _SHALLOW:
+            return write_tree(laid_out, containers is tree)
+        return _Walk(value, containers, old_names, rules, standpoint, label, is_tree=True).value(laid_out, 0)
     except Refusal as refusal:
         raise refusal.explained() from refusal.__cause__
     except RecursionError:
         reason = "it is nested deeper than the interpreter's recursion limit leaves room for"
         raise Refusal(value, reason, FLATTEN).explained() from None
-
-
-def _too_deep(value: object) -> Refusal:
-    limit = frames.MAX_DEPTH
-    reason = f"it is nested deeper than the limit of {limit} lists and dicts, or {limit // 2} objects"
-    return Refusal(value, reason, FLATTEN)
 
 
 class _Walk:
@@ -88,25 +113,24 @@ class _Walk:
         rules: Rulebook,
         standpoint: Standpoint,
         label: str | None,
+        is_tree: bool = False,
     ) -> None:
         self._root, self._containers, self._old_names, self._rules = root, containers, old_names, rules
         self._standpoint, self._label = standpoint, label
         self._subject, self._by_attributes = standpoint.view
-        self._ancestry = Ancestry()
-        # The length of the path so far. Each list and mapping adds one, and a form none.
-        self._steps = 0
+        self._is_tree = is_tree
+        self._open: dict[int, object] = {}
 
     def value(self, value: Any, depth: int) -> bytes:
         if (leaf := self._leaf(value)) is not None:
             return leaf
         if depth >= frames.MAX_DEPTH:
-            raise _too_deep(value)
-        original = value.original if type(value) is StandIn else value
-        if (steps := self._ancestry.steps_to(original)) is not None:
-            return self.value(self._standpoint.reference_back(original, self._steps - steps), depth)
-        if original is self._subject and self._leads_back_to_the_subject():
-            return self.value(self._standpoint.reference_back(original, None), depth)
-        self._ancestry.enter(original, self._steps)
+            raise too_deep(value) if self._is_tree else NoTree
+        if value is self._subject and self._leads_back_to_the_subject(self._open.values()):
+            return self.value(THE_SUBJECT, depth)
+        if (key := id(value)) in self._open:
+            raise NoTree
+        self._open[key] = value
         cls = type(value)
         if cls not in CONTAINERS:
             value = self._describe(value)
@@ -124,33 +148,36 @@ class _Walk:
         else:
             pairs = zip(*value, strict=True) if cls is Pairs else list(value.items())
             encoded = self._mapping(pairs, cls is Fields, depth + 1)
-        self._ancestry.leave_or_refuse(original)
+        del self._open[key]
         return encoded
+
+    def describe_within(self, value: object, holders: Iterable[object]) -> Any:
+        if value is self._subject and self._leads_back_to_the_subject(holders):
+            return THE_SUBJECT
+        return value if type(value) in CONTAINERS else self._describe(value)
 
     def _describe(self, value: object) -> Any:
         role = self._rules.plans[type(value)].role
         if role is not None and role != "weak":
             return self._standpoint.describe(value, self._label)
         described = self._rules.describe(value)
-        if role == "weak" and not (
-            self._standpoint.follows_weak_references and self._is_kept_alive(described)
-        ):
+        if role == "weak" and not (self._standpoint.follows_references and self._is_kept_alive(described)):
             WEAK.describe(value)
         return described
 
-    def _leads_back_to_the_subject(self) -> bool:
+    def _leads_back_to_the_subject(self, holders: Iterable[object]) -> bool:
         """`observe()` may give the subject, or a view of it. Only from within is that a reference back."""
         if self._by_attributes:
             return True
         # An encoder of the user's may drop the way back, and version 1 has no other kind of cycle.
         if self._rules.version == 1 or not self._rules.plans[type(self._subject)].attributes:
             return False
-        return any(key in self._held_by_the_subject for key in self._ancestry.open)
+        return any(one is not None and id(one) in self._held_by_the_subject for one in holders)
 
     def _is_kept_alive(self, target: object) -> bool:
         """Whether the state itself holds the target of a weak reference, which then cannot be garbage."""
         target = target.__self__ if type(target) is MethodType else target
-        if target is self._subject or id(target) in self._ancestry.open:
+        if target is self._subject or id(target) in self._open:
             return True
         return id(target) in self._held_by_the_subject or id(target) in self._held_by_the_root
 
@@ -188,19 +215,16 @@ class _Walk:
 
     def _list(self, values: list[Any], depth: int) -> bytes:
         members: list[bytes] = []
-        self._steps += 1
         try:
             for member in values:
                 members.append(self.value(member, depth))
         except Refusal as refusal:
             refusal.steps.append(f"[{len(members)}]")
             raise
-        self._steps -= 1
         return self._containers.array(members)
 
     def _mapping(self, pairs: Iterable[tuple[Any, Any]], named: bool, depth: int) -> bytes:
         entries = []
-        self._steps += 1
         for key, member in pairs:
             encoded_key = None
             try:
@@ -214,5 +238,4 @@ class _Walk:
                 elif key != CONTENTS:
                     refusal.steps.append(f".{key}")
                 raise
-        self._steps -= 1
         return self._containers.mapping(entries)

@@ -4,21 +4,24 @@ Every query is made through a copy, so the user's own objects load nothing.
 """
 
 import copy
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from lzreplay._encoding.rules.ancestry import Ancestry
 from lzreplay._encoding.rules.gaps import note_gap
-from lzreplay._encoding.rules.registry import ENCODERS, name_of
-from lzreplay._encoding.rules.sqlalchemy_models import DELETED, Attributes
-from lzreplay._encoding.wire.terms import Fields, Form, Items, Refusal, Rule, StandIn, class_name
+from lzreplay._encoding.rules.related_rows import TOO_FAR, as_object, has_encoder, reading_rows
+from lzreplay._encoding.rules.sqlalchemy_models import DELETED, Attributes, Refer
+from lzreplay._encoding.wire.terms import Items, Refusal, Rule, StandIn, class_name
 
 BOOKKEEPING = ("_state", "_prefetched_objects_cache", "_django_version")
 PREFETCH_KEY = "_prefetch_related_val_"
 READING_STATEMENTS = ("SELECT", "BEGIN", "SAVEPOINT", "RELEASE", "ROLLBACK TO")
+
+Digest = Callable[[object], bytes | None]
 
 
 def is_model(cls: type) -> bool:
@@ -33,23 +36,53 @@ def is_unread_query_set(value: Any) -> bool:
 class _Way(NamedTuple):
     """How a row was reached from the observed one."""
 
-    # Has the rows on the way that have no key.
-    ancestry: Ancestry
+    # With this, every relation is followed, and it gives what stands for each related row.
+    refer: Refer | None = None
     rows: tuple[Any, ...] = ()
     relation: Any = None
     # Past a foreign key or a many-to-many field, the rows are shared, and not the observed one's own.
     is_shared: bool = False
 
 
-def model_attributes(instance: Any, stored: Attributes, way: _Way | None = None) -> dict[str, Any]:
+def read_model(instance: Any, stored: Attributes, digest: Digest) -> StandIn | dict[str, Any]:
     """`stored` gives what an object holds itself."""
-    way = way or _Way(Ancestry())
-    if instance.pk is not None:
-        return _attributes(instance, stored, way)
-    way.ancestry.enter(instance)
-    found = _attributes(instance, stored, way)
-    way.ancestry.leave_or_refuse(instance)
-    return found
+    with reading_rows() as rows:
+        whole = relations(type(instance)) and rows.with_all_related(instance, _Reader(stored, digest))
+        return whole or _attributes(instance, stored, _Way())
+
+
+class _Reader(NamedTuple):
+    stored: Attributes
+    digest: Digest
+
+    def key(self, row: Any) -> Any:
+        if row.pk is None or row._state.adding:
+            return None
+        columns = _columns(row)
+        others = {
+            # What could lead back to the row counts by its address.
+            name: id(value) if gc.is_tracked(value) else self.digest(value) or id(value)
+            for name, value in self.stored(row).items()
+            if name not in columns and name not in BOOKKEEPING and not name.startswith(PREFETCH_KEY)
+        }
+        held = {name: self.digest(value) or id(value) for name, value in columns.items()} | others
+        return type(row), row._state.db, frozenset(held.items())
+
+    def fields(self, row: Any, refer: Refer) -> dict[str, Any]:
+        return _attributes(row, self.stored, _Way(refer))
+
+    def copies(self, row: Any) -> list[Any]:
+        found, seen = [row], {id(row)}
+        for one in found:
+            prefetched = vars(one).get("_prefetched_objects_cache", {}).values()
+            # The link to a parent model leads to the same row.
+            parents = {link.name for link in one._meta.parents.values() if link}
+            cached = (related for name, related in one._state.fields_cache.items() if name not in parents)
+            for related in chain(cached, *(rows._result_cache or () for rows in prefetched)):
+                if is_model(type(related)) and id(related) not in seen and not has_encoder(related):
+                    seen.add(id(related))
+                    found.append(related)
+        return found
 
 
 def _attributes(instance: Any, stored: Attributes, way: _Way) -> dict[str, Any]:
@@ -66,8 +99,12 @@ def _attributes(instance: Any, stored: Attributes, way: _Way) -> dict[str, Any]:
     if instance._state.adding:
         found["<unsaved>"] = True
     twin = _twin(instance, columns)
-    for name, relation in _relations(type(instance)).items():
-        if _is_followed(relation, instance, way):
+    for name, relation in relations(type(instance)).items():
+        if _is_covered(relation, way):
+            continue
+        if not way.refer and not _leads_outwards(relation, instance, way):
+            note_gap(f"{class_name(type(instance))}.{name} {TOO_FAR}")
+        else:
             is_shared = way.is_shared or relation.many_to_one or relation.many_to_many
             try:
                 related = _related(twin, relation, name)
@@ -88,7 +125,7 @@ def _twin(instance: Any, columns: dict[str, Any]) -> Any:
     return twin
 
 
-def _relations(model: Any) -> dict[str, Any]:
+def relations(model: Any) -> dict[str, Any]:
     """By the attribute that reads each. `_meta` omits the reverse ones from apps that are not installed."""
     kinds = sys.modules["django.db.models.fields.related_descriptors"]
     relations = {}
@@ -114,9 +151,15 @@ def _columns(instance: Any) -> dict[str, Any]:
     return columns
 
 
-def _is_followed(relation: Any, instance: Any, way: _Way) -> bool:
+def _is_covered(relation: Any, way: _Way) -> bool:
+    """Whether it leads only to the row that the way came from, or to the same row as a subclass."""
     remote = relation.remote_field
-    if remote is not None and (remote is way.relation or getattr(remote, "parent_link", False)):
+    is_back = remote is way.relation and not (relation.one_to_many or relation.many_to_many)
+    return remote is not None and (is_back or getattr(remote, "parent_link", False))
+
+
+def _leads_outwards(relation: Any, instance: Any, way: _Way) -> bool:
+    if way.relation is not None and relation.remote_field is way.relation:
         return False
     if way.is_shared and (relation.one_to_many or relation.many_to_many):
         return False
@@ -149,13 +192,14 @@ def _described(value: Any, stored: Attributes, way: _Way) -> Any:
     """Rows are described here, where the way to them is known, since they may lead back."""
     if type(value) is list and value and is_model(type(value[0])):
         return Items(_described(member, stored, way) for member in value)
-    if not is_model(type(value)) or any(map(ENCODERS.get, type(value).__mro__)):
+    if not is_model(type(value)):
         return value
-    # No key tells one unsaved ancestor from another, so the encoder must refer back to it.
-    if way.ancestry.steps_to(value) is not None:
+    if way.refer:
+        return way.refer(value)
+    # No key tells one unsaved row from another, so the encoder must link to it.
+    if value.pk is None or has_encoder(value):
         return value
-    form = Form(("object", name_of(type(value)), Fields(model_attributes(value, stored, way))))
-    return StandIn(value, form) if value.pk is None else form
+    return as_object(value, _attributes(value, stored, way))
 
 
 def _rows(query_set: Any) -> Items:

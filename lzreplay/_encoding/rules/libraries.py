@@ -25,6 +25,7 @@ from lzreplay._encoding.wire.terms import (
     Rule,
     ordered,
     record,
+    refuse,
     unordered,
 )
 
@@ -179,6 +180,7 @@ SINCE_2 = {
     "dateutil.rruleset": Rule(
         _recurrence_set, owns=RECURRENCE_CACHES | {"_exdate", "_exrule", "_rdate", "_rrule"}
     ),
+    "sqlalchemy.Query": refuse("it is a query that has not been run", "Call .all() on it."),
     "google.protobuf.message.Message": Rule(_message_unpacked, whole=True),
     "google._upb._message.Message": Rule(_message_unpacked, whole=True),
     "loguru.Logger": MACHINERY,

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
-from operator import itemgetter
+from operator import attrgetter
+from types import MappingProxyType, MethodType
 from typing import Any, NamedTuple
 
 from lzreplay._encoding.rules import (
@@ -21,6 +22,7 @@ from lzreplay._encoding.rules import cached_properties_v1 as cached_in_version_1
 from lzreplay._encoding.rules import sqlalchemy_models as mapped
 from lzreplay._encoding.rules.objects import Caching, ObjectLayout, Storage, cache_slots, hides_state
 from lzreplay._encoding.rules.registry import DEPENDENT_CACHES, ENCODERS, ClassCache, name_of, private_prefix
+from lzreplay._encoding.rules.related_rows import is_reading_rows
 from lzreplay._encoding.wire.terms import (
     CONTENTS,
     MACHINERY,
@@ -29,6 +31,7 @@ from lzreplay._encoding.wire.terms import (
     Form,
     Items,
     Name,
+    Pairs,
     Refusal,
     Role,
     Rule,
@@ -128,9 +131,23 @@ class Rulebook:
         self.plans = ClassCache(self._plan)
         self._layouts = ClassCache(self._layout)
         self._resources = ClassCache(
-            lambda cls: self._base_and_rule(cls)[1] in (standard.RESOURCE, MACHINERY, handles.HANDLE)
+            lambda cls: (
+                self._base_and_rule(cls)[1]
+                in (standard.RESOURCE, standard.LOGGER_ADAPTER, MACHINERY, handles.HANDLE)
+            )
         )
-        DEPENDENT_CACHES.extend([self.plans, self._layouts])
+        identities = ClassCache(self._has_identity)
+        self.has_identity = identities.__getitem__
+        DEPENDENT_CACHES.extend([self.plans, self._layouts, identities])
+
+    def _has_identity(self, cls: type) -> bool:
+        """Whether later code could tell one instance that is held twice from two that are equal."""
+        if cls in (Form, Items, Fields, Pairs, MethodType, MappingProxyType):
+            return False
+        if issubclass(cls, tuple) and not cls.__dictoffset__:
+            return False
+        plan = self.plans[cls]
+        return cls is StandIn or not (plan.role or plan.change in (Change.NEVER, Change.PARTS))
 
     def describe(self, value: object) -> Any:
         """One step towards plain data: a `Form`, or another value to encode in this one's place."""
@@ -167,7 +184,7 @@ class Rulebook:
 
     def _plan(self, cls: type) -> ClassPlan:
         if cls is StandIn:
-            return ClassPlan(itemgetter(0), Change.ANYHOW)
+            return ClassPlan(attrgetter("shown"), Change.PARTS)
         for owner in (cls,) if self._known(cls) else cls.__mro__:
             if encoder := ENCODERS.get(owner):
                 return _custom_plan(cls, encoder, self._default_plan(cls))
@@ -186,15 +203,32 @@ class Rulebook:
                 (standard.READ_ONCE if hasattr(cls, "__next__") else HIDDEN).describe, Change.ANYHOW
             )
         if self.version > 1 and mapped.is_mapped(cls):
-            read = partial(mapped.mapped_attributes, stored=self._stored_attributes)
-            return _object_plan(cls, base, self._layouts[cls], read)
+            return self._row_plan(cls, base, mapped.read_mapped, mapped.relationships)
         if self.version > 1 and django_models.is_model(cls):
-            read = partial(django_models.model_attributes, stored=self._stored_attributes)
-            return _object_plan(cls, base, self._layouts[cls], read)
+            read = partial(django_models.read_model, digest=cached.digest_if_any)
+            return self._row_plan(cls, base, read, django_models.relations)
         if self.version > 1 and (names := signals.declared_nodes(cls)):
             read = partial(signals.with_nodes, names=names, stored=self._stored_attributes)
             return _object_plan(cls, base, self._layouts[cls], read)
         return _object_plan(cls, base, self._layout(cls), None)
+
+    def _row_plan(
+        self, cls: type, base: type, read_row: Callable[..., Any], relations: Callable[[type], Any]
+    ) -> ClassPlan:
+        """`read_row` gives the row's attributes, or a stand-in that its related rows share."""
+        read = partial(read_row, stored=self._stored_attributes)
+        as_object = _object_plan(cls, base, self._layouts[cls], dict).describe
+
+        def describe(row: object) -> Any:
+            if not is_reading_rows() and relations(cls):
+                # The compiled core then gives way to the definition, which reads each row once.
+                raise Refusal(row, "its related rows are read only as part of a whole value")
+            return found if type(found := read(row)) is StandIn else as_object(found)
+
+        def attributes(row: object) -> dict[str, Any]:
+            return dict(found.shown[2] if type(found := read(row)) is StandIn else found)
+
+        return ClassPlan(describe, Change.ANYHOW, attributes=attributes)
 
     def _layout(self, cls: type) -> ObjectLayout:
         if self.version == 1:

@@ -8,18 +8,22 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
-from lzreplay._encoding.rules.ancestry import Ancestry
 from lzreplay._encoding.rules.gaps import note_gap
-from lzreplay._encoding.rules.registry import ENCODERS, name_of
-from lzreplay._encoding.rules.sqlalchemy_unflushed import note_if_unflushed, with_unflushed
-from lzreplay._encoding.wire.terms import Fields, Form, Items, Refusal, StandIn, class_name, unordered
+from lzreplay._encoding.rules.related_rows import TOO_FAR, as_object, has_encoder, reading_rows
+from lzreplay._encoding.rules.sqlalchemy_unflushed import (
+    foreign_keys_of_a_new_row,
+    note_if_unflushed,
+    with_unflushed,
+)
+from lzreplay._encoding.wire.terms import Form, Items, Refusal, StandIn, class_name, unordered
 
 # Reading such a relationship gives a query, or raises.
 NEVER_LOADED = ("dynamic", "write_only", "raise", "raise_on_sql")
 DELETED = Form(("constant", "<deleted>"))
 
+Refer = Callable[[Any], object]
 Attributes = Callable[[Any], dict[str, Any]]
 
 
@@ -27,36 +31,42 @@ def is_mapped(cls: type) -> bool:
     return "sqlalchemy.orm" in sys.modules and sys.modules["sqlalchemy"].inspect(cls, False) is not None
 
 
-def mapped_attributes(instance: object, stored: Attributes) -> dict[str, Any]:
+def relationships(cls: type) -> Any:
+    return sys.modules["sqlalchemy"].inspect(cls).relationships
+
+
+def read_mapped(instance: object, stored: Attributes) -> StandIn | dict[str, Any]:
     """`stored` gives what an object holds itself."""
-    with _Reading(stored, sys.modules["sqlalchemy"].inspect(instance).session) as reading:
-        return reading.attributes(instance, (), None)
+    state = sys.modules["sqlalchemy"].inspect(instance)
+    with reading_rows() as rows:
+        reading = rows.readers.setdefault(state.session, _Reading(stored, state.session, rows.exits))
+        whole = rows.with_all_related(instance, reading) if state.mapper.relationships else None
+        return whole or reading.fields(instance, None)
 
 
 class _Reading:
-    def __init__(self, stored: Attributes, session: Any) -> None:
+    def __init__(self, stored: Attributes, session: Any, exits: ExitStack) -> None:
         self._sa, self._stored, self._session = sys.modules["sqlalchemy"], stored, session
         self._own_sessions: dict[Any, Any] = {}
-        self._exits = ExitStack()
-        self._ancestry = Ancestry()
+        self._exits = exits
 
-    def __enter__(self) -> Self:
-        return self
+    def key(self, row: Any) -> Any:
+        """Within a session, a row has one object. Objects of other sessions may differ from it."""
+        state = self._sa.inspect(row)
+        is_ours = state.session in self._own_sessions.values()
+        return state.key and (state.key, self._session if is_ours else state.session or id(row))
 
-    def __exit__(self, *_: object) -> None:
-        self._exits.close()
+    def copies(self, row: Any) -> tuple[()]:
+        return ()
 
-    def attributes(self, instance: Any, above: tuple[Any, ...], way_in: Any) -> dict[str, Any]:
-        """`above` holds the mappers on the way here, and `way_in` is the relationship that led here."""
+    def fields(
+        self, instance: Any, refer: Refer | None, above: tuple[Any, ...] = (), way_in: Any = None
+    ) -> dict[str, Any]:
+        """Without `refer`, related rows are followed outwards only.
+
+        `above` then holds the mappers on the way here, and `way_in` is the relationship that led here.
+        """
         state = self._sa.inspect(instance)
-        if state.has_identity:
-            return self._attributes(instance, state, above, way_in)
-        self._ancestry.enter(instance)
-        found = self._attributes(instance, state, above, way_in)
-        self._ancestry.leave_or_refuse(instance)
-        return found
-
-    def _attributes(self, instance: Any, state: Any, above: tuple[Any, ...], way_in: Any) -> dict[str, Any]:
         mapper = state.mapper
         # A composite is a view of columns.
         views = {*mapper.relationships.keys(), *mapper.composites.keys()}
@@ -67,11 +77,15 @@ class _Reading:
         for relationship in mapper.relationships:
             leads_back = way_in is not None and relationship.key == way_in.back_populates
             # A tree of one class is followed down. Any other way round would walk the whole database.
-            goes_on = _goes_down_a_tree(relationship, way_in) or _is_in_no_column(state, relationship)
+            goes_on = _goes_down_a_tree(relationship, way_in)
             if leads_back or (is_repeat and not goes_on):
+                if relationship.uselist or not leads_back:
+                    note_gap(f"{class_name(type(instance))}.{relationship.key} {TOO_FAR}")
                 continue
             if relationship.key in state.dict or not state.has_identity or self._can_load(state):
-                found[relationship.key] = self._related(state, relationship, (*above, mapper.base_mapper))
+                found[relationship.key] = self._related(
+                    state, relationship, refer, (*above, mapper.base_mapper)
+                )
             else:
                 note_gap(f"{class_name(type(instance))}.{relationship.key}")
         return found
@@ -101,18 +115,17 @@ class _Reading:
                 note_gap(f"{class_name(type(instance))}.{column.key}")
         return {column.key: None for column in missing if not column.deferred}
 
-    def _related(self, state: Any, relationship: Any, above: tuple[Any, ...]) -> Any:
+    def _related(self, state: Any, relationship: Any, refer: Refer | None, above: tuple[Any, ...]) -> Any:
         def describe(row: Any) -> Any:
             # The user's own object may have changes that are not flushed yet.
             key = self._sa.inspect(row).key
             row = self._session.identity_map.get(key, row) if key and self._session else row
-            if any(map(ENCODERS.get, type(row).__mro__)):
+            if refer:
+                return refer(row)
+            # No key tells one unsaved row from another, so the encoder must link to it.
+            if not key or has_encoder(row):
                 return row
-            # No key tells one unsaved ancestor from another, so the encoder must refer back to it.
-            if self._ancestry.steps_to(row) is not None:
-                return row
-            form = Form(("object", name_of(type(row)), Fields(self.attributes(row, above, relationship))))
-            return form if key else StandIn(row, form)
+            return as_object(row, self.fields(row, None, above, relationship))
 
         related = self._members(state, relationship)
         if not relationship.uselist:
@@ -130,7 +143,11 @@ class _Reading:
             return state.dict[name]
         related: Any
         if (row := self._row(state) if self._can_load(state) else None) is None:
-            related = (relationship.collection_class or list)() if relationship.uselist else None
+            related = (
+                (relationship.collection_class or list)()
+                if relationship.uselist
+                else self._parent_by_key(state, relationship)
+            )
         elif relationship.lazy in NEVER_LOADED:
             query = self._sa.select(relationship.entity)
             query = query.where(self._sa.orm.with_parent(row, relationship.class_attribute))
@@ -140,6 +157,14 @@ class _Reading:
         else:
             related = getattr(row, name)
         return self._once_flushed(state, relationship, row, related)
+
+    def _parent_by_key(self, state: Any, relationship: Any) -> Any:
+        """The stored row that the foreign key of a new row names."""
+        keys = foreign_keys_of_a_new_row(state, relationship)
+        if not keys or state.session.get_bind(relationship.mapper).dialect.is_async:
+            return None
+        query = self._sa.select(relationship.mapper).where(*(column == value for column, value in keys))
+        return self._own_session(state.session, relationship.mapper).scalars(query).first()
 
     def _once_flushed(self, state: Any, relationship: Any, row: Any, related: Any) -> Any:
         """The user's own read would flush the session first."""
@@ -162,23 +187,19 @@ class _Reading:
         """The stored row, as an object of our own session's."""
         if state.session in self._own_sessions.values():
             return state.obj()
-        place = state.session, state.session.get_bind(state.mapper)
+        return self._own_session(state.session, state.mapper).get(state.class_, state.identity)
+
+    def _own_session(self, session: Any, mapper: Any) -> Any:
+        place = session, session.get_bind(mapper)
         if place not in self._own_sessions:
             connection = self._exits.enter_context(_connection(*place))
             own = self._sa.orm.Session(connection, autoflush=False, join_transaction_mode="rollback_only")
             self._own_sessions[place] = self._exits.enter_context(own)
-        return self._own_sessions[place].get(state.class_, state.identity)
+        return self._own_sessions[place]
 
 
 def _goes_down_a_tree(relationship: Any, way_in: Any) -> bool:
     return relationship is way_in and relationship.direction.name == "ONETOMANY"
-
-
-def _is_in_no_column(state: Any, relationship: Any) -> bool:
-    """Whether an unsaved row refers to one other row, which its foreign key will show only once flushed."""
-    return (
-        not state.has_identity and not relationship.uselist and state.dict.get(relationship.key) is not None
-    )
 
 
 def _new_key(key_of: Any, member: Any, position: int) -> Any:

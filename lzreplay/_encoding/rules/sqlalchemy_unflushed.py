@@ -33,6 +33,16 @@ def note_if_unflushed(session: Any, state: Any, name: str) -> None:
         _note(state, name)
 
 
+def foreign_keys_of_a_new_row(state: Any, relationship: Any) -> list[tuple[Any, Any]]:
+    """Each column of the parent's with the value that was given for it, or nothing if any is missing."""
+    if not (
+        state.pending and relationship.direction.name == "MANYTOONE" and _joins_by_keys_alone(relationship)
+    ):
+        return []
+    keys = [(remote, _value(state.obj(), local)) for local, remote in relationship.local_remote_pairs]
+    return [] if any(value is None for _, value in keys) else keys
+
+
 def _moved_in_the_session(
     session: Any, state: Any, relationship: Any, stored_row: Any, rows: list[Any]
 ) -> tuple[list[Any], list[Any]]:

@@ -326,4 +326,14 @@ def _context(context: Any) -> Form:
     )
 
 
-SINCE_2 = {"builtins.method": Rule(_any_method), "decimal.Context": Rule(_context)}
+# A subclass counts by the attributes that it adds.
+LOGGER_ADAPTER = Rule(
+    attrgetter("logger"), Change.PARTS, frozenset({"logger", "extra", "merge_extra"}), role="machinery"
+)
+SINCE_2 = {
+    "logging.LoggerAdapter": LOGGER_ADAPTER,
+    "temporalio.LoggerAdapter": MACHINERY,
+    "threading.Semaphore": RULES["asyncio.Semaphore"],
+    "builtins.method": Rule(_any_method),
+    "decimal.Context": Rule(_context),
+}

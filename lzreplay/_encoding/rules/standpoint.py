@@ -4,14 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
 from lzreplay._encoding.rules.handles import A_DATABASE, HANDLE, IS_HANDLE
-from lzreplay._encoding.rules.registry import DEPENDENT_CACHES, ClassCache, name_of
 from lzreplay._encoding.rules.sentinels import sentinel_name
 from lzreplay._encoding.wire.terms import UNOBSERVED, Form, Name, Refusal, class_name
 
 THE_SUBJECT = Form(("constant", "<the subject>"))
-
-_NAMES = ClassCache(name_of)
-DEPENDENT_CACHES.append(_NAMES)
 
 
 class View(NamedTuple):
@@ -24,7 +20,7 @@ class View(NamedTuple):
 class Standpoint:
     """`home` is the class or function from which sentinels are named. `left_out` lists the machinery."""
 
-    follows_weak_references = True
+    follows_references = True
 
     def __init__(self) -> None:
         self.view = View()
@@ -57,18 +53,11 @@ class Standpoint:
         what = class_name(type(value)).lstrip("_")
         self.left_out.add(f"{label} ({what})" if whole else f"each {what} in {label}")
 
-    def reference_back(self, value: object, steps: int | None) -> Form:
-        """What stands for the subject, or else for the value that lies this many steps up the path."""
-        return THE_SUBJECT if steps is None else Form(("ancestor", _NAMES[type(value)], steps))
-
 
 class NoStandpoint(Standpoint):
     """Refuses what does not stand by itself. A cached property that holds such a thing is never state."""
 
-    follows_weak_references = False
+    follows_references = False
 
     def describe(self, value: object, label: str | None) -> NoReturn:
         raise Refusal(value, "it has no encoding by itself")
-
-    def reference_back(self, value: object, steps: int | None) -> NoReturn:
-        raise Refusal(value, "it contains itself")

@@ -43,17 +43,27 @@ class Name(str):
     __slots__ = ()
 
 
-class StandIn(list[Any]):
-    """Holds one value to encode in the place of `original`. A reference back to that still finds it."""
-
-    __slots__ = ("original",)
-    __hash__, __eq__ = object.__hash__, object.__eq__  # type: ignore[assignment]
-
-    def __init__(self, original: object, shown: object) -> None:
-        self.original: object = original.original if type(original) is StandIn else original
-        self.append(shown)
+# By id, an object and what to encode in its place wherever it is found.
+Rewrites = dict[int, tuple[object, object]]
 
 
+class StandIn:
+    """Encoded as `shown`. If that has a cycle, the value and rewrites from `with_cycles` are used instead."""
+
+    __slots__ = ("shown", "with_cycles")
+
+    def __init__(self, shown: Any, with_cycles: Callable[[], tuple[object, Rewrites]] | None = None) -> None:
+        self.shown, self.with_cycles = shown, with_cycles
+
+    @classmethod
+    def for_cycles(cls, with_cycles: Callable[[], tuple[object, Rewrites]]) -> "StandIn":
+        """It shows itself, so a walk finds a cycle at once."""
+        made = cls(None, with_cycles)
+        made.shown = made
+        return made
+
+
+SCALARS = frozenset({type(None), bool, int, float, str, bytes, Name})
 CONTAINERS = frozenset({list, Items, Form, dict, Fields, Pairs})
 # The values whose encoding depends on where they are found.
 Role = Literal["database", "machinery", "sentinel", "weak"]

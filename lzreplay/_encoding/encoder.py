@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from blake3 import blake3
@@ -13,7 +13,7 @@ from lzreplay._encoding.rules.definition import NO_NAMES
 from lzreplay._encoding.rules.rulebook import CURRENT, RULEBOOKS, VERSION
 from lzreplay._encoding.rules.signals import leave_out_slots
 from lzreplay._encoding.rules.standpoint import NoStandpoint, Standpoint, View
-from lzreplay._encoding.wire.terms import CONTENTS
+from lzreplay._encoding.wire.terms import CONTENTS, Form, Refusal
 
 
 @cache
@@ -95,6 +95,13 @@ class Encoder:
                 else:
                     self._ordinary.add(type(value))
         return cells
+
+    def object_form(self, value: object) -> Form | None:
+        """A new description of a value that is encoded as its class name and its attributes."""
+        with suppress(Refusal):
+            if self._rules.plans[type(value)].layout and type(form := self.describe(value)) is Form:
+                return form if form[0] == "object" else None
+        return None
 
     def is_machinery(self, value: object) -> bool:
         return self._rules.plans[type(value)].role == "machinery"

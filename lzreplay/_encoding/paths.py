@@ -8,11 +8,11 @@ from functools import lru_cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
-from lzreplay._encoding.encoder import Encoder
+from lzreplay._encoding.encoder import Encoder, self_contained_bytes
 from lzreplay._encoding.reading.decoding import element_format, lazily
 from lzreplay._encoding.reading.difference import KEY_CHARACTERS, ORDER_STEP, attribute_step
 from lzreplay._encoding.reading.rendering import show
-from lzreplay._encoding.rules.ancestry import Ancestry, NoTree
+from lzreplay._encoding.rules.ancestry import CONTAINS_ITSELF, Ancestry, NoTree
 from lzreplay._encoding.rules.related_rows import reading_rows
 from lzreplay._encoding.wire.terms import (
     CONTAINERS,
@@ -102,6 +102,14 @@ def _rests(rest: str, step: str) -> Iterator[str]:
         yield rest[head.end() :]
 
 
+def _has_cycle(value: object) -> bool:
+    try:
+        self_contained_bytes(value)
+    except ReplayEncodingError as error:
+        return error.reason == CONTAINS_ITSELF
+    return False
+
+
 class Pruning:
     """Describes values without the places that patterns pick. `matched` gathers the selectors that did."""
 
@@ -177,7 +185,8 @@ class Pruning:
         self._ancestry.enter(value)
         try:
             shape = self._shape(value)
-            pruned = (self._of_shape if shape is value else self._without)(shape, patterns)
+            is_container = shape is value and type(value) in CONTAINERS
+            pruned = (self._of_shape if is_container else self._without)(shape, patterns)
         except (Refusal, ReplayEncodingError):
             return value
         finally:
@@ -195,7 +204,7 @@ class Pruning:
                 items.pop()
             return shape if items is None else Items(items)
         keys, values = shape if cls is Pairs else (list(shape), list(shape.values()))
-        steps = (self._attribute(key) if cls is Fields else f"[{self._key(key)}]" for key in keys)
+        steps = (self._attribute(key) if cls is Fields else f"[{self._key(key, patterns)}]" for key in keys)
         if (members := self._members(values, steps, patterns)) is None:
             return shape
         kept = [(key, member) for key, member in zip(keys, members, strict=True) if member is not _GAP]
@@ -235,7 +244,9 @@ class Pruning:
             parts[2] = None
         elif kind == "set":
             members = form[1].keys
-            kept = [one for one in members if not self._picks(after(patterns, f"{{{self._key(one)}}}"))]
+            kept = [
+                one for one in members if not self._picks(after(patterns, f"{{{self._key(one, patterns)}}}"))
+            ]
             parts[1] = form[1] if len(kept) == len(members) else unordered(kept)
         elif kind == "ordered_dict":
             whole = Pairs(form[1], form[2])
@@ -264,9 +275,15 @@ class Pruning:
         self.matched |= selectors
         return bool(selectors)
 
-    def _key(self, key: object) -> str:
+    def _key(self, key: object, patterns: Patterns) -> str:
         if type(key) in (str, int) and len(text := repr(key)) <= KEY_CHARACTERS:
             return text
+        if (type(key) is tuple or self._encoder.has_identity(type(key))) and _has_cycle(key):
+            if not self._reach:
+                raise NoTree
+            # It is written elsewhere, and showing it would encode all that it leads to.
+            self._without(key, after(patterns, "{...}"))
+            return "..."
         return show(lazily(self._encoder.encode(key)), KEY_CHARACTERS)
 
     def _attribute(self, name: object) -> str:

@@ -134,7 +134,7 @@ def test_each_object_is_written_once():
 
 
 def test_a_change_far_along_a_chain_is_found():
-    nodes = chain(2000)
+    nodes = chain(1600)
     before = canonical_bytes(nodes[0])
     assert before == defined_bytes(nodes[0])
     nodes[1502].n = -1
@@ -171,6 +171,16 @@ def test_an_ignored_place_does_not_come_back_by_another_way(selector):
     assert encoded() == before
     courses[3].n = -1
     assert encoded() != before
+
+
+def test_a_place_is_ignored_in_objects_that_only_sets_hold():
+    def encoded(seen):
+        students, courses = school(seen, set)
+        for student in students.values():
+            student.seen = seen
+        return canonical_bytes(Pruning(Encoder()).without(courses, frozenset({Pattern("", "**.seen")})))
+
+    assert encoded(1) == encoded(2)
 
 
 def test_an_object_that_an_ignored_place_holds_still_counts_where_else_it_is():

@@ -12,6 +12,22 @@ def adding(signal):
     return lambda event: signal.update(lambda total: total + event.payload)
 
 
+def test_signals_are_read_in_a_cell_that_has_cycles():
+    def linked(start):
+        @graph_subject
+        def build():
+            rows = [{"total": Signal(start)} for _ in range(12)]
+            for row in rows:
+                row["peers"] = list(rows)
+            return Graph(apply=adding(rows[5]["total"]), cells={"rows": lambda: rows})
+
+        return ReplayHarness(build, values=True)
+
+    fingerprint = linked(0).record(LOG)
+    assert linked(0).check(LOG, fingerprint) == ()
+    assert linked(1).check(LOG, fingerprint)[0].path == "rows[0]['total']"
+
+
 def basket(in_place):
     @graph_subject
     def build():

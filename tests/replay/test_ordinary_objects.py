@@ -201,6 +201,7 @@ class Basket(Aggregate):
 
         def mutate(self, _):
             basket = super().mutate(None)
+            basket.lock = threading.Lock()
             basket.lines = [Line(None if EDIT.name else basket) for _ in range(basket.lines)]
             return basket
 

@@ -227,6 +227,9 @@ ORDINARY = """self.clerk.guard, self.answer = workflow.logger, UNSET
         self.tree = Clerk(self)
         self.tree.kids = [kid := Clerk(self)]
         kid.up, kid.peers = self.tree, {kid, self.condition}
+        self.crew = [Clerk(self) for _ in range(9)]
+        for one in self.crew:
+            one.peers, one.guard = {*self.crew, self.condition}, workflow.logger
         self.total = 0"""
 
 
@@ -240,8 +243,10 @@ ORDINARY = """self.clerk.guard, self.answer = workflow.logger, UNSET
 )
 def test_ordinary_objects_are_observed(old, new, path, actual, edited):
     ordinary = "self.total = 0", ORDINARY, "class Clerk", "UNSET, ABSENT = object(), object()\nclass Clerk"
-    harness = ReplayHarness(edited("tour_workflows", *ordinary).Desk, values=True)
+    harness = ReplayHarness(edited("tour_workflows", *ordinary).Desk, values=True, ignore="crew[*].served")
     fingerprint = harness.record(DESK)
     assert "each LoggerAdapter in clerk" in harness.report.notes["unobserved"]
-    [finding] = ReplayHarness(edited("tour_workflows", *ordinary, old, new).Desk).check(DESK, fingerprint)
+    [finding] = ReplayHarness(
+        edited("tour_workflows", *ordinary, old, new).Desk, ignore="crew[*].served"
+    ).check(DESK, fingerprint)
     assert (finding.path, finding.actual) == (path, actual)

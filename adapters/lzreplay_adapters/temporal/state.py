@@ -111,6 +111,10 @@ class StateReader:
             parts = {name: getattr(value, name) for name in _FAILURE_PARTS if hasattr(value, name)}
             own = {name: part for name, part in vars(value).items() if not name.startswith("_")}
             return cls, self._value(parts | own)
+        if self._pending is not None and (form := self._encoder.object_form(value)):
+            # Unlike the pair below, it keeps the class's name and attributes in the path of a link.
+            form[2].update({name: self._value(part) for name, part in form[2].items()})
+            return form
         parts = parts_of(value, with_itself=not self._in_version_1)
         members = self._members(parts.values())
         return (cls, dict(zip(parts, members, strict=True))) if members else value

@@ -7,6 +7,7 @@ from lzreplay._encoding.wire.messagepack import MAX_DEPTH
 from lzreplay._encoding.wire.terms import Refusal
 
 FLATTEN = "Observe it in a flatter shape, such as a list of its nodes with ids for their links."
+CONTAINS_ITSELF = "it contains itself"
 
 
 class NoTree(Exception):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from blake3 import blake3
 
 from lzreplay._encoding.reading.rendering import render
-from lzreplay._encoding.rules.ancestry import FLATTEN, NoTree, held_by, too_deep
+from lzreplay._encoding.rules.ancestry import CONTAINS_ITSELF, FLATTEN, NoTree, held_by, too_deep
 from lzreplay._encoding.rules.graphs import Graph
 from lzreplay._encoding.rules.registry import old_name
 from lzreplay._encoding.rules.related_rows import reading_rows
@@ -87,7 +87,7 @@ def write(
                 return walk(containers).value(value, 0)
             except (NoTree, RecursionError):
                 if not standpoint.follows_references:
-                    raise Refusal(value, "it contains itself") from None
+                    raise Refusal(value, CONTAINS_ITSELF) from None
             except Refusal:
                 # A reference back may have led to a part that the stand-in leaves out.
                 if type(value) is not StandIn:

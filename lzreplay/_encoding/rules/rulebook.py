@@ -205,8 +205,8 @@ class Rulebook:
         if self.version > 1 and mapped.is_mapped(cls):
             return self._row_plan(cls, base, mapped.read_mapped, mapped.relationships)
         if self.version > 1 and django_models.is_model(cls):
-            read = partial(django_models.read_model, digest=cached.digest_if_any)
-            return self._row_plan(cls, base, read, django_models.relations)
+            read_row = partial(django_models.read_model, digest=cached.digest_if_any)
+            return self._row_plan(cls, base, read_row, django_models.relations)
         if self.version > 1 and (names := signals.declared_nodes(cls)):
             read = partial(signals.with_nodes, names=names, stored=self._stored_attributes)
             return _object_plan(cls, base, self._layouts[cls], read)

@@ -16,7 +16,7 @@ from typing import Any
 from uuid import UUID
 
 from lzreplay._base.patches import set_for_now
-from lzreplay._base.user_code import format_location, is_user_frame
+from lzreplay._base.user_code import format_location, is_user_class, is_user_frame
 from lzreplay._interception.chance import intercept_chance
 from lzreplay._interception.clock import intercept_wall_clock, wall_clock
 from lzreplay._interception.lineage import follow_work
@@ -26,10 +26,12 @@ from lzreplay.errors import ReplayUsageError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_DEEPEST_COPY = 48
 _NODES = 2**48
 _NUMBERS_OF_AN_ID = frozenset(
     "int fields time time_low time_mid time_hi_version clock_seq clock_seq_low node".split()  # noqa: SIM905
 )
+_BY_NUMBER = {vars(UUID)[f"__{name}__"].__code__ for name in ("int", "lt", "le", "gt", "ge")}
 
 
 @dataclass
@@ -110,21 +112,9 @@ class DerivedInputs:
                     return derived
         return stamp
 
-    def with_stamps_put_right(self, value: Any, within: tuple[int, ...] = ()) -> Any:
+    def with_stamps_put_right(self, value: Any) -> Any:
         """`value` itself, unless it holds a copy of a stamp that was `restamped`."""
-        if not self._stamps or id(value) in within:
-            return value
-        if isinstance(value, datetime):
-            return self._stamps.get(value, value)
-        right = partial(self.with_stamps_put_right, within=(*within, id(value)))
-        if type(value) in (list, tuple, set, frozenset):
-            members = list(map(right, value))
-            return value if all(map(operator.is_, members, value)) else type(value)(members)
-        if isinstance(value, dict) and (items := right(old := list(value.items()))) is not old:
-            value = copy.copy(value)
-            value.clear()
-            dict.update(value, items)
-        return value
+        return _replaced(value, self._stamps, {}, _DEEPEST_COPY) if self._stamps else value
 
     def entropy(self, frame: FrameType | None) -> random.Random | None:
         if not (moment := self._moment()):
@@ -165,6 +155,8 @@ class DerivedInputs:
 
     def _vary_numbers_of_ids(self, stack: ExitStack) -> None:
         def part(id: UUID, name: str, frame: FrameType) -> Any:
+            if frame.f_code in _BY_NUMBER and frame.f_back:
+                frame = frame.f_back
             moment, node = self._moment(), object.__getattribute__(id, "int") % _NODES
             if moment and node in moment.twins and is_user_frame(frame) and self._purpose(frame) is None:
                 if name in _NUMBERS_OF_AN_ID:
@@ -184,6 +176,29 @@ class DerivedInputs:
         text = UUID.__str__
         set_for_now(stack, UUID, "__getattribute__", get)
         set_for_now(stack, UUID, "__str__", as_text)
+
+
+def _replaced(value: Any, stamps: dict[datetime, datetime], seen: dict[int, Any], depth: int) -> Any:
+    """Nothing is changed in place. `seen` has each value so far and what it became, by id."""
+    if isinstance(value, datetime):
+        return stamps.get(value, value)
+    if id(value) in seen or not depth:
+        return seen.get(id(value), [value])[-1]
+    seen[id(value)] = [new := value]
+    within = partial(_replaced, stamps=stamps, seen=seen, depth=depth - 1)
+    if type(value) in (list, tuple, set, frozenset):
+        members = list(map(within, value))
+        new = value if all(map(operator.is_, members, value)) else type(value)(members)
+    elif isinstance(value, dict):
+        if (items := within(old := list(value.items()))) is not old:
+            (new := copy.copy(value)).clear()
+            for key, member in items:
+                new[key] = member
+    elif is_user_class(type(value)) and type(own := getattr(value, "__dict__", None)) is dict:  # noqa: SIM102
+        if (attributes := within(own)) is not own:
+            vars(new := copy.copy(value)).update(attributes)
+    seen[id(value)].append(new)
+    return new
 
 
 class _Generator(random.Random):

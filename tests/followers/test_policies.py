@@ -124,6 +124,7 @@ def test_a_draw_for_something_else_leaves_an_aggregates_id_alone(orders):
         (lambda: Invoice.Event.create_timestamp().year, "clock"),
         (lambda: Invoice(0, "").created_on.year > 2040, "clock"),
         (lambda: uuid4().int % 2, "random"),
+        (lambda: uuid4() < UUID(int=2**127), "random"),
     ],
 )
 def test_prove_finds_any_other_hidden_input_at_its_line(hidden, cause, orders):
@@ -148,7 +149,7 @@ def test_prove_finds_a_setting_unless_the_environment_has_no_say_in_it(orders):
 def test_prove_lets_a_copy_of_a_stamp_or_an_id_pass(orders):
     def act(self, _):
         first = Invoice(0, "")
-        self.latest = {"at": [first.created_on]}
+        self.latest = {"at": Noted(0, first.created_on)}
         self.save(first, Invoice([first.created_on], str(first.id)))
 
     harness = harness_of(follower_that(act))

@@ -20,7 +20,7 @@ from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
 from lzreplay._proof.comparison.compare import old_code_for, rules_to_compare
 from lzreplay._proof.revision.new_code import with_path
-from lzreplay._proof.shrinking.reproduction import ShrunkFiles, comparing_test, regression_test
+from lzreplay._proof.shrinking.reproduction import FromVariables, ShrunkFiles, comparing_test, regression_test
 from lzreplay._proof.shrinking.shrink import Shrinker, is_same_fault
 from lzreplay._replay.plan import Plan
 from lzreplay.errors import ReplayProofError, ReplayUsageError
@@ -162,4 +162,7 @@ def _keywords(session: Session) -> dict[str, object]:
     given["scratch_db"] = re.sub(
         r"(://[^:@/]*):[^@]*(?=@)|(?<=[?&])\w*password=[^&]*&?", r"\1", check.scratch_db or ""
     )
-    return {name: value for name, value in given.items() if value and name not in check.templates}
+    kept = {name: value for name, value in given.items() if value and name not in check.templates}
+    if template := check.templates.get("scratch_db"):
+        kept["scratch_db"] = FromVariables(template)
+    return kept

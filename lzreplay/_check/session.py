@@ -121,6 +121,11 @@ def _as_recorded(check: Check, header: Header) -> Check:
     )
 
 
+class _Discard:
+    def accept(self, *_: object) -> None:
+        pass
+
+
 @dataclass
 class Session:
     """An open check. `check` has the options that it took from the fingerprint as its own."""
@@ -274,6 +279,8 @@ class Session:
                 run, summary = None, known[stream.id] if known else None
                 while not run or run.databases.starts_again:
                     run = self._run(stream, encoder, plan, sink_for(stream.id), limit, seqs_of, summary)
+                    if self.watch.is_used and self.watch.scratch.needs_survey:
+                        self.watch.scratch.survey(partial(self._rehearse, plan, limit))
                 if plan.stride > 1:
                     run.note("between_checkpoints", [f"--stride {plan.stride}"])
                 for topic, items in self.source.notes().items():
@@ -284,6 +291,18 @@ class Session:
                 limit.resume()
         if waiting:
             raise ReplaySourceError(f"stream {min(waiting)} was listed, and then could not be read")
+
+    def _rehearse(self, plan: Plan, limit: TimeLimit) -> None:
+        """Replay the whole source for what it does to databases, whichever streams are being checked."""
+        plan, progress, self.progress = replace(plan, final_only=True, probe=None), self.progress, None
+        ids = pick(replace(self.check, streams=()), self.source, set(self.source.stream_ids()), ()).present
+        try:
+            for stream in self.source.streams(ids):
+                run = None
+                while not run or run.databases.starts_again:
+                    run = self._run(stream, plan.encoder(), plan, _Discard(), limit, lambda _: None, None)
+        finally:
+            self.progress = progress
 
     def _run(
         self,

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from lzreplay._base.patches import after_import, patch_calls
 from lzreplay._base.user_code import user_modules
+from lzreplay._databases.file_calls import FOLDER as FOLDER
+from lzreplay._databases.file_calls import FileCalls
 
 if TYPE_CHECKING:
     from lzreplay._databases.watch import Watch
 
-# The start of the name of each folder of scratch files.
-FOLDER = "lzreplay-scratch-"
 # For each library, the function here that patches it once it is loaded.
 _PATCHES = {
     "asyncpg": "postgres_drivers.patch_asyncpg",
@@ -35,6 +35,7 @@ def hooked(watch: "Watch") -> Iterator[None]:
     """Checks may run at once in several threads, so they share one set of patches."""
     with _lock:
         if not _watches:
+            FileCalls(watch_over_caller).install(_patches)
             after_import(_patches, "sqlite3", _patch_sqlite)
             for library, function in _PATCHES.items():
                 after_import(_patches, library, partial(_patch, function))

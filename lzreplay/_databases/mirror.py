@@ -1,5 +1,6 @@
 """Our copy of a table, whose digest follows the rows that change, and what a reader of tables does."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from lzreplay._encoding.wire.terms import Pairs, record
 from lzreplay._fingerprint.delta import SortedBytes
 
 Rows = Mapping[Hashable, Sequence[object]]
+Entry = tuple[bytes, bytes]
 # For each table, the addresses of the rows that may have changed. None among them stands for all.
 Touched = dict[Hashable, set[Hashable]]
 
@@ -38,6 +40,10 @@ class Reader:
         raise NotImplementedError
 
     def rows(self, shape: Shape, addresses: Iterable[Hashable] | None) -> Rows:
+        raise NotImplementedError
+
+    def rows_at_start(self, shape: Shape) -> Rows:
+        """Those that imports and `--setup` made."""
         raise NotImplementedError
 
     def may_have(self, shape: Shape, count: int) -> bool:
@@ -71,10 +77,11 @@ class Reader:
 class Mirror:
     """Its value maps each key to its row. Without a key it is a list of the rows, in an order of ours.
 
-    `prune` takes what is ignored out of a mapping of key to row.
+    `prune` takes what is ignored out of a mapping of key to row. A row that was there at the `start`
+    is no work of the replay, and may hold the time of the set-up. It shows only once it changes or goes.
     """
 
-    def __init__(self, shape: Shape, encoder: Encoder, prune: Callable[[Pairs], Any]) -> None:
+    def __init__(self, shape: Shape, encoder: Encoder, prune: Callable[[Pairs], Any], start: Rows) -> None:
         self.shape, self._encode, self._prune = shape, encoder.encode, prune
         # A key that is ignored, such as a random id, cannot tell the rows apart either.
         sample = self._pruned("*", record("Row", **dict.fromkeys(shape.columns)))
@@ -83,6 +90,15 @@ class Mirror:
         self._entries: dict[Hashable, tuple[bytes, bytes] | None] = {}
         self._sum = 0
         self.value = SortedBytes(frames.map_head if self._key_at else frames.array_head)
+        self._absent: Counter[Entry] = Counter()
+        self._marks: dict[Entry, Entry] = {}
+        for values in start.values():
+            if entry := self._entry(values):
+                key = self._encode(
+                    record("Replaced", key=[values[at] for at in self._key_at] or list(values))
+                )
+                self._marks[entry] = (b"\1" + key, key + self._encode(None)) if self._key_at else (b"", key)
+                self._count(entry, -1)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -99,11 +115,18 @@ class Mirror:
             if address in rows:
                 new = self._entries[address] = self._entry(rows[address])
             if old and old != new:
-                self._sum -= _hash(old[1])
-                self.value.remove(old)
+                self._count(old, -1)
             if new and old != new:
-                self._sum += _hash(new[1])
-                self.value.add(new)
+                self._count(new, 1)
+
+    def _count(self, entry: Entry, step: int) -> None:
+        if entry in self._marks:
+            before = self._absent[entry]
+            self._absent[entry] -= step
+            if max(before, before - step) > 0:
+                entry, step = self._marks[entry], -step
+        self._sum += step * _hash(entry[1])
+        (self.value.add if step > 0 else self.value.remove)(entry)
 
     def _entry(self, values: Sequence[object]) -> tuple[bytes, bytes] | None:
         """The row's rank in a canonical mapping, where text comes first, and its bytes there."""

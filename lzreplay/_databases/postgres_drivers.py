@@ -108,8 +108,12 @@ def _settings(asked: Mapping[str, Any]) -> Mapping[str, Any]:
     if not (watch := watch_over_caller()):
         return asked
     scratch = watch.scratch
+    if READ_ONLY in asked.get("options", ""):
+        return asked
     if watch.url and not watch.only_reads:
         watch.on_write()
+        if (address := {name: str(value) for name, value in asked.items()}) not in scratch.diverted:
+            scratch.diverted.append(address)
         return scratch.postgres().for_the_subject
     if watch.is_importing:
         # An application that a module makes as it loads may be what the events are read through, and

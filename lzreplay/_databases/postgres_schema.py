@@ -13,6 +13,7 @@ from typing import Any
 
 from lzreplay._base.loading import import_extra
 from lzreplay._base.text import redact
+from lzreplay._databases.mirror import quoted
 from lzreplay._databases.postgres_drivers import IDLE, OURS, ask
 from lzreplay.errors import ReplaySubjectError, ReplayUsageError
 
@@ -48,7 +49,7 @@ WHERE relkind IN ('r', 'p', 'f', 'v') AND nspname !~ '^(pg_|lzreplay_|informatio
 AND has_table_privilege({role}, c.oid, 'INSERT, UPDATE, DELETE, TRUNCATE')
 """
 _TABLES = """
-SELECT json_object_agg(format('%I.%I', '{name}', relname), (
+SELECT json_object_agg(relname, (
     SELECT string_agg(quote_ident(attname), ', ') FROM pg_attribute
     WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
 )) FROM pg_class c WHERE relnamespace = '{name}'::regnamespace AND relkind = 'r'
@@ -68,6 +69,8 @@ class Schema:
         self.is_from_import = self.is_held = False
         self._kept: list[str] = []
         self._refill: list[str] = []
+        # For each table that starts with rows, where those are saved, and its columns.
+        self.saved: dict[str, tuple[str, tuple[str, ...]]] = {}
         self.ours = _connect(settings)
         self.name = f"lzreplay_{family}_{self.ours.info.backend_pid}"
         self.books = f"{self.name}_books"
@@ -92,13 +95,14 @@ class Schema:
         """What imports and `--setup` made is there at the start of each stream."""
         self._end_transactions("COMMIT")
         self._kept, fills = self._json(_OBJECTS) or [], []
-        for number, (table, columns) in enumerate((self._json(_TABLES) or {}).items()):
-            saved = f"{self.books}.start_{number}"
-            ask(self.ours, f"CREATE TABLE {saved} AS SELECT {columns} FROM ONLY {table}")
+        for number, (name, columns) in enumerate((self._json(_TABLES) or {}).items()):
+            table, saved = f"{self.name}.{quoted(name)}", f"{self.books}.start_{number}"
+            ask(self.ours, f"CREATE TABLE {saved} AS SELECT * FROM ONLY {table}")
             if ask(self.ours, f"SELECT 1 FROM {saved} LIMIT 1"):
-                fills.append(
-                    f"f{number} AS (INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE TABLE {saved})"
-                )
+                described = self.ours.execute(f"TABLE {saved} LIMIT 0").description
+                self.saved[name] = saved, tuple(one.name for one in described)
+                rows = f"OVERRIDING SYSTEM VALUE SELECT {columns} FROM {saved}"
+                fills.append(f"f{number} AS (INSERT INTO {table} ({columns}) {rows})")
         # In one statement, foreign keys are checked at its end.
         self._refill = [f"WITH {', '.join(fills)} SELECT"] if fills else []
         self._refill += self._json(_SEQUENCES) or []
@@ -111,7 +115,7 @@ class Schema:
         with _blaming_the_option():
             drops = [f"DROP {one} CASCADE" for one in self._json(_OBJECTS) or () if one not in self._kept]
             ask(self.ours, "; ".join([*drops, f"DELETE FROM {self.books}.touched"]))
-            tables = self._json(_TABLES)
+            tables = [f"{self.name}.{quoted(one)}" for one in self._json(_TABLES) or ()]
             ask(
                 self.ours,
                 "; ".join([f"TRUNCATE {', '.join(tables)}", *self._refill] if tables else ["SELECT 1"]),

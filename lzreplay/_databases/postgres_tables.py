@@ -98,8 +98,15 @@ class PostgresReader(Reader):
         return shapes, touched | {shape.id: {None} for shape in shapes if not shape.details[0]}
 
     def rows(self, shape: Shape, addresses: Iterable[Any] | None) -> Rows:
+        return self._rows(self._table(shape.name), shape, addresses)
+
+    def rows_at_start(self, shape: Shape) -> Rows:
+        saved, columns = self._schema.saved.get(shape.name, ("", ()))
+        return self._rows(saved, shape, None) if columns == shape.columns else {}
+
+    def _rows(self, table: str, shape: Shape, addresses: Iterable[Any] | None) -> Rows:
         columns = ", ".join(f"{quoted(one)}::text" for one in ("ctid", *shape.columns))
-        query = f"SELECT json_agg(ARRAY[{columns}]) FROM ONLY {self._table(shape.name)}"
+        query = f"SELECT json_agg(ARRAY[{columns}]) FROM ONLY {table}"
         if addresses is not None:
             query += f""" WHERE ctid = ANY('{{{",".join(map(quoted, addresses))}}}'::tid[])"""
         parsers = [_PARSERS.get(kind, str) for kind in shape.details[1]]

@@ -7,14 +7,18 @@ import weakref
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
 
+from lzreplay._base.locations import database_kind, sqlite_path
 from lzreplay._base.user_code import raised_at
 from lzreplay._databases.handles import ends_of
 from lzreplay._databases.hooks import django_connections
+from lzreplay._databases.module_state import remember_modules
 from lzreplay._databases.postgres_drivers import IDLE, READ_ONLY, ask, connection_classes, is_ours, options_of
 from lzreplay._databases.postgres_schema import Schema
-from lzreplay._databases.sqlite_files import OPENED_EARLY, Database, SqliteDatabases, Watched, file_of, parse
-from lzreplay._databases.sqlite_tables import Link
+from lzreplay._databases.sqlite_database import Database
+from lzreplay._databases.sqlite_files import OPENED_EARLY, SqliteDatabases, Watched, file_of, parse
+from lzreplay._databases.sqlite_tables import IN_USE, Link
 from lzreplay._databases.sqlite_tables import ask as ask_sqlite
 from lzreplay.errors import ReplaySubjectError, ReplayUsageError
 
@@ -23,7 +27,12 @@ if TYPE_CHECKING:
 
 _NEEDS_SCRATCH = "Give --scratch-db URL, and its tables are rebuilt in a schema of their own there."
 _ELSEWHERE = "Leave the schema out of each table's name, and do not set search_path."
-# The server's codes for a write that is refused, and for a schema that is denied or missing.
+REFERENCE_DATA = (
+    "Make and fill it in a --setup function, or read the real one through a connection of its own, with "
+    f"options={READ_ONLY!r}. A subject that writes no table needs no --scratch-db."
+)
+# The server's codes for a missing table, a refused write, and a schema that is denied or missing.
+_NO_SUCH_TABLE = "42P01"
 _READ_ONLY, _NOT_ITS_SCHEMA = "25006", ("42501", "3F000")
 
 
@@ -34,14 +43,25 @@ class Scratch:
         self.schema: Schema | None = None
         self.opened_by_imports: weakref.WeakSet[Any] = weakref.WeakSet()
         self.sessions: weakref.WeakSet[Any] = weakref.WeakSet()
+        # The settings of each PostgreSQL connection that was sent to the scratch schema instead.
+        self.diverted: list[dict[str, str]] = []
+        self._locked: weakref.WeakSet[Any] = weakref.WeakSet()
         self._pooled: weakref.WeakSet[Any] = weakref.WeakSet()
         self._lacks_tables = self._has_begun = self.has_locks = self.has_asyncpg = False
         self._making = threading.Lock()
         # Set once following the changed rows has missed one.
         self.reads_whole = False
+        self.needs_survey = self._is_surveying = False
+        self._put_modules_back: Callable[[], None] | None = None
 
     def serve(self, watch: "Watch") -> None:
         self._watch = self.sqlite.watch = watch
+        # Another check may have other code and other events.
+        for database in self.sqlite:
+            database.take_rows_back(is_input=False)
+
+    def remember_modules(self) -> None:
+        self._put_modules_back = self._put_modules_back or remember_modules()
 
     def postgres(self) -> Schema:
         if not self._watch.url:
@@ -50,6 +70,22 @@ class Scratch:
             self.schema = self.schema or Schema(self._watch.url, self._family)
         self.schema.is_from_import |= self._watch.is_importing
         return self.schema
+
+    def is_address(self, value: object) -> bool:
+        """Whether this told the subject where to find a database, in place of which it got one of ours."""
+        if not isinstance(value, str) or not value:
+            return False
+        names = ("host", "port", "dbname", "user", "password")
+        parts = {one.get(name) for one in self.diverted for name in names}
+        with suppress(ValueError, ReplayUsageError):
+            if database_kind(value) == "postgresql":
+                return unquote(urlsplit(value).path[1:]) in parts
+            if self.diverted and (value in parts or any(f"dbname={one}" in value.split() for one in parts)):
+                return True
+            if (path := sqlite_path(value)) == ":memory:":
+                return bool(self.sqlite.has_opened_memory)
+            return bool(path) and os.path.realpath(path or "") in self.sqlite.files
+        return False
 
     def hold(self, handle: Any) -> None:
         """Have the database behind a handle observed."""
@@ -78,9 +114,7 @@ class Scratch:
                 if database.is_from_import:
                     return True
         elif isinstance(connection, connection_classes()) and not self._watch.is_importing:
-            is_guarded = self._is_in_schema(connection) or (
-                READ_ONLY in options_of(connection) and (self._watch.only_reads or not self._watch.url)
-            )
+            is_guarded = self._is_in_schema(connection) or READ_ONLY in options_of(connection)
             if not is_guarded:
                 return False
         if not self._watch.is_importing:
@@ -96,6 +130,8 @@ class Scratch:
                 if is_idle and not is_ours(one) and not self._is_in_schema(one):
                     before = ask(one, "SHOW default_transaction_read_only")
                     ask(one, "SET default_transaction_read_only = on")
+                    self._locked.add(one)
+                    self._watch.stack.callback(self._locked.discard, one)
                     self._watch.stack.callback(
                         _unlock, ask, one, f"SET default_transaction_read_only = {before}"
                     )
@@ -130,6 +166,8 @@ class Scratch:
                 advice = f"tried to write to PostgreSQL. {OPENED_EARLY}"
             elif state in _NOT_ITS_SCHEMA and self.schema:
                 advice = f"reached outside the scratch schema: {str(one).splitlines()[0]}. {_ELSEWHERE}"
+            elif state == _NO_SUCH_TABLE and self.schema and not self._watch.only_reads:
+                advice = f"lacks a table in the scratch schema: {str(one).splitlines()[0]}. {REFERENCE_DATA}"
             else:
                 continue
             return ReplaySubjectError(f"the subject{where} {advice}")
@@ -141,13 +179,17 @@ class Scratch:
             if database.is_from_import and not database.start:
                 database.keep_as_start()
                 database.reset(database.start)
+            if database.original or (database.has_real_rows and database.may_write and not database.is_input):
+                self.remember_modules()
         if self.schema and self.schema.is_from_import and not self._has_begun:
             self.schema.keep_as_start()
             self._has_begun = True
 
     def is_misled(self, database: Database) -> bool:
-        """Whether the subject is building its state on top of the rows of its real file."""
-        return database.has_real_rows and database.is_state
+        """Whether the subject may be building its state on top of the rows of its real file."""
+        # One that finds its work done already writes nothing.
+        may_skip = database.may_write and database.use.read and not self.sqlite.is_only_read(database)
+        return database.has_real_rows and not database.is_input and bool(database.is_state or may_skip)
 
     def end_stream(self, *, rebuilds: bool, saw_tables: bool) -> bool:
         """Put each database back to its start. True if the stream must be replayed again, from another."""
@@ -157,27 +199,85 @@ class Scratch:
                 session.close()
         for record in list(self._pooled):
             record.invalidate()
-        self.sessions, self._pooled, again = weakref.WeakSet(), weakref.WeakSet(), False
-        databases = list(self.sqlite)
-        for one in databases:
-            if rebuilds and self.is_misled(one) and one.start:
-                one.original, one.has_real_rows, again = one.start, False, True
-                one.start = one.tables() if one.is_from_import else None
-            elif one.original and not one.start and not one.has_borrowed_tables:
-                one.has_borrowed_tables = self._lacks_tables or (one.is_held and not saw_tables)
-                again |= one.has_borrowed_tables
-        for one in databases:
-            if one.is_given:
-                self.sqlite.files.pop(one.name).close()
-            elif one.is_written or one.reader or one.has_borrowed_tables or again:
-                # Each stream finds out for itself, so that their order does not show.
-                one.has_borrowed_tables &= again
-                if one.path or one.is_from_import:
-                    one.reset(one.tables() if one.has_borrowed_tables else one.start)
-            one.is_held = False
+        self.sessions, self._pooled = weakref.WeakSet(), weakref.WeakSet()
+        with IN_USE:
+            again = self._restart_sqlite(rebuilds=rebuilds, saw_tables=saw_tables)
         if self.schema:
             self.schema.reset()
         self._lacks_tables = False
+        if self._put_modules_back and (again or self._is_surveying):
+            self._put_modules_back()
+        elif not again:
+            self._put_modules_back = None
+        return again
+
+    def survey(self, replay_all: Callable[[], None]) -> None:
+        """Find the tables that no stream writes, which keep their rows.
+
+        A subject may write a table only if it finds that one empty and another filled. So each that it
+        reads is left empty in turn.
+        """
+        self.needs_survey, self._is_surveying = False, True
+        originals = {one: one.original for one in self.sqlite if one.original}
+
+        def unwritten() -> set[tuple[Database, str]]:
+            return {
+                (database, table)
+                for database, one in originals.items()
+                for table in one.filled & one.so_far.read - one.so_far.written
+            }
+
+        def keep(tables: set[tuple[Database, str]]) -> None:
+            for database, original in originals.items():
+                original.kept = {table for owner, table in tables if owner is database}
+                original.next_stream()
+                with IN_USE:
+                    database.restart()
+
+        tried: list[set[tuple[Database, str]]] = []
+        try:
+            while True:
+                found = unwritten()
+                trials = [
+                    set(),
+                    found,
+                    *(found - {one} for one in sorted(found, key=lambda one: (one[0].name, one[1]))),
+                ]
+                if (trial := next((one for one in trials if one not in tried), None)) is None:
+                    break
+                tried.append(trial)
+                keep(trial)
+                replay_all()
+        finally:
+            self._is_surveying = False
+        keep(found)
+        for database, original in originals.items():
+            original.is_surveyed = True
+            if not original.so_far.written:
+                database.take_rows_back(is_input=True)
+
+    def _restart_sqlite(self, *, rebuilds: bool, saw_tables: bool) -> bool:
+        databases, again = list(self.sqlite), False
+        for one in databases:
+            if rebuilds and self.is_misled(one) and one.start:
+                one.set_rows_aside()
+                again = True
+            elif one.original:
+                lacks_tables = self._lacks_tables or (one.is_held and not saw_tables)
+                again |= one.original.learn(one.use, lacks_tables=lacks_tables)
+        if not again and not self._is_surveying:
+            used = [one for one in databases if one.is_held or one.use.read]
+            again = self.needs_survey = any(
+                one.original and one.original.needs_survey(one.use) for one in used
+            )
+        for one in databases:
+            if one.original and not again:
+                one.original.next_stream()
+            if one.is_given:
+                self.sqlite.files.pop(one.name).close()
+            elif (one.is_written or one.reader or one.original) and (one.path or one.is_from_import):
+                one.restart()
+            one.is_held = False
         return again
 
     def close_all_but_the_imports(self) -> bool:
@@ -228,11 +328,14 @@ class Scratch:
     def _hold_postgres(self, end: Any) -> None:
         if self._watch.only_reads:
             return
-        self.postgres().is_held = True
         # Both drivers' pools keep their idle connections there.
         connections: Any = [end] if isinstance(end, connection_classes()) else getattr(end, "_pool", ())
-        for one in connections:
-            if not one.closed and not self._is_in_schema(one):
+        # One that can only read is a source of reference data.
+        writers = [one for one in connections if not one.closed and READ_ONLY not in options_of(one)]
+        if self._watch.url and (writers or not connections):
+            self.postgres().is_held = True
+        for one in writers:
+            if not self._is_in_schema(one) and (self._watch.url or one not in self._locked):
                 raise ReplaySubjectError(
                     f"the subject holds a connection to its own PostgreSQL. {OPENED_EARLY}"
                 )

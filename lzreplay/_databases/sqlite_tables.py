@@ -4,6 +4,7 @@ Temporary triggers tell of each row. They write nothing, so the subject's counts
 """
 
 import sqlite3
+import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,6 +15,8 @@ from typing import Any, NamedTuple
 
 from lzreplay._databases.mirror import Reader, Rows, Shape, Touched, quoted
 
+# Held while we use the subject's connections, so that a thread of its own cannot close one under us.
+IN_USE = threading.RLock()
 _TELL = "lzreplay_touched"
 _TEXT = partial(str, encoding="utf-8", errors="surrogateescape")
 _ticks = count(1)
@@ -68,11 +71,20 @@ def ask(connection: sqlite3.Connection, query: str, parameters: Sequence[object]
 
 
 class SqliteReader(Reader):
-    """`links` gives the connections that are open now, with one of ours last if the database is a file."""
+    """`links` gives the connections that are open now, with one of ours last if the database is a file.
 
-    def __init__(self, links: Callable[[], list[Link]]) -> None:
+    A table that `is_input` shows no rows, and one that `is_spare` does not show. `start` is what set-up made.
+    """
+
+    def __init__(
+        self,
+        links: Callable[[], list[Link]],
+        is_input: Callable[[str], bool],
+        is_spare: Callable[[str], bool],
+        start: sqlite3.Connection | None,
+    ) -> None:
         super().__init__()
-        self._links = links
+        self._links, self._is_input, self._is_spare, self._start = links, is_input, is_spare, start
         self._touched: Touched = {}
         self._is_stale = True
         for link in links():
@@ -99,7 +111,8 @@ class SqliteReader(Reader):
                 # If the connection only reads, the rows are merely read again next time.
                 with suppress(sqlite3.OperationalError):
                     ask(self._connection, f"PRAGMA temp.user_version = {mark}")
-        return link.shapes, touched | {shape.id: {None} for shape in link.shapes if shape.details.read_whole}
+        shapes = [shape for shape in link.shapes if not self._is_spare(shape.name)]
+        return shapes, touched | {shape.id: {None} for shape in shapes if shape.details.read_whole}
 
     def check(self, link: Link, connection: sqlite3.Connection) -> None:
         """Learn whether a connection has written without its triggers."""
@@ -125,15 +138,25 @@ class SqliteReader(Reader):
         return True
 
     def rows(self, shape: Shape, addresses: Iterable[Any] | None) -> Rows:
+        return {} if self._is_input(shape.name) else self._rows(self._connection, shape, addresses)
+
+    def rows_at_start(self, shape: Shape) -> Rows:
+        # The stream may have made the table, or changed its columns.
+        with suppress(sqlite3.OperationalError):
+            if self._start and shape in _shapes(self._start, "main"):
+                return self._rows(self._start, shape, None)
+        return {}
+
+    def _rows(self, connection: sqlite3.Connection, shape: Shape, addresses: Iterable[Any] | None) -> Rows:
         address = shape.details.address
         # With a plus and an alias, no converter applies.
         columns = ", ".join(f"+{one} AS c" for one in (*address, *map(quoted, shape.columns)))
         query = f"SELECT {columns} FROM {shape.details.table}"
         if addresses is None:
-            found = ask(self._connection, query)
+            found = ask(connection, query)
         else:
             query += f" WHERE {' AND '.join(f'{one} = ?' for one in address)}"
-            found = [row for one in addresses for row in ask(self._connection, query, one)]
+            found = [row for one in addresses for row in ask(connection, query, one)]
         return {row[: len(address)] or at: row[len(address) :] for at, row in enumerate(found)}
 
     def may_have(self, shape: Shape, count: int) -> bool:
@@ -202,3 +225,11 @@ def _triggers(shape: Shape) -> Iterator[str]:
     yield f"AFTER DELETE ON {table} BEGIN {tell('OLD.')}; END"
     if lookups := "".join(f"{tell('t.')} FROM {table} AS t WHERE {one}; " for one in conflicts):
         yield from (f"BEFORE {change} ON {table} BEGIN {lookups}END" for change in ("INSERT", "UPDATE"))
+
+
+def copy(source: sqlite3.Connection, target: sqlite3.Connection) -> None:
+    def refuse_to_wait(status: int, *_: int) -> None:
+        if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            raise sqlite3.OperationalError("database is locked")
+
+    source.backup(target, progress=refuse_to_wait)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from lzreplay._databases.handles import unflushed
 from lzreplay._databases.mirror import Mirror, Reader, Shape
 from lzreplay._databases.postgres_tables import PostgresReader
+from lzreplay._databases.sqlite_tables import IN_USE
 from lzreplay._encoding import Encoder
 from lzreplay._encoding.cores.tracker import CellTracker
 from lzreplay._fingerprint.checkpoints import Changes
@@ -56,7 +57,8 @@ class Tables:
     def added_to(self, changes: Changes, cells: Mapping[str, object]) -> Changes:
         """The changes of the subject's own cells, with those of the tables."""
         self._labels = cells
-        self._refresh()
+        with IN_USE:
+            self._refresh()
         work = unflushed(list(self._scratch.sessions), self._run.encoder.encode)
         self._unflushed = self._run.without_ignored(
             {self._label(UNFLUSHED, self._mirrors): work} if work else {}
@@ -71,12 +73,16 @@ class Tables:
 
     def audit(self) -> None:
         """Read each table from scratch. If a change was missed, the stream is replayed the slow way."""
+        with IN_USE:
+            self._audit()
+
+    def _audit(self) -> None:
         if self._postgres and self._scratch.schema:
             self._scratch.schema.refuse_strays()
         if not self.were_seen and self._databases.is_held and any(True for _ in self._readers()):
             raise ReplaySubjectError("the subject's database never has a table, so nothing in it was checked")
         for label, (reader, mirror) in self._refresh(releases=False).items():
-            fresh = self._mirror(label, mirror.shape)
+            fresh = self._mirror(label, reader, mirror.shape)
             fresh.update(reader.rows(mirror.shape, None), None)
             if fresh.digest != mirror.digest:
                 self._databases.starts_again = not self._scratch.reads_whole
@@ -87,7 +93,7 @@ class Tables:
         databases, schema = self._databases, self._scratch.schema
         takes_all = databases.is_held or databases.observes_writes()
         for one in self._scratch.sqlite:
-            if one.is_held or (takes_all and one.is_state):
+            if one.is_state and (one.is_held or takes_all):
                 if self._scratch.is_misled(one) and one.start:
                     raise ReplayProofError("the stream must start again")
                 yield one.read()
@@ -108,7 +114,7 @@ class Tables:
                     continue
                 earlier, mirror = self._mirrors.get(label, (None, None))
                 if mirror is None or earlier is not reader or mirror.shape != shape:
-                    mirror, touched[shape.id] = self._mirror(label, shape), {None}
+                    mirror, touched[shape.id] = self._mirror(label, reader, shape), {None}
                 self._update(reader, mirror, {None} if self._scratch.reads_whole else touched.get(shape.id))
                 mirrors[label] = reader, mirror
             if releases:
@@ -124,8 +130,8 @@ class Tables:
         if None in addresses or not reader.may_have(mirror.shape, len(mirror)):
             mirror.update(reader.rows(mirror.shape, None), None)
 
-    def _mirror(self, label: str, shape: Shape) -> Mirror:
-        return Mirror(shape, self._run.encoder, partial(self._prune, label))
+    def _mirror(self, label: str, reader: Reader, shape: Shape) -> Mirror:
+        return Mirror(shape, self._run.encoder, partial(self._prune, label), reader.rows_at_start(shape))
 
     def _prune(self, label: str, rows: object) -> Any:
         return self._run.without_ignored({label: rows})[label]

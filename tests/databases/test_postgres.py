@@ -1,5 +1,6 @@
 """A PostgreSQL read model is rebuilt in a scratch schema, or cannot write. The `url` fixture checks both."""
 
+import os
 from functools import partial
 
 import asyncpg
@@ -117,8 +118,8 @@ def test_without_a_scratch_database_it_can_only_read(url, driver):
     subject = running(partial(driver.connect, url), "TABLE real_stock")
     with pytest.raises(ReplaySubjectError, match="Give --scratch-db URL"):
         ReplayHarness(subject, ignore="db").record(log("DELETE FROM real_stock;; COMMIT"))
-    with pytest.raises(ReplayUsageError, match="--scratch-db URL"):
-        ReplayHarness(subject).record(log("SELECT 1"))
+    with pytest.raises(ReplaySubjectError, match="Give --scratch-db URL"):
+        ReplayHarness(subject).record(log("DELETE FROM real_stock;; COMMIT"))
 
 
 @pytest.mark.parametrize(
@@ -198,3 +199,44 @@ def test_a_user_who_cannot_create_roles_needs_a_database_with_nothing_to_spoil(u
                 ReplayHarness(uncommitted(url, ""), scratch_db=theirs).record(ADDED)
         finally:
             admin.execute(f"DROP OWNED BY {user}; DROP ROLE {user}")
+
+
+def looking_up(url, factor, *, writes=False, **reference):
+    class Lengths:
+        def __init__(self):
+            self.reference, self.total = psycopg.connect(url, **reference), 0
+            if writes:
+                self.db = psycopg.connect(url)
+                self.db.execute(STOCK)
+
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *_):
+            self.reference.close()
+            getattr(self, "db", self.reference).close()
+
+        def apply(self, event):
+            self.total += factor * self.reference.execute("SELECT length(sku) FROM real_stock").fetchone()[0]
+            if writes:
+                self.db.execute(event.payload)
+
+    return Lengths
+
+
+def test_reference_data_is_read_through_a_held_connection(url):
+    assert findings(looking_up(url, 1), looking_up(url, 2), ADDED) == [(0, "total", "4", "8")]
+
+
+def test_reference_data_beside_a_read_model_gets_advice_that_works(url):
+    options = "-c default_transaction_read_only=on"
+    with pytest.raises(ReplaySubjectError, match=options):
+        ReplayHarness(looking_up(url, 1, writes=True), scratch_db=url).record(ADDED)
+    old, new = (looking_up(url, factor, writes=True, options=options) for factor in (1, 2))
+    assert findings(old, new, ADDED, scratch_db=url) == [(0, "total", "4", "8")]
+
+
+def test_the_variable_that_holds_the_url_is_no_hidden_input(url, monkeypatch):
+    monkeypatch.setenv("STOCK_URL", url)
+    subject = running(lambda: psycopg.connect(os.environ["STOCK_URL"]), STOCK)
+    assert ReplayHarness(subject, scratch_db=url).prove(ADDED, fresh=False)

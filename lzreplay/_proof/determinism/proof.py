@@ -121,7 +121,7 @@ class Proof:
             self.report.note(topic, items)
 
     def _is_pinned(self, read: Read) -> bool:
-        return read.cause == "environment" and read.name in (WHOLE_ENVIRONMENT, *self.trial.pinned)
+        return read.cause == "environment" and read.name in (WHOLE_ENVIRONMENT, *self.control.trial.pinned)
 
     def _was_varied(self, read: Read) -> bool:
         if read.cause not in WATCHED or self._is_pinned(read):

@@ -96,7 +96,7 @@ class Variations:
     def begin(cls, runner: Runner, trial: Trial) -> "Variations":
         """Run the control. It goes alone, since the others may do outside the process only what it did."""
         (control,) = run_all(runner, replace(trial, ordered=_watched_for_order(trial)))
-        control.trial = replace(trial, allowed=control.contacts)
+        control.trial = replace(trial, allowed=control.contacts, pinned=control.trial.pinned)
         return cls(runner, control)
 
     @property

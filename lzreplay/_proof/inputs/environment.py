@@ -6,7 +6,7 @@ The variables themselves never change, so connections and child processes are no
 import os
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import islice
@@ -54,6 +54,8 @@ class Environment:
         self._importers: set[str] = set()
         self._leads = Leads()
         self.given: dict[str, str | None] = {}
+        # What the user's code got for each variable that was not varied, which may be its own default.
+        self.found: dict[str, object] = {}
 
     @property
     def levels(self) -> int:
@@ -76,6 +78,7 @@ class Environment:
         caller = self._reader.user(frame)
         if not caller or name in self._own:
             return False
+        self.found[name] = os.environ.get(name)
         return self._decide(name, caller, is_named=is_user_class(settings))
 
     def install(self, stack: ExitStack) -> None:
@@ -83,8 +86,11 @@ class Environment:
         get, put, listing = kind.__getitem__, kind.__setitem__, kind.__iter__
 
         def get_varied(environ: Any, name: str | bytes) -> Any:
-            if not self._varies(text := os.fsdecode(name), sys._getframe(1)):
-                return get(environ, name)
+            if not self._varies(text := os.fsdecode(name), frame := sys._getframe(1)):
+                if frame.f_code is Mapping.get.__code__:
+                    self.found[text] = frame.f_locals["default"]
+                value = self.found[text] = get(environ, name)
+                return value
             if (value := self.value_of(text)) is None:
                 raise KeyError(name)
             return os.fsencode(value) if isinstance(name, bytes) else value

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from lzreplay._interception.chance import intercept_chance, intercept_seeding
+from lzreplay._interception.sqlite_chance import intercept_sqlite_chance
 from lzreplay._proof.conditions import FIRST_VARIATIONS
 from lzreplay._proof.reads import Caller, Reader
 
@@ -41,6 +42,7 @@ class PinnedRandomness:
     def install(self, stack: ExitStack) -> None:
         intercept_chance(stack, self)
         intercept_seeding(stack, self)
+        intercept_sqlite_chance(stack, self)
 
     def forget(self, stream: str) -> None:
         self._generators.pop(stream, None)

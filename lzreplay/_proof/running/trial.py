@@ -135,6 +135,11 @@ def perform(session: Session, trial: Trial, inputs: Inputs) -> TrialResult:
         watchers += [one for one in (tracer, orders) if one]
         streams = _replay(session, trial, inputs, watchers, orders)
     leads = inputs.environment.leads()
+    if is_first and session.watch.is_used:
+        # Where a database is found makes no difference, since the subject is not given that one.
+        found = list(inputs.environment.found.items())
+        places = {name for name, value in found if session.watch.scratch.is_address(value)}
+        trial = replace(trial, pinned=trial.pinned | places)
     outcome = TrialResult(
         trial=trial,
         streams=streams,

@@ -8,7 +8,7 @@ from pathlib import Path
 from lzreplay._fingerprint.divergence import ReplayDivergence
 
 _TEST = """\
-from pathlib import Path
+{os}from pathlib import Path
 
 from lzreplay import {imports}
 
@@ -41,6 +41,13 @@ def test_replay_gives_what_the_revision_gives():
     done = subprocess.run([*command, *options], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 """
+
+
+class FromVariables(str):
+    """A setting with `${NAME}` in it, which the test fills in as it runs."""
+
+    def __repr__(self) -> str:
+        return f"os.path.expandvars({super().__repr__()})"
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,7 @@ def regression_test(
         if known := sorted({(one.seq, one.kind) for one in old_faults} - {(finding.seq, finding.kind)}):
             check = _BUT_FOR_OLD_FAULTS.format(known=known, log=log, fingerprint=fingerprint)
     return _TEST.format(
+        os="import os\n" * any(isinstance(value, FromVariables) for value in options.values()),
         imports=imports,
         name=name,
         headline=_headline(finding),

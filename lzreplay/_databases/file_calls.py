@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from lzreplay._interception.in_place import redirect
@@ -98,6 +99,13 @@ class FileCalls:
 
 
 Copy = tuple["Database", str]
+
+
+def is_our_own_opening(frame: FrameType | None) -> bool:
+    """Whether this frame opens a database's file for us, as against passing on the subject's call."""
+    if not frame or frame.f_code is FileCalls._open.__code__:
+        return False
+    return str(frame.f_globals.get("__name__")).startswith(f"{__package__}.")
 
 
 def _is_sqlite(name: str) -> bool:

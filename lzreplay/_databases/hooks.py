@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from lzreplay._base.patches import after_import, patch_calls
 from lzreplay._base.user_code import user_modules
-from lzreplay._databases.file_calls import FOLDER as FOLDER
 from lzreplay._databases.file_calls import FileCalls
 
 if TYPE_CHECKING:

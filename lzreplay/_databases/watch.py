@@ -10,7 +10,8 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from lzreplay._base.user_code import is_user_frame, user_modules
-from lzreplay._databases.hooks import FOLDER, connections_among, django_connections, hooked
+from lzreplay._databases.file_calls import FOLDER
+from lzreplay._databases.hooks import connections_among, django_connections, hooked
 from lzreplay.errors import ReplayProofError
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ import pytest
 from tests.support import git, lzreplay_json
 
 EVENTS = "".join(f'{{"name": "added", "payload": {{"sku": "{sku}"}}}}\n' for sku in "ab")
+CONFIG = '[checks.stock]\nsubject = "app:Stock"\nsource = "log.jsonl"\n'
 CHECK = ["app:Stock", "log.jsonl"]
 
 
@@ -90,9 +91,10 @@ def test_a_row_of_the_set_up_shows_once_it_goes_and_accept_takes_a_column(tmp_pa
                 db.execute("DELETE FROM stock WHERE sku = 'none'")
     """
     write(tmp_path, app=app)
-    assert lzreplay_json("record", *CHECK, "-o", "fp", "--values", cwd=tmp_path)[0] == 0
+    (tmp_path / "lzreplay.toml").write_text(f'{CONFIG}fingerprint = "fp"\nvalues = true\n')
+    assert lzreplay_json("record", "stock", cwd=tmp_path)[0] == 0
     plant(tmp_path)
-    assert lzreplay_json("accept", *CHECK, "fp", "stock[*].units", "--why", "Pairs", cwd=tmp_path)[0] == 0
+    assert lzreplay_json("accept", "stock", "stock[*].units", "--why", "Pairs", cwd=tmp_path)[0] == 0
     plant(tmp_path, "none", "seed")
     code, [path] = paths(lzreplay_json("verify", *CHECK, "fp", cwd=tmp_path))
     assert (code, "seed" in path) == (1, True)
@@ -112,10 +114,7 @@ def test_compare_finds_a_change_and_the_test_of_shrink_gets_the_scratch_database
                 self.db.execute("INSERT INTO stock VALUES (%(sku)s, 1 + 0)", event.payload)
     """
     write(tmp_path, app=app)
-    (tmp_path / "lzreplay.toml").write_text(
-        '[checks.stock]\nsubject = "app:Stock"\nsource = "log.jsonl"\nagainst = "HEAD"\n'
-        'scratch_db = "${DB}"\n'
-    )
+    (tmp_path / "lzreplay.toml").write_text(CONFIG + 'against = "HEAD"\nscratch_db = "${DB}"\n')
     monkeypatch.setenv("DB", url)
     for step in (["init"], ["add", "."], ["commit", "-m", "Stock"]):
         git(*step, cwd=tmp_path)

@@ -13,7 +13,7 @@ from typing import Any
 from lzreplay._base import patches
 from lzreplay._base.patches import listen_for, patch_calls, set_for_now
 from lzreplay._base.user_code import is_engine_module
-from lzreplay._databases.hooks import FOLDER
+from lzreplay._databases.file_calls import FOLDER, is_our_own_opening
 from lzreplay._interception import in_place
 from lzreplay._proof.inputs.file_rights import FILE_EVENTS, Ledger
 from lzreplay._proof.inputs.guard import EVENTS, Guard
@@ -72,7 +72,7 @@ def _hear(
     if event in FILE_EVENTS and (ledger.is_idle or FOLDER in str(arguments[0])):
         return
     # The copying of a database is ours. Only the subject's connecting to it counts.
-    if event == "open" and frame and str(frame.f_globals.get("__name__")).startswith("lzreplay._databases."):
+    if event == "open" and is_our_own_opening(frame):
         return
     frame = _past_patches(frame)
     given = (ledger.as_given(arguments[0]), *arguments[1:]) if event in FILE_EVENTS else arguments

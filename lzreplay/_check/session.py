@@ -21,7 +21,7 @@ from lzreplay._check.report import Report
 from lzreplay._databases.watch import Watch
 from lzreplay._encoding import SCHEMES, VERSION, Encoder
 from lzreplay._fingerprint.checkpoints import CheckpointSink, StreamRecord
-from lzreplay._fingerprint.event import ReplayEvent
+from lzreplay._fingerprint.event import MAX_SEQ, ReplayEvent
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
 from lzreplay._fingerprint.keys import make_key
 from lzreplay._fingerprint.layout import Header
@@ -294,7 +294,8 @@ class Session:
 
     def _rehearse(self, plan: Plan, limit: TimeLimit) -> None:
         """Replay the whole source for what it does to databases, whichever streams are being checked."""
-        plan, progress, self.progress = replace(plan, final_only=True, probe=None), self.progress, None
+        plan = replace(plan, stride=MAX_SEQ, final_only=False, probe=None)
+        progress, self.progress = self.progress, None
         ids = pick(replace(self.check, streams=()), self.source, set(self.source.stream_ids()), ()).present
         try:
             for stream in self.source.streams(ids):

@@ -121,6 +121,9 @@ class Schema:
                 "; ".join([f"TRUNCATE {', '.join(tables)}", *self._refill] if tables else ["SELECT 1"]),
             )
 
+    def allow_reading(self) -> None:
+        ask(self.ours, f"GRANT SELECT ON ALL TABLES IN SCHEMA {self.name} TO CURRENT_USER")
+
     def refuse_strays(self) -> None:
         if table := self._writable_elsewhere():
             raise ReplaySubjectError(

@@ -64,8 +64,9 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 class PostgresReader(Reader):
     """With `varies_clock`, a column that defaults to the time gets ours, which `prove` sets."""
 
-    def __init__(self, schema: Schema, *, varies_clock: bool) -> None:
+    def __init__(self, schema: Schema, *, varies_clock: bool, denied: set[str]) -> None:
         super().__init__()
+        self._denied = denied
         self._schema, self._varies_clock = schema, varies_clock
         self._since = "0/0"
         self._shapes: list[Shape] = []
@@ -89,6 +90,8 @@ class PostgresReader(Reader):
         shapes, touched = [_shape(*table) for table in tables or ()], Touched()
         if self._varies_clock:
             self._set_clock(is_new=shapes != self._shapes)
+        for name in self._denied & {shape.name for shape in shapes if shape not in self._shapes}:
+            ask(self._connection, f"REVOKE SELECT ON {self._table(name)} FROM CURRENT_USER")
         self._shapes = shapes
         for relation, address in logged or ():
             touched.setdefault(relation, set()).add(address)
@@ -98,7 +101,7 @@ class PostgresReader(Reader):
         return shapes, touched | {shape.id: {None} for shape in shapes if not shape.details[0]}
 
     def rows(self, shape: Shape, addresses: Iterable[Any] | None) -> Rows:
-        return self._rows(self._table(shape.name), shape, addresses)
+        return {} if shape.name in self._denied else self._rows(self._table(shape.name), shape, addresses)
 
     def rows_at_start(self, shape: Shape) -> Rows:
         saved, columns = self._schema.saved.get(shape.name, ("", ()))

@@ -4,13 +4,14 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from lzreplay._base.locations import database_kind, sqlite_path
 from lzreplay._base.user_code import raised_at
+from lzreplay._databases.empty_lookups import EmptyLookups
 from lzreplay._databases.handles import ends_of
 from lzreplay._databases.hooks import django_connections
 from lzreplay._databases.module_state import remember_modules
@@ -59,6 +60,7 @@ class Scratch:
         # Another check may have other code and other events.
         for database in self.sqlite:
             database.take_rows_back(is_input=False)
+        self.lookups = EmptyLookups(self.diverted)
 
     def remember_modules(self) -> None:
         self._put_modules_back = self._put_modules_back or remember_modules()
@@ -152,7 +154,14 @@ class Scratch:
             state = getattr(one, "sqlstate", None) or getattr(one, "pgcode", None)
             self._lacks_tables |= name == "SQLITE_ERROR" and str(one).startswith("no such table")
             where = f" ({location})" if (location := raised_at(error)) else ""
-            if name == "SQLITE_AUTH" and self.sqlite.has_refused:
+            if state == _NOT_ITS_SCHEMA[0] and self.lookups.denied:
+                table = str(one).splitlines()[0].rpartition(" ")[2]
+                advice = (
+                    f"reads the table {table}, which has rows in its own database and none in the scratch "
+                    f"schema. {REFERENCE_DATA} If it may be empty, give --ignore {table}."
+                )
+                self.lookups.refusal = f"the subject{where} {advice}"
+            elif name == "SQLITE_AUTH" and self.sqlite.has_refused:
                 advice = "wrote to an attached file, which it may only read. Open it with sqlite3.connect."
             elif self._watch.only_reads and (name == "SQLITE_READONLY" or state == _READ_ONLY):
                 advice = "tried to write to a database that is not a scratch one, and may only read it."
@@ -204,12 +213,21 @@ class Scratch:
             again = self._restart_sqlite(rebuilds=rebuilds, saw_tables=saw_tables)
         if self.schema:
             self.schema.reset()
+            if self.lookups.denied:
+                self.schema.allow_reading()
         self._lacks_tables = False
         if self._put_modules_back and (again or self._is_surveying):
             self._put_modules_back()
         elif not again:
             self._put_modules_back = None
         return again
+
+    def check_lookups(self, empty: Collection[str]) -> None:
+        """Told of the PostgreSQL tables that have had no row in this stream."""
+        if not self._is_surveying:
+            if self.lookups.refusal:
+                raise ReplaySubjectError(self.lookups.refusal)
+            self.needs_survey |= self.lookups.doubts(empty)
 
     def survey(self, replay_all: Callable[[], None]) -> None:
         """Find the tables that no stream writes, which keep their rows.
@@ -218,7 +236,9 @@ class Scratch:
         reads is left empty in turn.
         """
         self.needs_survey, self._is_surveying = False, True
-        originals = {one: one.original for one in self.sqlite if one.original}
+        originals = {
+            one: one.original for one in self.sqlite if one.original and not one.original.is_surveyed
+        }
 
         def unwritten() -> set[tuple[Database, str]]:
             return {
@@ -235,8 +255,9 @@ class Scratch:
                     database.restart()
 
         tried: list[set[tuple[Database, str]]] = []
+        found: set[tuple[Database, str]] = set()
         try:
-            while True:
+            while originals:
                 found = unwritten()
                 trials = [
                     set(),
@@ -248,9 +269,10 @@ class Scratch:
                 tried.append(trial)
                 keep(trial)
                 replay_all()
+            keep(found)
+            self.lookups.judge(replay_all)
         finally:
             self._is_surveying = False
-        keep(found)
         for database, original in originals.items():
             original.is_surveyed = True
             if not original.so_far.written:
@@ -265,11 +287,12 @@ class Scratch:
             elif one.original:
                 lacks_tables = self._lacks_tables or (one.is_held and not saw_tables)
                 again |= one.original.learn(one.use, lacks_tables=lacks_tables)
-        if not again and not self._is_surveying:
+        if again:
+            self.needs_survey = False
+        elif not self._is_surveying:
             used = [one for one in databases if one.is_held or one.use.read]
-            again = self.needs_survey = any(
-                one.original and one.original.needs_survey(one.use) for one in used
-            )
+            self.needs_survey |= any(one.original and one.original.needs_survey(one.use) for one in used)
+            again = self.needs_survey
         for one in databases:
             if one.original and not again:
                 one.original.next_stream()

@@ -88,6 +88,9 @@ class Tables:
                 self._databases.starts_again = not self._scratch.reads_whole
                 self._scratch.reads_whole = True
                 raise ReplaySubjectError(f"the table {label} changes between events, so it cannot be checked")
+        if self._postgres and not self._databases.watch.only_reads:
+            tables = (mirror for reader, mirror in self._mirrors.values() if reader is self._postgres)
+            self._scratch.check_lookups([one.shape.name for one in tables if not len(one)])
 
     def _readers(self) -> Iterator[Reader]:
         databases, schema = self._databases, self._scratch.schema
@@ -98,7 +101,9 @@ class Tables:
                     raise ReplayProofError("the stream must start again")
                 yield one.read()
         if schema and (schema.is_held or (takes_all and not databases.watch.only_reads)):
-            self._postgres = self._postgres or PostgresReader(schema, varies_clock=databases.varies_clock)
+            self._postgres = self._postgres or PostgresReader(
+                schema, varies_clock=databases.varies_clock, denied=self._scratch.lookups.denied
+            )
             yield self._postgres
 
     def _refresh(self, *, releases: bool = True) -> dict[str, tuple[Reader, Mirror]]:
@@ -117,6 +122,8 @@ class Tables:
                     mirror, touched[shape.id] = self._mirror(label, reader, shape), {None}
                 self._update(reader, mirror, {None} if self._scratch.reads_whole else touched.get(shape.id))
                 mirrors[label] = reader, mirror
+                if reader is self._postgres and (len(mirror) or (touched.get(shape.id) or {None}) != {None}):
+                    self._scratch.lookups.filled.add(shape.name)
             if releases:
                 reader.release()
         self._mirrors = mirrors

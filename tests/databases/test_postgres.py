@@ -240,3 +240,14 @@ def test_the_variable_that_holds_the_url_is_no_hidden_input(url, monkeypatch):
     monkeypatch.setenv("STOCK_URL", url)
     subject = running(lambda: psycopg.connect(os.environ["STOCK_URL"]), STOCK)
     assert ReplayHarness(subject, scratch_db=url).prove(ADDED, fresh=False)
+
+
+def test_a_lookup_in_a_table_that_is_empty_only_in_the_replay_is_refused(url):
+    subject = running(
+        partial(psycopg.connect, url), STOCK, "CREATE TABLE IF NOT EXISTS real_stock (sku text)"
+    )
+    assert ReplayHarness(subject, scratch_db=url).record(ADDED)
+    lookup = log("INSERT INTO stock (sku) SELECT sku FROM real_stock UNION SELECT 'a'")
+    with pytest.raises(ReplaySubjectError, match="--ignore real_stock"):
+        ReplayHarness(subject, scratch_db=url).record(lookup)
+    assert ReplayHarness(subject, scratch_db=url, ignore="real_stock").record(lookup)

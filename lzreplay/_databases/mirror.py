@@ -8,7 +8,7 @@ from blake3 import blake3
 
 from lzreplay._encoding import Encoder
 from lzreplay._encoding.wire import messagepack as frames
-from lzreplay._encoding.wire.terms import Pairs, record
+from lzreplay._encoding.wire.terms import Pairs, StandIn, record
 from lzreplay._fingerprint.delta import SortedBytes
 
 Rows = Mapping[Hashable, Sequence[object]]
@@ -94,9 +94,8 @@ class Mirror:
         self._marks: dict[Entry, Entry] = {}
         for values in start.values():
             if entry := self._entry(values):
-                key = self._encode(
-                    record("Replaced", key=[values[at] for at in self._key_at] or list(values))
-                )
+                row = self._pruned("*", record("Row", **dict(zip(shape.columns, values, strict=True))))
+                key = self._encode(record("Replaced", key=[values[at] for at in self._key_at] or row))
                 self._marks[entry] = (b"\1" + key, key + self._encode(None)) if self._key_at else (b"", key)
                 self._count(entry, -1)
 
@@ -142,7 +141,8 @@ class Mirror:
         return rank, encoded + self._encode(row)
 
     def _pruned(self, key: object, row: Any) -> Any:
-        return next(iter(self._prune(Pairs([key], [row])).values), None)
+        rows = self._prune(Pairs([key], [row]))
+        return next(iter((rows.shown if isinstance(rows, StandIn) else rows).values), None)
 
 
 def quoted(name: str) -> str:

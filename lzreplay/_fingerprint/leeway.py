@@ -14,9 +14,12 @@ from blake3 import blake3
 
 from lzreplay._base.text import Shown
 from lzreplay._encoding.paths import ONE_OF_SEVERAL, Patterns, hiding_absence, selectors_of
+from lzreplay._encoding.reading.alignment import aligned
 from lzreplay._encoding.reading.decoding import lazily
 from lzreplay._encoding.reading.difference import Place, differing_places
+from lzreplay._encoding.reading.links import LinkedValue, has_links
 from lzreplay._encoding.reading.regions import Pair, Region, changed_regions, members_of
+from lzreplay._encoding.stored import stored_without
 from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.labels import LabelRules
 from lzreplay._fingerprint.summary import LogSummary
@@ -133,8 +136,13 @@ class Judge:
             # Whoever read the attribute before got the default, so its value has changed.
             finding, expected, is_new = replace(finding, kind="value"), default, False
             changes.added.pop((label, ()), None)
-        before, self._judged[label] = self._judged.get(label), (expected, actual)
         changes.type = facts.type
+        if expected and actual and expected != actual and (has_links(expected) or has_links(actual)):
+            expected, actual = self._in_step(expected, actual, ignoring)
+            if expected == actual:
+                self.agree(finding.seq, label)
+                return None
+        before, self._judged[label] = self._judged.get(label), (expected, actual)
         regions = (
             changed_regions(before, (expected, actual))
             if before
@@ -153,6 +161,8 @@ class Judge:
                     refusal = refusal or replace(_at(place, finding, expected, actual), detail=_RAISES)
                 elif accepting and (selectors := selectors_of(accepting, place.steps)):
                     self._accept(finding, place, selectors)
+                elif rules.allow_new and not accepting and _is_new_table_entry(place):
+                    continue
                 elif (
                     rules.allow_new
                     and (is_new or _is_addition(place))
@@ -169,6 +179,13 @@ class Judge:
                         return refusal
             self._heal(finding.seq, label, [steps for steps in healed if steps in standing])
         return refusal
+
+    def _in_step(self, expected: bytes, actual: bytes, ignoring: Patterns) -> tuple[bytes, bytes]:
+        """Where an object is written depends on every link, even an ignored one, and is no difference."""
+        if ignoring:
+            (expected, one), (actual, other) = (stored_without(side, ignoring) for side in (expected, actual))
+            self.changes.ignored_inside |= one | other
+        return aligned(expected, actual)
 
     def agree(self, seq: int, label: str) -> None:
         """A label that differed is the same on both sides again."""
@@ -238,6 +255,11 @@ def _newly_raises(place: Place, expected: bytes | None, actual: bytes | None) ->
     return (actual or b"").count(place.actual.encoded) > (expected or b"").count(place.actual.encoded)
 
 
+def _is_new_table_entry(place: Place) -> bool:
+    """Whatever holds such an object differs too, and is judged in its stead."""
+    return not place.expected and len(place.steps) == 1 and place.steps[0].startswith("{object ")
+
+
 def _is_addition(place: Place) -> bool:
     """An attribute, or a key that is text. Any other key is data, as an item or a database's row is."""
     step, new = "".join(place.steps[-1:]), place.actual
@@ -272,14 +294,17 @@ def _pasts(history: Iterable[tuple[int, bytes]], parents: Collection[Steps]) -> 
     pasts: dict[Steps, _Past] = {}
     previous = None
     for seq, value in history:
-        pending: list[tuple[Steps, bytes | None, bytes]] = [((), previous, value)]
+        # A link may stay as it is while its object changes, so nothing is passed over.
+        targets = LinkedValue(value).targets if has_links(value) else {}
+        pending: list[tuple[Steps, bytes | None, bytes]] = [((), None if targets else previous, value)]
         previous = value
         while pending:
             steps, before, now = pending.pop()
+            now = targets[now].encoded if now in targets else now
             if steps not in on_the_way or not (members := members_of(now)):
                 continue
             old = earlier.by_step if before and (earlier := members_of(before)) else {}
-            if steps in parents and members.by_step.keys() != {""}:
+            if steps in parents and members.by_step.keys() != {""} and lazily(now).kind != "graph":
                 names = members.by_step.keys()
                 past = pasts.setdefault(steps, _Past(seq, set(names)))
                 past.is_table = past.is_table or not names or names != past.members

@@ -10,6 +10,7 @@ from operator import ne
 from typing import NamedTuple
 
 from lzreplay._base.text import Shown
+from lzreplay._encoding.reading.alignment import aligned
 from lzreplay._encoding.reading.decoding import Decoded, as_object, decode, element_format, leaf
 from lzreplay._encoding.reading.rendering import ELLIPSIS, SECRET, printable, show, table_step, type_name
 from lzreplay._encoding.wire.terms import CONTENTS
@@ -50,7 +51,10 @@ class Place(NamedTuple):
 
 
 def first_difference(expected: bytes, actual: bytes) -> Difference | None:
-    place = next(differing_places(decode(expected), decode(actual)), None)
+    sides = decode(expected), decode(actual)
+    if (in_step := aligned(expected, actual)) != (expected, actual) and in_step[0] != in_step[1]:
+        sides = decode(in_step[0]), decode(in_step[1])
+    place = next(differing_places(*sides), None)
     return place.shown() if place else None
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lzreplay._encoding.reading.decoding import as_object, lazily, split
 from lzreplay._encoding.reading.difference import attribute_step, key_step
+from lzreplay._encoding.reading.rendering import table_step
 
 _WORTH_CUTTING_BYTES = 1024
 
@@ -54,6 +55,9 @@ def members_of(encoded: bytes) -> Members | None:
         return Members({f"[{position}]": member for position, member in enumerate(split(encoded))}, kind)
     if kind == "dict":
         return _entries(split(encoded), kind)
+    if kind == "graph":
+        _, root, table = split(encoded)
+        return Members({"": root} | {table_step(at): one for at, one in enumerate(split(table))})
     if kind == "ordered_dict":
         keys, values = map(split, split(encoded)[1:])
         return Members(dict(zip(map(_key_step, keys), values, strict=True)))

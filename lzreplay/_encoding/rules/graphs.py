@@ -17,6 +17,7 @@ from lzreplay._encoding.wire.messagepack import MAX_DEPTH
 from lzreplay._encoding.wire.terms import (
     CONTAINERS,
     CONTENTS,
+    MOST_STEPS,
     SCALARS,
     Fields,
     Form,
@@ -27,8 +28,6 @@ from lzreplay._encoding.wire.terms import (
     StandIn,
 )
 
-# An object that lies further down goes into a table, so that a long chain does not nest.
-MOST_STEPS = 24
 Path = tuple[Any, ...] | None
 
 

@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 from lzreplay.errors import ReplayEncodingError
 
 PATH_STEPS_SHOWN = 24
+# An object that lies further down goes into a table, so that a long chain does not nest.
+MOST_STEPS = 24
 CONTENTS = "<contents>"
 UNOBSERVED = "<unobserved>"
 

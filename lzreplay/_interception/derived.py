@@ -4,10 +4,11 @@ import copy
 import operator
 import os
 import random
+import re
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -27,6 +28,7 @@ from lzreplay.errors import ReplayUsageError
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _DEEPEST_COPY = 48
+_STAMP_AS_TEXT = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(?:\.\d{6})?(Z|[+-]\d\d:\d\d)?")
 _NODES = 2**48
 _NUMBERS_OF_AN_ID = frozenset(
     "int fields time time_low time_mid time_hi_version clock_seq clock_seq_low node".split()  # noqa: SIM905
@@ -182,6 +184,8 @@ def _replaced(value: Any, stamps: dict[datetime, datetime], seen: dict[int, Any]
     """Nothing is changed in place. `seen` has each value so far and what it became, by id."""
     if isinstance(value, datetime):
         return stamps.get(value, value)
+    if type(value) is str:
+        return _STAMP_AS_TEXT.sub(partial(_respelt, stamps), value) if ":" in value else value
     if id(value) in seen or not depth:
         return seen.get(id(value), [value])[-1]
     seen[id(value)] = [new := value]
@@ -199,6 +203,16 @@ def _replaced(value: Any, stamps: dict[datetime, datetime], seen: dict[int, Any]
             vars(new := copy.copy(value)).update(attributes)
     seen[id(value)].append(new)
     return new
+
+
+def _respelt(stamps: dict[datetime, datetime], found: re.Match[str]) -> str:
+    """Only text that parses back to the very stamp is a copy of it."""
+    with suppress(ValueError, KeyError):
+        stamp = datetime.fromisoformat(found[0])
+        right = stamps[stamp].astimezone(stamp.tzinfo) if stamp.tzinfo else stamps[stamp]
+        text = right.isoformat(found[1])
+        return text.replace("+00:00", "Z") if found[2] == "Z" else text
+    return found[0]
 
 
 class _Generator(random.Random):

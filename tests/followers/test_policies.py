@@ -121,6 +121,7 @@ def test_a_draw_for_something_else_leaves_an_aggregates_id_alone(orders):
         (lambda: random.randrange(10**6), "random"),
         (lambda: secrets.token_hex(), "random"),
         (lambda: os.environ.get("LATE_FEE", "0"), "environment"),
+        (lambda: datetime.now(UTC).isoformat(), "clock"),
         (lambda: Invoice.Event.create_timestamp().year, "clock"),
         (lambda: Invoice(0, "").created_on.year > 2040, "clock"),
         (lambda: uuid4().int % 2, "random"),
@@ -150,7 +151,8 @@ def test_prove_lets_a_copy_of_a_stamp_or_an_id_pass(orders):
     def act(self, _):
         first = Invoice(0, "")
         self.latest = {"at": Noted(0, first.created_on)}
-        self.save(first, Invoice([first.created_on], str(first.id)))
+        texts = [first.created_on.isoformat(), f"made at {first.created_on}."]
+        self.save(first, Invoice([first.created_on, *texts], str(first.id)))
 
     harness = harness_of(follower_that(act))
     fingerprint = harness.prove(orders, fresh=False)

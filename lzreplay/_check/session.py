@@ -70,6 +70,7 @@ def open_session(
         start = os.getcwd()
         code = check.subject if isinstance(check.subject, str) else getattr(check.subject, "__module__", "")
         watch = Watch(check.scratch_db, source, code.partition(":")[0], family)
+        watch.has_setup = bool(check.setup)
         stack.callback(watch.close)
         with working_in(folder or start), watch.importing():
             subject = stack.enter_context(code_of(check, lacking))

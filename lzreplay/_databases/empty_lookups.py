@@ -1,9 +1,9 @@
-"""Refuse a subject that reads a PostgreSQL table which has rows in its own database, and none in the replay.
+"""Refuse a subject that reads a PostgreSQL table which has rows in its own database, that the replay lacks.
 
-Its lookups would all miss, and what it does with their results would go unchecked.
+Its lookups and updates would miss, and what it does with their results would go unchecked.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from typing import Any
 
@@ -17,7 +17,7 @@ class EmptyLookups:
 
     def __init__(self, diverted: list[dict[str, str]]) -> None:
         self._diverted = diverted
-        # The tables that a stream left empty throughout, and those that any stream had rows in.
+        # The tables that lack real rows, and those in which any event has written a row.
         self._empty: set[str] = set()
         self.filled: set[str] = set()
         self._judged: set[str] = set()
@@ -25,11 +25,11 @@ class EmptyLookups:
         self.denied: set[str] = set()
         self.refusal: str | None = None
 
-    def doubts(self, empty: Collection[str]) -> bool:
-        """Whether a rehearsal must judge any of the tables that a stream has left empty."""
-        if new := set(empty) - self._judged - self.filled:
+    def doubts(self, sizes: Mapping[str, int]) -> bool:
+        """Whether a rehearsal must judge any of the tables, which start with so many rows."""
+        if new := set(sizes) - self._judged - self.filled:
             self._judged |= new
-            self._empty |= self._with_real_rows(new)
+            self._empty |= self._with_more_rows({table: sizes[table] for table in new})
         return bool(self._empty)
 
     def judge(self, replay_all: Callable[[], None]) -> None:
@@ -42,15 +42,15 @@ class EmptyLookups:
         finally:
             self.denied = set()
 
-    def _with_real_rows(self, tables: set[str]) -> set[str]:
+    def _with_more_rows(self, sizes: Mapping[str, int]) -> set[str]:
         """The subject's own database may well be out of reach, or lack the table."""
         psycopg, found = import_extra("psycopg", "postgres"), set[str]()
         for asked in self._diverted:
             ours = {"application_name": OURS, "connect_timeout": "2"}
             settings: Any = asked | ours | {"options": f"{asked.get('options', '')} {READ_ONLY}"}
             with suppress(psycopg.Error), closing(psycopg.connect(**settings, autocommit=True)) as real:
-                for table in tables:
+                for table, size in sizes.items():
                     with suppress(psycopg.Error):
-                        if real.execute(f"SELECT 1 FROM {quoted(table)} LIMIT 1").fetchall():
+                        if real.execute(f"SELECT 1 FROM {quoted(table)} LIMIT 1 OFFSET {size}").fetchall():
                             found.add(table)
         return found

@@ -22,8 +22,12 @@ _CONNECTIONS_BEFORE_COLLECTING = 16
 _BOOKS = """
 CREATE TABLE {books}.touched (at pg_lsn DEFAULT pg_current_wal_insert_lsn(), relation oid, address tid);
 CREATE INDEX ON {books}.touched (at);
-CREATE TABLE {books}.clock AS SELECT now() AS reading;
-CREATE FUNCTION {books}.moment() RETURNS timestamptz LANGUAGE sql STABLE AS 'TABLE {books}.clock';
+CREATE TABLE {books}.clock AS SELECT now() AS reading, '' AS seed;
+CREATE SEQUENCE {books}.draws;
+CREATE FUNCTION {books}.chance() RETURNS text LANGUAGE sql
+    AS $$ SELECT md5(seed || nextval('{books}.draws')) FROM {books}.clock $$;
+CREATE FUNCTION {books}.moment() RETURNS timestamptz LANGUAGE sql STABLE
+    AS 'SELECT reading FROM {books}.clock';
 CREATE FUNCTION {books}.tell() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
     INSERT INTO {books}.touched (relation, address)
     SELECT DISTINCT TG_RELID, one FROM unnest(CASE TG_OP WHEN 'UPDATE' THEN ARRAY[OLD.ctid, NEW.ctid]
@@ -122,7 +126,7 @@ class Schema:
             )
 
     def allow_reading(self) -> None:
-        ask(self.ours, f"GRANT SELECT ON ALL TABLES IN SCHEMA {self.name} TO CURRENT_USER")
+        ask(self.ours, f"GRANT SELECT, UPDATE ON ALL TABLES IN SCHEMA {self.name} TO CURRENT_USER")
 
     def refuse_strays(self) -> None:
         if table := self._writable_elsewhere():

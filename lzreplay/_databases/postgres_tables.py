@@ -1,6 +1,7 @@
 """Read the scratch schema's tables as the subject sees them. Triggers log the address of each row touched."""
 
 import json
+import os
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -32,11 +33,16 @@ SELECT json_agg(json_build_array(relname, attname, pg_get_expr(adbin, adrelid)))
 FROM pg_attrdef JOIN pg_class c ON c.oid = adrelid JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum
 WHERE relnamespace = '{name}'::regnamespace
 """
-# In an expression as the server prints it: text in quotes, or a way to read the clock.
+# In an expression as the server prints it: text in quotes, or a way to read the clock or to draw lots.
 _NOW = re.compile(
     r"""'[^']*'|"[^"]*"|\b(?:(now|(?:clock|statement|transaction)_timestamp)\(\)"""
-    r"|(CURRENT_TIMESTAMP|CURRENT_DATE|CURRENT_TIME|LOCALTIMESTAMP|LOCALTIME)\b(\(\d\))?)"
+    r"|(CURRENT_TIMESTAMP|CURRENT_DATE|CURRENT_TIME|LOCALTIMESTAMP|LOCALTIME)\b(\(\d\))?"
+    r"|(random|gen_random_uuid)\(\))"
 )
+_DRAWS = {
+    "random": "(('x' || left({}, 13))::bit(52)::bigint / 2::float ^ 52)",
+    "gen_random_uuid": "(overlay(overlay({} PLACING '4' FROM 13) PLACING '8' FROM 17)::uuid)",
+}
 _CLOCK_TYPES = {
     "CURRENT_DATE": "date",
     "CURRENT_TIME": "timetz",
@@ -62,7 +68,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 
 
 class PostgresReader(Reader):
-    """With `varies_clock`, a column that defaults to the time gets ours, which `prove` sets."""
+    """With `varies_clock`, a column that defaults to the time or to chance gets ours, which `prove` sets."""
 
     def __init__(self, schema: Schema, *, varies_clock: bool, denied: set[str]) -> None:
         super().__init__()
@@ -70,7 +76,7 @@ class PostgresReader(Reader):
         self._schema, self._varies_clock = schema, varies_clock
         self._since = "0/0"
         self._shapes: list[Shape] = []
-        self._has_clock = False
+        self._has_clock = self._has_chance = False
 
     def poll(self) -> tuple[Sequence[Shape], Touched]:
         schema = self._schema
@@ -91,7 +97,7 @@ class PostgresReader(Reader):
         if self._varies_clock:
             self._set_clock(is_new=shapes != self._shapes)
         for name in self._denied & {shape.name for shape in shapes if shape not in self._shapes}:
-            ask(self._connection, f"REVOKE SELECT ON {self._table(name)} FROM CURRENT_USER")
+            ask(self._connection, f"REVOKE SELECT, UPDATE ON {self._table(name)} FROM CURRENT_USER")
         self._shapes = shapes
         for relation, address in logged or ():
             touched.setdefault(relation, set()).add(address)
@@ -144,6 +150,8 @@ class PostgresReader(Reader):
         books = self._schema.books
 
         def moment(found: re.Match[str]) -> str:
+            if found[4]:
+                return _DRAWS[found[4]].format(f"{books}.chance()")
             kind = _CLOCK_TYPES.get(found[2], "timestamptz")
             return f"({books}.moment()::{kind}{found[3] or ''})" if found[1] or found[2] else found[0]
 
@@ -154,6 +162,10 @@ class PostgresReader(Reader):
                 change = f"ALTER {quoted(column)} SET DEFAULT {varied}"
                 ask(self._connection, f"ALTER TABLE {self._table(table)} {change}")
             self._has_clock |= "moment()" in varied
+            self._has_chance |= f"{books}.chance()" in varied
+        if self._has_chance:
+            seeding = f"UPDATE {books}.clock SET seed = '{os.urandom(16).hex()}'"
+            ask(self._schema.ours, f"{seeding}; SELECT setval('{books}.draws', 1)")
         if self._has_clock:
             ask(self._schema.ours, f"UPDATE {books}.clock SET reading = to_timestamp({time.time()})")
 

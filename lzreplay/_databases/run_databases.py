@@ -20,10 +20,16 @@ class Databases:
         self.may_be_observed = self.is_held = self.starts_again = False
         self.left_out: set[str] = set()
         self._handles: list[object] = []
-        watch.on_write = self._wake
+        watch.on_write, watch.is_building = self._wake, True
         if watch.is_used:
             watch.scratch.begin_stream()
             self.may_be_observed = has_tables and bool(watch.scratch.schema)
+
+    def begin_events(self) -> None:
+        """The engine calls this once the subject is built."""
+        self.watch.is_building = False
+        for database in self.watch.scratch.sqlite if self.watch.is_used else ():
+            database.begin_events()
 
     def only_read_others(self) -> None:
         """Let the subject write only to what `sqlite_file` and `postgres` give, and to memory."""

@@ -4,8 +4,9 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import closing, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
@@ -157,8 +158,8 @@ class Scratch:
             if state == _NOT_ITS_SCHEMA[0] and self.lookups.denied:
                 table = str(one).splitlines()[0].rpartition(" ")[2]
                 advice = (
-                    f"reads the table {table}, which has rows in its own database and none in the scratch "
-                    f"schema. {REFERENCE_DATA} If it may be empty, give --ignore {table}."
+                    f"uses the table {table}, which has rows in its own database that the scratch schema "
+                    f"lacks. {REFERENCE_DATA} If it can do without them, give --ignore {table}."
                 )
                 self.lookups.refusal = f"the subject{where} {advice}"
             elif name == "SQLITE_AUTH" and self.sqlite.has_refused:
@@ -186,6 +187,7 @@ class Scratch:
         """The first time, keep what imports have made as the start of every stream."""
         for database in self.sqlite:
             if database.is_from_import and not database.start:
+                database.cleared_by_imports |= database.use.cleared
                 database.keep_as_start()
                 database.reset(database.start)
             if database.original or (database.has_real_rows and database.may_write and not database.is_input):
@@ -222,12 +224,24 @@ class Scratch:
             self._put_modules_back = None
         return again
 
-    def check_lookups(self, empty: Collection[str]) -> None:
-        """Told of the PostgreSQL tables that have had no row in this stream."""
+    def check_lookups(self, sizes: Mapping[str, int]) -> None:
+        """Told how many rows each PostgreSQL table had before the stream's first event."""
         if not self._is_surveying:
             if self.lookups.refusal:
                 raise ReplaySubjectError(self.lookups.refusal)
-            self.needs_survey |= self.lookups.doubts(empty)
+            if self._watch.has_setup and self.schema:
+                self.lookups.filled.update(self.schema.saved)
+            self.needs_survey |= self.lookups.doubts(sizes)
+
+    def check_updates(self, database: Database, observed: Collection[str]) -> None:
+        needed = database.original.needed if database.original and not self._is_surveying else ()
+        if table := min((one for one in observed if one.lower() in needed), default=None):
+            raise ReplaySubjectError(
+                f"events update or delete rows of the table {table} that {os.path.relpath(database.name)} "
+                "has and the replay does not make, so that work cannot be checked. Delete the table's rows "
+                "and insert those to start from, in a --setup function or the constructor. If the subject "
+                f"can do without them, give --ignore {table}."
+            )
 
     def survey(self, replay_all: Callable[[], None]) -> None:
         """Find the tables that no stream writes, which keep their rows.
@@ -254,6 +268,10 @@ class Scratch:
                 with IN_USE:
                     database.restart()
 
+        def rehearse(tables: set[tuple[Database, str]]) -> None:
+            keep(tables)
+            replay_all()
+
         tried: list[set[tuple[Database, str]]] = []
         found: set[tuple[Database, str]] = set()
         try:
@@ -264,11 +282,14 @@ class Scratch:
                     found,
                     *(found - {one} for one in sorted(found, key=lambda one: (one[0].name, one[1]))),
                 ]
-                if (trial := next((one for one in trials if one not in tried), None)) is None:
+                if (trial := next((one for one in trials if one not in tried), None)) is not None:
+                    tried.append(trial)
+                    rehearse(trial)
+                elif not any(
+                    original.judge_a_table(partial(rehearse, found), database.cleared_by_imports)
+                    for database, original in originals.items()
+                ):
                     break
-                tried.append(trial)
-                keep(trial)
-                replay_all()
             keep(found)
             self.lookups.judge(replay_all)
         finally:
@@ -290,7 +311,7 @@ class Scratch:
         if again:
             self.needs_survey = False
         elif not self._is_surveying:
-            used = [one for one in databases if one.is_held or one.use.read]
+            used = [one for one in databases if one.is_held or one.use.read or one.use.updated]
             self.needs_survey |= any(one.original and one.original.needs_survey(one.use) for one in used)
             again = self.needs_survey
         for one in databases:

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing, suppress
 
 from lzreplay._databases.sqlite_original import Original, Use
+from lzreplay._databases.sqlite_seeds import keys_of
 from lzreplay._databases.sqlite_tables import Link, SqliteReader, copy, disarm
 
 
@@ -19,6 +20,7 @@ class Database:
         self.start: sqlite3.Connection | None = None
         self.original: Original | None = None
         self.use = Use()
+        self.cleared_by_imports: set[str] = set()
         self.has_real_rows = self.is_from_import = self.is_given = False
         self.is_written = self.is_held = self.is_pooled = self.may_write = False
         # Whether no stream writes to the file, and whether `start` may hold the work of a constructor.
@@ -55,6 +57,7 @@ class Database:
 
     def mark_replaced(self) -> None:
         self.is_written = True
+        self.use.cleared.add("*")
         self.use.written |= {"*", *(self.original.tables if self.original else ())}
         if self._ours:
             self._ours.close()
@@ -76,8 +79,11 @@ class Database:
             if self.path:
                 self._ours = sqlite3.Connection(self.path, isolation_level=None, check_same_thread=False)
                 self.add(self._ours)
+            start = self.start
+            if self.original and self.original.pinned and self.cleared_by_imports:
+                start = self.original.start()
             self.reader = SqliteReader(
-                self.links, self._is_input, self.is_spare, None if self.was_taken_over else self.start
+                self.links, self._is_input, self.is_spare, None if self.was_taken_over else start
             )
         return self.reader
 
@@ -85,7 +91,20 @@ class Database:
         return bool(self.original and table.lower() in self.original.spare - self.use.written)
 
     def _is_input(self, table: str) -> bool:
-        return bool(self.original and table.lower() in self.original.with_rows - self.use.written)
+        return bool(self.original and self.original.is_input(table.lower(), self.use))
+
+    def begin_events(self) -> None:
+        """Note the rows that the constructor has left. An event may run one of its statements again."""
+        if not self.original or self.original.is_surveyed:
+            return
+        connections = self.connections()
+        if seeded := self.original.filled & self.use.written:
+            with closing(sqlite3.Connection(self.path)) as file:
+                viewer = next((one for one in connections if one.in_transaction), file)
+                self.use.seeds = {table: keys_of(viewer, table) for table in seeded}
+        for connection in connections:
+            if authorize_anew := getattr(connection, "authorize_anew", None):
+                authorize_anew()
 
     def keep_as_start(self) -> None:
         # Pages of a temporary database stay in memory until there are many.

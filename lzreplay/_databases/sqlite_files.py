@@ -17,6 +17,7 @@ from lzreplay._base.locations import sqlite_path
 from lzreplay._base.patches import patch_calls
 from lzreplay._databases.file_calls import FOLDER
 from lzreplay._databases.sqlite_database import Database
+from lzreplay._databases.sqlite_seeds import MATCHED
 from lzreplay._databases.sqlite_tables import IN_USE, Link, ask
 from lzreplay.errors import ReplaySubjectError
 
@@ -105,6 +106,7 @@ class SqliteDatabases:
         connection.may_write = query.get("mode") != "ro" and "immutable" not in query
         database.may_write |= connection.may_write
         connection.authorize_anew()
+        connection.create_function(MATCHED, -1, partial(self._matched, database))
         # A file that is locked, or is no database, is for the subject to find out about.
         with suppress(sqlite3.DatabaseError):
             if self.is_only_read(database):
@@ -171,6 +173,8 @@ class SqliteDatabases:
             return sqlite3.SQLITE_OK
         if action == sqlite3.SQLITE_READ:
             database.use.read.add(subject.lower())
+            if not self.watch.is_building:
+                database.use.looked_up.add(subject.lower())
         elif action in _CREATIONS:
             database.use.made.add(subject.lower())
         elif action == sqlite3.SQLITE_ATTACH and subject not in ("", ":memory:"):
@@ -184,7 +188,15 @@ class SqliteDatabases:
                 self.has_refused = True
                 return sqlite3.SQLITE_DENY
             if schema != "temp" and not self.is_only_read(database):
-                database.use.written.add((value if action == sqlite3.SQLITE_ALTER_TABLE else subject).lower())
+                use, table = (
+                    database.use,
+                    (value if action == sqlite3.SQLITE_ALTER_TABLE else subject).lower(),
+                )
+                use.written.add(table)
+                if not self.watch.is_building:
+                    (use.inserted if action == sqlite3.SQLITE_INSERT else use.updated).add(table)
+                elif action == sqlite3.SQLITE_DELETE:
+                    use.cleared.add(table)
                 database.is_written, database.is_input = True, False
                 if database.path or database.is_from_import:
                     self.watch.on_write()
@@ -196,6 +208,10 @@ class SqliteDatabases:
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
         self._folder = ""
+
+    def _matched(self, database: Database, *key: object) -> None:
+        if database.original and not self.watch.is_building:
+            database.original.matched.add(key)
 
     def _new_path(self) -> str:
         if not self._folder:

@@ -143,7 +143,7 @@ class SqliteReader(Reader):
     def rows_at_start(self, shape: Shape) -> Rows:
         # The stream may have made the table, or changed its columns.
         with suppress(sqlite3.OperationalError):
-            if self._start and shape in _shapes(self._start, "main"):
+            if self._start and not self._is_input(shape.name) and shape in _shapes(self._start, "main"):
                 return self._rows(self._start, shape, None)
         return {}
 

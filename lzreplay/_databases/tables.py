@@ -40,6 +40,8 @@ class Tables:
         self._mirrors: dict[str, tuple[Reader, Mirror]] = {}
         self._unflushed: Mapping[str, object] = {}
         self._labels: Mapping[str, object] = {}
+        # The number of rows in each PostgreSQL table before the first event.
+        self._seeded: dict[str, int] = {}
         self.were_seen = False
 
     def __call__(self, label: str) -> bytes | None:
@@ -88,9 +90,14 @@ class Tables:
                 self._databases.starts_again = not self._scratch.reads_whole
                 self._scratch.reads_whole = True
                 raise ReplaySubjectError(f"the table {label} changes between events, so it cannot be checked")
+        for database in self._scratch.sqlite:
+            self._scratch.check_updates(database, self._names_in(database.reader))
         if self._postgres and not self._databases.watch.only_reads:
-            tables = (mirror for reader, mirror in self._mirrors.values() if reader is self._postgres)
-            self._scratch.check_lookups([one.shape.name for one in tables if not len(one)])
+            names = self._names_in(self._postgres)
+            self._scratch.check_lookups({name: self._seeded.get(name, 0) for name in names})
+
+    def _names_in(self, database: Reader | None) -> list[str]:
+        return [mirror.shape.name for reader, mirror in self._mirrors.values() if reader is database]
 
     def _readers(self) -> Iterator[Reader]:
         databases, schema = self._databases, self._scratch.schema
@@ -117,12 +124,17 @@ class Tables:
                 self.were_seen, label = True, self._label(shape.name, mirrors)
                 if shape.name in self._databases.left_out or not self._run.without_ignored({label: None}):
                     continue
+                was_touched = bool(touched.get(shape.id, set()) - {None})
                 earlier, mirror = self._mirrors.get(label, (None, None))
                 if mirror is None or earlier is not reader or mirror.shape != shape:
                     mirror, touched[shape.id] = self._mirror(label, reader, shape), {None}
                 self._update(reader, mirror, {None} if self._scratch.reads_whole else touched.get(shape.id))
                 mirrors[label] = reader, mirror
-                if reader is self._postgres and (len(mirror) or (touched.get(shape.id) or {None}) != {None}):
+                if reader is self._postgres and self._databases.watch.is_building:
+                    self._seeded[shape.name] = len(mirror)
+                elif reader is self._postgres and (
+                    was_touched or len(mirror) > self._seeded.get(shape.name, 0)
+                ):
                     self._scratch.lookups.filled.add(shape.name)
             if releases:
                 reader.release()

@@ -30,8 +30,11 @@ class Watch:
 
     def __init__(self, url: str | None, source: object, code: object, family: str | None) -> None:
         self.url, self.source, self._key = url, source, (url, code)
-        self._family, self._workers = family, ""
+        # Drawn now, since a draw during a replay would shift those that `prove` deals.
+        self._family, self._workers = family or os.urandom(6).hex(), ""
         self.is_importing = self.only_reads = False
+        # Whether a stream's first event is yet to come, and whether `--setup` was given.
+        self.is_building, self.has_setup = True, False
         # Told when the subject first writes to a database in a stream.
         self.on_write: Callable[[], None] = lambda: None
         self.is_handling: Callable[[], bool] = lambda: True
@@ -42,7 +45,7 @@ class Watch:
     def scratch(self) -> "Scratch":
         from lzreplay._databases.scratch import Scratch
 
-        scratch = _kept.pop(self._key, None) or Scratch(self._family or os.urandom(6).hex(), self)
+        scratch = _kept.pop(self._key, None) or Scratch(self._family, self)
         scratch.serve(self)
         return scratch
 

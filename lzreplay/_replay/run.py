@@ -227,6 +227,7 @@ class Run:
         if not self.plan.final_only:
             self._steps_left = 1
             self.step(INITIAL_SEQ, None, observe)
+        self.databases.begin_events()
 
     def step(self, seq: int, event: str | None, observe: Callable[[], Cells]) -> None:
         if self._steps_left > 1:

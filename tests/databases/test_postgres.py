@@ -251,3 +251,30 @@ def test_a_lookup_in_a_table_that_is_empty_only_in_the_replay_is_refused(url):
     with pytest.raises(ReplaySubjectError, match="--ignore real_stock"):
         ReplayHarness(subject, scratch_db=url).record(lookup)
     assert ReplayHarness(subject, scratch_db=url, ignore="real_stock").record(lookup)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    ["INSERT INTO stock (sku) SELECT sku FROM real_rates", "UPDATE real_rates SET n = 2 WHERE sku = 'a'"],
+)
+def test_a_seed_row_does_not_stand_for_the_real_ones(url, sql):
+    def seeding(rows):
+        rates = "CREATE TABLE IF NOT EXISTS real_rates (sku text, n int)"
+        subject = running(
+            partial(psycopg.connect, url), STOCK, rates, f"INSERT INTO real_rates VALUES {rows}"
+        )
+        return ReplayHarness(subject, scratch_db=url)
+
+    with psycopg.connect(url) as real:
+        real.execute("CREATE TABLE IF NOT EXISTS real_rates AS VALUES ('a', 1), ('misc', 1)")
+    with pytest.raises(ReplaySubjectError, match="--ignore real_rates"):
+        seeding("('misc', 1)").record(log(sql))
+    assert seeding("('misc', 1), ('a', 1)").record(log(sql))
+
+
+@pytest.mark.parametrize("column", ["float DEFAULT random()", "uuid DEFAULT gen_random_uuid()"])
+def test_prove_finds_a_column_that_defaults_to_chance(url, column):
+    marked = running(partial(psycopg.connect, url), STOCK.replace("date", column))
+    with pytest.raises(ReplayDivergenceError) as raised:
+        ReplayHarness(marked, scratch_db=url).prove(ADDED, fresh=False)
+    assert (raised.value.first.path, raised.value.first.cause) == ("stock['a'].day", "random")

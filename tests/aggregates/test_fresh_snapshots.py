@@ -162,7 +162,7 @@ class Cart(Aggregate):
     def __init__(self):
         self.lock = threading.Lock()
 
-    class Snapshot(Aggregate.Snapshot):
+    class Snapshot(Snapshot):
         @classmethod
         def take(cls, cart):
             snapshot = super().take(cart)

@@ -143,20 +143,20 @@ def refusal_of(action):
 
 
 def fuzz(seed):
-    session = Session(seed)
-    for step in range(STEPS):
-        try:
+    session, step = Session(seed), 0
+    try:
+        for step in range(STEPS):  # noqa: B007
             session.check()
-        except AssertionError as error:
-            raise AssertionError(f"seed {seed}, step {step}") from error
-        session.edit()
-        if session.editor.meddles and session.editor.chance(0.5):
-            session.read_while_it_changes()
-        if session.editor.chance(0.02):
-            session.refuse()
-    if session.check():
-        session.tracker.audit()
-        assert session.encoder.encode(session.cells) == session.defined(session.cells, frames), f"seed {seed}"
+            session.edit()
+            if session.editor.meddles and session.editor.chance(0.5):
+                session.read_while_it_changes()
+            if session.editor.chance(0.02):
+                session.refuse()
+        if session.check():
+            session.tracker.audit()
+            assert session.encoder.encode(session.cells) == session.defined(session.cells, frames)
+    except AssertionError as error:
+        raise AssertionError(f"seed {seed}, step {step}") from error
 
 
 def main(checkpoints, first_seed=None):

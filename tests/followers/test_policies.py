@@ -82,6 +82,7 @@ class Noted:
     ],
 )
 def test_stamps_and_ids_derive_from_the_source_event_by_any_route(make, orders, plant):
+    uuid1(clock_seq=0)  # The module remembers this time, which is later than the events'.
     harness = harness_of(follower_that(lambda _, placed: make(billing.owed(placed.cents))))
     harness.verify(orders, harness.prove(orders, fresh=False))
     assert any(label.endswith(".cents") for label in changed_labels(harness, orders, plant))

@@ -221,13 +221,14 @@ def test_a_property_that_newly_raises_cannot_be_accepted(till):
 
 
 def test_an_attribute_that_becomes_a_property_is_compared(till):
-    start(till, REVISION + 'rename = ["status=_status"]\n')
+    start(till, REVISION)
     till.write(
         "till.py", TILL.replace("status", "_status") + '\n        status = property(lambda _: "open")\n'
     )
-    assert till.run("compare", "till")[0] == 0
+    compare = "compare", "till", "--rename", "status=_status"
+    assert till.run(*compare)[0] == 0
     till.edit("till.py", '_: "open"', '_: "shut"')
-    assert found(till.run("compare", "till")) == (1, [(2, "status")])
+    assert found(till.run(*compare)) == (1, [(2, "status")])
 
 
 def test_an_attribute_that_leaves_its_default_is_not_new(till):

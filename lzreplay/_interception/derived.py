@@ -7,7 +7,6 @@ import random
 import re
 import sys
 import threading
-import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -83,9 +82,6 @@ class DerivedInputs:
             raise ReplayUsageError(f"this subject needs a clock that follows its events: {error}") from None
         intercept_sqlite_clock(stack, self.wall_ns)
         intercept_chance(stack, self)
-        # `uuid1` would ask the system's library, and never go back before the last time that it gave.
-        set_for_now(stack, uuid, "_generate_time_safe", None)
-        set_for_now(stack, uuid, "_last_timestamp", None)
         follow_work(stack, self._inherit)
         if varied:
             self._vary_numbers_of_ids(stack)
@@ -97,7 +93,6 @@ class DerivedInputs:
         """The clock stands still at `now`, which is taken as UTC if it has no zone. The default is 1970."""
         now = _EPOCH if now is None else now.replace(tzinfo=now.tzinfo or UTC)
         self._local.moment = _Moment(seed, now)
-        vars(uuid)["_last_timestamp"] = None
         if not self._varied:
             self._time_of_reading.clear()
         self._set_back()

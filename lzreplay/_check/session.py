@@ -69,7 +69,7 @@ def open_session(
         stack.enter_context(remembering_surroundings())
         start = os.getcwd()
         code = check.subject if isinstance(check.subject, str) else getattr(check.subject, "__module__", "")
-        watch = Watch(check.scratch_db, source, code.partition(":")[0], family)
+        watch = Watch(check.scratch_db, source, (code or "").partition(":")[0], family)
         watch.has_setup = bool(check.setup)
         stack.callback(watch.close)
         with working_in(folder or start), watch.importing():

@@ -81,7 +81,9 @@ class SqliteDatabases:
         self.has_refused = self.has_opened_memory = False
 
     def __iter__(self) -> Iterator[Database]:
-        self.in_memory = [one for one in self.in_memory if one.links()]
+        for gone in [one for one in self.in_memory if not one.links()]:
+            self.in_memory.remove(gone)
+            gone.close()
         return iter([*self.files.values(), *self.in_memory])
 
     def connect(self, real: Callable[..., Any], /, *args: Any, **named: Any) -> Any:

@@ -23,10 +23,10 @@ MAIN_KINDS = [
     kind(f"{BILLING}:Invoices", LEADER, "emitted.Invoice.Raised.cents"),
     kind(f"{BILLING}:Revenue", LEADER, "Account.cents"),
     kind(f"{VIEWS}:Sales", LEADER | {"view": f"{VIEWS}:TotalsInSQLite"}, "totals"),
+    kind(f"{VIEWS}:Takings", LEADER, "Account.cents"),
     kind(f"{BILLING}:joined", {}, "Debts.Account.cents", "", (6, "Payment.Made")),
 ]
 VARIANTS = [
-    kind(f"{VIEWS}:Takings", LEADER, "Account.cents"),
     kind(f"{VIEWS}:Sales", LEADER | {"view": f"{VIEWS}:TotalsInMemory"}, "view.cents"),
     kind(f"{BILLING}:chain", {}, "Revenue.Account.cents"),
 ]

@@ -46,6 +46,10 @@ class Reader:
         """Those that imports and `--setup` made."""
         raise NotImplementedError
 
+    def views(self) -> list[str]:
+        """Their names, as of the last `poll`."""
+        raise NotImplementedError
+
     def may_have(self, shape: Shape, count: int) -> bool:
         """False if the table has lost rows that `poll` could not tell of."""
         return True

@@ -113,6 +113,10 @@ class PostgresReader(Reader):
         saved, columns = self._schema.saved.get(shape.name, ("", ()))
         return self._rows(saved, shape, None) if columns == shape.columns else {}
 
+    def views(self) -> list[str]:
+        query = f"SELECT json_agg(viewname) FROM pg_views WHERE schemaname = '{self._schema.name}'"
+        return list(self._answer(query) or ())
+
     def _rows(self, table: str, shape: Shape, addresses: Iterable[Any] | None) -> Rows:
         columns = ", ".join(f"{quoted(one)}::text" for one in ("ctid", *shape.columns))
         query = f"SELECT json_agg(ARRAY[{columns}]) FROM ONLY {table}"

@@ -159,6 +159,11 @@ class SqliteReader(Reader):
             found = [row for one in addresses for row in ask(connection, query, one)]
         return {row[: len(address)] or at: row[len(address) :] for at, row in enumerate(found)}
 
+    def views(self) -> list[str]:
+        return [
+            name for (name,) in ask(self._connection, "SELECT name FROM sqlite_master WHERE type = 'view'")
+        ]
+
     def may_have(self, shape: Shape, count: int) -> bool:
         query = f"SELECT count(*) FROM {shape.details.table}"
         return not shape.details.counted or ask(self._connection, query) == [(count,)]

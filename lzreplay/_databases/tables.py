@@ -1,6 +1,6 @@
 """One stream's tables as cells, each under its own name."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -26,6 +26,8 @@ class Host(Protocol):
     encoder: Encoder
 
     def without_ignored(self, cells: Mapping[str, object]) -> Mapping[str, Any]: ...
+
+    def note(self, topic: str, items: Iterable[str]) -> None: ...
 
 
 class Tables:
@@ -90,6 +92,8 @@ class Tables:
                 self._databases.starts_again = not self._scratch.reads_whole
                 self._scratch.reads_whole = True
                 raise ReplaySubjectError(f"the table {label} changes between events, so it cannot be checked")
+        for reader in {reader for reader, _ in self._mirrors.values()}:
+            self._run.note("unobserved", (f"the SQL view {name}" for name in reader.views()))
         for database in self._scratch.sqlite:
             self._scratch.check_updates(database, self._names_in(database.reader))
         if self._postgres and not self._databases.watch.only_reads:

@@ -278,3 +278,12 @@ def test_prove_finds_a_column_that_defaults_to_chance(url, column):
     with pytest.raises(ReplayDivergenceError) as raised:
         ReplayHarness(marked, scratch_db=url).prove(ADDED, fresh=False)
     assert (raised.value.first.path, raised.value.first.cause) == ("stock['a'].day", "random")
+
+
+def test_a_pass_names_each_view(url):
+    subject = running(
+        partial(psycopg.connect, url), STOCK, "CREATE VIEW total AS SELECT sum(units) FROM stock"
+    )
+    harness = ReplayHarness(subject, scratch_db=url)
+    harness.record(ADDED)
+    assert harness.report.notes["unobserved"] == {"the SQL view total"}

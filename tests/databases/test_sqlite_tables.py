@@ -207,3 +207,10 @@ def test_the_edits_of_a_large_table_lead_to_its_bytes():
         values.edit("rows", value.take_edits())
         if step % 7 == 0:
             assert values["rows"] == bytes(value) == frames.array(sorted(entry for _, entry in entries))
+
+
+def test_a_pass_names_each_view():
+    setup = "CREATE TABLE sales (cents)", "CREATE VIEW total AS SELECT sum(cents) FROM sales"
+    harness = ReplayHarness(running(partial(sqlite3.connect, ":memory:"), *setup))
+    harness.record(log("INSERT INTO sales VALUES (4)"))
+    assert harness.report.notes["unobserved"] == {"the SQL view total"}

@@ -36,10 +36,11 @@ SCRIPT = [
 
 def read_all(db):
     tables = {}
-    for (name,) in db.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").fetchall():
+    # Tables named "real" are the user's own, which other tests leave there.
+    query = "SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename !~ '^real'"
+    for (name,) in db.execute(query).fetchall():
         rows = db.execute(f'TABLE "{name}"')
         tables[name] = table([one.name for one in rows.description], ["sku"] * (name == "stock"), rows)
-    del tables["real_stock"]
     return tables
 
 

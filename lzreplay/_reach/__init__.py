@@ -1,0 +1,1 @@
+"""What of the user's code and of its declared events a replay reached."""

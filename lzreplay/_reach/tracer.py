@@ -1,0 +1,172 @@
+"""Note which lines and branches of the user's code run.
+
+coverage.py's own tracer would switch off that of the user's test run, and cannot tell streams apart cheaply.
+"""
+
+import dis
+import sys
+import threading
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cache
+from types import CodeType, FrameType
+from typing import Any, Literal, Self
+
+from lzreplay._base.user_code import is_user_file
+from lzreplay.errors import ReplayUsageError
+
+# `lines` is the cheapest, and may give a line only to the first stream that runs it.
+Detail = Literal["lines", "arcs", "jumps"]
+_JUMPS = frozenset(dis.hasjrel)
+# Those of `sys.monitoring` that no debugger, profiler or coverage tool expects to have.
+_TOOL_IDS = (4, 3, 5)
+
+
+@dataclass
+class Trace:
+    """What ran. Each entry starts with the file's name, as its code has it.
+
+    An arc goes from line to line. As in coverage.py, the negated first line of a function stands for
+    its entry and its exit. A jump is a decision within a line too, such as that of `a if b else c`:
+    the function's first line, and two offsets that mean something only to one version of Python.
+    """
+
+    lines: set[tuple[str, int]] = field(default_factory=set)
+    arcs: set[tuple[str, int, int]] = field(default_factory=set)
+    jumps: set[tuple[str, int, int, int]] = field(default_factory=set)
+
+    def absorb(self, other: "Trace") -> None:
+        self.lines |= other.lines
+        self.arcs |= other.arcs
+        self.jumps |= other.jumps
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """What to trace. `lines` are noted at every `detail`. Without `files`, all of the user's are traced."""
+
+    detail: Detail
+    files: Collection[str] | None = None
+
+
+class ReachTracer:
+    """Traces within its block, on this thread and on those that start there."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        self._detail, self._trace, self._undo = tracing.detail, Trace(), ExitStack()
+        self._is_wanted = cache(is_user_file if tracing.files is None else tracing.files.__contains__)
+
+    def take(self) -> Trace:
+        """What has run since the last call."""
+        taken, self._trace = self._trace, Trace()
+        return taken
+
+    def __enter__(self) -> Self:
+        if monitoring := getattr(sys, "monitoring", None):
+            self._monitor(monitoring)
+        else:
+            for module in (sys, threading):
+                self._undo.callback(module.settrace, theirs := module.gettrace())
+                module.settrace(self._on_call_beside(theirs))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+    def _monitor(self, monitoring: Any) -> None:
+        is_wanted, enough, events = self._is_wanted, monitoring.DISABLE, monitoring.events
+        # By the id of a frame. An entry that is left over is replaced when another frame starts there.
+        last_lines: dict[int, int] = {}
+
+        def on_line_once(code: CodeType, line: int) -> object:
+            if is_wanted(code.co_filename):
+                self._trace.lines.add((code.co_filename, line))
+            return enough
+
+        def on_line(code: CodeType, line: int) -> object:
+            if not is_wanted(file := code.co_filename):
+                return enough
+            self._trace.lines.add((file, line))
+            if self._detail == "arcs":
+                frame = id(sys._getframe(1))
+                self._trace.arcs.add((file, last_lines.get(frame, -code.co_firstlineno), line))
+                last_lines[frame] = line
+            return None
+
+        def on_start(code: CodeType, _: int) -> object:
+            last_lines.pop(id(sys._getframe(1)), None)
+            return None if is_wanted(code.co_filename) else enough
+
+        def on_return(code: CodeType, *_: object) -> object:
+            if line := last_lines.pop(id(sys._getframe(1)), None):
+                self._trace.arcs.add((code.co_filename, line, -code.co_firstlineno))
+            return None if is_wanted(code.co_filename) else enough
+
+        def on_branch(code: CodeType, start: int, end: int) -> object:
+            if not is_wanted(file := code.co_filename):
+                return enough
+            self._trace.jumps.add((file, code.co_firstlineno, start, end))
+            return None
+
+        callbacks: dict[Detail, dict[int, Callable[..., object]]] = {
+            "lines": {events.LINE: on_line_once},
+            "arcs": {events.LINE: on_line, events.PY_START: on_start, events.PY_RETURN: on_return},
+            "jumps": {events.LINE: on_line, events.BRANCH: on_branch},
+        }
+        if not (tool := next((one for one in _TOOL_IDS if monitoring.get_tool(one) is None), None)):
+            raise ReplayUsageError("lines cannot be traced, since other tools hold all of sys.monitoring")
+        monitoring.use_tool_id(tool, "lzreplay")
+        self._undo.callback(monitoring.free_tool_id, tool)
+        for event, callback in callbacks[self._detail].items():
+            monitoring.register_callback(tool, event, callback)
+            self._undo.callback(monitoring.register_callback, tool, event, None)
+        monitoring.set_events(tool, sum(callbacks[self._detail]))
+        self._undo.callback(monitoring.set_events, tool, 0)
+        # An earlier tracer has had enough of some lines.
+        monitoring.restart_events()
+
+    def _on_call_beside(self, theirs: Any) -> Callable[[FrameType, str, Any], Any]:
+        """For Python 3.11, which has room for one tracer. `theirs` still hears of everything."""
+        is_wanted = self._is_wanted
+
+        def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+            follower = None
+            if theirs:
+                follower = theirs(frame, event, argument)
+                # When it is called, coverage.py's tracer takes the thread for itself.
+                if (usurper := sys.gettrace()) is not on_call:
+                    sys.settrace(on_call if usurper is theirs else self._on_call_beside(usurper))
+            return self._follower(frame, follower) if is_wanted(frame.f_code.co_filename) else follower
+
+        return on_call
+
+    def _follower(self, frame: FrameType, theirs: Any) -> Callable[[FrameType, str, Any], Any]:
+        code, has_arcs = frame.f_code, self._detail == "arcs"
+        file, first, instructions = code.co_filename, code.co_firstlineno, code.co_code
+        is_resumed = instructions[frame.f_lasti + 1] != 0
+        last_line, jumped_from = frame.f_lineno if is_resumed else -first, None
+        frame.f_trace_opcodes = self._detail == "jumps"
+
+        def follow(frame: FrameType, event: str, argument: Any) -> Any:
+            nonlocal last_line, jumped_from, theirs
+            if event == "opcode":
+                offset = frame.f_lasti
+                if jumped_from is not None:
+                    self._trace.jumps.add((file, first, jumped_from, offset))
+                # A long jump is traced at the instruction that extends its argument.
+                while instructions[offset] == dis.EXTENDED_ARG:
+                    offset += 2
+                jumped_from = offset if instructions[offset] in _JUMPS else None
+                return follow
+            if event == "line":
+                self._trace.lines.add((file, line := frame.f_lineno))
+                if has_arcs:
+                    self._trace.arcs.add((file, last_line, line))
+                last_line = line
+            elif event == "return" and has_arcs and instructions[frame.f_lasti] == dis.opmap["RETURN_VALUE"]:
+                self._trace.arcs.add((file, last_line, -first))
+            theirs = theirs and theirs(frame, event, argument)
+            return follow
+
+        return follow

@@ -9,6 +9,7 @@ from lzreplay._fingerprint.divergence import SOLE_STREAM, ReplayDivergence
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
 from lzreplay._fingerprint.labels import LabelRules
 from lzreplay._fingerprint.leeway import StreamChanges, refuse_known_labels
+from lzreplay._reach.reach import Reach
 from lzreplay._replay.run import MATCHED, MATCHED_INSIDE, Run
 from lzreplay._sources.source import Source
 from lzreplay.errors import (
@@ -40,6 +41,7 @@ class Report:
     errors: list[tuple[str | None, ReplayProofError]] = field(default_factory=list)
     mismatches: list[ReplayLogMismatchError | ReplayStrideMismatchError] = field(default_factory=list)
     notes: dict[str, set[str]] = field(default_factory=dict)
+    reach: Reach = field(default_factory=Reach)
     rules: LabelRules = field(default_factory=LabelRules)
     # The selectors of `rules.ignore` that matched, under `MATCHED` and `MATCHED_INSIDE`.
     selectors: dict[str, set[str]] = field(default_factory=dict)
@@ -139,6 +141,7 @@ class Report:
         )
         self.unplaced += (run.facts.added_to(one) for one in compared if one.kind == "value" and not one.path)
         self.has_faults |= bool(run.findings)
+        self.reach.absorb(run.reach)
         self.changed_by_an_event |= run.facts.changed_by_an_event
         if run.error:
             self.errors.append((run.stream.id, run.error))
@@ -168,6 +171,7 @@ class Report:
         self.changes += other.changes
         self.code_files |= other.code_files
         self.unplaced += other.unplaced
+        self.reach.absorb(other.reach)
         for topic, items in (other.notes | other.selectors).items():
             self.note(topic, items)
 

@@ -27,6 +27,7 @@ from lzreplay._fingerprint.keys import make_key
 from lzreplay._fingerprint.layout import Header
 from lzreplay._fingerprint.log import ReplayLog
 from lzreplay._fingerprint.summary import DigestedReading, LogReading, LogSummary, Selection
+from lzreplay._reach.tracer import ReachTracer
 from lzreplay._replay.driver import Driver, drive
 from lzreplay._replay.memory import MemorySource
 from lzreplay._replay.plan import Plan
@@ -273,6 +274,7 @@ class Session:
         encoder = plan.encoder()
         waiting, limit, driver = set(ids), TimeLimit(self.check.timeout_s), self.driver
         with working_in(self.folder) if self.folder else nullcontext(), limit, ExitStack() as stack:
+            tracer = plan.tracing and stack.enter_context(ReachTracer(plan.tracing))
             driver.start()
             stack.callback(driver.stop)
             stack.enter_context(self.watch.replaying(limit.is_in_a_step))
@@ -282,6 +284,8 @@ class Session:
                     run = self._run(stream, encoder, plan, sink_for(stream.id), limit, seqs_of, summary)
                     if self.watch.is_used and self.watch.scratch.needs_survey:
                         self.watch.scratch.survey(partial(self._rehearse, plan, limit))
+                if tracer:
+                    run.reach.trace = tracer.take()
                 if plan.stride > 1:
                     run.note("between_checkpoints", [f"--stride {plan.stride}"])
                 for topic, items in self.source.notes().items():

@@ -9,6 +9,7 @@ from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.event import INITIAL_SEQ
 from lzreplay._fingerprint.keys import SourceKey
 from lzreplay._fingerprint.labels import LabelRules
+from lzreplay._reach.tracer import Tracing
 
 # A seq, and the name of the event there.
 Place = tuple[int, str | None]
@@ -40,6 +41,8 @@ class Plan:
     key: SourceKey | None = None
     # Whether to read the public properties of each final state, into `StreamFacts`.
     reads_properties: bool = False
+    # Which of the user's lines and branches to note in each run's `reach`.
+    tracing: Tracing | None = None
 
     @property
     def encodes_as_usual(self) -> bool:

@@ -21,6 +21,7 @@ from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.event import INITIAL_SEQ, MAX_SEQ, ReplayEvent
 from lzreplay._fingerprint.leeway import Judge
 from lzreplay._fingerprint.summary import LogSummary
+from lzreplay._reach.reach import Reach
 from lzreplay._replay.plan import Place, Plan, StreamFacts
 from lzreplay._replay.properties import Await, read_defaults, read_properties, with_observed
 from lzreplay._sources.source import Source, Stream
@@ -81,7 +82,7 @@ class Run:
         # Gives the seqs of `events`, or None for the whole stream. It serves a driver that has its own copy.
         self.seqs: Callable[[], Iterable[int] | None] = lambda: None
         self.findings: list[ReplayDivergence] = []
-        self.facts = StreamFacts()
+        self.facts, self.reach = StreamFacts(), Reach()
         self.notes: dict[str, set[str]] = {}
         self.error: ReplayProofError | None = None
         self.log: LogSummary | None = None

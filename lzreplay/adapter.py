@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from lzreplay._sources.field_options import FieldKeywords
     from lzreplay._sources.private_copy import PrivateCopy
     from lzreplay._sources.reader import LogFileReader, RecordReader
+    from lzreplay._sources.rewriting import Rewriting
     from lzreplay._sources.source import (
         Adapter,
         Address,
@@ -81,6 +82,7 @@ __all__ = [
     "PrivateCopy",
     "RecordReader",
     "Request",
+    "Rewriting",
     "Run",
     "SettlingLoop",
     "Shown",
@@ -146,6 +148,7 @@ if not TYPE_CHECKING:
             "_sources.field_options": "FieldKeywords",
             "_sources.private_copy": "PrivateCopy",
             "_sources.reader": "LogFileReader RecordReader",
+            "_sources.rewriting": "Rewriting",
             "_sources.source": "Adapter Address Capture Claim Found Keep Request Source Stream",
             "oracle.application": "Commands",
         },

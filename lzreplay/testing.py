@@ -17,10 +17,10 @@ from tempfile import TemporaryDirectory
 from types import FrameType
 from typing import Any
 
+from lzreplay._actions.export import check_of_export
 from lzreplay._actions.prove import Prove
 from lzreplay._actions.record import Record, record_source
 from lzreplay._actions.running import Action, run
-from lzreplay._actions.shrink import check_of_export
 from lzreplay._actions.verify import Verify
 from lzreplay._base.user_code import format_location, is_user_frame
 from lzreplay._check.check import Check

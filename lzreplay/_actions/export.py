@@ -1,20 +1,29 @@
-"""Save a source as files that give the same log digests."""
+"""Save a source as files: as it is stored, or scrubbed and under another key."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
 from lzreplay._base.atomic import refuse_to_replace_inputs
+from lzreplay._base.notes import Topic
 from lzreplay._base.text import count
 from lzreplay._check.check import Check
+from lzreplay._check.code import loaded_key, loaded_scrub
 from lzreplay._check.progress import Progress
+from lzreplay._check.registry import choose
 from lzreplay._check.report import Report
-from lzreplay._check.session import open_session
+from lzreplay._check.session import Session, open_session
+from lzreplay._sources.rewriting import Rewriting
+from lzreplay._sources.source import Keep
+
+_SCRUBBED = Topic("scrubbed", "Scrubbing changed", weakens_pass=False)
+_ENCRYPTED = Topic("encrypted_with", weakens_pass=False)
 
 
 @dataclass(frozen=True)
 class Export:
-    """What is encrypted stays encrypted."""
+    """Write the source's streams to `output`, with the check's `scrub` and `encrypt_with`, if any."""
 
     name: ClassVar[str] = "export"
     output: Path
@@ -24,8 +33,64 @@ class Export:
         refuse_to_replace_inputs(self.output, check.source)
         with open_session(check) as session:
             ids = session.stream_ids()
-            session.source.export(self.output, dict.fromkeys(ids), overwrite=self.overwrite)
+            notes = write_export(session, self.output, dict.fromkeys(ids), overwrite=self.overwrite)
         summary = f"exported {count(len(ids), 'stream')} to {self.output}"
-        report = Report("export", streams=len(ids), summary=summary, details={"output": str(self.output)})
+        details: dict[str, object] = {"output": str(self.output)}
+        report = Report("export", streams=len(ids), notes=notes, summary=summary, details=details)
         session.pick().list_in(report)
         return report
+
+
+def rewriting_of(check: Check) -> Rewriting:
+    """Load the check's `scrub` and `encrypt_with`, or raise what is wrong with them."""
+    return Rewriting(loaded_scrub(check.scrub), loaded_key(check.encrypt_with))
+
+
+def write_export(
+    session: Session,
+    output: Path,
+    keep: Keep,
+    *,
+    overwrite: bool = False,
+    as_sample: bool = False,
+    add: bool = False,
+) -> dict[str, set[str]]:
+    """Write the streams in `keep`, with the check's scrub and key. Returns notes for the report.
+
+    With `add`, an export that is at `output` keeps its other streams. If this raises, `output` is as it was.
+    """
+    refuse_to_replace_inputs(output, session.check.source)
+    adds = add and os.path.lexists(output)
+    rewriting = replace(rewriting_of(session.check), as_sample=as_sample, adds=adds)
+    session.source.rewrite(output, keep, rewriting, overwrite=overwrite or adds)
+    notes = rewriting.notes
+    if rewriting.scrub:
+        notes[_SCRUBBED] = {
+            f"{rewriting.payloads_changed:,} of {count(rewriting.payloads_scrubbed, 'payload')}"
+        }
+    if rewriting.key is not None:
+        notes[_ENCRYPTED] = {"the key of --encrypt-with"}
+    elif rewriting.scrub and session.source.encrypted:
+        notes[_ENCRYPTED] = {"the source's own key. --encrypt-with takes another."}
+    return notes
+
+
+def check_of_export(session: Session, log: Path) -> Check:
+    """The same check of what `write_export` writes, which may need another adapter, options and key."""
+    check = session.check
+    named = check.adapter if check.adapter != session.choice.name else None
+    known = choose(replace(session.request, source=str(log)), named, None).options
+    options = {name: value for name, value in check.options.items() if name in known}
+    return replace(
+        check,
+        source=str(log),
+        source_key=check.encrypt_with or check.source_key,
+        scrub=None,
+        encrypt_with=None,
+        streams=(),
+        exclude_streams=(),
+        exclude_types=(),
+        adapter=named,
+        options=options,
+        configured=None,
+    )

@@ -9,11 +9,11 @@ from typing import ClassVar
 
 from lzreplay._actions.command_lines import arguments
 from lzreplay._actions.compare import in_this_checkout
+from lzreplay._actions.export import check_of_export, write_export
 from lzreplay._base.atomic import atomic_write, refuse_existing, refuse_to_replace_inputs
 from lzreplay._base.text import count
 from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
-from lzreplay._check.registry import choose
 from lzreplay._check.report import Report
 from lzreplay._check.session import Session, open_session
 from lzreplay._fingerprint.divergence import ReplayDivergence
@@ -67,7 +67,7 @@ class Shrink:
                 session.conclude(report)
                 return replace(report, closing="Nothing was written.")
             keep = shrinker.shrink(difference)
-            session.source.export(files.log, keep, overwrite=self.overwrite)
+            write_export(session, files.log, keep, overwrite=self.overwrite)
             report, files = self._confirm_and_write_test(shrinker, difference.finding, files)
         size = count(sum(map(len, keep.values())), "event")
         if len(keep) > 1:
@@ -131,24 +131,6 @@ def _is_of_a_property(finding: ReplayDivergence, fingerprint: ReplayFingerprint,
     """No fingerprint holds one, so only a test that compares can show it."""
     names = {finding.label, check.rules.old_label(finding.label or "")}
     return finding.kind == "value" and names.isdisjoint(fingerprint.stream(finding.stream).labels)
-
-
-def check_of_export(session: Session, log: Path) -> Check:
-    """The same check of an export, which another adapter may read, with other options."""
-    check = session.check
-    named = check.adapter if check.adapter != session.choice.name else None
-    known = choose(replace(session.request, source=str(log)), named, None).options
-    options = {name: value for name, value in check.options.items() if name in known}
-    return replace(
-        check,
-        source=str(log),
-        streams=(),
-        exclude_streams=(),
-        exclude_types=(),
-        adapter=named,
-        options=options,
-        configured=None,
-    )
 
 
 def _keywords(session: Session) -> dict[str, object]:

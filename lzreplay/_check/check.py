@@ -66,6 +66,8 @@ class Check:
     may_lack: frozenset[str] = frozenset()
     # Whether `prove` starts fresh interpreters. Only Python callers can turn that off.
     fresh: bool = True
+    # The `encrypt_with` that the source was exported with, if the subject's own key does not open it.
+    source_key: Any = field(default=None, repr=False)
 
     against: str | None = _setting(
         None, "compare shrink", "against", "The git revision that has the old code.", metavar="REVISION"
@@ -151,6 +153,17 @@ class Check:
     )
     show_values: bool = _setting(
         False, _REPLAYING, "show_values", "Show values from an encrypted source, even off a terminal."
+    )
+    scrub: Any = _setting(
+        None, "export sample", "scrub", "Store what this function returns for each payload.", kind="code"
+    )
+    encrypt_with: Any = _setting(
+        None,
+        "export sample",
+        "encrypt_with",
+        "Encrypt with the key in this variable, or with this cipher or codec.",
+        metavar="VARIABLE|MODULE:NAME",
+        kind="code",
     )
 
     def __post_init__(self) -> None:

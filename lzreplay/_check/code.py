@@ -60,6 +60,26 @@ def loaded(option: Option, value: Any, lacking: set[str] | None = None) -> Any:
     return next(map(_load, _defined([value], lacking)), None)
 
 
+def loaded_scrub(given: Any) -> Any:
+    """The function that `--scrub` names, or None."""
+    if (scrub := _load(given)) is not None and not callable(scrub):
+        raise ReplayUsageError(f"--scrub takes a function of one payload, not a {type(scrub).__name__}")
+    return scrub
+
+
+def loaded_key(given: Any) -> Any:
+    """What `--encrypt-with` names: a variable's text, or an object. Errors never quote what may be a key."""
+    if not isinstance(given, str):
+        return given
+    is_code = all(part.isidentifier() for part in given.replace(":", ".", 1).split(".")) and ":" in given
+    if not (key := _load(given) if is_code else os.environ.get(given)):
+        raise ReplayUsageError(
+            "--encrypt-with names no key. Give the name of a variable that is set, or module:name, "
+            "and never the key itself."
+        )
+    return key
+
+
 def _defined(names: Iterable[Any], lacking: set[str] | None) -> Iterator[Any]:
     for name in names:
         try:

@@ -13,7 +13,7 @@ from lzreplay._base.locations import as_seen_from
 from lzreplay._base.surroundings import remembering_surroundings, working_in
 from lzreplay._base.text import redact
 from lzreplay._check.check import Check
-from lzreplay._check.code import code_of, loaded
+from lzreplay._check.code import code_of, loaded, loaded_key
 from lzreplay._check.picking import Picks, pick
 from lzreplay._check.progress import Progress, counted
 from lzreplay._check.registry import Choice, choose
@@ -89,6 +89,7 @@ def open_session(
             request = replace(
                 asked, source=source, options=options, may_lack=check.may_lack, against=check.against
             )
+            request = replace(request, key=loaded_key(check.source_key))
             opened, folder = _open_source(choice, request, stack)
         moved_to = None if folder == start else folder
         yield Session(check, recorded, choice, request, opened, progress, watch, moved_to, lacking or set())
@@ -165,6 +166,8 @@ class Session:
             source=picklable(check.source),
             options={name: picklable(value) for name, value in check.options.items()},
             fingerprint=None,
+            scrub=None,
+            encrypt_with=None,
             configured=check.configured if check.in_revision else None,
         )
         token, family = self.source.worker_token(), self.watch.family_of_workers()

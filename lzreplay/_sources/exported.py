@@ -65,6 +65,20 @@ def is_exported(path: str) -> bool:
     return False
 
 
+def entries_in(export: Path) -> Iterator[Entry]:
+    """Read back what `write_exported` wrote under this name, to add to it."""
+    plain_name = (name := export.name.lower()).removesuffix(".gz")
+    try:
+        with gzip.open(export) if name != plain_name else export.open("rb") as file:
+            if plain_name.endswith(_MSGPACK_SUFFIXES):
+                records = msgpack.Unpacker(file, max_buffer_size=2 * MAX_RECORD_BYTES)
+            else:
+                records = json.load(file) if plain_name.endswith(".json") else map(json.loads, file)
+            yield from map(read_exported, records)
+    except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError, msgpack.UnpackException):
+        raise ReplaySourceError(f"cannot add to {export}: it is not as lzreplay wrote it") from None
+
+
 def write_exported(destination: Path, entries: Iterable[Entry], *, overwrite: bool) -> None:
     """The name's ending picks the format, which is JSON Lines unless it says otherwise."""
     name = destination.name.lower()

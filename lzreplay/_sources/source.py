@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -14,6 +15,7 @@ from lzreplay._base.text import describe_exception
 from lzreplay._encoding import VERSION
 from lzreplay._fingerprint.event import ReplayEvent
 from lzreplay._fingerprint.log import ReplayLog
+from lzreplay._sources.rewriting import Rewriting
 from lzreplay.errors import ReplayProofError, ReplaySourceError, ReplayUsageError
 
 if TYPE_CHECKING:
@@ -45,6 +47,8 @@ class Request:
     may_lack: frozenset[str] = frozenset()
     # The revision of a comparison, for a command that a report suggests.
     against: str | None = None
+    # The `Rewriting.key` that the source was written with, if the subject's own does not open it.
+    key: Any = field(default=None, repr=False)
 
 
 class Claim(IntEnum):
@@ -206,13 +210,23 @@ class Source(Adapter):
         """Write the streams in `keep` in their stored form.
 
         What is written opens as a source, with the same subject, stream ids, seqs and log digests.
-        Plain events go to an exported log, so only a source of another format needs to write this.
+        Plain events go to an exported log, so only a source of another format writes this or `rewrite`.
         """
-        from lzreplay._sources.exported import write_exported
+        self.rewrite(destination, keep, Rewriting(), overwrite=overwrite)
 
-        if self.format != "plain":
+    def rewrite(self, destination: Path, keep: Keep, rewriting: Rewriting, *, overwrite: bool) -> None:
+        """Export, and do all that `rewriting` asks. Refuse what cannot be done, and then write nothing."""
+        if type(self).export is not Source.export:
+            if rewriting.scrub or rewriting.key is not None or rewriting.adds:
+                raise ReplayUsageError(
+                    f"{type(self).__name__} only exports streams as they are stored. It cannot scrub "
+                    "them, change their key or add to an export, so nothing was written."
+                )
+            self.export(destination, keep, overwrite=overwrite)
+        elif self.format == "plain":
+            self._rewrite_plain(destination, keep, rewriting, overwrite)
+        else:
             raise ReplayUsageError("this source has no stored form to export")
-        write_exported(destination, self._kept(keep), overwrite=overwrite)
 
     def address(self) -> Address:
         return Address()
@@ -232,12 +246,32 @@ class Source(Adapter):
     def close(self) -> None:
         """Release connections and files."""
 
-    def _kept(self, keep: Keep) -> Iterator[Entry]:
+    def _rewrite_plain(self, destination: Path, keep: Keep, rewriting: Rewriting, overwrite: bool) -> None:
+        from lzreplay._sources.exported import entries_in, write_exported
+
+        if rewriting.key is not None or (rewriting.scrub and self.encrypted):
+            flag = "--scrub of an encrypted source" if rewriting.key is None else "--encrypt-with"
+            raise ReplayUsageError(f"{flag} does not apply here: an exported log cannot be encrypted")
+        rewriting.not_scrubbed("stream ids", "event names")
+        earlier = entries_in(destination) if rewriting.adds else ()
+        entries = chain((one for one in earlier if one[0] not in keep), self._kept(keep, rewriting))
+        write_exported(destination, entries, overwrite=overwrite)
+
+    def _kept(self, keep: Keep, rewriting: Rewriting) -> Iterator[Entry]:
+        decode = self.decoder() if rewriting.scrub else None
         for stream in self.streams(list(keep)):
             wanted = None if (seqs := keep[stream.id]) is None else set(seqs)
             for event in stream.events():
                 if wanted is None or event.seq in wanted:
-                    yield stream.id, event.seq, event.name, event.payload
+                    place = f"seq {event.seq}"
+                    with rewriting.guarding(stream.id, place, "decoding it"):
+                        event = decode(event) if decode else event
+                    yield (
+                        stream.id,
+                        event.seq,
+                        event.name,
+                        rewriting.scrubbed(event.payload, stream.id, place),
+                    )
 
 
 @dataclass(frozen=True, slots=True)

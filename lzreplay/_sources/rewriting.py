@@ -1,0 +1,68 @@
+"""How an export differs from its source: scrubbed, under another key, or added to an earlier one."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+from lzreplay._base.notes import Topic
+from lzreplay._base.user_code import raised_at
+from lzreplay._fingerprint.divergence import SOLE_STREAM
+from lzreplay.errors import ReplayUsageError
+
+DROPPED = Topic("dropped", "Dropped, since it could not be scrubbed", weakens_pass=False)
+NOT_SCRUBBED = Topic("not_scrubbed", "Written without scrubbing", weakens_pass=False)
+
+
+@dataclass
+class Rewriting:
+    """What `Source.rewrite` is asked to do, and what it reports back.
+
+    `key` encrypts the output in place of the source's own: the text of a variable, or an object of
+    the user's. `as_sample` leaves out worker identities and stack traces. If it `adds`, the
+    destination is an export already, whose other streams stay byte for byte.
+    """
+
+    scrub: Callable[[Any], Any] | None = None
+    key: Any = field(default=None, repr=False)
+    as_sample: bool = False
+    adds: bool = False
+    notes: dict[str, set[str]] = field(default_factory=dict)
+    payloads_scrubbed: int = 0
+    payloads_changed: int = 0
+
+    def scrubbed(self, payload: Any, stream: str, place: str) -> Any:
+        """The decoded payload to store in place of this one. `place` is such as "seq 3"."""
+        if not self.scrub:
+            return payload
+        with self.guarding(stream, place, "the function"):
+            result = self.scrub(deepcopy(payload))
+            self.payloads_changed += bool(result != payload)
+        if result is None and payload is not None:
+            raise self.failure(stream, place, "the function returned None, and must return the payload")
+        self.payloads_scrubbed += 1
+        return result
+
+    @contextmanager
+    def guarding(self, stream: str, place: str, what: str) -> Iterator[None]:
+        """Turn an exception in the block into an error that leaves out its message, which may quote data."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            line = f" ({location})" if (location := raised_at(error)) else ""
+            raise self.failure(stream, place, f"{what} raised {type(error).__name__}{line}") from None
+
+    def failure(self, stream: str, place: str, cause: str) -> ReplayUsageError:
+        where = place if stream == SOLE_STREAM else f"{place} of stream {stream}"
+        verb = "scrub" if self.scrub else "export"
+        return ReplayUsageError(f"cannot {verb} {where}: {cause}. Nothing was written.")
+
+    def dropped(self, what: str) -> None:
+        """List in the report something that was left out, since it could not be scrubbed."""
+        self.notes.setdefault(DROPPED, set()).add(what)
+
+    def not_scrubbed(self, *kinds: str) -> None:
+        """List in the report the kinds of thing that are written as they are, such as ids."""
+        if self.scrub:
+            self.notes.setdefault(NOT_SCRUBBED, set()).update(kinds)

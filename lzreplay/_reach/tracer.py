@@ -25,18 +25,21 @@ _TOOL_IDS = (4, 3, 5)
 
 @dataclass
 class Trace:
-    """What ran. Each entry starts with the file's name, as its code has it.
+    """What ran, other than to import a module. Each entry starts with the file's name, as its code has it.
 
-    An arc goes from line to line. As in coverage.py, the negated first line of a function stands for
-    its entry and its exit. A jump is a decision within a line too, such as that of `a if b else c`:
-    the function's first line, and two offsets that mean something only to one version of Python.
+    A function is given by its first line, which may be a decorator's, and its name. An arc goes from line
+    to line. As in coverage.py, the negated first line of a function stands for its entry and its exit.
+    A jump is a decision within a line too, such as that of `a if b else c`: the function's first line,
+    and two offsets that mean something only to one version of Python.
     """
 
+    functions: set[tuple[str, int, str]] = field(default_factory=set)
     lines: set[tuple[str, int]] = field(default_factory=set)
     arcs: set[tuple[str, int, int]] = field(default_factory=set)
     jumps: set[tuple[str, int, int, int]] = field(default_factory=set)
 
     def absorb(self, other: "Trace") -> None:
+        self.functions |= other.functions
         self.lines |= other.lines
         self.arcs |= other.arcs
         self.jumps |= other.jumps
@@ -44,7 +47,10 @@ class Trace:
 
 @dataclass(frozen=True)
 class Tracing:
-    """What to trace. `lines` are noted at every `detail`. Without `files`, all of the user's are traced."""
+    """What to trace. Lines are noted at every `detail`.
+
+    With `files`, they are noted only where a file's path ends in one of those. Functions are noted in all.
+    """
 
     detail: Detail
     files: Collection[str] | None = None
@@ -55,7 +61,12 @@ class ReachTracer:
 
     def __init__(self, tracing: Tracing) -> None:
         self._detail, self._trace, self._undo = tracing.detail, Trace(), ExitStack()
-        self._is_wanted = cache(is_user_file if tracing.files is None else tracing.files.__contains__)
+        endings = ("",) if tracing.files is None else tuple(tracing.files)
+        self._is_users = cache(is_user_file)
+        self._is_wanted = cache(lambda file: is_user_file(file) and file.endswith(endings))
+        # By thread, the frame of a module that was being imported when that was last asked.
+        self._imports: dict[int, FrameType] = {}
+        self._passed_over: set[object] = set()
 
     def take(self) -> Trace:
         """What has run since the last call."""
@@ -73,20 +84,55 @@ class ReachTracer:
 
     def __exit__(self, *_: object) -> None:
         self._undo.close()
+        self._imports.clear()
+
+    def resume(self) -> None:
+        """Go on beside a tracer that has taken this thread since, as one can on Python 3.11."""
+        if not hasattr(sys, "monitoring") and not hasattr(theirs := sys.gettrace(), "notes_reach"):
+            sys.settrace(self._on_call_beside(theirs))
+
+    def _is_importing(self, frame: FrameType) -> bool:
+        """A sandbox imports a module again for each stream, which must not pass for replaying it."""
+        if module := self._imports.get(thread := threading.get_ident()):
+            outer: FrameType | None = frame
+            while outer and outer is not module:
+                outer = outer.f_back
+            if not outer:
+                del self._imports[thread]
+        return thread in self._imports
+
+    def _enters(self, frame: FrameType, code: CodeType) -> bool:
+        """Note the start of some of the user's code, and say whether it counts."""
+        if self._imports and self._is_importing(frame):
+            return False
+        if code.co_name == "<module>":
+            self._imports[threading.get_ident()] = frame
+            return False
+        self._trace.functions.add((code.co_filename, code.co_firstlineno, code.co_name))
+        return True
 
     def _monitor(self, monitoring: Any) -> None:
         is_wanted, enough, events = self._is_wanted, monitoring.DISABLE, monitoring.events
+        imports = self._imports
         # By the id of a frame. An entry that is left over is replaced when another frame starts there.
         last_lines: dict[int, int] = {}
 
         def on_line_once(code: CodeType, line: int) -> object:
             if is_wanted(code.co_filename):
+                if imports and self._is_importing(sys._getframe(1)):
+                    return None
                 self._trace.lines.add((code.co_filename, line))
             return enough
+
+        def on_start_once(code: CodeType, _: int) -> object:
+            is_done = not self._is_users(code.co_filename) or self._enters(sys._getframe(1), code)
+            return enough if is_done else None
 
         def on_line(code: CodeType, line: int) -> object:
             if not is_wanted(file := code.co_filename):
                 return enough
+            if imports and self._is_importing(sys._getframe(1)):
+                return None
             self._trace.lines.add((file, line))
             if self._detail == "arcs":
                 frame = id(sys._getframe(1))
@@ -95,8 +141,11 @@ class ReachTracer:
             return None
 
         def on_start(code: CodeType, _: int) -> object:
-            last_lines.pop(id(sys._getframe(1)), None)
-            return None if is_wanted(code.co_filename) else enough
+            if not self._is_users(code.co_filename):
+                return enough
+            last_lines.pop(id(frame := sys._getframe(1)), None)
+            self._enters(frame, code)
+            return None
 
         def on_return(code: CodeType, *_: object) -> object:
             if line := last_lines.pop(id(sys._getframe(1)), None):
@@ -106,13 +155,14 @@ class ReachTracer:
         def on_branch(code: CodeType, start: int, end: int) -> object:
             if not is_wanted(file := code.co_filename):
                 return enough
-            self._trace.jumps.add((file, code.co_firstlineno, start, end))
+            if not imports or not self._is_importing(sys._getframe(1)):
+                self._trace.jumps.add((file, code.co_firstlineno, start, end))
             return None
 
         callbacks: dict[Detail, dict[int, Callable[..., object]]] = {
-            "lines": {events.LINE: on_line_once},
+            "lines": {events.LINE: on_line_once, events.PY_START: on_start_once},
             "arcs": {events.LINE: on_line, events.PY_START: on_start, events.PY_RETURN: on_return},
-            "jumps": {events.LINE: on_line, events.BRANCH: on_branch},
+            "jumps": {events.LINE: on_line, events.PY_START: on_start, events.BRANCH: on_branch},
         }
         if not (tool := next((one for one in _TOOL_IDS if monitoring.get_tool(one) is None), None)):
             raise ReplayUsageError("lines cannot be traced, since other tools hold all of sys.monitoring")
@@ -128,7 +178,7 @@ class ReachTracer:
 
     def _on_call_beside(self, theirs: Any) -> Callable[[FrameType, str, Any], Any]:
         """For Python 3.11, which has room for one tracer. `theirs` still hears of everything."""
-        is_wanted = self._is_wanted
+        is_wanted, passed_over = self._is_wanted, self._passed_over
 
         def on_call(frame: FrameType, event: str, argument: Any) -> Any:
             follower = None
@@ -137,8 +187,17 @@ class ReachTracer:
                 # When it is called, coverage.py's tracer takes the thread for itself.
                 if (usurper := sys.gettrace()) is not on_call:
                     sys.settrace(on_call if usurper is theirs else self._on_call_beside(usurper))
-            return self._follower(frame, follower) if is_wanted(frame.f_code.co_filename) else follower
+            # By module first, since asking a frame for its code is an audited event.
+            if (module := frame.f_globals.get("__file__")) in passed_over:
+                return follower
+            if not self._is_users(file := (code := frame.f_code).co_filename):
+                if file == module:
+                    passed_over.add(module)
+            elif self._enters(frame, code) and is_wanted(file):
+                return self._follower(frame, follower)
+            return follower
 
+        vars(on_call)["notes_reach"] = True
         return on_call
 
     def _follower(self, frame: FrameType, theirs: Any) -> Callable[[FrameType, str, Any], Any]:

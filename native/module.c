@@ -104,9 +104,20 @@ static PyObject *writer_new(PyTypeObject *cls, PyObject *arguments, PyObject *ke
     return (PyObject *)writer;
 }
 
+/* These can lead back to the writer, by way of an object that the collector can clear. */
+static int writer_traverse(PyObject *object, visitproc visit, void *arg)
+{
+    Writer *writer = (Writer *)object;
+    Py_VISIT(writer->define);
+    Py_VISIT(writer->describe_here);
+    Py_VISIT(writer->view);
+    return 0;
+}
+
 static void writer_dealloc(PyObject *object)
 {
     Writer *writer = (Writer *)object;
+    PyObject_GC_UnTrack(object);
     Py_DECREF(writer->routes);
     Py_DECREF(writer->describe);
     Py_DECREF(writer->rename);
@@ -131,9 +142,10 @@ PyTypeObject WriterType = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "lzreplay._encoding._native.Writer",
     .tp_basicsize = sizeof(Writer),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .tp_new = writer_new,
     .tp_dealloc = writer_dealloc,
+    .tp_traverse = writer_traverse,
     .tp_methods = writer_methods,
 };
 

@@ -19,7 +19,7 @@ static int guard_view(Walk *walk)
 }
 
 /* Takes the reference to `description`, which is NULL if making it failed. */
-static int write_made(Walk *walk, PyObject *description)
+int write_made(Walk *walk, PyObject *description)
 {
     if (!description)
         return -1;

@@ -118,13 +118,7 @@ static int write_name(Walk *walk, PyObject *name)
 /* Ask the rules what stands for the value, and write that. */
 int write_description(Walk *walk, PyObject *value)
 {
-    PyObject *description = PyObject_CallOneArg(walk->writer->describe, value);
-    if (!description)
-        return -1;
-    add_work(walk, DESCRIPTION_WORK);
-    int status = write_value(walk, description);
-    Py_DECREF(description);
-    return status;
+    return write_made(walk, PyObject_CallOneArg(walk->writer->describe, value));
 }
 
 static int write_immutable(Walk *walk, PyObject *value)

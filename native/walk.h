@@ -152,6 +152,7 @@ int write_by_definition(Walk *walk, PyObject *value, PyObject *label);
 int write_or_define(Walk *walk, PyObject *value, PyObject *label);
 
 /* references.c */
+int write_made(Walk *walk, PyObject *description);
 int write_unless_it_leads_back(Walk *walk, PyObject *value, int (*write)(Walk *, PyObject *));
 int write_weak(Walk *walk, PyObject *reference);
 int write_as_seen_from_here(Walk *walk, PyObject *value, bool depends_on_view);

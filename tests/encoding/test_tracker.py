@@ -278,6 +278,12 @@ def test_state_that_refers_to_its_tracker_is_collected():
     assert alive() is None
 
 
+def test_an_encoder_is_collected():
+    alive = weakref.ref(Encoder().standpoint)
+    gc.collect()
+    assert alive() is None
+
+
 def test_a_tracker_gives_up_every_reference():
     member = Bag()
     references = sys.getrefcount(member)

@@ -1,9 +1,10 @@
 """The encoding as one run uses it."""
 
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
+from typing import TypeVar
 
 from blake3 import blake3
 
@@ -14,6 +15,8 @@ from lzreplay._encoding.rules.rulebook import CURRENT, RULEBOOKS, VERSION
 from lzreplay._encoding.rules.signals import leave_out_slots
 from lzreplay._encoding.rules.standpoint import NoStandpoint, Standpoint, View
 from lzreplay._encoding.wire.terms import CONTENTS, Form, Refusal
+
+_Result = TypeVar("_Result")
 
 
 @cache
@@ -48,11 +51,9 @@ class Encoder:
         self._rules = rules = RULEBOOKS[version]
         self.standpoint = Standpoint()
         self._core = CORES[core_name()](dict(old_names), rules, self.standpoint)
-        # Classes that are known to be no machinery, since each checkpoint asks about each attribute.
-        self._ordinary: set[type] = set()
         self.attributes, self.encode = rules.attributes, self._core.encode
         self.encode_records, self.describe = self._core.encode_records, rules.describe
-        self.has_identity = rules.has_identity
+        self.has_identity, self.is_machinery = rules.has_identity, rules.is_machinery
 
     def tracker(self, key: bytes) -> CellTracker:
         return CellTracker(self._core, key)
@@ -68,12 +69,11 @@ class Encoder:
             if self.standpoint.home is None and subject is not None:
                 self.standpoint.home = type(subject)
 
-    @contextmanager
-    def aside(self) -> Iterator[None]:
-        """A block in which to read another subject."""
+    def aside(self, read: Callable[[], _Result]) -> _Result:
+        """Call `read`, which may look from another subject, and then look from the present one again."""
         view = self.standpoint.view
         try:
-            yield
+            return read()
         finally:
             self._core.look_from(view)
 
@@ -88,12 +88,10 @@ class Encoder:
             self.look_from(None if cells.get(CONTENTS) is subject else subject, by_attributes=True)
         if "lazily" in sys.modules:
             leave_out_slots(cells, self.standpoint)
-        if not self._ordinary.issuperset(map(type, cells.values())):
+        if not self._rules.ordinary.issuperset(map(type, cells.values())):
             for label, value in list(cells.items()):
                 if self.is_machinery(value):
                     self.standpoint.leave_out(cells.pop(label), label, whole=True)
-                else:
-                    self._ordinary.add(type(value))
         return cells
 
     def object_form(self, value: object) -> Form | None:
@@ -102,9 +100,6 @@ class Encoder:
             if self._rules.plans[type(value)].layout and type(form := self.describe(value)) is Form:
                 return form if form[0] == "object" else None
         return None
-
-    def is_machinery(self, value: object) -> bool:
-        return self._rules.plans[type(value)].role == "machinery"
 
 
 def observed_attributes(subject: object, encoder: Encoder) -> dict[str, object]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -21,6 +22,7 @@ from lzreplay_adapters.aggregates.state import AggregateState, Parted
 _LAST_EVENTS_TRIED = 32
 _NEW_REMEDY = "keep state that the transcoder gives back unchanged, or convert it in the snapshot class"
 _REMEDY = "upcast the snapshot, or delete it"
+_LOSES = "the snapshot loses something that later events rely on: delete it"
 
 
 def snapshot_class_of(app: Application[Any], aggregate: object) -> Any:
@@ -46,18 +48,19 @@ class RoundTrip:
         self, state: AggregateState, place: ReplayDivergence, stored: StoredEvent | None = None
     ) -> tuple[list[ReplayDivergence], Parted]:
         """What is wrong with the `stored` snapshot of this state, or else with one that is taken now."""
-        place, title = replace(place, detail=_NEW_REMEDY), "a new snapshot cannot be stored"
+        title = "a new snapshot cannot be stored"
         traits = state.traits()  # Before `take`, which may trim the aggregate itself.
         try:
             stored = stored or self._store(state.aggregate)
             title = "a new snapshot would not load"
             aggregate = self._load(stored)
         except Exception as error:
-            return failure(place, title, error), []
+            return failure(replace(place, detail=_NEW_REMEDY), title, error), []
         loaded = self.read(aggregate, place.seq)
         if faults := state.differences(loaded, place):
-            return [replace(one, title=f"{one.label} would not survive a new snapshot") for one in faults], []
-        return traits.lost_in(loaded, place, "a new snapshot")
+            titled = "{} would not survive a new snapshot".format
+            return [replace(one, title=titled(one.label), detail=_NEW_REMEDY) for one in faults], []
+        return traits.lost_in(loaded, place, "a new snapshot", _NEW_REMEDY)
 
     def harm_of_parting(
         self, parted: Parted, place: ReplayDivergence, rows: Sequence[Any], decode: Callable[[Any], Any]
@@ -162,7 +165,7 @@ class SnapshotCheck:
         while self._next and self.due <= event.seq:
             if self.due == event.seq:
                 self._latest = self._next
-                self._keep(self._compare(self._next, _place_of(event), aggregate))
+                self._keep(self._compare(self._next, _place(event.seq, event.name), aggregate))
             else:
                 self._latest = None
                 self._passed_over.append(self._next.seq)
@@ -170,7 +173,7 @@ class SnapshotCheck:
 
     def finish(self, last: RowEvent, aggregate: object) -> None:
         """Call this if the replay came to its end, before `report`."""
-        final, place = self._rebuild.read(aggregate, last.seq), _place_of(last)
+        final, place = self._rebuild.read(aggregate, last.seq), _place(last.seq, last.name)
         if self._next or self._passed_over:
             self._find_one_without_its_event()
         elif self._latest and not self._is_latest_wrong:
@@ -237,23 +240,23 @@ class SnapshotCheck:
     ) -> list[ReplayDivergence]:
         """Equal values can still behave apart, as where two attributes were one object."""
         rebuild, seq, aggregate = self._rebuild, place.seq, self._loaded
-        place = replace(place, detail="the snapshot loses something that later events rely on: delete it")
         try:
             if snapshot.seq < seq and rebuild.project is mutate:
                 aggregate = mutate(aggregate, rebuild.events_between(snapshot.seq, seq))
             elif snapshot.seq < seq:
                 aggregate = rebuild.load(snapshot, seq)
         except Exception as error:
-            return failure(place, "the events after the stored snapshot do not apply to it", error)
+            title = "the events after the stored snapshot do not apply to it"
+            return failure(replace(place, detail=_LOSES), title, error)
         loaded = rebuild.read(aggregate, seq)
         if snapshot.seq == seq or not (faults := loaded.differences(final, place)):
-            faults, parted = final.traits().lost_in(loaded, place, "the stored snapshot")
+            faults, parted = final.traits().lost_in(loaded, place, "the stored snapshot", _LOSES)
             self._note_parted(parted)
             return faults
         # What differs between any two replays, such as a reading of the clock, is not the snapshot's doing.
         unstable = final.unlike(rebuild.read(rebuild.load(None, seq), seq))
         return [
-            replace(fault, title=f"{fault.label} differs when loaded from the stored snapshot")
+            replace(fault, title=f"{fault.label} differs when loaded from the stored snapshot", detail=_LOSES)
             for fault in faults
             if fault.label not in unstable
         ]
@@ -278,8 +281,9 @@ class SnapshotCheck:
             self._report(fault, None if is_taken else "faults_if_a_snapshot_is_ever_taken")
 
     def _note_parted(self, parted: Parted) -> None:
-        pairs = (f"{' and '.join(dict.fromkeys(pair))} of {self._run.facts.type}" for pair in parted)
-        self._run.note("shared_objects_that_a_snapshot_parts", pairs)
+        for pair in parted:
+            what = f"{' and '.join(dict.fromkeys(pair))} of {self._run.facts.type}"
+            self._run.note("shared_objects_that_a_snapshot_parts", [what])
 
     def _report(self, fault: ReplayDivergence, only_under_topic: str | None = None) -> None:
         """Recording only warns, since a snapshot is no part of a fingerprint."""
@@ -291,5 +295,6 @@ class SnapshotCheck:
             self._run.diverge(replace(fault, title=fault.title or f"{what} after {fault.event}"))
 
 
-def _place_of(event: RowEvent) -> ReplayDivergence:
-    return ReplayDivergence(seq=event.seq, event=event.name, kind="snapshot")
+@lru_cache(maxsize=4096)
+def _place(seq: int, event: str) -> ReplayDivergence:
+    return ReplayDivergence(seq=seq, event=event, kind="snapshot")

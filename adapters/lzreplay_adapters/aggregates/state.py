@@ -40,21 +40,26 @@ class AggregateState:
 
     def __init__(self, aggregate: object, seq: int, encoder: Encoder, keep: Callable[[Cells], Cells]) -> None:
         """`keep` takes out what the user ignores."""
-        self.aggregate, self._encoder, self._keep = aggregate, encoder, keep
-        self._encoded: dict[str, bytes] = {}
-        with encoder.aside():
-            kept = keep(cells := cells_of(aggregate, encoder))
-            try:
-                for label, value in kept.items():
-                    self._encoded[label] = encoder.encode(value)
-            except ReplayEncodingError as error:
-                error.label, error.seq = label, seq
-                raise
-        self.cells = {label: cells[label] for label in kept}
+        self.aggregate, self._seq, self._encoder, self._keep = aggregate, seq, encoder, keep
+        self.cells, self._encoded = encoder.aside(self._read)
+        self._traits: Traits | None = None
+
+    def _read(self) -> tuple[Cells, dict[str, bytes]]:
+        kept = self._keep(cells := cells_of(self.aggregate, self._encoder))
+        encode, encoded = self._encoder.encode, {}
+        try:
+            for label, value in kept.items():
+                encoded[label] = encode(value)
+        except ReplayEncodingError as error:
+            error.label, error.seq = label, self._seq
+            raise
+        return cells if kept is cells else {label: cells[label] for label in kept}, encoded
 
     def unlike(self, other: Self) -> list[str]:
         """The labels that differ."""
         ours, theirs = self._encoded, other._encoded
+        if ours == theirs:
+            return []
         return [label for label in theirs | ours if ours.get(label) != theirs.get(label)]
 
     def differences(self, actual: Self, place: ReplayDivergence) -> list[ReplayDivergence]:
@@ -64,13 +69,21 @@ class AggregateState:
         ]
 
     def traits(self) -> "Traits":
-        traits, encoder = Traits(self.aggregate, self.cells, self._encoder), self._encoder
+        """As they were when first asked for."""
+        if not self._traits:
+            self._traits = Traits(self.aggregate, self.cells, self._encoder)
+            # Reading the cells has listed any machinery among them.
+            if self._encoder.standpoint.left_out:
+                self._traits.machinery = self._machinery()
+        return self._traits
+
+    def _machinery(self) -> dict[str, str]:
+        encoder = self._encoder
         held = cells_of(self.aggregate, encoder, is_subject=False).items()
         names = {
             label: class_name(type(value)).lstrip("_") for label, value in held if encoder.is_machinery(value)
         }
-        traits.machinery = {label: names[label] for label in self._keep(names)} if names else {}
-        return traits
+        return {label: names[label] for label in self._keep(names)} if names else {}
 
 
 class Traits:
@@ -93,8 +106,9 @@ class Traits:
                 self._visit(label, value)
 
     def lost_in(
-        self, loaded: AggregateState, place: ReplayDivergence, snapshot: str
+        self, loaded: AggregateState, place: ReplayDivergence, snapshot: str, advice: str
     ) -> tuple[list[ReplayDivergence], Parted]:
+        """`advice` is for a value that comes back as another type."""
         remedy = "make it again when the snapshot is loaded, or keep it on the class"
         faults = [
             replace(
@@ -110,10 +124,15 @@ class Traits:
             return faults, []
         named = {part for trait in self.found for part in trait}
         cells = {label: value for label, value in loaded.cells.items() if label in named}
-        lost = Counter(self.found) - Counter(Traits(loaded.aggregate, cells, self._encoder).found)
+        if (found := Traits(loaded.aggregate, cells, self._encoder).found) == self.found:
+            return faults, []
+        lost = Counter(self.found) - Counter(found)
         types = {label: what.__name__ for label, what in lost if isinstance(what, type)}
         title = "the {} in {} comes back from {} as another type".format
-        faults += [replace(place, label=label, title=title(types[label], label, snapshot)) for label in types]
+        faults += [
+            replace(place, label=label, title=title(types[label], label, snapshot), detail=advice)
+            for label in types
+        ]
         return faults, [(label, what) for label, what in lost if isinstance(what, str)]
 
     def _visit(self, label: str, root: Any) -> None:
@@ -161,9 +180,10 @@ _nature: Callable[[Any], Any] = cache(_find_nature)
 
 
 def _attributes(value: object, encoder: Encoder) -> Iterable[object]:
-    with suppress(ReplayEncodingError):
+    try:
         return encoder.attributes(value).values()
-    return ()
+    except ReplayEncodingError:
+        return ()
 
 
 def class_attributes(cls: type, kinds: Any = object) -> dict[str, object]:

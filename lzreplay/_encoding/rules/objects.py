@@ -66,12 +66,15 @@ class ObjectLayout:
             for name, slot in _slots(owner).items()
             if name not in self._never
         }
+        self._is_only_its_dict = not (self._slots or self._judged or self.field_order or self._contents)
         self.storage = Storage(bool(self._read_dict), self._slots, self._never, self._judged, base)
 
     def attributes(self, instance: Any) -> dict[str, Any]:
         state: dict[str, Any] = dict.copy(self._read_dict(instance)) if self._read_dict else {}
         if not state.keys().isdisjoint(self._never):
             state = {name: value for name, value in state.items() if name not in self._never}
+        if self._is_only_its_dict:
+            return state
         slots = self._filled_slots(instance) if self._slots else []
         cached = self._judged and self._judged.intersection([*state, *dict(slots)])
         for name, value in slots:

@@ -90,7 +90,7 @@ class Registry(Generic[T]):
 
 _scopes: list[Scope] = []
 _turns = threading.Condition()
-DEPENDENT_CACHES: list[dict[Any, Any]] = []
+DEPENDENT_CACHES: list[dict[Any, Any] | set[Any]] = []
 ENCODERS = Registry[Callable[[Any], object]]()
 OLD_NAMES = Registry[str]()
 

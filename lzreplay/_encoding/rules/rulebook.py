@@ -21,7 +21,14 @@ from lzreplay._encoding.rules import cached_properties as cached
 from lzreplay._encoding.rules import cached_properties_v1 as cached_in_version_1
 from lzreplay._encoding.rules import sqlalchemy_models as mapped
 from lzreplay._encoding.rules.objects import Caching, ObjectLayout, Storage, cache_slots, hides_state
-from lzreplay._encoding.rules.registry import DEPENDENT_CACHES, ENCODERS, ClassCache, name_of, private_prefix
+from lzreplay._encoding.rules.registry import (
+    CLASSES_CACHED,
+    DEPENDENT_CACHES,
+    ENCODERS,
+    ClassCache,
+    name_of,
+    private_prefix,
+)
 from lzreplay._encoding.rules.related_rows import is_reading_rows
 from lzreplay._encoding.wire.terms import (
     CONTENTS,
@@ -138,7 +145,17 @@ class Rulebook:
         )
         identities = ClassCache(self._has_identity)
         self.has_identity = identities.__getitem__
-        DEPENDENT_CACHES.extend([self.plans, self._layouts, identities])
+        # Classes that are known to be no machinery, since each checkpoint asks about each attribute.
+        self.ordinary: set[type] = set()
+        DEPENDENT_CACHES.extend([self.plans, self._layouts, identities, self.ordinary])
+
+    def is_machinery(self, value: object) -> bool:
+        if self.plans[type(value)].role == "machinery":
+            return True
+        if len(self.ordinary) >= CLASSES_CACHED:
+            self.ordinary.clear()
+        self.ordinary.add(type(value))
+        return False
 
     def _has_identity(self, cls: type) -> bool:
         """Whether later code could tell one instance that is held twice from two that are equal."""

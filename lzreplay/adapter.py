@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from lzreplay._fingerprint.divergence import SOLE_STREAM
     from lzreplay._fingerprint.labels import OPTIONAL, LabelRules
     from lzreplay._interception.derived import DerivedInputs
+    from lzreplay._reach.reach import Reach
     from lzreplay._replay.awaiting import Awaiter
     from lzreplay._replay.driver import Driver
     from lzreplay._replay.payloads import report_if_changed
@@ -80,6 +81,7 @@ __all__ = [
     "NotDefined",
     "Option",
     "PrivateCopy",
+    "Reach",
     "RecordReader",
     "Request",
     "Rewriting",
@@ -138,6 +140,7 @@ if not TYPE_CHECKING:
             "_fingerprint.divergence": "SOLE_STREAM",
             "_fingerprint.labels": "LabelRules OPTIONAL",
             "_interception.derived": "DerivedInputs",
+            "_reach.reach": "Reach",
             "_replay.awaiting": "Awaiter",
             "_replay.driver": "Driver",
             "_replay.payloads": "report_if_changed",

@@ -211,4 +211,7 @@ def _add_new_faults(report: Report, whole: Report) -> None:
     """Those of the recorded events are in the report already, and so are the counts."""
     known = {(one.stream, one.kind, one.label) for one in report.findings}
     findings = [one for one in whole.findings if (one.stream, one.kind, one.label) not in known]
+    # What only the new events reach was replayed, and so it counts as run.
+    new_types = whole.reach.event_types.items()
+    whole.reach.event_types = {name: n for name, n in new_types if name not in report.reach.event_types}
     report.absorb(replace(whole, findings=findings, streams=0, events=0, changed_by_an_event=False))

@@ -5,6 +5,7 @@ from itertools import chain, pairwise
 from typing import Any, ClassVar
 
 from lzreplay._fingerprint.event import INITIAL_SEQ, ReplayEvent
+from lzreplay._reach.reach import Reach
 from lzreplay._replay.payloads import PayloadWatch
 from lzreplay._replay.run import Run
 from lzreplay._replay.subject import check_factory
@@ -34,6 +35,9 @@ class Driver(Adapter):
     def replay(self, run: Run) -> None:
         """Replay one stream through a new subject, with `run.follow` or within `run.handling`."""
         raise NotImplementedError(f"{type(self).__name__} has no replay(run)")
+
+    def declare(self, reach: Reach) -> None:
+        """After a batch's last run, tell `reach` of the code's event types and handlers, and which ran."""
 
     def stop(self) -> None:
         """Release what the batch used."""

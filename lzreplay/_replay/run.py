@@ -2,6 +2,7 @@
 
 import operator
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -78,11 +79,14 @@ class Run:
         self.source, self.stream, self.reading = source, stream, reading
         self.plan, self.encoder, self.sink, self.limit = plan, encoder, sink, limit
         self.version, self.stride = plan.version, plan.stride
-        self.events = reading.events
+        self.facts, self.reach = StreamFacts(), Reach()
+        # The seq at which each type of event first comes, and the last that the subject can have been given.
+        self._first_seqs: dict[str, int] = {}
+        self._given_up_to = MAX_SEQ
+        self.events = reading.events = _counted(reading.events, self.reach.event_types, self._first_seqs)
         # Gives the seqs of `events`, or None for the whole stream. It serves a driver that has its own copy.
         self.seqs: Callable[[], Iterable[int] | None] = lambda: None
         self.findings: list[ReplayDivergence] = []
-        self.facts, self.reach = StreamFacts(), Reach()
         self.notes: dict[str, set[str]] = {}
         self.error: ReplayProofError | None = None
         self.log: LogSummary | None = None
@@ -305,6 +309,8 @@ class Run:
         self._leave_if_forked(error)
         if isinstance(error, KeyboardInterrupt):
             raise error
+        if not self.ended:
+            self._given_up_to = min(self._given_up_to, seq)
         error = self.databases.explained(error)
         if isinstance(error, ReplayProofError) and not isinstance(error, ReplayDivergenceError):
             self.error = self.error or error
@@ -330,9 +336,13 @@ class Run:
         self.note(_REBUILT, self.databases.end(saw_tables=bool(self._tables and self._tables.were_seen)))
         del self._value_of, self._tracker, self._tables
         self.facts.changed_by_an_event = self.last_change_seq not in (None, INITIAL_SEQ)
+        self.reach.types_handled = {
+            name for name, seq in self._first_seqs.items() if seq <= self._given_up_to
+        }
         if self.error:
             return
         try:
+            deque(self.reading.events, maxlen=0)  # Those that the driver has left are counted too.
             self.log = self.reading.finish()
         except ReplayProofError as error:
             self.error = error
@@ -363,6 +373,17 @@ class Run:
 
     def _encode_cell(self, label: str) -> bytes | None:
         return self.encoder.encode(self._cells[label]) if label in self._cells else None
+
+
+def _counted(
+    events: Iterable[ReplayEvent], counts: dict[str, int], first_seqs: dict[str, int]
+) -> Iterator[ReplayEvent]:
+    for event in events:
+        try:
+            counts[event.name] += 1
+        except KeyError:
+            counts[event.name], first_seqs[event.name] = 1, event.seq
+        yield event
 
 
 def _no_subject() -> None:

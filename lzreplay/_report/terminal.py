@@ -10,6 +10,7 @@ from lzreplay._base.text import count, redact
 from lzreplay._check.report import Report
 from lzreplay._fingerprint.divergence import SOLE_STREAM, ReplayDivergence
 from lzreplay._project.results import ProjectReport, Result
+from lzreplay._report.reach import reach_lists
 
 _GROUPS_IN_FULL = 4
 _GROUPS_IN_BRIEF = 12
@@ -194,7 +195,7 @@ def note_lines(report: Report) -> list[str]:
     for topic, items in sorted(report.notes.items()):
         if topic != "ignored":
             lines.append(f"{as_topic(topic).heading}: {_listed(sorted(items))}")
-    return lines
+    return lines + [f"{heading}: {_listed(items)}" for heading, items in reach_lists(report) if items]
 
 
 def _brief_place(finding: ReplayDivergence) -> str:

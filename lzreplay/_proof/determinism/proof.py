@@ -188,6 +188,7 @@ class Proof:
 def add_streams(report: Report, outcome: TrialResult) -> None:
     """Count the trial's streams and events, with its errors and notes. Call it once the findings are in."""
     report.findings = [outcome.streams[one.stream].facts.added_to(one) for one in report.findings]
+    report.reach.absorb(outcome.reach)
     for stream, replayed in outcome.streams.items():
         report.streams += 1
         report.changed_by_an_event |= replayed.facts.changed_by_an_event

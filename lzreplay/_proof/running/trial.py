@@ -21,6 +21,7 @@ from lzreplay._proof.watching.shared_state import ClassState, SharedState
 from lzreplay._proof.watching.survey import Survey
 from lzreplay._proof.watching.tracing import Focus, Tracer
 from lzreplay._proof.watching.writes import TraceStep
+from lzreplay._reach.reach import Reach
 from lzreplay._replay.plan import Plan, Probe, StreamFacts
 from lzreplay._replay.run import Run
 from lzreplay._sources.source import Address
@@ -108,6 +109,7 @@ class TrialResult:
     steps: dict[str, list[TraceStep]]
     notes: dict[str, set[str]]
     address: Address
+    reach: Reach
     # The user's modules that a fresh interpreter loaded.
     files: list[str] = field(default_factory=list)
 
@@ -133,7 +135,7 @@ def perform(session: Session, trial: Trial, inputs: Inputs) -> TrialResult:
             if classes:
                 classes.begin_second_replay()
         watchers += [one for one in (tracer, orders) if one]
-        streams = _replay(session, trial, inputs, watchers, orders)
+        streams, reach = _replay(session, trial, inputs, watchers, orders)
     leads = inputs.environment.leads()
     if is_first and session.watch.is_used:
         # Where a database is found makes no difference, since the subject is not given that one.
@@ -157,6 +159,7 @@ def perform(session: Session, trial: Trial, inputs: Inputs) -> TrialResult:
         steps=tracer.steps if tracer else {},
         notes={"skipped": inputs.skipped},
         address=session.source.address() if trial.plan.purpose == "compare" else Address(),
+        reach=reach,
     )
     if shared and not reader.fresh:
         # A cache that kept a pinned value would hide it from the next trial, and pass it to the caller.
@@ -167,12 +170,12 @@ def perform(session: Session, trial: Trial, inputs: Inputs) -> TrialResult:
 
 def _replay(
     session: Session, trial: Trial, inputs: Inputs, watchers: Sequence[Probe], orders: Orders | None
-) -> dict[str, Replayed]:
+) -> tuple[dict[str, Replayed], Reach]:
     plan = replace(
         trial.plan, final_only=bool(trial.conditions.final_only), probe=_Probe(inputs.reader, watchers)
     )
     ids = sorted(trial.streams, reverse=bool(trial.conditions.reverse))
-    budget, sinks, streams = _Budget(), dict[str, _Sink](), {}
+    budget, sinks, streams, reach = _Budget(), dict[str, _Sink](), {}, Reach()
 
     def sink_for(stream: str) -> _Sink:
         if stream in sinks:
@@ -185,6 +188,7 @@ def _replay(
     ballast = scatter(trial.conditions.addresses)
     for run in session.replay(plan, ids, sink_for, trial.streams.__getitem__):
         streams[run.stream.id] = sinks.pop(run.stream.id).finish(run)
+        reach.absorb(run.reach)
         inputs.forget(run.stream.id)
         if orders:
             orders.finish(run.stream.id)
@@ -193,7 +197,7 @@ def _replay(
     for stream, stop in first_stops.items():
         if stream in streams and stop.act != FILE:
             streams[stream].findings.append(_stopped(stream, stop))
-    return streams
+    return streams, reach
 
 
 def _stopped(stream: str, stop: Stop) -> ReplayDivergence:

@@ -216,8 +216,9 @@ class Pruning:
         """With a gap for each that is picked, or None if all stay as they are."""
         pruned: list[object] = []
         for member, step in zip(members, steps, strict=True):
-            inner = after(patterns, step)
-            if self._picks(inner):
+            if not (inner := after(patterns, step)):
+                pruned.append(member)
+            elif self._picks(inner):
                 pruned.append(_GAP if hiding_absence(picking(inner)) else _BLANK)
             else:
                 pruned.append(self._without(member, inner))

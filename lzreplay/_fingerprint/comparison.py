@@ -26,8 +26,6 @@ class Comparison:
 
     def __init__(self, record: StreamRecord, judge: Judge, stride: int) -> None:
         self._record, self.judge, self._rules, self._stride = record, judge, judge.rules, stride
-        self._reader = CheckpointReader(record)
-        self._recorded = iter(self._reader)
         self._digests: dict[str, bytes | None] = {}
         self._last_seq = INITIAL_SEQ
         self._settled: set[str] = set()
@@ -39,11 +37,13 @@ class Comparison:
         self._replayed_as: dict[str, str] = {}
         self._out_of_step = False
         # While each checkpoint packs to the very bytes that were recorded, the record is not unpacked.
-        self._skimming = not self._rules.rename
+        self._skimming = True
         self._body, self._skimmed_bytes = record.body, 0
         self._indexes = {label: index for index, label in enumerate(record.labels)}
         self.findings: list[ReplayDivergence] = []
         self.ignored: set[str] = set()
+        if self._rules.rename:
+            self._stop_skimming()
 
     def accept(self, seq: int, event: str | None, changes: Changes, value_of: ValueOf) -> None:
         if self._skimming:
@@ -91,7 +91,7 @@ class Comparison:
         self._skimming = False
         skimmed = replace(self._record, body=self._body[: self._skimmed_bytes])
         self._reader = CheckpointReader(replace(self._record, body=self._body[self._skimmed_bytes :]))
-        self._recorded = iter(self._reader)
+        self._recorded: Iterator[tuple[int, Changes]] = iter(self._reader)
         for seq, expected in CheckpointReader(skimmed):
             self._digests |= expected
             self._last_seq = seq

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 
 import msgpack
@@ -152,10 +153,12 @@ class DigestedReading:
 
     def __init__(self, events: Iterable[ReplayEvent], encoder: Encoder, summary: LogSummary) -> None:
         rest = iter(events)
-        first = list(islice(rest, 1))
-        self.key = _stream_key(_encode(first, encoder))
-        self.events: Iterator[ReplayEvent] = chain(first, rest)
-        self._summary = summary
+        self._first, self._encoder, self._summary = list(islice(rest, 1)), encoder, summary
+        self.events: Iterator[ReplayEvent] = chain(self._first, rest)
+
+    @cached_property
+    def key(self) -> bytes:
+        return _stream_key(_encode(self._first, self._encoder))
 
     def finish(self) -> LogSummary:
         return self._summary

@@ -46,12 +46,11 @@ class AggregateState:
 
     def _read(self) -> tuple[Cells, dict[str, bytes]]:
         kept = self._keep(cells := cells_of(self.aggregate, self._encoder))
-        encode, encoded = self._encoder.encode, {}
+        encoded: dict[str, bytes] = {}
         try:
-            for label, value in kept.items():
-                encoded[label] = encode(value)
+            encoded.update(zip(kept, map(self._encoder.encode, kept.values()), strict=True))
         except ReplayEncodingError as error:
-            error.label, error.seq = label, self._seq
+            error.label, error.seq = list(kept)[len(encoded)], self._seq
             raise
         return cells if kept is cells else {label: cells[label] for label in kept}, encoded
 

@@ -18,6 +18,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import FrameType, ModuleType
 
+from lzreplay._base.adapter_points import adapter_points
 from lzreplay._base.surroundings import starting_folder
 
 _ENGINE = "lzreplay"
@@ -200,14 +201,12 @@ def _libraries() -> set[str]:
 @functools.cache
 def _engine_modules() -> tuple[dict[str, list[str]], dict[str, list[str]]]:
     """The packages that lzreplay ships, and the modules of other adapters, each with its paths."""
-    from importlib.metadata import entry_points
-
     shipped, added = {_ENGINE: _spellings(os.path.dirname(os.path.dirname(__file__)))}, {}
-    for point in entry_points(group=f"{_ENGINE}.adapters"):
+    for point in adapter_points():
         package, *inner = point.module.split(".")
         if package not in shipped and (spec := importlib.util.find_spec(package)):
             home = next(iter(spec.submodule_search_locations or ()), str(spec.origin).removesuffix(".py"))
-            if point.dist and point.dist.name == _ENGINE:
+            if point.distribution == _ENGINE:
                 shipped[package] = _spellings(home)
             else:
                 added[point.module] = _spellings(os.path.join(home, *inner))

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cache
+from pkgutil import resolve_name
 from typing import Any
 
+from lzreplay._base.adapter_points import adapter_points
 from lzreplay._base.options import Option, flag_of
 from lzreplay._base.text import describe_exception, redact
 from lzreplay._check.check import SETTINGS
@@ -29,12 +31,10 @@ class Installed:
 
 @cache
 def installed() -> Installed:
-    from importlib.metadata import entry_points
-
     found = Installed({"memory": MemorySource}, {})
-    for point in sorted(entry_points(group="lzreplay.adapters"), key=lambda point: point.name):
+    for point in sorted(adapter_points(), key=lambda point: point.name):
         try:
-            adapter = checked_adapter(point.load())
+            adapter = checked_adapter(resolve_name(f"{point.module}:{point.attribute}"))
         except (Exception, SystemExit) as error:
             found.broken[point.name] = describe_exception(error)
         else:

@@ -1,5 +1,6 @@
 """Dispatch a command, and turn whatever happens into one report and one exit code."""
 
+import gc
 import importlib
 import sys
 import time
@@ -100,6 +101,14 @@ def _mention_slow_core(elapsed_s: float) -> None:
         click.echo(advice, err=True)
 
 
+def _load(command: str) -> None:
+    """Import the command. What that makes lasts to the end, so the collector is told to pass over it."""
+    gc.disable()
+    cli.get_command(click.Context(cli), command)
+    gc.freeze()
+    gc.enable()
+
+
 def _run(arguments: list[str], outputs: Outputs) -> Verdict | None:
     def failure(message: str) -> Verdict:
         from lzreplay._cli import conclusion
@@ -112,6 +121,7 @@ def _run(arguments: list[str], outputs: Outputs) -> Verdict | None:
             outputs.begin(failure("the run did not finish"))
         # The user's code may import more of itself at any time, under any command.
         with importing_user_code():
+            _load(arguments[0])
             result = cli.main(arguments, "lzreplay", standalone_mode=False)
     except (click.Abort, KeyboardInterrupt):
         raise

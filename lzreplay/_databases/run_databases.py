@@ -35,6 +35,8 @@ class Databases:
         """Let the subject write only to what `sqlite_file` and `postgres` give, and to memory."""
         if not self.watch.only_reads:
             self.watch.only_reads = True
+            # A frozen object is not listed, and an adapter's import may have opened a connection.
+            gc.unfreeze()
             self.watch.scratch.lock(connections_among(gc.get_objects()))
 
     def sqlite_file(self, *, observed: bool = True) -> str:

@@ -23,6 +23,7 @@ CONTAINERS = (list, set, dict, deque, bytearray)
 CachedFunction = type(functools.cache(len))
 
 _SCALARS = (type(None), bool, int, str, bytes)
+_SEQUENCES: tuple[Any, ...] = (tuple, *CONTAINERS)
 _SKETCH_DEPTH = 4
 _SKETCH_MEMBERS = 200
 _OPAQUE = object()
@@ -93,6 +94,8 @@ def sketch(value: Any, depth: int = _SKETCH_DEPTH) -> object:
     kind = type(value)
     if kind in _SCALARS:
         return value
+    if issubclass(kind, type):
+        return id(value)
     if kind in (float, itertools.count):
         return repr(value)
     if kind is CachedFunction:
@@ -109,11 +112,12 @@ def _parts(value: Any) -> tuple[int, Iterator[object]] | None:
     kind = type(value)
     if issubclass(kind, dict):
         return dict.__len__(value), iter(dict.values(value))
-    base: Any = next((base for base in (*CONTAINERS, tuple) if issubclass(kind, base)), None)
-    if base:
-        return base.__len__(value), base.__iter__(value)
-    if kind is FunctionType and is_user_module(value.__module__):
-        return 0, iter([*(value.__defaults__ or ()), *(value.__closure__ or ())])
+    if kind is FunctionType:
+        held = [*(value.__defaults__ or ()), *(value.__closure__ or ())]
+        return (0, iter(held)) if is_user_module(value.__module__) else None
+    for base in _SEQUENCES:
+        if issubclass(kind, base):
+            return base.__len__(value), base.__iter__(value)
     if kind is CellType:
         with suppress(ValueError):
             return 1, iter([value.cell_contents])

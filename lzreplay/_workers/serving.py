@@ -73,6 +73,9 @@ def serve(heartbeat_path: str) -> NoReturn:
                 holding, function, arguments = unpack(request)
             if is_first:
                 is_first = False
+                # This ages what the imports made, which the first collections would otherwise walk.
+                gc.freeze()
+                gc.unfreeze()
                 gc.enable()
             if holding:
                 _held.append(until_killed.enter_context(holding()))

@@ -1,12 +1,13 @@
 """A fresh interpreter's side of a trial."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.machinery import SourceFileLoader
 
+from lzreplay._base.adapter_points import AdapterPoint, adapter_points, adopt_adapter_points
 from lzreplay._base.notes import Topic
 from lzreplay._base.patches import set_for_now
 from lzreplay._base.user_code import counting_as_the_users, user_files
@@ -34,6 +35,7 @@ class Setup:
     old_code: OldCode | None
     timeout_s: float
     notes: dict[str, set[str]] = field(default_factory=dict)
+    adapters: Sequence[AdapterPoint] = field(default_factory=adapter_points)
 
 
 class NeverBegan(ReplayProofError):
@@ -54,6 +56,7 @@ def set_up(setup: Setup, trial: Trial, rights: Rights) -> Iterator[tuple[Session
         os.dup2(nowhere, 1)
         os.dup2(nowhere, 2)
     old_code = setup.old_code if trial.old else None
+    adopt_adapter_points(setup.adapters)
     stack.enter_context(counting_as_the_users(setup.subjects))
     inputs = Inputs(Reader(trial.conditions, fresh=True), trial.pinned, trial.allowed, rights)
     stack.enter_context(inputs.installed())

@@ -17,7 +17,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from types import FrameType, FunctionType, MappingProxyType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from lzreplay._base.user_code import is_class_variable, is_user_class, is_user_module, user_modules
 from lzreplay._fingerprint.divergence import ReplayDivergence
@@ -39,8 +39,7 @@ _OBJECTS_FOR_AN_EVENT = 200
 _NOT_HELD = (type, str, bytes, int, float)
 
 
-@dataclass(frozen=True)
-class _Before:
+class _Before(NamedTuple):
     """A value as it was first seen. `contents` is a copy of what it held, where one is needed."""
 
     value: Any
@@ -79,11 +78,11 @@ class SharedState:
 
     def changed(self) -> dict[str, bool]:
         """Each name whose value changed, and whether it may be state that belongs on the instance."""
-        return {f"{space.name}.{name}": self._is_on_a_class(space, name) for space, name in self._changes()}
+        return {f"{space.name}.{name}": self._is_on_a_class(space, name) for space, name in self._changes}
 
     def undo(self, *, everything: bool) -> None:
         """Put back the classes' containers and, with `everything`, all else that may hold a made-up value."""
-        for space, name in list(self._changes()):
+        for space, name in self._changes:
             if name in space.before and (everything or self._is_on_a_class(space, name)):
                 before = space.before[name]
                 space.assign(name, before.value)
@@ -93,11 +92,15 @@ class SharedState:
                     before.value.clear()
                     (getattr(before.value, "extend", None) or before.value.update)(before.contents)
 
-    def _changes(self) -> Iterator[tuple[_Namespace, str]]:
-        for space in self._namespaces.values():
-            for name, value in _entries(space.entries):
-                if name not in space.before or space.before[name].sketch != sketch(value):
-                    yield space, name
+    @functools.cached_property
+    def _changes(self) -> list[tuple[_Namespace, str]]:
+        """Found once, when the replay is over."""
+        return [
+            (space, name)
+            for space in self._namespaces.values()
+            for name, value in _entries(space.entries)
+            if name not in space.before or space.before[name].sketch != sketch(value)
+        ]
 
     def _is_on_a_class(self, space: _Namespace, name: str) -> bool:
         # A class, unlike a module, shows its namespace through a proxy.

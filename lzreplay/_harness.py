@@ -42,9 +42,12 @@ if TYPE_CHECKING:
         old_subject: str | None
         options: Mapping[str, object]
         pin_env: Texts
+        reach: bool
+        reach_data: str | os.PathLike[str] | None
         redact: bool
         rename: Mapping[str, str] | Texts
         replays: int
+        require_reach: bool
         scheduler: str | None
         scratch_db: str | None
         setup: str | Callable[[], object] | None

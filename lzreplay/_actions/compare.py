@@ -19,12 +19,13 @@ from lzreplay._check.report import Report
 from lzreplay._check.session import open_session
 from lzreplay._fingerprint.labels import LabelRules
 from lzreplay._proof.comparison.acceptances import OLD_LOGS
+from lzreplay._proof.comparison.changed_lines import Change
 from lzreplay._proof.comparison.compare import compare_with, old_code_for
 from lzreplay._proof.comparison.faults import SHARED_FAULTS
 from lzreplay._proof.comparison.old_logs import OF_OLD_LOGS
 from lzreplay._proof.revision.new_code import importing_from_this_checkout, with_path
 from lzreplay._proof.shrinking.reproduction import ShrunkFiles
-from lzreplay.errors import ReplayUsageError
+from lzreplay.errors import ReplayProofError, ReplayUsageError
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,10 @@ class Compare:
             open_session(check, progress) as session,
             old_code_for(session, check.against) as old_code,
         ):
-            report = compare_with(session, old_code)
+            report = compare_with(session, old_code, change=Change(old_code))
             list_what_the_fingerprint_shares(check, report)
+            if check.require_reach:
+                _require_reach(report)
             suffix = session.source.export_suffix
             report.next_steps = suggest_accept(report, check)
             if not check.name and (renames := likely_renames(report)):
@@ -67,6 +70,13 @@ class Compare:
             )
             report.next_steps |= {name: with_path(folders, command) for name, command in prove.items()}
         return report
+
+
+def _require_reach(report: Report) -> None:
+    if report.passed and (changed := report.reach.changed_lines) and changed.shortfall:
+        report.summary = changed.shortfall
+        message = f"--require-reach needs events that reach each changed line, such as {changed.unreached[0]}"
+        report.errors.append((None, ReplayProofError(message)))
 
 
 def _under_new_names(check: Check) -> Iterator[str]:

@@ -14,10 +14,11 @@ from lzreplay._check.progress import Progress
 from lzreplay._check.report import Report
 from lzreplay._check.session import Session, open_session
 from lzreplay._fingerprint.labels import LabelRules
+from lzreplay._proof.conditions import CONTROL
 from lzreplay._proof.determinism.proof import Proof
 from lzreplay._proof.running import batches
 from lzreplay._proof.running.batches import BatchResult, check_batches, records_of
-from lzreplay._proof.running.runners import FreshInterpreters, ThisProcess
+from lzreplay._proof.running.runners import FreshInterpreters, ThisProcess, run_all
 from lzreplay._proof.running.trial import Trial
 from lzreplay._replay.plan import Plan
 
@@ -68,4 +69,9 @@ def _prove_batch(trial: Trial, width: int, session: Session, ids: Sequence[str])
     runner = FreshInterpreters(session, width) if fresh else here
     proof = Proof(runner, replace(trial, streams=dict.fromkeys(ids)))
     proof.conduct(session.check.replays, here if fresh else None)
+    if tracing := session.check.tracing:
+        # In a run of its own, since the proof's runs have other tracers, and Python 3.11 has room for one.
+        again = proof.control.trial.varied(CONTROL)
+        (traced,) = run_all(runner, replace(again, plan=replace(again.plan, tracing=tracing)))
+        proof.report.reach.trace = traced.reach.trace
     return BatchResult(proof.report, records_of(proof.control))

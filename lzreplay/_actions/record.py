@@ -172,7 +172,7 @@ class _Discard(Exception):
 
 
 def _write(session: Session, *, overwrite: bool, earlier: Header | None = None) -> Report:
-    plan = Plan("record", session.check.stride or 1, session.check.rules)
+    plan = Plan("record", session.check.stride or 1, session.check.rules, tracing=session.check.tracing)
     if not isinstance(output := session.check.fingerprint, Path):
         report = record_source(session, plan, memory := io.BytesIO(), earlier)
         return replace(report, fingerprint=ReplayFingerprint(memory) if report.passed else None)

@@ -1,5 +1,7 @@
 """The one way to run a check."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import ClassVar, Protocol
 
 from lzreplay._check.check import Check
@@ -27,7 +29,21 @@ def run(
         report = action.perform(check, progress).with_hangs_as_findings()
     except ReplayProofError as error:
         report = Report.refusal(action.name, error)
+    if check.reach_data:
+        save_reach([report], Path(check.reach_data))
     if report.outcome == "error" and not report.events:
         # One of them may have been the right one.
         report.errors += [(None, ReplayUsageError(fault)) for fault in broken_adapters()]
     return as_shown(report, redact=check.redact, show_values=check.show_values or on_terminal)
+
+
+def save_reach(reports: Sequence[Report], path: Path) -> None:
+    """Write what the reports reached to one data file of coverage.py's. A failure is added to each."""
+    from lzreplay._reach.branches import write_data
+
+    try:
+        if counts := [report.reach.counts for report in reports if report.reach.counts]:
+            write_data(counts, path)
+    except ReplayProofError as error:
+        for report in reports:
+            report.errors.append((None, error))

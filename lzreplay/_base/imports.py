@@ -8,9 +8,9 @@ from pathlib import Path
 from lzreplay._base.user_code import is_user_file
 
 
-def imported_closure(start: Path) -> set[Path]:
+def imported_closure(*starts: Path) -> set[Path]:
     """Read from the text, since what is in `sys.modules` depends on what else this process has run."""
-    found, pending = {start}, [start]
+    found, pending = set(starts), list(starts)
     while pending:
         imported = {file.resolve() for file in _imports(pending.pop())} - found
         found |= imported

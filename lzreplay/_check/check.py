@@ -15,6 +15,7 @@ from lzreplay._base.options import Option
 from lzreplay._fingerprint.event import MAX_SEQ
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
 from lzreplay._fingerprint.labels import LabelRules, parse_renames
+from lzreplay._reach.tracer import Tracing
 from lzreplay._workers.time_limit import TIMEOUT_S
 from lzreplay.errors import ReplayUsageError
 
@@ -89,6 +90,19 @@ class Check:
         _CHECKING,
         "allow_new",
         "Pass added attributes, keys and optional fields, and list them.",
+    )
+    require_reach: bool = _setting(
+        False, "compare", "require_reach", "Exit with 2 if a changed line of replay code is not reached."
+    )
+    reach: bool = _setting(
+        False, f"record {_CHECKING}", "reach", "Count the lines and branches of replay code that run."
+    )
+    reach_data: str | None = _setting(
+        None,
+        f"record {_CHECKING}",
+        "reach_data",
+        "As --reach, and write a data file of coverage.py's.",
+        metavar="FILE",
     )
     old_subject: str | None = _setting(
         None, "compare shrink", "old_subject", "The subject as the revision names it.", metavar="MODULE:NAME"
@@ -202,6 +216,11 @@ class Check:
     @property
     def rules(self) -> LabelRules:
         return LabelRules(self.ignore, self.rename)
+
+    @property
+    def tracing(self) -> Tracing | None:
+        """What `reach` needs of a replay."""
+        return Tracing("arcs") if self.reach or self.reach_data else None
 
     def _refuse_nonsense(self) -> None:
         LabelRules(self.ignore, self.rename)

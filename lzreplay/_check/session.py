@@ -232,6 +232,13 @@ class Session:
             message = f"--observe {min(unseen)} observed nothing: no subject has it, or it only raised"
             report.errors.append((None, ReplayUsageError(message)))
         report.finish(self.source)
+        self.count_branches(report)
+
+    def count_branches(self, report: Report) -> None:
+        if self.check.tracing and report.reach.event_types:
+            from lzreplay._reach.branches import count_branches
+
+            report.reach.counts = count_branches(report.reach)
 
     def begin(self, phase: str, streams: int) -> None:
         if self.progress:

@@ -52,7 +52,7 @@ def plan_to_verify(check: Check, header: Header, accept: Sequence[str] = ()) -> 
         label_globs=frozenset(() if header.selectors else header.ignore),
         same_names=header.renamed,
     )
-    return Plan("verify", check.stride or header.stride, rules, version=header.version)
+    return Plan("verify", check.stride or header.stride, rules, version=header.version, tracing=check.tracing)
 
 
 def verify_source(session: Session, fingerprint: ReplayFingerprint, accept: Sequence[str] = ()) -> Report:

@@ -149,6 +149,9 @@ def take_flags(given: dict[str, Any]) -> dict[str, Any]:
                 flags[parameter.name.removeprefix("no_")] = False
             else:
                 flags[parameter.name] = Typed(value if isinstance(value, tuple) else [value])
+    if "reach_data" in flags:
+        # A configured check runs from the project's root.
+        flags["reach_data"] = Typed(map(os.path.abspath, flags["reach_data"]))
     return flags
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lzreplay._actions.command_lines import suggest
-from lzreplay._actions.running import Action
+from lzreplay._actions.running import Action, save_reach
 from lzreplay._base.notes import Topic
 from lzreplay._base.surroundings import remembering_surroundings
 from lzreplay._check.check import Check
@@ -71,6 +71,11 @@ def check_project(
                 progress.begin(f"checking {name}", 0)
             failure = next(endings)
             results[name] = _gathered(name, job, dict(workers[name].news()), failure)
+    for file in {job.check.reach_data for job in jobs.values()}:
+        sharing = [one for name in jobs if jobs[name].check.reach_data == file for one in results[name]]
+        if file:
+            reports = [report for one in sharing for report in (one.report, one.for_terminal) if report]
+            save_reach(reports, project.root / file)
     every = [one for each in results.values() for one in each]
     note_changes(project, every, against)
     return ProjectReport(every, project.root)
@@ -163,6 +168,9 @@ def _without_a_revision(job: _Job, done: Mapping[str, Result]) -> Iterator[tuple
 
 
 def _result(job: _Job, check: Check, action: str) -> Result:
+    if check.reach_data:
+        # Several actions and checks may share the file, so it is written once they are all done.
+        check = replace(check, reach=True, reach_data=None)
     result = result_of(*_action(job.project, check, action), on_terminal=job.on_terminal)
     for report in filter(None, [result.report, result.for_terminal]):
         report.fingerprint = None

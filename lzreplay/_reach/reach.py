@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from lzreplay._reach.functions import ReplayFunction, placed
+from lzreplay._reach.lines import ChangedLines, Counts
 from lzreplay._reach.tracer import Trace
 
 
@@ -27,6 +28,11 @@ class Reach:
     # Those that are named if they never run, each with the types of event that run it.
     handlers: dict[ReplayFunction, set[str]] = field(default_factory=dict)
     seen_to_run: set[ReplayFunction] = field(default_factory=set)
+    # A comparison's other side, which is traced if the change deletes something.
+    of_the_revision: "Reach | None" = None
+    # These two are worked out from the rest, once every stream is in.
+    changed_lines: ChangedLines | None = None
+    counts: Counts | None = None
 
     def declare_event_type(self, name: str, *, seen: bool = False) -> None:
         """The code knows this type. It is `seen` anyway if an event has that name."""
@@ -58,6 +64,9 @@ class Reach:
 
     def absorb(self, other: "Reach") -> None:
         self.trace.absorb(other.trace)
+        if other.of_the_revision:
+            self.of_the_revision = self.of_the_revision or Reach()
+            self.of_the_revision.absorb(other.of_the_revision)
         for name, number in other.event_types.items():
             self.event_types[name] = self.event_types.get(name, 0) + number
         self.types_handled |= other.types_handled
@@ -74,4 +83,6 @@ class Reach:
             "event_types_unseen": self.event_types_unseen,
             "handlers": len(self.handlers),
             "handlers_not_run": self.handlers_not_run,
+            **({"changed_lines": self.changed_lines.to_json()} if self.changed_lines else {}),
+            **(self.counts.to_json() if self.counts else {}),
         }

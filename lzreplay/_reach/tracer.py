@@ -86,11 +86,6 @@ class ReachTracer:
         self._undo.close()
         self._imports.clear()
 
-    def resume(self) -> None:
-        """Go on beside a tracer that has taken this thread since, as one can on Python 3.11."""
-        if not hasattr(sys, "monitoring") and not hasattr(theirs := sys.gettrace(), "notes_reach"):
-            sys.settrace(self._on_call_beside(theirs))
-
     def _is_importing(self, frame: FrameType) -> bool:
         """A sandbox imports a module again for each stream, which must not pass for replaying it."""
         if module := self._imports.get(thread := threading.get_ident()):
@@ -159,7 +154,7 @@ class ReachTracer:
                 self._trace.jumps.add((file, code.co_firstlineno, start, end))
             return None
 
-        callbacks: dict[Detail, dict[int, Callable[..., object]]] = {
+        callbacks: dict[Detail, dict[int, Any]] = {
             "lines": {events.LINE: on_line_once, events.PY_START: on_start_once},
             "arcs": {events.LINE: on_line, events.PY_START: on_start, events.PY_RETURN: on_return},
             "jumps": {events.LINE: on_line, events.PY_START: on_start, events.BRANCH: on_branch},
@@ -197,7 +192,6 @@ class ReachTracer:
                 return self._follower(frame, follower)
             return follower
 
-        vars(on_call)["notes_reach"] = True
         return on_call
 
     def _follower(self, frame: FrameType, theirs: Any) -> Callable[[FrameType, str, Any], Any]:

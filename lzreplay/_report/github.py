@@ -40,6 +40,7 @@ def annotations(outcome: ProjectReport) -> list[str]:
                 found.append(({**place, "title": f"lzreplay {result.action} {result.name}"}, lines))
     found.sort(key=lambda one: "file" not in one[0])
     commands = [_command("error", properties, lines) for properties, lines in found[:_MOST_ANNOTATIONS]]
+    commands += list(dict.fromkeys(_unreached(outcome, workspace)))[:_MOST_ANNOTATIONS]
     notes = ((one.name, one.report.notes.get(CONFIG_CHANGES, ())) for one in outcome.results)
     if changes := sorted({f"{name}: {change}" for name, some in notes for change in some}):
         commands.append(_command("warning", {"title": f"lzreplay: {CONFIG_CHANGES.heading}"}, changes))
@@ -80,6 +81,16 @@ def _faults(result: Result, siblings: Sequence[Result]) -> Iterator[tuple[str | 
         yield group[0].location, [group_title(group, report), *finding_lines(group[0])]
     if not report.passed and (report.errors or not report.findings):
         yield None, problem_lines(report)[:_MOST_ANNOTATIONS] or [headline(report)]
+
+
+def _unreached(outcome: ProjectReport, workspace: Path) -> Iterator[str]:
+    for one in outcome.results:
+        changed = one.report.reach.changed_lines
+        for line in changed.unreached if changed else ():
+            # A deleted line has no place in today's file.
+            place = {} if line.is_deleted else _place(line.location, outcome.root, workspace)
+            title = f"lzreplay {one.action} {one.name}"
+            yield _command("warning", {**place, "title": title}, [f"No event reached the change at {line}."])
 
 
 def _place(location: str | None, root: Path, workspace: Path) -> dict[str, str]:

@@ -10,6 +10,7 @@ from lzreplay._base.text import Shown, printable
 from lzreplay._check.report import Report
 from lzreplay._project.results import ProjectReport
 from lzreplay._report import terminal
+from lzreplay._report.listings import changed_files, counted_files
 from lzreplay._report.timeline import Timeline, build_timeline
 
 _MOST_LISTED = 200
@@ -30,6 +31,8 @@ def page(outcome: ProjectReport) -> str:
         words=terminal,
         timelines_of=_timelines,
         source_lines=partial(_source_lines, outcome.root),
+        changed_files=partial(changed_files, outcome.root),
+        counted_files=counted_files,
         most=_MOST_LISTED,
     )
 

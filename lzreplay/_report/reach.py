@@ -8,5 +8,16 @@ from lzreplay._check.report import Report
 def reach_lists(report: Report) -> Iterator[tuple[str, list[str]]]:
     """Each heading with its items. The terminal and the page show those that have any."""
     reach = report.reach
+    if changed := reach.changed_lines:
+        yield "Changed lines that were not reached", list(map(str, changed.unreached))
+        yield "Changed lines that were reached", list(map(str, changed.reached))
+    if counts := reach.counts:
+        shares = {"lines": counts.lines, "branches": counts.branches}
+        yield (
+            "Replay code reached",
+            [f"{one['reached']:,} of {one['total']:,} {name}" for name, one in shares.items()],
+        )
+        yield "Lines that never ran", counts.unreached
+        yield "Lines with a branch that was never taken", counts.partial
     yield "Event types that the code declares and the source lacks", reach.event_types_unseen
     yield "Handlers that never ran", reach.handlers_not_run

@@ -56,7 +56,7 @@ def project_summary(outcome: ProjectReport) -> str:
     checks = outcome.by_check().values()
     if failed := sum(not all(one.report.passed for one in results) for results in checks):
         return f"{failed:,} of {count(len(checks), 'check')} did not pass"
-    is_weakened = any(_is_weakened(one.report) for one in outcome.results)
+    is_weakened = any(_is_weakened(one.report) or _shortfall(one.report) for one in outcome.results)
     return f"{count(len(checks), 'check')} passed{_APART if is_weakened else ''}"
 
 
@@ -110,6 +110,8 @@ def next_steps(outcome: ProjectReport) -> dict[str, str]:
 
 def headline(report: Report) -> str:
     # A corpus says, for instance, "recorded twice.json: ...".
+    if shortfall := _shortfall(report):
+        return f"ok, but {shortfall}: {_passed(report)}"
     colon = "" if report.body is not None and report.outcome == "recorded" else ":"
     return f"{report.outcome}{colon} {summary(report)}"
 
@@ -124,7 +126,6 @@ def summary(report: Report) -> str:
         return redact(str(report.errors[0][1]))
     if report.summary:
         return report.summary
-    size = f"{count(report.events, 'event')} in {count(report.streams, 'stream')}"
     match report.outcome:
         case "divergent":
             diverged = len({finding.stream for finding in report.findings})
@@ -135,16 +136,29 @@ def summary(report: Report) -> str:
         case "error":
             text = "the check could not run"
             if report.events:
-                text += f" in full ({size} were read)"
+                text += f" in full ({_size(report)} were read)"
         case "log_mismatch" | "stride_mismatch":
             text = "the fingerprint does not belong to this run"
             if not report.streams:
                 text += ", so nothing was replayed"
         case _:
-            text = _PASSES[report.purpose].format(size)
-            if _is_weakened(report):
-                text += _APART
+            text = _passed(report)
+            if shortfall := _shortfall(report):
+                text += f", but {shortfall}"
     return text
+
+
+def _size(report: Report) -> str:
+    return f"{count(report.events, 'event')} in {count(report.streams, 'stream')}"
+
+
+def _passed(report: Report) -> str:
+    return _PASSES[report.purpose].format(_size(report)) + (_APART if _is_weakened(report) else "")
+
+
+def _shortfall(report: Report) -> str | None:
+    changed = report.reach.changed_lines
+    return changed.shortfall if changed and report.passed else None
 
 
 def group_title(group: Group, report: Report) -> str:
@@ -195,6 +209,8 @@ def note_lines(report: Report) -> list[str]:
     for topic, items in sorted(report.notes.items()):
         if topic != "ignored":
             lines.append(f"{as_topic(topic).heading}: {_listed(sorted(items))}")
+    if (changed := report.reach.changed_lines) and not changed.lines:
+        lines.append("No line of replay code has changed.")
     return lines + [f"{heading}: {_listed(items)}" for heading, items in reach_lists(report) if items]
 
 

@@ -29,6 +29,7 @@ from lzreplay._fingerprint.fingerprint import ReplayFingerprint
 from lzreplay._fingerprint.labels import LabelRules
 from lzreplay._fingerprint.leeway import Accepted, StreamChanges
 from lzreplay._proof.comparison.acceptances import Acceptance, Seal, code_files, pending_acceptances, seal_of
+from lzreplay._proof.comparison.changed_lines import Change
 from lzreplay._proof.comparison.faults import MENDED_STOP, refuse_to_pass, sort_faults
 from lzreplay._proof.comparison.old_logs import add_old_logs, check_of_old_logs, replay_unreadable
 from lzreplay._proof.conditions import WATCHED
@@ -46,6 +47,8 @@ from lzreplay._proof.revision.old_code import OldCode
 from lzreplay._proof.running.batches import MOST_STREAMS, BatchResult, check_batches, records_of
 from lzreplay._proof.running.runners import FreshInterpreters, Runner, run_all
 from lzreplay._proof.running.trial import Replayed, Trial, TrialResult
+from lzreplay._reach.reach import Reach
+from lzreplay._reach.tracer import Tracing
 from lzreplay._replay.plan import Plan
 from lzreplay._replay.run import MATCHED
 from lzreplay.errors import ReplayProofError, ReplayUsageError
@@ -78,24 +81,30 @@ def rules_to_compare(check: Check, old_code: OldCode) -> LabelRules:
     )
 
 
-def compare_with(session: Session, old_code: OldCode, accept: Sequence[str] = ()) -> Report:
+def compare_with(
+    session: Session, old_code: OldCode, accept: Sequence[str] = (), change: Change | None = None
+) -> Report:
     """Compare the revision with the working tree. In a finding, `expected` is the revision's value.
 
     Differences pass where `accept` picks them, or an acceptance of the check's that still holds.
+    With a `change`, the report says which of its lines were reached.
     """
     check, name = session.check, session.check.name
     rules = replace(rules_to_compare(check, old_code), allow_new=check.allow_new, exhaustive=bool(name))
     pending, lapsed = pending_acceptances(name, old_code) if name else {}, dict[Path, Acceptance]()
+    tracing = check.tracing or (change.tracing(old=False) if change else None)
+    old_tracing = change.tracing(old=True) if change else None
     while True:
         earlier = {selector for acceptance in pending.values() for selector in acceptance.selectors}
         rules = replace(rules, accept=(*accept, *sorted(earlier)))
-        report, sound = _compare_source(session, rules, old_code)
+        plan = Plan("compare", check.stride or 1, rules, reads_properties=True, tracing=tracing)
+        report, sound = _compare_source(session, plan, old_code, old_tracing)
         if of_old_logs := check_of_old_logs(session, old_code):
-            if alone := replay_unreadable(session, report, old_code):
+            if alone := replay_unreadable(session, report, old_code, plan):
                 report, sound = alone, True
             try:
                 with open_session(of_old_logs, session.progress) as old_session:
-                    old_report, is_sound = _compare_source(old_session, rules, old_code)
+                    old_report, is_sound = _compare_source(old_session, plan, old_code, old_tracing)
             except ReplayProofError as error:
                 old_report, is_sound = Report.refusal("compare", error), False
             add_old_logs(report, old_report, old_code, of_old_logs.source)
@@ -108,6 +117,10 @@ def compare_with(session: Session, old_code: OldCode, accept: Sequence[str] = ()
             break
     if not sound:
         refuse_to_pass(report, old_code.revision)
+    if of_old_logs:
+        session.count_branches(report)
+    if change and report.events:
+        report.reach.changed_lines = change.lines(report.reach.of_the_revision or Reach(), report.reach)
     used = {selector for changes in report.changes for one in changes.accepted for selector in one.selectors}
     for file, acceptance in pending.items():
         if honoured := [selector for selector in acceptance.selectors if selector in used]:
@@ -117,11 +130,12 @@ def compare_with(session: Session, old_code: OldCode, accept: Sequence[str] = ()
     return report
 
 
-def _compare_source(session: Session, rules: LabelRules, old_code: OldCode) -> tuple[Report, bool]:
+def _compare_source(
+    session: Session, plan: Plan, old_code: OldCode, old_tracing: Tracing | None
+) -> tuple[Report, bool]:
     """The report, and whether any stream was compared in full."""
-    plan = Plan("compare", session.check.stride or 1, rules, reads_properties=True)
-    report = Report("compare", rules=rules)
-    compare = partial(_compare_batch, plan=plan, old_code=old_code)
+    report = Report("compare", rules=plan.rules)
+    compare = partial(_compare_batch, plan=plan, old_code=old_code, old_tracing=old_tracing)
     return report, bool(check_batches(session, report, "comparing", compare))
 
 
@@ -183,7 +197,7 @@ def both_sides(plan: Plan, streams: Mapping[str, Sequence[int] | None]) -> tuple
 def _for_the_revision(plan: Plan) -> Plan:
     """The revision may have a class's new name already. A name that is both old and new is its old one."""
     rename = {old: new for old, new in plan.rules.rename.items() if new not in plan.rules.rename}
-    return replace(plan, rules=replace(plan.rules.without_renames(), rename=rename))
+    return replace(plan, rules=replace(plan.rules.without_renames(), rename=rename), tracing=None)
 
 
 def compare_streams(
@@ -194,6 +208,7 @@ def compare_streams(
     *,
     explain: bool = True,
     addresses: bool = False,
+    old_tracing: Tracing | None = None,
 ) -> tuple[Report, list[Disagreement], list[StreamRecord]]:
     """The report, its findings with the trials that they lie between, and the old side's records.
 
@@ -204,6 +219,7 @@ def compare_streams(
     rules = plan.rules
     # Judging every place takes every value, which is costly. So wait until a difference calls for them.
     sides = [replace(side, values=bool(rules.accept)) for side in reversed(both_sides(plan, streams))]
+    sides[1] = replace(sides[1], plan=replace(sides[1].plan, tracing=old_tracing))
     new, old = run_all(runner, *sides)
     if reaches_outside(new.all_reads()) and (differences(old, new) or _stopped(new)) and runner.narrow():
         new, old = run_all(runner, *sides)
@@ -211,6 +227,9 @@ def compare_streams(
     is_judged = (rules.allow_new or (rules.exhaustive and is_short)) and _values_differ(old, new)
     if not rules.accept and (is_judged or any(_changes_form(old, new, stream) for stream in new.streams)):
         new, old = run_all(runner, *(replace(side, values=True, quiet=True) for side in sides))
+    for side in (new, old):
+        # The trials that explain a finding are made from these, and have a tracer of their own.
+        side.trial = replace(side.trial, plan=replace(side.trial.plan, tracing=None))
     changes: list[StreamChanges] = []
     found = [one for one in differences(old, new, changes=changes) if one.is_of_a_cell]
     if explain:
@@ -222,6 +241,7 @@ def compare_streams(
     faults = sort_faults(old, new, old_code, changes)
     report = Report("compare", findings=[difference.finding for difference in (*found, *faults.caused)])
     add_streams(report, new)
+    report.reach.of_the_revision = old.reach if old_tracing else None
     faults.list_in(report, new)
     report.code_files = code_files(new) if rules.accept else set()
     # Checkpoints that are out of step have no label to accept.
@@ -295,7 +315,13 @@ def _stopped(outcome: TrialResult) -> bool:
 
 
 def _compare_batch(
-    width: int, session: Session, ids: Sequence[str], *, plan: Plan, old_code: OldCode
+    width: int,
+    session: Session,
+    ids: Sequence[str],
+    *,
+    plan: Plan,
+    old_code: OldCode,
+    old_tracing: Tracing | None,
 ) -> BatchResult:
     if not os.path.isdir(old_code.root):
         raise ReplayUsageError(
@@ -305,7 +331,9 @@ def _compare_batch(
     while True:
         runner = FreshInterpreters(session, width, old_code)
         is_first = ids[0] == session.stream_ids()[0]
-        report, _, records = compare_streams(runner, plan, dict.fromkeys(ids), old_code, addresses=is_first)
+        report, _, records = compare_streams(
+            runner, plan, dict.fromkeys(ids), old_code, addresses=is_first, old_tracing=old_tracing
+        )
         if not needs_real_paths(report, old_code):
             return BatchResult(report, records)
         old_code = replace(old_code, real_paths=True)

@@ -87,7 +87,7 @@ def _files(source: str) -> set[str]:
         return set()
 
 
-def replay_unreadable(session: Session, report: Report, old_code: OldCode) -> Report | None:
+def replay_unreadable(session: Session, report: Report, old_code: OldCode, plan: Plan) -> Report | None:
     """The report, with a finding that can be accepted if the revision cannot read the new logs.
 
     The working tree still replays them, and an acceptance holds only for the values that it gave.
@@ -96,7 +96,6 @@ def replay_unreadable(session: Session, report: Report, old_code: OldCode) -> Re
     if not unread:
         return None
     rules = report.rules
-    plan = Plan("compare", session.check.stride or 1, rules, reads_properties=True)
     alone = Report("compare", rules=rules)
     check_batches(session, alone, "replaying", partial(_replay_alone, plan=plan))
     changes = [one for one in alone.changes if None in unread or one.stream in unread]

@@ -1,0 +1,142 @@
+"""Find the code that differs between two versions of some files, whatever its layout and its place."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+
+from lzreplay._reach.outline import Definition, Outline, Site, Statement, Token
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A changed line, and the `site` in `definition` that must run for the change to be tested.
+
+    For something that was taken out, those are the old version's. If the whole line `is_deleted`,
+    so are `file` and `line`.
+    """
+
+    file: str
+    line: int
+    definition: Definition
+    site: Site
+    is_in_old: bool = False
+    is_deleted: bool = False
+
+
+def edits_between(old: Mapping[str, Outline], new: Mapping[str, Outline]) -> list[Edit]:
+    """Each side gives its outlines by the name of their file."""
+    files = {outline: name for side in (old, new) for name, outline in side.items()}
+    before, after = ([one for each in side.values() for one in each.definitions] for side in (old, new))
+    pairs = _take_pairs(before, after, files)
+    edits: list[Edit] = []
+    gone = [(one, statement) for one in before for statement in _without_head(one)]
+    added = [(one, statement) for one in after for statement in _without_head(one)]
+    for was, now in pairs:
+        for first, second in _differing(was.statements, now.statements) if was.shape != now.shape else ():
+            if first and second:
+                edits += _edits_within(was, first, now, second, files)
+            elif first:
+                gone.append((was, first))
+            elif second:
+                added.append((now, second))
+    edits += (_edit(one, token, files) for one, statement in added for token in statement.tokens)
+    moved = {statement.text for _, statement in added}
+    for one, statement in gone:
+        if statement.text not in moved and not _is_placeholder(statement):
+            edits += (_deletion(one, token, files) for token in statement.tokens)
+    return edits
+
+
+def _take_pairs(
+    before: list[Definition], after: list[Definition], files: Mapping[Outline, str]
+) -> list[tuple[Definition, Definition]]:
+    """Move the two versions of each definition out of the lists. It may have a new file, class or name."""
+    keys: list[Callable[[Definition], object]] = [
+        lambda one: (files[one.outline], one.qualified_name, one.shape),
+        lambda one: (files[one.outline], one.qualified_name, type(one.node)),
+        lambda one: (one.qualified_name, one.shape),
+        lambda one: (one.qualified_name, type(one.node)),
+        lambda one: one.shape,
+        lambda one: one.shape[1:] or one,
+    ]
+    pairs = []
+    for key in keys:
+        waiting = defaultdict(list)
+        for one in reversed(before):
+            waiting[key(one)].append(one)
+        pairs += [(waiting[key(one)].pop(), one) for one in after if waiting[key(one)]]
+        paired = {one for pair in pairs for one in pair}
+        for side in (before, after):
+            side[:] = (one for one in side if one not in paired)
+    return pairs
+
+
+def _without_head(definition: Definition) -> Sequence[Statement]:
+    """What a new or deleted definition counts as. A `def` or `class` line adds nothing to the body."""
+    return [] if definition.is_class else definition.statements[1:] or definition.statements
+
+
+def _differing(
+    old: Sequence[Statement], new: Sequence[Statement]
+) -> Iterator[tuple[Statement | None, Statement | None]]:
+    """Each changed statement with its earlier form. One that was added or deleted has None beside it."""
+    if old[0].shape != new[0].shape:
+        yield old[0], new[0]
+    old, new = old[1:], new[1:]
+    matcher = SequenceMatcher(None, [one.shape for one in old], [one.shape for one in new], autojunk=False)
+    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        if tag == "equal":
+            continue
+        left = list(old[old_start:old_end])
+        for now in new[new_start:new_end]:
+            alike = (one for one in left if one.nesting == now.nesting or one.text == now.text)
+            likeness = {one: SequenceMatcher(None, one.text, now.text).quick_ratio() for one in alike}
+            if was := max(likeness, key=likeness.__getitem__, default=None):
+                left.remove(was)
+            yield was, now
+        yield from ((was, None) for was in left)
+
+
+def _edits_within(
+    was: Definition, old: Statement, now: Definition, new: Statement, files: Mapping[Outline, str]
+) -> Iterator[Edit]:
+    if old.text == new.text:
+        # It has other brackets, or is in another block.
+        regrouped = (
+            token
+            for token, before, after in zip(new.tokens, old.parents, new.parents, strict=True)
+            if before != after
+        )
+        yield _edit(now, next(regrouped, new.tokens[0]), files)
+        return
+    matcher = SequenceMatcher(None, old.text, new.text, autojunk=False)
+    # For each old line of which something is left, where that is now.
+    lines = {
+        old.tokens[block.a + step].line: new.tokens[block.b + step].line
+        for block in matcher.get_matching_blocks()
+        for step in range(block.size)
+    }
+    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        if tag in ("insert", "replace"):
+            yield from (_edit(now, token, files) for token in new.tokens[new_start:new_end])
+        for token in old.tokens[old_start:old_end] if tag == "delete" else ():
+            edit = _deletion(was, token, files)
+            if token.line in lines:
+                edit = replace(edit, file=files[now.outline], line=lines[token.line], is_deleted=False)
+            yield edit
+
+
+def _edit(definition: Definition, token: Token, files: Mapping[Outline, str]) -> Edit:
+    return Edit(files[definition.outline], token.line, definition, token.site)
+
+
+def _deletion(definition: Definition, token: Token, files: Mapping[Outline, str]) -> Edit:
+    return replace(_edit(definition, token, files), is_in_old=True, is_deleted=True)
+
+
+def _is_placeholder(statement: Statement) -> bool:
+    return isinstance(statement.tokens[0].node, ast.Pass) or statement.text[1:] == (
+        "value Constant Ellipsis",
+    )

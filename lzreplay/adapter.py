@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from lzreplay import _lazy_names
 
 if TYPE_CHECKING:
-    from lzreplay._base.atomic import atomic_path, atomic_write, refuse_existing
+    from lzreplay._base.atomic import atomic_folder, atomic_path, atomic_write, refuse_existing
     from lzreplay._base.json_documents import MAX_DOCUMENT_BYTES, parse_json
     from lzreplay._base.loading import NotDefined, import_extra, load_object
     from lzreplay._base.locations import database_kind, files_of, sqlite_path
@@ -94,6 +94,7 @@ __all__ = [
     "StreamFacts",
     "Topic",
     "after_import",
+    "atomic_folder",
     "atomic_path",
     "atomic_write",
     "attributes",
@@ -123,7 +124,7 @@ if not TYPE_CHECKING:
     __getattr__, __dir__ = _lazy_names(
         globals(),
         {
-            "_base.atomic": "atomic_path atomic_write refuse_existing",
+            "_base.atomic": "atomic_folder atomic_path atomic_write refuse_existing",
             "_base.json_documents": "MAX_DOCUMENT_BYTES parse_json",
             "_base.loading": "NotDefined import_extra load_object",
             "_base.locations": "database_kind files_of sqlite_path",

@@ -33,10 +33,12 @@ class Export:
         refuse_to_replace_inputs(self.output, check.source)
         with open_session(check) as session:
             ids = session.stream_ids()
-            notes = write_export(session, self.output, dict.fromkeys(ids), overwrite=self.overwrite)
-        summary = f"exported {count(len(ids), 'stream')} to {self.output}"
+            rewriting = rewriting_of(session.check)
+            notes = _write(session, self.output, dict.fromkeys(ids), rewriting, self.overwrite)
+        written = len(ids) - len(rewriting.streams_dropped)
+        summary = f"exported {count(written, 'stream')} to {self.output}"
         details: dict[str, object] = {"output": str(self.output)}
-        report = Report("export", streams=len(ids), notes=notes, summary=summary, details=details)
+        report = Report("export", streams=written, notes=notes, summary=summary, details=details)
         session.pick().list_in(report)
         return report
 
@@ -62,7 +64,13 @@ def write_export(
     refuse_to_replace_inputs(output, session.check.source)
     adds = add and os.path.lexists(output)
     rewriting = replace(rewriting_of(session.check), as_sample=as_sample, adds=adds)
-    session.source.rewrite(output, keep, rewriting, overwrite=overwrite or adds)
+    return _write(session, output, keep, rewriting, overwrite or adds)
+
+
+def _write(
+    session: Session, output: Path, keep: Keep, rewriting: Rewriting, overwrite: bool
+) -> dict[str, set[str]]:
+    session.source.rewrite(output, keep, rewriting, overwrite=overwrite)
     notes = rewriting.notes
     if rewriting.scrub:
         notes[_SCRUBBED] = {

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from lzreplay._base.locations import files_of, sqlite_path
@@ -54,6 +55,32 @@ def atomic_path(path: Path, *, overwrite: bool, private: bool = False) -> Iterat
 def atomic_write(path: Path, *, overwrite: bool, private: bool = False) -> Iterator[BinaryIO]:
     with atomic_path(path, overwrite=overwrite, private=private) as draft, draft.open("wb") as file:
         yield file
+
+
+@contextmanager
+def atomic_folder(path: Path, *, alone: bool = False) -> Iterator[Path]:
+    """Yield a private draft of a folder, whose files move to `path` only if the block ends well.
+
+    If they must be `alone` there, it is an error for `path` to hold another file of their kind.
+    """
+    if os.path.lexists(path) and not path.is_dir():
+        raise ReplayUsageError(f"cannot write into {path}: it is not a folder")
+    try:
+        (parent := path if path.is_dir() else path.parent).mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(".tmp", ".lzreplay-", parent) as name:
+            yield (draft := Path(name).absolute())
+            if not path.is_dir():
+                draft.rename(path)
+                return
+            names = {file.name for file in draft.iterdir()}
+            for kind in {Path(name).suffix for name in names} if alone else ():
+                for other in sorted(path.rglob(f"*{kind}")):
+                    if draft not in other.absolute().parents and str(other.relative_to(path)) not in names:
+                        raise ReplayUsageError(f"{other} would stay as it is. Empty {path}, or name another.")
+            for name in sorted(names):
+                (draft / name).replace(path / name)
+    except OSError as error:
+        raise ReplayUsageError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def refuse_to_replace_inputs(output: Path | None, *inputs: object) -> None:

@@ -1,6 +1,6 @@
 """How an export differs from its source: scrubbed, under another key, or added to an earlier one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -29,8 +29,14 @@ class Rewriting:
     as_sample: bool = False
     adds: bool = False
     notes: dict[str, set[str]] = field(default_factory=dict)
+    streams_dropped: set[str] = field(default_factory=set)
     payloads_scrubbed: int = 0
     payloads_changed: int = 0
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether nothing older may stay in the output, where it would be taken for scrubbed or sampled."""
+        return not self.adds and bool(self.scrub or self.key is not None or self.as_sample)
 
     def scrubbed(self, payload: Any, stream: str, place: str) -> Any:
         """The decoded payload to store in place of this one. `place` is such as "seq 3"."""
@@ -58,9 +64,16 @@ class Rewriting:
         verb = "scrub" if self.scrub else "export"
         return ReplayUsageError(f"cannot {verb} {where}: {cause}. Nothing was written.")
 
-    def dropped(self, what: str) -> None:
-        """List in the report something that was left out, since it could not be scrubbed."""
+    def dropped(self, what: str, *, stream: str | None = None) -> None:
+        """List in the report what was left out, since it could not be scrubbed. That may be a `stream`."""
         self.notes.setdefault(DROPPED, set()).add(what)
+        self.streams_dropped.update([] if stream is None else [stream])
+
+    def refuse_if_nothing_is_left(self, streams: Collection[str]) -> None:
+        if streams and self.streams_dropped.issuperset(streams) and not self.adds:
+            raise ReplayUsageError(
+                f"no stream can be scrubbed, so nothing was written: {min(self.notes[DROPPED])}"
+            )
 
     def not_scrubbed(self, *kinds: str) -> None:
         """List in the report the kinds of thing that are written as they are, such as ids."""

@@ -27,7 +27,7 @@ from eventsourcing.utils import resolve_topic
 from lzreplay.adapter import set_for_now
 from lzreplay_adapters.aggregates.discovery import check_name, is_test_module, project_class
 from lzreplay_adapters.aggregates.opening import row_of
-from lzreplay_adapters.aggregates.stores import mark_store, new_file, write_store
+from lzreplay_adapters.aggregates.writing import mark_store, new_file, write_store
 
 _LOG = logging.getLogger("lzreplay.capture")
 

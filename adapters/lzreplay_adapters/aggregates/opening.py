@@ -37,10 +37,9 @@ from lzreplay_adapters.aggregates.stores import (
     Row,
     SqliteStore,
     Store,
-    mark_store,
     stream_id,
-    write_store,
 )
+from lzreplay_adapters.aggregates.writing import mark_store, write_store
 from lzreplay_adapters.postgres import REFUSE_HIDDEN_ROWS, failure_cause, sqlstate, url_settings
 
 CONFIGURED = "env:"

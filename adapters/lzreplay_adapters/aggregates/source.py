@@ -14,22 +14,16 @@ from typing import Any
 from eventsourcing.application import Application
 
 from lzreplay import ReplayEvent, ReplaySourceError, ReplayUsageError
-from lzreplay.adapter import SOLE_STREAM, Address, Keep, Request, Source, Stream, class_name
+from lzreplay.adapter import SOLE_STREAM, Address, Keep, Request, Rewriting, Source, Stream, class_name
 from lzreplay_adapters.aggregates.application import class_with_settings, own_settings
 from lzreplay_adapters.aggregates.codec import Codec, RowEvent, event_name
+from lzreplay_adapters.aggregates.exporting import ExportedRows, copy_under_own_key
 from lzreplay_adapters.aggregates.kinds import class_of, is_application, is_projection, is_system
 from lzreplay_adapters.aggregates.opening import CONFIGURED, file_in_settings
 from lzreplay_adapters.aggregates.places import goes_by_name, placing_settings
 from lzreplay_adapters.aggregates.projectors import Feed, Projectors
-from lzreplay_adapters.aggregates.stores import (
-    POSITIONS_PER_FILE,
-    EventTable,
-    Row,
-    Store,
-    mark_store,
-    new_file,
-    write_store,
-)
+from lzreplay_adapters.aggregates.stores import POSITIONS_PER_FILE, EventTable, Row, Store
+from lzreplay_adapters.aggregates.writing import mark_leader, mark_store, new_file, write_store
 
 _BATCH_STREAMS = 64
 _SAMPLE_EVENTS = 50
@@ -91,9 +85,13 @@ class StoreSource(Source):
     format = "eventsourcing"
     export_suffix = ".db"
     holds_still = True
+    # Whether an export says whose log it is.
+    names_its_leader = False
 
     def __init__(self, app: Application[Any], store: Store, request: Request) -> None:
         super().__init__(request)
+        if request.key is not None and not request.token:
+            store = copy_under_own_key(store, app, request.key)
         self.app, self.codec = app, Codec(app.mapper, store)
         mapper = app.snapshots.mapper if app.snapshots else app.mapper
         self._snapshot_codec = Codec(mapper, store)
@@ -153,17 +151,27 @@ class StoreSource(Source):
             for id in some:
                 yield AggregateStream(id, self.codec, self._snapshot_codec, self._store, batch)
 
-    def _write(self, path: Path, events: Iterable[Row], snapshots: Iterable[Row], overwrite: bool) -> None:
-        name, exported = self._store.name, self._store.exported
+    def exported_rows(self, rewriting: Rewriting) -> ExportedRows:
+        if rewriting.scrub or rewriting.key is not None:
+            self._check_key()
+        return ExportedRows(self.app, self._store, rewriting)
+
+    def _refuse_destination(self, path: Path) -> None:
+        name = self._store.name
         if path.exists() and os.path.exists(name) and path.samefile(name):
             raise ReplayUsageError(f"{path} is the store itself, and will not be replaced")
         if os.path.isdir(name) and path.resolve().is_relative_to(os.path.realpath(name)):
             raise ReplayUsageError(f"{path} would become a part of the source. Choose another folder.")
         if os.path.exists(f"{os.path.realpath(path)}-wal"):
             raise ReplayUsageError(f"{path} is a database in use, with a -wal file. Choose another name.")
+
+    def _write(self, path: Path, events: Iterable[Row], snapshots: Iterable[Row], overwrite: bool) -> None:
+        exported = self._store.exported
         with new_file(path, overwrite=overwrite) as database:
             write_store(database, self._table, map(exported, events), map(exported, snapshots))
             mark_store(database, text_ids=self._store.text_ids, is_of_folder=self._store.is_of_folder)
+            if self.names_its_leader:
+                mark_leader(database, self.app.name)
 
 
 class AggregateSource(StoreSource):
@@ -209,15 +217,13 @@ class AggregateSource(StoreSource):
         streams = self._aggregates(sorted(self.stream_ids()))
         return {stream.kind() for stream in streams if any(stream.snapshot_rows())}
 
-    def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
-        def kept(rows_of: Callable[[AggregateStream], Iterable[Row]]) -> Iterator[Row]:
-            for stream in self._aggregates(sorted(keep)):
-                versions = None if (seqs := keep[stream.id]) is None else set(seqs)
-                yield from (row for row in rows_of(stream) if versions is None or row[1] in versions)
-
-        self._write(
-            destination, kept(AggregateStream.event_rows), kept(AggregateStream.snapshot_rows), overwrite
-        )
+    def rewrite(self, destination: Path, keep: Keep, rewriting: Rewriting, *, overwrite: bool) -> None:
+        self._refuse_destination(destination)
+        exported = self.exported_rows(rewriting)
+        rows = exported.of_aggregates(lambda: self._aggregates(sorted(keep)), keep, lambda: self.projectors)
+        if rewriting.adds:
+            rows = exported.joined(destination, self._table, keep.__contains__, *rows)
+        self._write(destination, *rows, overwrite)
 
 
 class LogSource(StoreSource):
@@ -240,18 +246,29 @@ class LogSource(StoreSource):
         self._check_key()
         return super().streams(ids)
 
-    def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
+    def rewrite(self, destination: Path, keep: Keep, rewriting: Rewriting, *, overwrite: bool) -> None:
         def kept(stream: str, seqs: Collection[int] | None) -> Iterator[Row]:
             positions = None if seqs is None else {seq % POSITIONS_PER_FILE for seq in seqs}
             rows = self._rows(stream)
             return (row for row in rows if positions is None or row[4] % POSITIONS_PER_FILE in positions)
 
-        def is_whole(id: str) -> bool:
-            return keep.get(id.partition("/")[0] if self._store.is_of_folder else SOLE_STREAM, ()) is None
-
         events = (row for stream, seqs in keep.items() for row in kept(stream, seqs))
-        streams = self._aggregates(list(filter(is_whole, self._store.stream_ids())))
-        self._write(destination, events, (row for one in streams for row in one.snapshot_rows()), overwrite)
+        whole = [id for id in self._store.stream_ids() if keep.get(self._stream_of(id), ()) is None]
+        snapshots = (row for one in self._aggregates(whole) for row in one.snapshot_rows())
+        self._write(destination, *self._to_write(destination, keep, rewriting, events, snapshots), overwrite)
+
+    def _to_write(
+        self, path: Path, keep: Keep, rewriting: Rewriting, events: Iterable[Row], snapshots: Iterable[Row]
+    ) -> tuple[Iterable[Row], Iterable[Row]]:
+        self._refuse_destination(path)
+        exported = self.exported_rows(rewriting)
+        rows = exported.of_log(events), exported.snapshots_of_log(snapshots)
+        if rewriting.adds and path.exists():
+            return exported.joined(path, self._table, lambda id: self._stream_of(id) in keep, *rows)
+        return rows
+
+    def _stream_of(self, aggregate_id: str) -> str:
+        return aggregate_id.partition("/")[0] if self._store.is_of_folder else SOLE_STREAM
 
     def _rows(self, stream: str) -> Iterator[Row]:
         return self._store.events.in_order(stream if self._store.is_of_folder else None)

@@ -1,23 +1,17 @@
-"""The two tables of a store in SQLite or PostgreSQL, read in pages within one transaction.
-
-SQLite is also the form that every store is exported in.
-"""
+"""The two tables of a store in SQLite or PostgreSQL, read in pages within one transaction."""
 
 import os
 import re
-import sqlite3
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
-from pathlib import Path
 from typing import Any
 
 from lzreplay import ReplaySourceError
-from lzreplay.adapter import PrivateCopy, atomic_path, import_extra
+from lzreplay.adapter import PrivateCopy, import_extra
 from lzreplay_adapters import postgres
 from lzreplay_adapters.aggregates.places import APPLICATION, EVENTS_TABLE, Place
 from lzreplay_adapters.sqlite import SQLITE_ERRORS, connect_read_only, failure_cause
@@ -31,12 +25,7 @@ POSITIONS_PER_FILE = 2**40
 _UNDASHED = re.compile(r"[0-9a-f]{32}").fullmatch
 _DASHED = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 # A file that we wrote has this application id, and these flags as its user version.
-_OURS, _TEXT_IDS, _OF_FOLDER = int.from_bytes(b"lzrp"), 1, 2
-_COLUMNS = "originator_id, originator_version, topic, state"
-_DEFINITION = (
-    "(originator_id TEXT, originator_version INTEGER, topic TEXT, state BLOB, "
-    "PRIMARY KEY (originator_id, originator_version))"
-)
+OURS, TEXT_IDS, OF_FOLDER = int.from_bytes(b"lzrp"), 1, 2
 _CONNECT_TIMEOUT_S = 15
 _POSTGRES_COLUMNS = "originator_id::text AS id_text, originator_version, topic, state"
 _COLUMN_TYPES = (
@@ -121,6 +110,7 @@ class Store(ABC):
     """
 
     is_of_folder = False
+    is_export = False
     # Whether it is a file that `eventsourcing.sqlite` keeps, whose table is the same for any application.
     is_nameless = False
     name: str
@@ -229,9 +219,10 @@ class SqliteStore(Store):
         try:
             self._find_tables(places, head)
             [(writer, flags)] = self.select("SELECT * FROM pragma_application_id, pragma_user_version")
-            if writer == _OURS:
-                self.text_ids |= bool(flags & _TEXT_IDS)
-                self.is_of_folder = bool(flags & _OF_FOLDER)
+            if writer == OURS:
+                self.is_export = True
+                self.text_ids |= bool(flags & TEXT_IDS)
+                self.is_of_folder = bool(flags & OF_FOLDER)
             # The library turns WAL mode on. An export, which may be of any kind of store, lacks it.
             self.is_nameless &= self.select("PRAGMA journal_mode") == [("wal",)]
         except BaseException:
@@ -295,36 +286,6 @@ class SqliteStore(Store):
 
     def close(self) -> None:
         (self._copy or self._connection).close()
-
-
-@contextmanager
-def new_file(path: Path, *, overwrite: bool) -> Iterator[sqlite3.Connection]:
-    with atomic_path(path, overwrite=overwrite, private=True) as draft:
-        try:
-            with closing(sqlite3.connect(draft)) as database, database:
-                # The draft is thrown away on any failure.
-                database.execute("PRAGMA journal_mode = OFF")
-                yield database
-        except sqlite3.Error as error:
-            raise OSError(str(error)) from error
-
-
-def write_store(
-    database: sqlite3.Connection, table: str | None, events: Iterable[Row], snapshots: Iterable[Row]
-) -> None:
-    """Fill an empty database as `eventsourcing` would have. Events keep their positions."""
-    names = quote(table or EVENTS_TABLE), quote(snapshots_table(table or EVENTS_TABLE))
-    database.execute(f"CREATE TABLE {names[0]} {_DEFINITION}")
-    database.execute(f"CREATE TABLE {names[1]} {_DEFINITION} WITHOUT ROWID")
-    database.executemany(f"INSERT INTO {names[0]} ({_COLUMNS}, rowid) VALUES (?,?,?,?,?)", events)
-    database.executemany(f"INSERT INTO {names[1]} VALUES (?,?,?,?)", (row[:4] for row in snapshots))
-
-
-def mark_store(database: sqlite3.Connection, *, text_ids: bool, is_of_folder: bool = False) -> None:
-    """Say in the database's header how its ids are to be read."""
-    flags = (_TEXT_IDS if text_ids else 0) | (_OF_FOLDER if is_of_folder else 0)
-    database.execute(f"PRAGMA application_id = {_OURS}")
-    database.execute(f"PRAGMA user_version = {flags}")
 
 
 class PostgresStore(Store):

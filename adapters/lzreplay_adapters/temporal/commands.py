@@ -25,7 +25,7 @@ CHILD_TIMEOUTS = ("workflow_execution", *NEW_RUN_TIMEOUTS)
 # Only some versions of the core record the summary of a local activity, or of a cancellation.
 DESCRIBED_KINDS = ("activity", "child", "nexus", "timer")
 # The server and the SDK's core keep these up to date, so they say nothing about the workflow's code.
-_SYSTEM_ATTRIBUTES = ("Temporal", "BuildIds", "BinaryChecksums")
+SYSTEM_ATTRIBUTES = ("Temporal", "BuildIds", "BinaryChecksums")
 # Span ids are drawn afresh in each replay.
 TRACING_HEADERS = frozenset(
     {
@@ -122,7 +122,7 @@ def memo(message: Any) -> CommandFields:
 
 def search_attributes(stored: Any) -> CommandFields:
     stored = getattr(stored, "indexed_fields", stored)
-    return {key: stored[key] for key in stored if not key.startswith(_SYSTEM_ATTRIBUTES)}
+    return {key: stored[key] for key in stored if not key.startswith(SYSTEM_ATTRIBUTES)}
 
 
 def routed(arguments: Iterable[Any], task_queue: str, header: Mapping[str, Any]) -> CommandFields:

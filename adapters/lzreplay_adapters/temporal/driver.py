@@ -11,7 +11,7 @@ from lzreplay_adapters.temporal.findings import UNKNOWN_WORKFLOW_ID
 from lzreplay_adapters.temporal.internals import definition
 from lzreplay_adapters.temporal.matching import Matching
 from lzreplay_adapters.temporal.replayer import ThreadedReplayer
-from lzreplay_adapters.temporal.settings import replayer_settings
+from lzreplay_adapters.temporal.settings import codec_of, replayer_settings
 from lzreplay_adapters.temporal.source import HistorySource
 from lzreplay_adapters.temporal.tap import RunTap
 from lzreplay_adapters.temporal.verdict import judge
@@ -34,7 +34,7 @@ class WorkflowDriver(Driver):
         self._asked = tuple(dict.fromkeys(request.options.get("observe_query", ())))
 
     def start(self) -> None:
-        self._replayer = ThreadedReplayer(self._settings)
+        self._replayer = ThreadedReplayer(self._settings, codec_of(self.request.key))
         definitions = list(map(definition, self._replayer.config["workflows"]))
         # By workflow type. The type None takes any other.
         self._queries = {one.name: {name for name in one.queries if name} for one in definitions}

@@ -6,14 +6,20 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from blake3 import blake3
 from temporalio.client import WorkflowHistory
 
-from lzreplay import ReplaySourceError, ReplayUsageError
-from lzreplay.adapter import MAX_DOCUMENT_BYTES, atomic_write, parse_json, refuse_existing
+from lzreplay import ReplaySourceError
+from lzreplay.adapter import (
+    MAX_DOCUMENT_BYTES,
+    Rewriting,
+    atomic_folder,
+    atomic_write,
+    parse_json,
+    refuse_existing,
+)
 from lzreplay_adapters.temporal.claims import history_files
 from lzreplay_adapters.temporal.history import History, checked_history
 from lzreplay_adapters.temporal.history_json import parse_events
@@ -61,31 +67,25 @@ def _events_in(document: Any) -> list[Any]:
 
 
 def write_histories(
-    destination: Path, histories: Iterable[History], *, single: bool, overwrite: bool
+    destination: Path, histories: Iterable[History], rewriting: Rewriting, *, single: bool, overwrite: bool
 ) -> None:
-    """A new folder appears whole or not at all. In an existing one, each file is replaced whole."""
-    if destination.suffix == ".json" and single and not destination.is_dir():
-        write_history(destination, next(iter(histories)), overwrite=overwrite)
-    elif destination.is_dir():
-        if not overwrite and any(destination.iterdir()):
-            refuse_existing(destination)
+    """No file is written or replaced until all are ready."""
+    if destination.suffix == ".json" and single and not destination.is_dir() and not rewriting.as_sample:
+        [history] = histories
+        write_history(destination, history, overwrite=overwrite)
+        return
+    if destination.is_dir() and not overwrite and any(destination.iterdir()):
+        refuse_existing(destination)
+    # A run that is given again takes its earlier name, which scrubbing may have changed.
+    earlier = {_run_in(file.name): file.name for file in destination.glob("*_*.json") if rewriting.adds}
+    with atomic_folder(destination, alone=rewriting.stands_alone) as draft:
         for history in histories:
-            write_history(destination / file_name(history), history, overwrite=overwrite)
-    elif os.path.lexists(destination):
-        raise ReplayUsageError(f"cannot write histories into {destination}: it is not a folder")
-    else:
-        _write_new_folder(destination, histories)
+            name = file_name(history)
+            write_history(draft / earlier.get(_run_in(name), name), history, overwrite=False)
 
 
-def _write_new_folder(destination: Path, histories: Iterable[History]) -> None:
-    try:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(".tmp", ".lzreplay-", destination.parent) as draft:
-            for history in histories:
-                write_history(Path(draft, file_name(history)), history, overwrite=False)
-            os.rename(draft, destination)
-    except OSError as error:
-        raise ReplayUsageError(f"cannot write {destination}: {error.strerror}") from error
+def _run_in(name: str) -> str:
+    return name.rpartition("_")[2]
 
 
 def write_history(path: Path, history: History, *, overwrite: bool) -> None:

@@ -76,12 +76,22 @@ def has_codec(converter: DataConverter) -> bool:
 
 def read_only(converter: DataConverter) -> DataConverter:
     """A replay's commands go nowhere, and encoding them may write to a claim-check or payload store."""
+    codec = converter.payload_codec and _DecodingCodec(converter.payload_codec)
+    return dataclasses.replace(unwritable_storage(converter), payload_codec=codec)
+
+
+def unwritable_storage(converter: DataConverter) -> DataConverter:
+    """The converter, with no payload large enough to go to its external storage."""
     changes: dict[str, Any] = {}
-    if converter.payload_codec:
-        changes["payload_codec"] = _DecodingCodec(converter.payload_codec)
     if storage := getattr(converter, "external_storage", None):
         changes["external_storage"] = dataclasses.replace(storage, payload_size_threshold=sys.maxsize)
     return dataclasses.replace(converter, **changes)
+
+
+def never_encoded(config: Mapping[str, Any]) -> set[str]:
+    """The names of the fields whose payloads no codec is given."""
+    has_plain_headers = config["header_codec_behavior"] == HeaderCodecBehavior.NO_CODEC
+    return {"search_attributes", "header", "headers"} if has_plain_headers else {"search_attributes"}
 
 
 def message_fields(message: Any) -> dict[str, Any]:
@@ -176,9 +186,7 @@ class HistoryDecoder:
         """`config` is the Replayer's, and `call` runs a coroutine on its loop."""
         self._converter, self._namespace = config["data_converter"], config["namespace"]
         self._start, self._call = history.start, call
-        self._never_encoded = {"search_attributes"}
-        if config["header_codec_behavior"] == HeaderCodecBehavior.NO_CODEC:
-            self._never_encoded.add("headers")
+        self._never_encoded = never_encoded(config)
 
     def decode(self, command: Command, name: str, value: Any) -> Any:
         """The value of that field of a recorded command, decoded."""
@@ -188,9 +196,7 @@ class HistoryDecoder:
         return self._call(self._decoded(value, None if name in ("summary", "details") else command))
 
     async def _decoded(self, value: Any, command: Command | None) -> Any:
-        converter: Any = dataclasses.replace(self._converter, payload_converter_class=_Unconverted)
-        if _CONTEXT_AWARE is not object:
-            converter = converter.with_context(self._context(command))
+        converter = codec_in_context(self._converter, self._namespace, self._start, command)
 
         async def decode(part: Any) -> Any:
             if isinstance(part, Payload):
@@ -211,25 +217,34 @@ class HistoryDecoder:
         except Exception as error:
             raise ReplaySubjectError(f"a payload cannot be retrieved: {without_data(error)}") from None
 
-    def _context(self, command: Command | None) -> object:
-        """What the SDK tells a codec that keeps a key for each workflow or activity."""
-        sdk: Any = temporalio.converter
-        fields = command.fields if command else {}
-        known = {
-            "namespace": self._namespace,
-            "workflow_id": fields.get("workflow_id", self._start.workflow_id),
-        }
-        context_type = sdk.WorkflowSerializationContext
-        if command and command.kind == "activity":
-            context_type = sdk.ActivitySerializationContext
-            known |= {"workflow_type": self._start.workflow_type.name, "is_local": False}
-            known |= {"activity_type": command.name, "activity_task_queue": fields["task_queue"]}
-            # The SDK knows the id only if the workflow chose it, and its own ids are numbers.
-            known["activity_id"] = None if command.key.isdigit() else command.key
-        elif command and command.kind == "nexus" and hasattr(sdk, "NexusSerializationContext"):
-            context_type = sdk.NexusSerializationContext
-            known = {"endpoint": fields["endpoint"], "service": fields["service"], "operation": command.name}
-        return context_type(**{part.name: known[part.name] for part in dataclasses.fields(context_type)})
+
+def codec_in_context(converter: DataConverter, namespace: str, start: Any, command: Command | None) -> Any:
+    """A converter from payloads to payloads, for a command of the run that began with `start`."""
+    unconverted: Any = dataclasses.replace(converter, payload_converter_class=_Unconverted)
+    return (
+        unconverted
+        if _CONTEXT_AWARE is object
+        else unconverted.with_context(_context(namespace, start, command))
+    )
+
+
+def _context(namespace: str, start: Any, command: Command | None) -> object:
+    """What the SDK tells a codec that keeps a key for each workflow or activity."""
+    sdk: Any = temporalio.converter
+    fields = command.fields if command else {}
+    known = {"namespace": namespace, "workflow_id": fields.get("workflow_id", start.workflow_id)}
+    context_type = sdk.WorkflowSerializationContext
+    if command and command.kind in ("activity", "local_activity"):
+        context_type = sdk.ActivitySerializationContext
+        known |= {"workflow_type": start.workflow_type.name, "is_local": command.kind != "activity"}
+        known["activity_type"] = command.name
+        known["activity_task_queue"] = fields.get("task_queue", start.task_queue.name)
+        # The SDK knows the id only if the workflow chose it, and its own ids are numbers.
+        known["activity_id"] = None if command.key.isdigit() else command.key
+    elif command and command.kind == "nexus" and hasattr(sdk, "NexusSerializationContext"):
+        context_type = sdk.NexusSerializationContext
+        known = {"endpoint": fields["endpoint"], "service": fields["service"], "operation": command.name}
+    return context_type(**{part.name: known[part.name] for part in dataclasses.fields(context_type)})
 
 
 def unreadable_encoding(history: History, converter: DataConverter) -> str | None:

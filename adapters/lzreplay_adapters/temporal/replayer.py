@@ -6,12 +6,14 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import chain
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from temporalio.client import WorkflowHistory
+from temporalio.converter import PayloadCodec
 from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.worker import Replayer, WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
 from temporalio.workflow import NondeterminismError
@@ -103,7 +105,9 @@ class ThreadedReplayer:
     `config` is the Replayer's once the plugins have had their say.
     """
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, Any], codec: PayloadCodec | None = None) -> None:
+        """`codec` takes the place of any that the settings or their plugins give."""
+        self._codec = codec
         self.logged, self.broken, self.activations = Logged(), False, _Activations(self)
         self.config: dict[str, Any] = {}
         self._histories: asyncio.Queue[WorkflowHistory | None] = asyncio.Queue()
@@ -166,6 +170,8 @@ class ThreadedReplayer:
         self.config = config = config_of(replayer)
         for name in ("workflow_runner", "unsandboxed_workflow_runner"):
             config[name] = _TappedRunner(config[name], self)
+        if self._codec:
+            config["data_converter"] = replace(config["data_converter"], payload_codec=self._codec)
         config["data_converter"] = read_only(config["data_converter"])
         config["workflow_task_executor"] = self.activations
         config["disable_safe_workflow_eviction"] = False

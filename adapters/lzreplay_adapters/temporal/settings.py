@@ -35,7 +35,7 @@ def replayer_settings(request: Request, namespace: str) -> dict[str, Any]:
         if not (isinstance(one, type) and issubclass(one, BaseException)):
             raise ReplayUsageError(f"--failure-type takes an exception class, not {one!r}")
     return {
-        "workflows": workflows_of(request.subject),
+        "workflows": [] if request.subject is None else workflows_of(request.subject),
         "namespace": namespace,
         # The default is a hash of every loaded module, which is slow to take and plays no part in a replay.
         "build_id": "lzreplay",
@@ -48,15 +48,28 @@ def replayer_settings(request: Request, namespace: str) -> dict[str, Any]:
     }
 
 
+def final_settings(request: Request, namespace: str) -> Any:
+    """The Replayer's settings, once each plugin has had its say."""
+    config: Any = replayer_settings(request, namespace)
+    for plugin in config["plugins"]:
+        config = plugin.configure_replayer(config)
+    if codec := codec_of(request.key):
+        config["data_converter"] = dataclasses.replace(config["data_converter"], payload_codec=codec)
+    return config
+
+
+def codec_of(key: Any) -> PayloadCodec | None:
+    """The codec that `--encrypt-with` names."""
+    return None if key is None else _instances(key, "encrypt_with", PayloadCodec)[0]
+
+
 def uses_codec(request: Request) -> bool:
-    """A plugin may bring one, so each has its say first."""
-    config: Any = replayer_settings(request, "default")
     try:
-        for plugin in config["plugins"]:
-            config = plugin.configure_replayer(config)
+        return final_settings(request, "default")["data_converter"].payload_codec is not None
+    except ReplayUsageError:
+        raise
     except Exception:
         return True  # The replay will say what is wrong with the plugin.
-    return config["data_converter"].payload_codec is not None
 
 
 def _instances(value: Any, name: str, expected: type) -> list[Any]:

@@ -1,6 +1,7 @@
 """The runs of a file, a folder, a server or a list of `WorkflowHistory` objects, one stream each."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
@@ -10,14 +11,15 @@ from temporalio.api.history.v1 import History as StoredHistory
 from temporalio.client import Client, WorkflowHistory
 
 from lzreplay import ReplayEvent, ReplaySourceError, ReplayUsageError
-from lzreplay.adapter import PrivateCopy, Request, Source
+from lzreplay.adapter import Awaiter, Keep, PrivateCopy, Request, Rewriting, Source
 from lzreplay_adapters.temporal.claims import URL_PREFIX
 from lzreplay_adapters.temporal.files import HistoryFile, find_files, write_histories
 from lzreplay_adapters.temporal.history import History, checked_history
 from lzreplay_adapters.temporal.log import log_event
 from lzreplay_adapters.temporal.pinning import pinned_build
+from lzreplay_adapters.temporal.scrubbing import HistoryScrubber
 from lzreplay_adapters.temporal.server import Fetched, Server, ServerRun
-from lzreplay_adapters.temporal.settings import uses_codec
+from lzreplay_adapters.temporal.settings import codec_of, final_settings, uses_codec
 from lzreplay_adapters.temporal.subject import as_list, names_workflows
 
 
@@ -52,8 +54,9 @@ class HistorySource(Source):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
+        may_decode = request.subject is None or names_workflows(request.subject)
         self.listing: Listing = request.token or Listing(
-            request.options.get("namespace"), names_workflows(request.subject) and uses_codec(request)
+            request.options.get("namespace"), may_decode and uses_codec(request)
         )
         self.encrypted = self.listing.encrypted
         self._server: Server | None = None
@@ -106,17 +109,26 @@ class HistorySource(Source):
                 self._last = stream_id, self._keep(stream_id, self._read_again(run))
         return self._last[1]
 
-    def export(
-        self, destination: Path, keep: Mapping[str, Collection[int] | None], *, overwrite: bool
-    ) -> None:
+    def rewrite(self, destination: Path, keep: Keep, rewriting: Rewriting, *, overwrite: bool) -> None:
+        # An unreadable history stops the export before it has written anything.
+        for stream_id in keep:
+            self._listed(stream_id)
+        with closing(self._exported(keep, rewriting)) as histories:
+            write_histories(destination, histories, rewriting, single=len(keep) == 1, overwrite=overwrite)
+
+    def _exported(self, keep: Keep, rewriting: Rewriting) -> Generator[History]:
         def kept(stream_id: str) -> History:
             history, seqs = self.history(stream_id), keep[stream_id]
             return history if seqs is None else History(history.events[: max(seqs)])
 
-        # An unreadable history stops the export before it has written anything.
-        for stream_id in keep:
-            self._listed(stream_id)
-        write_histories(destination, map(kept, keep), single=len(keep) == 1, overwrite=overwrite)
+        if not (rewriting.scrub or rewriting.key is not None or rewriting.as_sample):
+            yield from map(kept, keep)
+            return
+        config = final_settings(self.request, self.listing.namespace or "default")
+        with closing(Awaiter()) as awaiter:
+            scrubber = HistoryScrubber(config, codec_of(rewriting.key), rewriting, awaiter)
+            yield from filter(None, (scrubber.rewritten(stream_id, kept(stream_id)) for stream_id in keep))
+        rewriting.refuse_if_nothing_is_left(keep)
 
     def worker_token(self) -> Listing:
         """It carries the histories that no other machine could read again: those of objects and pipes."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
 from operator import itemgetter
@@ -15,10 +15,20 @@ from typing import Any
 from eventsourcing.persistence import Notification
 from eventsourcing.system import System
 
-from lzreplay.adapter import Address, Keep, Request, Source, atomic_write, refuse_existing
+from lzreplay import ReplayUsageError
+from lzreplay.adapter import (
+    Address,
+    Keep,
+    Request,
+    Rewriting,
+    Source,
+    atomic_folder,
+    atomic_write,
+    refuse_existing,
+)
 from lzreplay_adapters.aggregates.application import build, detached
 from lzreplay_adapters.aggregates.codec import RowEvent
-from lzreplay_adapters.aggregates.followers.ownership import mark_owner, stores_of
+from lzreplay_adapters.aggregates.followers.ownership import stores_of
 from lzreplay_adapters.aggregates.opening import open_store
 from lzreplay_adapters.aggregates.source import LogSource
 
@@ -29,6 +39,7 @@ _ORDERED = "ordered.txt"
 class LeaderLog(LogSource):
     """Hands out events as they are stored, since a follower decodes them with a mapper of its own."""
 
+    names_its_leader = True
     # What else the source's folder holds.
     strays: Sequence[str] = ()
 
@@ -49,14 +60,17 @@ class LeaderLog(LogSource):
     def decoder(self) -> None:  # type: ignore[override]
         return None
 
-    def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
-        super().export(destination, keep, overwrite=overwrite)
-        mark_owner(destination, self.app.name)
-
-    def write(self, path: Path, entries: Collection[tuple[int, RowEvent]], overwrite: bool) -> None:
-        """Each entry gets a new position, within its file if the store is of a folder."""
+    def write(
+        self,
+        path: Path,
+        draft: Path,
+        entries: Iterable[tuple[int, RowEvent]],
+        keep: Keep,
+        rewriting: Rewriting,
+    ) -> None:
+        """Write the `draft` of `path`. Each entry gets a new position, within its file if it has one."""
         rows = ((*one.row[:4], one.row[4] - one.seq + seq) for seq, one in entries)
-        self._write(path, rows, (), overwrite)
+        self._write(draft, *self._to_write(path, keep, rewriting, rows, ()), False)
 
 
 class _MergedEvent(RowEvent):
@@ -93,19 +107,21 @@ class MergedLogs(Source):
     def stored(self, entry: Any) -> tuple[LeaderLog, RowEvent]:
         return entry.log, entry.stored
 
-    def export(self, destination: Path, keep: Keep, *, overwrite: bool) -> None:
+    def rewrite(self, destination: Path, keep: Keep, rewriting: Rewriting, *, overwrite: bool) -> None:
         if not overwrite:
             refuse_existing(destination)
+        if rewriting.adds and not (destination / _ORDERED).is_file():
+            raise ReplayUsageError(f"cannot add to {destination}: it is no export of a system's logs")
         kept = []
         for stream, seqs in keep.items():
             wanted = None if seqs is None else set(seqs)
             kept += [event for event in self.events(stream) if wanted is None or event.seq in wanted]
-        destination.mkdir(exist_ok=True)
-        for name, log in self.leaders.items():
-            entries = [(event.seq, event.stored) for event in kept if event.log is log]
-            log.write(destination / f"{name}.db", entries, overwrite)
-        with atomic_write(destination / _ORDERED, overwrite=True) as file:
-            file.write(b"lzreplay replays the events of these stores in the order of their positions.\n")
+        with atomic_folder(destination, alone=rewriting.stands_alone) as draft:
+            for name, log in self.leaders.items():
+                entries = [(event.seq, event.stored) for event in kept if event.log is log]
+                log.write(destination / f"{name}.db", draft / f"{name}.db", entries, keep, rewriting)
+            with atomic_write(draft / _ORDERED, overwrite=False) as file:
+                file.write(b"lzreplay replays the events of these stores in the order of their positions.\n")
 
     def address(self) -> Address:
         settings = (one for log in self.leaders.values() for one in log.address().settings)

@@ -35,11 +35,6 @@ def origins(system: System) -> list[str]:
     return [one for one in system.leaders if one in (*system.leaders_only, *reached_from(system, [one]))]
 
 
-def mark_owner(export: Path, name: str) -> None:
-    with closing(sqlite3.connect(export)) as database, database:
-        database.execute("CREATE TABLE lzreplay_leader AS SELECT ? AS name", [name])
-
-
 def stores_of(system: System, apps: _Apps, source: Any) -> tuple[dict[str, Any], list[str]]:
     """The source of each leader that has one, and the stores in a folder that are no leader's."""
     first, path = origins(system), sqlite_path(source) if isinstance(source, str) else None

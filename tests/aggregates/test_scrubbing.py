@@ -16,7 +16,7 @@ from tests.aggregates import house
 from tests.aggregates.models import KEY, OTHER_KEY, ZLIB, Meters, Totals, id_of, write_meters
 from tests.aggregates.stores import run_sql
 from tests.followers import billing
-from tests.followers.conftest import stores as stores  # noqa: PLC0414
+from tests.followers.conftest import stores as stores
 from tests.leaks import bytes_in, logs_of, written
 from tests.shop import sqlite_env
 

@@ -56,6 +56,9 @@ class Watched(sqlite3.Connection):
         super().set_authorizer(partial(owner.authorize, database, attached, self._authorizer))
 
     def close(self) -> None:
+        # A daemon thread that Python has stopped may hold the lock for good.
+        if sys.is_finalizing():
+            return
         with IN_USE:
             self._leave()
             super().close()

@@ -49,6 +49,19 @@ def test_an_async_engine_of_a_module(tmp_path):
     assert set(paths(lzreplay_json("verify", *CHECK, "fp", cwd=tmp_path))[1]) == {"stock['a'].units"}
 
 
+def test_python_ends_though_a_daemon_thread_was_closing_a_connection():
+    script = """
+        import threading
+        from lzreplay._databases.sqlite_files import IN_USE, Watched
+
+        connection = Watched(":memory:")
+        thread = threading.Thread(target=IN_USE.acquire)
+        thread.start()
+        thread.join()
+    """
+    assert subprocess.run([sys.executable, "-c", textwrap.dedent(script)], timeout=60).returncode == 0
+
+
 @pytest.mark.service
 def test_django_with_migrations_that_note_their_time(url, tmp_path):
     setup = f"""

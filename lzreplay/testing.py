@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from types import FrameType
 from typing import Any
 
-from lzreplay._actions.export import check_of_export
+from lzreplay._actions.export import check_of_export, write_export
 from lzreplay._actions.prove import Prove
 from lzreplay._actions.record import Record, record_source
 from lzreplay._actions.running import Action, run
@@ -36,6 +36,7 @@ __all__ = ["check_driver", "check_source"]
 
 # For each stream, its events as seqs and canonical bytes.
 _Logs = dict[str, list[tuple[int, bytes]]]
+_MARK = "lzreplay_scrubbed"
 
 
 def check_source(source: Any, subject: Any = None, **keywords: Any) -> None:
@@ -55,6 +56,8 @@ def check_source(source: Any, subject: Any = None, **keywords: Any) -> None:
         with session.for_workers()() as worker:
             _require(_logs(worker, worker.source.stream_ids()) == logs, "a worker sees the same events")
         _check_exports(session, logs)
+        _check_adding(session, logs)
+        _check_scrubbing(session, logs)
     with open_session(check) as again:
         _require(_logs(again, again.source.stream_ids()) == logs, "opening it again gives the same events")
     _require(_file_contents(source) == before, "the source is only read")
@@ -129,6 +132,52 @@ def _check_exports(session: Session, logs: _Logs) -> None:
         except ReplayProofError:
             return
     _require(False, "an export replaces nothing unless it is told to overwrite")
+
+
+def _is_written(session: Session, path: Path, ids: Iterable[str], scrub: Any, *, add: bool = False) -> bool:
+    """False if the source refuses."""
+    scrubbing = replace(session, check=replace(session.check, scrub=scrub, encrypt_with=None))
+    try:
+        write_export(scrubbing, path, dict.fromkeys(ids), add=add)
+    except ReplayProofError:
+        return False
+    return True
+
+
+def _check_adding(session: Session, logs: _Logs) -> None:
+    first, *others = logs
+    with TemporaryDirectory() as folder:
+        path = Path(folder, f"export{session.source.export_suffix}")
+        steps = [first], others or [first]
+        if all(_is_written(session, path, ids, None, add=True) for ids in steps):
+            with open_session(check_of_export(session, path)) as export:
+                _require(
+                    _logs(export, export.source.stream_ids()) == logs, "adding to an export keeps its streams"
+                )
+
+
+def _check_scrubbing(session: Session, logs: _Logs) -> None:
+    marked: list[bool] = []
+
+    def fail(payload: Any) -> Any:
+        raise _Planted
+
+    def mark(payload: Any) -> Any:
+        if not isinstance(payload, dict):
+            return payload
+        marked.append(_MARK in payload)
+        return payload | {_MARK: True}
+
+    with TemporaryDirectory() as folder:
+        path, again = (Path(folder, name + session.source.export_suffix) for name in ("export", "again"))
+        is_refused = not _is_written(session, path, logs, fail)
+        _require(is_refused and not os.listdir(folder), "a scrub function that raises writes nothing")
+        if _is_written(session, path, logs, mark):
+            marked.clear()
+            # Scrubbing it once more shows what was stored, whatever its form and key.
+            with open_session(check_of_export(session, path)) as export:
+                _is_written(export, again, export.source.stream_ids(), mark)
+            _require(all(marked), "a scrubbed export holds what the function returned")
 
 
 class _Planted(Exception):

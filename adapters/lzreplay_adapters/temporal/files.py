@@ -70,7 +70,8 @@ def write_histories(
     destination: Path, histories: Iterable[History], rewriting: Rewriting, *, single: bool, overwrite: bool
 ) -> None:
     """No file is written or replaced until all are ready."""
-    if destination.suffix == ".json" and single and not destination.is_dir() and not rewriting.as_sample:
+    may_grow = rewriting.as_sample or rewriting.adds
+    if destination.suffix == ".json" and single and not destination.is_dir() and not may_grow:
         [history] = histories
         write_history(destination, history, overwrite=overwrite)
         return

@@ -48,8 +48,9 @@ class Comparison:
     def accept(self, seq: int, event: str | None, changes: Changes, value_of: ValueOf) -> None:
         if self._skimming:
             entry = pack_checkpoint(seq, changes, self._indexes)
-            if self._body.startswith(entry, self._skimmed_bytes):
-                self._skimmed_bytes += len(entry)
+            end = self._skimmed_bytes + len(entry)
+            if self._body[self._skimmed_bytes : end] == entry:
+                self._skimmed_bytes = end
                 return
             self._stop_skimming()
         recorded_seq, expected = next(self._recorded, _NO_CHECKPOINT)

@@ -45,6 +45,7 @@ class Instance:
         # The type of a value that `apply` returned and that was not taken as the new subject.
         self.dropped: type | None = None
         self._run, self._in_version_1 = run, run.plan.version == 1
+        self._standpoint = run.encoder.standpoint
         self._first_type: type | None = None
         # What the latest event showed that the subject does not hold.
         self._passing_cells: dict[str, object] = {}
@@ -78,12 +79,12 @@ class Instance:
     def apply(self, event: ReplayEvent) -> None:
         if self._passing_cells:
             self._passing_cells = {}
-        apply = partial(self._apply, self.subject) if self._apply else self.subject.apply
         if self._awaiter:
+            apply = partial(self._apply, self.subject) if self._apply else self.subject.apply
             self._loop.next_event((event.seq, event.name))
             result = self._on_loop(apply, event)
         else:
-            result = apply(event)
+            result = self._apply(self.subject, event) if self._apply else self.subject.apply(event)
         if result is not None:
             self._take_result(self.resolve(result, (event.seq, event.name)))
         if self._awaiter:
@@ -92,15 +93,15 @@ class Instance:
             self._settle_threads()
 
     def observe(self) -> Cells:
-        observe = (
-            partial(self._observe, self.subject) if self._observe else getattr(self.subject, "observe", None)
-        )
+        subject = self.subject
+        observe = partial(self._observe, subject) if self._observe else getattr(subject, "observe", None)
         if observe is None:
             cells = self._attributes()
         else:
             # A fold knows its state, and a driver's `observe` may go on to read attributes.
-            if type(self.subject) is not Fold:
-                self._run.encoder.look_from(self.subject, by_attributes=False)
+            view = self._standpoint.view
+            if (view.subject is not subject or view.by_attributes) and type(subject) is not Fold:
+                self._run.encoder.look_from(subject, by_attributes=False)
             cells = self._on_loop(observe) if self._awaiter else observe()
             if type(cells) is not dict and not isinstance(cells := self.resolve(cells), Mapping):
                 raise ReplaySubjectError(

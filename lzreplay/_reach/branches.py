@@ -21,10 +21,9 @@ _MARK, _HEAD_BYTES = b"coverage_schema", 2**16
 def count_branches(reach: Reach) -> Counts:
     """The user's own settings for coverage.py are not read, since they are about tests."""
     bodies = defaultdict[str, set[int]](set)
-    for one in ReplayCode(reach).definitions:
-        if one.is_function:
-            lines = range(one.node.body[0].lineno, one.node.end_lineno + 1)
-            bodies[os.path.realpath(one.outline.path)].update(lines)
+    for one in ReplayCode(reach).functions:
+        lines = range(one.node.body[0].lineno, one.node.end_lineno + 1)
+        bodies[os.path.realpath(one.outline.path)].update(lines)
     arcs = _arcs_by_file(reach.trace)
     analyst = coverage.Coverage(data_file=None, branch=True, config_file=False)
     analyst.get_data().add_arcs(arcs)

@@ -8,6 +8,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
+from itertools import product
 from pathlib import Path
 
 from lzreplay._base.imports import imported_closure
@@ -35,6 +36,7 @@ class ReplayCode:
         real = cache(lambda file: Path(os.path.realpath(file)))
         self._entered = {(real(file), line, name) for file, line, name in reach.trace.functions}
         self._lines = {(real(file), line) for file, line in reach.trace.lines}
+        self._traced_files = {file for file, _ in self._lines}
         self._starts = {(real(one.file), one.first_line) for one in reach.code}
         self._files, self._known = files, {real(one.path): one for one in known}
         self._real = real
@@ -43,17 +45,30 @@ class ReplayCode:
     def has_run(self, definition: Definition, site: Site) -> bool:
         """For a variable or a class, this is whether a line that uses it has run."""
         if not site.function:
-            return definition in self._used
+            return (definition, False) in self._used
         file = self._real(definition.outline.path)
-        is_entered = (file, *site.function) in self._entered
-        return is_entered and (not site.lines or any((file, line) in self._lines for line in site.lines))
+        # In a file whose lines were not traced, any line of a function that was entered may have run.
+        is_any_line = not site.lines or file not in self._traced_files
+        has_line = is_any_line or any((file, line) in self._lines for line in site.lines)
+        return has_line and (file, *site.function) in self._entered
 
     def holds(self, definition: Definition, site: Site) -> bool:
-        """Whether this is replay code. A lambda may be, though the function that makes it is not."""
-        return (bool(site.function) and self.has_run(definition, site)) or definition in self.definitions
+        """Whether this is replay code. A lambda may be, though the function that makes it is not.
+
+        Imports are not traced. So a function that only they run counts if its result went unused.
+        """
+        if (site.function and self.has_run(definition, site)) or (definition, False) in self._usable:
+            return True
+        return (definition, True) in self._usable and self._used.isdisjoint(
+            product([definition], (False, True))
+        )
+
+    @property
+    def functions(self) -> list[Definition]:
+        return [one for one, at_import in self._usable if one.is_function and not at_import]
 
     @cached_property
-    def definitions(self) -> set[Definition]:
+    def _usable(self) -> set[_Visit]:
         starts = (one for one in self._all if (self._real(one.outline.path), one.first_line) in self._starts)
         declared = [one for one in starts if not one.is_class]
         classes = [one.owner for one in declared if one.owner and one.owner.is_class]
@@ -61,7 +76,7 @@ class ReplayCode:
         return _spread(((one, False) for one in roots), self._could_use)
 
     @cached_property
-    def _used(self) -> set[Definition]:
+    def _used(self) -> set[_Visit]:
         """The variables and classes that the lines which ran have used, at first hand or through others."""
 
         def onward(one: Definition, at_import: bool) -> Iterator[_Visit]:
@@ -182,7 +197,14 @@ class ReplayCode:
                 return self._imported([*parts, name])
         if name in _OF_BUILTINS:
             return []
-        return [one for one in members if is_called or _is_property(one) or not one.is_function]
+        methods = [one for one in members if one.is_function and not self._is_a_librarys(one)]
+        values = [one for one in members if getattr(one.node, "value", None)]
+        return [*values, *(one for one in methods if is_called or _is_property(one))]
+
+    def _is_a_librarys(self, function: Definition) -> bool:
+        """Whether a library's decorator has taken it."""
+        unusual = (one for one in function.decorators if _last_name(one) not in _PLAIN_DECORATORS)
+        return not all(self._by_name[_last_name(one)] for one in unusual)
 
     def _chosen_by(self, holder: ast.expr, name: ast.expr, user: Definition) -> list[Definition]:
         """The methods that `getattr(self, "on_" + kind)` may give."""
@@ -204,7 +226,7 @@ class ReplayCode:
             case _:
                 return set()
         starts = [(one, False) for one in classes]
-        return _spread(starts, self._bases) | _spread(starts, self._heirs)
+        return {one for one, _ in _spread(starts, self._bases) | _spread(starts, self._heirs)}
 
     def _bases(self, cls: Definition, _: bool) -> Iterator[_Visit]:
         return ((one, False) for name in _base_names(cls) for one in self._by_name[name] if one.is_class)
@@ -221,15 +243,13 @@ class ReplayCode:
         return heirs
 
 
-def _spread(
-    starts: Iterable[_Visit], onward: Callable[[Definition, bool], Iterable[_Visit]]
-) -> set[Definition]:
+def _spread(starts: Iterable[_Visit], onward: Callable[[Definition, bool], Iterable[_Visit]]) -> set[_Visit]:
     seen = set(pending := list(starts))
     while pending:
         found = set(onward(*pending.pop())) - seen
         seen |= found
         pending += found
-    return {definition for definition, at_import in seen if not at_import}
+    return seen
 
 
 def _last_name(node: ast.AST) -> str:

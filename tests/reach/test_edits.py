@@ -25,6 +25,11 @@ def table():
 
 TABLE = table()
 
+def fines():
+    return [8]
+
+FINES = fines()
+
 def tax(cents):
     return cents * RATE // 100
 
@@ -32,7 +37,7 @@ def fine(cents):
     return cents + DOUBLE
 
 def interest(cents):
-    return cents * 3
+    return cents * 3 + FINES[0]
 
 def logged(function):
     @wraps(function)
@@ -175,7 +180,10 @@ def changed(checkout, tmp_path, monkeypatch):
             for name, text in side.items():
                 (folder / f"{name}.py").write_bytes(text.encode())
         change = Change(OldCode("HEAD", "", str(checkout), str(tmp_path)))
-        reaches = replayed(tmp_path, old, change.tracing(old=True)), replayed(checkout, new, change.tracing(old=False))
+        reaches = (
+            replayed(tmp_path, old, change.tracing(old=True)),
+            replayed(checkout, new, change.tracing(old=False)),
+        )
         monkeypatch.syspath_prepend(checkout)
         lines = change.lines(*reaches)
         return tuple(
@@ -205,6 +213,7 @@ def changed(checkout, tmp_path, monkeypatch):
         ("cents + DOUBLE", "cents - DOUBLE"),
         ("cents * 3", "cents * 4"),
         ("return function(*arguments)", "return function()"),
+        ("[8]", "[9]"),
         ("cents - 11", "cents"),
         ("return 12", "return 1"),
         ("self.cents = cents", "self.cents = 0"),
@@ -255,7 +264,7 @@ def test_an_edit_that_ran_is_reached(changed, before, after):
         ("LIMIT = 100", "LIMIT = 1"),
         ("cents + 15", "cents"),
         ('"a line"', '"one line"'),
-        ('return {"a": 1}', 'return dict(a=1)'),
+        ('return {"a": 1}', "return dict(a=1)"),
         (LOST, LOST + "    def cancel(self):\n        self.apply('lost', 0)\n"),
     ],
 )
@@ -268,7 +277,9 @@ def test_a_deleted_line_was_reached_if_the_revision_ran_it(changed):
         ["-22,"],
         ["-self.owes = True", "-" + LOST.strip()],
     )
-    assert changed("        elif cents == 0:\n            self.total = None\n", "")[1] == ["-self.total = None"]
+    assert changed("        elif cents == 0:\n            self.total = None\n", "")[1] == [
+        "-self.total = None"
+    ]
 
 
 def test_a_statement_that_moves_into_a_branch_has_changed(changed):
@@ -287,5 +298,5 @@ def test_new_renamed_and_reencoded_files(changed):
     edits += ["self.owes = True", "from till_extra import bonus; self.owes = bonus()"]
     assert changed(*edits, files=files) == (
         [],
-        ["return 1", "from till_extra import bonus; self.owes = bonus()", "return cents * 4"],
+        ["return 1", "from till_extra import bonus; self.owes = bonus()", "return cents * 4 + FINES[0]"],
     )

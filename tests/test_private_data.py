@@ -45,7 +45,7 @@ def test_adding_scrubs_each_payload_once_and_keeps_what_the_source_has_lost(name
     written(log_of(tmp_path / "in.jsonl", "a", "b"), out, {"a": None, "b": [1]}, add=True)
     _, check = written(log_of(tmp_path / "in.jsonl", "b", "c"), out, add=True)
     payloads = {id: [one.payload for one in log] for id, log in logs_of(check).items()}
-    assert payloads == dict.fromkeys("abc", [{"card": "", "times": 1}] * 2)  # noqa: RUF024
+    assert payloads == dict.fromkeys("abc", [{"card": "", "times": 1}] * 2)
     assert b"secret" not in bytes_in(out)
 
 

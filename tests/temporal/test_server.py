@@ -18,6 +18,7 @@ from temporalio.converter import DataConverter, DefaultFailureConverterWithEncod
 from temporalio.service import RPCError
 
 from lzreplay import ReplayHarness, ReplaySourceError, ReplayUsageError
+from tests.leaks import bytes_in
 from tests.support import lzreplay, lzreplay_json, service
 from tests.temporal.histories import TEMPORAL, against_history, log_digests
 
@@ -102,6 +103,31 @@ def test_live_runs_verify_and_so_do_their_exports(url, query, edited, tmp_path):
     assert lzreplay_json("export", url, "--query", query, "-o", "saved", cwd=tmp_path)[0] == 0
     harness.verify(tmp_path / "saved", fingerprint)
     assert any("first attempt" in path.read_text() for path in (tmp_path / "saved").iterdir()) != SEALING
+
+
+class SealedForCi(Sealed):
+    def with_context(self, context):
+        codec = SealedForCi(context)
+        codec.key += b" in CI"
+        return codec
+
+
+@pytest.mark.service
+@pytest.mark.skipif(not SEALING, reason="the tour ran in the clear")
+def test_live_runs_are_scrubbed_and_sealed_again_in_their_contexts(url, query, edited, tmp_path):
+    tour, seen = edited("tour_workflows"), []
+    ReplayHarness(
+        tour.WORKFLOWS,
+        query=query,
+        scrub=lambda one: seen.append(one) or one,
+        encrypt_with=SealedForCi,
+        **SETTINGS,
+    ).export(url, tmp_path / "saved")
+    assert all(one in seen for one in ("first attempt", "acme", "red", {"price": 20}))
+    assert len(log_digests(tmp_path / "saved")) == 17
+    assert b"tour_workflows.py"[::-1] not in bytes_in(tmp_path / "saved")
+    settings = SETTINGS | {"codec": SealedForCi, "interceptor": tour.Tenant}
+    assert not against_history(tour.WORKFLOWS, tmp_path / "saved", **settings)
 
 
 @pytest.mark.service

@@ -30,6 +30,10 @@ _OF_CALLERS = {"completion_callbacks", "attached_completion_callbacks", "links"}
 _TEXTS = {"message", "reason", "cause", "control", "fairness_key"}
 _IDS = {"workflow_id", "activity_id", "update_id", "protocol_instance_id", "inbound_update_id"}
 _IDS |= {"accepted_request_message_id", "rejected_request_message_id"}
+_OF_THE_RUN = {
+    f"workflow_{event}_event_attributes"
+    for event in ("execution_started", "properties_modified", "execution_continued_as_new")
+}
 _JSON = b"json/plain"
 
 
@@ -94,11 +98,11 @@ class HistoryScrubber:
             if place.name:
                 _set_text(place.holder, place.name, place.after[0])
         # A codec is told the ids as they now are.
-        commands = _commands_by_event(history)
+        commands, inherited = _commands_by_event(history), dict[bytes, list[Payload]]()
         for place in places:
             if not place.name:
                 with rewriting.guarding(stream, f"event {place.event_id}", "encoding it"):
-                    self._write(place, history, commands)
+                    self._write(place, history, commands, inherited)
         return history
 
     def _places(self, message: Any, event_id: int, path: tuple[str, ...]) -> Iterator[_Place]:
@@ -185,15 +189,23 @@ class HistoryScrubber:
             if not (place.name == "activity_id" and place.before[0].isdigit()):
                 place.after = removed.taken_out_of(place.after, place.before)
 
-    def _write(self, place: _Place, history: History, commands: Mapping[int, Command]) -> None:
+    def _write(
+        self,
+        place: _Place,
+        history: History,
+        commands: Mapping[int, Command],
+        inherited: dict[bytes, list[Payload]],
+    ) -> None:
         payloads = list(map(self._payload_of, place.after, place.before, place.payloads))
         if payloads and self._never_encoded.isdisjoint(place.path):
-            payloads = self._awaiter.call(
-                self._in_context(self._writer, place, history, commands).encode, payloads
-            )
-        place.holder.CopyFrom(
-            payloads[0] if isinstance(place.holder, Payload) else Payloads(payloads=payloads)
-        )
+            plain = Payloads(payloads=payloads).SerializeToString(deterministic=True)
+            codec = self._in_context(self._writer, place, history, commands)
+            payloads = self._awaiter.call(codec.encode, payloads)
+            if place.path[0] in _OF_THE_RUN and place.path[1] in ("memo", "upserted_memo", "header"):
+                # The next run inherits these as they are stored, so a copy must not get a nonce of its own.
+                payloads = inherited.setdefault(plain, payloads)
+        is_one = isinstance(place.holder, Payload)
+        place.holder.CopyFrom(payloads[0] if is_one else Payloads(payloads=payloads))
 
     def _payload_of(self, value: Any, before: Any, stored: Payload) -> Payload:
         if not stored.data or not (self._rewriting.scrub or value != before):
@@ -207,8 +219,11 @@ class HistoryScrubber:
     def _in_context(
         self, converter: Any, place: _Place, history: History, commands: Mapping[int, Command]
     ) -> Any:
-        # The SDK encodes a summary as the workflow's own, whatever command it describes.
-        command = None if place.path[0] == "user_metadata" else commands.get(place.event_id)
+        command = commands.get(place.event_id)
+        if place.path[0] == "user_metadata":
+            # The SDK encodes a summary as that of the workflow which wrote it. A child's is its parent's.
+            parent = history.start.parent_workflow_execution.workflow_id if place.event_id == 1 else ""
+            command = Command("child", fields={"workflow_id": parent}) if parent else None
         return codec_in_context(converter, self._namespace, history.start, command)
 
 

@@ -22,7 +22,13 @@ if TYPE_CHECKING:
     from lzreplay._base.options import Option
     from lzreplay._base.patches import after_import, set_for_now
     from lzreplay._base.text import Shown, count, describe_exception, redact
-    from lzreplay._base.user_code import format_location, is_class_variable, is_user_file, raised_at
+    from lzreplay._base.user_code import (
+        format_location,
+        is_class_variable,
+        is_user_class,
+        is_user_file,
+        raised_at,
+    )
     from lzreplay._check.privacy import divergence_error
     from lzreplay._databases.run_databases import Databases
     from lzreplay._encoding import Encoder, attributes, observed_attributes
@@ -31,6 +37,8 @@ if TYPE_CHECKING:
     from lzreplay._fingerprint.divergence import SOLE_STREAM
     from lzreplay._fingerprint.labels import OPTIONAL, LabelRules
     from lzreplay._interception.derived import DerivedInputs
+    from lzreplay._reach.functions import plain_function
+    from lzreplay._reach.naming import NamedCode
     from lzreplay._reach.reach import Reach
     from lzreplay._replay.awaiting import Awaiter
     from lzreplay._replay.driver import Driver
@@ -78,6 +86,7 @@ __all__ = [
     "Keep",
     "LabelRules",
     "LogFileReader",
+    "NamedCode",
     "NotDefined",
     "Option",
     "PrivateCopy",
@@ -108,10 +117,12 @@ __all__ = [
     "format_location",
     "import_extra",
     "is_class_variable",
+    "is_user_class",
     "is_user_file",
     "load_object",
     "observed_attributes",
     "parse_json",
+    "plain_function",
     "raised_at",
     "redact",
     "refuse_existing",
@@ -132,7 +143,7 @@ if not TYPE_CHECKING:
             "_base.options": "Option",
             "_base.patches": "after_import set_for_now",
             "_base.text": "Shown count describe_exception redact",
-            "_base.user_code": "format_location is_class_variable is_user_file raised_at",
+            "_base.user_code": "format_location is_class_variable is_user_class is_user_file raised_at",
             "_check.privacy": "divergence_error",
             "_databases.run_databases": "Databases",
             "_encoding": "Encoder attributes observed_attributes",
@@ -141,6 +152,8 @@ if not TYPE_CHECKING:
             "_fingerprint.divergence": "SOLE_STREAM",
             "_fingerprint.labels": "LabelRules OPTIONAL",
             "_interception.derived": "DerivedInputs",
+            "_reach.functions": "plain_function",
+            "_reach.naming": "NamedCode",
             "_reach.reach": "Reach",
             "_replay.awaiting": "Awaiter",
             "_replay.driver": "Driver",

@@ -301,6 +301,8 @@ class Session:
                 for topic, items in self.source.notes().items():
                     run.note(topic, items)
                 waiting.remove(stream.id)
+                if not waiting:
+                    driver.declare(run.reach)
                 limit.pause()
                 yield run
                 limit.resume()

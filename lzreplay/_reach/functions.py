@@ -46,7 +46,9 @@ def plain_function(given: object) -> FunctionType | None:
     if inner is None and isinstance(given, FunctionType):
         # A decorator without `functools.wraps` leaves the function only in its wrapper's closure.
         held = [one for one in closure_of(given) if isinstance(one, FunctionType) and one is not given]
-        inner = held[0] if len(held) == 1 and "<locals>" not in held[0].__qualname__ else None
+        is_a_librarys = not is_user_file(given.__code__.co_filename)
+        if len(held) == 1 and (is_a_librarys or "<locals>" not in held[0].__qualname__):
+            inner = held[0]
     return (inner is not None and plain_function(inner)) or (
         given if isinstance(given, FunctionType) else None
     )

@@ -2,10 +2,21 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from lzreplay._reach.functions import ReplayFunction, placed
 from lzreplay._reach.lines import ChangedLines, Counts
 from lzreplay._reach.tracer import Trace
+
+
+class Tally(Protocol):
+    """What one kind of subject adds up over its streams. Calling its class makes an empty one."""
+
+    def absorb(self, other: Any) -> None: ...
+
+    def to_json(self) -> object: ...
+
+    def lines(self) -> list[str]: ...
 
 
 @dataclass
@@ -28,6 +39,8 @@ class Reach:
     # Those that are named if they never run, each with the types of event that run it.
     handlers: dict[ReplayFunction, set[str]] = field(default_factory=dict)
     seen_to_run: set[ReplayFunction] = field(default_factory=set)
+    # By their keys in the JSON.
+    tallies: dict[str, Tally] = field(default_factory=dict)
     # A comparison's other side, which is traced if the change deletes something.
     of_the_revision: "Reach | None" = None
     # These two are worked out from the rest, once every stream is in.
@@ -60,7 +73,10 @@ class Reach:
     @property
     def handlers_not_run(self) -> list[str]:
         idle = {handler for handler, events in self.handlers.items() if events.isdisjoint(self.types_handled)}
-        return list(map(str, sorted(idle - self.seen_to_run)))
+        # Where there is a trace, it knows of calls that no rule does.
+        entered = {(file, line) for file, line, _ in self.trace.functions}
+        idle = {one for one in idle - self.seen_to_run if (one.file, one.first_line) not in entered}
+        return list(map(str, sorted(idle)))
 
     def absorb(self, other: "Reach") -> None:
         self.trace.absorb(other.trace)
@@ -76,6 +92,8 @@ class Reach:
         self.seen_to_run |= other.seen_to_run
         for handler, events in other.handlers.items():
             self.handlers.setdefault(handler, set()).update(events)
+        for key, tally in other.tallies.items():
+            self.tallies.setdefault(key, type(tally)()).absorb(tally)
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -83,6 +101,7 @@ class Reach:
             "event_types_unseen": self.event_types_unseen,
             "handlers": len(self.handlers),
             "handlers_not_run": self.handlers_not_run,
+            **{key: tally.to_json() for key, tally in self.tallies.items()},
             **({"changed_lines": self.changed_lines.to_json()} if self.changed_lines else {}),
             **(self.counts.to_json() if self.counts else {}),
         }

@@ -5,6 +5,7 @@ from itertools import chain, pairwise
 from typing import Any, ClassVar
 
 from lzreplay._fingerprint.event import INITIAL_SEQ, ReplayEvent
+from lzreplay._reach.naming import NamedCode
 from lzreplay._reach.reach import Reach
 from lzreplay._replay.payloads import PayloadWatch
 from lzreplay._replay.run import Run
@@ -52,8 +53,15 @@ class PlainDriver(Driver):
         check_factory(request.subject)
         super().__init__(request, source)
 
+    def start(self) -> None:
+        self._code = NamedCode([self.subject], ["apply"])
+        self._code.forget_calls()
+
     def replay(self, run: Run) -> None:
         run.follow(self.subject)
+
+    def declare(self, reach: Reach) -> None:
+        self._code.declare(reach)
 
 
 def drive(driver: Driver, run: Run) -> None:

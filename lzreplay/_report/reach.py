@@ -19,5 +19,11 @@ def reach_lists(report: Report) -> Iterator[tuple[str, list[str]]]:
         )
         yield "Lines that never ran", counts.unreached
         yield "Lines with a branch that was never taken", counts.partial
-    yield "Event types that the code declares and the source lacks", reach.event_types_unseen
-    yield "Handlers that never ran", reach.handlers_not_run
+    if unseen := reach.event_types_unseen:
+        yield f"Event types not seen ({len(unseen):,} of {len(reach.declared_types):,} in the code)", unseen
+    if idle := reach.handlers_not_run:
+        yield f"Handlers that never ran ({len(idle):,} of {len(reach.handlers):,})", idle
+
+
+def tally_lines(report: Report) -> list[str]:
+    return [line for tally in report.reach.tallies.values() for line in tally.lines()]

@@ -10,7 +10,7 @@ from lzreplay._base.text import count, redact
 from lzreplay._check.report import Report
 from lzreplay._fingerprint.divergence import SOLE_STREAM, ReplayDivergence
 from lzreplay._project.results import ProjectReport, Result
-from lzreplay._report.reach import reach_lists
+from lzreplay._report.reach import reach_lists, tally_lines
 
 _GROUPS_IN_FULL = 4
 _GROUPS_IN_BRIEF = 12
@@ -211,7 +211,9 @@ def note_lines(report: Report) -> list[str]:
             lines.append(f"{as_topic(topic).heading}: {_listed(sorted(items))}")
     if (changed := report.reach.changed_lines) and not changed.lines:
         lines.append("No line of replay code has changed.")
-    return lines + [f"{heading}: {_listed(items)}" for heading, items in reach_lists(report) if items]
+    lines += [f"{heading}: {_listed(items)}" for heading, items in reach_lists(report) if items]
+    tallied = tally_lines(report)
+    return lines + tallied[:_ITEMS_SHOWN] + _more(len(tallied) - _ITEMS_SHOWN)
 
 
 def _brief_place(finding: ReplayDivergence) -> str:

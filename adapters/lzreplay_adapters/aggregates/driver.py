@@ -1,6 +1,7 @@
 """Rebuild each aggregate from its events alone, with no snapshot and no cache."""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from itertools import islice
@@ -23,6 +24,7 @@ from lzreplay.adapter import (
     Cells,
     Driver,
     NotDefined,
+    Reach,
     Request,
     Run,
     Topic,
@@ -42,6 +44,7 @@ from lzreplay_adapters.aggregates.projectors import (
     latest_event,
     mutate,
 )
+from lzreplay_adapters.aggregates.reach import AggregateReach
 from lzreplay_adapters.aggregates.snapshots import Rebuild, SnapshotCheck
 from lzreplay_adapters.aggregates.source import AggregateSource
 from lzreplay_adapters.aggregates.state import CLASS, cells_of, unobserved_members
@@ -75,11 +78,21 @@ class AggregateDriver(Driver):
     def start(self) -> None:
         self.shapes: Shapes = {}
         self._policy_commands = cache(partial(policy_commands, self.request))
+        self._patches = ExitStack()
+        self.reached = AggregateReach(
+            self.source.app, self.request.options.get("projector", ()), self._patches
+        )
 
     def replay(self, run: Run) -> None:
         (_Version1Replay if run.version == 1 else _Replay)(run, self).follow()
         run.note("application_code_not_run", self.code_not_run)
         run.note(POLICY_NOT_RUN, self._policy_commands(run.plan.purpose))
+
+    def declare(self, reach: Reach) -> None:
+        self.reached.declare_all(reach)
+
+    def stop(self) -> None:
+        self._patches.close()
 
 
 class _Replay:
@@ -114,7 +127,8 @@ class _Replay:
             if isinstance(error, TopicError):
                 run.facts.lacks.add(str(error))
                 run.note(_MOVED, ["import it in its old module under its old name, or call register_topic"])
-            culprit = self._fold.reached or self._last
+            if culprit := self._fold.reached or self._last:
+                self._driver.reached.add_stored(culprit)
             run.fail(error, *((culprit.seq, culprit.name) if culprit else (INITIAL_SEQ, None)))
         if self._snapshots:
             self._snapshots.report()
@@ -124,10 +138,13 @@ class _Replay:
 
     def _apply(self, entries: Iterator[RowEvent], advance: Any) -> None:
         run, decode, observe, state = self._run, self._decode, self._observe, lambda: self._fold.state
+        settled = self._driver.reached.settled
         for entry in entries:
             self._last = entry
             with run.handling(entry.seq, entry.name, state):
                 event = decode(entry)
+                if type(event) not in settled:
+                    self._driver.reached.add(entry, type(event))
                 if self._decoded:
                     self._decoded.add(entry, event)
                 advance(event)
@@ -155,8 +172,11 @@ class _Replay:
     def _start(self, event: object) -> None:
         run, first = self._run, self._last
         assert first
+        if isinstance(event, CanInitAggregate):
+            self._driver.reached.created.add(event.originator_topic)
         project, aggregate = self._pick_projector(first, event) or (latest_event, event)
         self._rebuild.project, run.facts.type = project, class_name(type(aggregate))
+        self._driver.reached.rebuilt[type(aggregate)] = project
         run.note("projectors_that_rebuild_no_stream", self._driver.projectors.idle(project))
         if project is latest_event:
             run.note(_EVENT_LOGS, [first.name])
@@ -174,6 +194,7 @@ class _Replay:
             self._fold.advance(self._decode(first))
         if self._driver.source.app.snapshots:
             self._snapshots = SnapshotCheck(self._rebuild, self._driver.source)
+            self._driver.reached.add_snapshots(self._stream.snapshots, type(aggregate))
         elif any(self._stream.snapshot_rows()):
             why = "snapshotting is off: if it is on where the application runs, set IS_SNAPSHOTTING_ENABLED=y"
             run.note("snapshots_never_loaded", [f"those of {run.facts.type} ({why})"])

@@ -48,7 +48,12 @@ def handler_of(event: Any) -> Callable[..., object] | None:
     """The `__init__` or the `@event` method that applies the event."""
     if isinstance(event, CanInitAggregate):
         return resolve_topic(event.originator_topic).__init__  # type: ignore[no-any-return]
-    return _HANDLERS.get(type(event))
+    return decorated_method(type(event))
+
+
+def decorated_method(event_class: type) -> Callable[..., object] | None:
+    """The `@event` method for this class of event, if it has one."""
+    return _HANDLERS.get(event_class)
 
 
 def cause_in_mapper(error: Exception) -> BaseException:

@@ -6,10 +6,11 @@ import shlex
 from temporalio.client import WorkflowHistory
 
 from lzreplay import ReplaySourceError, ReplayUsageError
-from lzreplay.adapter import Driver, NotDefined, Request, Run, Topic
+from lzreplay.adapter import Driver, NotDefined, Reach, Request, Run, Topic
 from lzreplay_adapters.temporal.findings import UNKNOWN_WORKFLOW_ID
 from lzreplay_adapters.temporal.internals import definition
 from lzreplay_adapters.temporal.matching import Matching
+from lzreplay_adapters.temporal.reach import WorkflowReach
 from lzreplay_adapters.temporal.replayer import ThreadedReplayer
 from lzreplay_adapters.temporal.settings import codec_of, replayer_settings
 from lzreplay_adapters.temporal.source import HistorySource
@@ -34,6 +35,10 @@ class WorkflowDriver(Driver):
         self._asked = tuple(dict.fromkeys(request.options.get("observe_query", ())))
 
     def start(self) -> None:
+        self._start_replayer()
+        self._reached = WorkflowReach(self._replayer.config["workflows"])
+
+    def _start_replayer(self) -> None:
         self._replayer = ThreadedReplayer(self._settings, codec_of(self.request.key))
         definitions = list(map(definition, self._replayer.config["workflows"]))
         # By workflow type. The type None takes any other.
@@ -53,7 +58,7 @@ class WorkflowDriver(Driver):
     def replay(self, run: Run) -> None:
         if self._replayer.broken:
             self.stop()
-            self.start()
+            self._start_replayer()
         whole = self.source.history(run.stream.id)
         seqs = run.seqs()
         history = whole.completed_part(len(whole.events) if seqs is None else max(seqs, default=0))
@@ -72,12 +77,20 @@ class WorkflowDriver(Driver):
         matching = Matching(history, idle=history is whole and not whole.closed)
         tap = RunTap(run, matching, self._replayer.config["data_converter"], self._asked)
         given = WorkflowHistory(history.start.workflow_id or UNKNOWN_WORKFLOW_ID, history.events)
+        is_replayed = False
         try:
-            failure = self._replayer.replay(given, tap.instance_for, tap.logged)
+            try:
+                failure = self._replayer.replay(given, tap.instance_for, tap.logged)
+            finally:
+                tap.detached = True
+            is_replayed = judge(run, tap, self._replayer, failure)
         finally:
-            tap.detached = True
-        if judge(run, tap, self._replayer, failure):
+            self._reached.add(run.reach, whole, history, tap.check.seen, is_replayed=is_replayed)
+        if is_replayed:
             self._check_answers(run, declared, tap.answered)
+
+    def declare(self, reach: Reach) -> None:
+        self._reached.declare(reach)
 
     def stop(self) -> None:
         self._replayer.close()

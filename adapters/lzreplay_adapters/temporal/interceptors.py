@@ -23,9 +23,15 @@ from temporalio.api.common.v1 import Payload
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import WorkflowInboundInterceptor, WorkflowOutboundInterceptor
 
-from lzreplay.adapter import is_user_file
+from lzreplay.adapter import is_user_file, plain_function
 from lzreplay_adapters.temporal.commands import Line, Origin
-from lzreplay_adapters.temporal.internals import RUNTIME_METHODS, definition, running_workflow
+from lzreplay_adapters.temporal.internals import (
+    HANDLER_SETTERS,
+    PATCH_METHOD,
+    RUNTIME_METHODS,
+    definition,
+    running_workflow,
+)
 from lzreplay_adapters.temporal.payloads import PayloadReader, causes
 from lzreplay_adapters.temporal.sets import SentSet, sets_in
 
@@ -63,6 +69,11 @@ class Seen:
     sent_signals: Counter[str] = field(default_factory=Counter)
     handled_signals: Counter[str] = field(default_factory=Counter)
     handled_updates: set[str] = field(default_factory=set)
+    # The handlers that the run has set by itself, and those of any kind that it has called.
+    handlers_set: list[object] = field(default_factory=list)
+    handlers_run: set[object] = field(default_factory=set)
+    # The answer to each call of a patch, by its id and whether the call was `deprecate_patch`.
+    patches: dict[tuple[str, bool], bool] = field(default_factory=dict)
     rejections: dict[str, Exception] = field(default_factory=dict)
     sets_in_answer: Sequence[SentSet] = ()
     errand: Callable[[], None] | None = None
@@ -98,6 +109,19 @@ class Seen:
 
         wrappers = noting_command, noting_task, noting_memo, noting_details
         vars(runtime).update(zip(RUNTIME_METHODS, wrappers, strict=True))
+        vars(runtime)[PATCH_METHOD] = functools.partial(self._noting_patch, getattr(runtime, PATCH_METHOD))
+        for name in HANDLER_SETTERS:
+            vars(runtime)[name] = functools.partial(self._noting_handler, getattr(runtime, name))
+
+    def _noting_patch(self, patch: Callable[..., bool], id: str, *, deprecated: bool, **kwargs: Any) -> bool:
+        answer = self.patches[id, deprecated] = patch(id, deprecated=deprecated, **kwargs)
+        return answer
+
+    def _noting_handler(
+        self, setter: Any, name: str | None, handler: object, *args: Any, **kwargs: Any
+    ) -> None:
+        self.handlers_set.append(handler)
+        setter(name, handler, *args, **kwargs)
 
     def line_here(self) -> Line | None:
         """The user's innermost line or, in a task that runs only a library, the line that began the task."""
@@ -177,6 +201,8 @@ class Inbound(WorkflowInboundInterceptor):
 
     async def handle_signal(self, input: Any) -> None:
         self._seen.handled_signals[input.signal] += 1
+        handler = workflow.get_signal_handler(input.signal) or workflow.get_dynamic_signal_handler()
+        self._seen.handlers_run.add(plain_function(handler))
         await super().handle_signal(input)
 
     async def handle_query(self, input: Any) -> Any:
@@ -189,6 +215,8 @@ class Inbound(WorkflowInboundInterceptor):
     async def handle_update_handler(self, input: Any) -> Any:
         seen = self._seen
         seen.handled_updates.add(input.id)
+        handler = workflow.get_update_handler(input.update) or workflow.get_dynamic_update_handler()
+        seen.handlers_run.add(plain_function(handler))
         try:
             result = await super().handle_update_handler(input)
         except Exception as error:

@@ -23,6 +23,9 @@ SEND_REQUEST = "temporalio.service", "_BridgeServiceClient", "_rpc_call"
 STOP_SERVER = "temporalio.bridge.testing", "EphemeralServer", "shutdown"
 # The methods of a running workflow through which each command, task, memo and text of details passes.
 RUNTIME_METHODS = "_add_command", "create_task", "workflow_upsert_memo", "workflow_set_current_details"
+# Those behind `workflow.patched` and `deprecate_patch`, and those that set a handler as the workflow runs.
+PATCH_METHOD = "workflow_patch"
+HANDLER_SETTERS = "workflow_set_signal_handler", "workflow_set_update_handler"
 
 _FAILED = ("Failed activation", "Failed handling activation")
 _DROPPED = "Failed deserializing signal"

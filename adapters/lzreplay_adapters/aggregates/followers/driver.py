@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime
+from inspect import getattr_static
 from types import FrameType, SimpleNamespace
 from typing import Any
 
@@ -13,8 +14,9 @@ from eventsourcing.application import Application
 from eventsourcing.persistence import Notification
 
 from lzreplay import ReplayUsageError
-from lzreplay.adapter import Cells, DerivedInputs, Driver, Request, Run, Topic, class_name
+from lzreplay.adapter import Cells, DerivedInputs, Driver, NamedCode, Reach, Request, Run, Topic, class_name
 from lzreplay_adapters.aggregates.application import own_settings
+from lzreplay_adapters.aggregates.declarations import is_event
 from lzreplay_adapters.aggregates.followers.advice import reference
 from lzreplay_adapters.aggregates.followers.leaders import LeaderLog, MergedLogs, system_of, time_of
 from lzreplay_adapters.aggregates.followers.members import Member, library_attributes, maker_of
@@ -23,9 +25,11 @@ from lzreplay_adapters.aggregates.followers.ownership import reached_from
 from lzreplay_adapters.aggregates.followers.scratch import Scratch
 from lzreplay_adapters.aggregates.followers.views import view_classes
 from lzreplay_adapters.aggregates.kinds import class_of, is_projection, is_system
+from lzreplay_adapters.aggregates.reach import Decoding
 
 # The method through which the library makes ids, and which a class may override.
 _ID_HOOK = "create_id"
+_POLICIES = ("policy", "process_event")
 _SPELT = Topic("ids_not_varied", "The text of new ids was not varied, and is read at", weakens_pass=False)
 _NOT_RUN = Topic("followers_not_run", "These followers were not given the events of these leaders")
 _NOT_READ = Topic("stores_not_read", "These stores in the folder are no leader's", weakens_pass=False)
@@ -51,9 +55,24 @@ class FollowerDriver(Driver):
             self.notes[_OTHER_VIEWS] = list(map(reference, others))
         settings = {key: one for log in source.leaders.values() for key, one in _given_to(log.app).items()}
         self.builders = {name: maker_of(subject, settings, view) for name, subject in subjects.items()}
-        self.classes = [cls for cls in map(class_of, subjects.values()) if issubclass(cls, Application)]
+        self._followers = list(map(class_of, subjects.values()))
+        self.classes = [cls for cls in self._followers if issubclass(cls, Application)]
         for cls in self.classes:
             library_attributes(cls)  # It builds an application, which must not count as the subject's doing.
+
+    def start(self) -> None:
+        self.decoding, self._code = Decoding((), ExitStack()), NamedCode(self._followers, _POLICIES)
+        self._code.forget_calls()
+
+    def declare(self, reach: Reach) -> None:
+        events, met = list(filter(is_event, self._code.dispatched_types())), self.decoding.met
+        for cls in events:
+            reach.declare_event_type(cls.__qualname__, seen=any(issubclass(one, cls) for one in met))
+        self.decoding.declare(reach, events)
+        self._code.declare(reach)
+        reach.declare_code(
+            *(getattr_static(cls, name, None) for cls in self._followers for name in _POLICIES)
+        )
 
     def replay(self, run: Run) -> None:
         run.facts.type = class_name(class_of(self.subject))
@@ -122,6 +141,7 @@ class _Replay:
                 member.emissions.begin_interval()
         self._count += 1
         log, entry = self._driver.source.stored(event)
+        self._driver.decoding.add_stored(entry)
         notification = log.notification(entry)
         self._scratch.logs[log.app.name].extend(notification)
         self._due.append((log.app.name, log.app.mapper, notification, time_of(log, entry)))
@@ -158,6 +178,7 @@ class _Replay:
             self.members[owner or latest].emissions.add(store, recordings, keywords)
             # A leader's store has the events that its policy really made, so these go no further.
             if owner and owner not in self._driver.source.leaders:
+                self._driver.decoding.met.update(type(one.domain_event) for one in recordings)
                 self._due += ((owner, store.mapper, one.notification, time) for one in recordings)
 
     def _move_to(self, name: str, seed: str, time: datetime | None = None) -> None:

@@ -83,7 +83,7 @@ class VariableTrials:
 
     def _results(self, runs: list[_Values]) -> Iterator[tuple[_Values, TrialResult | ReplayProofError]]:
         while runs:
-            trials = [self.control.trial.varied(Conditions(environment=1, variables=run)) for run in runs]
+            trials = [self.control.rival(Conditions(environment=1, variables=run)) for run in runs]
             with closing(self.runner.run(trials)) as outcomes:
                 try:
                     for outcome in outcomes:

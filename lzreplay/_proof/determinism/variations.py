@@ -34,11 +34,11 @@ class OrderComparison:
         self._first: dict[tuple[str, str], tuple[int, list[Order]]] = {}
         self._examples: dict[tuple[str | None, str], _Example] = {}
 
-    def add(self, outcome: TrialResult) -> None:
+    def add(self, outcome: TrialResult, control: TrialResult) -> None:
         seed = outcome.trial.conditions.hash_seed
         for (stream, label), history in outcome.orders.items():
             first_seed, first = self._first.setdefault((stream, label), (seed, history))
-            kind = outcome.streams[stream].facts.type
+            kind = control.streams[stream].facts.type
             if (parting := first_parting(first, history)) and not outcome.trial.plan.rules.ignores(
                 label, kind
             ):
@@ -116,7 +116,7 @@ class Variations:
             name: on_class or self.shared.get(name, False) for name, on_class in outcome.shared.items()
         }
         self.skipped |= outcome.notes["skipped"]
-        self.orders.add(outcome)
+        self.orders.add(outcome, self.control)
 
     def leaves_alone(self, read: Read) -> bool:
         """Whether it is a variable that these runs do not vary. Unless it is pinned, it gets its own."""
@@ -152,12 +152,12 @@ class Variations:
         self._absorb(outcome)
         self.read_again.update(outcome.all_reads())
         self.add_errors(new_errors(self.control, outcome))
-        self.stopped.update(f"a run {stop}" for stop in outcome.stops if stop.stream is None)
+        self.stopped.update(f"a run {stop}" for stop in outcome.stops if stop.stream not in outcome.streams)
         if found := differences_and_stops(self.control, outcome):
             self.differing.append(found)
 
     def _trial(self, level: int) -> Trial:
-        trial = self.control.trial.varied(self._possible(variation(level)))
+        trial = self.control.rival(self._possible(variation(level)))
         return replace(trial, ordered=_watched_for_order(trial), pinned=trial.pinned | self.set_apart)
 
     def _possible(self, conditions: Conditions) -> Conditions:

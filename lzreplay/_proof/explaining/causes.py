@@ -138,7 +138,7 @@ class _FactorSearch:
     def _try(self, conditions: Iterable[Conditions]) -> None:
         new = [one for one in dict.fromkeys(conditions) if one not in self._tried]
         self._tried.update(new)
-        for outcome in self._lab.run(map(self._control.trial.varied, new)):
+        for outcome in self._lab.run(map(self._control.rival, new)):
             cause = next((CAUSES[factor] for factor in outcome.trial.conditions.factors()), None)
             for difference in differences_and_stops(self._control, outcome):
                 if not self._explains(difference):

@@ -4,7 +4,10 @@ from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from operator import itemgetter
+
+from blake3 import blake3
 
 from lzreplay._check.session import Session
 from lzreplay._fingerprint.checkpoints import Changes, CheckpointWriter, StreamRecord, ValueOf
@@ -43,6 +46,7 @@ class Trial:
     `ordered` names the streams whose mappings' order is wanted, each with the seqs to find lines in.
 
     `pinned` variables are never varied. `allowed` is what the control did outside the process.
+    A stream that replays to its signature in `expected` is left out of the result.
     """
 
     plan: Plan
@@ -57,6 +61,7 @@ class Trial:
     ordered: Mapping[str, Collection[int]] = field(default_factory=dict)
     pinned: frozenset[str] = frozenset()
     allowed: frozenset[Contact] | None = None
+    expected: Mapping[str, bytes] = field(default_factory=dict)
 
     def under(self, conditions: Conditions) -> "Trial":
         return replace(self, conditions=conditions)
@@ -78,6 +83,13 @@ class Replayed:
     error: ReplayProofError | None
     ended: bool
     facts: StreamFacts
+
+    def signature(self) -> bytes | None:
+        """Equal for two replays between which there is nothing to report. One with a fault has none."""
+        if not self.record or self.findings or self.error or not self.ended:
+            return None
+        others = ascii((self.record.log.digest, self.record.labels, self.facts.properties))
+        return blake3(others.encode() + self.record.body).digest()
 
     def value_at(self, label: str, seq: int) -> bytes | None:
         history = self.values.get(label, [])
@@ -116,6 +128,14 @@ class TrialResult:
     def all_reads(self) -> list[Read]:
         return list(dict.fromkeys(read for reads in self.reads.values() for read in reads))
 
+    def rival(self, conditions: Conditions) -> Trial:
+        """This trial under other conditions, which keeps only the streams that may differ from these."""
+        return replace(self.trial.varied(conditions), expected=self._signatures)
+
+    @cached_property
+    def _signatures(self) -> dict[str, bytes]:
+        return {id: signature for id, one in self.streams.items() if (signature := one.signature())}
+
 
 def perform(session: Session, trial: Trial, inputs: Inputs) -> TrialResult:
     reader, conditions, patches = inputs.reader, trial.conditions, ExitStack()
@@ -143,7 +163,8 @@ def perform(session: Session, trial: Trial, inputs: Inputs) -> TrialResult:
         places = {name for name, value in found if session.watch.scratch.is_address(value)}
         trial = replace(trial, pinned=trial.pinned | places)
     outcome = TrialResult(
-        trial=trial,
+        # It may be run again, and then compared with another run than the one that it expected.
+        trial=replace(trial, expected={}),
         streams=streams,
         reads=reader.reads,
         variables={name: leads.shown(value) for name, value in inputs.environment.given.items()},
@@ -187,7 +208,9 @@ def _replay(
 
     ballast = scatter(trial.conditions.addresses)
     for run in session.replay(plan, ids, sink_for, trial.streams.__getitem__):
-        streams[run.stream.id] = sinks.pop(run.stream.id).finish(run)
+        replayed, expected = sinks.pop(run.stream.id).finish(run), trial.expected.get(run.stream.id)
+        if not expected or inputs.guard.stops or replayed.signature() != expected:
+            streams[run.stream.id] = replayed
         reach.absorb(run.reach)
         inputs.forget(run.stream.id)
         if orders:

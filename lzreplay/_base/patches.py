@@ -13,9 +13,13 @@ from operator import is_
 from types import FrameType, MethodType, ModuleType
 from typing import Any, Self
 
+from lzreplay.errors import ReplayUsageError
+
 # It is given the event, its arguments, and the frame that raised it.
 AuditListener = Callable[[str, tuple[Any, ...], FrameType | None], None]
 _listeners: dict[str, list[AuditListener]] = {}
+# Those of `sys.monitoring` that no debugger, profiler or coverage tool expects to have.
+_TOOL_IDS = (4, 3, 5)
 
 
 class _Home(ModuleType):
@@ -64,6 +68,22 @@ def listen_for(stack: ExitStack, events: Iterable[str], listener: AuditListener)
         listeners = _listeners.setdefault(event, [])
         listeners.append(listener)
         stack.callback(listeners.remove, listener)
+
+
+def monitor(stack: ExitStack, callbacks: Mapping[int, Callable[..., object]]) -> None:
+    """Register a callback for each of these events of `sys.monitoring`, which Python has from 3.12."""
+    monitoring: Any = vars(sys)["monitoring"]
+    if not (tool := next((one for one in _TOOL_IDS if monitoring.get_tool(one) is None), None)):
+        raise ReplayUsageError("the replay cannot be traced, since other tools hold all of sys.monitoring")
+    monitoring.use_tool_id(tool, "lzreplay")
+    stack.callback(monitoring.free_tool_id, tool)
+    for event, callback in callbacks.items():
+        monitoring.register_callback(tool, event, callback)
+        stack.callback(monitoring.register_callback, tool, event, None)
+    monitoring.set_events(tool, sum(callbacks))
+    stack.callback(monitoring.set_events, tool, 0)
+    # An earlier tool with this id may have switched some places off.
+    monitoring.restart_events()
 
 
 def after_import(stack: ExitStack, name: str, patch: Callable[[ModuleType], None]) -> None:

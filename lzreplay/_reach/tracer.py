@@ -13,14 +13,12 @@ from functools import cache
 from types import CodeType, FrameType
 from typing import Any, Literal, Self
 
+from lzreplay._base.patches import monitor
 from lzreplay._base.user_code import is_user_file
-from lzreplay.errors import ReplayUsageError
 
 # `lines` is the cheapest, and may give a line only to the first stream that runs it.
 Detail = Literal["lines", "arcs", "jumps"]
 _JUMPS = frozenset(dis.hasjrel)
-# Those of `sys.monitoring` that no debugger, profiler or coverage tool expects to have.
-_TOOL_IDS = (4, 3, 5)
 
 
 @dataclass
@@ -159,17 +157,7 @@ class ReachTracer:
             "arcs": {events.LINE: on_line, events.PY_START: on_start, events.PY_RETURN: on_return},
             "jumps": {events.LINE: on_line, events.PY_START: on_start, events.BRANCH: on_branch},
         }
-        if not (tool := next((one for one in _TOOL_IDS if monitoring.get_tool(one) is None), None)):
-            raise ReplayUsageError("lines cannot be traced, since other tools hold all of sys.monitoring")
-        monitoring.use_tool_id(tool, "lzreplay")
-        self._undo.callback(monitoring.free_tool_id, tool)
-        for event, callback in callbacks[self._detail].items():
-            monitoring.register_callback(tool, event, callback)
-            self._undo.callback(monitoring.register_callback, tool, event, None)
-        monitoring.set_events(tool, sum(callbacks[self._detail]))
-        self._undo.callback(monitoring.set_events, tool, 0)
-        # An earlier tracer has had enough of some lines.
-        monitoring.restart_events()
+        monitor(self._undo, callbacks[self._detail])
 
     def _on_call_beside(self, theirs: Any) -> Callable[[FrameType, str, Any], Any]:
         """For Python 3.11, which has room for one tracer. `theirs` still hears of everything."""

@@ -146,7 +146,7 @@ def perform(session: Session, trial: Trial, inputs: Inputs) -> TrialResult:
     classes = ClassState(trial.class_attributes, patches) if trial.class_attributes else None
     orders = Orders(trial.ordered) if trial.ordered else None
     is_first = is_proof and trial.allowed is None and not tracer
-    survey = Survey(reader) if is_first else None
+    survey = Survey(reader, patches) if is_first else None
     # The survey leaves first, so that it does not follow the others' work.
     watchers: list[Probe] = [one for one in (survey, shared, classes) if one]
     with patches:

@@ -10,15 +10,19 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 from importlib.machinery import EXTENSION_SUFFIXES
-from types import BuiltinFunctionType, FrameType, ModuleType
+from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 from typing import Any
 
+from lzreplay._base.patches import monitor
 from lzreplay._base.user_code import is_user_class, is_user_frame, loaded_files
 from lzreplay._proof.peeking import full_name, stored_attributes
 from lzreplay._proof.reads import COMPILED, Read, Reader, caller_at, location_of
 
 _EVENTS_OF_A_NAME = 3
+# Unlike a trace function, this can stop hearing of a function once it has been met. Python 3.11 lacks it.
+_MONITORING: Any = getattr(sys, "monitoring", None)
 # By module and function. A pool's threads may have been started for another stream.
 _TIMING = {
     "asyncio.base_events": {"call_later": "timers", "call_at": "timers"},
@@ -34,10 +38,10 @@ class Survey:
     """`sets_at` is the first function that uses sets. Compiled code, timers and pools are noted as reads.
 
     Calls of compiled code are many, so they are heard only in the first few events of each name,
-    and in any event that reaches a function for the first time.
+    and in any event that reaches a function for the first time. Closing `patches` ends the survey.
     """
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, patches: ExitStack) -> None:
         self._reader, self._stream = reader, ""
         self._events: Counter[str | None] = Counter()
         self._functions: set[tuple[str, int]] = set()
@@ -45,6 +49,9 @@ class Survey:
         # By thread, the trace and profile functions to put back.
         self._previous: dict[int, tuple[Any, Any]] = {}
         self.sets_at: str | None = None
+        if _MONITORING:
+            events = _MONITORING.events
+            monitor(patches, {events.PY_START: self._on_start, events.PY_RESUME: self._on_start})
 
     def enter(self, stream: str, seq: int, event: str | None) -> None:
         self._stream = stream
@@ -52,13 +59,23 @@ class Survey:
         if self._events[event] < _EVENTS_OF_A_NAME:
             self._events[event] += 1
             sys.setprofile(self._on_any_call)
-        sys.settrace(self._on_call)
+        if not _MONITORING:
+            sys.settrace(self._on_call)
 
     def leave(self, holder: object) -> None:
         if previous := self._previous.pop(threading.get_ident(), None):
-            sys.settrace(previous[0])
+            if not _MONITORING:
+                sys.settrace(previous[0])
             if previous[1] is not sys.getprofile():
                 sys.setprofile(previous[1])
+
+    def _on_start(self, code: CodeType, offset: int) -> object:
+        frame = sys._getframe(1)
+        if threading.get_ident() in self._previous:
+            self._on_call(frame, "call", None)
+        is_unmet = is_user_frame(frame) and (code.co_filename, code.co_firstlineno) not in self._functions
+        is_timing = code.co_name in _TIMING.get(frame.f_globals.get("__name__", ""), ())
+        return None if is_unmet or is_timing else _MONITORING.DISABLE
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> None:
         # By module first, since asking a frame for its code is an audited event.

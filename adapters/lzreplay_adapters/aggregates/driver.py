@@ -57,6 +57,8 @@ _EVENT_LOGS = Topic(
 )
 _MOVED = Topic("unresolved_topics", "If a class has moved, stored events must still find it")
 _UNWATCHED = Topic("unwatched_events", "Events that could not be watched for changes", weakens_pass=False)
+# Under `prove`, each event that was applied, with its bytes from before that.
+_Applied = dict[int, tuple[ReplayEvent, bytes]]
 
 
 class AggregateDriver(Driver):
@@ -103,7 +105,10 @@ class _Replay:
         self._stream = driver.source.stream(run.stream.id)
         self._events: Iterator[Any] = run.events
         decode = self._stream.codec.decode
-        self._decode = self._decode_and_remember if run.wants("payload_changes") else decode
+        self._applied: _Applied = {}
+        # No method, since one that is kept here makes a cycle, and leaves the whole stream to the collector.
+        remembering = partial(_decode_and_remember, run, decode, self._applied)
+        self._decode = remembering if run.wants("payload_changes") else decode
         self._decoded: DecodedEvents | None = DecodedEvents(run, decode, driver.shapes)
         self._rebuild = Rebuild(run, self._stream, mutate)
         self._fold = Folding()
@@ -111,8 +116,6 @@ class _Replay:
         self._last: RowEvent | None = None
         self._has_state = self._overrides_mutate = self._was_read = False
         run.calling = self._read_member
-        # Under `prove`, each event that was applied, with its bytes from before that.
-        self._applied: dict[int, tuple[ReplayEvent, bytes]] = {}
 
     def follow(self) -> None:
         run = self._run
@@ -234,13 +237,14 @@ class _Replay:
                 aggregate = self._untouched(self._last.seq)
             self._snapshots.finish(self._last, aggregate)
 
-    def _decode_and_remember(self, entry: RowEvent) -> Any:
-        event = self._stream.codec.decode(entry)
-        try:
-            self._applied[entry.seq] = ReplayEvent(entry.seq, entry.name, event), canonical_bytes(event)
-        except ReplayEncodingError:
-            self._run.note(_UNWATCHED, [entry.name])
-        return event
+
+def _decode_and_remember(run: Run, decode: Callable[[RowEvent], Any], kept: _Applied, entry: RowEvent) -> Any:
+    event = decode(entry)
+    try:
+        kept[entry.seq] = ReplayEvent(entry.seq, entry.name, event), canonical_bytes(event)
+    except ReplayEncodingError:
+        run.note(_UNWATCHED, [entry.name])
+    return event
 
 
 class _Version1Replay(_Replay):

@@ -111,7 +111,7 @@ class AggregateReach(Decoding):
     def declare_all(self, reach: Reach) -> None:
         model, created = self._model(), set(self._created_classes())
         met = self.classes | self.met
-        for cls in model.event_types():
+        for cls in set(model.event_types()) - {type(self._app).snapshot_class, *_snapshot_classes(model)}:
             is_seen = any(one.__name__ == cls.__name__ and issubclass(one, cls) for one in met)
             reach.declare_event_type(cls.__qualname__, seen=is_seen)
         for cls in model.events:

@@ -70,6 +70,7 @@ def write_export(
 def _write(
     session: Session, output: Path, keep: Keep, rewriting: Rewriting, overwrite: bool
 ) -> dict[str, set[str]]:
+    rewriting.replaying = lambda: session.watch.replaying(lambda: True)
     session.source.rewrite(output, keep, rewriting, overwrite=overwrite)
     notes = rewriting.notes
     if rewriting.scrub:

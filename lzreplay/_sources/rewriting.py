@@ -1,7 +1,7 @@
 """How an export differs from its source: scrubbed, under another key, or added to an earlier one."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +28,8 @@ class Rewriting:
     key: Any = field(default=None, repr=False)
     as_sample: bool = False
     adds: bool = False
+    # A block in which to run the subject's code, which keeps its writes away from real databases.
+    replaying: Callable[[], AbstractContextManager[object]] = nullcontext
     notes: dict[str, set[str]] = field(default_factory=dict)
     streams_dropped: set[str] = field(default_factory=set)
     payloads_scrubbed: int = 0

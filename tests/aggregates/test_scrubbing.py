@@ -1,4 +1,5 @@
 import json
+import sqlite3
 import zlib
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -94,6 +95,21 @@ def test_a_snapshot_is_kept_only_if_it_holds_what_the_scrubbed_events_rebuild(st
     ReplayHarness(Members).verify(out, ReplayHarness(Members).record(out))
     with closing(Members(sqlite_env(out))) as app:
         assert vars(app.repository.get(id)).items() >= {"home": Home("1 Road"), "visits": 2}.items()
+
+
+def test_rebuilding_for_a_snapshot_writes_to_no_real_database(sqlite, tmp_path, monkeypatch):
+    write_members(sqlite.env)
+    run_sql(tmp_path / "audit.db", "CREATE TABLE visits (email)")
+
+    def apply(event, member):
+        member.visits += 1
+        with closing(sqlite3.connect(tmp_path / "audit.db")) as audit, audit:
+            audit.execute("INSERT INTO visits VALUES (?)", [member.email])
+
+    monkeypatch.setattr(Member.Visited, "apply", apply)
+    written(Check(Members, sqlite.source, scrub=scrub), tmp_path / "copy.db")
+    assert run_sql(tmp_path / "copy.db", "SELECT count(*) FROM stored_snapshots") == [(1,)]
+    assert run_sql(tmp_path / "audit.db", "SELECT * FROM visits") == []
 
 
 def test_an_old_class_version_stays_old(sqlite, tmp_path, monkeypatch):

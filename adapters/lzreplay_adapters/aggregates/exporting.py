@@ -124,7 +124,7 @@ class ExportedRows:
             state = resealer.scrubbed(before, row, "snapshot")
             payload = state if before is opened.payload else opened.payload | {"state": state}
             is_safe = False
-            with suppress(Exception):
+            with self._rewriting.replaying(), suppress(Exception):
                 aggregate = rebuild.at(row[1])
                 kind: Any = getattr(type(aggregate), "Snapshot", type(self._app).snapshot_class)
                 fresh = resealer.open(

@@ -21,16 +21,23 @@ _MARK, _HEAD_BYTES = b"coverage_schema", 2**16
 def count_branches(reach: Reach) -> Counts:
     """The user's own settings for coverage.py are not read, since they are about tests."""
     bodies = defaultdict[str, set[int]](set)
+    # To coverage.py, a function on one line branches to the next statement of its module.
+    heads = set[tuple[str, int]]()
     for one in ReplayCode(reach).functions:
         lines = range(one.node.body[0].lineno, one.node.end_lineno + 1)
-        bodies[os.path.realpath(one.outline.path)].update(lines)
+        bodies[file := os.path.realpath(one.outline.path)].update(lines)
+        heads.add((file, one.node.lineno))
     arcs = _arcs_by_file(reach.trace)
     analyst = coverage.Coverage(data_file=None, branch=True, config_file=False)
     analyst.get_data().add_arcs(arcs)
     counts = []
     for file, body in sorted(bodies.items()):
         _, statements, _, missing, _ = analyst.analysis2(file)
-        branches = {line: ways for line, ways in analyst.branch_stats(file).items() if line in body}
+        branches = {
+            line: ways
+            for line, ways in analyst.branch_stats(file).items()
+            if line in body and (file, line) not in heads
+        }
         statements, missing = (sorted(body.intersection(some)) for some in (statements, missing))
         counts.append(FileCounts(file, name_of(file), statements, missing, branches, arcs[file]))
     return Counts(counts)

@@ -72,8 +72,8 @@ class ReplayCode:
         starts = (one for one in self._all if (self._real(one.outline.path), one.first_line) in self._starts)
         declared = [one for one in starts if not one.is_class]
         classes = [one.owner for one in declared if one.owner and one.owner.is_class]
-        roots = [*declared, *classes, *filter(self._is_entered, self._all)]
-        return _spread(((one, False) for one in roots), self._could_use)
+        roots = [(one, False) for one in (*declared, *filter(self._is_entered, self._all))]
+        return _spread([*roots, *((one, True) for one in classes)], self._could_use)
 
     @cached_property
     def _used(self) -> set[_Visit]:
@@ -131,7 +131,8 @@ class ReplayCode:
         for member in one.members:
             if one.is_function:
                 yield member, at_import and any(self._calls(one, member))
-            elif _is_run_unasked(member):
+            # An object that only holds declared code, such as a transcoding, is made before any replay.
+            elif _is_run_unasked(member) and not (at_import and member.name == "__init__"):
                 yield member, False
         if not at_import:
             yield from ((other, False) for other in self._registered_with(one))

@@ -1,0 +1,171 @@
+"""Cut a source down to a few streams that cover as much."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import ClassVar
+
+from lzreplay._actions.command_lines import suggest
+from lzreplay._actions.export import check_of_export, rewriting_of, write_export
+from lzreplay._base.atomic import refuse_to_replace_inputs
+from lzreplay._base.locations import sqlite_path
+from lzreplay._base.notes import Topic
+from lzreplay._base.text import count
+from lzreplay._check.check import Check
+from lzreplay._check.progress import Progress
+from lzreplay._check.report import Report
+from lzreplay._check.session import Session, open_session
+from lzreplay._sampling.features import KINDS, described
+from lzreplay._sampling.sampler import Held, Sampler
+from lzreplay._sources.source import Keep
+from lzreplay.errors import ReplayProofError, ReplayUsageError
+
+_FAULTS = Topic("faults", "The sample has streams that fail today", weakens_pass=False)
+_OVER_BUDGET = Topic("over_budget", "Left out by --max-events")
+_REACH_LOST = Topic("reach_lost", "Reach that scrubbing lost")
+_DATA_LOST = Topic("values_lost", "Replaced by scrubbing, and so not covered")
+_OUT_OF_REACH = Topic("not_covered", "Not covered, since the sample holds another form of the stream")
+_COUNTERS = Topic("counters", "These keep rising or falling, so no prefix has their extreme")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Write a sample of the check's source to `output`, or else to the source that its config names.
+
+    A sample that is there is kept and added to, unless told to `overwrite` it.
+    """
+
+    name: ClassVar[str] = "sample"
+    output: Path | str | None = None
+    overwrite: bool = False
+
+    def perform(self, check: Check, progress: Progress | None) -> Report:
+        output = Path(self.output) if self.output else _configured_output(check)
+        refuse_to_replace_inputs(output, check.source)
+        with open_session(check, progress) as session:
+            is_scrubbed = bool(rewriting_of(session.check).scrub)
+            if not self.output:
+                output = _within_folder(output, session.source.export_suffix)
+            held = Held() if self.overwrite else _held_at(session, output)
+            sampler = Sampler(session, held, partial(_scrubbed, session, output.name) if is_scrubbed else None)
+            report = sampler.survey()
+            if check.streams or check.exclude_streams or check.exclude_types or session.source.left_out():
+                session.pick().list_in(report)
+            report.finish(session.source)
+            if report.passed:
+                sampler.choose(check.max_events)
+            if report.passed and not sampler.lengths:
+                message = f"no stream fits within --max-events {check.max_events}"
+                report.errors.append((None, ReplayUsageError(message)))
+            if not report.passed:
+                return replace(report, closing="Nothing was written.")
+            notes = session.source.notes()
+            if sampler.keep:
+                if not self.output:
+                    output.parent.mkdir(parents=True, exist_ok=True)
+                notes = {**notes, **self._write(session, output, sampler.keep)}
+                report.next_steps = _next_steps(session, output, is_configured=not self.output)
+        for topic, items in notes.items():
+            report.note(topic, items)
+        _describe(report, sampler, held, output)
+        return report
+
+    def _write(self, session: Session, output: Path, keep: Keep) -> dict[str, set[str]]:
+        overwrite = self.overwrite
+        return write_export(session, output, keep, overwrite=overwrite, as_sample=True, add=not overwrite)
+
+
+def _configured_output(check: Check) -> Path:
+    if not check.configured:
+        raise ReplayUsageError("name the file or folder to write the sample to, with -o")
+    if (source := check.configured.source) == check.source:
+        raise ReplayUsageError(f"name the store to take a sample of: lzreplay sample {check.name} --from SOURCE")
+    path = sqlite_path(source)
+    if not path or "source" in check.templates or (not os.path.lexists(path) and {*path} & {*"*?{:"}):
+        raise ReplayUsageError(
+            f"the source of {check.name} is not one path of the project's, so no sample is written there. "
+            "Name a path with -o."
+        )
+    return Path(path)
+
+
+def _within_folder(configured: Path, suffix: str) -> Path:
+    """A check may name a folder of stores, as for captured logs. The sample is then one more file there."""
+    is_folder = configured.is_dir() or not (configured.suffix or configured.exists())
+    return configured / f"sample{suffix}" if suffix and is_folder else configured
+
+
+def _held_at(session: Session, output: Path) -> Held:
+    if not os.path.lexists(output) or (output.is_dir() and not any(output.iterdir())):
+        return Held()
+    try:
+        with open_session(check_of_export(session, output)) as earlier:
+            return Held.by(earlier)
+    except ReplayProofError as error:
+        raise ReplayUsageError(
+            f"{output} is there already, and cannot be added to: {error}\n--force replaces it."
+        ) from error
+
+
+@contextmanager
+def _scrubbed(session: Session, name: str, keep: Keep) -> Iterator[Session]:
+    with TemporaryDirectory(prefix="lzreplay-") as folder:
+        path = Path(folder, name if session.source.export_suffix else "sample")
+        write_export(session, path, keep, as_sample=True)
+        with open_session(check_of_export(session, path)) as scrubbed:
+            yield scrubbed
+
+
+def _next_steps(session: Session, output: Path, *, is_configured: bool) -> dict[str, str]:
+    if is_configured and (configured := session.check.configured):
+        check = replace(configured, configured=configured)
+    else:
+        check = replace(check_of_export(session, output), fingerprint=output.with_suffix(".lzfp"))
+    if not isinstance(check.fingerprint, Path):
+        return {}
+    return suggest("To fingerprint it", "record", check, *(["--extend"] if check.fingerprint.exists() else []))
+
+
+def _describe(report: Report, sampler: Sampler, held: Held, output: Path) -> None:
+    """Turn the report of the source into that of the sample."""
+    source = {"streams": report.streams, "events": report.events}
+    report.streams, report.events = len(sampler.lengths), sum(sampler.lengths.values())
+    size = f"{count(report.events, 'event')} in {count(report.streams, 'stream')}"
+    whole = f"{count(source['events'], 'event')} in {count(source['streams'], 'stream')}"
+    if not sampler.keep:
+        report.summary = f"nothing was added to {output}, which has {size}"
+    elif held.seqs:
+        report.summary = f"added {count(report.events - held.events, 'event')} to {output}, which now has {size}"
+    elif not sampler.is_one_log:
+        report.summary = f"wrote {size} to {output}, out of {whole}"
+    elif report.events < source["events"]:
+        report.summary = f"wrote the first {report.events:,} of {count(source['events'], 'event')} to {output}"
+    else:
+        report.summary = f"no shorter prefix covers the log, so all its events were written to {output}"
+    wanted = Counter(one.kind for one in sampler.wanted)
+    covered = Counter(one.kind for one in sampler.wanted if one in sampler.covered)
+    report.details |= {
+        "output": str(output),
+        "source": source,
+        "added": {"streams": len(sampler.keep), "events": report.events - held.events, "by_hash": sampler.drawn},
+        "features": {kind: {"in_source": wanted[kind], "in_sample": covered[kind]} for kind in KINDS},
+    }
+    report.closing = f"It covers {covered.total():,} of the source's {count(wanted.total(), 'feature')}."
+    if sampler.over_budget:
+        report.details["events_to_cover_all"] = sampler.events_to_cover_all
+        report.closing += f" --max-events {sampler.events_to_cover_all} would have room for the rest."
+    of_data = {one for one in sampler.lost if one.kind in ("shape", "value", "extreme")}
+    for topic, features in [
+        (_FAULTS, {one for one in sampler.covered if one.kind == "outcome"}),
+        (_OVER_BUDGET, sampler.over_budget),
+        (_REACH_LOST, sampler.lost - of_data),
+        (_DATA_LOST, of_data),
+        (_OUT_OF_REACH, sampler.out_of_reach),
+        (_COUNTERS, sampler.counters),
+    ]:
+        report.note(topic, described(features) if features else ())

@@ -1,0 +1,1 @@
+"""Find what a source covers, and a few streams that cover as much."""

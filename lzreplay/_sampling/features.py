@@ -1,0 +1,68 @@
+"""A feature is one thing that a sample should have an example of. A witness is such an example."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Literal, NamedTuple, TypeVar, get_args
+
+from lzreplay._base.text import count
+from lzreplay._check.privacy import public_words
+
+# In the order in which a budget is spent on them.
+Kind = Literal["line", "branch", "event_type", "outcome", "mark", "shape", "pair", "value", "extreme"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+CODE: tuple[Kind, ...] = ("line", "branch")
+# The steps of a path to any member of a list, and to the value of any key of a mapping.
+ITEM, ENTRY = ("item",), ("entry",)
+
+_Key = TypeVar("_Key")
+
+
+class Feature(NamedTuple):
+    """`path` leads into the payload of the event `name`. `detail` may be private, and is never shown."""
+
+    kind: Kind
+    name: str
+    path: tuple[Hashable, ...] = ()
+    detail: Hashable = None
+
+
+class Witness(NamedTuple):
+    """A stream that has a feature. The least is the best, so the choice does not depend on order.
+
+    `size` is the stream's length or, in a single log, the seq at which the feature appears.
+    `lot` is a hash of the id.
+    """
+
+    size: int
+    lot: bytes
+    stream: str
+
+
+Witnesses = dict[Feature, Witness]
+
+
+def keep_best(best: dict[_Key, Witness], offers: Iterable[tuple[_Key, Witness]]) -> None:
+    for key, witness in offers:
+        if witness < best.setdefault(key, witness):
+            best[key] = witness
+
+
+def described(features: Iterable[Feature]) -> set[str]:
+    """The features in words, with no value, and with no key that the user's code does not spell."""
+    words = public_words()
+
+    def step(key: Hashable) -> str:
+        if isinstance(key, str) and key.encode(errors="replace") in words:
+            return f".{key}"
+        return "[*]"
+
+    texts = set()
+    places = Counter((one.kind, one.name + "".join(map(step, one.path))) for one in features)
+    for (kind, place), number in places.items():
+        if kind == "branch":
+            texts.add(f"a branch of the function at {place}")
+        elif kind in ("shape", "value", "extreme"):
+            texts.add(f"{count(number, kind)} of {place}")
+        else:
+            texts.add(place)
+    return texts

@@ -1,0 +1,183 @@
+"""Decide what to add to a sample: whole streams, or a longer prefix of a single log."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+from typing import Protocol
+
+from lzreplay._check.report import Report
+from lzreplay._check.session import Session
+from lzreplay._fingerprint.event import MAX_SEQ
+from lzreplay._sampling.choosing import choose
+from lzreplay._sampling.features import CODE, Feature, Witness, Witnesses
+from lzreplay._sampling.payloads import Place
+from lzreplay._sampling.survey import MOST_DRAWN, Survey, survey_each, survey_source
+from lzreplay._sources.source import Keep
+
+_STREAMS_FOR_EACH_DRAWN = 10
+
+
+class Scrubbed(Protocol):
+    def __call__(self, keep: Keep, /) -> AbstractContextManager[Session]:
+        """Open a scrubbed copy of these streams."""
+
+
+@dataclass
+class Held:
+    """A sample as it is: each stream's survey, and its seqs."""
+
+    surveys: dict[str, Survey] = field(default_factory=dict)
+    seqs: dict[str, list[int]] = field(default_factory=dict)
+
+    @classmethod
+    def by(cls, session: Session) -> "Held":
+        ids = session.stream_ids()
+        surveys = survey_each(session, ids, by_seq=False)
+        if errors := [error for survey in surveys.values() for error in survey.report.errors]:
+            raise errors[0][1]
+        return cls(surveys, {id: [event.seq for event in session.events_of(id)] for id in ids})
+
+    @property
+    def events(self) -> int:
+        return sum(map(len, self.seqs.values()))
+
+
+class Sampler:
+    """Call `survey`, and if its report has no errors, `choose`.
+
+    Of the source's `wanted` features, the sample then has the `covered` ones. Of the others, some are
+    `lost` to scrubbing, some are `out_of_reach` of what may be added, and the rest were over the budget.
+    """
+
+    def __init__(self, session: Session, held: Held, scrubbed: Scrubbed | None) -> None:
+        self._session, self._held, self._scrubbed = session, held, scrubbed
+        self._tallies: dict[str, Place] = {}
+        self.keep: dict[str, Sequence[int] | None] = {}
+        self.lengths = {id: len(seqs) for id, seqs in held.seqs.items()}
+        self.lost, self.out_of_reach, self.counters = set[Feature](), set[Feature](), set[Feature]()
+        self.drawn = self.events_to_cover_all = 0
+
+    def survey(self) -> Report:
+        """Replay the whole source. The report counts it, and has its errors."""
+        streams, ids, self.is_one_log = _listed(self._session)
+        self._whole = whole = survey_source(self._session, ids, streams, by_seq=self.is_one_log)
+        for name, place in whole.payloads.items():
+            tally = self._tallies[name] = Place()
+            tally.absorb(place)
+            paths = tally.settle(is_one_log=self.is_one_log)
+            self.counters.update(Feature("extreme", name, path) for path in paths)
+        self.wanted = whole.features(self._tallies)
+        self.covered = set[Feature]().union(*self._features(self._held.surveys).values())
+        return whole.report
+
+    def choose(self, max_events: int | None) -> None:
+        budget = math.inf if max_events is None else max_events - self._held.events
+        if needed := {one: witness for one, witness in self.wanted.items() if one not in self.covered}:
+            (self._choose_prefix if self.is_one_log else self._choose_streams)(needed, budget)
+        self.lost -= self.covered
+        self.out_of_reach -= self.covered
+
+    @property
+    def over_budget(self) -> set[Feature]:
+        return self.wanted.keys() - self.covered - self.lost - self.out_of_reach
+
+    def _choose_streams(self, needed: Witnesses, budget: float) -> None:
+        drawn = [] if self._held.seqs else self._drawn()
+        firsts = {one: first for one, first in self._whole.first_to_run.items() if one in needed}
+        candidates = {*needed.values(), *firsts.values(), *drawn}
+        ids = sorted(one.stream for one in candidates)
+        if self._session.check.jobs > 1 or self._session.check.scheduler:
+            survey_each(self._session, ids, by_seq=False)  # It fills the caches of this process too.
+        found = self._features(survey_each(self._session, ids, by_seq=False))
+        # Code that does not run a second time is behind a cache. Which stream ran it depended on the split.
+        cached = {one for one in firsts if one not in found[needed[one].stream]}
+        witnesses = needed | {one: firsts[one] for one in cached}
+        candidates = {*witnesses.values(), *drawn}
+        found = self._after_scrubbing({one.stream: found[one.stream] for one in candidates})
+        covers = {one: set(found[one.stream]) for one in candidates}
+        for one in cached:
+            covers[firsts[one]].add(one)
+        self.lost = needed.keys() - set().union(*covers.values())
+        held = self._held.seqs
+        costs = {one: one.size - len(held.get(one.stream, ())) for one in candidates}
+        usable = {one for one in candidates if costs[one] > 0 and self._continues(one.stream)}
+        gains = {one: covers[one] & needed.keys() for one in usable}
+        self.out_of_reach = needed.keys() - self.lost - set().union(*gains.values())
+        chosen = choose(gains, costs, math.inf)
+        self.events_to_cover_all = self._held.events + sum(map(costs.__getitem__, chosen))
+        if self.events_to_cover_all - self._held.events > budget:
+            chosen = choose(gains, costs, budget)
+        budget -= sum(map(costs.__getitem__, chosen))
+        for one in drawn:
+            if one not in chosen and one.size <= budget:
+                chosen.append(one)
+                budget, self.drawn = budget - one.size, self.drawn + 1
+        for one in sorted(chosen, key=lambda one: one.stream):
+            self.keep[one.stream], self.lengths[one.stream] = None, one.size
+            self.covered |= covers[one]
+
+    def _choose_prefix(self, needed: Witnesses, budget: float) -> None:
+        stream, last_seq = max(needed.values()).stream, max(needed.values()).size
+        if not self._continues(stream):
+            self.out_of_reach = set(needed)
+            return
+        all_seqs = (event.seq for event in self._session.events_of(stream))
+        seqs = [next(all_seqs), *takewhile(lambda seq: seq <= last_seq, all_seqs)]
+        after: Witnesses = {}
+        if self._scrubbed:
+            again = survey_each(self._session, [stream], by_seq=True, last_seq=seqs[-1])
+            before = self._features(again)[stream]
+            after = self._after_scrubbing({stream: before}, seqs)[stream]
+            self.lost = {one for one in needed if one not in after and (one in before or one.kind not in CODE)}
+        first_seqs = {one: after.get(one, at).size for one, at in needed.items() if one not in self.lost}
+        held = len(self._held.seqs.get(stream, ()))
+
+        def length_to(seq: int) -> int:
+            return max(1, sum(one <= seq for one in seqs))
+
+        length = length_to(max(first_seqs.values(), default=0))
+        self.events_to_cover_all = self._held.events + max(0, length - held)
+        length = int(min(length, held + budget))
+        if length > held and first_seqs:
+            self.keep[stream], self.lengths[stream] = seqs[:length], length
+        if length := self.lengths.get(stream, 0):
+            last_seq = seqs[length - 1] if length <= len(seqs) else MAX_SEQ
+            self.covered.update(one for one, seq in first_seqs.items() if seq <= last_seq)
+
+    def _after_scrubbing(
+        self, before: dict[str, Witnesses], seqs: Sequence[int] | None = None
+    ) -> dict[str, Witnesses]:
+        """Each stream's features, once scrubbed. A stream is never taken for one that it would lose."""
+        if not self._scrubbed:
+            return before
+        with self._scrubbed(dict.fromkeys(sorted(before), seqs)) as session:
+            surveys = survey_each(session, sorted(before), by_seq=self.is_one_log)
+        return self._features(surveys)
+
+    def _drawn(self) -> list[Witness]:
+        """Of twice as many streams with the lowest lots, the shorter half."""
+        number = min(MOST_DRAWN // 2, -(-self._whole.report.streams // _STREAMS_FOR_EACH_DRAWN))
+        return sorted(self._whole.drawn[: 2 * number])[:number]
+
+    def _continues(self, stream: str) -> bool:
+        """Whether the source's stream can take the place of the sample's, if any, with no event lost."""
+        held = self._held.seqs.get(stream, [])
+        return not held or held == [event.seq for event in islice(self._session.events_of(stream), len(held))]
+
+    def _features(self, surveys: Mapping[str, Survey]) -> dict[str, Witnesses]:
+        for survey in surveys.values():
+            self._whole.report.errors += survey.report.errors
+        return {id: survey.features(self._tallies) for id, survey in surveys.items()}
+
+
+def _listed(session: Session) -> tuple[int, Iterable[str], bool]:
+    """How many streams to survey, their ids, and whether the source is one log that any prefix of replays."""
+    check, source = session.check, session.source
+    is_whole = not (check.streams or check.exclude_streams or check.exclude_types or source.left_out())
+    in_source = sum(1 for _ in source.each_stream_id())
+    is_one_log = in_source == 1 and session.driver.checkpoints_each_event
+    if is_whole and in_source > 1:
+        return in_source, source.each_stream_id(), False
+    return len(ids := session.stream_ids()), ids, is_one_log

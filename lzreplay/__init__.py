@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from lzreplay._actions.prove import Prove
     from lzreplay._actions.record import Record
     from lzreplay._actions.running import run
+    from lzreplay._actions.sample import Sample
     from lzreplay._actions.shrink import Shrink
     from lzreplay._actions.verify import Verify
     from lzreplay._check.check import Check
@@ -87,6 +88,7 @@ __all__ = [
     "ReplayUsageError",
     "ReplayWorkerError",
     "Report",
+    "Sample",
     "Shrink",
     "Verify",
     "canonical_bytes",
@@ -113,6 +115,7 @@ if not TYPE_CHECKING:
             "_actions.prove": "Prove",
             "_actions.record": "Record",
             "_actions.running": "run",
+            "_actions.sample": "Sample",
             "_actions.shrink": "Shrink",
             "_actions.verify": "Verify",
             "_check.check": "Check",

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         exclude_type: Texts
         ignore: Texts
         jobs: int
+        max_events: int | None
         observe: Texts
         old_subject: str | None
         options: Mapping[str, object]
@@ -173,6 +174,16 @@ class ReplayHarness:
         self._run(Export(Path(output), overwrite), log).raise_unless_passed()
         return Path(output)
 
+    def sample(
+        self, log: Any, output: str | os.PathLike[str], *, max_events: int | None = None, overwrite: bool = False
+    ) -> Report:
+        """Save a few streams that cover what the log does, or add to the sample that is at `output`."""
+        from lzreplay._actions.sample import Sample
+
+        report = self._run(Sample(Path(output), overwrite), log, max_events=max_events)
+        report.raise_unless_passed()
+        return report
+
     arecord = _in_thread(record)
     aextend = _in_thread(extend)
     averify = _in_thread(verify)
@@ -181,6 +192,7 @@ class ReplayHarness:
     acompare = _in_thread(compare)
     ashrink = _in_thread(shrink)
     aexport = _in_thread(export)
+    asample = _in_thread(sample)
 
     def _verify(
         self, log: Any, fingerprint: ReplayFingerprint, allow_appended: bool | None, timeout_s: float | None

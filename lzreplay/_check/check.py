@@ -20,7 +20,8 @@ from lzreplay._workers.time_limit import TIMEOUT_S
 from lzreplay.errors import ReplayUsageError
 
 _CHECKING = "verify prove compare"
-_REPLAYING = f"record {_CHECKING} shrink"
+_REPLAYING = f"record {_CHECKING} shrink sample"
+_SPREADING = f"record {_CHECKING} sample"
 _READING = f"{_REPLAYING} export"
 
 
@@ -133,10 +134,10 @@ class Check:
         type=float,
     )
     jobs: int = _setting(
-        1, f"record {_CHECKING}", "jobs", "Spread streams over N processes.", metavar="N", type=int, least=1
+        1, _SPREADING, "jobs", "Spread streams over N processes.", metavar="N", type=int, least=1
     )
     scheduler: str | None = _setting(
-        None, f"record {_CHECKING}", "scheduler", "Spread streams over a Dask cluster.", metavar="ADDRESS"
+        None, _SPREADING, "scheduler", "Spread streams over a Dask cluster.", metavar="ADDRESS"
     )
     scratch_db: str | None = _setting(
         None,
@@ -167,6 +168,9 @@ class Check:
     )
     show_values: bool = _setting(
         False, _REPLAYING, "show_values", "Show values from an encrypted source, even off a terminal."
+    )
+    max_events: int | None = _setting(
+        None, "sample", "max_events", "Keep the sample within N events.", metavar="N", type=int, least=1
     )
     scrub: Any = _setting(
         None, "export sample", "scrub", "Store what this function returns for each payload.", kind="code"

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from lzreplay._base.locations import one_source
+from lzreplay._base.locations import as_seen_from, one_source
 from lzreplay._base.options import Option, Typed
 from lzreplay._check.check import SETTINGS, Check
 from lzreplay._check.registry import broken_adapters, options_by_adapter
@@ -79,6 +79,12 @@ def as_typed_here(value: Any) -> Any:
     if isinstance(value, Path) and _PROJECT in meta and meta[_TYPED_IN] != meta[_PROJECT].root:
         return meta[_TYPED_IN] / value
     return value
+
+
+def source_as_typed_here(source: str) -> str:
+    """Likewise for a source, which may be a URL or a glob."""
+    meta = click.get_current_context().meta
+    return as_seen_from(str(meta[_TYPED_IN]), source) if _PROJECT in meta else source
 
 
 def as_run_here(command: str) -> str:

@@ -6,7 +6,7 @@ import click
 
 from lzreplay._check.check import Check
 from lzreplay._cli.conclusion import run_and_conclude
-from lzreplay._cli.options import FILE, check_command
+from lzreplay._cli.options import FILE, check_command, source_as_typed_here
 from lzreplay._cli.outputs import output_options
 from lzreplay._cli.verdict import Verdict, bisect_option, force_option
 
@@ -98,3 +98,20 @@ def export(check: Check, output: Path, force: bool) -> Verdict:
     from lzreplay._actions.export import Export
 
     return run_and_conclude(check, Export(output, overwrite=force))
+
+
+@check_command("subject", "source")
+@click.option("--from", "origin", metavar="SOURCE", help="With NAME: the store to take the sample of.")
+@click.option("--output", "-o", type=_PATH, help="The file or folder to write. Default: the source of NAME.")
+@force_option
+def sample(check: Check, origin: str | None, output: Path | None, force: bool) -> Verdict:
+    """Save a few whole streams of SOURCE that cover its branches, event types and rare values.
+
+    A sample that is there is kept, and gains only what covers something new. --force starts afresh.
+    """
+    from lzreplay._actions.sample import Sample
+
+    if origin and not check.name:
+        raise click.UsageError("--from goes with the name of a check. Here, SOURCE is already the store.")
+    check = check.with_keywords(source=origin and source_as_typed_here(origin))
+    return run_and_conclude(check, Sample(output, overwrite=force))

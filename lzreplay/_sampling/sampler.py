@@ -101,6 +101,8 @@ class Sampler:
             covers[firsts[one]].add(one)
         self.lost = needed.keys() - set().union(*covers.values())
         held = self._held.seqs
+        self.covered |= {one for one in cached if firsts[one].size == len(held.get(firsts[one].stream, ()))}
+        needed = {one: witness for one, witness in needed.items() if one not in self.covered}
         costs = {one: one.size - len(held.get(one.stream, ())) for one in candidates}
         usable = {one for one in candidates if costs[one] > 0 and self._continues(one.stream)}
         gains = {one: covers[one] & needed.keys() for one in usable}
@@ -145,6 +147,7 @@ class Sampler:
         if length := self.lengths.get(stream, 0):
             last_seq = seqs[length - 1] if length <= len(seqs) else MAX_SEQ
             self.covered.update(one for one, seq in first_seqs.items() if seq <= last_seq)
+            self.covered.update(one for one, at in after.items() if at.size <= last_seq)
 
     def _after_scrubbing(
         self, before: dict[str, Witnesses], seqs: Sequence[int] | None = None

@@ -64,7 +64,11 @@ class RecordSource(Source):
         self._notes = {"fields_not_read": reader.layout.unread_fields(), **reader.notes}
 
     def stream_ids(self) -> Collection[str]:
-        return [stream for (stream,) in self._copy.database.execute("SELECT DISTINCT stream FROM events")]
+        return list(self.each_stream_id())
+
+    def each_stream_id(self) -> Iterator[str]:
+        query = "SELECT DISTINCT stream FROM events ORDER BY stream"
+        return (stream for (stream,) in self._copy.database.execute(query))
 
     def events(self, stream_id: str) -> Iterator[ReplayEvent]:
         query = "SELECT seq, name, payload FROM events WHERE stream = ? ORDER BY seq"

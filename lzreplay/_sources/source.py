@@ -182,6 +182,10 @@ class Source(Adapter):
     def stream_ids(self) -> Collection[str]:
         raise NotImplementedError(f"{type(self).__name__} has no stream_ids()")
 
+    def each_stream_id(self) -> Iterator[str]:
+        """The same ids, always in one order. A large store pages through them, so `sample` holds no list."""
+        return iter(sorted(self.stream_ids()))
+
     def events(self, stream_id: str) -> Iterable[ReplayEvent]:
         """One stream's events, in order of seq."""
         raise NotImplementedError(f"{type(self).__name__} has no events(stream_id)")
@@ -201,6 +205,13 @@ class Source(Adapter):
     def decoder(self) -> Decode | None:
         """What turns a stored event into the one that a subject gets, if they differ."""
         return None
+
+    def features(self, stream: Stream) -> Iterable[ReplayEvent | str]:
+        """What a sample should cover of one stream: its events with their payloads readable, and marks.
+
+        A mark is a text such as "a snapshot of Order". Reports show it, so it holds no private value.
+        """
+        return map(decode, stream.events()) if (decode := self.decoder()) else stream.events()
 
     def notes(self) -> Mapping[str, Iterable[str]]:
         """By topic, what the reading left out."""

@@ -21,7 +21,8 @@ from lzreplay._check.progress import Progress
 from lzreplay._check.report import Report
 from lzreplay._check.session import Session, open_session
 from lzreplay._sampling.features import KINDS, described
-from lzreplay._sampling.sampler import Held, Sampler
+from lzreplay._sampling.held import Held
+from lzreplay._sampling.sampler import Sampler
 from lzreplay._sources.source import Keep
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 
@@ -52,6 +53,11 @@ class Sample:
             if not self.output:
                 output = _within_folder(output, session.source.export_suffix)
             held = Held() if self.overwrite else _held_at(session, output)
+            if not is_scrubbed and (stream := held.rewritten_stream(session)):
+                raise ReplayUsageError(
+                    f"{output} has other payloads than the source in stream {stream}, so nothing was added. "
+                    "If it was scrubbed, give --scrub again. Otherwise, --force starts afresh."
+                )
             sampler = Sampler(session, held, partial(_scrubbed, session, output.name) if is_scrubbed else None)
             report = sampler.survey()
             if check.streams or check.exclude_streams or check.exclude_types or session.source.left_out():
@@ -139,8 +145,8 @@ def _describe(report: Report, sampler: Sampler, held: Held, output: Path) -> Non
     whole = f"{count(source['events'], 'event')} in {count(source['streams'], 'stream')}"
     if not sampler.keep:
         report.summary = f"nothing was added to {output}, which has {size}"
-    elif held.seqs:
-        report.summary = f"added {count(report.events - held.events, 'event')} to {output}, which now has {size}"
+    elif held.events:
+        report.summary = f"added {count(report.events - held.size, 'event')} to {output}, which now has {size}"
     elif not sampler.is_one_log:
         report.summary = f"wrote {size} to {output}, out of {whole}"
     elif report.events < source["events"]:
@@ -152,7 +158,7 @@ def _describe(report: Report, sampler: Sampler, held: Held, output: Path) -> Non
     report.details |= {
         "output": str(output),
         "source": source,
-        "added": {"streams": len(sampler.keep), "events": report.events - held.events, "by_hash": sampler.drawn},
+        "added": {"streams": len(sampler.keep), "events": report.events - held.size, "by_hash": sampler.drawn},
         "features": {kind: {"in_source": wanted[kind], "in_sample": covered[kind]} for kind in KINDS},
     }
     report.closing = f"It covers {covered.total():,} of the source's {count(wanted.total(), 'feature')}."

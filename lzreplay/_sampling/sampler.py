@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import Protocol
 
 from lzreplay._check.report import Report
@@ -12,6 +11,7 @@ from lzreplay._check.session import Session
 from lzreplay._fingerprint.event import MAX_SEQ
 from lzreplay._sampling.choosing import choose
 from lzreplay._sampling.features import CODE, Feature, Witness, Witnesses
+from lzreplay._sampling.held import Held
 from lzreplay._sampling.payloads import Place
 from lzreplay._sampling.survey import MOST_DRAWN, Survey, survey_each, survey_source
 from lzreplay._sources.source import Keep
@@ -22,26 +22,6 @@ _STREAMS_FOR_EACH_DRAWN = 10
 class Scrubbed(Protocol):
     def __call__(self, keep: Keep, /) -> AbstractContextManager[Session]:
         """Open a scrubbed copy of these streams."""
-
-
-@dataclass
-class Held:
-    """A sample as it is: each stream's survey, and its seqs."""
-
-    surveys: dict[str, Survey] = field(default_factory=dict)
-    seqs: dict[str, list[int]] = field(default_factory=dict)
-
-    @classmethod
-    def by(cls, session: Session) -> "Held":
-        ids = session.stream_ids()
-        surveys = survey_each(session, ids, by_seq=False)
-        if errors := [error for survey in surveys.values() for error in survey.report.errors]:
-            raise errors[0][1]
-        return cls(surveys, {id: [event.seq for event in session.events_of(id)] for id in ids})
-
-    @property
-    def events(self) -> int:
-        return sum(map(len, self.seqs.values()))
 
 
 class Sampler:
@@ -55,7 +35,7 @@ class Sampler:
         self._session, self._held, self._scrubbed = session, held, scrubbed
         self._tallies: dict[str, Place] = {}
         self.keep: dict[str, Sequence[int] | None] = {}
-        self.lengths = {id: len(seqs) for id, seqs in held.seqs.items()}
+        self.lengths = {id: len(events) for id, events in held.events.items()}
         self.lost, self.out_of_reach, self.counters = set[Feature](), set[Feature](), set[Feature]()
         self.drawn = self.events_to_cover_all = 0
 
@@ -73,7 +53,7 @@ class Sampler:
         return whole.report
 
     def choose(self, max_events: int | None) -> None:
-        budget = math.inf if max_events is None else max_events - self._held.events
+        budget = math.inf if max_events is None else max_events - self._held.size
         if needed := {one: witness for one, witness in self.wanted.items() if one not in self.covered}:
             (self._choose_prefix if self.is_one_log else self._choose_streams)(needed, budget)
         self.lost -= self.covered
@@ -84,7 +64,7 @@ class Sampler:
         return self.wanted.keys() - self.covered - self.lost - self.out_of_reach
 
     def _choose_streams(self, needed: Witnesses, budget: float) -> None:
-        drawn = [] if self._held.seqs else self._drawn()
+        drawn = [] if self._held.events else self._drawn()
         firsts = {one: first for one, first in self._whole.first_to_run.items() if one in needed}
         candidates = {*needed.values(), *firsts.values(), *drawn}
         ids = sorted(one.stream for one in candidates)
@@ -100,16 +80,16 @@ class Sampler:
         for one in cached:
             covers[firsts[one]].add(one)
         self.lost = needed.keys() - set().union(*covers.values())
-        held = self._held.seqs
+        held = self._held.events
         self.covered |= {one for one in cached if firsts[one].size == len(held.get(firsts[one].stream, ()))}
         needed = {one: witness for one, witness in needed.items() if one not in self.covered}
         costs = {one: one.size - len(held.get(one.stream, ())) for one in candidates}
-        usable = {one for one in candidates if costs[one] > 0 and self._continues(one.stream)}
+        usable = {one for one in candidates if costs[one] > 0 and self._held.is_continued(one.stream, self._session)}
         gains = {one: covers[one] & needed.keys() for one in usable}
         self.out_of_reach = needed.keys() - self.lost - set().union(*gains.values())
         chosen = choose(gains, costs, math.inf)
-        self.events_to_cover_all = self._held.events + sum(map(costs.__getitem__, chosen))
-        if self.events_to_cover_all - self._held.events > budget:
+        self.events_to_cover_all = self._held.size + sum(map(costs.__getitem__, chosen))
+        if self.events_to_cover_all - self._held.size > budget:
             chosen = choose(gains, costs, budget)
         budget -= sum(map(costs.__getitem__, chosen))
         for one in drawn:
@@ -122,7 +102,7 @@ class Sampler:
 
     def _choose_prefix(self, needed: Witnesses, budget: float) -> None:
         stream, last_seq = max(needed.values()).stream, max(needed.values()).size
-        if not self._continues(stream):
+        if not self._held.is_continued(stream, self._session):
             self.out_of_reach = set(needed)
             return
         all_seqs = (event.seq for event in self._session.events_of(stream))
@@ -134,13 +114,13 @@ class Sampler:
             after = self._after_scrubbing({stream: before}, seqs)[stream]
             self.lost = {one for one in needed if one not in after and (one in before or one.kind not in CODE)}
         first_seqs = {one: after.get(one, at).size for one, at in needed.items() if one not in self.lost}
-        held = len(self._held.seqs.get(stream, ()))
+        held = len(self._held.events.get(stream, ()))
 
         def length_to(seq: int) -> int:
             return max(1, sum(one <= seq for one in seqs))
 
         length = length_to(max(first_seqs.values(), default=0))
-        self.events_to_cover_all = self._held.events + max(0, length - held)
+        self.events_to_cover_all = self._held.size + max(0, length - held)
         length = int(min(length, held + budget))
         if length > held and first_seqs:
             self.keep[stream], self.lengths[stream] = seqs[:length], length
@@ -163,11 +143,6 @@ class Sampler:
         """Of twice as many streams with the lowest lots, the shorter half."""
         number = min(MOST_DRAWN // 2, -(-self._whole.report.streams // _STREAMS_FOR_EACH_DRAWN))
         return sorted(self._whole.drawn[: 2 * number])[:number]
-
-    def _continues(self, stream: str) -> bool:
-        """Whether the source's stream can take the place of the sample's, if any, with no event lost."""
-        held = self._held.seqs.get(stream, [])
-        return not held or held == [event.seq for event in islice(self._session.events_of(stream), len(held))]
 
     def _features(self, surveys: Mapping[str, Survey]) -> dict[str, Witnesses]:
         for survey in surveys.values():

@@ -14,7 +14,7 @@ from lzreplay._check.executors import open_executor
 from lzreplay._check.report import Report
 from lzreplay._check.session import Session
 from lzreplay._fingerprint.event import INITIAL_SEQ, MAX_SEQ
-from lzreplay._reach.tracer import ReachTracer, Trace, Tracing
+from lzreplay._reach.tracer import ReachTracer, Tracing
 from lzreplay._replay.plan import Plan
 from lzreplay._replay.run import Run
 from lzreplay._sampling.features import Feature, Witness, Witnesses, keep_best
@@ -104,7 +104,7 @@ class _Steps:
 
     def __init__(self, tracer: ReachTracer, by_seq: bool) -> None:
         self._tracer, self._by_seq = tracer, by_seq
-        self.trace, self.seqs = Trace(), dict[_Step, int | None]()
+        self.seqs: dict[_Step, int | None] = {}
         tracer.take()  # What ran between two streams belongs to neither.
 
     def accept(self, seq: int, *_: object) -> None:
@@ -112,7 +112,7 @@ class _Steps:
             self.take(seq)
 
     def take(self, seq: int) -> None:
-        self.trace.absorb(taken := self._tracer.take())
+        taken = self._tracer.take()
         steps: Iterable[_Step] = chain(taken.lines, taken.jumps)
         self.seqs = dict.fromkeys(steps, seq if self._by_seq else None) | self.seqs
 
@@ -134,7 +134,6 @@ def _traced(
             steps = sinks.pop(run.stream.id)
             # What runs at the end of a log runs at the end of any prefix, unless the replay was stopped.
             steps.take(INITIAL_SEQ if run.ended else max((one.seq for one in run.findings), default=0))
-            run.reach.trace.functions |= steps.trace.functions
             yield run, steps.seqs
 
 

@@ -37,7 +37,9 @@ def main() -> None:
             "sample": command("sample", SUBJECT, "store.db", "-o", "sample.db"),
         }
         for name, cost in costs.items():
-            print(f"{name:<8}{cost.wall_s:8.1f} s{cost.cpu_s:8.1f} s of CPU{cost.peak_mb:6.0f} MB at the peak")
+            print(
+                f"{name:<8}{cost.wall_s:8.1f} s{cost.cpu_s:8.1f} s of CPU{cost.peak_mb:6.0f} MB at the peak"
+            )
         print(f"sample takes {costs['sample'].cpu_s / costs['record'].cpu_s:.2f} times the CPU of record")
         report = json.loads(costs["sample"].output)
         print(f"{report['streams']:,} streams and {report['events']:,} events, out of {report['source']}")

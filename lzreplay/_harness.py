@@ -175,7 +175,12 @@ class ReplayHarness:
         return Path(output)
 
     def sample(
-        self, log: Any, output: str | os.PathLike[str], *, max_events: int | None = None, overwrite: bool = False
+        self,
+        log: Any,
+        output: str | os.PathLike[str],
+        *,
+        max_events: int | None = None,
+        overwrite: bool = False,
     ) -> Report:
         """Save a few streams that cover what the log does, or add to the sample that is at `output`."""
         from lzreplay._actions.sample import Sample

@@ -20,7 +20,7 @@ from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
 from lzreplay._check.report import Report
 from lzreplay._check.session import Session, open_session
-from lzreplay._sampling.features import KINDS, described
+from lzreplay._sampling.features import KINDS, OF_DATA, described
 from lzreplay._sampling.held import Held
 from lzreplay._sampling.sampler import Sampler
 from lzreplay._sources.source import Keep
@@ -51,14 +51,16 @@ class Sample:
         with open_session(check, progress) as session:
             is_scrubbed = bool(rewriting_of(session.check).scrub)
             if not self.output:
-                output = _within_folder(output, session.source.export_suffix)
+                output = _within_folder(output, f"sample-{check.name}", session.source.export_suffix)
             held = Held() if self.overwrite else _held_at(session, output)
             if not is_scrubbed and (stream := held.rewritten_stream(session)):
                 raise ReplayUsageError(
                     f"{output} has other payloads than the source in stream {stream}, so nothing was added. "
                     "If it was scrubbed, give --scrub again. Otherwise, --force starts afresh."
                 )
-            sampler = Sampler(session, held, partial(_scrubbed, session, output.name) if is_scrubbed else None)
+            sampler = Sampler(
+                session, held, partial(_scrubbed, session, output.name) if is_scrubbed else None
+            )
             report = sampler.survey()
             if check.streams or check.exclude_streams or check.exclude_types or session.source.left_out():
                 session.pick().list_in(report)
@@ -90,7 +92,9 @@ def _configured_output(check: Check) -> Path:
     if not check.configured:
         raise ReplayUsageError("name the file or folder to write the sample to, with -o")
     if (source := check.configured.source) == check.source:
-        raise ReplayUsageError(f"name the store to take a sample of: lzreplay sample {check.name} --from SOURCE")
+        raise ReplayUsageError(
+            f"name the store to take a sample of: lzreplay sample {check.name} --from SOURCE"
+        )
     path = sqlite_path(source)
     if not path or "source" in check.templates or (not os.path.lexists(path) and {*path} & {*"*?{:"}):
         raise ReplayUsageError(
@@ -100,10 +104,10 @@ def _configured_output(check: Check) -> Path:
     return Path(path)
 
 
-def _within_folder(configured: Path, suffix: str) -> Path:
+def _within_folder(configured: Path, name: str, suffix: str) -> Path:
     """A check may name a folder of stores, as for captured logs. The sample is then one more file there."""
     is_folder = configured.is_dir() or not (configured.suffix or configured.exists())
-    return configured / f"sample{suffix}" if suffix and is_folder else configured
+    return configured / f"{name}{suffix}" if suffix and is_folder else configured
 
 
 def _held_at(session: Session, output: Path) -> Held:
@@ -134,7 +138,9 @@ def _next_steps(session: Session, output: Path, *, is_configured: bool) -> dict[
         check = replace(check_of_export(session, output), fingerprint=output.with_suffix(".lzfp"))
     if not isinstance(check.fingerprint, Path):
         return {}
-    return suggest("To fingerprint it", "record", check, *(["--extend"] if check.fingerprint.exists() else []))
+    return suggest(
+        "To fingerprint it", "record", check, *(["--extend"] if check.fingerprint.exists() else [])
+    )
 
 
 def _describe(report: Report, sampler: Sampler, held: Held, output: Path) -> None:
@@ -146,11 +152,15 @@ def _describe(report: Report, sampler: Sampler, held: Held, output: Path) -> Non
     if not sampler.keep:
         report.summary = f"nothing was added to {output}, which has {size}"
     elif held.events:
-        report.summary = f"added {count(report.events - held.size, 'event')} to {output}, which now has {size}"
+        report.summary = (
+            f"added {count(report.events - held.size, 'event')} to {output}, which now has {size}"
+        )
     elif not sampler.is_one_log:
         report.summary = f"wrote {size} to {output}, out of {whole}"
     elif report.events < source["events"]:
-        report.summary = f"wrote the first {report.events:,} of {count(source['events'], 'event')} to {output}"
+        report.summary = (
+            f"wrote the first {report.events:,} of {count(source['events'], 'event')} to {output}"
+        )
     else:
         report.summary = f"no shorter prefix covers the log, so all its events were written to {output}"
     wanted = Counter(one.kind for one in sampler.wanted)
@@ -158,14 +168,18 @@ def _describe(report: Report, sampler: Sampler, held: Held, output: Path) -> Non
     report.details |= {
         "output": str(output),
         "source": source,
-        "added": {"streams": len(sampler.keep), "events": report.events - held.size, "by_hash": sampler.drawn},
+        "added": {
+            "streams": len(sampler.keep),
+            "events": report.events - held.size,
+            "by_hash": sampler.drawn,
+        },
         "features": {kind: {"in_source": wanted[kind], "in_sample": covered[kind]} for kind in KINDS},
     }
     report.closing = f"It covers {covered.total():,} of the source's {count(wanted.total(), 'feature')}."
     if sampler.over_budget:
         report.details["events_to_cover_all"] = sampler.events_to_cover_all
         report.closing += f" --max-events {sampler.events_to_cover_all} would have room for the rest."
-    of_data = {one for one in sampler.lost if one.kind in ("shape", "value", "extreme")}
+    of_data = {one for one in sampler.lost if one.kind in OF_DATA}
     for topic, features in [
         (_FAULTS, {one for one in sampler.covered if one.kind == "outcome"}),
         (_OVER_BUDGET, sampler.over_budget),

@@ -15,12 +15,13 @@ from lzreplay._cli.outputs import Outputs
 from lzreplay._cli.verdict import BISECT_SKIP, EXIT_CODES, Verdict
 from lzreplay.errors import ReplayProofError
 
-_CHECKS = ("record", "verify", "prove", "compare", "shrink", "export")
+_CHECKS = ("record", "verify", "prove", "compare", "shrink", "export", "sample")
 # Each is imported only when it is run, so that --help starts quickly.
 COMMANDS = {
     "demo": "See a planted bug caught, with no set-up.",
     "init": "Find the project's subjects, and write the config.",
     "check": "Run every configured check.",
+    "sample": "Save a few streams that cover what a whole store does.",
     "record": "Fingerprint what a log rebuilds to.",
     "verify": "Check that a log still rebuilds to its fingerprint.",
     "prove": "Check that a replay depends on its log alone.",

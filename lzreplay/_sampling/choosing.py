@@ -7,7 +7,9 @@ from heapq import heapify, heappop, heappush
 from lzreplay._sampling.features import KINDS, Feature, Witness
 
 
-def choose(covers: Mapping[Witness, Set[Feature]], costs: Mapping[Witness, int], budget: float) -> list[Witness]:
+def choose(
+    covers: Mapping[Witness, Set[Feature]], costs: Mapping[Witness, int], budget: float
+) -> list[Witness]:
     """Streams that cover all that these do, or else the most that costs no more than `budget` events."""
     chosen: list[Witness] = []
     while True:

@@ -11,6 +11,7 @@ from lzreplay._check.privacy import public_words
 Kind = Literal["line", "branch", "event_type", "outcome", "mark", "shape", "pair", "value", "extreme"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 CODE: tuple[Kind, ...] = ("line", "branch")
+OF_DATA: tuple[Kind, ...] = ("shape", "value", "extreme")
 # The steps of a path to any member of a list, and to the value of any key of a mapping.
 ITEM, ENTRY = ("item",), ("entry",)
 
@@ -61,7 +62,7 @@ def described(features: Iterable[Feature]) -> set[str]:
     for (kind, place), number in places.items():
         if kind == "branch":
             texts.add(f"a branch of the function at {place}")
-        elif kind in ("shape", "value", "extreme"):
+        elif kind in OF_DATA:
             texts.add(f"{count(number, kind)} of {place}")
         else:
             texts.add(place)

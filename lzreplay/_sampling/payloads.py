@@ -69,20 +69,21 @@ class _Values:
 
 
 class _Range:
-    """The least and the greatest value. `records` counts how often either gave way to another."""
+    """The least and the greatest value. `records` counts their changes, and `calm` the values since one."""
 
-    __slots__ = ("high", "high_at", "low", "low_at", "records")
+    __slots__ = ("calm", "high", "high_at", "low", "low_at", "records")
 
     def __init__(self, value: Any, witness: Witness) -> None:
         self.low = self.high = value
         self.low_at = self.high_at = witness
-        self.records = 0
+        self.records = self.calm = 0
 
     def add(self, value: Any, witness: Witness) -> None:
+        self.calm += 1
         if value <= self.low and (value < self.low or witness < self.low_at):
-            self.low, self.low_at, self.records = value, witness, self.records + 1
+            self.low, self.low_at, self.records, self.calm = value, witness, self.records + 1, 0
         if value >= self.high and (value > self.high or witness < self.high_at):
-            self.high, self.high_at, self.records = value, witness, self.records + 1
+            self.high, self.high_at, self.records, self.calm = value, witness, self.records + 1, 0
 
 
 class Place:
@@ -125,10 +126,10 @@ class Place:
             self.values[name].absorb(values, _MOST[name])
         for name, theirs in other.ranges.items():
             ours = self.ranges.setdefault(name, _Range(theirs.low, theirs.low_at))
-            records = max(ours.records, theirs.records)
+            records = max((ours.records, ours.calm), (theirs.records, theirs.calm))
             ours.add(theirs.low, theirs.low_at)
             ours.add(theirs.high, theirs.high_at)
-            ours.records = records
+            ours.records, ours.calm = records
         for key, member in other.members.items():
             self.members[key].absorb(member)
         if ENTRY in self.members or len(self.members.keys() - {ITEM}) > _MOST["keys"]:
@@ -145,7 +146,7 @@ class Place:
             self._take_keys_as_data()
         self.values = {name: values for name, values in self.values.items() if values.are_few}
         for name, one in list(self.ranges.items()):
-            if is_one_log and one.records > _RECORDS_OF_A_COUNTER:
+            if is_one_log and one.records > _RECORDS_OF_A_COUNTER and 4 * one.calm < self.sightings:
                 del self.ranges[name]
                 yield ()
         for key, member in self.members.items():

@@ -84,7 +84,9 @@ class Sampler:
         self.covered |= {one for one in cached if firsts[one].size == len(held.get(firsts[one].stream, ()))}
         needed = {one: witness for one, witness in needed.items() if one not in self.covered}
         costs = {one: one.size - len(held.get(one.stream, ())) for one in candidates}
-        usable = {one for one in candidates if costs[one] > 0 and self._held.is_continued(one.stream, self._session)}
+        usable = {
+            one for one in candidates if costs[one] > 0 and self._held.is_continued(one.stream, self._session)
+        }
         gains = {one: covers[one] & needed.keys() for one in usable}
         self.out_of_reach = needed.keys() - self.lost - set().union(*gains.values())
         chosen = choose(gains, costs, math.inf)
@@ -112,7 +114,9 @@ class Sampler:
             again = survey_each(self._session, [stream], by_seq=True, last_seq=seqs[-1])
             before = self._features(again)[stream]
             after = self._after_scrubbing({stream: before}, seqs)[stream]
-            self.lost = {one for one in needed if one not in after and (one in before or one.kind not in CODE)}
+            self.lost = {
+                one for one in needed if one not in after and (one in before or one.kind not in CODE)
+            }
         first_seqs = {one: after.get(one, at).size for one, at in needed.items() if one not in self.lost}
         held = len(self._held.events.get(stream, ()))
 
@@ -136,8 +140,9 @@ class Sampler:
         if not self._scrubbed:
             return before
         with self._scrubbed(dict.fromkeys(sorted(before), seqs)) as session:
-            surveys = survey_each(session, sorted(before), by_seq=self.is_one_log)
-        return self._features(surveys)
+            surveys = survey_each(session, session.stream_ids(), by_seq=self.is_one_log)
+        # A stream that cannot be scrubbed is dropped.
+        return {id: {} for id in before} | self._features(surveys)
 
     def _drawn(self) -> list[Witness]:
         """Of twice as many streams with the lowest lots, the shorter half."""

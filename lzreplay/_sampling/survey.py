@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from heapq import nsmallest
 from functools import partial
+from heapq import nsmallest
 from itertools import chain, islice
 
 from blake3 import blake3
@@ -151,7 +151,9 @@ def _add_run(survey: Survey, run: Run, by_seq: bool, last_seq: int) -> Witness |
     for finding in run.findings:
         what = getattr(finding.actual, "type_name", "") if finding.kind == "raised" else ""
         words = [run.facts.type or "the subject", f"raises {what}" if what else f"fails: {finding.headline}"]
-        feature = Feature("outcome", " ".join(words) + (f" at {finding.location}" if finding.location else ""))
+        feature = Feature(
+            "outcome", " ".join(words) + (f" at {finding.location}" if finding.location else "")
+        )
         keep_best(survey.best, [(feature, _at(witness, finding.seq if by_seq else None))])
     try:
         _add_events(survey, run, witness, by_seq, last_seq)
@@ -177,7 +179,10 @@ def _add_events(survey: Survey, run: Run, witness: Witness, by_seq: bool, last_s
         pairs.setdefault((previous, previous := given.name), witness)
     found = [(Feature("mark", mark), one) for mark, one in marks.items()]
     for (before, name), one in pairs.items():
-        found += (Feature("event_type", name), one), (Feature("pair", f"{name} after {before or 'nothing'}"), one)
+        found += (
+            (Feature("event_type", name), one),
+            (Feature("pair", f"{name} after {before or 'nothing'}"), one),
+        )
     keep_best(survey.best, found)
 
 

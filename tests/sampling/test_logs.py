@@ -89,7 +89,11 @@ def test_a_sample_has_each_rare_stream_whole_whatever_the_split(streams, tmp_pat
     assert all(events == streams[id] for id, events in taken.items())
     assert report.streams == len(taken) < 80
     assert report.details["added"]["by_hash"] > 10
-    assert all(one["in_sample"] == one["in_source"] > 0 for kind, one in report.details["features"].items() if kind != "mark")
+    assert all(
+        one["in_sample"] == one["in_source"] > 0
+        for kind, one in report.details["features"].items()
+        if kind != "mark"
+    )
     (fault,) = report.notes["faults"]
     assert "raises ZeroDivisionError at" in fault
     assert report.to_json()["reach"]["event_types"]["swapped"] == 22
@@ -112,7 +116,11 @@ def test_a_second_run_keeps_what_is_there_and_adds_only_what_is_new(streams, tmp
     del streams["country"]
     streams["new"] = [("voided", streams["s1"][0][1])]
     streams["date"] = [*streams["date"], ("lost", streams["s1"][0][1])]
-    assert sample(write(source, streams), output).details["added"] == {"streams": 2, "events": 2, "by_hash": 0}
+    assert sample(write(source, streams), output).details["added"] == {
+        "streams": 2,
+        "events": 2,
+        "by_hash": 0,
+    }
     assert read(output) == before | {id: streams[id] for id in ("new", "date")}
 
 
@@ -134,14 +142,14 @@ def test_a_budget_goes_to_code_first_and_the_report_says_what_it_cost(streams, t
 
 def test_scrubbing_names_what_it_lost_and_a_second_run_does_not_chase_it(streams, tmp_path):
     def scrub(payload):
-        return payload | {"note": "", "day": str(random.random())}
+        return payload | {"note": "", "price": "1"}
 
     source, output = write(tmp_path / "all.jsonl", streams), tmp_path / "sample.jsonl"
     report = sample(source, output, scrub=scrub)
     line = Till.apply.__code__.co_firstlineno + 3
     assert [one for one in report.notes["reach_lost"] if one.endswith(f"test_logs.py:{line}")]
     assert len(report.notes["reach_lost"]) == 2
-    assert "2 extremes of sold.day" in report.notes["values_lost"] or "4 extremes of sold.day" in report.notes["values_lost"]
+    assert any(one.endswith("extremes of sold.price") for one in report.notes["values_lost"])
     assert "vip of all" not in (text := output.read_text())
 
     assert "give --scrub again" in str(sample(source, output).errors)

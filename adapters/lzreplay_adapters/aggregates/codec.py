@@ -16,6 +16,7 @@ from typing import Any
 from uuid import UUID
 
 import msgpack
+import msgspec
 from eventsourcing.compressor import ZlibCompressor
 from eventsourcing.persistence import JSONTranscoder, Mapper, StoredEvent
 from eventsourcing.utils import resolve_topic
@@ -88,6 +89,20 @@ class Codec:
                 raise _unreadable(entry.row, "is damaged: its state is not JSON") from None
             # The cause names the user's line, and reads alike in every stream.
             raise cause_in_mapper(error) from None
+
+    def stored_fields(self, entry: Any) -> dict[str, Any]:
+        """A new mapping of what the state holds, before any upcaster where the mapper allows that."""
+        readers: tuple[Callable[[bytes], Any], ...] = (
+            msgspec.json.decode,
+            self._mapper.transcoder.decode,
+            lambda _: {"event": self.decode(entry)},
+        )
+        for read in readers:
+            try:
+                return dict(read(entry.payload[3]))
+            except Exception:  # The replay reports an event that nothing can decode.
+                continue
+        return {}
 
     def aggregate_class_name(self, first: Row) -> str | None:
         """The name of the class that a stream's first event says it creates, even if that class is gone."""

@@ -6,15 +6,10 @@ from typing import Any
 from lzreplay import ReplayEvent
 from lzreplay_adapters.aggregates.codec import Codec, RowEvent
 
-# Every event has another, and the newest would always be an extreme.
-_INCIDENTAL = ("timestamp", "originator_id", "originator_version")
 
-
-def event_features(codec: Codec, entries: Iterable[RowEvent]) -> Iterator[ReplayEvent | str]:
-    for entry in entries:
-        fields = _fields(codec, entry)
-        yield ReplayEvent(entry.seq, entry.name, fields)
-        yield f"{entry.row[2]} at version {_version(fields)}"
+def event_features(codec: Codec, entry: Any, seq: int) -> tuple[ReplayEvent, str]:
+    fields = _fields(codec, entry)
+    return ReplayEvent(seq, entry.name, fields), f"{entry.row[2]} at version {_version(fields)}"
 
 
 def snapshot_features(codec: Codec, snapshots: Iterable[RowEvent], last_seq: int) -> Iterator[str]:
@@ -28,8 +23,7 @@ def snapshot_features(codec: Codec, snapshots: Iterable[RowEvent], last_seq: int
 
 def _fields(codec: Codec, entry: RowEvent) -> dict[str, Any]:
     fields = codec.stored_fields(entry)
-    for name in _INCIDENTAL:
-        fields.pop(name, None)
+    fields.pop("timestamp", None)  # The newest event would always be an extreme.
     return fields
 
 

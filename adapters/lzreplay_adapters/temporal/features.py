@@ -21,7 +21,9 @@ _GIVEN = {
 }
 
 
-def run_features(history: History, decoder: HistoryDecoder, reader: PayloadReader) -> Iterator[ReplayEvent | str]:
+def run_features(
+    history: History, decoder: HistoryDecoder, reader: PayloadReader
+) -> Iterator[ReplayEvent | str]:
     kind = history.start.workflow_type.name
     commands = {command.event_id: command for command in recorded_commands(history)}
     commands |= {event_id: commands[one] for event_id, _, one in history.references() if one in commands}

@@ -50,8 +50,7 @@ class Sample:
         refuse_to_replace_inputs(output, check.source)
         with open_session(check, progress) as session:
             is_scrubbed = bool(rewriting_of(session.check).scrub)
-            if not self.output:
-                output = _within_folder(output, f"sample-{check.name}", session.source.export_suffix)
+            output = self._settled(output, check, session.source.export_suffix)
             held = Held() if self.overwrite else _held_at(session, output)
             if not is_scrubbed and (stream := held.rewritten_stream(session)):
                 raise ReplayUsageError(
@@ -83,6 +82,18 @@ class Sample:
         _describe(report, sampler, held, output)
         return report
 
+    def _settled(self, output: Path, check: Check, suffix: str) -> Path:
+        """The path to write, or what is wrong with it, before the long read."""
+        if self.output:
+            if suffix and not output.parent.is_dir():
+                raise ReplayUsageError(f"cannot write {output}: there is no folder {output.parent}")
+        elif suffix and (output.is_dir() or not (output.suffix or output.exists())):
+            # A folder of stores, as for captured logs, gets one more.
+            return output / f"sample-{check.name}{suffix}"
+        elif self.overwrite and os.path.lexists(output):
+            raise ReplayUsageError(f"{output} may be a real store. To replace it, also name it with -o.")
+        return output
+
     def _write(self, session: Session, output: Path, keep: Keep) -> dict[str, set[str]]:
         overwrite = self.overwrite
         return write_export(session, output, keep, overwrite=overwrite, as_sample=True, add=not overwrite)
@@ -102,12 +113,6 @@ def _configured_output(check: Check) -> Path:
             "Name a path with -o."
         )
     return Path(path)
-
-
-def _within_folder(configured: Path, name: str, suffix: str) -> Path:
-    """A check may name a folder of stores, as for captured logs. The sample is then one more file there."""
-    is_folder = configured.is_dir() or not (configured.suffix or configured.exists())
-    return configured / f"{name}{suffix}" if suffix and is_folder else configured
 
 
 def _held_at(session: Session, output: Path) -> Held:

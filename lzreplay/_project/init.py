@@ -147,9 +147,14 @@ def _next_steps(root: Path, here: Path, added: Mapping[str, Any]) -> list[tuple[
     if added:
         tests = [] if here == root else [os.path.relpath(root, here)]
         capture = ["pytest", *tests, "--lzreplay-capture", os.path.relpath(root / FOLDER, here)]
-        steps.append(
-            ("To save the logs that your tests make, unless you have real ones", shlex.join(capture))
-        )
+        steps += [
+            (
+                "To take a sample of real logs, where STORE is a path or a URL",
+                f"lzreplay sample {name} --from STORE",
+            )
+            for name in added
+        ]
+        steps.append(("Or, to save the logs that your tests make", shlex.join(capture)))
         steps += [("To fingerprint them", f"lzreplay record {name}") for name in added]
     return [*steps, ("To check a change, here and in CI", "lzreplay check")]
 

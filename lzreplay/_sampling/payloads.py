@@ -182,8 +182,10 @@ class Place:
             self.values["text"].add(kept, witness, _MOST["text"])
         else:
             self.values["number"].add(text, witness, _MOST["number"])
-        if quantity:
-            self._measure(*(("numeral", Decimal(text)) if quantity[1] else ("date", text)), witness)
+        if quantity and quantity[1]:
+            self._measure("numeral", Decimal(text), witness)
+        elif quantity:
+            self._measure("date", text, witness)
 
     def _add_number(self, number: float | Decimal, witness: Witness) -> str:
         """Returns what sets it apart from others of its type."""

@@ -77,8 +77,8 @@ class Sampler:
         candidates = {*witnesses.values(), *drawn}
         found = self._after_scrubbing({one.stream: found[one.stream] for one in candidates})
         covers = {one: set(found[one.stream]) for one in candidates}
-        for one in cached:
-            covers[firsts[one]].add(one)
+        for feature in cached:
+            covers[firsts[feature]].add(feature)
         self.lost = needed.keys() - set().union(*covers.values())
         held = self._held.events
         self.covered |= {one for one in cached if firsts[one].size == len(held.get(firsts[one].stream, ()))}

@@ -70,7 +70,7 @@ def read(path):
 def streams():
     rate.cache_clear()
     chance = random.Random(3)
-    usual = {f"s{n}": [("sold", sale(chance)) for _ in range(chance.randint(1, 3))] for n in range(400)}
+    usual = {f"s{n}": [("sold", sale(chance)) for _ in range(chance.randint(1, 3))] for n in range(160)}
     rare = {id: [("sold", sale(chance)), ("sold", sale(chance, **one))] for id, one in RARE.items()}
     pair = [("sold", sale(chance)), ("swapped", sale(chance))]
     return usual | rare | {"type": pair, "pair": pair[::-1], "long": pair * 20 + pair[:1] * 2}

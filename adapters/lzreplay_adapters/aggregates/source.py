@@ -18,6 +18,7 @@ from lzreplay.adapter import SOLE_STREAM, Address, Keep, Request, Rewriting, Sou
 from lzreplay_adapters.aggregates.application import class_with_settings, own_settings
 from lzreplay_adapters.aggregates.codec import Codec, RowEvent, event_name
 from lzreplay_adapters.aggregates.exporting import ExportedRows, copy_under_own_key
+from lzreplay_adapters.aggregates.features import event_features, snapshot_features
 from lzreplay_adapters.aggregates.kinds import class_of, is_application, is_projection, is_system
 from lzreplay_adapters.aggregates.opening import CONFIGURED, file_in_settings
 from lzreplay_adapters.aggregates.places import goes_by_name, placing_settings
@@ -180,6 +181,17 @@ class AggregateSource(StoreSource):
     def stream_ids(self) -> Collection[str]:
         return self._store.stream_ids()
 
+    def each_stream_id(self) -> Iterator[str]:
+        return self._store.each_stream_id()
+
+    def features(self, stream: Any) -> Iterator[ReplayEvent | str]:
+        last_seq = 0
+        for entry in stream.events():
+            yield from event_features(self.codec, entry, last_seq := entry.seq)
+        # The replay has judged a snapshot that cannot be read.
+        with suppress(ReplaySourceError):
+            yield from snapshot_features(stream.snapshot_codec, stream.snapshots(), last_seq)
+
     def streams(self, ids: Sequence[str]) -> Iterator[AggregateStream]:
         self._check_key()
         for stream in self._aggregates(ids):
@@ -233,6 +245,9 @@ class LogSource(StoreSource):
 
     def events(self, stream_id: str) -> Iterator[RowEvent]:
         return self.codec.entries(self._rows(stream_id), None)
+
+    def features(self, stream: Stream) -> Iterator[ReplayEvent | str]:
+        return (one for entry in stream.events() for one in event_features(self.codec, entry, entry.seq))
 
     def decoder(self) -> Callable[[Any], ReplayEvent]:
         return lambda entry: ReplayEvent(entry.seq, entry.name, self.codec.decode(entry))

@@ -121,7 +121,7 @@ class Store(ABC):
     placeholder: str
 
     def stream_ids(self) -> list[str]:
-        keys = self.keys()
+        keys = list(self._keys())
         if not all(type(key) is str for key in keys):
             raise ReplaySourceError(
                 f"{self.name} has an event whose originator_id is not text. If another persistence module "
@@ -132,6 +132,19 @@ class Store(ABC):
             [(twice, _)] = Counter(ids).most_common(1)
             raise ReplaySourceError(f"{self.name} lists the id {twice} twice, as with dashes and without")
         return ids
+
+    def each_stream_id(self) -> Iterator[str]:
+        """One page at a time, unless an odd id calls for the checks of `stream_ids`."""
+        is_checked = False
+        for key in self._keys():
+            if not is_checked and (type(key) is not str or key != self.likely_key(stream_id(key))):
+                is_checked = bool(self.stream_ids())
+            yield stream_id(key)
+
+    def _keys(self) -> Iterator[str]:
+        yield from (page := self.keys_after(None))
+        while len(page) == PAGE_ROWS:
+            yield from (page := self.keys_after(page[-1]))
 
     def likely_key(self, stream: str) -> str:
         """How this store usually spells the id."""
@@ -181,8 +194,8 @@ class Store(ABC):
         """The type of each column, if there is such a table."""
 
     @abstractmethod
-    def keys(self) -> list[str]:
-        """Each originator_id, as stored."""
+    def keys_after(self, last: str | None) -> list[str]:
+        """The next page of originator_ids, as stored."""
 
     @abstractmethod
     def select(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
@@ -265,9 +278,11 @@ class SqliteStore(Store):
     def as_stored(self, key: str) -> Any:
         return bytes.fromhex(key) if self._has_binary_ids and _UNDASHED(key) else key
 
-    def keys(self) -> list[str]:
-        query = f"SELECT {self._key} FROM {self._events} WHERE {self._visible} GROUP BY originator_id"
-        return [key for (key,) in self.select(query)]
+    def keys_after(self, last: str | None) -> list[str]:
+        after, parameters = ("1 = 1", []) if last is None else ("originator_id > ?", [self.as_stored(last)])
+        query = f"SELECT {self._key} FROM {self._events} WHERE {self._visible} AND {after}"
+        query += f" GROUP BY originator_id ORDER BY originator_id LIMIT {PAGE_ROWS}"
+        return [key for (key,) in self.select(query, parameters)]
 
     def select(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
         try:
@@ -351,9 +366,11 @@ class PostgresStore(Store):
     def exported(self, row: Row) -> Row:
         return row if self.text_ids else (row[0].replace("-", ""), *row[1:])
 
-    def keys(self) -> list[str]:
-        query = f"SELECT originator_id::text FROM (SELECT DISTINCT originator_id FROM {self._events}) ids"
-        return [key for (key,) in self.select(query)]
+    def keys_after(self, last: str | None) -> list[str]:
+        after, parameters = ("1 = 1", []) if last is None else ("originator_id > %s", [last])
+        ids = f"SELECT DISTINCT originator_id FROM (SELECT * FROM {self._events}) events WHERE {after}"
+        query = f"SELECT originator_id::text FROM ({ids} ORDER BY 1 LIMIT {PAGE_ROWS}) ids ORDER BY ids.originator_id"
+        return [key for (key,) in self.select(query, parameters)]
 
     def select(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
         try:

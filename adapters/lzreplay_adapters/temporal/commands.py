@@ -292,3 +292,11 @@ def new_run(message: Any, workflow_type: str, sent: CommandFields) -> Command:
         backoff=duration(backoff) if backoff else NO_TIME,
         versioning_behavior=choice(message, "initial_versioning_behavior"),
     )
+
+
+def commands_by_event(history: History) -> dict[int, Command]:
+    """For each event, the command that it records or answers."""
+    commands = {command.event_id: command for command in recorded_commands(history)}
+    return commands | {
+        event_id: commands[other] for event_id, _, other in history.references() if other in commands
+    }

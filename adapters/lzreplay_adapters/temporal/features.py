@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from lzreplay import ReplayEvent, ReplaySubjectError
-from lzreplay_adapters.temporal.commands import Command, recorded_commands
+from lzreplay_adapters.temporal.commands import Command, commands_by_event
 from lzreplay_adapters.temporal.history import COMMAND_EVENTS, History
 from lzreplay_adapters.temporal.internals import LOCAL_ACTIVITY_MARKER, PATCH_MARKER
 from lzreplay_adapters.temporal.log import OTHER_EVENT, attributes_of
@@ -25,8 +25,7 @@ def run_features(
     history: History, decoder: HistoryDecoder, reader: PayloadReader
 ) -> Iterator[ReplayEvent | str]:
     kind = history.start.workflow_type.name
-    commands = {command.event_id: command for command in recorded_commands(history)}
-    commands |= {event_id: commands[one] for event_id, _, one in history.references() if one in commands}
+    commands = commands_by_event(history)
 
     def read(command: Command | None, name: str, value: Any) -> Any:
         # If the workflow needs a payload that cannot be decoded, the replay says so.

@@ -18,7 +18,7 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.converter import AdvancedJSONEncoder, PayloadCodec
 
 from lzreplay.adapter import Awaiter, Rewriting
-from lzreplay_adapters.temporal.commands import SYSTEM_ATTRIBUTES, Command, recorded_commands
+from lzreplay_adapters.temporal.commands import SYSTEM_ATTRIBUTES, Command, commands_by_event
 from lzreplay_adapters.temporal.copies import RemovedTexts
 from lzreplay_adapters.temporal.history import History
 from lzreplay_adapters.temporal.internals import LOCAL_ACTIVITY_MARKER, PATCH_MARKER
@@ -84,7 +84,7 @@ class HistoryScrubber:
             places = [
                 one for one in places if not one.name and (rewriting.key is not None or one.is_of_failure)
             ]
-        commands = _commands_by_event(history)
+        commands = commands_by_event(history)
         for place in places:
             try:
                 self._read(place, history, commands)
@@ -98,7 +98,7 @@ class HistoryScrubber:
             if place.name:
                 _set_text(place.holder, place.name, place.after[0])
         # A codec is told the ids as they now are.
-        commands, inherited = _commands_by_event(history), dict[bytes, list[Payload]]()
+        commands, inherited = commands_by_event(history), dict[bytes, list[Payload]]()
         for place in places:
             if not place.name:
                 with rewriting.guarding(stream, f"event {place.event_id}", "encoding it"):
@@ -239,11 +239,3 @@ def _set_text(holder: Any, name: str, text: str) -> None:
         setattr(holder, name, text)
     else:
         holder[name] = text
-
-
-def _commands_by_event(history: History) -> dict[int, Command]:
-    """For each event, the command that it records or answers."""
-    commands = {command.event_id: command for command in recorded_commands(history)}
-    return commands | {
-        event_id: commands[other] for event_id, _, other in history.references() if other in commands
-    }

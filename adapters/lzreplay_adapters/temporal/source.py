@@ -1,8 +1,9 @@
 """The runs of a file, a folder, a server or a list of `WorkflowHistory` objects, one stream each."""
 
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,11 +12,13 @@ from temporalio.api.history.v1 import History as StoredHistory
 from temporalio.client import Client, WorkflowHistory
 
 from lzreplay import ReplayEvent, ReplaySourceError, ReplayUsageError
-from lzreplay.adapter import Awaiter, Keep, PrivateCopy, Request, Rewriting, Source
+from lzreplay.adapter import Awaiter, Keep, PrivateCopy, Request, Rewriting, Source, Stream
 from lzreplay_adapters.temporal.claims import URL_PREFIX
+from lzreplay_adapters.temporal.features import run_features
 from lzreplay_adapters.temporal.files import HistoryFile, find_files, write_histories
 from lzreplay_adapters.temporal.history import History, checked_history
 from lzreplay_adapters.temporal.log import log_event
+from lzreplay_adapters.temporal.payloads import HistoryDecoder, PayloadReader
 from lzreplay_adapters.temporal.pinning import pinned_build
 from lzreplay_adapters.temporal.scrubbing import HistoryScrubber
 from lzreplay_adapters.temporal.server import Fetched, Server, ServerRun
@@ -60,6 +63,7 @@ class HistorySource(Source):
         )
         self.encrypted = self.listing.encrypted
         self._server: Server | None = None
+        self._exits = ExitStack()
         self._last: tuple[str, History] | None = None
         shared = self.listing.copy if self.listing.copy and self.listing.copy.exists() else None
         self._copy = PrivateCopy(shared)
@@ -94,6 +98,21 @@ class HistorySource(Source):
                 others.setdefault(f"pinned to build {run.pinned_to}", []).append(stream_id)
         return others
 
+    def features(self, stream: Stream) -> Iterator[ReplayEvent | str]:
+        history = self.history(stream.id)
+        decoder = HistoryDecoder(self._settings, history, lambda work: self._awaiter.call(lambda: work))
+        return run_features(
+            history, decoder, PayloadReader(self._settings["data_converter"], history.run_ids())
+        )
+
+    @cached_property
+    def _settings(self) -> Any:
+        return final_settings(self.request, self.listing.namespace or "default")
+
+    @cached_property
+    def _awaiter(self) -> Awaiter:
+        return self._exits.enter_context(closing(Awaiter()))
+
     def notes(self) -> Mapping[str, Iterable[str]]:
         return self.listing.notes
 
@@ -124,10 +143,8 @@ class HistorySource(Source):
         if not (rewriting.scrub or rewriting.key is not None or rewriting.as_sample):
             yield from map(kept, keep)
             return
-        config = final_settings(self.request, self.listing.namespace or "default")
-        with closing(Awaiter()) as awaiter:
-            scrubber = HistoryScrubber(config, codec_of(rewriting.key), rewriting, awaiter)
-            yield from filter(None, (scrubber.rewritten(stream_id, kept(stream_id)) for stream_id in keep))
+        scrubber = HistoryScrubber(self._settings, codec_of(rewriting.key), rewriting, self._awaiter)
+        yield from filter(None, (scrubber.rewritten(stream_id, kept(stream_id)) for stream_id in keep))
         rewriting.refuse_if_nothing_is_left(keep)
 
     def worker_token(self) -> Listing:
@@ -149,6 +166,7 @@ class HistorySource(Source):
 
     def close(self) -> None:
         self._copy.close()
+        self._exits.close()
         if self._server:
             self._server.close()
 

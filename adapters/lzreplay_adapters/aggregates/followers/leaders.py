@@ -15,19 +15,21 @@ from typing import Any
 from eventsourcing.persistence import Notification
 from eventsourcing.system import System
 
-from lzreplay import ReplayUsageError
+from lzreplay import ReplayEvent, ReplayUsageError
 from lzreplay.adapter import (
     Address,
     Keep,
     Request,
     Rewriting,
     Source,
+    Stream,
     atomic_folder,
     atomic_write,
     refuse_existing,
 )
 from lzreplay_adapters.aggregates.application import build, detached
 from lzreplay_adapters.aggregates.codec import RowEvent
+from lzreplay_adapters.aggregates.features import event_features
 from lzreplay_adapters.aggregates.followers.ownership import stores_of
 from lzreplay_adapters.aggregates.opening import open_store
 from lzreplay_adapters.aggregates.source import LogSource
@@ -103,6 +105,10 @@ class MergedLogs(Source):
             event = _MergedEvent(seq, entry.name, [log.app.name, entry.payload], entry.row)
             event.log, event.stored = log, entry
             yield event
+
+    def features(self, stream: Stream) -> Iterator[ReplayEvent | str]:
+        for event in self.events(stream.id):
+            yield from event_features(event.log.codec, event.stored, event.seq)
 
     def stored(self, entry: Any) -> tuple[LeaderLog, RowEvent]:
         return entry.log, entry.stored

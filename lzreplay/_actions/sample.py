@@ -20,7 +20,7 @@ from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
 from lzreplay._check.report import Report
 from lzreplay._check.session import Session, open_session
-from lzreplay._sampling.features import KINDS, OF_DATA, described
+from lzreplay._sampling.features import KINDS, described
 from lzreplay._sampling.held import Held
 from lzreplay._sampling.sampler import Sampler
 from lzreplay._sources.source import Keep
@@ -28,6 +28,7 @@ from lzreplay.errors import ReplayProofError, ReplayUsageError
 
 _FAULTS = Topic("faults", "The sample has streams that fail today", weakens_pass=False)
 _OVER_BUDGET = Topic("over_budget", "Left out by --max-events")
+_DATA_OVER_BUDGET = Topic("data_over_budget", "Pairs and values left out by --max-events")
 _REACH_LOST = Topic("reach_lost", "Reach that scrubbing lost")
 _DATA_LOST = Topic("values_lost", "Replaced by scrubbing, and so not covered")
 _OUT_OF_REACH = Topic("not_covered", "Not covered, since the sample holds another form of the stream")
@@ -184,13 +185,12 @@ def _describe(report: Report, sampler: Sampler, held: Held, output: Path) -> Non
     if sampler.over_budget:
         report.details["events_to_cover_all"] = sampler.events_to_cover_all
         report.closing += f" --max-events {sampler.events_to_cover_all} would have room for the rest."
-    of_data = {one for one in sampler.lost if one.kind in OF_DATA}
-    for topic, features in [
-        (_FAULTS, {one for one in sampler.covered if one.kind == "outcome"}),
-        (_OVER_BUDGET, sampler.over_budget),
-        (_REACH_LOST, sampler.lost - of_data),
-        (_DATA_LOST, of_data),
-        (_OUT_OF_REACH, sampler.out_of_reach),
-        (_COUNTERS, sampler.counters),
+    for topics, features in [
+        ((_FAULTS, _FAULTS), {one for one in sampler.covered if one.kind == "outcome"}),
+        ((_OVER_BUDGET, _DATA_OVER_BUDGET), sampler.over_budget),
+        ((_REACH_LOST, _DATA_LOST), sampler.lost),
+        ((_OUT_OF_REACH, _OUT_OF_REACH), sampler.out_of_reach),
+        ((_COUNTERS, _COUNTERS), sampler.counters),
     ]:
-        report.note(topic, described(features) if features else ())
+        for is_of_data, text in described(features):
+            report.note(topics[is_of_data], [text])

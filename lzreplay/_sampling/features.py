@@ -1,7 +1,7 @@
 """A feature is one thing that a sample should have an example of. A witness is such an example."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Set
 from typing import Literal, NamedTuple, TypeVar, get_args
 
 from lzreplay._base.text import count
@@ -48,22 +48,26 @@ def keep_best(best: dict[_Key, Witness], offers: Iterable[tuple[_Key, Witness]])
             best[key] = witness
 
 
-def described(features: Iterable[Feature]) -> set[str]:
-    """The features in words, with no value, and with no key that the user's code does not spell."""
-    words = public_words()
+def described(features: Set[Feature]) -> Iterator[tuple[bool, str]]:
+    """The features in words, with no value, and with no key that the user's code does not spell.
+
+    Each comes with whether it is a matter of data alone, as a value or a pair is and a line is not.
+    """
+    words = public_words() if features else set()
+    lacking = {one.name for one in features if one.kind == "event_type"}
+    # An event type that is named stands for all that is in its payloads.
+    features = {one for one in features if not (one.kind in OF_DATA and one.name in lacking)}
 
     def step(key: Hashable) -> str:
         if isinstance(key, str) and key.encode(errors="replace") in words:
             return f".{key}"
         return "[*]"
 
-    texts = set()
     places = Counter((one.kind, one.name + "".join(map(step, one.path))) for one in features)
     for (kind, place), number in places.items():
         if kind == "branch":
-            texts.add(f"a branch of the function at {place}")
+            yield False, f"a branch of the function at {place}"
         elif kind in OF_DATA:
-            texts.add(f"{count(number, kind)} of {place}")
+            yield True, f"{count(number, kind)} of {place}"
         else:
-            texts.add(place)
-    return texts
+            yield kind == "pair", f"the line {place}" if kind == "line" else place

@@ -146,7 +146,10 @@ class Place:
             self._take_keys_as_data()
         self.values = {name: values for name, values in self.values.items() if values.are_few}
         for name, one in list(self.ranges.items()):
-            if is_one_log and one.records > _RECORDS_OF_A_COUNTER and 4 * one.calm < self.sightings:
+            # A field's shape already covers a constant, and the number of a record's fields.
+            if one.low == one.high or (name == "length" and "keys" in self.values and len(self.types) == 1):
+                del self.ranges[name]
+            elif is_one_log and one.records > _RECORDS_OF_A_COUNTER and 4 * one.calm < self.sightings:
                 del self.ranges[name]
                 yield ()
         for key, member in self.members.items():

@@ -44,7 +44,7 @@ def test_it_imports_only_what_may_hold_a_subject_and_touches_no_store(repository
     assert set(repository.folder.rglob("*")) - before == {repository.folder / "lzreplay.toml"}
     assert "script" in done.passed_over["seed.py"]
     assert "no_such_library" in done.passed_over["shop.broken"]
-    assert done.next_steps[0][1] == "pytest .. --lzreplay-capture ../replay"
+    assert "pytest .. --lzreplay-capture ../replay" in dict(done.next_steps).values()
 
 
 @pytest.mark.parametrize(

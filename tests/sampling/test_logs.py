@@ -129,11 +129,11 @@ def test_a_budget_goes_to_code_first_and_the_report_says_what_it_cost(streams, t
     report = sample(source, output, max_events=14)
     assert report.events == sum(map(len, read(output).values())) <= 14
     assert {"branch", "raises", "vip"} <= read(output).keys()
-    assert any(one.endswith("values of sold.to[*].country") for one in report.notes["over_budget"])
+    assert any(one.endswith("values of sold.to[*].country") for one in report.notes["data_over_budget"])
     assert "secret" not in json.dumps(report.to_json())
     assert sample(source, output, max_events=14).summary.startswith("nothing was added")
     enough = sample(source, tmp_path / "more.jsonl", max_events=report.details["events_to_cover_all"])
-    assert "over_budget" not in enough.notes
+    assert enough.notes.keys() == {"faults"}
 
     write(source, {id: streams[id] for id in ("pair", "long")})
     assert "no stream fits" in str(sample(source, tmp_path / "none.jsonl", max_events=1).errors)

@@ -368,8 +368,8 @@ class PostgresStore(Store):
 
     def keys_after(self, last: str | None) -> list[str]:
         after, parameters = ("1 = 1", []) if last is None else ("originator_id > %s", [last])
-        ids = f"SELECT DISTINCT originator_id FROM (SELECT * FROM {self._events}) events WHERE {after}"
-        query = f"SELECT originator_id::text FROM ({ids} ORDER BY 1 LIMIT {PAGE_ROWS}) ids ORDER BY ids.originator_id"
+        ids = f"SELECT DISTINCT originator_id FROM {self._events} AND {after} ORDER BY 1 LIMIT {PAGE_ROWS}"
+        query = f"SELECT originator_id::text FROM ({ids}) ids ORDER BY ids.originator_id"
         return [key for (key,) in self.select(query, parameters)]
 
     def select(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:

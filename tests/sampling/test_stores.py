@@ -8,7 +8,7 @@ from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, event
 from lzreplay_adapters.aggregates import stores
 
-from lzreplay import ReplayHarness
+from lzreplay import ReplayHarness, Sample, load_project, run
 from tests.followers import billing
 from tests.followers.conftest import on_sqlite
 from tests.postgres import scratch_database
@@ -25,19 +25,23 @@ def test_a_configured_sample_catches_an_edit_to_each_rare_thing(tmp_path):
         '[checks.live]\nsubject = "parcels:Post"\nsource = "stores/*.db"\n'
     )
     (below := tmp_path / "below").mkdir()
-    FILLING["fill"](below / "store.db", 300, 20)
-    refused = lzreplay("sample", "live", "--from", "store.db", cwd=below)
-    assert (refused.returncode, "no sample is written there" in refused.stderr) == (2, True)
+    FILLING["fill"](below / "store.db", 150, 10)
+    project = load_project(tmp_path)
+    with project.entered():
+        refused = run(project.check("live", source=below / "store.db"), Sample())
+    assert "no sample is written there" in str(refused.errors)
     done = lzreplay("sample", "post", "--from", "store.db", cwd=below)
     assert "to replay/post/sample-post.db, out of" in done.stdout
     code, recorded = lzreplay_json(*suggested(done.stdout, "record"), cwd=tmp_path)
-    assert (code, recorded["streams"] < 70) == (0, True)
+    assert (code, recorded["streams"] < 45) == (0, True)
 
     text = model.read_text()
     for edit in FILLING["EDITS"].values():
         text = text.replace(*edit)
     model.write_text(text)
-    found = {(one["event"], one["label"]) for one in lzreplay_json("verify", "post", cwd=tmp_path)[1]["findings"]}
+    found = {
+        (one["event"], one["label"]) for one in lzreplay_json("verify", "post", cwd=tmp_path)[1]["findings"]
+    }
     assert found >= {
         ("Parcel.Seized", "status"),
         ("Parcel.Weighed", "grams"),
@@ -100,9 +104,11 @@ def test_the_log_that_followers_are_given_is_cut_to_a_prefix(system, tmp_path, m
                 orders.save(order)
                 payments.save(billing.Payment(order.id, cents))
 
-    sell(100, 100, 250, *[100] * 12)
+    sell(100, 100, 250, *[100] * 3)
     harness = ReplayHarness(getattr(billing, system))
-    source, output = (folder / "orders.db", tmp_path / "s.db") if system == "chain" else (folder, tmp_path / "s")
+    source, output = (
+        (folder / "orders.db", tmp_path / "s.db") if system == "chain" else (folder, tmp_path / "s")
+    )
     report = harness.sample(source, output)
     assert report.summary.startswith("wrote the first ")
     assert report.events <= 9

@@ -104,7 +104,7 @@ def test_the_log_that_followers_are_given_is_cut_to_a_prefix(system, tmp_path, m
                 orders.save(order)
                 payments.save(billing.Payment(order.id, cents))
 
-    sell(100, 100, 250, *[100] * 3)
+    sell(100, 100, 250, *[100] * 8)
     harness = ReplayHarness(getattr(billing, system))
     source, output = (
         (folder / "orders.db", tmp_path / "s.db") if system == "chain" else (folder, tmp_path / "s")

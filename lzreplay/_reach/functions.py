@@ -4,8 +4,9 @@ import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, singledispatchmethod
 from types import CodeType, FunctionType, MethodType
+from typing import Any
 
 from lzreplay._base.user_code import format_location, is_user_file
 
@@ -36,21 +37,30 @@ def placed(given: object) -> ReplayFunction | None:
 
 def plain_function(given: object) -> FunctionType | None:
     """The function inside a method, a property, a partial or a decorator."""
-    if isinstance(given, MethodType | classmethod | staticmethod):
-        return plain_function(given.__func__)
-    if isinstance(given, property):
-        return plain_function(given.fget)
-    if isinstance(given, partial):
-        return plain_function(given.func)
-    inner = inspect.getattr_static(given, "__wrapped__", None)
-    if inner is None and isinstance(given, FunctionType):
-        # A decorator without `functools.wraps` leaves the function only in its wrapper's closure.
-        held = [one for one in closure_of(given) if isinstance(one, FunctionType) and one is not given]
-        is_a_librarys = not is_user_file(given.__code__.co_filename)
-        if len(held) == 1 and (is_a_librarys or "<locals>" not in held[0].__qualname__):
-            inner = held[0]
-    return (inner is not None and plain_function(inner)) or (
-        given if isinstance(given, FunctionType) else None
+    layers: dict[int, object] = {}
+    while given is not None and id(given) not in layers:
+        layers[id(given)], given = given, _inside(given)
+    return next((one for one in reversed(layers.values()) if type(one) is FunctionType), None)
+
+
+def _inside(given: Any) -> object:
+    kind = type(given)  # `isinstance` would wake a lazy object.
+    if kind in (MethodType, classmethod, staticmethod):
+        return given.__func__
+    if kind is property:
+        return given.fget
+    if kind is partial or issubclass(kind, singledispatchmethod):
+        return given.func
+    if (
+        wrapped := inspect.getattr_static(given, "__wrapped__", None)
+    ) is not None or kind is not FunctionType:
+        return wrapped
+    # A decorator without `functools.wraps` leaves the function only in its wrapper's closure.
+    held = [one for one in closure_of(given) if type(one) is FunctionType and one is not given]
+    if len(held) != 1:
+        return None
+    return (
+        None if "<locals>" in held[0].__qualname__ and is_user_file(given.__code__.co_filename) else held[0]
     )
 
 

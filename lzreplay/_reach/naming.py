@@ -99,7 +99,7 @@ class NamedCode:
             # A table of handlers. One of data may be long, and its first value tells them apart.
             values = one.values() if kind is dict else one
             inner = list(values) if callable(next(iter(values), None)) else ()
-        elif wrapped := inspect.getattr_static(one, "__wrapped__", None):
+        elif (wrapped := inspect.getattr_static(one, "__wrapped__", None)) is not None:
             inner = [wrapped]
         elif is_user_class(kind):
             return [(kind, None), *((member, kind) for member in _definitions(kind, "__call__"))]

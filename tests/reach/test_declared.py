@@ -11,6 +11,7 @@ import pytest
 from eventsourcing.utils import clear_topic_cache
 
 from lzreplay import Check, Compare, Prove, Record, ReplayEvent, Verify, fold, run
+from lzreplay._replay.driver import PlainDriver
 from lzreplay._report.terminal import report_lines
 
 HEAD = """\
@@ -276,3 +277,34 @@ def test_a_plain_subjects_events_are_counted_and_its_dispatched_handlers_are_nam
     assert idle(run(Check(subject, [*log, ReplayEvent(2, "cleared", Cleared())]), Record())) == []
     report = run(Check(subject, log), Record())
     assert (report.reach.event_types, idle(report)) == ({"added": 2}, [handler])
+
+
+def logged(method):
+    return lambda *args: method(*args)
+
+
+class Lamp:
+    @logged
+    def on_lit(self, payload):
+        self.lit = 1 / payload
+
+    @logged
+    def on_dimmed(self, payload):
+        self.lit = 0
+
+
+class LampDriver(PlainDriver):
+    def replay(self, run):
+        run.follow(Lamp, apply=lambda lamp, event: getattr(lamp, f"on_{event.name}")(event.payload))
+
+    def declare(self, reach):
+        for name in ("lit", "dimmed"):
+            reach.declare_handler(getattr(Lamp, f"on_{name}"), events=[name])
+
+
+def test_a_driver_declares_its_handlers_by_their_events(monkeypatch):
+    monkeypatch.setattr(PlainDriver, "driver", classmethod(lambda _, *given: LampDriver(*given)))
+    report = run(Check(Lamp, [ReplayEvent(0, "lit", 1)]), Record())
+    assert (report.reach.event_types_unseen, idle(report)) == (["dimmed"], ["Lamp.on_dimmed"])
+    stopped = run(Check(Lamp, [ReplayEvent(0, "lit", 0), ReplayEvent(1, "dimmed", 1)]), Record())
+    assert (stopped.reach.event_types_unseen, idle(stopped)) == ([], ["Lamp.on_dimmed"])

@@ -172,6 +172,6 @@ def _declare_chain(reach: Reach, cls: type, name: str, *, ran: bool) -> None:
 
 def _stored(entry: RowEvent, versions: Any) -> Any:
     for decode in (msgspec.json.decode, msgspec.msgpack.decode):
-        with suppress(msgspec.DecodeError):
+        with suppress(msgspec.DecodeError, UnicodeError):
             return decode(entry.payload[3], type=versions)
     return versions()

@@ -53,7 +53,8 @@ def test_a_running_workflow_has_the_methods_that_are_wrapped_and_the_built_in_qu
     module = edited("workflows", "        return self.tracking", looking, "import asyncio", importing)
     stock_replay(module, SHIP)
     [running] = module.SEEN
-    assert all(callable(getattr(running, name)) for name in internals.RUNTIME_METHODS)
+    wrapped = *internals.RUNTIME_METHODS, internals.PATCH_METHOD, *internals.HANDLER_SETTERS
+    assert all(callable(getattr(running, name)) for name in wrapped)
     assert running.workflow_get_query_handler(internals.BUILT_IN_QUERY)
 
 

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         allow_appended: bool
         allow_deleted: bool
         allow_new: bool
+        encrypt_with: object
         exclude_stream: object
         exclude_type: Texts
         ignore: Texts
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
         require_reach: bool
         scheduler: str | None
         scratch_db: str | None
+        scrub: str | Callable[[Any], Any] | None
         setup: str | Callable[[], object] | None
         show_values: bool
         stream: object

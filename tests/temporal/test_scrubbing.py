@@ -42,7 +42,8 @@ def customer_of(path):
 def test_what_is_scrubbed_from_an_input_is_gone_from_the_commands_that_it_led_to(edited, tmp_path):
     workflows, secret = edited("workflows"), customer_of(ORDER)
     assert bytes_in(ORDER).count(secret) > 2
-    written(Check(workflows, ORDER, scrub=scrub_order), tmp_path / "out")
+    notes, _ = written(Check(workflows, ORDER, scrub=scrub_order), tmp_path / "out")
+    assert notes["copies_replaced"] == {"activity_task_scheduled.input"}
     assert secret not in bytes_in(tmp_path / "out")
     assert not against_history(workflows, tmp_path / "out")
 

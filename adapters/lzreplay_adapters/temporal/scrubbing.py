@@ -17,7 +17,7 @@ from temporalio.api.failure.v1 import Failure
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.converter import AdvancedJSONEncoder, PayloadCodec
 
-from lzreplay.adapter import Awaiter, Rewriting
+from lzreplay.adapter import Awaiter, Rewriting, Topic
 from lzreplay_adapters.temporal.commands import SYSTEM_ATTRIBUTES, Command, commands_by_event
 from lzreplay_adapters.temporal.copies import RemovedTexts
 from lzreplay_adapters.temporal.history import History
@@ -34,6 +34,7 @@ _OF_THE_RUN = {
     f"workflow_{event}_event_attributes"
     for event in ("execution_started", "properties_modified", "execution_continued_as_new")
 }
+_COPIES = Topic("copies_replaced", "Copies of scrubbed texts were replaced in", weakens_pass=False)
 _JSON = b"json/plain"
 
 
@@ -187,7 +188,10 @@ class HistoryScrubber:
         for place in places:
             # The SDK numbers the activities that were given no id.
             if not (place.name == "activity_id" and place.before[0].isdigit()):
-                place.after = removed.taken_out_of(place.after, place.before)
+                returned, place.after = place.after, removed.taken_out_of(place.after, place.before)
+                if place.after != returned:
+                    field = ".".join(place.path[:2]).replace("_event_attributes", "")
+                    self._rewriting.notes.setdefault(_COPIES, set()).add(field)
 
     def _write(
         self,

@@ -10,7 +10,7 @@ from lzreplay._report.terminal import report_lines
 from tests.temporal.live import after_tasks, on_a_server
 
 CODE = """\
-from collections.abc import Sequence
+from typing import Sequence
 from temporalio import workflow
 from temporalio.common import RawValue
 

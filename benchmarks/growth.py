@@ -2,7 +2,7 @@
 
     python benchmarks/growth.py [--against CHECKOUT]
 
-`CHECKOUT` is a folder that holds another version of lzreplay, to measure in the same run. Each figure
+`CHECKOUT` is a folder that holds lzreplay 0.1.0, to measure in the same run. Each figure
 is the least CPU time of the rounds. The exit code is 1 if a ratio misses its target.
 """
 
@@ -67,7 +67,8 @@ def one_change_us(list_length):
 
 def one_change_in(checkout, list_length):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([checkout, os.path.dirname(__file__)])}
-    code = f"import growth; print(growth.one_change_us({list_length}))"
+    alias = "import lzreplay.encoding; lzreplay._encoding = lzreplay.encoding"
+    code = f"{alias}; import growth; print(growth.one_change_us({list_length}))"
     return float(subprocess.check_output([sys.executable, "-P", "-c", code], env=environment))
 
 

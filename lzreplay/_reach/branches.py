@@ -1,6 +1,7 @@
 """Count the lines and branches of replay code that ran, and save them, through coverage.py."""
 
 import os
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -28,18 +29,20 @@ def count_branches(reach: Reach) -> Counts:
         bodies[file := os.path.realpath(one.outline.path)].update(lines)
         heads.add((file, one.node.lineno))
     arcs = _arcs_by_file(reach.trace)
-    analyst = coverage.Coverage(data_file=None, branch=True, config_file=False)
-    analyst.get_data().add_arcs(arcs)
-    counts = []
-    for file, body in sorted(bodies.items()):
-        _, statements, _, missing, _ = analyst.analysis2(file)
-        branches = {
-            line: ways
-            for line, ways in analyst.branch_stats(file).items()
-            if line in body and (file, line) not in heads
-        }
-        statements, missing = (sorted(body.intersection(some)) for some in (statements, missing))
-        counts.append(FileCounts(file, name_of(file), statements, missing, branches, arcs[file]))
+    # It would never close a database in memory.
+    with tempfile.TemporaryDirectory(prefix="lzreplay-") as folder:
+        analyst = coverage.Coverage(data_file=os.path.join(folder, "data"), branch=True, config_file=False)
+        analyst.get_data().add_arcs(arcs)
+        counts = []
+        for file, body in sorted(bodies.items()):
+            _, statements, _, missing, _ = analyst.analysis2(file)
+            branches = {
+                line: ways
+                for line, ways in analyst.branch_stats(file).items()
+                if line in body and (file, line) not in heads
+            }
+            statements, missing = (sorted(body.intersection(some)) for some in (statements, missing))
+            counts.append(FileCounts(file, name_of(file), statements, missing, branches, arcs[file]))
     return Counts(counts)
 
 

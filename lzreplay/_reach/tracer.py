@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 from types import CodeType, FrameType
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from lzreplay._base.patches import monitor
 from lzreplay._base.user_code import is_user_file
@@ -19,6 +19,9 @@ from lzreplay._base.user_code import is_user_file
 # `lines` is the cheapest, and may give a line only to the first stream that runs it.
 Detail = Literal["lines", "arcs", "jumps"]
 _JUMPS = frozenset(dis.hasjrel)
+# By thread, a frame within which nothing is traced. One that has ended is dropped when that is noticed.
+_left_out: dict[int, FrameType] = {}
+_Result = TypeVar("_Result")
 
 
 @dataclass
@@ -62,8 +65,6 @@ class ReachTracer:
         endings = ("",) if tracing.files is None else tuple(tracing.files)
         self._is_users = cache(is_user_file)
         self._is_wanted = cache(lambda file: is_user_file(file) and file.endswith(endings))
-        # By thread, the frame of a module that was being imported when that was last asked.
-        self._imports: dict[int, FrameType] = {}
         self._passed_over: set[object] = set()
 
     def take(self) -> Trace:
@@ -82,37 +83,27 @@ class ReachTracer:
 
     def __exit__(self, *_: object) -> None:
         self._undo.close()
-        self._imports.clear()
-
-    def _is_importing(self, frame: FrameType) -> bool:
-        """A sandbox imports a module again for each stream, which must not pass for replaying it."""
-        if module := self._imports.get(thread := threading.get_ident()):
-            outer: FrameType | None = frame
-            while outer and outer is not module:
-                outer = outer.f_back
-            if not outer:
-                del self._imports[thread]
-        return thread in self._imports
+        _left_out.clear()
 
     def _enters(self, frame: FrameType, code: CodeType) -> bool:
         """Note the start of some of the user's code, and say whether it counts."""
-        if self._imports and self._is_importing(frame):
+        if _left_out and _is_left_out(frame):
             return False
         if code.co_name == "<module>":
-            self._imports[threading.get_ident()] = frame
+            # A sandbox imports a module again for each stream, which must not pass for replaying it.
+            _left_out[threading.get_ident()] = frame
             return False
         self._trace.functions.add((code.co_filename, code.co_firstlineno, code.co_name))
         return True
 
     def _monitor(self, monitoring: Any) -> None:
         is_wanted, enough, events = self._is_wanted, monitoring.DISABLE, monitoring.events
-        imports = self._imports
         # By the id of a frame. An entry that is left over is replaced when another frame starts there.
         last_lines: dict[int, int] = {}
 
         def on_line_once(code: CodeType, line: int) -> object:
             if is_wanted(code.co_filename):
-                if imports and self._is_importing(sys._getframe(1)):
+                if _left_out and _is_left_out(sys._getframe(1)):
                     return None
                 self._trace.lines.add((code.co_filename, line))
             return enough
@@ -124,7 +115,7 @@ class ReachTracer:
         def on_line(code: CodeType, line: int) -> object:
             if not is_wanted(file := code.co_filename):
                 return enough
-            if imports and self._is_importing(sys._getframe(1)):
+            if _left_out and _is_left_out(sys._getframe(1)):
                 return None
             self._trace.lines.add((file, line))
             if self._detail == "arcs":
@@ -148,7 +139,7 @@ class ReachTracer:
         def on_branch(code: CodeType, start: int, end: int) -> object:
             if not is_wanted(file := code.co_filename):
                 return enough
-            if not imports or not self._is_importing(sys._getframe(1)):
+            if not _left_out or not _is_left_out(sys._getframe(1)):
                 self._trace.jumps.add((file, code.co_firstlineno, start, end))
             return None
 
@@ -191,6 +182,10 @@ class ReachTracer:
 
         def follow(frame: FrameType, event: str, argument: Any) -> Any:
             nonlocal last_line, jumped_from, theirs
+            # A coroutine keeps its follower, whatever resumes it.
+            if _left_out and _is_left_out(frame):
+                theirs = theirs and theirs(frame, event, argument)
+                return follow
             if event == "opcode":
                 offset = frame.f_lasti
                 if jumped_from is not None:
@@ -211,3 +206,22 @@ class ReachTracer:
             return follow
 
         return follow
+
+
+def untraced(call: Callable[[], _Result]) -> _Result:
+    """Make a call in which nothing counts as reached."""
+    _left_out[thread := threading.get_ident()] = sys._getframe()
+    try:
+        return call()
+    finally:
+        _left_out.pop(thread, None)
+
+
+def _is_left_out(frame: FrameType) -> bool:
+    if start := _left_out.get(thread := threading.get_ident()):
+        outer: FrameType | None = frame
+        while outer and outer is not start:
+            outer = outer.f_back
+        if not outer:
+            _left_out.pop(thread, None)
+    return thread in _left_out

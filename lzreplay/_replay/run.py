@@ -23,6 +23,7 @@ from lzreplay._fingerprint.event import INITIAL_SEQ, MAX_SEQ, ReplayEvent
 from lzreplay._fingerprint.leeway import Judge
 from lzreplay._fingerprint.summary import LogSummary
 from lzreplay._reach.reach import Reach
+from lzreplay._reach.tracer import untraced
 from lzreplay._replay.plan import Place, Plan, StreamFacts
 from lzreplay._replay.properties import Await, read_defaults, read_properties, with_observed
 from lzreplay._sources.source import Source, Stream
@@ -159,6 +160,10 @@ class Run:
         if probe := self.plan.probe:
             probe.leave(self._subject())
         self.limit.leave()
+
+    def dispose(self, call: Callable[[], _Subject]) -> _Subject:
+        """Make a call that tears the subject down. Nothing observes it, so its lines are not reached."""
+        return untraced(call)
 
     def move_to(self, seq: int, event: str) -> None:
         """Within one long block of `handling`, give the next event its own time limit and its own reads."""

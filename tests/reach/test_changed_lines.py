@@ -8,8 +8,9 @@ import sys
 import coverage
 import pytest
 
+from tests.guides import Guide
 from tests.proof.conftest import Project
-from tests.support import ROOT, lzreplay
+from tests.support import CASES, ROOT, lzreplay
 
 SHOP = """
 from eventsourcing.application import Application
@@ -121,3 +122,23 @@ def test_what_a_sandbox_imports_again_is_not_reached(tmp_path):
     }
     assert report["reach"]["lines"]["unreached"] == ["refunds.py:29", "refunds.py:40", "refunds.py:43"]
     assert report["reach"]["branches"] == {"reached": 1, "total": 2, "partial": ["refunds.py:28"]}
+
+
+def test_what_runs_only_as_an_open_workflow_is_evicted_is_not_reached(tmp_path):
+    pytest.importorskip("temporalio")
+    shutil.copy(CASES / "temporal/workflows.py", tmp_path)
+    history = CASES / "temporal/histories/order-running.json"
+    _, report = Project(tmp_path).run("record", "workflows:WORKFLOWS", history, "-o", "a.lzfp", "--reach")
+    lines = (tmp_path / "workflows.py").read_text().splitlines()
+    unreached = [lines[int(one.split(":")[1]) - 1].strip() for one in report["reach"]["lines"]["unreached"]]
+    assert 'self.status = "awaiting-approval"' not in unreached
+    assert 'self.status = "compensating"' in unreached
+
+
+def test_the_guide(tmp_path):
+    guide, project = Guide("docs/reach.md"), Project(tmp_path)
+    guide.write_files(tmp_path)
+    project.commit()
+    project.edit("wallet.py", "event.payload", "abs(event.payload)")
+    guide.follow(tmp_path)
+    assert (tmp_path / "replay.coverage").exists()

@@ -91,7 +91,7 @@ class RunTap:
             try:
                 # It runs the workflow's `finally` blocks, which may hang.
                 with self._run.handling(len(self._history.names), self._history.names[-1], lambda: None):
-                    return self._inner.activate(activation)
+                    return self._run.dispose(partial(self._inner.activate, activation))
             except Exception:
                 return bridge.no_commands()  # The SDK would retry for ever.
         # At the end of a history, the core may count events that came after the task's start.

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import distributed
 import pytest
@@ -69,6 +71,52 @@ def test_one_stream_among_many_that_take_the_same_branches_gets_every_variation(
     project.write_log(*({"till": f"{one['number']:03}", "name": "sale", "payload": one} for one in payloads))
     code, report = project.run("prove", "app:Till", "log.jsonl", "--stream-field", "till")
     assert (code, [(one["stream"], one["cause"]) for one in report["findings"]]) == (1, [("333", cause)])
+
+
+def test_objects_lie_elsewhere_even_in_a_late_stream(project):
+    order = "sorted(range(6), key=list(map(id, [Till() for _ in range(6)])).__getitem__)"
+    project.write("app.py", RARE.format(first=f"self.number == 333 and {order}"))
+    payloads = ({"number": number, "tags": ""} for number in range(450))
+    project.write_log(*({"till": f"{one['number']:03}", "name": "sale", "payload": one} for one in payloads))
+    code, report = project.run("prove", "app:Till", "log.jsonl", "--stream-field", "till")
+    found = [(one["stream"], one["cause"]) for one in report["findings"]]
+    assert (code, found) == (1, [("333", "object_identity")])
+
+
+SET_IN_A_SNAPSHOT = """
+    from eventsourcing.application import Application
+    from eventsourcing.domain import Aggregate
+
+    class Post(Aggregate):
+        def __init__(self, tags):
+            self.tags, self.longest = tags, max(sorted(set(tags.split())), key=len)
+
+        class Snapshot(Aggregate.Snapshot):
+            def mutate(self, _):
+                post = super().mutate(None)
+                post.longest = max(set(post.tags.split()), key=len)
+                return post
+
+    class Blog(Application):
+        is_snapshotting_enabled = True
+
+    def fill():
+        blog = Blog({"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": "blog.db"})
+        for tags in ["a b12"] * 30 + ["a12 b12"]:
+            blog.save(post := Post(tags))
+            blog.take_snapshot(post.id)
+        print(post.id)
+"""
+
+
+def test_the_snapshots_of_every_stream_are_checked_under_every_hash_seed(project):
+    """The replay never differs. One snapshot loads wrongly, and under none of the first six seeds."""
+    project.write("app.py", SET_IN_A_SNAPSHOT)
+    fill = [sys.executable, "-c", "import app; app.fill()"]
+    odd = subprocess.check_output(fill, cwd=project.folder, text=True).strip()
+    code, report = project.run("prove", "app:Blog", "blog.db")
+    found = [(one["stream"], one["kind"], one["cause"]) for one in report["findings"]]
+    assert (code, found) == (1, [(odd, "snapshot", "hash_seed")])
 
 
 def test_jobs_do_not_part_streams_that_affect_each_other(project):

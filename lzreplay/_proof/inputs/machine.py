@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from types import FrameType
 from typing import Any
 
@@ -43,6 +43,8 @@ _ZONES = [
 ]
 _SIZES = range(16, 513, 16)
 _BLOCKS_OF_A_SIZE = 256
+# Stirring is done often, so it takes fewer blocks, of the sizes that most instances have.
+_STIRRED_SIZES = [size for size in range(48, 257, 16) for _ in range(24 if size <= 96 else 6)]
 _EMPTY_BYTES = b"".__sizeof__()
 
 
@@ -110,6 +112,27 @@ def scatter(level: int) -> list[object]:
     random.Random(level).shuffle(blocks)
     del blocks[len(blocks) // 2 :]
     return blocks
+
+
+class Stirring:
+    """Shuffles the free blocks again for each stream and each new name of event, since holes fill up."""
+
+    def __init__(self, level: int) -> None:
+        self._lengths = [size - _EMPTY_BYTES for size in _STIRRED_SIZES]
+        places = range(len(self._lengths))
+        self._shuffled = itemgetter(*random.Random(level).sample(places, len(places)))
+        self._stream: str | None = None
+        self._events: set[str | None] = set()
+
+    def enter(self, stream: str, seq: int, event: str | None) -> None:
+        if stream != self._stream or event not in self._events:
+            self._stream = stream
+            self._events.add(event)
+            # The allocator hands blocks out again in the reverse of the order in which they were freed.
+            self._shuffled(list(map(bytes, self._lengths)))
+
+    def leave(self, holder: object) -> None:
+        pass
 
 
 def _move_to(zone: str | None) -> None:

@@ -17,7 +17,7 @@ from lzreplay._proof.inputs.environment import Leads
 from lzreplay._proof.inputs.file_rights import FileClaim
 from lzreplay._proof.inputs.guard import FILE, Contact, Stop
 from lzreplay._proof.inputs.installing import Inputs
-from lzreplay._proof.inputs.machine import scatter
+from lzreplay._proof.inputs.machine import Stirring, scatter
 from lzreplay._proof.reads import Read, Reader, ReadsByStream
 from lzreplay._proof.watching.mapping_order import Order, Orders
 from lzreplay._proof.watching.shared_state import ClassState, SharedState
@@ -147,8 +147,9 @@ def perform(session: Session, trial: Trial, inputs: Inputs) -> TrialResult:
     orders = Orders(trial.ordered) if trial.ordered else None
     is_first = is_proof and trial.allowed is None and not tracer
     survey = Survey(reader, patches) if is_first else None
+    stirring = Stirring(conditions.addresses) if conditions.addresses else None
     # The survey leaves first, so that it does not follow the others' work.
-    watchers: list[Probe] = [one for one in (survey, shared, classes) if one]
+    watchers: list[Probe] = [one for one in (survey, shared, classes, stirring) if one]
     with patches:
         if conditions.warm:
             _replay(session, trial, inputs, watchers, None)

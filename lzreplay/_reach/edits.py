@@ -8,6 +8,8 @@ from difflib import SequenceMatcher
 
 from lzreplay._reach.outline import Definition, Outline, Site, Statement, Token
 
+_MOST_PAIRS = 250_000
+
 
 @dataclass(frozen=True)
 class Edit:
@@ -85,8 +87,8 @@ def _differing(
     if old[0].shape != new[0].shape:
         yield old[0], new[0]
     old, new = old[1:], new[1:]
-    matcher = SequenceMatcher(None, [one.shape for one in old], [one.shape for one in new], autojunk=False)
-    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+    opcodes = _opcodes([one.shape for one in old], [one.shape for one in new])
+    for tag, old_start, old_end, new_start, new_end in opcodes:
         if tag == "equal":
             continue
         left = list(old[old_start:old_end])
@@ -111,14 +113,15 @@ def _edits_within(
         )
         yield _edit(now, next(regrouped, new.tokens[0]), files)
         return
-    matcher = SequenceMatcher(None, old.text, new.text, autojunk=False)
+    opcodes = _opcodes(old.text, new.text)
     # For each old line of which something is left, where that is now.
     lines = {
-        old.tokens[block.a + step].line: new.tokens[block.b + step].line
-        for block in matcher.get_matching_blocks()
-        for step in range(block.size)
+        old.tokens[old_start + step].line: new.tokens[new_start + step].line
+        for tag, old_start, old_end, new_start, _ in opcodes
+        if tag == "equal"
+        for step in range(old_end - old_start)
     }
-    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+    for tag, old_start, old_end, new_start, new_end in opcodes:
         if tag in ("insert", "replace"):
             yield from (_edit(now, token, files) for token in new.tokens[new_start:new_end])
         for token in old.tokens[old_start:old_end] if tag == "delete" else ():
@@ -126,6 +129,12 @@ def _edits_within(
             if token.line in lines:
                 edit = replace(edit, file=files[now.outline], line=lines[token.line], is_deleted=False)
             yield edit
+
+
+def _opcodes(old: Sequence[object], new: Sequence[object]) -> Sequence[tuple[str, int, int, int, int]]:
+    """Those of difflib. It takes quadratic time over what repeats, as in a long table, unless that is junk."""
+    is_long = len(old) * len(new) > _MOST_PAIRS
+    return SequenceMatcher(None, old, new, autojunk=is_long).get_opcodes()
 
 
 def _edit(definition: Definition, token: Token, files: Mapping[Outline, str]) -> Edit:

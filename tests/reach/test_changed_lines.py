@@ -132,7 +132,7 @@ def test_what_runs_only_as_an_open_workflow_is_evicted_is_not_reached(tmp_path):
     lines = (tmp_path / "workflows.py").read_text().splitlines()
     unreached = [lines[int(one.split(":")[1]) - 1].strip() for one in report["reach"]["lines"]["unreached"]]
     assert 'self.status = "awaiting-approval"' not in unreached
-    assert 'self.status = "compensating"' in unreached
+    assert "except (ActivityError, asyncio.CancelledError) as error:" in unreached
 
 
 def test_the_guide(tmp_path):

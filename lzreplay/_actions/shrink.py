@@ -40,6 +40,8 @@ class Shrink:
 
     def perform(self, check: Check, progress: Progress | None) -> Report:
         self._refuse_nonsense(check)
+        # A config may ask for reach, which a cut log must not answer for.
+        check = replace(check, reach=False, reach_data=None)
         report = self._shrink(check, progress)
         if report.passed and check.configured and check.against == check.configured.against is not None:
             # A config's revision is for `compare`, and must not keep `prove`'s findings from being shrunk.

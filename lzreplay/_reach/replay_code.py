@@ -5,6 +5,7 @@ What code could use is read from its text, so a function that is found only by a
 
 import ast
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
@@ -154,6 +155,7 @@ class ReplayCode:
         own = {one.node.arg for one in tokens if isinstance(one.node, ast.arg)}
         if user.is_function:
             own |= {one.node.id for one in tokens if isinstance(one.node, ast.Name) and _is_stored(one.node)}
+        called = {one.node.id for one in tokens if isinstance(one.node, ast.Name) and _is_called(one)}
         for token in tokens:
             match token.node:
                 case ast.Name(name) if name not in own:
@@ -161,7 +163,9 @@ class ReplayCode:
                 case ast.Attribute(holder, name, ast.Load()):
                     found = self._members(holder, name, user, is_called=_is_called(token))
                 case ast.Call(ast.Name("getattr"), [holder, name, *_]):
-                    found = self._chosen_by(holder, name, user)
+                    given_to = getattr(token.parent, "targets", [getattr(token.parent, "target", None)])
+                    is_called = _is_called(token) or any(getattr(one, "id", 0) in called for one in given_to)
+                    found = self._chosen_by(holder, name, user, is_called=is_called)
                 case _:
                     continue
             yield from ((other, token) for other in found)
@@ -207,12 +211,14 @@ class ReplayCode:
         unusual = (one for one in function.decorators if _last_name(one) not in _PLAIN_DECORATORS)
         return not all(self._by_name[_last_name(one)] for one in unusual)
 
-    def _chosen_by(self, holder: ast.expr, name: ast.expr, user: Definition) -> list[Definition]:
-        """The methods that `getattr(self, "on_" + kind)` may give."""
-        texts = [one.value for one in ast.walk(name) if isinstance(one, ast.Constant)]
-        start = next((text.split("%")[0].split("{")[0] for text in texts if isinstance(text, str)), "")
-        classes = self._classes_of(holder, user)
-        return [member for one in classes for member in one.members if member.name.startswith(start)]
+    def _chosen_by(
+        self, holder: ast.expr, name: ast.expr, user: Definition, *, is_called: bool
+    ) -> list[Definition]:
+        """The members that `getattr(self, "on_" + kind)` may give. A name with no fixed part may be any."""
+        parts = list(_fixed_parts(name))
+        members = [member for one in self._classes_of(holder, user) for member in one.members]
+        fitting = [one for one in members if all(part in one.name for part in parts)]
+        return [one for one in fitting if parts or is_called or not one.is_function or _is_property(one)]
 
     def _classes_of(self, holder: ast.expr, user: Definition) -> set[Definition]:
         """The user's classes that may give `holder` an attribute, if it is `self`, `super()` or a class."""
@@ -258,6 +264,18 @@ def _last_name(node: ast.AST) -> str:
     while isinstance(node, ast.Call | ast.Subscript):
         node = node.func if isinstance(node, ast.Call) else node.value
     return getattr(node, "attr", None) or getattr(node, "id", "")
+
+
+def _fixed_parts(text: ast.AST) -> Iterator[str]:
+    """What is spelt out in a text that is made with `+`, `%`, `format` or as an f-string."""
+    match text:
+        case ast.Constant(str(template)):
+            yield from filter(None, re.split(r"%s|{.*?}", template))
+        case ast.JoinedStr() | ast.BinOp():
+            for part in ast.iter_child_nodes(text):
+                yield from _fixed_parts(part)
+        case ast.Call(ast.Attribute(holder, "format")):
+            yield from _fixed_parts(holder)
 
 
 def _base_names(one: Definition) -> list[str]:

@@ -91,6 +91,7 @@ class Order:
 
     def apply(self, name, cents):
         getattr(self, f"on_{name}")(cents)
+        self.seen = [getattr(self, one) for one in ["total"]]
 
     def on_paid(self, cents, tip=0):
         """Take the money."""

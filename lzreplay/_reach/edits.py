@@ -132,7 +132,7 @@ def _edits_within(
 
 
 def _opcodes(old: Sequence[object], new: Sequence[object]) -> Sequence[tuple[str, int, int, int, int]]:
-    """Those of difflib. It takes quadratic time over what repeats, as in a long table, unless that is junk."""
+    """Those of difflib, which needs its junk rule to be quick over a long table."""
     is_long = len(old) * len(new) > _MOST_PAIRS
     return SequenceMatcher(None, old, new, autojunk=is_long).get_opcodes()
 

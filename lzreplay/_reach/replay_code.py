@@ -218,7 +218,7 @@ class ReplayCode:
         parts = list(_fixed_parts(name))
         members = [member for one in self._classes_of(holder, user) for member in one.members]
         fitting = [one for one in members if all(part in one.name for part in parts)]
-        return [one for one in fitting if parts or is_called or not one.is_function or _is_property(one)]
+        return [one for one in fitting if parts or (is_called and one.is_function)]
 
     def _classes_of(self, holder: ast.expr, user: Definition) -> set[Definition]:
         """The user's classes that may give `holder` an attribute, if it is `self`, `super()` or a class."""

@@ -51,9 +51,10 @@ _Subject = TypeVar("_Subject")
 
 
 class Reading(Protocol):
-    key: bytes
     events: Iterator[ReplayEvent]
 
+    @property
+    def key(self) -> bytes: ...
     def finish(self) -> LogSummary: ...
 
 

@@ -138,6 +138,7 @@ def _scrubbed(session: Session, name: str, keep: Keep) -> Iterator[Session]:
 
 
 def _next_steps(session: Session, output: Path, *, is_configured: bool) -> dict[str, str]:
+    key = ", with the sample's key in place of the source's" if session.check.encrypt_with else ""
     if is_configured and (configured := session.check.configured):
         check = replace(configured, configured=configured)
     else:
@@ -145,7 +146,7 @@ def _next_steps(session: Session, output: Path, *, is_configured: bool) -> dict[
     if not isinstance(check.fingerprint, Path):
         return {}
     return suggest(
-        "To fingerprint it", "record", check, *(["--extend"] if check.fingerprint.exists() else [])
+        f"To fingerprint it{key}", "record", check, *(["--extend"] if check.fingerprint.exists() else [])
     )
 
 

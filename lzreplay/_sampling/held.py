@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from lzreplay._check.session import Session
-from lzreplay._encoding import canonical_bytes
+from lzreplay._encoding import canonical_digest
 from lzreplay._sampling.survey import Survey, survey_each
 from lzreplay.errors import ReplayEncodingError
 
@@ -20,7 +20,7 @@ class Held:
 
     surveys: dict[str, Survey] = field(default_factory=dict)
     events: dict[str, list[_Head]] = field(default_factory=dict)
-    payloads: dict[str, dict[_Head, bytes]] = field(default_factory=dict)
+    payloads: dict[str, dict[_Head, str]] = field(default_factory=dict)
 
     @classmethod
     def by(cls, sample: Session) -> "Held":
@@ -54,10 +54,10 @@ def _heads(session: Session, stream: str) -> Iterator[_Head]:
     return ((event.seq, event.name) for event in session.events_of(stream))
 
 
-def _payloads(session: Session, stream_id: str) -> Iterator[tuple[_Head, bytes]]:
-    """Decoded, since a sample may have a key of its own."""
+def _payloads(session: Session, stream_id: str) -> Iterator[tuple[_Head, str]]:
+    """Their digests once decoded, since a sample may have a key of its own."""
     for stream in session.source.streams([stream_id]):
         for event in session.source.features(stream):
             if not isinstance(event, str):
                 with suppress(ReplayEncodingError):
-                    yield (event.seq, event.name), canonical_bytes(event.payload)
+                    yield (event.seq, event.name), canonical_digest(event.payload)

@@ -114,7 +114,8 @@ class _Steps:
     def take(self, seq: int) -> None:
         taken = self._tracer.take()
         steps: Iterable[_Step] = chain(taken.lines, taken.jumps)
-        self.seqs = dict.fromkeys(steps, seq if self._by_seq else None) | self.seqs
+        for step in steps:
+            self.seqs.setdefault(step, seq if self._by_seq else None)
 
 
 def _traced(

@@ -91,7 +91,7 @@ def shrink(check: Check, output: Path | None, label: str | None, force: bool) ->
 @click.option("--output", "-o", type=_PATH, required=True, help="The file or folder to write.")
 @force_option
 def export(check: Check, output: Path, force: bool) -> Verdict:
-    """Save SOURCE as files that give the same log digests. What is encrypted stays encrypted.
+    """Save SOURCE as files, in its stored form. What is encrypted stays encrypted.
 
     An event store needs its application as SUBJECT.
     """

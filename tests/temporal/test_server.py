@@ -19,6 +19,7 @@ from temporalio.service import RPCError
 
 from lzreplay import ReplayHarness, ReplaySourceError, ReplayUsageError
 from tests.leaks import bytes_in
+from tests.sessions import session_of
 from tests.support import lzreplay, lzreplay_json, service
 from tests.temporal.histories import TEMPORAL, against_history, log_digests
 
@@ -158,6 +159,20 @@ def test_every_page_is_read(url, query, monkeypatch):
     monkeypatch.setattr(server, "RUNS_PER_PAGE", 4)
     monkeypatch.setattr(server, "EVENTS_PER_PAGE", 3)
     assert log_digests(url, query=query) == whole
+
+
+@pytest.mark.service
+def test_live_runs_are_sampled_by_their_decoded_payloads(url, query, edited, tmp_path, monkeypatch):
+    monkeypatch.setattr(server, "RUNS_PER_PAGE", 2)
+    tour = edited("tour_workflows")
+    with session_of(tour.WORKFLOWS, url, {"query": query, **SETTINGS}) as session:
+        streams = session.source.streams(session.stream_ids())
+        features = str([list(session.source.features(stream)) for stream in streams])
+    assert "first attempt" in features
+    assert "sealed" not in features
+    harness = ReplayHarness(tour.Limits, query=f"{query} AND WorkflowType = 'Limits'", **SETTINGS)
+    assert harness.sample(url, tmp_path / "sample").details["source"]["streams"] == 3
+    harness.record(tmp_path / "sample")
 
 
 @pytest.mark.service

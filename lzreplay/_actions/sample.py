@@ -58,9 +58,7 @@ class Sample:
                     f"{output} has other payloads than the source in stream {stream}, so nothing was added. "
                     "If it was scrubbed, give --scrub again. Otherwise, --force starts afresh."
                 )
-            sampler = Sampler(
-                session, held, partial(_scrubbed, session, output.name) if is_scrubbed else None
-            )
+            sampler = Sampler(session, held, partial(_copy, session, output.name))
             report = sampler.survey()
             if check.streams or check.exclude_streams or check.exclude_types or session.source.left_out():
                 session.pick().list_in(report)
@@ -129,16 +127,19 @@ def _held_at(session: Session, output: Path) -> Held:
 
 
 @contextmanager
-def _scrubbed(session: Session, name: str, keep: Keep) -> Iterator[Session]:
+def _copy(session: Session, name: str, keep: Keep, *, scrubbed: bool) -> Iterator[Session]:
+    if not scrubbed:
+        session = replace(session, check=replace(session.check, scrub=None))
     with TemporaryDirectory(prefix="lzreplay-") as folder:
         path = Path(folder, name if session.source.export_suffix else "sample")
         write_export(session, path, keep, as_sample=True)
-        with open_session(check_of_export(session, path)) as scrubbed:
-            yield scrubbed
+        with open_session(check_of_export(session, path)) as copy:
+            yield copy
 
 
 def _next_steps(session: Session, output: Path, *, is_configured: bool) -> dict[str, str]:
-    key = ", with the sample's key in place of the source's" if session.check.encrypt_with else ""
+    if session.check.encrypt_with:
+        return {}  # How the other key is given to a check depends on the adapter.
     if is_configured and (configured := session.check.configured):
         check = replace(configured, configured=configured)
     else:
@@ -146,7 +147,7 @@ def _next_steps(session: Session, output: Path, *, is_configured: bool) -> dict[
     if not isinstance(check.fingerprint, Path):
         return {}
     return suggest(
-        f"To fingerprint it{key}", "record", check, *(["--extend"] if check.fingerprint.exists() else [])
+        "To fingerprint it", "record", check, *(["--extend"] if check.fingerprint.exists() else [])
     )
 
 

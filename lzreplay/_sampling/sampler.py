@@ -19,9 +19,9 @@ from lzreplay._sources.source import Keep
 _STREAMS_FOR_EACH_DRAWN = 10
 
 
-class Scrubbed(Protocol):
-    def __call__(self, keep: Keep, /) -> AbstractContextManager[Session]:
-        """Open a scrubbed copy of these streams."""
+class OpenCopy(Protocol):
+    def __call__(self, keep: Keep, /, *, scrubbed: bool) -> AbstractContextManager[Session]:
+        """Open a copy of these streams, under the sample's key."""
 
 
 class Sampler:
@@ -31,8 +31,8 @@ class Sampler:
     `lost` to scrubbing, some are `out_of_reach` of what may be added, and the rest were over the budget.
     """
 
-    def __init__(self, session: Session, held: Held, scrubbed: Scrubbed | None) -> None:
-        self._session, self._held, self._scrubbed = session, held, scrubbed
+    def __init__(self, session: Session, held: Held, open_copy: OpenCopy) -> None:
+        self._session, self._held, self._open_copy = session, held, open_copy
         self._tallies: dict[str, Place] = {}
         self.keep: dict[str, Sequence[int] | None] = {}
         self.lengths = {id: len(events) for id, events in held.events.items()}
@@ -75,7 +75,7 @@ class Sampler:
         cached = {one for one in firsts if one not in found[needed[one].stream]}
         witnesses = needed | {one: firsts[one] for one in cached}
         candidates = {*witnesses.values(), *drawn}
-        found = self._after_scrubbing({one.stream: found[one.stream] for one in candidates})
+        found = self._as_written({one.stream: found[one.stream] for one in candidates}, needed)
         covers = {one: set(found[one.stream]) for one in candidates}
         for feature in cached:
             covers[firsts[feature]].add(feature)
@@ -110,10 +110,10 @@ class Sampler:
         all_seqs = (event.seq for event in self._session.events_of(stream))
         seqs = [next(all_seqs), *takewhile(lambda seq: seq <= last_seq, all_seqs)]
         after: Witnesses = {}
-        if self._scrubbed:
+        if self._session.check.scrub or self._session.check.encrypt_with:
             again = survey_each(self._session, [stream], by_seq=True, last_seq=seqs[-1])
             before = self._features(again)[stream]
-            after = self._after_scrubbing({stream: before}, seqs)[stream]
+            after = self._as_written({stream: before}, needed, seqs)[stream]
             self.lost = {
                 one for one in needed if one not in after and (one in before or one.kind not in CODE)
             }
@@ -133,16 +133,25 @@ class Sampler:
             self.covered.update(one for one, seq in first_seqs.items() if seq <= last_seq)
             self.covered.update(one for one, at in after.items() if at.size <= last_seq)
 
-    def _after_scrubbing(
-        self, before: dict[str, Witnesses], seqs: Sequence[int] | None = None
+    def _as_written(
+        self, before: dict[str, Witnesses], needed: Witnesses, seqs: Sequence[int] | None = None
     ) -> dict[str, Witnesses]:
-        """Each stream's features, once scrubbed. A stream is never taken for one that it would lose."""
-        if not self._scrubbed:
-            return before
-        with self._scrubbed(dict.fromkeys(sorted(before), seqs)) as session:
-            surveys = survey_each(session, session.stream_ids(), by_seq=self.is_one_log)
+        """Each stream's features, once scrubbed. A stream is never taken for one that it would lose.
+
+        The code of the source's own cipher or codec stops being `needed` if the sample has another.
+        """
+
+        def of_copy(*, scrubbed: bool) -> dict[str, Witnesses]:
+            with self._open_copy(dict.fromkeys(sorted(before), seqs), scrubbed=scrubbed) as copy:
+                return self._features(survey_each(copy, copy.stream_ids(), by_seq=self.is_one_log))
+
+        if self._session.check.encrypt_with:
+            rekeyed = of_copy(scrubbed=False)
+            for one in {one for id in rekeyed for one in before[id].keys() - rekeyed[id] if one.kind in CODE}:
+                self.wanted.pop(one, None)
+                needed.pop(one, None)
         # A stream that cannot be scrubbed is dropped.
-        return {id: {} for id in before} | self._features(surveys)
+        return {id: {} for id in before} | of_copy(scrubbed=True) if self._session.check.scrub else before
 
     def _drawn(self) -> list[Witness]:
         """Of twice as many streams with the lowest lots, the shorter half."""

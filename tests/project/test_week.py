@@ -90,6 +90,8 @@ def test_a_check_that_blocks_a_merge(repository):
     repository.write(PROJECT)
     repository.commit()
     steps = [shlex.split(line) for line in re.findall("^  ((?:pytest|lzreplay) .*)", run("init"), re.M)]
+    assert [words[:2] for words in steps[:2]] == [["lzreplay", "sample"]] * 2
+    del steps[:2]
     assert [words[:2] for words in steps[1:]] == [["lzreplay", one] for one in ("record", "record", "check")]
     assert python("-m", *steps[0], cwd=repository.folder).returncode == 0
     printed = [run(*words[1:]) for words in steps[1:]]

@@ -38,7 +38,7 @@ def test_mypy_takes_every_keyword_and_every_example_and_rejects_a_mistyped_one(t
     calls = [f"ReplayHarness(dict, {name}=anything)" for name in sorted(names)]
     head = "from typing import Any\nfrom lzreplay import ReplayHarness\nanything: Any\n"
     (tmp_path / "mistyped.py").write_text(head + "ReplayHarness(dict, strde=2)\n" + "\n".join(calls))
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         for number, block in enumerate(Guide(page).blocks("python")):
             if "ReplayHarness(" in block or "Check(" in block:
                 (tmp_path / f"{page.stem.replace('-', '_')}_{number}.py").write_text(block)

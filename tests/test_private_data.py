@@ -29,7 +29,7 @@ def scrub(payload):
 
 
 def test_the_guide_and_the_key_of_the_config(tmp_path):
-    guide = Guide("docs/private-data.md")
+    guide = Guide("docs/reference/private-data.md")
     guide.write_files(tmp_path)
     guide.follow(tmp_path)
     config = '[checks.signups]\nsubject = "builtins:dict"\nsource = "signups.jsonl"\nscrub = "privacy:scrub"'

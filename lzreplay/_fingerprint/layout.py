@@ -1,4 +1,4 @@
-"""The bytes of a fingerprint file, as docs/fingerprints.md specifies them."""
+"""The bytes of a fingerprint file, as docs/reference/fingerprints.md specifies them."""
 
 import os
 from dataclasses import asdict, dataclass, field, replace

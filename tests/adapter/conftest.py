@@ -7,7 +7,7 @@ from tests.guides import Guide
 def install(tmp_path, monkeypatch):
     """Install entry points as pip would, for the commands that the test starts in `tmp_path`."""
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    Guide("docs/adapters.md").write_files(tmp_path)
+    Guide("docs/reference/adapters.md").write_files(tmp_path)
 
     def install(**points):
         info = tmp_path / "more_adapters-1.0.dist-info"

@@ -20,7 +20,7 @@ SWALLOWING = """            with run.handling(event.seq, event.name, lambda: mac
 
 def test_the_guide_prints_what_it_shows(install, tmp_path):
     install(machines="machine_driver:MachineDriver", folders="folders:Folders")
-    Guide("docs/adapters.md").follow(tmp_path)
+    Guide("docs/reference/adapters.md").follow(tmp_path)
 
 
 @pytest.mark.parametrize("handled", [HANDLED, APPLIED_OUTSIDE], ids=["as the guide says", "carelessly"])

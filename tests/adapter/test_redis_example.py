@@ -38,7 +38,7 @@ def tills():
 
 def test_the_guide_shows_the_whole_example():
     code = (ROOT / "examples/redis_streams/lzreplay_redis_streams.py").read_text()
-    assert code in Guide("docs/adapters.md").blocks("python")
+    assert code in Guide("docs/reference/adapters.md").blocks("python")
 
 
 def test_it_passes_the_conformance_checks(tills):

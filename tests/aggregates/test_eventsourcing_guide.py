@@ -2,7 +2,7 @@ import pytest
 
 from tests.guides import Guide, copy_example, python
 
-GUIDE = Guide("docs/eventsourcing.md")
+GUIDE = Guide("docs/reference/eventsourcing.md")
 SHELVES, SAVES = GUIDE.blocks("python")
 
 

@@ -1,6 +1,6 @@
 from tests.guides import Guide
 
-GUIDE = Guide("docs/read-models.md")
+GUIDE = Guide("docs/reference/read-models.md")
 
 
 def test_the_commands_catch_the_overwritten_count_and_make_no_database(tmp_path):

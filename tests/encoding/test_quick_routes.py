@@ -97,7 +97,7 @@ def test_plain_data_is_ordinary_messagepack():
 
 
 def documented_summary(value):
-    """docs/encoding.md, followed step by step from the canonical bytes."""
+    """docs/reference/encoding.md, followed step by step from the canonical bytes."""
 
     def node(role, children):
         return blake3(bytes([role]) + len(children).to_bytes(4) + b"".join(children)).digest()

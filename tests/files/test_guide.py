@@ -3,7 +3,7 @@ from decimal import Decimal
 from tests.files.logs import read_streams, write
 from tests.guides import Guide, copy_example
 
-GUIDE = Guide("docs/log-files.md")
+GUIDE = Guide("docs/reference/log-files.md")
 
 
 def test_the_guide_holds(tmp_path):

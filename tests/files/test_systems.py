@@ -53,7 +53,7 @@ def test_the_error_names_the_format_and_the_format_reads_the_export(tmp_path, fi
 
 
 def test_every_format_is_in_the_guide_and_another_is_refused():
-    guide = (ROOT / "docs" / "log-files.md").read_text()
+    guide = (ROOT / "docs" / "reference" / "log-files.md").read_text()
     assert all(mentions(guide, f"--format {name}") for name in FORMATS)
     assert "--format is one of cloudevents, kcat" in refusal(EXPORTS / "marten.json", format="axon")
 

@@ -9,7 +9,7 @@ import pytest
 from tests.guides import Guide, copy_example, edit, python
 from tests.support import ROOT, git, lzreplay
 
-GUIDE = Guide("docs/corpus.md")
+GUIDE = Guide("docs/reference/corpus.md")
 EXAMPLE = ROOT / "examples" / "corpus"
 
 

@@ -1,7 +1,7 @@
 from tests.guides import Guide, copy_example
 from tests.outbox.optional import import_lazily
 
-GUIDE = Guide("docs/outboxes.md")
+GUIDE = Guide("docs/reference/outboxes.md")
 
 
 def test_the_commands_print_what_the_guide_shows(tmp_path):

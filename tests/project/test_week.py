@@ -72,7 +72,7 @@ APP, FLOWS = "src/shop/app.py", "src/shop/workflows.py"
 
 
 def test_the_guide(repository):
-    guide = Guide("docs/ci.md")
+    guide = Guide("docs/reference/ci.md")
     guide.write_files(repository.folder)
     repository.commit()
     guide.follow(repository.folder)

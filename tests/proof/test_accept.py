@@ -389,7 +389,7 @@ def test_a_field_of_a_workflows_command_is_accepted_by_its_path(project):
 
 
 def test_the_page_on_accepting(project):
-    guide = Guide("docs/accepting.md")
+    guide = Guide("docs/reference/accepting.md")
     guide.write_files(project.folder)
     project.commit()
     git("branch", "-M", "main", cwd=project.folder)

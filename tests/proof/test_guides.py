@@ -6,14 +6,14 @@ from tests.support import lzreplay
 
 
 def test_the_prove_page_and_the_command_that_its_report_suggests(project):
-    guide = Guide("docs/prove.md")
+    guide = Guide("docs/reference/prove.md")
     guide.write_files(project.folder)
     suggested = guide.follow(project.folder).splitlines()[-1]
     assert "shrunk to 1 event" in lzreplay(*shlex.split(suggested)[1:], cwd=project.folder).stdout
 
 
 def test_the_compare_page_and_its_check_for_pull_requests(project):
-    guide = Guide("docs/compare.md")
+    guide = Guide("docs/reference/compare.md")
     guide.write_files(project.folder)
     project.commit()
     project.edit("till.py", "round", "int")

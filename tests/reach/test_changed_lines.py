@@ -136,7 +136,7 @@ def test_what_runs_only_as_an_open_workflow_is_evicted_is_not_reached(tmp_path):
 
 
 def test_the_guide(tmp_path):
-    guide, project = Guide("docs/reach.md"), Project(tmp_path)
+    guide, project = Guide("docs/reference/reach.md"), Project(tmp_path)
     guide.write_files(tmp_path)
     project.commit()
     project.edit("wallet.py", "event.payload", "abs(event.payload)")

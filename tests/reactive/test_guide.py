@@ -2,7 +2,7 @@ from tests.guides import Guide, copy_example
 from tests.outbox.optional import import_lazily
 from tests.support import lzreplay_json
 
-GUIDE = Guide("docs/reactive.md")
+GUIDE = Guide("docs/reference/reactive.md")
 
 
 def test_the_commands_pass_and_then_catch_the_stale_total(tmp_path):

@@ -3,7 +3,7 @@ import dataclasses
 from lzreplay.sim import Faults
 from tests.guides import Guide, copy_example
 
-GUIDE = Guide("docs/simulation.md")
+GUIDE = Guide("docs/reference/simulation.md")
 
 
 def test_the_commands_print_what_the_guide_shows(tmp_path):

@@ -34,6 +34,6 @@ def test_the_libraries_replay_in_a_process_that_has_not_run_them(tmp_path):
 
 
 def test_the_guide_finds_its_framing_bug(tmp_path):
-    guide = Guide("docs/simulated-network.md")
+    guide = Guide("docs/reference/simulated-network.md")
     guide.write_files(tmp_path)
     assert guide.follow(tmp_path).startswith("ok")

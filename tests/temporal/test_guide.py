@@ -8,7 +8,7 @@ from tests.guides import Guide, copy_example, mentions
 from tests.support import ROOT
 from tests.temporal.histories import HISTORIES, TEMPORAL
 
-GUIDE = Guide("docs/temporal.md")
+GUIDE = Guide("docs/reference/temporal.md")
 
 
 def test_the_examples_pass_and_then_catch_the_guides_edits(pytester):

@@ -1,4 +1,4 @@
-"""A run as versioned JSON, and its files. The format is in docs/capsules.md."""
+"""A run as versioned JSON, and its files. The format is in docs/reference/capsules.md."""
 
 import dataclasses
 import json

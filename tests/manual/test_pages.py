@@ -4,26 +4,40 @@ import pytest
 
 import lzreplay
 from lzreplay._cli.main import COMMANDS, cli
-from tests.guides import Guide, mentions, shows
+from tests.manual.pages import PAGES, Page, mentions, shows
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/testing.md"])
-def test_the_examples_print_what_the_page_shows(page, tmp_path):
-    guide = Guide(page)
-    guide.write_files(tmp_path)
-    assert "failed" not in guide.follow(tmp_path)
+@each_page
+def test_the_examples_do_what_the_page_shows(page, tmp_path):
+    Page.at(page).follow(tmp_path)
+    for name in Page.at(page).tests_named():
+        file, _, function = name.partition("::")
+        assert f"def {function}(" in (ROOT / file).read_text()
 
 
-def test_a_page_that_shows_part_of_a_value_is_caught(tmp_path):
-    guide = Guide("README.md")
-    guide.text = "```\n$ python -c 'print(\"expected\", 688)'\nexpected 688\n```\n"
-    guide.follow(tmp_path)
-    guide.text = guide.text.replace("expected 688", "expected 6")
-    with pytest.raises(AssertionError, match="It printed:\nexpected 688"):
-        guide.follow(tmp_path)
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("```console\n$ echo expected 688\nexpected 6\n```", "It printed:\nexpected 688"),
+        ("```console\n$ echo surprise\n```", "It printed:\nsurprise"),
+        ("```console\n$ echo ok; false\nok\n```", "It exited with 1"),
+        ("```python\nassert 1 == 2\n```", "AssertionError"),
+        ("```pycon\n>>> 688\n6\n```", "Got:"),
+        ("```sh\nlzreplay check\n```", "no test runs this example"),
+        ("[It](examples/reactive)\n```python basket.py\nno such line\n```", "misquotes basket.py"),
+    ],
+)
+def test_an_untrue_page_is_caught(text, complaint, tmp_path):
+    with pytest.raises(AssertionError, match=complaint):
+        Page(text).follow(tmp_path)
+
+
+def test_the_tutorial_and_the_guides_stay_short():
+    pages = [ROOT / "docs" / "tutorial.md", *(ROOT / "docs" / "guides").glob("*.md")]
+    assert sum(len(page.read_text("utf-8").split()) for page in pages) < 8000
 
 
 REPORT = "divergent: 1 finding\n\n  expected 688\n  actual 687\n"
@@ -63,7 +77,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page

@@ -13,7 +13,8 @@ from tests.support import ROOT, service
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 _STEP = re.compile(
-    r"^(?:<!-- tested by (?P<test>\S+) -->\n)?```(?P<language>\w*)(?: (?P<file>\S+))?\n(?P<text>(?s:.*?))^```$"
+    r"^(?:<!-- tested by (?P<test>\S+) -->\n)?"
+    r"```(?P<language>\w*)(?: (?P<file>\S+))?\n(?P<text>(?s:.*?))^```$"
     r"|\bIn\s`(?P<edited>[^`\s]+)`,\schange\s`(?P<old>[^`]+)`\sto\s`(?P<new>[^`]+)`",
     re.M,
 )

@@ -8,7 +8,7 @@ import pytest
 from lzreplay import Check, Record, ReplayHarness, ReplayUsageError, Verify, run
 from lzreplay._check.check import SETTINGS
 from lzreplay._check.registry import options_by_adapter
-from tests.guides import Guide
+from tests.manual.pages import PAGES, Page
 from tests.subjects import Till, sales
 from tests.support import ROOT
 
@@ -38,10 +38,10 @@ def test_mypy_takes_every_keyword_and_every_example_and_rejects_a_mistyped_one(t
     calls = [f"ReplayHarness(dict, {name}=anything)" for name in sorted(names)]
     head = "from typing import Any\nfrom lzreplay import ReplayHarness\nanything: Any\n"
     (tmp_path / "mistyped.py").write_text(head + "ReplayHarness(dict, strde=2)\n" + "\n".join(calls))
-    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
-        for number, block in enumerate(Guide(page).blocks("python")):
+    for place, page in enumerate(PAGES):
+        for number, block in enumerate(Page.at(page).blocks("python")):
             if "ReplayHarness(" in block or "Check(" in block:
-                (tmp_path / f"{page.stem.replace('-', '_')}_{number}.py").write_text(block)
+                (tmp_path / f"page_{place}_{number}.py").write_text(block)
     options = [
         "--check-untyped-defs",
         "--ignore-missing-imports",

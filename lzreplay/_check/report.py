@@ -227,7 +227,7 @@ class Report:
             "rename": dict(self.rules.rename),
             "unchecked": {"streams": self.unchecked_streams, "events": self.unchecked_events},
             "notes": {str(topic): sorted(items) for topic, items in sorted(self.notes.items())},
-            **({"reach": self.reach.to_json()} if self.reach.event_types else {}),
+            "reach": self.reach.to_json(),
             **self.details,
         }
 

@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 BUILD_INPUTS = pyproject.toml hatch_build.py $(wildcard native/*.[ch])
 EXAMPLE_ADAPTER = ./examples/redis_streams
 
-.PHONY: demo test lint install-test
+.PHONY: demo test lint docs install-test
 
 demo: $(VENV)/.installed
 	$(BIN)/lzreplay demo
@@ -18,6 +18,9 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed
+	$(BIN)/python docs/generate.py
 
 install-test: $(VENV)/.installed-test
 

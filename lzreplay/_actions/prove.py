@@ -22,7 +22,7 @@ from lzreplay._proof.running.runners import FreshInterpreters, ThisProcess, run_
 from lzreplay._proof.running.trial import Trial
 from lzreplay._replay.plan import Plan
 
-_NEEDS_A_FRESH_PROCESS = ("hash seed", "cold process", "values read at import")
+_NEEDS_A_FRESH_PROCESS = ("hash seed", "a first replay in a new process", "values read at import")
 
 
 @dataclass(frozen=True)

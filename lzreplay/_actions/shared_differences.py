@@ -17,7 +17,7 @@ from lzreplay._proof.comparison.faults import HELD_TO_THE_SOURCE
 from lzreplay.errors import ReplayProofError
 
 _SHARED = Topic(
-    "shared_with_the_baseline", "Not as the source has it, but as the baseline does", weakens_pass=False
+    "shared_with_the_baseline", "Differs from the source, as the baseline does too", weakens_pass=False
 )
 
 

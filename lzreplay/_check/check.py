@@ -75,7 +75,12 @@ class Check:
         None, "compare shrink", "against", "The git revision that has the old code.", metavar="REVISION"
     )
     stride: int | None = _setting(
-        None, f"record {_CHECKING}", "stride", "Checkpoint every Nth event.", metavar="N", type=int
+        None,
+        f"record {_CHECKING}",
+        "stride",
+        "Take a checkpoint at every Nth event. Default: 1, or the fingerprint's.",
+        metavar="N",
+        type=int,
     )
     values: bool = _setting(
         False, "record", "values", "Keep the observed values, to show both sides of a divergence."
@@ -84,7 +89,10 @@ class Check:
         False, "verify", "allow_appended", "Compare the recorded events, and only replay the new ones."
     )
     allow_deleted: bool = _setting(
-        False, "record verify", "allow_deleted", "Pass over recorded streams that have been erased whole."
+        False,
+        "record verify",
+        "allow_deleted",
+        "Skip recorded streams that have been erased whole, and count them.",
     )
     allow_new: bool = _setting(
         False,
@@ -102,11 +110,15 @@ class Check:
         None,
         f"record {_CHECKING}",
         "reach_data",
-        "As --reach, and write a data file of coverage.py's.",
+        "As --reach, and write the counts to a data file for coverage.py.",
         metavar="FILE",
     )
     old_subject: str | None = _setting(
-        None, "compare shrink", "old_subject", "The subject as the revision names it.", metavar="MODULE:NAME"
+        None,
+        "compare shrink",
+        "old_subject",
+        "The subject's name in the revision, if it has moved since.",
+        metavar="MODULE:NAME",
     )
     observe: tuple[str, ...] = _setting(
         (),
@@ -117,10 +129,19 @@ class Check:
         observes=True,
     )
     rename: Mapping[str, str] = _setting(
-        (), "record verify compare shrink", "rename", "A label or a class has a new name.", metavar="OLD=NEW"
+        (),
+        "record verify compare shrink",
+        "rename",
+        "A label, an event's field or a class has a new name.",
+        metavar="OLD=NEW",
     )
     replays: int = _setting(
-        2, "prove", "replays", "Replay at least N times, each varied.", metavar="N", type=int
+        2,
+        "prove",
+        "replays",
+        "Replay at least N times, each varied. There are never fewer than six runs.",
+        metavar="N",
+        type=int,
     )
     pin_env: tuple[str, ...] = _setting(
         (), "prove shrink", "pin_env", "Never vary this environment variable.", metavar="NAME"
@@ -129,7 +150,7 @@ class Check:
         TIMEOUT_S,
         _REPLAYING,
         "timeout",
-        f"Take one event that lasts this long to have hung. Default: {TIMEOUT_S:g}.",
+        f"Count an event as hung after this long. Default: {TIMEOUT_S:g}.",
         metavar="SECONDS",
         type=float,
     )
@@ -143,25 +164,31 @@ class Check:
         None,
         _REPLAYING,
         "scratch_db",
-        "Rebuild the subject's PostgreSQL tables in a schema that is made there for the run.",
+        "Rebuild the subject's tables in a temporary schema of this PostgreSQL database.",
         metavar="URL",
         kind="connection",
     )
-    setup: Any = _setting(None, _READING, "setup", "Call this first, in each worker too.", kind="code")
+    setup: Any = _setting(
+        None, _READING, "setup", "Call this function first, in each worker too.", kind="code"
+    )
     adapter: str | None = _setting(
         None, _READING, "adapter", "Use this adapter, where several fit.", metavar="NAME"
     )
     streams: tuple[str, ...] = _setting(
-        (), _READING, "stream", "Take only the streams that match.", metavar="GLOB"
+        (), _READING, "stream", "Take only the streams whose ids match.", metavar="GLOB"
     )
     exclude_streams: tuple[str, ...] = _setting(
-        (), _READING, "exclude_stream", "Leave out the streams that match.", metavar="GLOB"
+        (), _READING, "exclude_stream", "Leave out the streams whose ids match.", metavar="GLOB"
     )
     exclude_types: tuple[str, ...] = _setting(
         (), _READING, "exclude_type", "Leave out the aggregates or workflows of this type.", metavar="GLOB"
     )
     ignore: tuple[str, ...] = _setting(
-        (), _REPLAYING, "ignore", "Leave out what this selects.", metavar="[TYPE:]LABEL[PATH]"
+        (),
+        _REPLAYING,
+        "ignore",
+        "Leave out what this selects, as in Order:lines[*].note.",
+        metavar="[TYPE:]LABEL[PATH]",
     )
     redact: bool = _setting(
         False, _REPLAYING, "redact", "Give each value's path and type, and not the value."

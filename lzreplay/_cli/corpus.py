@@ -30,7 +30,7 @@ def corpus() -> None:
 
 @corpus.command(short_help="Run every fixture, and compare with its outcome.")
 @_corpus_argument
-@click.option("--corpus-from", metavar="REV", help="Take DIR from a git revision, such as a tag.")
+@click.option("--corpus-from", metavar="REV", help="Take the corpus from a git revision, such as a tag.")
 @setup_option
 @_timeout_option
 @output_options

@@ -29,7 +29,7 @@ COMMANDS = {
     "accept": "Accept one intended change, if nothing else differs.",
     "shrink": "Cut a diverging log to a minimal one, with a test.",
     "export": "Save a source as files, in its stored form.",
-    "show": "Describe a fingerprint file.",
+    "show": "Describe a fingerprint, a capsule or a corpus fixture.",
     "corpus": "Check what is accepted, rejected and concluded.",
     "sim": "Search, replay and shrink simulated runs.",
     "conformance": "Run fixtures of the replay-equivalence contract.",

@@ -10,7 +10,7 @@ from lzreplay.errors import ReplayUsageError
 
 @click.command()
 @click.argument("file", metavar="(NAME | FILE)", type=click.Path(path_type=Path))
-@click.option("--stream", metavar="ID", help="List this stream's checkpoints, with the cells that changed.")
+@click.option("--stream", metavar="ID", help="List this stream's checkpoints, with the labels that changed.")
 @click.option("--redact", is_flag=True, help="Give each value's path and type, and not the value.")
 @click.option(
     "--show-values", is_flag=True, help="Show values from an encrypted source, even off a terminal."

@@ -45,8 +45,8 @@ def _scenario_command(choose: Callable[..., Action]) -> click.Command:
 
     @sim.command()
     @click.argument("scenario")
-    @click.option("--build", help="Identify the code by this, not by a digest of its files.")
-    @click.option("--sut", help="Identify the workload by this, not by SCENARIO.")
+    @click.option("--build", help="Identify the code by this text, not by a digest of its files.")
+    @click.option("--sut", help="Identify the system under test by this text, not by the scenario's name.")
     @setup_option
     @timeout_option(DEFAULT_WATCHDOG_S, "run")
     @json_option
@@ -101,7 +101,11 @@ def replay(search: SearchSeeds, **given: Any) -> Action:
 @_scenario_command
 @_capsule_argument
 @_allow_changed_option
-@_time_limit_option(default=DEFAULT_TIME_LIMIT_S, show_default=True, help="Keep the best found by then.")
+@_time_limit_option(
+    default=DEFAULT_TIME_LIMIT_S,
+    show_default=True,
+    help="Stop after this long, and keep the simplest run found.",
+)
 @click.option("-o", "--output", type=FILE, help="The file to write.  [default: CAPSULE with .shrunk.json]")
 @force_option
 def shrink(search: SearchSeeds, force: bool, time_limit: float, **given: Any) -> Action:

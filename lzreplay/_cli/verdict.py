@@ -33,9 +33,11 @@ class Verdict:
 # `main` reads these two flags itself, since they also govern usage errors.
 json_option = click.option("--json", is_flag=True, expose_value=False, help="Print one JSON object.")
 bisect_option = click.option(
-    "--bisect", is_flag=True, expose_value=False, help="Exit 125 if the check cannot run, for git bisect run."
+    "--bisect", is_flag=True, expose_value=False, help="Exit 125 in place of 2 or 3, for git bisect run."
 )
-setup_option = click.option("--setup", metavar="MODULE:NAME", help="Call this first, in each worker too.")
+setup_option = click.option(
+    "--setup", metavar="MODULE:NAME", help="Call this function first, in each worker too."
+)
 force_option = click.option("--force", is_flag=True, help="Replace the output if it exists.")
 
 
@@ -49,5 +51,5 @@ def timeout_option(default_s: float, step: str) -> Callable[[_Command], _Command
         "--timeout",
         type=click.FloatRange(0, min_open=True),
         metavar="SECONDS",
-        help=f"Take one {step} that lasts this long to have hung.  [default: {default_s:g}]",
+        help=f"Count a {step} as hung after this long.  [default: {default_s:g}]",
     )

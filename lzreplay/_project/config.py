@@ -28,7 +28,12 @@ NAME = re.compile(r"\w[\w.-]*")
 
 _SETTINGS = {setting.option.name: setting for setting in SETTINGS}
 _OF_EVERY_KIND = ("setup", "redact")
-_RUN = Option("run", "The actions that `check` runs.", shape="many")
+_RUN = Option(
+    "run",
+    "What `check` runs: verify, compare or prove. Default: each that has what it needs.",
+    shape="many",
+)
+# The flags of `corpus run` and `sim run` say what these mean.
 _CORPUS_OPTIONS = (Option("corpus_from", ""), Option("timeout", "", type=float))
 _SIM_OPTIONS = (
     Option("seeds", "", type=int, least=1),

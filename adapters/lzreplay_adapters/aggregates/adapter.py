@@ -33,7 +33,7 @@ class AggregatesAdapter(Adapter):
         Option("projector", "A function that rebuilds immutable aggregates. Repeatable.", "code", "many"),
         Option("application", "Give SUBJECT the whole ordered log of this application's store.", "code"),
         Option("view", "The class of a Projection's view, if it could have several.", "code"),
-        Option("events_table", "The event store's table, if it has not the usual name.", metavar="NAME"),
+        Option("events_table", "The event store's table, if its name is not the usual one.", metavar="NAME"),
         Option(
             "event_log",
             "A stream that starts with this event is an EventSourcedLog. Repeatable.",

@@ -93,7 +93,7 @@ class RoundTrip:
                 if fault.label in labels and fault.label not in state.unlike(
                     self.read(replayed(count + 1), seq)
                 ):
-                    title = f"{fault.label} would differ once a snapshot parts an object that is held twice"
+                    title = f"{fault.label} would differ once a snapshot splits an object that is held twice"
                     detail = "hold the object in one place, or join the copies again in the snapshot class"
                     return [replace(fault, title=title, detail=detail)]
         return []

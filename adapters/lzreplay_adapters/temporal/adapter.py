@@ -27,30 +27,28 @@ class Keywords(TypedDict, total=False):
 class TemporalAdapter(Adapter):
     hints = ("temporalio",)
     options = (
-        Option("query", "Temporal: read the runs on the server that match this list filter."),
+        Option("query", "Read the runs on the server that match this list filter."),
         Option(
             "observe_query",
-            "Temporal: also observe this query. Repeatable.",
+            "Also observe this query. Repeatable.",
             shape="many",
             metavar="NAME",
             observes=True,
         ),
-        Option("namespace", "Temporal: the namespace, if the source does not name one.", metavar="NAME"),
+        Option("namespace", "The namespace, if the source does not name one.", metavar="NAME"),
         Option(
             "build_id",
-            "Temporal: leave out the runs that are pinned to another build.",
+            "Leave out the runs that are pinned to another build.",
             "picking",
             metavar="ID",
         ),
-        Option("data_converter", "Temporal: the worker's DataConverter.", "code"),
-        Option("codec", "Temporal: the worker's PayloadCodec.", "code"),
-        Option("header_codec", "Temporal: the codec applies to headers too.", shape="flag"),
-        Option("interceptor", "Temporal: one of the worker's interceptors. Repeatable.", "code", "many"),
-        Option("plugin", "Temporal: one of the worker's plugins. Repeatable.", "code", "many"),
-        Option("runner", "Temporal: the worker's WorkflowRunner.", "code"),
-        Option(
-            "failure_type", "Temporal: an exception class that fails a workflow. Repeatable.", "code", "many"
-        ),
+        Option("data_converter", "The worker's DataConverter.", "code"),
+        Option("codec", "The worker's PayloadCodec.", "code"),
+        Option("header_codec", "The codec applies to headers too.", shape="flag"),
+        Option("interceptor", "One of the worker's interceptors. Repeatable.", "code", "many"),
+        Option("plugin", "One of the worker's plugins. Repeatable.", "code", "many"),
+        Option("runner", "The worker's WorkflowRunner.", "code"),
+        Option("failure_type", "An exception class that fails a workflow. Repeatable.", "code", "many"),
     )
 
     @classmethod

@@ -205,7 +205,7 @@ TYPE_HINT = Rule(_type_hint, Change.NEVER, whole=True)
 READ_ONCE = refuse("reading it would use it up", "Keep its items in a list.")
 RESOURCE = refuse(
     "it is a resource of the running process, and not state",
-    "Observe what it holds in its place, with observe(), or with lzreplay.register_encoder for its holder.",
+    "Return its data from observe(), or call lzreplay.register_encoder for the class that holds it.",
 )
 
 RULES = {

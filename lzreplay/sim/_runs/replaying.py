@@ -19,7 +19,7 @@ from lzreplay.sim._runs.outcome import RunFailure, RunReport, compare_runs
 
 _USUAL_CAUSES = (
     "Look for state kept from an earlier run, and for what the tape cannot hold: real files, addresses, "
-    "and chance drawn in compiled code."
+    "and random numbers drawn in compiled code."
 )
 
 

@@ -56,7 +56,7 @@ class RefusingLoop(asyncio.AbstractEventLoop):
         self.refuse(
             what,
             "real I/O and threads do not run on virtual time, and cannot be replayed. "
-            "Use TCP, asyncio.to_thread, or a stand-in such as the endpoint and disk of world.node(name).",
+            "Use TCP, asyncio.to_thread, or the simulated endpoint and disk of world.node(name).",
         )
 
     @contextmanager

@@ -58,9 +58,15 @@ class Tracing:
 
 
 class ReachTracer:
-    """Traces within its block, on this thread and on those that start there."""
+    """Traces within its block, on this thread and on those that start there.
 
-    def __init__(self, tracing: Tracing) -> None:
+    `before_line` is given the file, number and frame of each line about to run. It needs the detail `jumps`.
+    """
+
+    def __init__(
+        self, tracing: Tracing, before_line: Callable[[str, int, FrameType], None] | None = None
+    ) -> None:
+        self._before_line = before_line
         self._detail, self._trace, self._undo = tracing.detail, Trace(), ExitStack()
         endings = ("",) if tracing.files is None else tuple(tracing.files)
         self._is_users = cache(is_user_file)
@@ -118,6 +124,8 @@ class ReachTracer:
             if _left_out and _is_left_out(sys._getframe(1)):
                 return None
             self._trace.lines.add((file, line))
+            if self._before_line:
+                self._before_line(file, line, sys._getframe(1))
             if self._detail == "arcs":
                 frame = id(sys._getframe(1))
                 self._trace.arcs.add((file, last_lines.get(frame, -code.co_firstlineno), line))
@@ -197,6 +205,8 @@ class ReachTracer:
                 return follow
             if event == "line":
                 self._trace.lines.add((file, line := frame.f_lineno))
+                if self._before_line:
+                    self._before_line(file, line, frame)
                 if has_arcs:
                     self._trace.arcs.add((file, last_line, line))
                 last_line = line

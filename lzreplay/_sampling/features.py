@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Set
-from typing import Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from lzreplay._base.text import count
 from lzreplay._check.privacy import public_words
 
 # In the order in which a budget is spent on them.
-Kind = Literal["line", "branch", "event_type", "outcome", "mark", "shape", "pair", "value", "extreme"]
+Kind = Literal[
+    "line", "branch", "event_type", "outcome", "mark", "shape", "pair", "value", "extreme", "boundary"
+]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 CODE: tuple[Kind, ...] = ("line", "branch")
 OF_DATA: tuple[Kind, ...] = ("shape", "value", "extreme")
@@ -16,6 +18,7 @@ OF_DATA: tuple[Kind, ...] = ("shape", "value", "extreme")
 ITEM, ENTRY = ("item",), ("entry",)
 
 _Key = TypeVar("_Key")
+_Offer = TypeVar("_Offer", bound=tuple[Any, ...])
 
 
 class Feature(NamedTuple):
@@ -42,10 +45,10 @@ class Witness(NamedTuple):
 Witnesses = dict[Feature, Witness]
 
 
-def keep_best(best: dict[_Key, Witness], offers: Iterable[tuple[_Key, Witness]]) -> None:
-    for key, witness in offers:
-        if witness < best.setdefault(key, witness):
-            best[key] = witness
+def keep_best(best: dict[_Key, _Offer], offers: Iterable[tuple[_Key, _Offer]]) -> None:
+    for key, offer in offers:
+        if offer < best.setdefault(key, offer):
+            best[key] = offer
 
 
 def described(features: Set[Feature]) -> Iterator[tuple[bool, str]]:
@@ -67,6 +70,8 @@ def described(features: Set[Feature]) -> Iterator[tuple[bool, str]]:
     for (kind, place), number in places.items():
         if kind == "branch":
             yield False, f"a branch of the function at {place}"
+        elif kind == "boundary":
+            yield True, f"a value near the limit at {place}"
         elif kind in OF_DATA:
             yield True, f"{count(number, kind)} of {place}"
         else:

@@ -48,7 +48,7 @@ class Sampler:
             tally.absorb(place)
             paths = tally.settle(is_one_log=self.is_one_log)
             self.counters.update(Feature("extreme", name, path) for path in paths)
-        self.wanted = whole.features(self._tallies)
+        self.wanted = whole.features(whole, self._tallies)
         self.covered = set[Feature]().union(*self._features(self._held.surveys).values())
         return whole.report
 
@@ -73,6 +73,10 @@ class Sampler:
         found = self._features(survey_each(self._session, ids, by_seq=False))
         # Code that does not run a second time is behind a cache. Which stream ran it depended on the split.
         cached = {one for one in firsts if one not in found[needed[one].stream]}
+        # So did the margins there, which are therefore not asked for.
+        for feature, witness in list(needed.items()):
+            if feature.kind == "boundary" and feature not in found[witness.stream]:
+                del needed[feature], self.wanted[feature]
         witnesses = needed | {one: firsts[one] for one in cached}
         candidates = {*witnesses.values(), *drawn}
         found = self._as_written({one.stream: found[one.stream] for one in candidates}, needed)
@@ -161,7 +165,7 @@ class Sampler:
     def _features(self, surveys: Mapping[str, Survey]) -> dict[str, Witnesses]:
         for survey in surveys.values():
             self._whole.report.errors += survey.report.errors
-        return {id: survey.features(self._tallies) for id, survey in surveys.items()}
+        return {id: survey.features(self._whole, self._tallies) for id, survey in surveys.items()}
 
 
 def _listed(session: Session) -> tuple[int, Iterable[str], bool]:

@@ -18,6 +18,7 @@ from lzreplay._reach.tracer import ReachTracer, Tracing
 from lzreplay._replay.plan import Plan
 from lzreplay._replay.run import Run
 from lzreplay._sampling.features import Feature, Witness, Witnesses, keep_best
+from lzreplay._sampling.margins import Boundary, Margins
 from lzreplay._sampling.payloads import Place
 from lzreplay.errors import ReplayProofError
 
@@ -40,20 +41,25 @@ class Survey:
     first_to_run: Witnesses = field(default_factory=dict)
     payloads: dict[str, Place] = field(default_factory=lambda: defaultdict(Place))
     drawn: list[Witness] = field(default_factory=list)
+    nearest: dict[Boundary, tuple[float, Witness]] = field(default_factory=dict)
 
     def absorb(self, later: "Survey") -> None:
         self.report.absorb(later.report)
         keep_best(self.best, later.best.items())
+        keep_best(self.nearest, later.nearest.items())
         self.first_to_run = later.first_to_run | self.first_to_run
         for name, place in later.payloads.items():
             self.payloads[name].absorb(place)
         self.drawn = nsmallest(MOST_DRAWN, self.drawn + later.drawn, key=lambda one: one.lot)
 
-    def features(self, whole: dict[str, Place]) -> Witnesses:
-        """`whole` has the settled tallies of the source, which say what counts in a payload."""
+    def features(self, whole: "Survey", tallies: dict[str, Place]) -> Witnesses:
+        """`whole` is the source's survey. Its settled `tallies` say what counts in a payload."""
         found = dict(self.best)
-        for name in self.payloads.keys() & whole.keys():
-            keep_best(found, self.payloads[name].features(whole[name], name))
+        for name in self.payloads.keys() & tallies.keys():
+            keep_best(found, self.payloads[name].features(tallies[name], name))
+        for at, (margin, witness) in self.nearest.items():
+            if at in whole.nearest and margin <= whole.nearest[at][0]:
+                found[Feature("boundary", format_location(*at[:2]), (), at[2:])] = witness
         return found
 
 
@@ -77,17 +83,17 @@ def survey_each(
 ) -> dict[str, Survey]:
     """Survey each stream by itself, in this process, as far as `last_seq`."""
     surveys = {}
-    for run, steps in _traced(session, ids, by_seq, last_seq):
+    for run, steps, margins in _traced(session, ids, by_seq, last_seq):
         survey = surveys[run.stream.id] = Survey()
-        if witness := _add_run(survey, run, by_seq, last_seq):
+        if witness := _add_run(survey, run, margins, by_seq, last_seq):
             keep_best(survey.best, ((_feature(step), _at(witness, seq)) for step, seq in steps.items()))
     return surveys
 
 
 def _survey_batch(by_seq: bool, session: Session, ids: Sequence[str]) -> Survey:
     survey, best, first = Survey(), dict[_Step, Witness](), dict[_Step, Witness]()
-    for run, steps in _traced(session, ids, by_seq, MAX_SEQ):
-        if witness := _add_run(survey, run, by_seq, MAX_SEQ):
+    for run, steps, margins in _traced(session, ids, by_seq, MAX_SEQ):
+        if witness := _add_run(survey, run, margins, by_seq, MAX_SEQ):
             survey.drawn.append(witness)
             for step, seq in steps.items():
                 if step not in first:
@@ -120,25 +126,30 @@ class _Steps:
 
 def _traced(
     session: Session, ids: Sequence[str], by_seq: bool, last_seq: int
-) -> Iterator[tuple[Run, dict[_Step, int | None]]]:
+) -> Iterator[tuple[Run, dict[_Step, int | None], dict[Boundary, float]]]:
     plan, sinks = Plan("verify", session.check.stride or 1, session.check.rules), dict[str, _Steps]()
 
     def sink_for(stream: str) -> _Steps:
+        margins.take()
         sinks[stream] = _Steps(tracer, by_seq)
         return sinks[stream]
 
     def seqs_of(_: str) -> range | None:
         return None if last_seq == MAX_SEQ else range(last_seq + 1)
 
-    with ReachTracer(Tracing("jumps")) as tracer:
+    # In one log, a running total is often nearest to its limit at the end, and no prefix would do.
+    margins = Margins()
+    with ReachTracer(Tracing("jumps"), None if by_seq else margins.before_line) as tracer:
         for run in session.replay(plan, ids, sink_for, seqs_of):
             steps = sinks.pop(run.stream.id)
             # What runs at the end of a log runs at the end of any prefix, unless the replay was stopped.
             steps.take(INITIAL_SEQ if run.ended else max((one.seq for one in run.findings), default=0))
-            yield run, steps.seqs
+            yield run, steps.seqs, margins.take()
 
 
-def _add_run(survey: Survey, run: Run, by_seq: bool, last_seq: int) -> Witness | None:
+def _add_run(
+    survey: Survey, run: Run, margins: dict[Boundary, float], by_seq: bool, last_seq: int
+) -> Witness | None:
     """Add all but the code that ran. None for a stream that could not be replayed."""
     report, stream = survey.report, run.stream.id
     report.streams += 1
@@ -149,6 +160,7 @@ def _add_run(survey: Survey, run: Run, by_seq: bool, last_seq: int) -> Witness |
         return None
     report.events += run.log.count
     witness = Witness(run.log.count, blake3(stream.encode(errors="replace")).digest(8), stream)
+    keep_best(survey.nearest, ((at, (margin, witness)) for at, margin in margins.items()))
     for finding in run.findings:
         what = getattr(finding.actual, "type_name", "") if finding.kind == "raised" else ""
         words = [run.facts.type or "the subject", f"raises {what}" if what else f"fails: {finding.headline}"]

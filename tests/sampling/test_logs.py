@@ -92,7 +92,7 @@ def test_a_sample_has_each_rare_stream_whole_whatever_the_split(streams, tmp_pat
     assert all(
         one["in_sample"] == one["in_source"] > 0
         for kind, one in report.details["features"].items()
-        if kind != "mark"
+        if kind not in ("mark", "boundary")
     )
     (fault,) = report.notes["faults"]
     assert "raises ZeroDivisionError at" in fault
@@ -195,3 +195,56 @@ def test_a_file_that_is_no_sample_and_a_source_that_cannot_be_read_lose_nothing(
 
     assert run(Check(Idle, source), Sample(tmp_path / "idle.jsonl")).outcome == "error"
     assert not (tmp_path / "idle.jsonl").exists()
+
+
+@cache
+def is_heavy(grams):
+    return grams > 500
+
+
+class Meter:
+    def __init__(self):
+        self.total, self.seen, self.flags, self._reads = 0, defaultdict(int), [], []
+
+    @property
+    def next_number(self):
+        self._reads.append(len(self._reads))
+        return len(self._reads)
+
+    def apply(self, event):
+        self.total += event.payload["grams"]
+        if self.total >= 1000 and event.payload["lane"] == "fast":
+            self.flags.append(min(event.payload["metres"], 700))
+        if self.next_number < 0 < self.seen["never"] or is_heavy(event.payload["grams"]):
+            self.flags.append(dict(self.seen) or len(self._reads))
+        assert len(self._reads) == event.seq + 1 and not self.seen
+
+
+def test_a_sample_has_the_streams_nearest_to_each_limit_in_the_code(tmp_path):
+    chance = random.Random(5)
+
+    def stream(total, lane="fast", metres=None):
+        parts = [grams := chance.randrange(200, 600), total - grams]
+        return [
+            ("sent", {"grams": one, "lane": lane, "metres": metres or chance.randrange(3, 9999, 7)})
+            for one in parts
+        ]
+
+    streams = {
+        f"s{n}": stream(chance.randrange(705, 1400, 10), chance.choice(["fast", "slow"])) for n in range(200)
+    }
+    streams |= {f"hidden-{total}-{n}": stream(total, "slow") for total in (999, 1000) for n in range(9)}
+    near = {
+        "under": stream(999),
+        "at": stream(1000),
+        "over": stream(1001),
+        "capped": stream(1205, metres=701),
+    }
+    source, output = write(tmp_path / "all.jsonl", streams | near), tmp_path / "sample.jsonl"
+    report = run(Check(Meter, source), Sample(output))
+    assert near.keys() <= read(output).keys()
+    assert report.streams < 60
+    # Measuring read no property and added no key. What a cache hides is neither wanted nor lost.
+    assert not report.notes.keys() & {"faults", "values_lost"}
+    assert len({*report.details["features"]["boundary"].values()}) == 1
+    assert run(Check(Meter, source), Sample(output)).summary.startswith("nothing was added")

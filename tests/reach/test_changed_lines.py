@@ -133,6 +133,7 @@ def test_what_runs_only_as_an_open_workflow_is_evicted_is_not_reached(tmp_path):
     unreached = [lines[int(one.split(":")[1]) - 1].strip() for one in report["reach"]["lines"]["unreached"]]
     assert 'self.status = "awaiting-approval"' not in unreached
     assert "except (ActivityError, asyncio.CancelledError) as error:" in unreached
+    assert any(line.startswith('return {"status"') for line in unreached), "a query is replay code too"
 
 
 def test_the_guide(tmp_path):

@@ -69,7 +69,7 @@ class WorkflowReach:
                     reach.declare_event_type(f"{kind} {key or '*'}.{name}")
                 reach.declare_handler(function, ran=function in ran or plain_function(function) in called)
             validators = [update.validator for update in one.updates.values() if update.validator]
-            reach.declare_code(one.cls.__init__, *validators)
+            reach.declare_code(one.cls.__init__, *validators, *(query.fn for query in one.queries.values()))
             for function, id in _named_from(one, [one.run_fn, *handlers.values()]).texts:
                 if function is workflow.patched or function is workflow.deprecate_patch:
                     types = [key] if key else self._types[key]

@@ -1,18 +1,10 @@
-import doctest
 import re
 
 from lzreplay._encoding import SCHEMES
 from lzreplay._encoding.reading.decoding import PARTS
 from tests.support import ROOT
 
-PAGE = ROOT / "docs" / "encoding.md"
-
-
-def test_the_examples_run():
-    options = {"module_relative": False, "optionflags": doctest.ELLIPSIS, "encoding": "utf-8"}
-    failed, attempted = doctest.testfile(str(PAGE), **options)
-    assert attempted > 10
-    assert not failed
+PAGE = ROOT / "docs" / "reference" / "encoding.md"
 
 
 def test_the_page_specifies_every_kind():

@@ -18,7 +18,7 @@ from lzreplay.errors import ReplayProofError
 _CHECKS = ("record", "verify", "prove", "compare", "shrink", "export", "sample")
 # Each is imported only when it is run, so that --help starts quickly.
 COMMANDS = {
-    "demo": "See a planted bug caught, with no set-up.",
+    "demo": "See a change caught and accepted, with no set-up.",
     "init": "Find the project's subjects, and write the config.",
     "check": "Run every configured check.",
     "sample": "Save a few streams that cover what a whole store does.",

@@ -1,5 +1,7 @@
-"""A tour that runs the real commands on a real event store, in a temporary folder."""
+"""A tour that runs the real commands on a real event store, in a temporary git repository."""
 
+import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -12,72 +14,71 @@ from lzreplay.errors import ReplayProofError
 
 @dataclass(frozen=True)
 class Scene:
-    """`edit` is made to the application first. The command must exit with `exit_code` and print `shows`."""
+    """One command of the tour, which must exit with `exit_code` and print `shows`.
+
+    `edit` is made to the application before the command runs, and stays.
+    """
 
     title: str
     command: str
-    exit_code: int
-    shows: tuple[str, ...]
+    shows: str
+    exit_code: int = 0
     edit: tuple[str, str] | None = None
 
 
-_FILL = "import sys; sys.path.insert(0, ''); import bank; bank.fill_store()"
-_VERIFY = "verify bank:Bank bank.db bank.lzfp"
 SCENES = (
-    Scene(
-        "Record what a bank's event store rebuilds to.",
-        "record bank:Bank bank.db -o bank.lzfp --values",
-        0,
-        ("recorded",),
-    ),
-    Scene("The same code rebuilds the same state.", _VERIFY, 0, ("ok",)),
+    Scene("Find the application, and write its check. Its events are in replay/bank.", "init", "bank:Bank"),
+    Scene("Record the state that those events rebuild.", "record bank", "168 events in 40 streams"),
+    Scene("The same code rebuilds the same state.", "check --run verify", "1 check passed"),
     Scene(
         "An innocent edit changes what old events mean.",
-        _VERIFY,
-        1,
-        ("balance differs after Account.InterestPaid",),
-        ("ROUND_HALF_EVEN", "ROUND_HALF_UP"),
+        "check",
+        "balance differs after Account.InterestPaid",
+        exit_code=1,
+        edit=("ROUND_HALF_EVEN", "ROUND_HALF_UP"),
     ),
     Scene(
-        "A stray clock read needs no fingerprint to be found.",
-        "prove bank:Bank bank.db",
-        1,
-        ("clock", "bank.py:"),
-        ("date.fromisoformat(day)", "date.today()"),
+        "The bank meant this change, so it accepts it.",
+        'accept bank Account:balance --why "Round half up"',
+        "accepted Account:balance",
     ),
+    Scene("The two actions that failed now pass.", "check --run verify --run compare", "1 check passed"),
+)
+_SET_UP = (
+    [sys.executable, "-B", "-c", "import sys; sys.path.insert(0, ''); import bank; bank.fill_store()"],
+    ["git", "init", "--initial-branch=main"],
+    ["git", "add", "--force", "."],
+    ["git", "-c", "user.name=lzreplay demo", "-c", "user.email=demo@example.org", "commit", "-m", "Start"],
 )
 
 
 def play() -> list[tuple[Scene, list[str], bool]]:
-    """Each scene, what it printed, and whether that was right."""
-    original = (files(__name__) / "bank.py").read_text(encoding="utf-8")
+    """Run the scenes in order. Return each with what it printed, and whether that was right."""
+    code = (files(__name__) / "bank.py").read_text(encoding="utf-8")
     with tempfile.TemporaryDirectory(prefix="lzreplay-demo-") as scratch:
         application = Path(scratch, "bank.py")
-        application.write_text(original, encoding="utf-8")
-        if (filled := _python(scratch, "-c", _FILL)).returncode:
-            raise ReplayProofError(f"the demo cannot write its event store:\n{filled.stdout}")
+        application.write_text(code, encoding="utf-8")
+        for command in _SET_UP:
+            if (done := _run(command, scratch)).returncode:
+                raise ReplayProofError(f"the demo cannot set up its project:\n{done.stdout}")
         played = []
         for scene in SCENES:
-            application.write_text(
-                original.replace(*scene.edit) if scene.edit else original, encoding="utf-8"
-            )
-            done = _python(scratch, "-m", "lzreplay", *scene.command.split())
-            right = done.returncode == scene.exit_code and all(text in done.stdout for text in scene.shows)
-            played.append((scene, _without_next_steps(done.stdout), right))
+            if scene.edit:
+                code = code.replace(*scene.edit)
+                application.write_text(code, encoding="utf-8")
+            done = _run([sys.executable, "-m", "lzreplay", *shlex.split(scene.command)], scratch)
+            right = done.returncode == scene.exit_code and scene.shows in done.stdout
+            played.append((scene, done.stdout.splitlines(), right))
     return played
 
 
-def _python(folder: str, *arguments: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        [sys.executable, *arguments],
-        cwd=folder,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-
-
-def _without_next_steps(output: str) -> list[str]:
-    """They name files that are gone once the demo ends."""
-    paragraphs = [paragraph for paragraph in output.strip().split("\n\n") if "\n  lzreplay " not in paragraph]
-    return "\n\n".join(paragraphs).splitlines()
+def _run(command: list[str], folder: str) -> subprocess.CompletedProcess[str]:
+    # The user's git settings could lead to their repository or hooks, and GitHub's to their job summary.
+    variables = {name: text for name, text in os.environ.items() if not name.startswith(("GIT_", "GITHUB_"))}
+    variables |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    try:
+        return subprocess.run(
+            command, cwd=folder, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+    except FileNotFoundError:
+        raise ReplayProofError(f"the demo needs {command[0]}, which is not installed") from None

@@ -2,6 +2,7 @@
 
 from datetime import date
 from decimal import ROUND_HALF_EVEN, Decimal
+from pathlib import Path
 from uuid import NAMESPACE_URL, UUID, uuid5
 
 from eventsourcing.application import Application
@@ -39,7 +40,9 @@ class Bank(Application):  # type: ignore[type-arg]
 
 
 def fill_store() -> None:
-    bank = Bank({"BANK_PERSISTENCE_MODULE": "eventsourcing.sqlite", "BANK_SQLITE_DBNAME": "bank.db"})
+    store = Path("replay/bank/bank.db")
+    store.parent.mkdir(parents=True)
+    bank = Bank({"BANK_PERSISTENCE_MODULE": "eventsourcing.sqlite", "BANK_SQLITE_DBNAME": str(store)})
     for number in range(40):
         account = Account(f"A-{number}")
         account.deposit(Decimal("100.00") + number * Decimal("0.25"))

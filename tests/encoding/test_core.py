@@ -62,7 +62,7 @@ def test_a_command_says_once_that_it_was_slowed_by_the_python_core():
     command = """
 from lzreplay._cli.main import main
 from lzreplay._encoding.cores import choice as core
-core.LONG_RUN_S, sys.argv[1:] = 0, ["demo"]
+core.LONG_RUN_S, sys.argv[1:] = 0, ["show", "no-such-file"]
 main()
 """
     assert run(WITHOUT_EXTENSION + command, "").count("is using its Python core") == 1

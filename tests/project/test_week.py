@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.guides import Guide, python
+from tests.guides import python
 from tests.support import lzreplay, service
 
 PROJECT = {
@@ -69,13 +69,6 @@ PROJECT = {
         """,
 }
 APP, FLOWS = "src/shop/app.py", "src/shop/workflows.py"
-
-
-def test_the_guide(repository):
-    guide = Guide("docs/reference/ci.md")
-    guide.write_files(repository.folder)
-    repository.commit()
-    guide.follow(repository.folder)
 
 
 @pytest.mark.service

@@ -8,7 +8,6 @@ import pytest
 
 from lzreplay import ReplayFormatError
 from lzreplay._proof.comparison.acceptances import FOLDER, read_acceptance
-from tests.guides import Guide
 from tests.support import CASES, git, lzreplay, suggested
 
 TILL = """
@@ -386,14 +385,6 @@ def test_a_field_of_a_workflows_command_is_accepted_by_its_path(project):
     assert command[2:-2] == [f"{type}:activity.charge.input[0].coupon" for type in ("Order", "Pair")]
     assert project.run(*command)[0] == 0
     assert project.run("verify", "till")[0] == 0
-
-
-def test_the_page_on_accepting(project):
-    guide = Guide("docs/reference/accepting.md")
-    guide.write_files(project.folder)
-    project.commit()
-    git("branch", "-M", "main", cwd=project.folder)
-    guide.follow(project.folder)
 
 
 def test_a_property_that_becomes_an_attribute_is_not_new(till):

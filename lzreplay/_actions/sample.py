@@ -17,11 +17,13 @@ from lzreplay._base.locations import sqlite_path
 from lzreplay._base.notes import Topic
 from lzreplay._base.text import count
 from lzreplay._check.check import Check
+from lzreplay._check.picking import excluded
 from lzreplay._check.progress import Progress
 from lzreplay._check.report import Report
 from lzreplay._check.session import Session, open_session
 from lzreplay._sampling.features import KINDS, described
 from lzreplay._sampling.held import Held
+from lzreplay._sampling.recipe import Recipe
 from lzreplay._sampling.sampler import Sampler
 from lzreplay._sources.source import Keep
 from lzreplay.errors import ReplayProofError, ReplayUsageError
@@ -32,6 +34,8 @@ _DATA_OVER_BUDGET = Topic("data_over_budget", "Pairs and values left out by --ma
 _REACH_LOST = Topic("reach_lost", "Reach that scrubbing lost")
 _DATA_LOST = Topic("values_lost", "Replaced by scrubbing, and so not covered")
 _OUT_OF_REACH = Topic("not_covered", "Not covered, since the sample holds another form of the stream")
+_REMOVED = Topic("removed", "Removed from the sample, since they are excluded", weakens_pass=False)
+_RECIPE = Topic("recipe", "Keep this with the sample, to add to it later", weakens_pass=False)
 _COUNTERS = Topic("counters", "These keep rising or falling, so no prefix has their extreme")
 
 
@@ -50,10 +54,12 @@ class Sample:
         output = Path(self.output) if self.output else _configured_output(check)
         refuse_to_replace_inputs(output, check.source)
         with open_session(check, progress) as session:
-            is_scrubbed = bool(rewriting_of(session.check).scrub)
+            rewriting = rewriting_of(session.check)
             output = self._settled(output, check, session.source.export_suffix)
-            held = Held() if self.overwrite else _held_at(session, output)
-            if not is_scrubbed and (stream := held.rewritten_stream(session)):
+            refuse_to_replace_inputs(output, check.source, is_folder=not session.source.export_suffix)
+            recipe = Recipe(output, rewriting)
+            held = Held() if self.overwrite else _held_at(session, output, recipe)
+            if not rewriting.scrub and (stream := held.rewritten_stream(session)):
                 raise ReplayUsageError(
                     f"{output} has other payloads than the source in stream {stream}, so nothing was added. "
                     "If it was scrubbed, give --scrub again. Otherwise, --force starts afresh."
@@ -71,11 +77,13 @@ class Sample:
             if not report.passed:
                 return replace(report, closing="Nothing was written.")
             notes = session.source.notes()
-            if sampler.keep:
+            if sampler.keep or held.excluded:
                 if not self.output:
                     output.parent.mkdir(parents=True, exist_ok=True)
-                notes = {**notes, **self._write(session, output, sampler.keep)}
-                report.next_steps = _next_steps(session, output, is_configured=not self.output)
+                notes = {**notes, **self._write(session, output, sampler.keep, held.excluded)}
+                report.note(_RECIPE, map(os.path.relpath, recipe.save()))
+                report.note(_REMOVED, held.excluded)
+                report.next_steps = _next_steps(session, output, held, is_configured=not self.output)
         for topic, items in notes.items():
             report.note(topic, items)
         _describe(report, sampler, held, output)
@@ -93,9 +101,18 @@ class Sample:
             raise ReplayUsageError(f"{output} may be a real store. To replace it, also name it with -o.")
         return output
 
-    def _write(self, session: Session, output: Path, keep: Keep) -> dict[str, set[str]]:
-        overwrite = self.overwrite
-        return write_export(session, output, keep, overwrite=overwrite, as_sample=True, add=not overwrite)
+    def _write(self, session: Session, output: Path, keep: Keep, remove: set[str]) -> dict[str, set[str]]:
+        anew = self.overwrite
+        notes = write_export(
+            session, output, keep, overwrite=anew, as_sample=True, add=not anew, remove=remove
+        )
+        if remove:
+            with open_session(check_of_export(session, output)) as sample:
+                if left := remove.intersection(sample.stream_ids()):
+                    raise _refusal(
+                        session, output, f"still has the stream {min(left)}, which its adapter kept"
+                    )
+        return notes
 
 
 def _configured_output(check: Check) -> Path:
@@ -114,16 +131,23 @@ def _configured_output(check: Check) -> Path:
     return Path(path)
 
 
-def _held_at(session: Session, output: Path) -> Held:
+def _held_at(session: Session, output: Path, recipe: Recipe) -> Held:
     if not os.path.lexists(output) or (output.is_dir() and not any(output.iterdir())):
         return Held()
+    if difference := recipe.difference():
+        raise _refusal(session, output, f"{difference}. Nothing was changed")
     try:
         with open_session(check_of_export(session, output)) as earlier:
-            return Held.by(earlier)
+            return Held.by(earlier, excluded(session.check, earlier.source).all_left_out)
     except ReplayProofError as error:
-        raise ReplayUsageError(
-            f"{output} is there already, and cannot be added to: {error}\n--force replaces it."
-        ) from error
+        raise _refusal(session, output, f"is there already, and cannot be added to: {error}") from error
+
+
+def _refusal(session: Session, output: Path, why: str) -> ReplayUsageError:
+    check, purpose = session.check, "To make it anew"
+    is_named = all(isinstance(one, str | None) for one in (check.scrub, check.encrypt_with))
+    command = suggest(purpose, "sample", check, "-o", output, "--force").get(purpose) if is_named else None
+    return ReplayUsageError(f"{output} {why.rstrip('.')}.\n{purpose}: {command or 'give --force'}")
 
 
 @contextmanager
@@ -137,18 +161,25 @@ def _copy(session: Session, name: str, keep: Keep, *, scrubbed: bool) -> Iterato
             yield copy
 
 
-def _next_steps(session: Session, output: Path, *, is_configured: bool) -> dict[str, str]:
-    if session.check.encrypt_with:
-        return {}  # How the other key is given to a check depends on the adapter.
+def _next_steps(session: Session, output: Path, held: Held, *, is_configured: bool) -> dict[str, str]:
     if is_configured and (configured := session.check.configured):
         check = replace(configured, configured=configured)
     else:
         check = replace(check_of_export(session, output), fingerprint=output.with_suffix(".lzfp"))
-    if not isinstance(check.fingerprint, Path):
+    if not isinstance(fingerprint := check.fingerprint, Path):
         return {}
-    return suggest(
-        "To fingerprint it", "record", check, *(["--extend"] if check.fingerprint.exists() else [])
-    )
+    variable, setting = "", session.source.key_setting
+    if key := session.check.encrypt_with:
+        if setting in session.choice.options:
+            check = replace(check, options={**check.options, setting: key})
+        elif setting and isinstance(key, str) and key.isidentifier():
+            variable = f'{setting}="${key}" '
+        else:
+            return {}
+    # A fingerprint has the ids of the streams that left, and perhaps their values.
+    again = "--extend" if held.events and not held.excluded else "--force"
+    steps = suggest("To fingerprint it", "record", check, *([again] if fingerprint.exists() else []))
+    return {purpose: variable + command for purpose, command in steps.items()}
 
 
 def _describe(report: Report, sampler: Sampler, held: Held, output: Path) -> None:
@@ -157,7 +188,12 @@ def _describe(report: Report, sampler: Sampler, held: Held, output: Path) -> Non
     report.streams, report.events = len(sampler.lengths), sum(sampler.lengths.values())
     size = f"{count(report.events, 'event')} in {count(report.streams, 'stream')}"
     whole = f"{count(source['events'], 'event')} in {count(source['streams'], 'stream')}"
-    if not sampler.keep:
+    if held.excluded:
+        report.summary = (
+            f"removed {count(len(held.excluded), 'stream')} from {output} and added "
+            f"{count(report.events - held.size, 'event')}, so it now has {size}"
+        )
+    elif not sampler.keep:
         report.summary = f"nothing was added to {output}, which has {size}"
     elif held.events:
         report.summary = (

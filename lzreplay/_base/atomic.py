@@ -3,13 +3,13 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
-from lzreplay._base.locations import files_of, sqlite_path
+from lzreplay._base.locations import files_of, sqlite_path, would_name
 from lzreplay.errors import ReplayUsageError
 
 
@@ -58,10 +58,11 @@ def atomic_write(path: Path, *, overwrite: bool, private: bool = False) -> Itera
 
 
 @contextmanager
-def atomic_folder(path: Path, *, alone: bool = False) -> Iterator[Path]:
+def atomic_folder(path: Path, *, alone: bool = False, removing: Iterable[str] = ()) -> Iterator[Path]:
     """Yield a private draft of a folder, whose files move to `path` only if the block ends well.
 
     If they must be `alone` there, it is an error for `path` to hold another file of their kind.
+    The files named in `removing` then leave it, unless they were written again.
     """
     if os.path.lexists(path) and not path.is_dir():
         raise ReplayUsageError(f"cannot write into {path}: it is not a folder")
@@ -73,19 +74,23 @@ def atomic_folder(path: Path, *, alone: bool = False) -> Iterator[Path]:
                 draft.rename(path)
                 return
             names = {file.name for file in draft.iterdir()}
+            leaving = set(removing) - names
             for kind in {Path(name).suffix for name in names} if alone else ():
                 for other in sorted(path.rglob(f"*{kind}")):
-                    if draft not in other.absolute().parents and str(other.relative_to(path)) not in names:
+                    is_known = str(other.relative_to(path)) in names | leaving
+                    if draft not in other.absolute().parents and not is_known:
                         raise ReplayUsageError(f"{other} would stay as it is. Empty {path}, or name another.")
             for name in sorted(names):
                 (draft / name).replace(path / name)
+            for name in leaving:
+                (path / name).unlink()
     except OSError as error:
         raise ReplayUsageError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def refuse_to_replace_inputs(output: Path | None, *inputs: object) -> None:
-    """Not even --force lets a slip of the hand replace a store."""
-    if not output or not output.exists():
+def refuse_to_replace_inputs(output: Path | None, *inputs: object, is_folder: bool = False) -> None:
+    """Refuse an output that is an input, or would become a part of one. Not even --force allows that."""
+    if not output:
         return
     for given in inputs:
         path = sqlite_path(str(given)) if isinstance(given, str | Path) else None
@@ -93,3 +98,5 @@ def refuse_to_replace_inputs(output: Path | None, *inputs: object) -> None:
         with suppress(OSError):
             if path and any(map(output.samefile, files_of(path))):
                 raise ReplayUsageError(f"{output} is an input of this command, and will not be replaced")
+        if path and would_name(path, output, is_folder=is_folder):
+            raise ReplayUsageError(f"{output} would become a part of the source. Choose another folder.")

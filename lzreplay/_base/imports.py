@@ -1,9 +1,11 @@
-"""Find the user's files that a module imports, directly or not."""
+"""Find the user's files that a module imports, directly or not, and the code that a function uses."""
 
 import ast
 import importlib.util
+import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from lzreplay._base.user_code import is_user_file
 
@@ -18,12 +20,60 @@ def imported_closure(*starts: Path) -> set[Path]:
     return found
 
 
-def _imports(file: Path) -> Iterator[Path]:
+def statements_behind(code: Any) -> list[str]:
+    """The user's top-level statements that define a function or a class, and all that it names in turn.
+
+    They have no comments, and are matched by name alone, which may take in too many.
+    """
+    file = getattr(sys.modules.get(code.__module__), "__file__", None)
+    if not (file and is_user_file(file)):
+        return []
+    home = Path(file).resolve()
+    statements = {path: _parsed(path).body for path in sorted(imported_closure(home))}
+    line = code.__code__.co_firstlineno if "<lambda>" in code.__qualname__ else 0
+    taken = [one for one in statements[home] if one.lineno <= line <= (one.end_lineno or 0)]
+    names = {code.__qualname__.partition(".")[0], *(name for one in taken for name in _names_in(one))}
+    waiting = {one: _defined_by(one) for body in statements.values() for one in body}
+    while found := [one for one, defined in waiting.items() if defined & names]:
+        for one in found:
+            del waiting[one]
+            names |= _names_in(one) if not isinstance(one, ast.ImportFrom) else _renamed(one, names)
+        taken += found
+    return sorted(ast.unparse(one) for one in taken if not isinstance(one, ast.Import | ast.ImportFrom))
+
+
+def _defined_by(statement: ast.stmt) -> set[str]:
+    """The names that it binds, or whose objects it may change, as `FIELDS.add("email")` does."""
+    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        # A decorator may register it with another function, as `@scrub.register` does.
+        owners = (node for one in statement.decorator_list for node in ast.walk(one))
+        return {statement.name, *(ast.unparse(one.value) for one in owners if isinstance(one, ast.Attribute))}
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return {alias.asname for alias in statement.names if alias.asname}
+    if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
+        targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+        return {name for target in targets for name in _names_in(target)}
+    return _names_in(statement)
+
+
+def _renamed(statement: ast.ImportFrom, names: set[str]) -> set[str]:
+    return {alias.name for alias in statement.names if alias.asname in names}
+
+
+def _names_in(tree: ast.AST) -> set[str]:
+    nodes = (node for node in ast.walk(tree) if isinstance(node, ast.Name | ast.Attribute))
+    return {node.id if isinstance(node, ast.Name) else node.attr for node in nodes}
+
+
+def _parsed(file: Path) -> ast.Module:
     try:
-        nodes = ast.walk(ast.parse(file.read_bytes()))
+        return ast.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError):
-        return
-    for node in nodes:
+        return ast.Module([], [])
+
+
+def _imports(file: Path) -> Iterator[Path]:
+    for node in ast.walk(_parsed(file)):
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from _absolute_module_files(alias.name.split("."))

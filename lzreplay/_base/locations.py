@@ -5,6 +5,8 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 from lzreplay.errors import ReplayUsageError
@@ -55,6 +57,27 @@ def files_of(source: str) -> list[str]:
         for file in found:
             files.setdefault(os.path.realpath(file), file)
     return list(files.values())
+
+
+def would_name(source: str, path: Path, *, is_folder: bool) -> bool:
+    """Whether the source would name a file that is written at `path`, or in it if it `is_folder`."""
+    real = Path(os.path.realpath(path))
+    patterns = [glob.escape(source)] if os.path.lexists(source) else _members(source)
+    patterns += [os.path.dirname(one) or os.curdir for one in patterns if is_folder]
+    for number, pattern in enumerate(patterns):
+        folder, name = os.path.split(pattern.rstrip(os.sep))
+        matches = set(map(os.path.realpath, glob.glob(pattern, recursive=True)))
+        folders = set(map(os.path.realpath, glob.glob(folder or os.curdir, recursive=True)))
+        # What a pattern matches stands for all below it. The folder that holds its matches does not.
+        holds_matches = is_folder and 2 * number >= len(patterns)
+        for one in [real] if holds_matches else [real, *real.parents]:
+            if str(one) in matches:
+                return True
+            if one.name.startswith("."):
+                break
+            if str(one.parent) in folders and fnmatchcase(one.name, name):
+                return True
+    return False
 
 
 def as_seen_from(folder: str, source: str) -> str:

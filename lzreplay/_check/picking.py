@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import islice
 
 from lzreplay._base.text import count
 from lzreplay._check.check import Check
@@ -11,6 +12,7 @@ from lzreplay._sources.source import Source
 from lzreplay.errors import ReplayProofError, ReplayUsageError
 
 _IDS_SHOWN = 3
+_IDS_AT_ONCE = 10_000
 
 
 @dataclass
@@ -28,6 +30,10 @@ class Picks:
     def leave_out(self, reason: str, ids: Iterable[str]) -> None:
         self.left_out[reason] = self.wanted.intersection(ids)
         self.wanted -= self.left_out[reason]
+
+    @property
+    def all_left_out(self) -> set[str]:
+        return set[str]().union(*self.left_out.values())
 
     def list_in(self, report: Report) -> None:
         report.unchecked_streams += len(self.not_picked) + sum(map(len, self.left_out.values()))
@@ -48,11 +54,7 @@ def pick(check: Check, source: Source, ids: Collection[str], recorded: Collectio
     known = {*ids, *recorded}
     picks = Picks(pick_streams(check.streams, known) if check.streams else set(known))
     picks.not_picked = known - picks.wanted
-    for glob in check.exclude_streams:
-        picks.leave_out(f"by --exclude-stream {glob}", _matching(glob, known))
-    types = _types(source, sorted(picks.wanted.intersection(ids))) if check.exclude_types else {}
-    for glob in check.exclude_types:
-        picks.leave_out(f"by --exclude-type {glob}", (id for id in types if fnmatchcase(types[id], glob)))
+    _exclude(picks, check, source, ids)
     for reason, some in source.left_out().items():
         picks.leave_out(reason, some)
     if check.allow_deleted:
@@ -63,6 +65,26 @@ def pick(check: Check, source: Source, ids: Collection[str], recorded: Collectio
         if reasons:
             raise ReplayUsageError(f"every stream was left out, so there is nothing to check: {reasons}")
     return picks
+
+
+def excluded(check: Check, source: Source) -> Picks:
+    """The streams that the check's options exclude. The ids are read page by page, and no other is kept."""
+    picks, ids = Picks(set()), source.each_stream_id()
+    while (check.exclude_streams or check.exclude_types) and (page := set(islice(ids, _IDS_AT_ONCE))):
+        some = Picks(page)
+        _exclude(some, check, source, page)
+        for reason, left_out in some.left_out.items():
+            picks.left_out.setdefault(reason, set()).update(left_out)
+    return picks
+
+
+def _exclude(picks: Picks, check: Check, source: Source, ids: Collection[str]) -> None:
+    known = picks.wanted | picks.not_picked
+    for glob in check.exclude_streams:
+        picks.leave_out(f"by --exclude-stream {glob}", _matching(glob, known))
+    types = _types(source, sorted(picks.wanted.intersection(ids))) if check.exclude_types else {}
+    for glob in check.exclude_types:
+        picks.leave_out(f"by --exclude-type {glob}", (id for id in types if fnmatchcase(types[id], glob)))
 
 
 def pick_streams(globs: Iterable[str], ids: Collection[str]) -> set[str]:

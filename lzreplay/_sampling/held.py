@@ -16,20 +16,21 @@ _Head = tuple[int, str]
 
 @dataclass
 class Held:
-    """Each of these is by stream."""
+    """Each of these is by stream. They lack the `excluded` streams, which are to leave the sample."""
 
     surveys: dict[str, Survey] = field(default_factory=dict)
     events: dict[str, list[_Head]] = field(default_factory=dict)
     payloads: dict[str, dict[_Head, str]] = field(default_factory=dict)
+    excluded: set[str] = field(default_factory=set)
 
     @classmethod
-    def by(cls, sample: Session) -> "Held":
-        ids = sample.stream_ids()
+    def by(cls, sample: Session, excluded: set[str]) -> "Held":
+        ids = [id for id in sample.stream_ids() if id not in excluded]
         surveys = survey_each(sample, ids, by_seq=False)
         if errors := [error for survey in surveys.values() for _, error in survey.report.errors]:
             raise errors[0]
         events = {id: list(_heads(sample, id)) for id in ids}
-        return cls(surveys, events, {id: dict(_payloads(sample, id)) for id in ids})
+        return cls(surveys, events, {id: dict(_payloads(sample, id)) for id in ids}, excluded)
 
     @property
     def size(self) -> int:

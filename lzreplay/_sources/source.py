@@ -171,6 +171,8 @@ class Source(Adapter):
     encrypted = False
     # Whether subjects get the payloads' mappings as they are, and so can tell the order of their keys.
     shows_key_order = False
+    # What gives a check the key of an export: the name of one of its `options`, or else of a variable.
+    key_setting = ""
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -264,16 +266,19 @@ class Source(Adapter):
             flag = "--scrub of an encrypted source" if rewriting.key is None else "--encrypt-with"
             raise ReplayUsageError(f"{flag} does not apply here: an exported log cannot be encrypted")
         rewriting.not_scrubbed("stream ids", "event names")
-        earlier = entries_in(destination) if rewriting.adds else ()
-        entries = chain((one for one in earlier if one[0] not in keep), self._kept(keep, rewriting))
+        earlier = {one[:3]: one for one in entries_in(destination)} if rewriting.adds else {}
+        others = (one for one in earlier.values() if one[0] not in keep and one[0] not in rewriting.removes)
+        entries = chain(others, self._kept(keep, rewriting, earlier))
         write_exported(destination, entries, overwrite=overwrite)
 
-    def _kept(self, keep: Keep, rewriting: Rewriting) -> Iterator[Entry]:
+    def _kept(self, keep: Keep, rewriting: Rewriting, earlier: Mapping[Any, Entry]) -> Iterator[Entry]:
         decode = self.decoder() if rewriting.scrub else None
         for stream in self.streams(list(keep)):
             wanted = None if (seqs := keep[stream.id]) is None else set(seqs)
             for event in stream.events():
-                if wanted is None or event.seq in wanted:
+                if entry := earlier.get((stream.id, event.seq, event.name)):
+                    yield entry
+                elif wanted is None or event.seq in wanted:
                     place = f"seq {event.seq}"
                     with rewriting.guarding(stream.id, place, "decoding it"):
                         event = decode(event) if decode else event

@@ -73,22 +73,23 @@ def test_a_sample_has_no_identity_or_stack_trace_and_the_same_digests(tmp_path):
 
 
 @pytest.mark.usefixtures("cases_on_path")
-@pytest.mark.parametrize(("other", "encoding"), [(None, b"binary/nonce"), (Reversed, b"ci")])
-def test_an_encoded_history_is_written_with_the_other_codec_or_else_the_same(
-    other, encoding, edited, tmp_path
-):
+@pytest.mark.parametrize(("other", "encoding"), [("codec:NonceCodec", b"binary/nonce"), (Reversed, b"ci")])
+def test_an_encoded_history_is_written_only_with_a_codec_that_is_named(other, encoding, edited, tmp_path):
     workflows, options = edited("workflows"), {"codec": "codec:NonceCodec"}
     source = Check(
         workflows, ODD / "order-codec.json", options=options, scrub=scrub_order, encrypt_with=other
     )
+    with pytest.raises(ReplayUsageError, match="needs --encrypt-with"):
+        written(replace(source, encrypt_with=None), tmp_path / "out")
     _, check = written(source, tmp_path / "out")
     [log] = logs_of(check).values()
     assert log[0].payload["input"]["payloads"][0]["metadata"]["encoding"] == encoding
     assert b"customer" not in bytes_in(tmp_path / "out")
     assert run(check, Record()).passed
-    assert not against_history(workflows, tmp_path / "out", codec=other or options["codec"])
+    assert not against_history(workflows, tmp_path / "out", codec=other)
     seen = []
-    written(replace(check, scrub=lambda payload: seen.append(payload) or payload), tmp_path / "again")
+    looking = replace(check, scrub=lambda payload: seen.append(payload) or payload, encrypt_with=other)
+    written(looking, tmp_path / "again")
     assert seen[0]["customer"] == "nobody"
 
 

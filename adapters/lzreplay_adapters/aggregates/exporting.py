@@ -20,6 +20,8 @@ from lzreplay_adapters.aggregates.stores import POSITIONS_PER_FILE, Row, SqliteS
 from lzreplay_adapters.aggregates.writing import mark_store, write_store
 
 _SNAPSHOT_STRUCTURE = ("timestamp", "topic", "class_version")
+# An aggregate's id and a version.
+_Key = tuple[str, int]
 
 
 class ExportedRows:
@@ -31,12 +33,33 @@ class ExportedRows:
         self._events = Resealer(app.mapper, store, cipher, rewriting)
         self._snapshots = Resealer(_snapshot_mapper(app), store, cipher, rewriting)
         rewriting.not_scrubbed("aggregate ids", "topics")
+        self._old_events, self._old_snapshots = dict[_Key, Row](), dict[_Key, Row]()
+
+    def add_to(self, earlier: Path, table: str | None) -> None:
+        """Read an `earlier` export, whose rows keep their stored bytes."""
+        ours = self._store
+        with closing(SqliteStore(str(earlier), [Place(table or EVENTS_TABLE)], text_ids=False)) as store:
+            if not store.is_export or (store.text_ids, store.is_of_folder) != (
+                ours.text_ids,
+                ours.is_of_folder,
+            ):
+                raise ReplayUsageError(f"cannot add to {earlier}: it is no export of this kind of store")
+            self._old_events = {_key(row): row for row in store.events.in_order()}
+            self._old_snapshots = {_key(row): row for row in _all_snapshots(store)}
+        try:
+            list(self._events.written.entries(islice(self._old_events.values(), 1), None))
+        except ReplaySourceError:
+            raise ReplayUsageError(f"cannot add to {earlier}: it was written with another key") from None
+
+    def _event(self, row: Row) -> Row:
+        old = self._old_events.get(_key(row)) if self._old_events else None
+        return (*row[:3], old[3], row[4]) if old and old[2] == row[2] else self._events.event(row)
 
     def of_log(self, rows: Iterable[Row]) -> Iterator[Row]:
         """An event that is undecodable stops the export, since the whole log is one stream."""
         for row in rows:
             try:
-                yield self._events.event(row)
+                yield self._event(row)
             except Undecodable:
                 cause = "its state cannot be decoded for the function"
                 raise self._rewriting.failure(stream_id(str(row[0])), f"version {row[1]}", cause) from None
@@ -60,13 +83,13 @@ class ExportedRows:
         if not self._rewriting.scrub:
             events = (row for one in streams() for row in kept(one.id, one.event_rows()))
             snapshots = (row for one in streams() for row in kept(one.id, one.snapshot_rows()))
-            return map(self._events.event, events), map(self._snapshots.event, snapshots)
+            return map(self._event, events), map(self._snapshots.event, snapshots)
         safe: list[Row] = []
 
         def scrubbed() -> Iterator[Row]:
             for one in streams():
                 try:
-                    rows = list(map(self._events.event, kept(one.id, one.event_rows())))
+                    rows = list(map(self._event, kept(one.id, one.event_rows())))
                 except Undecodable:
                     self._rewriting.dropped(f"stream {one.id} (an event is undecodable)", stream=one.id)
                     continue
@@ -77,31 +100,20 @@ class ExportedRows:
         return scrubbed(), safe
 
     def joined(
-        self,
-        earlier: Path,
-        table: str | None,
-        is_replaced: Callable[[str], bool],
-        events: Iterable[Row],
-        snapshots: Iterable[Row],
+        self, keep: Keep, stream_of: Callable[[str], str], events: Iterable[Row], snapshots: Iterable[Row]
     ) -> tuple[Iterable[Row], Iterable[Row]]:
-        """These rows, and those of the `earlier` export, less the aggregates that are replaced."""
-        ours = self._store
-        with closing(SqliteStore(str(earlier), [Place(table or EVENTS_TABLE)], text_ids=False)) as store:
-            if not store.is_export or (store.text_ids, store.is_of_folder) != (
-                ours.text_ids,
-                ours.is_of_folder,
-            ):
-                raise ReplayUsageError(f"cannot add to {earlier}: it is no export of this kind of store")
-            old = [row for row in store.events.in_order() if not is_replaced(stream_id(row[0]))]
-            old_snapshots = [row for row in _all_snapshots(store) if not is_replaced(stream_id(row[0]))]
-        try:
-            list(self._events.written.entries(islice(old, 1), None))
-        except ReplaySourceError:
-            raise ReplayUsageError(f"cannot add to {earlier}: it was written with another key") from None
+        """These rows, and the earlier export's for other streams. `stream_of` takes an aggregate's id."""
+        if not self._old_events:
+            return events, snapshots
+        gone = {*keep, *self._rewriting.removes}
+        old, old_snapshots = (
+            [row for (id, _), row in rows.items() if stream_of(id) not in gone]
+            for rows in (self._old_events, self._old_snapshots)
+        )
         new, taken = list(events), {row[4] for row in old}
         if any(row[4] in taken for row in new):
             # It was made from a store that numbers its events differently, so these come after it.
-            step = POSITIONS_PER_FILE if ours.is_of_folder else 1
+            step = POSITIONS_PER_FILE if self._store.is_of_folder else 1
             shift = (max(taken) // step + 1) * step
             new = [(*row[:4], row[4] + shift) for row in new]
         return old + new, chain(old_snapshots, snapshots)
@@ -115,6 +127,9 @@ class ExportedRows:
         """
         rebuild, resealer = _Rebuild(self._events, events, projectors), self._snapshots
         for row in snapshots:
+            if old := self._old_snapshots.get(_key(row)):
+                yield old
+                continue
             try:
                 opened = resealer.open(row)
             except Undecodable:
@@ -156,6 +171,10 @@ class _Rebuild:
     def _between(self, after: int, through: int) -> Iterator[Any]:
         rows = (row for row in self._rows if after < row[1] <= through)
         return map(self._codec.decode, self._codec.entries(rows, None))
+
+
+def _key(row: Row) -> _Key:
+    return stream_id(str(row[0])), row[1]
 
 
 def _state_of(snapshot: Any) -> Any:

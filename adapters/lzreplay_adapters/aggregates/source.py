@@ -86,6 +86,7 @@ class StoreSource(Source):
     format = "eventsourcing"
     export_suffix = ".db"
     holds_still = True
+    key_setting = "CIPHER_KEY"
     # Whether an export says whose log it is.
     names_its_leader = False
 
@@ -152,10 +153,14 @@ class StoreSource(Source):
             for id in some:
                 yield AggregateStream(id, self.codec, self._snapshot_codec, self._store, batch)
 
-    def exported_rows(self, rewriting: Rewriting) -> ExportedRows:
+    def _exported_rows(self, destination: Path, rewriting: Rewriting) -> ExportedRows:
+        self._refuse_destination(destination)
         if rewriting.scrub or rewriting.key is not None:
             self._check_key()
-        return ExportedRows(self.app, self._store, rewriting)
+        exported = ExportedRows(self.app, self._store, rewriting)
+        if rewriting.adds and destination.exists():
+            exported.add_to(destination, self._table)
+        return exported
 
     def _refuse_destination(self, path: Path) -> None:
         name = self._store.name
@@ -230,12 +235,9 @@ class AggregateSource(StoreSource):
         return {stream.kind() for stream in streams if any(stream.snapshot_rows())}
 
     def rewrite(self, destination: Path, keep: Keep, rewriting: Rewriting, *, overwrite: bool) -> None:
-        self._refuse_destination(destination)
-        exported = self.exported_rows(rewriting)
+        exported = self._exported_rows(destination, rewriting)
         rows = exported.of_aggregates(lambda: self._aggregates(sorted(keep)), keep, lambda: self.projectors)
-        if rewriting.adds:
-            rows = exported.joined(destination, self._table, keep.__contains__, *rows)
-        self._write(destination, *rows, overwrite)
+        self._write(destination, *exported.joined(keep, lambda id: id, *rows), overwrite)
 
 
 class LogSource(StoreSource):
@@ -275,12 +277,10 @@ class LogSource(StoreSource):
     def _to_write(
         self, path: Path, keep: Keep, rewriting: Rewriting, events: Iterable[Row], snapshots: Iterable[Row]
     ) -> tuple[Iterable[Row], Iterable[Row]]:
-        self._refuse_destination(path)
-        exported = self.exported_rows(rewriting)
-        rows = exported.of_log(events), exported.snapshots_of_log(snapshots)
-        if rewriting.adds and path.exists():
-            return exported.joined(path, self._table, lambda id: self._stream_of(id) in keep, *rows)
-        return rows
+        exported = self._exported_rows(path, rewriting)
+        return exported.joined(
+            keep, self._stream_of, exported.of_log(events), exported.snapshots_of_log(snapshots)
+        )
 
     def _stream_of(self, aggregate_id: str) -> str:
         return aggregate_id.partition("/")[0] if self._store.is_of_folder else SOLE_STREAM

@@ -78,15 +78,26 @@ def write_histories(
     if destination.is_dir() and not overwrite and any(destination.iterdir()):
         refuse_existing(destination)
     # A run that is given again takes its earlier name, which scrubbing may have changed.
-    earlier = {_run_in(file.name): file.name for file in destination.glob("*_*.json") if rewriting.adds}
-    with atomic_folder(destination, alone=rewriting.stands_alone) as draft:
+    there = written_in(destination)
+    earlier = there if rewriting.adds else {}
+    is_new_sample = rewriting.as_sample and not rewriting.adds
+    leaving = there.keys() if is_new_sample else there.keys() & map(run_in_name, rewriting.removes)
+    with atomic_folder(
+        destination, alone=rewriting.stands_alone, removing=[there[run].name for run in leaving]
+    ) as draft:
         for history in histories:
-            name = file_name(history)
-            write_history(draft / earlier.get(_run_in(name), name), history, overwrite=False)
+            file = earlier.get(run_in_name(history.run_ids()[-1]))
+            write_history(draft / (file.name if file else file_name(history)), history, overwrite=False)
 
 
-def _run_in(name: str) -> str:
-    return name.rpartition("_")[2]
+def written_in(folder: Path) -> dict[str, Path]:
+    """The files that are named as an export names them, by `run_in_name`."""
+    named = ((re.fullmatch(r"[\w-]*_([0-9a-f-]{32,36})", file.stem), file) for file in folder.glob("*.json"))
+    return {run[1]: file for run, file in named if run}
+
+
+def run_in_name(run_id: str) -> str:
+    return run_id if re.fullmatch(r"[0-9a-f-]{36}", run_id) else blake3(run_id.encode()).hexdigest(16)
 
 
 def write_history(path: Path, history: History, *, overwrite: bool) -> None:
@@ -97,8 +108,6 @@ def write_history(path: Path, history: History, *, overwrite: bool) -> None:
 
 def file_name(history: History) -> str:
     """Ids are the user's text, so only a harmless part of them reaches the name."""
-    run_id = history.run_ids()[-1]
-    if not re.fullmatch(r"[0-9a-f-]{36}", run_id):
-        run_id = blake3(run_id.encode()).hexdigest(16)
+    run_id = run_in_name(history.run_ids()[-1])
     words = re.findall(r"[A-Za-z0-9]+", history.start.workflow_id or history.start.workflow_type.name)
     return f"{'-'.join(words)[:_NAME_CHARACTERS]}_{run_id}.json"

@@ -15,7 +15,7 @@ from lzreplay import ReplayEvent, ReplaySourceError, ReplayUsageError
 from lzreplay.adapter import Awaiter, Keep, PrivateCopy, Request, Rewriting, Source, Stream
 from lzreplay_adapters.temporal.claims import URL_PREFIX
 from lzreplay_adapters.temporal.features import run_features
-from lzreplay_adapters.temporal.files import HistoryFile, find_files, write_histories
+from lzreplay_adapters.temporal.files import HistoryFile, find_files, run_in_name, write_histories, written_in
 from lzreplay_adapters.temporal.history import History, checked_history
 from lzreplay_adapters.temporal.log import log_event
 from lzreplay_adapters.temporal.payloads import HistoryDecoder, PayloadReader
@@ -54,6 +54,7 @@ class HistorySource(Source):
     format = "temporal"
     export_suffix = ""
     holds_still = True
+    key_setting = "codec"
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -132,10 +133,10 @@ class HistorySource(Source):
         # An unreadable history stops the export before it has written anything.
         for stream_id in keep:
             self._listed(stream_id)
-        with closing(self._exported(keep, rewriting)) as histories:
+        with closing(self._exported(destination, keep, rewriting)) as histories:
             write_histories(destination, histories, rewriting, single=len(keep) == 1, overwrite=overwrite)
 
-    def _exported(self, keep: Keep, rewriting: Rewriting) -> Generator[History]:
+    def _exported(self, destination: Path, keep: Keep, rewriting: Rewriting) -> Generator[History]:
         def kept(stream_id: str) -> History:
             history, seqs = self.history(stream_id), keep[stream_id]
             return history if seqs is None else History(history.events[: max(seqs)])
@@ -144,7 +145,16 @@ class HistorySource(Source):
             yield from map(kept, keep)
             return
         scrubber = HistoryScrubber(self._settings, codec_of(rewriting.key), rewriting, self._awaiter)
-        yield from filter(None, (scrubber.rewritten(stream_id, kept(stream_id)) for stream_id in keep))
+        # A run may hold what the function takes out of another, even of a parent that is not kept.
+        for stream_id, run in self.listing.runs.items() if rewriting.scrub else ():
+            if isinstance(run, ListedRun) and len(self.listing.runs) > 1:
+                scrubber.learn_from(stream_id, self.history(stream_id))
+        there = written_in(destination) if rewriting.adds else {}
+        for stream_id in keep:
+            file = there.get(run_in_name(stream_id))
+            earlier = HistoryFile(file, str(file)).read() if file else None
+            if history := scrubber.rewritten(stream_id, kept(stream_id), earlier):
+                yield history
         rewriting.refuse_if_nothing_is_left(keep)
 
     def worker_token(self) -> Listing:

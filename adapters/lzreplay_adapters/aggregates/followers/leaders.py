@@ -85,6 +85,7 @@ class MergedLogs(Source):
     """Each leader's events keep their order. Folders give one stream for each name of a file."""
 
     format, export_suffix, holds_still, can_drop_events = "eventsourcing", "", True, True
+    key_setting = LogSource.key_setting
     strays: Sequence[str] = ()
 
     def __init__(self, request: Request, leaders: Mapping[str, LeaderLog]) -> None:

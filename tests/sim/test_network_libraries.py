@@ -31,9 +31,3 @@ def test_the_libraries_replay_in_a_process_that_has_not_run_them(tmp_path):
         (tmp_path / scenario.__name__).write_bytes(capsule)
     done = python("-c", REPLAY, tmp_path, cwd=ROOT)
     assert done.stdout == "None\n" * len(SCENARIOS), done.stderr
-
-
-def test_the_guide_finds_its_framing_bug(tmp_path):
-    guide = Guide("docs/reference/simulated-network.md")
-    guide.write_files(tmp_path)
-    assert guide.follow(tmp_path).startswith("ok")

@@ -1,9 +1,11 @@
 """Real clients and servers run unchanged between nodes, and replay exactly."""
 
+import subprocess
+import sys
+
 import pytest
 
 from lzreplay.sim import ReplayCapsule, ReplayIdentity, run_sim_case
-from tests.guides import Guide, python
 from tests.sim.network_scenarios import SCENARIOS
 from tests.support import ROOT
 
@@ -29,5 +31,5 @@ def test_the_libraries_replay_in_a_process_that_has_not_run_them(tmp_path):
     for scenario in SCENARIOS:
         capsule = ReplayCapsule.encode(run_sim_case(scenario, seed=7), ReplayIdentity("build", "sut"))
         (tmp_path / scenario.__name__).write_bytes(capsule)
-    done = python("-c", REPLAY, tmp_path, cwd=ROOT)
+    done = subprocess.run([sys.executable, "-c", REPLAY, tmp_path], cwd=ROOT, capture_output=True, text=True)
     assert done.stdout == "None\n" * len(SCENARIOS), done.stderr

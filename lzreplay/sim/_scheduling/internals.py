@@ -1,6 +1,6 @@
 """The standard library's private names that the simulator relies on. A test checks each assumption.
 
-`streams/loop.py` also subclasses asyncio's selector loop and its transport.
+`_network/socket_loop.py` also subclasses asyncio's selector loop and its transport.
 """
 
 import asyncio.mixins

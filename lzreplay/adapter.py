@@ -1,4 +1,4 @@
-"""All that an adapter may import, beside `lzreplay` itself. docs/reference/adapters.md is the guide.
+"""All that an adapter may import, beside `lzreplay` itself. docs/guides/adapters.md is the guide.
 
 An adapter is a class, named by an entry point of the group `lzreplay.adapters`:
 

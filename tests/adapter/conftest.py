@@ -1,13 +1,14 @@
 import pytest
 
-from tests.guides import Guide
+from tests.manual.pages import Page, copy_example
 
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     """Install entry points as pip would, for the commands that the test starts in `tmp_path`."""
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    Guide("docs/reference/adapters.md").write_files(tmp_path)
+    copy_example("driver", tmp_path)
+    Page.at("docs/reference/adapters.md").write_files(tmp_path)
 
     def install(**points):
         info = tmp_path / "more_adapters-1.0.dist-info"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.guides import Guide, edit, python
+from tests.manual.pages import Page, edit, shell
 from tests.support import lzreplay, lzreplay_json
 
 METER = ("meter:Meter", "usage.jsonl")
@@ -18,9 +18,19 @@ SWALLOWING = """            with run.handling(event.seq, event.name, lambda: mac
 """
 
 
-def test_the_guide_prints_what_it_shows(install, tmp_path):
+@pytest.mark.parametrize("path", ["docs/guides/adapters.md", "docs/reference/adapters.md"])
+def test_the_pages_print_what_they_show(install, tmp_path, path):
     install(machines="machine_driver:MachineDriver", folders="folders:Folders")
-    Guide("docs/reference/adapters.md").follow(tmp_path)
+    [commands] = Page.at(path).blocks("console")
+    assert Page(f"```console\n{commands}```").follow(tmp_path)
+
+
+def test_a_driver_that_declares_its_handlers_has_an_idle_one_named(install, tmp_path):
+    install(machines="declaring_driver:DeclaringDriver")
+    with (tmp_path / "meter.py").open("a") as file:
+        file.write("\n    def on_reset(self):\n        self.cents = 0\n")
+    _, report = lzreplay_json("record", *METER, "-o", "f", cwd=tmp_path)
+    assert report["reach"]["handlers_not_run"] == ["meter.py:12 Meter.on_reset"]
 
 
 @pytest.mark.parametrize("handled", [HANDLED, APPLIED_OUTSIDE], ids=["as the guide says", "carelessly"])
@@ -117,5 +127,5 @@ def test_the_conformance_checks_catch_a_broken_promise(install, tmp_path, file, 
     install(machines="looping_driver:LoopingDriver", folders="folders:Folders")
     edit(tmp_path / file, old, new)
     test = "source" if file == "folders.py" else "driver"
-    done = python("-m", "pytest", "-q", "test_adapters.py", "-k", test, cwd=tmp_path)
+    done = shell(f"pytest -q test_adapters.py -k {test}", tmp_path)
     assert any(line.startswith("E ") and promise in line for line in done.stdout.splitlines()), done.stdout

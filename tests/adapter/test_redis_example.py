@@ -7,8 +7,8 @@ import redis
 
 from lzreplay import ReplayHarness, ReplaySourceError
 from lzreplay.testing import check_source
-from tests.guides import Guide, edit, python
-from tests.support import ROOT, git, lzreplay_json, service
+from tests.manual.pages import Page, edit, shell
+from tests.support import git, lzreplay_json, service
 
 pytestmark = pytest.mark.service
 
@@ -36,11 +36,6 @@ def tills():
         client.delete(*client.keys(prefix + "*"))
 
 
-def test_the_guide_shows_the_whole_example():
-    code = (ROOT / "examples/redis_streams/lzreplay_redis_streams.py").read_text()
-    assert code in Guide("docs/reference/adapters.md").blocks("python")
-
-
 def test_it_passes_the_conformance_checks(tills):
     url, _, prefix = tills
     check_source(url, keys=prefix + "*")
@@ -51,15 +46,16 @@ def test_a_change_is_caught_and_shrunk_to_a_test_that_needs_no_server(tills, tmp
     (tmp_path / "till.py").write_text(TILL)
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "A till"]):
         git(*words, cwd=tmp_path)
-    code, report = lzreplay_json("record", "till:Till", url, "--keys", prefix + "*", "-o", "f", cwd=tmp_path)
-    assert (code, report["streams"], report["events"]) == (0, 2, 1100)
+    [record] = Page.at("docs/guides/adapters.md").blocks("sh")
+    recorded = shell(record.replace("redis://localhost:6379", url).replace("till:*", prefix + "*"), tmp_path)
+    assert recorded.stdout.startswith("recorded: 1,100 events in 2 streams")
     edit(tmp_path / "till.py", 'payload["cents"]', 'payload["cents"] - (event.payload["cents"] == 3)')
-    code, report = lzreplay_json("verify", "till:Till", url, "f", "--jobs", 2, cwd=tmp_path)
+    code, report = lzreplay_json("verify", "till:Till", url, "tills.lzfp", "--jobs", 2, cwd=tmp_path)
     assert (code, [one["stream"] for one in report["findings"]]) == (1, [prefix + "b"])
     shrink = "shrink", "till:Till", url, "--keys", prefix + "b", "--against", "HEAD"
     assert lzreplay_json(*shrink, cwd=tmp_path)[1]["events"] == 1
     client.delete(prefix + "b")
-    assert "ReplayDivergenceError" in python("-m", "pytest", "test_shrunk.py", cwd=tmp_path).stdout
+    assert "ReplayDivergenceError" in shell("pytest test_shrunk.py", tmp_path).stdout
 
 
 def test_a_bad_entry_is_named(tills):

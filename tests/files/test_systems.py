@@ -1,6 +1,7 @@
 """Each system's export, read with `--format`."""
 
 import json
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,7 @@ from lzreplay._sources.formats import FORMATS
 from lzreplay._sources.reader import LogFileReader
 from lzreplay.adapter import Request
 from tests.files.logs import Tally, export, payloads, read, read_streams, refusal, write
-from tests.guides import mentions
-from tests.support import ROOT
+from tests.manual.pages import Page, mentions
 
 EXPORTS = Path(__file__).parent / "exports"
 ACCOUNT = "00000000-0000-4000-8000-00000000000"
@@ -53,9 +53,14 @@ def test_the_error_names_the_format_and_the_format_reads_the_export(tmp_path, fi
 
 
 def test_every_format_is_in_the_guide_and_another_is_refused():
-    guide = (ROOT / "docs" / "reference" / "log-files.md").read_text()
+    guide = Page.at("docs/guides/log-files.md").text
     assert all(mentions(guide, f"--format {name}") for name in FORMATS)
     assert "--format is one of cloudevents, kcat" in refusal(EXPORTS / "marten.json", format="axon")
+
+
+def test_the_reference_shows_a_real_exported_record(tmp_path):
+    [record] = Page.at("docs/reference/log-files.md").blocks("json")
+    assert read_streams(write(tmp_path, record)) == {"/oslo": [(0, "paid", {"amount": Decimal("1.50")})]}
 
 
 def test_a_wrapper_needs_no_format():

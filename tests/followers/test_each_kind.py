@@ -5,7 +5,7 @@ import pytest
 
 from lzreplay import ReplayHarness
 from tests.followers.conftest import on_sqlite
-from tests.guides import edit
+from tests.manual.pages import edit
 from tests.support import ROOT, git, lzreplay_json
 
 BILLING, VIEWS = "tests.followers.billing", "tests.followers.views"

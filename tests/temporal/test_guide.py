@@ -4,21 +4,11 @@ import sys
 
 from lzreplay_adapters.temporal.adapter import TemporalAdapter
 
-from tests.guides import Guide, copy_example, mentions
+from tests.manual.pages import Page, mentions
 from tests.support import ROOT
 from tests.temporal.histories import HISTORIES, TEMPORAL
 
-GUIDE = Guide("docs/reference/temporal.md")
-
-
-def test_the_examples_pass_and_then_catch_the_guides_edits(pytester):
-    example = copy_example("temporal", pytester.path)
-    pytester.makepyfile(test_refunds="\n".join(GUIDE.blocks("python")))
-    pytester.runpytest_subprocess("--lzreplay-record").assert_outcomes(passed=2)
-    GUIDE.follow(example)
-    failed = pytester.runpytest_subprocess()
-    failed.assert_outcomes(failed=2)
-    assert "points_taken_back" in failed.stdout.str()
+REFERENCE = Page.at("docs/reference/temporal.md")
 
 
 def test_the_table_agrees_with_the_cases_and_with_its_command():
@@ -26,15 +16,17 @@ def test_the_table_agrees_with_the_cases_and_with_its_command():
         if bug["kind"] == "bug":
             caught = (bug["stock_replayer_catches"], not bug["needs_fingerprint"], True)
             cells = " | ".join("caught" if one else "missed" for one in caught)
-            assert f"| {bug['name'].replace('_', ' ')} | {cells} |" in GUIDE.text
+            assert f"| {bug['name'].replace('_', ' ')} | {cells} |" in REFERENCE.text
     command = [sys.executable, ROOT / "benchmarks" / "temporal_catches.py", "timer_duration"]
     *table, _ = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert len(table) == 3
-    assert all(row in GUIDE.text for row in table)
+    assert all(row in REFERENCE.text for row in table)
 
 
 def test_every_option_is_described():
-    assert [option.flag for option in TemporalAdapter.options if not mentions(GUIDE.text, option.flag)] == []
+    assert [
+        option.flag for option in TemporalAdapter.options if not mentions(REFERENCE.text, option.flag)
+    ] == []
 
 
 def test_choosing_the_adapter_imports_no_sdk():

@@ -1,0 +1,3 @@
+class Machine:
+    def send(self, name, data):
+        getattr(self, f"on_{name}")(**data)

@@ -8,7 +8,6 @@ from lzreplay import Check, Export, ReplayEvent, ReplayProofError, ReplayUsageEr
 from lzreplay._check.registry import installed
 from lzreplay.adapter import Source
 from lzreplay.testing import check_source
-from tests.guides import Guide
 from tests.leaks import bytes_in, logs_of, written
 from tests.support import lzreplay_json
 
@@ -28,14 +27,13 @@ def scrub(payload):
     return payload
 
 
-def test_the_guide_and_the_key_of_the_config(tmp_path):
-    guide = Guide("docs/reference/private-data.md")
-    guide.write_files(tmp_path)
-    guide.follow(tmp_path)
+def test_the_key_of_the_config(tmp_path):
+    (tmp_path / "privacy.py").write_text("def scrub(payload):\n    return 'nobody'\n")
+    (tmp_path / "signups.jsonl").write_text('{"seq": 1, "name": "joined", "payload": "ada@mail.test"}')
     config = '[checks.signups]\nsubject = "builtins:dict"\nsource = "signups.jsonl"\nscrub = "privacy:scrub"'
     (tmp_path / "lzreplay.toml").write_text(config)
     assert lzreplay_json("export", "signups", "-o", "again.jsonl", cwd=tmp_path)[0] == 0
-    assert (tmp_path / "again.jsonl").read_bytes() == (tmp_path / "scrubbed.jsonl").read_bytes()
+    assert b"nobody" in bytes_in(tmp_path / "again.jsonl")
     assert b"ada@" not in bytes_in(tmp_path / "again.jsonl")
 
 

@@ -34,6 +34,7 @@ _DATA_OVER_BUDGET = Topic("data_over_budget", "Pairs and values left out by --ma
 _REACH_LOST = Topic("reach_lost", "Reach that scrubbing lost")
 _DATA_LOST = Topic("values_lost", "Replaced by scrubbing, and so not covered")
 _OUT_OF_REACH = Topic("not_covered", "Not covered, since the sample holds another form of the stream")
+_BROKEN = Topic("broken_by_scrubbing", "Streams were left out, since --scrub makes them fail")
 _REMOVED = Topic("removed", "Removed from the sample, since they are excluded", weakens_pass=False)
 _RECIPE = Topic("recipe", "Keep this with the sample, to add to it later", weakens_pass=False)
 _COUNTERS = Topic("counters", "These keep rising or falling, so no prefix has their extreme")
@@ -57,6 +58,10 @@ class Sample:
             rewriting = rewriting_of(session.check)
             output = self._settled(output, check, session.source.export_suffix)
             refuse_to_replace_inputs(output, check.source, is_folder=not session.source.export_suffix)
+            if rewriting.scrub or rewriting.key is not None:
+                # A source that cannot do that says so now, before the long read.
+                with TemporaryDirectory(prefix="lzreplay-") as folder:
+                    write_export(session, Path(folder, f"none{session.source.export_suffix}"), {})
             recipe = Recipe(output, rewriting)
             held = Held() if self.overwrite else _held_at(session, output, recipe)
             if not rewriting.scrub and (stream := held.rewritten_stream(session)):
@@ -66,13 +71,16 @@ class Sample:
                 )
             sampler = Sampler(session, held, partial(_copy, session, output.name))
             report = sampler.survey()
-            if check.streams or check.exclude_streams or check.exclude_types or session.source.left_out():
-                session.pick().list_in(report)
+            sampler.picks.list_in(report)
+            if held.excluded:
+                report.notes.pop("matched_nothing", None)  # The source may have erased them already.
             report.finish(session.source)
             if report.passed:
                 sampler.choose(check.max_events)
             if report.passed and not sampler.lengths:
                 message = f"no stream fits within --max-events {check.max_events}"
+                if sampler.broken:
+                    message = f"--scrub makes the replay fail: once scrubbed, {min(sampler.broken).name}"
                 report.errors.append((None, ReplayUsageError(message)))
             if not report.passed:
                 return replace(report, closing="Nothing was written.")
@@ -225,6 +233,7 @@ def _describe(report: Report, sampler: Sampler, held: Held, output: Path) -> Non
         report.closing += f" --max-events {sampler.events_to_cover_all} would have room for the rest."
     for topics, features in [
         ((_FAULTS, _FAULTS), {one for one in sampler.covered if one.kind == "outcome"}),
+        ((_BROKEN, _BROKEN), sampler.broken),
         ((_OVER_BUDGET, _DATA_OVER_BUDGET), sampler.over_budget),
         ((_REACH_LOST, _DATA_LOST), sampler.lost),
         ((_OUT_OF_REACH, _OUT_OF_REACH), sampler.out_of_reach),

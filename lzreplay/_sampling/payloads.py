@@ -4,10 +4,12 @@ Tallies merge to the same result in any grouping. Whether a field has few values
 mapping's keys are data, is settled only once the whole source is in.
 """
 
+import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -17,6 +19,7 @@ from uuid import UUID
 from blake3 import blake3
 
 from lzreplay._sampling.features import ENTRY, ITEM, Feature, Witness, keep_best
+from lzreplay._sampling.forms import of_date, of_list, of_number, of_numeral, of_text
 
 # The most values that are still few. There are about 250 countries, and 50 numbers are rather a quantity.
 _MOST = {"text": 300, "number": 50, "keys": 300}
@@ -89,10 +92,11 @@ class _Range:
 class Place:
     """What was seen at one place in the payloads of one type of event."""
 
-    __slots__ = ("has_few_keys", "members", "ranges", "sightings", "types", "values", "widest")
+    __slots__ = ("forms", "has_few_keys", "members", "ranges", "sightings", "types", "values", "widest")
 
     def __init__(self) -> None:
         self.types: dict[str, Witness] = {}
+        self.forms: dict[str, Witness] = {}
         self.values: dict[str, _Values] = defaultdict(_Values)
         self.ranges: dict[str, _Range] = {}
         # If it has `ENTRY`, the keys are data, and that one member stands for them all.
@@ -106,7 +110,7 @@ class Place:
         cls = type(value)
         name = str(value) if cls is bool else cls.__name__
         if cls is str:
-            self._add_text(value, witness)
+            self._add_text(value, witness, within)
         elif value is None or cls is bool:
             pass
         elif isinstance(value, Enum | UUID):
@@ -121,6 +125,7 @@ class Place:
     def absorb(self, other: "Place") -> None:
         """Nothing of `other` is shared afterwards."""
         keep_best(self.types, other.types.items())
+        keep_best(self.forms, other.forms.items())
         self.sightings, self.widest = self.sightings + other.sightings, max(self.widest, other.widest)
         for name, values in other.values.items():
             self.values[name].absorb(values, _MOST[name])
@@ -161,6 +166,8 @@ class Place:
         """Those of this tally, where `whole` is the settled tally of the source."""
         for name, witness in self.types.items():
             yield Feature("shape", event, path, name), witness
+        for name, witness in self.forms.items():
+            yield Feature("shape", event, path, ("form", name)), witness
         for name in self.values.keys() & whole.values.keys():
             for value, witness in (self.values[name].best or {}).items():
                 yield Feature("shape" if name == "keys" else "value", event, path, value), witness
@@ -177,7 +184,12 @@ class Place:
             if step in whole.members:
                 yield from member.features(whole.members[step], event, (*path, step))
 
-    def _add_text(self, text: str, witness: Witness) -> None:
+    def _add_text(self, text: str, witness: Witness, within: tuple[int, ...]) -> None:
+        if text.startswith(("{", "[")) and len(within) < _DEEPEST:
+            with suppress(ValueError, RecursionError):
+                self._add_other(json.loads(text), witness, (*within, id(text)))
+                self._add_forms(["JSON"], witness)
+                return
         self._measure("length", len(text), witness)
         if not (quantity := _QUANTITY(text)) or (quantity[1] and not quantity[2]):
             is_long = len(text) > _LONGEST_TEXT_KEPT
@@ -186,9 +198,19 @@ class Place:
         else:
             self.values["number"].add(text, witness, _MOST["number"])
         if quantity and quantity[1]:
-            self._measure("numeral", Decimal(text), witness)
+            self._measure("numeral", number := Decimal(text), witness)
+            self._add_forms(of_numeral(text, number), witness)
         elif quantity:
             self._measure("date", text, witness)
+            self._add_forms(of_date(text), witness)
+        else:
+            self._add_forms(of_text(text), witness)
+
+    def _add_forms(self, names: Iterable[str], witness: Witness) -> None:
+        known = self.forms
+        for name in names:
+            if witness < known.setdefault(name, witness):
+                known[name] = witness
 
     def _add_number(self, number: float | Decimal, witness: Witness) -> str:
         """Returns what sets it apart from others of its type."""
@@ -201,6 +223,8 @@ class Place:
         else:
             number = int(number)
         self.values["number"].add(number, witness, _MOST["number"])
+        if not isinstance(number, int):
+            self._add_forms(of_number(number), witness)
         # A Decimal may refuse to be compared with a float.
         self._measure("decimal" if isinstance(number, Decimal) else "number", number, witness)
         return "" if number > 0 else " below zero" if number else " zero"
@@ -210,6 +234,7 @@ class Place:
             self._add_members(value, witness, within)
         elif isinstance(value, list | tuple | set | frozenset):
             self._measure("length", len(value), witness)
+            self._add_forms(of_list(value), witness)
             # Each position of such a row has a meaning of its own.
             is_row = isinstance(value, tuple) or (isinstance(value, list) and len(within) == 1)
             for position, member in enumerate(value):
@@ -218,11 +243,13 @@ class Place:
         elif isinstance(value, date | time):
             moment = value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value
             self._measure("date", text := moment.isoformat(), witness)
+            if isinstance(value, datetime):
+                self._add_forms(of_date(value.isoformat()), witness)
             self.values["number"].add(text, witness, _MOST["number"])
         elif isinstance(value, timedelta):
             self._add_number(value.total_seconds(), witness)
         elif isinstance(value, str):
-            self._add_text(str.__str__(value), witness)
+            self._add_text(str.__str__(value), witness, within)
         elif isinstance(value, bytes | bytearray):
             self._measure("length", len(value), witness)
         else:

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from itertools import takewhile
 from typing import Protocol
 
+from lzreplay._check.picking import Picks, excluded
 from lzreplay._check.report import Report
 from lzreplay._check.session import Session
 from lzreplay._fingerprint.event import MAX_SEQ
@@ -29,6 +30,7 @@ class Sampler:
 
     Of the source's `wanted` features, the sample then has the `covered` ones. Of the others, some are
     `lost` to scrubbing, some are `out_of_reach` of what may be added, and the rest were over the budget.
+    `broken` has the failures that scrubbing would cause, whose streams are not taken.
     """
 
     def __init__(self, session: Session, held: Held, open_copy: OpenCopy) -> None:
@@ -37,11 +39,12 @@ class Sampler:
         self.keep: dict[str, Sequence[int] | None] = {}
         self.lengths = {id: len(events) for id, events in held.events.items()}
         self.lost, self.out_of_reach, self.counters = set[Feature](), set[Feature](), set[Feature]()
+        self.broken, self._unfit = set[Feature](), set[str]()
         self.drawn = self.events_to_cover_all = 0
 
     def survey(self) -> Report:
         """Replay the whole source. The report counts it, and has its errors."""
-        streams, ids, self.is_one_log = _listed(self._session)
+        streams, ids, self.picks, self.is_one_log = _listed(self._session)
         self._whole = whole = survey_source(self._session, ids, streams, by_seq=self.is_one_log)
         for name, place in whole.payloads.items():
             tally = self._tallies[name] = Place()
@@ -99,7 +102,7 @@ class Sampler:
             chosen = choose(gains, costs, budget)
         budget -= sum(map(costs.__getitem__, chosen))
         for one in drawn:
-            if one not in chosen and one.size <= budget:
+            if one not in chosen and one.size <= budget and one.stream not in self._unfit:
                 chosen.append(one)
                 budget, self.drawn = budget - one.size, self.drawn + 1
         for one in sorted(chosen, key=lambda one: one.stream):
@@ -118,6 +121,9 @@ class Sampler:
             again = survey_each(self._session, [stream], by_seq=True, last_seq=seqs[-1])
             before = self._features(again)[stream]
             after = self._as_written({stream: before}, needed, seqs)[stream]
+            if self._unfit:
+                self.lost = set(needed)
+                return
             self.lost = {
                 one for one in needed if one not in after and (one in before or one.kind not in CODE)
             }
@@ -154,8 +160,16 @@ class Sampler:
             for one in {one for id in rekeyed for one in before[id].keys() - rekeyed[id] if one.kind in CODE}:
                 self.wanted.pop(one, None)
                 needed.pop(one, None)
-        # A stream that cannot be scrubbed is dropped.
-        return {id: {} for id in before} | of_copy(scrubbed=True) if self._session.check.scrub else before
+        if not self._session.check.scrub:
+            return before
+        after = of_copy(scrubbed=True)
+        for id in list(after):
+            if failures := {one for one in after[id].keys() - before[id] if one.kind == "outcome"}:
+                self.broken |= failures
+                del after[id]
+        # The copy lacks the streams that could not be scrubbed at all.
+        self._unfit = before.keys() - after
+        return {id: after.get(id, {}) for id in before}
 
     def _drawn(self) -> list[Witness]:
         """Of twice as many streams with the lowest lots, the shorter half."""
@@ -168,12 +182,15 @@ class Sampler:
         return {id: survey.features(self._whole, self._tallies) for id, survey in surveys.items()}
 
 
-def _listed(session: Session) -> tuple[int, Iterable[str], bool]:
-    """How many streams to survey, their ids, and whether the source is one log that any prefix of replays."""
+def _listed(session: Session) -> tuple[int, Iterable[str], Picks, bool]:
+    """How many streams to survey, their ids, those left out, and whether a prefix of one log will do."""
     check, source = session.check, session.source
-    is_whole = not (check.streams or check.exclude_streams or check.exclude_types or source.left_out())
     in_source = sum(1 for _ in source.each_stream_id())
     is_one_log = in_source == 1 and session.driver.checkpoints_each_event
-    if is_whole and in_source > 1:
-        return in_source, source.each_stream_id(), False
-    return len(ids := session.stream_ids()), ids, is_one_log
+    if in_source > 1 and not (check.streams or source.left_out()):
+        picks = excluded(check, source)
+        if in_source > len(left_out := picks.all_left_out):
+            ids = (id for id in source.each_stream_id() if id not in left_out)
+            return in_source - len(left_out), ids, picks, False
+    picks = session.pick()
+    return len(picks.present), picks.present, picks, is_one_log

@@ -63,3 +63,14 @@ def test_a_bad_entry_is_named(tills):
     entry = client.xadd(prefix + "b", {"data": "{}"}).decode()
     with pytest.raises(ReplaySourceError, match=f"entry {entry} of {prefix}b"):
         ReplayHarness(dict, keys=prefix + "*").record(url)
+
+
+def test_a_sample_of_it_needs_no_server(tills, tmp_path):
+    url, client, prefix = tills
+    client.xtrim(prefix + "a", 20, approximate=False)
+    exec(TILL, module := {})
+    harness = ReplayHarness(module["Till"], keys=prefix + "*")
+    assert harness.sample(url, tmp_path / "sample.jsonl").events == 25
+    assert harness.sample(url, tmp_path / "sample.jsonl").summary.startswith("nothing was added")
+    (harness := ReplayHarness(module["Till"])).record(tmp_path / "sample.jsonl")
+    assert harness.report.streams == 2

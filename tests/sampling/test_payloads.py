@@ -1,7 +1,8 @@
+import json
 import pickle
 import random
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
 
@@ -72,3 +73,33 @@ def test_objects_are_looked_into_even_if_they_refer_to_themselves():
     lines[10].tier, lines[20].price, lines[31].price = Tier.GOLD, Decimal(999), Decimal("NaN")
     lines[40].at, lines[50].parent = start - timedelta(days=1), lines[50]
     assert streams_taken([{"lines": [line]} for line in lines]) == {0, 10, 20, 31, 40, 50, 89}
+
+
+def test_the_only_value_of_its_form_is_taken():
+    chance = random.Random(2)
+
+    def usual():
+        return {
+            "who": "".join(chance.choices("abcdefgh", k=chance.randint(5, 20))),
+            "at": (at := datetime(2024, 1, 1, tzinfo=UTC) + timedelta(hours=chance.randrange(9000))),
+            "iso": at.isoformat(),
+            "price": f"{chance.uniform(-9, 99):.2f}",
+            "weight": chance.randrange(1, 9999) / 100,
+            "tags": chance.sample("abc", chance.randint(0, 3)),
+            "blob": json.dumps({"kind": chance.choice(["norm", "comm"]), "n": chance.randrange(9999)}),
+        }
+
+    june = datetime(2024, 6, 6, tzinfo=UTC)
+    rare = {
+        "who": ["zoëabc", "zoe\u0308abc", "abc😀def", " padded", "two words", "o'brien", "Capital"],
+        "at": [june.astimezone(timezone(timedelta(hours=2))), june.replace(microsecond=5)],
+        "iso": [f"2024-06-06T10:00:00{end}" for end in ("+05:30", "-04:00", "Z", "", ".5+00:00")],
+        "price": ["5.125", "0.00", "07.50"],
+        "weight": [5.125],
+        "tags": [["a", "a"]],
+        "blob": [json.dumps({"kind": "rare", "n": 500})],
+    }
+    planted = [usual() | {field: value} for field, values in rare.items() for value in values]
+    taken = streams_taken([usual() for _ in range(600)] + planted)
+    assert taken >= set(range(600, 600 + len(planted)))
+    assert len(taken) < 60

@@ -146,7 +146,7 @@ class HistorySource(Source):
             return
         scrubber = HistoryScrubber(self._settings, codec_of(rewriting.key), rewriting, self._awaiter)
         # A run may hold what the function takes out of another, even of a parent that is not kept.
-        for stream_id, run in self.listing.runs.items() if rewriting.scrub else ():
+        for stream_id, run in self.listing.runs.items() if rewriting.scrub and keep else ():
             if isinstance(run, ListedRun) and len(self.listing.runs) > 1:
                 scrubber.learn_from(stream_id, self.history(stream_id))
         there = written_in(destination) if rewriting.adds else {}

@@ -153,10 +153,11 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
             sys.path.insert(0, scratch)
             counts = try_case(name, Path(scratch).resolve(), options)
-        print(" ", ", ".join(f"{number} {what}" for what, number in counts.items()), flush=True)
+        print(" ", ", ".join(f"{number} {what}" for what, number in counts.items()) or "no edits", flush=True)
         total += counts
     print("In all:", ", ".join(f"{number} {what}" for what, number in total.items()))
-    print(f"The sample catches {total['caught by the sample'] / max(total['caught by the source'], 1):.1%}.")
+    if caught := total["caught by the source"]:
+        print(f"The sample catches {total['caught by the sample'] / caught:.1%}.")
 
 
 if __name__ == "__main__":

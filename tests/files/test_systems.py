@@ -1,6 +1,8 @@
 """Each system's export, read with `--format`."""
 
 import json
+import re
+import shlex
 from decimal import Decimal
 from pathlib import Path
 
@@ -56,6 +58,30 @@ def test_every_format_is_in_the_guide_and_another_is_refused():
     guide = Page.at("docs/guides/log-files.md").text
     assert all(mentions(guide, f"--format {name}") for name in FORMATS)
     assert "--format is one of cloudevents, kcat" in refusal(EXPORTS / "marten.json", format="axon")
+
+
+def test_each_command_in_the_guides_table_reads_its_systems_export(tmp_path):
+    table = write(tmp_path, 'id,type,payload\n1,made,"{""kg"": 1}"\n')
+    exports = {
+        "Any PostgreSQL table": table,
+        "Any SQLite table": table,
+        "CloudEvents": "cloudevents.jsonl",
+        "Kafka": "kcat_headers.jsonl",
+        "Debezium": "debezium_kcat.jsonl",
+        "DynamoDB Streams": "dynamodb_get_records.json",
+        "KurrentDB": "kurrent_feed.json",
+        "Marten": "marten.json",
+        "Message DB": "message_db.csv",
+    }
+    row = r"^\| ([\w ]+) \|.*`lzreplay record app:Subject \S+ (.*) -o app.lzfp` \|$"
+    flags = dict(re.findall(row, Page.at("docs/guides/log-files.md").text, re.M))
+    assert flags.keys() == exports.keys()
+    for system, file in exports.items():
+        words = shlex.split(flags[system])
+        names = (flag.removeprefix("--").replace("-", "_") for flag in words[::2])
+        harness = ReplayHarness(Tally, **dict(zip(names, words[1::2], strict=True)))
+        harness.record(EXPORTS / file)
+        assert harness.report.events, system
 
 
 def test_the_reference_shows_a_real_exported_record(tmp_path):

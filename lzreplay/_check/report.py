@@ -190,6 +190,8 @@ class Report:
                 f"change is kept elsewhere (in a database, on a class){ignored}, return it from observe()."
             )
             self.errors.append((None, ReplaySubjectError(message)))
+        for tally in self.reach.tallies.values():
+            tally.conclude(len(source.stream_ids()))
         self.sort()
 
     def sort(self) -> None:

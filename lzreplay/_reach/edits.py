@@ -2,11 +2,11 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
-from lzreplay._reach.outline import Definition, Outline, Site, Statement, Token
+from lzreplay._reach.outline import Definition, Import, Outline, Site, Statement, Token
 
 _MOST_PAIRS = 250_000
 
@@ -16,7 +16,7 @@ class Edit:
     """A changed line, and the `site` in `definition` that must run for the change to be tested.
 
     For something that was taken out, those are the old version's. If the whole line `is_deleted`,
-    so are `file` and `line`.
+    so are `file` and `line`. A class that `is_moved` differs only in its module or in what holds it.
     """
 
     file: str
@@ -25,6 +25,7 @@ class Edit:
     site: Site
     is_in_old: bool = False
     is_deleted: bool = False
+    is_moved: bool = False
 
 
 def edits_between(old: Mapping[str, Outline], new: Mapping[str, Outline]) -> list[Edit]:
@@ -32,10 +33,16 @@ def edits_between(old: Mapping[str, Outline], new: Mapping[str, Outline]) -> lis
     files = {outline: name for side in (old, new) for name, outline in side.items()}
     before, after = ([one for each in side.values() for one in each.definitions] for side in (old, new))
     pairs = _take_pairs(before, after, files)
-    edits: list[Edit] = []
-    gone = [(one, statement) for one in before for statement in _without_head(one)]
-    added = [(one, statement) for one in after for statement in _without_head(one)]
+    edits = [_edit(one, one.statements[0].tokens[0], files) for one in _swapped_imports(old, new)]
+    gone, added = _statements_of(before), _statements_of(after)
+    names = {one.qualified_name for each in new.values() for one in each.definitions}
     for was, now in pairs:
+        if (files[was.outline], was.qualified_name) != (files[now.outline], now.qualified_name):
+            head = _edit(now, now.statements[0].tokens[0], files)
+            if now.is_class:
+                edits.append(replace(head, is_moved=True))
+            elif _has_another_class(was, now, names):
+                edits.append(head)
         for first, second in _differing(was.statements, now.statements) if was.shape != now.shape else ():
             if first and second:
                 edits += _edits_within(was, first, now, second, files)
@@ -45,10 +52,39 @@ def edits_between(old: Mapping[str, Outline], new: Mapping[str, Outline]) -> lis
                 added.append((now, second))
     edits += (_edit(one, token, files) for one, statement in added for token in statement.tokens)
     moved = {statement.text for _, statement in added}
-    for one, statement in gone:
-        if statement.text not in moved and not _is_placeholder(statement):
-            edits += (_deletion(one, token, files) for token in statement.tokens)
+    lost = [(one, each) for one, each in gone if each.text not in moved and not _is_placeholder(each)]
+    # A handler with nothing in it still says that its event can be read.
+    counted = {one for one, _ in lost}
+    lost += [(one, one.statements[0]) for one in before if one not in counted and not one.is_annotation]
+    edits += (_deletion(one, token, files) for one, statement in lost for token in statement.tokens)
     return edits
+
+
+def _swapped_imports(old: Mapping[str, Outline], new: Mapping[str, Outline]) -> Iterator[Import]:
+    """The imports that give a name of the old version to something else, other than to follow a move."""
+    left = {(name, one.name) for name, outline in new.items() for one in outline.definitions if not one.owner}
+    moved = [[one.module] for name, one in old.items() if not new[name].path.exists()] + [
+        [outline.module, one.name]
+        for name, outline in old.items()
+        for one in outline.definitions
+        if not one.owner and (name, one.name) not in left
+    ]
+    for file, outline in new.items():
+        for name, imports in outline.imports.items():
+            earlier = [one.origin for one in old[file].imports.get(name, ())]
+            if all(origin[-len(end) :] != end for origin in earlier for end in moved) and earlier:
+                # A relative import lacks the start of its name.
+                yield from (one for one in imports if not any(_end_alike(one.origin, was) for was in earlier))
+
+
+def _end_alike(first: Sequence[str], second: Sequence[str]) -> bool:
+    return all(one == other for one, other in zip(reversed(first), reversed(second), strict=False))
+
+
+def _has_another_class(was: Definition, now: Definition, names: Collection[str]) -> bool:
+    """Whether a member has left a class that is still there."""
+    owner, new_owner = (one.owner and one.owner.qualified_name for one in (was, now))
+    return bool(was.owner and was.owner.is_class) and owner != new_owner and owner in names
 
 
 def _take_pairs(
@@ -75,9 +111,15 @@ def _take_pairs(
     return pairs
 
 
-def _without_head(definition: Definition) -> Sequence[Statement]:
-    """What a new or deleted definition counts as. A `def` or `class` line adds nothing to the body."""
-    return [] if definition.is_class else definition.statements[1:] or definition.statements
+def _statements_of(definitions: Sequence[Definition]) -> list[tuple[Definition, Statement]]:
+    """What new or deleted definitions count as. A `def` line adds nothing to the body."""
+    whole = set(definitions)
+    return [
+        (one, statement)
+        for one in definitions
+        if not (one.is_annotation and one.owner in whole)
+        for statement in one.statements[1:] or one.statements
+    ]
 
 
 def _differing(

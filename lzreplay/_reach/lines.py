@@ -10,20 +10,26 @@ from lzreplay._base.user_code import format_location
 
 @dataclass(frozen=True, order=True)
 class ChangedLine:
-    """A line that `is_deleted` has the revision's file, number and text, and was reached if it ran there."""
+    """A line that `is_deleted` has the revision's file, number and text, and was reached if it ran there.
+
+    One that `is_unsure` is not known to be reached: it is an entry of a table or an enum that was used.
+    """
 
     file: str
     number: int
     is_deleted: bool
     is_reached: bool
     text: str
+    is_unsure: bool = False
 
     @property
     def location(self) -> str:
         return f"{self.file}:{self.number}"
 
     def __str__(self) -> str:
-        return f"{self.location} (deleted)" if self.is_deleted else self.location
+        remarks = {"deleted": self.is_deleted, "no lookup is known to have read it": self.is_unsure}
+        said = ", ".join(remark for remark, holds in remarks.items() if holds)
+        return f"{self.location} ({said})" if said else self.location
 
 
 @dataclass(frozen=True)

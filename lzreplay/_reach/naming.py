@@ -16,6 +16,7 @@ from lzreplay._reach.reach import Reach
 
 _BUILDERS = ("__init__", "__post_init__")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_CALLS = ("PRECALL", "CALL", "KW_NAMES")
 _NO_EFFECT = ("EXTENDED_ARG", "PUSH_NULL")
 
 
@@ -23,7 +24,7 @@ class NamedCode:
     """What the `roots` name, what that names, and so on, other than any class that `is_apart`.
 
     Of each class on the way, the `methods` are followed too. `texts` pairs each thing that is named
-    with the text that comes right after it, as the first argument of a call does.
+    with a text that is its only argument.
     """
 
     def __init__(
@@ -133,7 +134,9 @@ class NamedCode:
                     named, holder = member, named if issubclass(type(named), type) else None
                     continue
                 if type(named) is str:
-                    self.texts.append((before, named))
+                    # From Python 3.13, the names of keywords are a constant.
+                    if operation in _CALLS or (operation == "LOAD_CONST" and type(argument) is tuple):
+                        self.texts.append((before, named))
                 elif named is not None:
                     yield named, holder
                 before, named, holder = named, None, None

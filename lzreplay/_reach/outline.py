@@ -2,6 +2,7 @@
 
 import ast
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,9 +11,14 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from lzreplay._reach.functions import codes_in
+from lzreplay._reach.tracer import Span, spans_of
+
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+# The names of the definitions that hold a function's annotations.
+PARAMETERS, RESULT = "(parameters)", "(result)"
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
-# These change nothing that a function does.
+# These change nothing that a function's own code does.
 _INERT_FIELDS = ("annotation", "returns", "type_comment", "type_params", "kind", "ctx")
 _INERT_STATEMENTS = (ast.Global, ast.Nonlocal, ast.Import, ast.ImportFrom)
 
@@ -22,10 +28,14 @@ class Site:
     """Code here has run if `function` was entered and, if there are `lines`, any of them ran.
 
     `function` is a first line and a name. It is None for code that runs as its module is imported.
+    Where a line can run without the code, as with an arm of `a if b else c`, its `span` must have run too.
+    In a table that is built on import, `entry` has the key at each depth, and whether that is a dict's.
     """
 
     function: tuple[int, str] | None
     lines: frozenset[int] = frozenset()
+    span: Span | None = None
+    entry: tuple[tuple[str, bool], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -64,7 +74,10 @@ class Statement:
 
 @dataclass(eq=False)
 class Definition:
-    """A function, a class, or a statement that sets or fills a variable of a module or a class."""
+    """A function, a class, or a statement that sets or fills a variable of a module or a class.
+
+    An imported name is one too. So are the annotations of a function's parameters, and that of its result.
+    """
 
     outline: "Outline"
     owner: "Definition | None"
@@ -79,6 +92,18 @@ class Definition:
     @property
     def is_class(self) -> bool:
         return isinstance(self.node, ast.ClassDef)
+
+    @property
+    def is_annotation(self) -> bool:
+        return self.name in (PARAMETERS, RESULT)
+
+    @property
+    def is_variable(self) -> bool:
+        return not (self.is_function or self.is_class or self.is_annotation)
+
+    @property
+    def is_field(self) -> bool:
+        return isinstance(self.node, ast.AnnAssign)
 
     @property
     def qualified_name(self) -> str:
@@ -110,7 +135,9 @@ class Definition:
             start = node.pattern.lineno if isinstance(node, ast.match_case) else node.lineno
             # The first line of `if (` may have no instruction.
             lines = frozenset([start, *(one.line for one in self._tokens(node, None, "", start, site))])
-            yield Statement(nesting, list(self._tokens(node, None, "", start, replace(site, lines=lines))))
+            span = _span(node) if nesting and self.outline.shares_its_line(node) else None
+            own = replace(site, lines=lines, span=span)
+            yield Statement(nesting, list(self._tokens(node, None, "", start, own)))
             for name in _BLOCKS:
                 block = getattr(node, name, [])
                 is_elif = name == "orelse" and [type(node), *map(type, block)] == [ast.If, ast.If]
@@ -131,6 +158,10 @@ class Definition:
         # The compiler folds constants, and leaves nothing on their lines.
         elif parent and site.lines and line in self.outline.lines_with_code:
             site = replace(site, lines=frozenset([line]))
+        if site.function and _is_optional(node, parent, role) and self.outline.has_code_in(_span(node)):
+            site = replace(site, span=_span(node))
+        elif not site.function and self.is_variable and (key := self._key_of(node, parent)):
+            site = replace(site, entry=(*site.entry, key))
         skipped = [*_INERT_FIELDS, *(() if isinstance(node, ast.expr) else _BLOCKS)]
         if node is self.node and isinstance(node, ast.AnnAssign):
             skipped = []  # A library may convert a field's value to its type.
@@ -150,6 +181,19 @@ class Definition:
             if isinstance(part, ast.AST):
                 yield from self._tokens(part, node, name, line, site)
 
+    def _key_of(self, node: Any, table: Any) -> tuple[str, bool] | None:
+        """The key of the entry that a node is part of, if its parent is a table or sets an entry."""
+        match table:
+            case ast.Dict(keys, values) if key := keys[(keys if node in keys else values).index(node)]:
+                return ast.unparse(key), True
+            case ast.Call(ast.Name("dict"), keywords=keywords) if node in keywords:
+                return repr(node.arg), True
+            case ast.Assign([ast.Subscript(slice=key)]):
+                return ast.unparse(key), True
+            case ast.List(entries) | ast.Tuple(entries) if node in entries:
+                return str(entries.index(node)), False
+        return None
+
 
 class Outline:
     """A file's definitions at every depth. A file that is missing, or is not Python, has none."""
@@ -168,44 +212,120 @@ class Outline:
     def text_of(self, line: int) -> str:
         return self._lines[line - 1]
 
-    @cached_property
-    def lines_with_code(self) -> set[int]:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                codes = [compile(self.tree, self.path, "exec", dont_inherit=True)]
-        except SyntaxError:
-            return set()
-        for code in codes:
-            codes += [one for one in code.co_consts if isinstance(one, CodeType)]
-        return {line for code in codes for _, _, line in code.co_lines() if line}
+    def shares_its_line(self, node: ast.AST) -> bool:
+        """Whether a statement comes after something else, as in `if a: b`."""
+        return isinstance(node, ast.stmt) and bool(
+            self.text_of(node.lineno).encode()[: node.col_offset].strip()
+        )
+
+    def has_code_in(self, span: Span) -> bool:
+        return any(is_within(one, span) for line in lines_of(span) for one in self._spans[line])
 
     @cached_property
-    def imports(self) -> dict[str, list[str]]:
-        """For each name that an import binds, the parts of its full name, less any leading dots."""
-        bound = {}
+    def lines_with_code(self) -> set[int]:
+        return {line for code in self._codes for _, _, line in code.co_lines() if line}
+
+    @cached_property
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+
+    @cached_property
+    def imports(self) -> dict[str, list["Import"]]:
+        """By the name that they bind."""
+        bound = defaultdict(list)
         for node in ast.walk(self.tree):
             for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
                 parts = f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".").split(".")
                 if isinstance(node, ast.Import) and not alias.asname:
                     parts = parts[:1]
-                bound[alias.asname or parts[-1]] = parts
-        return bound
+                name = alias.asname or parts[-1]
+                bound[name].append(Import(self, None, name, alias, origin=parts))
+        return dict(bound)
+
+    def origin_of(self, name: str | None) -> list[str]:
+        return self.imports[name][-1].origin if name in self.imports else []
+
+    @property
+    def module(self) -> str:
+        """The last part of its name."""
+        return self.path.parent.name if self.path.stem == "__init__" else self.path.stem
+
+    @cached_property
+    def _codes(self) -> list[CodeType]:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return list(codes_in(compile(self.tree, self.path, "exec", dont_inherit=True)))
+        except SyntaxError:
+            return []
+
+    @cached_property
+    def _spans(self) -> dict[int, set[Span]]:
+        by_line = defaultdict(set)
+        for span in (span for code in self._codes for span in spans_of(code) if span):
+            by_line[span[0][0]].add(span)
+        return by_line
 
     def _gather(self, holder: Any, owner: Definition | None) -> None:
         for node in (node for name in _BLOCKS for node in getattr(holder, name, [])):
             if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
-                self._gather(node, self._add(owner, node.name, node))
+                self._gather(node, added := self._add(owner, node.name, node))
+                if added.is_function:
+                    self._add_annotations(added)
             elif any(hasattr(node, name) for name in _BLOCKS):
                 self._gather(node, owner)
             elif not owner or owner.is_class:
                 for name in _variables_set_by(node):
                     self._add(owner, name, node)
 
+    def _add_annotations(self, function: Definition) -> None:
+        parameters = [one.annotation for one in ast.walk(function.node.args) if isinstance(one, ast.arg)]
+        for name, each in ((PARAMETERS, parameters), (RESULT, [function.node.returns])):
+            if given := list(filter(None, each)):
+                self._add(function, name, ast.copy_location(ast.Tuple(given, ast.Load()), given[0]))
+
     def _add(self, owner: Definition | None, name: str, node: ast.AST) -> Definition:
         self.definitions.append(definition := Definition(self, owner, name, node))
         if owner:
             owner.members.append(definition)
         return definition
+
+
+@dataclass(eq=False)
+class Import(Definition):
+    """`origin` has the parts of the full name of what is imported, less any leading dots."""
+
+    origin: list[str] = field(default_factory=list)
+
+
+def is_within(inner: Span, outer: Span) -> bool:
+    return outer[0] <= inner[0] and inner[1] <= outer[1]
+
+
+def lines_of(span: Span) -> range:
+    return range(span[0][0], span[1][0] + 1)
+
+
+def _span(node: Any) -> Span:
+    return (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+
+
+def _is_optional(node: ast.AST, parent: Any, role: str) -> bool:
+    """Whether the parent can be evaluated without this part of it."""
+    match parent:
+        case ast.IfExp():
+            return role != "test"
+        case ast.BoolOp(values=operands) | ast.Compare(comparators=operands):
+            return node in operands[1:]
+        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+            return role != "generators"
+    return role in ("ifs", "msg", "guard")
+
+
+def last_name(node: ast.AST) -> str:
+    """The `b` of `a.b[0](c)`."""
+    while isinstance(node, ast.Call | ast.Subscript):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return getattr(node, "attr", None) or getattr(node, "id", "")
 
 
 def root_name(node: ast.AST) -> str | None:

@@ -1,9 +1,11 @@
 """What a check reached, gathered from each of its streams."""
 
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from lzreplay._base.user_code import is_user_class
 from lzreplay._reach.functions import ReplayFunction, placed
 from lzreplay._reach.lines import ChangedLines, Counts
 from lzreplay._reach.tracer import Trace
@@ -13,6 +15,9 @@ class Tally(Protocol):
     """What one kind of subject adds up over its streams. Calling its class makes an empty one."""
 
     def absorb(self, other: Any) -> None: ...
+
+    def conclude(self, streams: int) -> None:
+        """Every stream is in. The source has this many, counting those that were left out."""
 
     def to_json(self) -> object: ...
 
@@ -39,6 +44,8 @@ class Reach:
     # Those that are named if they never run, each with the types of event that run it.
     handlers: dict[ReplayFunction, set[str]] = field(default_factory=dict)
     seen_to_run: set[ReplayFunction] = field(default_factory=set)
+    # The classes that stored events are read into, by file and qualified name, and whether any was.
+    classes: dict[tuple[str, str], bool] = field(default_factory=dict)
     # By their keys in the JSON.
     tallies: dict[str, Tally] = field(default_factory=dict)
     # A comparison's other side, which is traced if the change deletes something.
@@ -66,6 +73,13 @@ class Reach:
         """A replay could run these too, but the driver cannot tell whether it did."""
         self.code.update(filter(None, map(placed, functions)))
 
+    def declare_class(self, cls: type, *, used: bool, attribute: str | None = None) -> None:
+        """Stored events are read into this class, or with its help. An `attribute` may be `used` apart."""
+        for base in filter(is_user_class, cls.__mro__):
+            if file := getattr(sys.modules.get(base.__module__), "__file__", None):
+                name = ".".join(filter(None, [base.__qualname__.replace(".<locals>", ""), attribute]))
+                self.classes[file, name] = used or self.classes.get((file, name), False)
+
     @property
     def event_types_unseen(self) -> list[str]:
         return sorted(self.declared_types.difference(self.event_types, self.types_seen_otherwise))
@@ -92,6 +106,8 @@ class Reach:
         self.seen_to_run |= other.seen_to_run
         for handler, events in other.handlers.items():
             self.handlers.setdefault(handler, set()).update(events)
+        for place, used in other.classes.items():
+            self.classes[place] = used or self.classes.get(place, False)
         for key, tally in other.tallies.items():
             self.tallies.setdefault(key, type(tally)()).absorb(tally)
 

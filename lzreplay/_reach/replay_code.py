@@ -1,28 +1,37 @@
 """Work out the replay code: what a replay entered, what a driver declares, and all that those could use.
 
-What code could use is read from its text, so a function that is found only by a computed name may be missed.
+Whatever shapes a class that they could build is part of it, since a library may read or call that unasked.
 """
 
 import ast
 import os
-import re
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, cached_property
-from itertools import product
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from lzreplay._base.imports import imported_closure
-from lzreplay._reach.outline import Definition, Outline, Site, Token, root_name
+from lzreplay._reach.outline import (
+    PARAMETERS,
+    RESULT,
+    Definition,
+    Outline,
+    Site,
+    Token,
+    is_within,
+    last_name,
+    lines_of,
+    root_name,
+)
 from lzreplay._reach.reach import Reach
+from lzreplay._reach.uses import PLAIN_DECORATORS, Use, Uses, decorator_names, is_called, is_property, spread
 
-# On an object of unknown class, `add` or `update` is a container's far more often than the user's.
-_OF_BUILTINS = frozenset(name for kind in (dict, list, set, str) for name in dir(kind))
-_PROPERTIES = frozenset(["property", "cached_property", "setter"])
-_PLAIN_DECORATORS = _PROPERTIES | {"staticmethod", "classmethod", "cache", "lru_cache", "singledispatch"}
-_FILLING = frozenset(["append", "add", "setdefault", "update", "insert", "extend"])
-# A definition, and whether it is reached only by running it as a module is imported.
+# A definition, and whether it is used only in passing: a function that runs as a module is imported, or a
+# class that holds replay code but is not built by it.
 _Visit = tuple[Definition, bool]
+_ENUMS = ("Enum", "Flag", "Choices")
+_NOT_OF_REPLAY = ("__repr__", "__str__", "__init_subclass__")
 
 
 class ReplayCode:
@@ -37,278 +46,249 @@ class ReplayCode:
         real = cache(lambda file: Path(os.path.realpath(file)))
         self._entered = {(real(file), line, name) for file, line, name in reach.trace.functions}
         self._lines = {(real(file), line) for file, line in reach.trace.lines}
+        self._spans = defaultdict(list)
+        for file, span in reach.trace.spans:
+            self._spans[real(file), span[0][0]].append(span)
         self._traced_files = {file for file, _ in self._lines}
         self._starts = {(real(one.file), one.first_line) for one in reach.code}
+        self._handlers = {(real(one.file), one.first_line) for one in reach.handlers}
+        self._classes = {(real(file), name): used for (file, name), used in reach.classes.items()}
         self._files, self._known = files, {real(one.path): one for one in known}
         self._real = real
-        self._uses = cache(lambda definition: list(self._find_uses(definition)))
 
-    def has_run(self, definition: Definition, site: Site) -> bool:
-        """For a variable or a class, this is whether a line that uses it has run."""
-        if not site.function:
-            return (definition, False) in self._used
-        file = self._real(definition.outline.path)
-        # In a file whose lines were not traced, any line of a function that was entered may have run.
-        is_any_line = not site.lines or file not in self._traced_files
-        has_line = is_any_line or any((file, line) in self._lines for line in site.lines)
-        return has_line and (file, *site.function) in self._entered
+    def has_run(self, definition: Definition, site: Site) -> bool | None:
+        """For a variable or a class, this is whether it was used. None says that it cannot be known."""
+        if site.function:
+            return self._classes.get(self._place(definition), self._has_run(definition, site))
+        if (definition, False) in self._used:
+            return self._has_read(definition, site.entry) if site.entry else True
+        if definition.is_class:
+            return (definition, True) in self._used and not self.is_declared(definition)
+        return None if self._is_enum(owner := definition.owner) and (owner, False) in self._used else False
 
     def holds(self, definition: Definition, site: Site) -> bool:
         """Whether this is replay code. A lambda may be, though the function that makes it is not.
 
         Imports are not traced. So a function that only they run counts if its result went unused.
         """
-        if (site.function and self.has_run(definition, site)) or (definition, False) in self._usable:
+        if (site.function and self._is_entered_at(definition, site)) or (definition, False) in self._usable:
             return True
-        return (definition, True) in self._usable and self._used.isdisjoint(
-            product([definition], (False, True))
-        )
+        if self.is_declared(definition):
+            return True
+        is_used = (definition, False) in self._used or (definition, True) in self._used
+        return (definition, True) in self._usable and (definition.is_class or not is_used)
+
+    def is_declared(self, one: Definition) -> bool:
+        """Whether a driver reads stored events with this class or attribute, and says if it did."""
+        return self._place(one) in self._classes
 
     @property
     def functions(self) -> list[Definition]:
-        return [one for one, at_import in self._usable if one.is_function and not at_import]
+        return [one for one, in_passing in self._usable if one.is_function and not in_passing]
+
+    @cached_property
+    def _uses(self) -> Uses:
+        files = self._files(*{file for file, *_ in (*self._entered, *self._starts, *self._classes)})
+        return Uses(self._known.get(file) or Outline(file) for file in set(map(self._real, files)))
 
     @cached_property
     def _usable(self) -> set[_Visit]:
-        starts = (one for one in self._all if (self._real(one.outline.path), one.first_line) in self._starts)
-        declared = [one for one in starts if not one.is_class]
-        classes = [one.owner for one in declared if one.owner and one.owner.is_class]
-        roots = [(one, False) for one in (*declared, *filter(self._is_entered, self._all))]
-        return _spread([*roots, *((one, True) for one in classes)], self._could_use)
+        every = self._uses.definitions
+        functions = [one for one in every if self._is_entered(one) or self._start(one) in self._starts]
+        classes = [one.owner for one in functions if one.owner and one.owner.is_class]
+        classes += [one for one in every if one.is_class and self.is_declared(one)]
+        return _settle(
+            [*((one, False) for one in functions), *((one, True) for one in classes)], self._could_use
+        )
 
     @cached_property
     def _used(self) -> set[_Visit]:
         """The variables and classes that the lines which ran have used, at first hand or through others."""
+        every = self._uses.definitions
+        starts = (one for one in every if self._is_entered(one) or self._classes.get(self._place(one)))
+        return _settle([(one, False) for one in starts], self._did_use)
 
-        def onward(one: Definition, at_import: bool) -> Iterator[_Visit]:
-            if one.is_class:
-                yield from ((member, False) for member in one.members if type(member.node) is ast.AnnAssign)
-            if one.owner and one.owner.is_class and (not one.is_function or self._is_entered(one)):
-                yield one.owner, False
-            for other, token in self._uses(one):
-                is_imported = not token.site.function or at_import
-                if is_imported or self.has_run(one, token.site):
-                    yield other, is_imported and other.is_function and _is_called(token)
-
-        return _spread(((one, False) for one in self._all if self._is_entered(one)), onward)
-
-    @cached_property
-    def _all(self) -> list[Definition]:
-        files = self._files(*{file for file, *_ in (*self._entered, *self._starts)})
-        outlines = (self._known.get(file) or Outline(file) for file in set(map(self._real, files)))
-        return [definition for outline in outlines for definition in outline.definitions]
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[Definition]]:
-        named = defaultdict(list)
-        for one in self._all:
-            named[one.name].append(one)
-        return named
-
-    @cached_property
-    def _modules(self) -> set[str]:
-        return {part for one in self._all for part in one.outline.path.with_suffix("").parts}
-
-    @cached_property
-    def _by_decorator(self) -> dict[str | None, list[Definition]]:
-        decorated = defaultdict(list)
-        for one in self._all:
-            for decorator in one.decorators:
-                decorated[root_name(decorator)].append(one)
-        return decorated
-
-    def _is_entered(self, one: Definition) -> bool:
-        return (self._real(one.outline.path), one.first_line, one.name) in self._entered
-
-    def _could_use(self, one: Definition, at_import: bool) -> Iterator[_Visit]:
-        for other, token in self._uses(one):
+    def _could_use(self, classes: set[Definition], visit: _Visit) -> Iterator[_Visit]:
+        one, in_passing = visit
+        for other, token, certainty in self._uses.of(one):
+            if certainty == "any" and other.owner not in classes:
+                continue
             is_decorator = any(token.node in ast.walk(each) for each in one.decorators)
-            is_imported = at_import or is_decorator or not token.site.function
-            if other.is_function and (_is_called(token) or token.node in one.decorators):
+            is_imported = in_passing or is_decorator or not token.site.function
+            if other.is_class and _is_only_a_holder(one, token):
+                if any(
+                    each.is_variable and each.name == getattr(token.parent, "attr", 0)
+                    for each in other.members
+                ):
+                    yield other, True
+            elif other.is_function and (is_called(token) or token.node in one.decorators):
                 yield other, is_imported
-            # Another decorator hands the function to a framework, which runs it elsewhere, as an activity.
-            elif not other.is_function or _PLAIN_DECORATORS.issuperset(_decorator_names(other)):
+            elif not other.is_function or PLAIN_DECORATORS.issuperset(decorator_names(other)):
+                yield other, False
+            elif self._uses.library_decorators(other):
+                # A framework runs it elsewhere, as an activity, and reads the stored result by its type.
+                yield from ((member, False) for member in other.members if member.name == RESULT)
+            elif certainty != "named":
                 yield other, False
         for member in one.members:
-            if one.is_function:
-                yield member, at_import and any(self._calls(one, member))
-            # An object that only holds declared code, such as a transcoding, is made before any replay.
-            elif _is_run_unasked(member) and not (at_import and member.name == "__init__"):
+            if member.is_annotation:
+                if member.name == PARAMETERS and self._has_typed_parameters(one):
+                    yield member, False
+            elif one.is_function:
+                calls = (is_called(use.token) for use in self._uses.of(one) if use.used is member)
+                yield member, in_passing and any(calls)
+            elif self._shapes(member, one, in_passing):
                 yield member, False
-        if not at_import:
-            yield from ((other, False) for other in self._registered_with(one))
+        if not in_passing:
+            yield from ((other, False) for other in self._uses.registered_with(one))
 
-    def _calls(self, one: Definition, member: Definition) -> Iterator[bool]:
-        return (_is_called(token) for other, token in self._uses(one) if other is member)
+    def _did_use(self, classes: set[Definition], visit: _Visit) -> Iterator[_Visit]:
+        one, in_passing = visit
+        if one.is_class and not in_passing and not self._is_enum(one):
+            shaping = (each for each in one.members if each.is_variable and self._shapes(each, one, False))
+            yield from ((member, False) for member in shaping if not self.is_declared(member))
+        if one.owner and one.owner.is_class and (one.is_variable or self._is_entered(one)):
+            yield one.owner, one.is_variable
+        read = (RESULT, PARAMETERS) if self._is_entered(one) else (RESULT,)
+        yield from self._usable.intersection((member, False) for member in one.members if member.name in read)
+        for other, token, certainty in self._uses.of(one):
+            is_imported = not token.site.function or in_passing
+            if not (is_imported or self._has_run(one, token.site)):
+                continue
+            if other.is_function:
+                yield other, is_imported and is_called(token)
+            elif other.is_class and certainty == "named":
+                may_be_built = not (
+                    self.is_declared(other) or _is_only_a_holder(one, token) or self._tests(one, token)
+                )
+                yield other, not (is_called(token) or may_be_built)
+            elif certainty == "named" or (certainty == "guessed" and other.owner in classes):
+                yield other, False
 
-    def _registered_with(self, one: Definition) -> Iterator[Definition]:
-        """The functions that `@one.register` takes, or that a decorator of the user's stores in `one`."""
-        if one.is_function and any(name.startswith("singledispatch") for name in _decorator_names(one)):
-            yield from self._by_decorator[one.name]
-        elif not one.is_function and not one.is_class:
-            for other in self._all:
-                if other.outline is one.outline and other.name in self._by_decorator and _fills(other, one):
-                    yield from self._by_decorator[other.name]
+    def _shapes(self, member: Definition, cls: Definition, in_passing: bool) -> bool:
+        """Whether Python or a library may use the member, though none of the user's code names it."""
+        if member.is_variable:
+            if self._is_enum(cls):
+                return not in_passing
+            is_for_a_library = self._uses.library_bases(cls) and member not in self._named_members
+            return member.is_field or member.name.startswith("__") or bool(is_for_a_library)
+        if member.is_class:
+            return member.name in ("Config", "Meta")
+        if member.name == "__init__":
+            # An object that only holds declared code, such as a transcoding, is made before any replay.
+            return not in_passing
+        if member.name[0] == member.name[-1] == "_" != member.name or member.name.endswith("post_init"):
+            return member.name not in _NOT_OF_REPLAY
+        if is_property(member):
+            return not member.name.startswith("_")
+        return (not in_passing or self.is_declared(cls)) and self._is_a_hook(member, cls)
 
-    def _find_uses(self, user: Definition) -> Iterator[tuple[Definition, Token]]:
-        tokens = [token for statement in user.statements for token in statement.tokens]
-        own = {one.node.arg for one in tokens if isinstance(one.node, ast.arg)}
-        if user.is_function:
-            own |= {one.node.id for one in tokens if isinstance(one.node, ast.Name) and _is_stored(one.node)}
-        called = {one.node.id for one in tokens if isinstance(one.node, ast.Name) and _is_called(one)}
-        for token in tokens:
-            match token.node:
-                case ast.Name(name) if name not in own:
-                    found = self._named(name, user)
-                case ast.Attribute(holder, name, ast.Load()):
-                    found = self._members(holder, name, user, is_called=_is_called(token))
-                case ast.Call(ast.Name("getattr"), [holder, name, *_]):
-                    given_to = getattr(token.parent, "targets", [getattr(token.parent, "target", None)])
-                    is_called = _is_called(token) or any(getattr(one, "id", 0) in called for one in given_to)
-                    found = self._chosen_by(holder, name, user, is_called=is_called)
-                case _:
-                    continue
-            yield from ((other, token) for other in found)
-
-    def _named(self, name: str, user: Definition) -> list[Definition]:
-        scope: Definition | None = user
-        while scope:
-            is_seen = scope.is_function or (scope is user.owner and not user.is_function)
-            if is_seen and (found := [one for one in scope.members if one.name == name]):
-                return found
-            scope = scope.owner
-        if name in user.outline.imports:
-            return self._imported(user.outline.imports[name])
-        found = [one for one in self._by_name[name] if not one.owner]
-        here = [one for one in found if one.outline is user.outline]
-        return here or (found if "*" in user.outline.imports else [])
-
-    def _imported(self, parts: list[str]) -> list[Definition]:
-        """A package may pass on a name that one of its modules defines."""
-        *modules, name = parts
-        found = [one for one in self._by_name[name] if not one.owner and self._modules.issuperset(modules)]
-        return [one for one in found if one.outline.path.stem in modules[-1:]] or found
-
-    def _members(self, holder: ast.expr, name: str, user: Definition, *, is_called: bool) -> list[Definition]:
-        members = [one for one in self._by_name[name] if one.owner and one.owner.is_class]
-        if classes := self._classes_of(holder, user):
-            return [one for one in members if one.owner in classes]
-        root, *rest = ast.unparse(holder).split(".")
-        if root in user.outline.imports and not self._named(root, user):
-            parts = [*user.outline.imports[root], *rest]
-            if not self._modules.intersection(parts[:1]):
-                return []
-            if self._modules.issuperset(parts):
-                return self._imported([*parts, name])
-        if name in _OF_BUILTINS:
-            return []
-        methods = [one for one in members if one.is_function and not self._is_a_librarys(one)]
-        values = [one for one in members if getattr(one.node, "value", None)]
-        return [*values, *(one for one in methods if is_called or _is_property(one))]
-
-    def _is_a_librarys(self, function: Definition) -> bool:
-        """Whether a library's decorator has taken it."""
-        unusual = (one for one in function.decorators if _last_name(one) not in _PLAIN_DECORATORS)
-        return not all(self._by_name[_last_name(one)] for one in unusual)
-
-    def _chosen_by(
-        self, holder: ast.expr, name: ast.expr, user: Definition, *, is_called: bool
-    ) -> list[Definition]:
-        """The members that `getattr(self, "on_" + kind)` may give. A name with no fixed part may be any."""
-        parts = list(_fixed_parts(name))
-        members = [member for one in self._classes_of(holder, user) for member in one.members]
-        fitting = [one for one in members if all(part in one.name for part in parts)]
-        return [one for one in fitting if parts or (is_called and one.is_function)]
-
-    def _classes_of(self, holder: ast.expr, user: Definition) -> set[Definition]:
-        """The user's classes that may give `holder` an attribute, if it is `self`, `super()` or a class."""
-        match holder:
-            case ast.Name("self" | "cls") | ast.Call(ast.Name("super" | "type")):
-                owner = user.owner
-                while owner and not owner.is_class:
-                    owner = owner.owner
-                classes = [owner] if owner else []
-            case ast.Name(name):
-                classes = [one for one in self._named(name, user) if one.is_class]
-            case _:
-                return set()
-        starts = [(one, False) for one in classes]
-        return {one for one, _ in _spread(starts, self._bases) | _spread(starts, self._heirs)}
-
-    def _bases(self, cls: Definition, _: bool) -> Iterator[_Visit]:
-        return ((one, False) for name in _base_names(cls) for one in self._by_name[name] if one.is_class)
-
-    def _heirs(self, cls: Definition, _: bool) -> Iterator[_Visit]:
-        return ((one, False) for one in self._by_base[cls.name])
+    def _is_a_hook(self, method: Definition, cls: Definition) -> bool:
+        """Whether a class with fields hands the method to a library, as it does a validator."""
+        members = [member for one in self._uses.lineage(cls) for member in one.members]
+        has_fields = any(
+            one.is_field or isinstance(getattr(one.node, "value", 0), ast.Call) for one in members
+        )
+        methods = {one.name for one in members if one.is_function}
+        roots = {root_name(one) for one in self._uses.library_decorators(method)} - methods
+        packages = (method.outline.origin_of(root)[:1] for root in roots)
+        return has_fields and any(map(sys.stdlib_module_names.isdisjoint, packages))
 
     @cached_property
-    def _by_base(self) -> dict[str, list[Definition]]:
-        heirs = defaultdict(list)
-        for one in self._all:
-            for name in _base_names(one):
-                heirs[name].append(one)
-        return heirs
+    def _named_members(self) -> set[Definition]:
+        """The attributes that methods of their own class name, which are then followed like any constant."""
+        usable = [one for one in self._uses.definitions if one.is_function and one.owner]
+        named = {use.used for one in usable for use in self._uses.of(one) if use.certainty == "named"}
+        return {one for one in named if not self.is_declared(one)}
+
+    def _has_typed_parameters(self, function: Definition) -> bool:
+        """Whether a library may pick or decode its arguments by their annotations."""
+        return self._start(function) in self._handlers or bool(self._uses.library_decorators(function))
+
+    def _is_enum(self, cls: Definition | None) -> bool:
+        return bool(cls and any(name.endswith(_ENUMS) for name in self._uses.library_bases(cls)))
+
+    def _tests(self, user: Definition, token: Token) -> bool:
+        """Whether a class is named only to ask if something is one."""
+        parent = token.parent
+        while isinstance(parent, ast.Tuple | ast.BinOp):
+            parent = user.outline.parents.get(parent)
+        if isinstance(parent, ast.Call):
+            return last_name(parent) in ("isinstance", "issubclass")
+        return isinstance(parent, ast.MatchClass | ast.Compare | ast.ExceptHandler | ast.Dict)
+
+    def _has_read(self, table: Definition, entry: Sequence[tuple[str, bool]]) -> bool | None:
+        """Whether a line that ran has read one entry of a table. A computed key may or may not pick it."""
+        answers = {
+            _reads(use, entry, user.outline)
+            for user, in_passing in self._used
+            for use in self._uses.of(user)
+            if use.used is table and (user.name, user.owner) != (table.name, table.owner)
+            if in_passing or not use.token.site.function or self._has_run(user, use.token.site)
+        }
+        # With no such line, a library has used it.
+        return True if True in answers or not answers else None if None in answers else False
+
+    def _has_run(self, definition: Definition, site: Site) -> bool:
+        file = self._real(definition.outline.path)
+        # In a file whose lines were not traced, any line of a function that was entered may have run.
+        is_any_line = not site.lines or file not in self._traced_files
+        has_line = is_any_line or any((file, line) in self._lines for line in site.lines)
+        # The same goes for the parts of a line.
+        spans = [one for line in lines_of(site.span) for one in self._spans[file, line]] if site.span else []
+        has_part = not site.span or not spans or any(is_within(one, site.span) for one in spans)
+        return has_line and has_part and self._is_entered_at(definition, site)
+
+    def _is_entered_at(self, definition: Definition, site: Site) -> bool:
+        return (self._real(definition.outline.path), *(site.function or ())) in self._entered
+
+    def _is_entered(self, one: Definition) -> bool:
+        return one.is_function and (self._real(one.outline.path), one.first_line, one.name) in self._entered
+
+    def _start(self, one: Definition) -> tuple[Path, int] | None:
+        is_code = one.is_function or (
+            one.is_variable and isinstance(getattr(one.node, "value", 0), ast.Lambda)
+        )
+        return (self._real(one.outline.path), one.first_line) if is_code else None
+
+    def _place(self, one: Definition) -> tuple[Path, str]:
+        return self._real(one.outline.path), one.qualified_name
 
 
-def _spread(starts: Iterable[_Visit], onward: Callable[[Definition, bool], Iterable[_Visit]]) -> set[_Visit]:
-    seen = set(pending := list(starts))
-    while pending:
-        found = set(onward(*pending.pop())) - seen
-        seen |= found
-        pending += found
-    return seen
+def _settle(
+    starts: list[_Visit], onward: Callable[[set[Definition], _Visit], Iterable[_Visit]]
+) -> set[_Visit]:
+    """Spread until no more classes are found, since a guess at a member counts only if its class is."""
+    classes: set[Definition] = set()
+    while True:
+        visits = spread(starts, partial(onward, classes))
+        if (found := {one for one, _ in visits if one.is_class}) == classes:
+            return visits
+        classes = found
 
 
-def _last_name(node: ast.AST) -> str:
-    """The `b` of `a.b[0](c)`."""
-    while isinstance(node, ast.Call | ast.Subscript):
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return getattr(node, "attr", None) or getattr(node, "id", "")
+def _is_only_a_holder(user: Definition, token: Token) -> bool:
+    """As the class is in `Order.Paid` or `Activities.charge`, but not in `Order.parse(text)`."""
+    if not isinstance(attribute := token.parent, ast.Attribute):
+        return False
+    return getattr(user.outline.parents.get(attribute), "func", None) is not attribute
 
 
-def _fixed_parts(text: ast.AST) -> Iterator[str]:
-    """What is spelt out in a text that is made with `+`, `%`, `format` or as an f-string."""
-    match text:
-        case ast.Constant(str(template)):
-            yield from filter(None, re.split(r"%s|{.*?}", template))
-        case ast.JoinedStr() | ast.BinOp():
-            for part in ast.iter_child_nodes(text):
-                yield from _fixed_parts(part)
-        case ast.Call(ast.Attribute(holder, "format")):
-            yield from _fixed_parts(holder)
-
-
-def _base_names(one: Definition) -> list[str]:
-    return list(map(_last_name, one.node.bases)) if one.is_class else []
-
-
-def _decorator_names(one: Definition) -> list[str]:
-    return list(map(_last_name, one.decorators))
-
-
-def _is_called(token: Token) -> bool:
-    return isinstance(token.parent, ast.Call) and token.parent.func is token.node
-
-
-def _is_stored(node: ast.Name | ast.Subscript) -> bool:
-    return isinstance(node.ctx, ast.Store)
-
-
-def _is_property(one: Definition) -> bool:
-    return not _PROPERTIES.isdisjoint(_decorator_names(one))
-
-
-def _is_run_unasked(member: Definition) -> bool:
-    """Whether having an instance is enough: a field, a special method, or a property that is compared."""
-    if member.name.startswith("__"):
-        return member.is_function and member.name not in ("__repr__", "__str__", "__init_subclass__")
-    return type(member.node) is ast.AnnAssign or (_is_property(member) and not member.name.startswith("_"))
-
-
-def _fills(function: Definition, variable: Definition) -> bool:
-    return any(
-        root_name(node) == variable.name
-        for node in ast.walk(function.node)
-        if (isinstance(node, ast.Subscript) and _is_stored(node))
-        or (isinstance(node, ast.Call) and _last_name(node) in _FILLING)
-    )
+def _reads(use: Use, entry: Sequence[tuple[str, bool]], outline: Outline) -> bool | None:
+    node = use.token.node
+    lookup: ast.AST
+    for wanted, is_of_a_dict in entry:
+        parent = outline.parents.get(node)
+        call = outline.parents.get(parent) if parent else None
+        match parent, call:
+            case (ast.Subscript(holder, key) as lookup, _) if holder is node:
+                node = lookup
+            case (ast.Attribute(attr="get"), ast.Call(args=[key, *_]) as lookup):
+                node = lookup
+            case (ast.Attribute(attr="items" | "values") | ast.For() | ast.comprehension(), _):
+                return True
+            case _:
+                return None if is_of_a_dict else True
+        if ast.unparse(key) != wanted:
+            return False if isinstance(key, ast.Constant) and wanted[-1] in "'0123456789" else None
+    return True

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from types import CodeType, FrameType
 from typing import Any, Literal, Self, TypeVar
 
@@ -18,6 +18,8 @@ from lzreplay._base.user_code import is_user_file
 
 # `lines` is the cheapest, and may give a line only to the first stream that runs it.
 Detail = Literal["lines", "arcs", "jumps"]
+# The first line and column of some code, and the line and column where it ends.
+Span = tuple[tuple[int, int], tuple[int, int]]
 _JUMPS = frozenset(dis.hasjrel)
 # By thread, a frame within which nothing is traced. One that has ended is dropped when that is noticed.
 _left_out: dict[int, FrameType] = {}
@@ -31,19 +33,21 @@ class Trace:
     A function is given by its first line, which may be a decorator's, and its name. An arc goes from line
     to line. As in coverage.py, the negated first line of a function stands for its entry and its exit.
     A jump is a decision within a line too, such as that of `a if b else c`: the function's first line,
-    and two offsets that mean something only to one version of Python.
+    and two offsets that mean something only to one version of Python. A span is that of an instruction.
     """
 
     functions: set[tuple[str, int, str]] = field(default_factory=set)
     lines: set[tuple[str, int]] = field(default_factory=set)
     arcs: set[tuple[str, int, int]] = field(default_factory=set)
     jumps: set[tuple[str, int, int, int]] = field(default_factory=set)
+    spans: set[tuple[str, Span]] = field(default_factory=set)
 
     def absorb(self, other: "Trace") -> None:
         self.functions |= other.functions
         self.lines |= other.lines
         self.arcs |= other.arcs
         self.jumps |= other.jumps
+        self.spans |= other.spans
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,12 @@ class Tracing:
     """What to trace. Lines are noted at every `detail`.
 
     With `files`, they are noted only where a file's path ends in one of those. Functions are noted in all.
+    With `spans`, so are the instructions of at least each line that holds a decision.
     """
 
     detail: Detail
     files: Collection[str] | None = None
+    spans: bool = False
 
 
 class ReachTracer:
@@ -72,6 +78,7 @@ class ReachTracer:
         self._is_users = cache(is_user_file)
         self._is_wanted = cache(lambda file: is_user_file(file) and file.endswith(endings))
         self._passed_over: set[object] = set()
+        self._has_spans = tracing.spans
 
     def take(self) -> Trace:
         """What has run since the last call."""
@@ -101,6 +108,10 @@ class ReachTracer:
             return False
         self._trace.functions.add((code.co_filename, code.co_firstlineno, code.co_name))
         return True
+
+    def _note_instruction(self, code: CodeType, offset: int) -> None:
+        if span := spans_of(code)[offset // 2]:
+            self._trace.spans.add((code.co_filename, span))
 
     def _monitor(self, monitoring: Any) -> None:
         is_wanted, enough, events = self._is_wanted, monitoring.DISABLE, monitoring.events
@@ -151,12 +162,20 @@ class ReachTracer:
                 self._trace.jumps.add((file, code.co_firstlineno, start, end))
             return None
 
+        def on_instruction(code: CodeType, offset: int) -> object:
+            if is_wanted(code.co_filename):
+                if _left_out and _is_left_out(sys._getframe(1)):
+                    return None
+                self._note_instruction(code, offset)
+            return enough
+
         callbacks: dict[Detail, dict[int, Any]] = {
             "lines": {events.LINE: on_line_once, events.PY_START: on_start_once},
             "arcs": {events.LINE: on_line, events.PY_START: on_start, events.PY_RETURN: on_return},
             "jumps": {events.LINE: on_line, events.PY_START: on_start, events.BRANCH: on_branch},
         }
-        monitor(self._undo, callbacks[self._detail])
+        finely = {events.INSTRUCTION: on_instruction} if self._has_spans else {}
+        monitor(self._undo, callbacks[self._detail] | finely)
 
     def _on_call_beside(self, theirs: Any) -> Callable[[FrameType, str, Any], Any]:
         """For Python 3.11, which has room for one tracer. `theirs` still hears of everything."""
@@ -186,7 +205,8 @@ class ReachTracer:
         file, first, instructions = code.co_filename, code.co_firstlineno, code.co_code
         is_resumed = instructions[frame.f_lasti + 1] != 0
         last_line, jumped_from = frame.f_lineno if is_resumed else -first, None
-        frame.f_trace_opcodes = self._detail == "jumps"
+        has_jumps, fine_lines = self._detail == "jumps", _lines_that_decide(code) if self._has_spans else ()
+        frame.f_trace_opcodes = has_jumps or frame.f_lineno in fine_lines
 
         def follow(frame: FrameType, event: str, argument: Any) -> Any:
             nonlocal last_line, jumped_from, theirs
@@ -196,12 +216,14 @@ class ReachTracer:
                 return follow
             if event == "opcode":
                 offset = frame.f_lasti
+                if fine_lines:
+                    self._note_instruction(code, offset)
                 if jumped_from is not None:
                     self._trace.jumps.add((file, first, jumped_from, offset))
                 # A long jump is traced at the instruction that extends its argument.
                 while instructions[offset] == dis.EXTENDED_ARG:
                     offset += 2
-                jumped_from = offset if instructions[offset] in _JUMPS else None
+                jumped_from = offset if has_jumps and instructions[offset] in _JUMPS else None
                 return follow
             if event == "line":
                 self._trace.lines.add((file, line := frame.f_lineno))
@@ -209,6 +231,8 @@ class ReachTracer:
                     self._before_line(file, line, frame)
                 if has_arcs:
                     self._trace.arcs.add((file, last_line, line))
+                if fine_lines:
+                    frame.f_trace_opcodes = has_jumps or line in fine_lines
                 last_line = line
             elif event == "return" and has_arcs and instructions[frame.f_lasti] == dis.opmap["RETURN_VALUE"]:
                 self._trace.arcs.add((file, last_line, -first))
@@ -216,6 +240,29 @@ class ReachTracer:
             return follow
 
         return follow
+
+
+@lru_cache(maxsize=256)
+def spans_of(code: CodeType) -> list[Span | None]:
+    """The source of each instruction, where Python knows it."""
+    return [
+        ((line, column), (end_line, end_column))
+        if line and end_line and column is not None and end_column
+        else None
+        for line, end_line, column, end_column in code.co_positions()
+    ]
+
+
+@lru_cache(maxsize=256)
+def _lines_that_decide(code: CodeType) -> set[int | None]:
+    """Those with a jump that more of the line follows."""
+    jumping, deciding = set[int | None](), set[int | None]()
+    for opcode, (line, *_) in zip(code.co_code[::2], code.co_positions(), strict=False):
+        if opcode and line in jumping:
+            deciding.add(line)
+        if opcode in _JUMPS:
+            jumping.add(line)
+    return deciding
 
 
 def untraced(call: Callable[[], _Result]) -> _Result:

@@ -20,6 +20,13 @@ def reach_lists(report: Report) -> Iterator[tuple[str, list[str]]]:
         yield "Lines that never ran", counts.unreached
         yield "Lines with a branch that was never taken", counts.partial
     if unseen := reach.event_types_unseen:
+        seen = [
+            f"{name} ({n:,})" for name, n in sorted(reach.event_types.items()) if name in reach.declared_types
+        ]
+        yield (
+            f"{len(reach.declared_types) - len(unseen):,} of {len(reach.declared_types):,} event types seen",
+            seen,
+        )
         yield f"Event types not seen ({len(unseen):,} of {len(reach.declared_types):,} in the code)", unseen
     if idle := reach.handlers_not_run:
         yield f"Handlers that never ran ({len(idle):,} of {len(reach.handlers):,})", idle

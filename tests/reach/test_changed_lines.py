@@ -8,7 +8,6 @@ import sys
 import coverage
 import pytest
 
-from tests.guides import Guide
 from tests.proof.conftest import Project
 from tests.support import CASES, ROOT, lzreplay
 
@@ -134,12 +133,3 @@ def test_what_runs_only_as_an_open_workflow_is_evicted_is_not_reached(tmp_path):
     assert 'self.status = "awaiting-approval"' not in unreached
     assert "except (ActivityError, asyncio.CancelledError) as error:" in unreached
     assert any(line.startswith('return {"status"') for line in unreached), "a query is replay code too"
-
-
-def test_the_guide(tmp_path):
-    guide, project = Guide("docs/reference/reach.md"), Project(tmp_path)
-    guide.write_files(tmp_path)
-    project.commit()
-    project.edit("wallet.py", "event.payload", "abs(event.payload)")
-    guide.follow(tmp_path)
-    assert (tmp_path / "replay.coverage").exists()

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import uuid
 from dataclasses import dataclass
-from functools import singledispatch, singledispatchmethod
+from functools import reduce, singledispatch, singledispatchmethod
 
 import pytest
 from eventsourcing.utils import clear_topic_cache
@@ -79,6 +79,15 @@ class Billing(ProcessApplication):
     @policy.register
     def archived(self, domain_event: Order.Archived, processing_event):
         pass
+"""
+VOUCHERS = """
+class Voucher(Aggregate):
+    @event("Spent")
+    def spend(self):
+        self.is_spent = True
+    def check(self):
+        return True
+raise SystemExit("a file that the application does not import must never be run")
 """
 UPCASTERS = [
     "        cents: int\n",
@@ -192,7 +201,10 @@ def test_a_followers_idle_policy_is_named(app):
     options = {"application": module.Shop}
     report = run(Check(module.Billing, "s.db", options=options), Record())
     assert report.passed
-    assert (idle(report), report.reach.event_types_unseen) == (["Billing.archived"], ["Order.Archived"])
+    assert (idle(report), report.reach.event_types_unseen) == (
+        ["Invoice.send", "Billing.archived"],
+        ["Order.Archived"],
+    )
 
 
 def test_compare_names_a_broken_handler_that_no_event_reaches(app):
@@ -209,10 +221,45 @@ class Shop(Application): pass
         subprocess.run(["git", *command.split()], check=True)
     app(text.replace("True", "1 / 0"))
     report = run(Check(f"{module.__name__}:Shop", "s.db", against="HEAD"), Compare())
-    assert report_lines(report)[-2:] == [
+    assert report_lines(report)[-3:] == [
+        "1 of 2 event types seen: Order.Created (1)",
         "Event types not seen (1 of 2 in the code): Order.Archived",
         f"Handlers that never ran (1 of 1): {module.__name__}.py:7 Order.archive",
     ]
+
+
+def test_what_decides_how_absent_events_are_read_is_an_unreached_change(app, tmp_path):
+    fill(module := app(SHOP))
+    (coupons := tmp_path / "vouchers.py").write_text(HEAD + VOUCHERS)
+    for command in ("init -q", "add -A", "-c user.name=x -c user.email=x@example.com commit -qm c"):
+        subprocess.run(["git", *command.split()], check=True)
+    edits = {
+        "class Refunded(": "class Returned(",
+        '"complex"': '"pair"',
+        "register(AsPair())": "register(transcoding=AsPair())",
+        "        cents: int\n": "        cents: float\n",
+        "domain_event: Order.Archived": "domain_event: Order.Noted",
+        "self.sent = True": "self.sent = 1",
+    }
+    app(reduce(lambda text, edit: text.replace(*edit), edits.items(), SHOP))
+    coupons.write_text(HEAD + VOUCHERS.replace("True", "False"))
+    report = run(Check(f"{module.__name__}:Shop", "s.db", against="HEAD"), Compare())
+    assert report.passed, report_lines(report)
+    changed = report.reach.changed_lines
+    assert [line.text.strip() for line in changed.reached] == ["cents: float"]
+    assert {line.text.strip() for line in changed.unreached} == {
+        "class Refunded(Aggregate.Event):",
+        "class Returned(Aggregate.Event):",
+        'type, name = complex, "pair"',
+        "transcoder.register(transcoding=AsPair())",
+        "self.is_spent = False",
+    }
+    assert "Voucher.Spent" in report.reach.event_types_unseen and "Voucher.spend" in idle(report)
+
+    app(SHOP.replace("Order.Archived", "Order.Refunded").replace("self.sent = True", "self.sent = 1"))
+    options = {"application": f"{module.__name__}:Shop"}
+    report = run(Check(f"{module.__name__}:Billing", "s.db", against="HEAD", options=options), Compare())
+    assert [line.text.split()[0] for line in report.reach.changed_lines.unreached] == ["self.sent", "def"]
 
 
 @dataclass

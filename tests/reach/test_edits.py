@@ -12,13 +12,55 @@ from lzreplay._reach.tracer import ReachTracer, Tracing
 from tests.support import git
 
 RULES = """\
+from dataclasses import dataclass
+from enum import Enum
 from functools import singledispatch, wraps
+
+from pydantic import BaseModel, field_validator
 
 RATE = 19
 PENALTY = 7
 LIMIT = 100
 DOUBLE = PENALTY * 2
 BY_KIND = {}
+
+SIGNS = {
+    "paid": 31,
+    "late": 32,
+}
+DAYS = {
+    "paid": 33,
+    "late": 34,
+}
+RARE = 35
+
+class Reason(Enum):
+    FRAUD = "fraud"
+    ERROR = "error"
+
+@dataclass
+class Address:
+    country: str = "DE"
+    def __post_init__(self):
+        self.country = self.country.upper()
+
+class Claim(BaseModel):
+    cents: int
+    to: "Address | None" = None
+    @field_validator("cents")
+    def at_most(cls, cents):
+        assert cents < 36
+
+@dataclass
+class Receipt:
+    number: int = 37
+
+class Mailer:
+    def __init__(self):
+        self.port = 38
+
+    def send(self):
+        return 39
 
 def table():
     return {"a": 1}
@@ -75,7 +117,9 @@ class Line:
         return "a line"
 """
 ORDERS = '''\
+import till_hooks
 import till_rules
+from till_hooks import low as fee, paid as hook
 from till_rules import BY_KIND, LIMIT, TABLE, Line, fine, logged, tax, weigh
 
 def activity(function):
@@ -92,6 +136,24 @@ class Order:
     def apply(self, name, cents):
         getattr(self, f"on_{name}")(cents)
         self.seen = [getattr(self, one) for one in ["total"]]
+        getattr(till_hooks, name)()
+        if cents < -40: self.overdrawn = 41
+        if cents > 42: self.is_big = 43
+        self.band = 44 if cents < 9 else 45
+        self.note = cents or till_rules.RARE + 46
+        self.doubles = [one * 47 for one in ()]
+        self.sign = till_rules.SIGNS[name] + till_rules.DAYS["paid"] + hook()
+        self.why = till_rules.Reason("error"), till_rules.Mailer.send
+        if isinstance(cents, till_rules.Receipt):
+            self.owed = till_rules.Claim(cents=fee())
+
+    @property
+    def owed(self):
+        return 0
+
+    @owed.setter
+    def owed(self, claim):
+        self.claim = claim, 48
 
     def on_paid(self, cents, tip=0):
         """Take the money."""
@@ -140,6 +202,7 @@ class Order:
     def add(self, cents):
         assert cents < LIMIT
 '''
+HOOKS = "def paid(): return 51\ndef late(): return 52\ndef low(): return 53\ndef high(): return 54\n"
 FINE = "def fine(cents):\n    return cents + DOUBLE\n"
 LOST = "    def on_lost(self, cents): self.lost = True\n"
 
@@ -170,7 +233,7 @@ def changed(checkout, tmp_path, monkeypatch):
     """The text of the reached and of the unreached lines, with `-` before a deleted one."""
 
     def changed(*edits, files=None):
-        old = {"till_rules": RULES, "till_orders": ORDERS}
+        old = {"till_rules": RULES, "till_orders": ORDERS, "till_hooks": HOOKS}
         new = dict(files or old)
         for before, after in zip(edits[::2], edits[1::2], strict=True):
             (name,) = (name for name, text in new.items() for _ in range(text.count(before)))
@@ -220,6 +283,21 @@ def changed(checkout, tmp_path, monkeypatch):
         ("self.cents = cents", "self.cents = 0"),
         ("self.cents * 13", "self.cents"),
         ("self.cents - 14", "self.cents + 1"),
+        ("= 41", "= 0.41"),
+        ("44 if", "0.44 if"),
+        ("+ 46", "- 46"),
+        ("* 47", "* 0.47"),
+        ("RARE = 35", "RARE = 0"),
+        ("claim, 48", "claim, 0"),
+        ("cents < 36", "cents < 0"),
+        ("country.upper()", "country.lower()"),
+        ('str = "DE"', 'str = "FR"'),
+        ("int = 37", "int = 0"),
+        ('= "fraud"', '= "scam"'),
+        ("return 52", "return 0"),
+        ("low as fee", "high as fee"),
+        ('"late": 32', '"late": 0'),
+        ('"late": 34', '"late": 0'),
     ],
 )
 def test_an_edit_that_did_not_run_is_unreached(changed, before, after):
@@ -243,6 +321,11 @@ def test_an_edit_that_did_not_run_is_unreached(changed, before, after):
         ("RATE = 19", "RATE = 20"),
         ("RATE // 100", "RATE / 100"),
         (" + weigh(cents)", ""),
+        ("< -40", "< -4"),
+        ("= 43", "= 0.43"),
+        ("else 45", "else 0.45"),
+        ("paid as hook", "high as hook"),
+        ('"paid": 33', '"paid": 0'),
     ],
 )
 def test_an_edit_that_ran_is_reached(changed, before, after):
@@ -264,6 +347,8 @@ def test_an_edit_that_ran_is_reached(changed, before, after):
         ("cents < LIMIT", "cents <= LIMIT"),
         ("LIMIT = 100", "LIMIT = 1"),
         ("cents + 15", "cents"),
+        ("port = 38", "port = 0"),
+        ("import singledispatch, wraps", "import cache, singledispatch, wraps"),
         ('"a line"', '"one line"'),
         ('return {"a": 1}', "return dict(a=1)"),
         (LOST, LOST + "    def cancel(self):\n        self.apply('lost', 0)\n"),
@@ -283,6 +368,12 @@ def test_a_deleted_line_was_reached_if_the_revision_ran_it(changed):
     ]
 
 
+def test_a_field_that_moves_to_another_class_has_changed(changed):
+    number = "    number: int = 37\n"
+    edits = (number, "    pass\n", '    country: str = "DE"\n', f'    country: str = "DE"\n{number}')
+    assert changed(*edits) == ([], [number.strip()])
+
+
 def test_a_statement_that_moves_into_a_branch_has_changed(changed):
     paid = "        self.later = repr(charge)\n"
     assert changed(paid, "        if not cents:\n    " + paid) == (["if not cents:"], [paid.strip()])
@@ -291,7 +382,8 @@ def test_a_statement_that_moves_into_a_branch_has_changed(changed):
 def test_new_renamed_and_reencoded_files(changed):
     files = {
         "till_prices": RULES.replace("\n", "\r\n"),
-        "till_orders": ORDERS.replace("till_rules", "till_prices").replace("till_prices.i", "till_rules.i"),
+        "till_orders": ORDERS.replace("till_rules", "till_prices").replace("till_prices.", "till_rules."),
+        "till_hooks": HOOKS,
         "till_extra": "def bonus():\n    return 1\n\ndef unused():\n    return 2\n",
         "test_till": "from till_orders import Order\n\ndef total():\n    assert Order()\n",
     }

@@ -68,6 +68,7 @@ class Refund:
     @workflow.run
     async def run(self):
         workflow.patched("refunds")
+        workflow.patched(f"refunds-{FAST}")
 """
 STAGES = {
     "old": "await workflow.sleep(0.01)",
@@ -103,11 +104,11 @@ def checked(written, tmp_path):
     if not _histories:
         on_a_server(scenario)
 
-    def check(stage, *names):
-        (folder := tmp_path / "_".join([stage, *names])).mkdir()
+    def check(stage, *names, **settings):
+        (folder := tmp_path / "_".join([stage, *names])).mkdir(exist_ok=True)
         for name in names:
             (folder / f"{name}.json").write_text(_histories[name].to_json())
-        return run(Check(modules[stage], str(folder)), Record())
+        return run(Check(modules[stage], str(folder), **settings), Record())
 
     return check
 
@@ -127,6 +128,7 @@ def test_what_no_run_reached_is_named(checked):
     ]
     idle = [one.split()[1] for one in report.reach.handlers_not_run]
     assert idle == ["Trip.cancel", "Trip.upgrade", "Trip.later", "Refund.run"]
+    assert [one["id"] for one in report.to_json()["reach"]["patches"]] == ["fast", "refunds", "seats"]
     assert patch(report, "refunds")["workflow_types"] == ["Refund"]
     assert patch(report, "seats")["closed"] == {"not_reached": 1}
     assert not patch(report, "refunds")["can_deprecate"] and not patch(report, "seats")["can_deprecate"]
@@ -154,6 +156,27 @@ def test_a_patch_can_be_removed_once_no_open_run_has_a_marker_that_is_not_deprec
     assert patch(checked("deprecated", "patched-closed", "deprecated-open"))["can_remove"]
     removed = checked("removed", "deprecated-open")
     assert removed.passed and "fast" not in [one["id"] for one in removed.to_json()["reach"]["patches"]]
+
+
+@pytest.mark.parametrize("name", ["old-open", "old-closed"])
+def test_a_run_that_was_not_judged_holds_a_patch_back(checked, tmp_path, name):
+    assert patch(checked("patched", "patched-open"))["can_deprecate"]
+    other, text = tmp_path / "patched_patched-open/other.json", _histories[name].to_json()
+    for history, settings in [
+        (text.replace('"Trip"', '"Retired"'), {}),
+        (text.replace('"Trip"', '"Retired"'), {"exclude_types": ["Retired"]}),
+        (text.replace('"Trip"', '"Refund"'), {}),
+        (text[:-50], {}),
+    ]:
+        other.write_text(history)
+        found = patch(checked("patched", "patched-open", **settings))
+        assert not found["can_deprecate"]
+        assert (
+            found["advice"]
+            == "keep it: it may be needed by 1 run that the check left out or could not replay"
+        )
+    other.unlink()
+    assert not patch(checked("patched", "patched-open", options={"query": "a = 1"}))["can_deprecate"]
 
 
 def test_an_open_run_that_cannot_be_replayed_holds_a_patch_back(checked):

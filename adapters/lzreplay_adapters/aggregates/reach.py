@@ -6,7 +6,7 @@ No call is traced. The library's rules say what runs for an event of a given cla
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -19,6 +19,7 @@ from lzreplay.adapter import NamedCode, Reach, is_user_class, plain_function
 from lzreplay_adapters.aggregates.codec import RowEvent
 from lzreplay_adapters.aggregates.declarations import Model, classes_of, events_of
 from lzreplay_adapters.aggregates.library import decorated_method
+from lzreplay_adapters.aggregates.neighbours import declare_neighbours
 
 _UPCASTER = re.compile(r"upcast_v(\d+)_v\d+").fullmatch
 _APPLYING = ("mutate", "apply")
@@ -44,6 +45,11 @@ class Decoding:
         # The lowest stored version of each class of event, and of each aggregate in a snapshot.
         self._oldest: dict[type, int] = {}
         self._transcodings: dict[type, bool] = {}
+        # The aggregates of which a snapshot was read.
+        self._snapshotted: set[type] = set()
+        self.watch(mappers, patches)
+
+    def watch(self, mappers: Iterable[Any], patches: ExitStack) -> None:
         for mapper in mappers:
             for transcoding in getattr(getattr(mapper, "transcoder", None), "names", {}).values():
                 if is_user_class(type(transcoding)):
@@ -64,8 +70,11 @@ class Decoding:
 
     def add_snapshots(self, entries: Callable[[], Iterable[RowEvent]], aggregate: type) -> None:
         versioned = [aggregate, getattr(aggregate, "Snapshot", None)]
-        if any(getattr(cls, "class_version", 1) != 1 for cls in versioned):
+        if aggregate not in self._snapshotted or any(
+            getattr(one, "class_version", 1) != 1 for one in versioned
+        ):
             for entry in entries():
+                self._snapshotted.add(aggregate)
                 self.add_stored(entry)
                 self._lower(aggregate, _stored(entry, _SnapshotVersions).state.class_version)
 
@@ -73,11 +82,22 @@ class Decoding:
         """Declare the transcodings, and the upcasters of these classes."""
         for cls, ran in self._transcodings.items():
             reach.declare_handler(getattr(cls, "decode", None), ran=ran)
+            reach.declare_class(cls, used=ran)
         for cls in {*classes, *self._oldest}:
             for name in filter(_UPCASTER, dir(cls)):
                 start, oldest = int(name[len("upcast_v") :].partition("_")[0]), self._oldest.get(cls)
                 ran = oldest is not None and oldest <= start < getattr(cls, "class_version", 1)
                 _declare_chain(reach, cls, name, ran=ran)
+
+    def declare_classes(self, reach: Reach, model: Model, apps: Iterable[type]) -> None:
+        """Declare what stored events and snapshots are read into, and what sets up their reading."""
+        for app in apps:
+            reach.declare_class(app, attribute="register_transcodings", used=all(self._transcodings.values()))
+        met = self.classes | self.met
+        for cls in {*model.events, *_snapshot_classes(model), *met}:
+            reach.declare_class(cls, used=cls in met)
+        for cls in model.aggregates:
+            reach.declare_class(cls, attribute="class_version", used=cls in self._snapshotted)
 
     def _lower(self, cls: type, version: int) -> int:
         oldest = self._oldest[cls] = min(version, self._oldest.get(cls, version))
@@ -114,14 +134,9 @@ class AggregateReach(Decoding):
         for cls in set(model.event_types()) - {type(self._app).snapshot_class, *_snapshot_classes(model)}:
             is_seen = any(one.__name__ == cls.__name__ and issubclass(one, cls) for one in met)
             reach.declare_event_type(cls.__qualname__, seen=is_seen)
-        for cls in model.events:
-            reach.declare_handler(decorated_method(cls), ran=cls in self.classes)
-            for name in _APPLYING:
-                _declare_chain(reach, cls, name, ran=cls in self.classes)
-        for cls in model.aggregates:
-            if any(issubclass(event, CanInitAggregate) for event in events_of(cls)):
-                for name in _BUILDING:
-                    _declare_chain(reach, cls, name, ran=cls in created or cls in self.rebuilt)
+        self.declare_classes(reach, model, [type(self._app)])
+        declare_aggregates(reach, model, self.classes, {*created, *self.rebuilt})
+        declare_neighbours(reach, type(self._app), model.aggregates)
         # They are tried in order, until one fits.
         fitted = [at + 1 for at, one in enumerate(self._projectors) if one in self.rebuilt.values()]
         for at, projector in enumerate(self._projectors):
@@ -153,6 +168,21 @@ class AggregateReach(Decoding):
         }
         roots = [*bound, *model.events, *model.aggregates, *_snapshot_classes(model), *self._projectors]
         return NamedCode([*roots, *self._transcodings], [*_APPLYING, *upcasters, "decode"])
+
+
+def declare_aggregates(
+    reach: Reach, model: Model, applied: Collection[type], built: Collection[type]
+) -> None:
+    """Declare the aggregates and their handlers, given the classes of event that were `applied`."""
+    for cls in model.events:
+        reach.declare_handler(decorated_method(cls), ran=cls in applied)
+        for name in _APPLYING:
+            _declare_chain(reach, cls, name, ran=cls in applied)
+    for cls in model.aggregates:
+        reach.declare_class(cls, used=cls in built)
+        if any(issubclass(event, CanInitAggregate) for event in events_of(cls)):
+            for name in _BUILDING:
+                _declare_chain(reach, cls, name, ran=cls in built)
 
 
 def _snapshot_classes(model: Model) -> list[type]:

@@ -10,6 +10,7 @@ from lzreplay.adapter import Driver, NotDefined, Reach, Request, Run, Topic
 from lzreplay_adapters.temporal.findings import UNKNOWN_WORKFLOW_ID
 from lzreplay_adapters.temporal.internals import definition
 from lzreplay_adapters.temporal.matching import Matching
+from lzreplay_adapters.temporal.patch_advice import PatchTally
 from lzreplay_adapters.temporal.reach import WorkflowReach
 from lzreplay_adapters.temporal.replayer import ThreadedReplayer
 from lzreplay_adapters.temporal.settings import codec_of, replayer_settings
@@ -91,6 +92,9 @@ class WorkflowDriver(Driver):
 
     def declare(self, reach: Reach) -> None:
         self._reached.declare(reach)
+        reach.absorb(
+            Reach(tallies={"patches": PatchTally(is_filtered=bool(self.request.options.get("query")))})
+        )
 
     def stop(self) -> None:
         self._replayer.close()

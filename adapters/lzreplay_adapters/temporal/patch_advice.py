@@ -2,7 +2,8 @@
 
 `patched` may become `deprecate_patch` once no open run is on the old branch. That call may go once no
 open run has a marker that `patched` wrote, since only a deprecated marker is skipped by code without it.
-Either step needs the one before to be deployed, which only a marker shows.
+Either step needs the one before to be deployed, which only a marker shows. And any run that was not replayed
+to its end may need the patch, through code that workflows share.
 """
 
 from collections import Counter
@@ -31,7 +32,15 @@ class PatchTally:
     # An id, a workflow type whose code has it, and whether it is deprecated there.
     calls: set[tuple[str, str, bool]] = field(default_factory=set)
 
+    # Whether the source is only the runs that match a query, and how many it has.
+    is_filtered: bool = False
+    in_source: int | None = None
+
+    def conclude(self, streams: int) -> None:
+        self.in_source = streams
+
     def absorb(self, other: Self) -> None:
+        self.is_filtered |= other.is_filtered
         self.runs.update(other.runs)
         self.calls |= other.calls
 
@@ -46,6 +55,20 @@ class PatchTally:
             for one in self.to_json()
         ]
 
+    def _gap(self) -> str | None:
+        """Why the runs that were judged may not be all those of the source."""
+        if self.is_filtered:
+            return "--query may have left out a run that needs it"
+        judged = sum(number for run, number in self.runs.items() if run.otherwise != "unknown")
+        if self.in_source is None or judged > self.in_source:
+            return "this check cannot tell whether it replayed every run"
+        missed = self.in_source - judged
+        return (
+            f"it may be needed by {count(missed, 'run')} that the check left out or could not replay"
+            if missed
+            else None
+        )
+
     def _entry(self, id: str) -> dict[str, Any]:
         is_deprecated = all(deprecated for one, _, deprecated in self.calls if one == id)
         types = {name for one, name, _ in self.calls if one == id}
@@ -57,6 +80,10 @@ class PatchTally:
         may_go_on, advice = (_removal if is_deprecated else _deprecation)(still_open, closed)
         if unseen := types.difference(run.workflow_type for run in self.runs):
             may_go_on, advice = False, f"keep it: {min(unseen)} uses it, and has no history"
+        if may_go_on and (gap := self._gap()):
+            may_go_on, advice = False, f"keep it: {gap}"
+        elif may_go_on:
+            advice += ". A sample or an export may lack a run that needs it, so check the live namespace"
         return {
             "id": id,
             "workflow_types": sorted(types),
@@ -84,7 +111,7 @@ def _deprecation(still_open: Counter[str], closed: Counter[str]) -> tuple[bool, 
     advice = "it can be deprecated once every worker has it"
     if still_open["not_reached"]:
         advice += ", since those that are open have not come to it"
-    return True, advice + _cost(closed["old_branch"] + closed["unknown"])
+    return True, advice + _cost(closed["old_branch"])
 
 
 def _removal(still_open: Counter[str], closed: Counter[str]) -> tuple[bool, str]:

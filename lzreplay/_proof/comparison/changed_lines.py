@@ -1,6 +1,8 @@
 """Say which of the lines that a change makes in replay code were reached."""
 
 import os
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from lzreplay._base.imports import imported_closure
@@ -28,13 +30,15 @@ class Change:
         self._new = {name: Outline(self._checkout / name) for name in changed}
         self._edits = edits_between(self._old, self._new)
 
-    def tracing(self, *, old: bool) -> Tracing | None:
+    def tracing(self, *, old: bool, at_least: Tracing | None = None) -> Tracing | None:
         """The least that one side must trace. Only the revision can run a line that has been deleted."""
         if not (edits := [edit for edit in self._edits if edit.is_in_old == old]):
-            return None
+            return at_least
         if not all(edit.site.function for edit in edits):
-            return Tracing("lines")  # Any file may use a constant.
-        return Tracing("lines", {edit.definition.outline.path.name for edit in edits})
+            # Any file may use a constant or a class, and may do so in one arm of a decision.
+            return replace(at_least or Tracing("lines"), spans=True)
+        files = {edit.definition.outline.path.name for edit in edits}
+        return replace(at_least or Tracing("lines", files), spans=any(edit.site.span for edit in edits))
 
     def lines(self, old: Reach, new: Reach) -> ChangedLines:
         """A line was reached only if each edit to it was."""
@@ -42,16 +46,18 @@ class Change:
             True: ReplayCode(old, self._imported_in_the_revision, self._old.values()),
             False: ReplayCode(new, known=self._new.values()),
         }
-        reached: dict[tuple[str, int, bool], bool] = {}
+        # None stands for an edit of which it cannot be known.
+        reached = defaultdict[tuple[str, int, bool], set[bool | None]](set)
         for edit in dict.fromkeys(self._edits):
-            if (code := codes[edit.is_in_old]).holds(edit.definition, edit.site):
-                place = edit.file, edit.line, edit.is_deleted
-                reached[place] = reached.get(place, True) and code.has_run(edit.definition, edit.site)
-        return ChangedLines(sorted(self._line(*place, is_reached) for place, is_reached in reached.items()))
+            code, one = codes[edit.is_in_old], edit.definition
+            if code.is_declared(one) if edit.is_moved else code.holds(one, edit.site):
+                reached[edit.file, edit.line, edit.is_deleted].add(code.has_run(one, edit.site))
+        return ChangedLines(sorted(self._line(*place, answers) for place, answers in reached.items()))
 
-    def _line(self, name: str, number: int, is_deleted: bool, is_reached: bool) -> ChangedLine:
+    def _line(self, name: str, number: int, is_deleted: bool, answers: set[bool | None]) -> ChangedLine:
         text = (self._old if is_deleted else self._new)[name].text_of(number)
-        return ChangedLine(name_of(self._checkout / name), number, is_deleted, is_reached, text)
+        is_unsure = None in answers and False not in answers
+        return ChangedLine(name_of(self._checkout / name), number, is_deleted, all(answers), text, is_unsure)
 
     def _imported_in_the_revision(self, *starts: Path) -> set[Path]:
         """An absolute import leads to today's file, and the revision may have had others too."""

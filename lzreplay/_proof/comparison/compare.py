@@ -92,7 +92,7 @@ def compare_with(
     check, name = session.check, session.check.name
     rules = replace(rules_to_compare(check, old_code), allow_new=check.allow_new, exhaustive=bool(name))
     pending, lapsed = pending_acceptances(name, old_code) if name else {}, dict[Path, Acceptance]()
-    tracing = check.tracing or (change.tracing(old=False) if change else None)
+    tracing = change.tracing(old=False, at_least=check.tracing) if change else check.tracing
     old_tracing = change.tracing(old=True) if change else None
     while True:
         earlier = {selector for acceptance in pending.values() for selector in acceptance.selectors}

@@ -16,7 +16,7 @@ from eventsourcing.persistence import Notification
 from lzreplay import ReplayUsageError
 from lzreplay.adapter import Cells, DerivedInputs, Driver, NamedCode, Reach, Request, Run, Topic, class_name
 from lzreplay_adapters.aggregates.application import own_settings
-from lzreplay_adapters.aggregates.declarations import is_event
+from lzreplay_adapters.aggregates.declarations import Model, classes_of, events_of, is_event
 from lzreplay_adapters.aggregates.followers.advice import reference
 from lzreplay_adapters.aggregates.followers.leaders import LeaderLog, MergedLogs, system_of, time_of
 from lzreplay_adapters.aggregates.followers.members import Member, library_attributes, maker_of
@@ -25,7 +25,7 @@ from lzreplay_adapters.aggregates.followers.ownership import reached_from
 from lzreplay_adapters.aggregates.followers.scratch import Scratch
 from lzreplay_adapters.aggregates.followers.views import view_classes
 from lzreplay_adapters.aggregates.kinds import class_of, is_projection, is_system
-from lzreplay_adapters.aggregates.reach import Decoding
+from lzreplay_adapters.aggregates.reach import Decoding, declare_aggregates
 
 # The method through which the library makes ids, and which a class may override.
 _ID_HOOK = "create_id"
@@ -63,16 +63,31 @@ class FollowerDriver(Driver):
     def start(self) -> None:
         self.decoding, self._code = Decoding((), ExitStack()), NamedCode(self._followers, _POLICIES)
         self._code.forget_calls()
+        # The classes of the events that the followers have made.
+        self.emitted = set[type]()
 
     def declare(self, reach: Reach) -> None:
         events, met = list(filter(is_event, self._code.dispatched_types())), self.decoding.met
         for cls in events:
             reach.declare_event_type(cls.__qualname__, seen=any(issubclass(one, cls) for one in met))
         self.decoding.declare(reach, events)
+        leading = {one for log in self.source.leaders.values() for one in classes_of(type(log.app), (), ())}
+        self.decoding.declare_classes(reach, Model({*leading, *events}), self.classes)
+        self._declare_own_aggregates(reach, leading)
         self._code.declare(reach)
         reach.declare_code(
             *(getattr_static(cls, name, None) for cls in self._followers for name in _POLICIES)
         )
+
+    def _declare_own_aggregates(self, reach: Reach, leading: set[type]) -> None:
+        """Those that the policies name, other than the ones whose events they are only given."""
+        named = {cls for cls in self._code.classes if events_of(cls)}
+        built = {cls for cls in named if self.emitted.intersection(events_of(cls))}
+        given = self.decoding.met | self._code.dispatched_types()
+        own = built | {cls for cls in named - leading if given.isdisjoint(events_of(cls))}
+        declare_aggregates(reach, Model(own), self.emitted, built)
+        for cls in Model(own).events:
+            reach.declare_class(cls, used=cls in self.emitted)
 
     def replay(self, run: Run) -> None:
         run.facts.type = class_name(class_of(self.subject))
@@ -127,6 +142,9 @@ class _Replay:
                 follower.snapshots = None
             emissions = Emissions(self._run, follower if keeps_events else None, projectors)
             self.members[name] = Member(self._run, follower, driver.follows[name], emissions)
+            # A projection has no mappers, and is given what its leader's has decoded.
+            leading = {leader: log.app.mapper for leader, log in driver.source.leaders.items()}
+            driver.decoding.watch(getattr(follower, "mappers", leading).values(), self._stack)
             self._take_emitted()
         self._deliver()
         self._run.beyond_cells = {
@@ -176,6 +194,7 @@ class _Replay:
             store, recordings, keywords = self._scratch.stored.pop(0)
             owner = next((name for name, one in self.members.items() if one.emissions.is_own(store)), None)
             self.members[owner or latest].emissions.add(store, recordings, keywords)
+            self._driver.emitted.update(type(one.domain_event) for one in recordings)
             # A leader's store has the events that its policy really made, so these go no further.
             if owner and owner not in self._driver.source.leaders:
                 self._driver.decoding.met.update(type(one.domain_event) for one in recordings)

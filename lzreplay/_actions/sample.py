@@ -184,8 +184,9 @@ def _next_steps(session: Session, output: Path, held: Held, *, is_configured: bo
             variable = f'{setting}="${key}" '
         else:
             return {}
-    # A fingerprint has the ids of the streams that left, and perhaps their values.
-    again = "--extend" if held.events and not held.excluded else "--force"
+    again = "--extend" if held.events else "--force"
+    if held.events and held.excluded and fingerprint.exists():
+        check = replace(check, allow_deleted=True)
     steps = suggest("To fingerprint it", "record", check, *([again] if fingerprint.exists() else []))
     return {purpose: variable + command for purpose, command in steps.items()}
 

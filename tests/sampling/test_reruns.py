@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from lzreplay import Check, Export, Record, Sample, run
+from lzreplay import Check, Export, Record, Sample, Verify, run
 from tests.leaks import bytes_in, logs_of
 from tests.sampling.test_logs import read, write
 from tests.sampling.test_stores import Dog, Kennel
@@ -85,10 +85,15 @@ def test_a_change_to_what_the_function_uses_is_noticed_and_no_other(check, tmp_p
 @pytest.mark.parametrize("in_source", [("u1", "u2", "u3"), ("u1", "u3")])
 def test_an_excluded_stream_leaves_the_sample(in_source, check, tmp_path):
     run(check, action := Sample(tmp_path / "s.jsonl"))
+    recording = replace(check, source=action.output, fingerprint=tmp_path / "s.lzfp")
+    run(recording, Record())
     write(tmp_path / "all.jsonl", members(*in_source))
     report = run(replace(check, exclude_streams=("u2",)), action)
     assert (report.notes["removed"], report.streams, "matched_nothing" in report.notes) == ({"u2"}, 2, False)
     assert read(action.output) == members("u1", "u3")
+    assert report.next_steps["To fingerprint it"].endswith("--extend --allow-deleted")
+    assert run(replace(recording, allow_deleted=True), Record(extend=True)).passed
+    assert run(recording, Verify()).passed
 
 
 def test_a_stream_that_grows_keeps_its_scrubbed_events(check, tmp_path):

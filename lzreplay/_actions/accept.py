@@ -109,7 +109,7 @@ class Accept:
         old_code: OldCode | None,
         compared: Report | None = None,
     ) -> Report:
-        """A digest cannot show where a value differs. The revision can, if the digest is of its value."""
+        """Verify the fingerprint. Where its digests cannot show the path that differs, ask the revision."""
         # New events have no recorded values to differ from, so they cannot stand in the way.
         growing = replace(check, allow_appended=True, stride=None)
         with (
@@ -179,7 +179,7 @@ class Accept:
 
 
 def _renames(check: Check) -> dict[str, str]:
-    """Those that the config does not have."""
+    """The renames that came from flags, and not from the config."""
     configured = (check.configured or Check()).rename.items()
     return dict(pair for pair in check.rename.items() if pair not in configured)
 
@@ -228,7 +228,7 @@ def _together(first: Report, second: Report | None = None) -> Report:
 
 
 def _summary(selector: str, reports: Sequence[Report]) -> str:
-    """What a selector lets pass, with nothing of the values or the paths, which may be private."""
+    """Say what a selector accepts. It names no value or path, since those may be private."""
     report = next(report for report in reports if _streams(selector, report))
     streams = _streams(selector, report)
     picked = [[one for one in changes.accepted if selector in one.selectors] for changes in streams]
@@ -236,21 +236,21 @@ def _summary(selector: str, reports: Sequence[Report]) -> str:
     size = f"{len(streams):,} of {count(report.streams, 'stream')}"
     events = _some({accepted[0].event or "the start" for accepted in picked})
     if labels == {APPLICATION}:
-        return f"{selector} lets pass that the application looks for its events in another place"
+        return f"{selector} accepts that the application looks for its events in another place"
     if labels == {OLD_LOGS}:
         faults = [one for changes in streams if changes.stream == OLD_LOGS for one in changes.accepted]
         unread = sum(changes.stream != OLD_LOGS for changes in streams)
         events = _some({one.event or "the start" for one in faults})
         parts = [f"{count(len(faults), 'fault')} in the revision's logs (at {events})"] if faults else []
         parts += [f"{count(unread, 'new stream')} that the revision cannot read"] if unread else []
-        return f"{selector} lets pass {', and '.join(parts)}"
+        return f"{selector} accepts {', and '.join(parts)}"
     if labels == {MENDED_STOP}:
-        return f"{selector} lets pass that {size} no longer stop (at {events})"
+        return f"{selector} accepts that {size} no longer stop (at {events})"
     return f"{selector} changes {_some(labels)} in {size} (first at {events})"
 
 
 def _streams(selector: str, report: Report) -> list[StreamChanges]:
-    """Those in which the selector lets something pass."""
+    """The streams in which the selector accepts something."""
     return [
         changes for changes in report.changes if any(selector in one.selectors for one in changes.accepted)
     ]

@@ -105,9 +105,11 @@ def _mention_slow_core(elapsed_s: float) -> None:
 def _load(command: str) -> None:
     """Import the command. What that makes lasts to the end, so the collector is told to pass over it."""
     gc.disable()
-    cli.get_command(click.Context(cli), command)
-    gc.freeze()
-    gc.enable()
+    try:
+        cli.get_command(click.Context(cli), command)
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def _run(arguments: list[str], outputs: Outputs) -> Verdict | None:

@@ -115,7 +115,7 @@ def test_new_logs_do_not_hide_that_the_old_ones_no_longer_load(repository, run):
     assert "import it in its old module" in report
     assert suggested(report, "accept")[2] == "__old_logs__"
     run("record", "shop", "--force")
-    assert "lets pass 1 fault" in run(*suggested(report, "accept"))
+    assert "accepts 1 fault" in run(*suggested(report, "accept"))
 
 
 def test_an_acceptance_has_the_runs_flags_and_outlasts_a_stale_snapshot(repository, run):

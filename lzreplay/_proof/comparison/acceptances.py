@@ -28,7 +28,7 @@ from lzreplay.errors import ReplayFormatError, ReplayUsageError
 
 FOLDER = Path(".lzreplay", "accepted")
 VERSION = 1
-# The selector that lets pass the faults in replaced logs. A value that differs there needs its own selector.
+# The selector that accepts the faults in replaced logs. A value that differs there needs its own selector.
 OLD_LOGS = "__old_logs__"
 _HEAD = "# Written by `lzreplay accept`. It expires when the base revision has it, and can then be deleted.\n"
 _Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{24}$")]

@@ -87,8 +87,9 @@ def regression_test(
         check = f"harness.verify({log}, {fingerprint})"
         if known := sorted({(one.seq, one.kind) for one in old_faults} - {(finding.seq, finding.kind)}):
             check = _BUT_FOR_OLD_FAULTS.format(known=known, log=log, fingerprint=fingerprint)
+    reads_variables = any(isinstance(value, FromVariables) for value in options.values())
     return _TEST.format(
-        os="import os\n" * any(isinstance(value, FromVariables) for value in options.values()),
+        os="import os\n" if reads_variables else "",
         imports=imports,
         name=name,
         headline=_headline(finding),

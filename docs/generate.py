@@ -18,7 +18,7 @@ from lzreplay._check.check import SETTINGS, Check
 from lzreplay._check.registry import installed
 from lzreplay._cli.main import COMMANDS, cli
 from lzreplay._cli.options import flags_of_adapters, setting_flags
-from lzreplay._project.config import CORPUS, REPLAY, SIMULATION, Kind
+from lzreplay._project.kinds import CORPUS, REPLAY, SIMULATION, Kind
 
 REFERENCE = Path(__file__).parent / "reference"
 _NOTICE = "<!-- Written by docs/generate.py. Edit that or the help texts, then run `make docs`. -->"

@@ -52,7 +52,7 @@ def put_first_on_path(folder: str) -> None:
     starting_surroundings().path.insert(0, folder)
     sys.path.insert(0, folder)
     if _blocks:
-        _patches.callback(_take_off_path, folder)
+        _patches.callback(take_off_path, folder)
 
 
 def load_object(reference: str) -> Any:
@@ -106,6 +106,6 @@ def _get_data_unless_stale(loader: SourceFileLoader, get_data: Callable[..., byt
     return get_data(loader, path)
 
 
-def _take_off_path(folder: str) -> None:
+def take_off_path(folder: str) -> None:
     with suppress(ValueError):
         sys.path.remove(folder)

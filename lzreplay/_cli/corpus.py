@@ -11,7 +11,7 @@ from lzreplay._cli.conclusion import run_and_conclude
 from lzreplay._cli.options import as_typed_here, named_check
 from lzreplay._cli.outputs import output_options
 from lzreplay._cli.verdict import Verdict, bisect_option, json_option, setup_option, timeout_option
-from lzreplay._project.config import CORPUS
+from lzreplay._project.kinds import CORPUS
 from lzreplay._workers.time_limit import TIMEOUT_S
 from lzreplay.oracle.actions import AcceptFixture, AddFixture, RunCorpus, configured_run
 from lzreplay.oracle.documents import parse_config, read_submissions

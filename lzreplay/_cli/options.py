@@ -13,7 +13,8 @@ from lzreplay._base.options import Option, Typed
 from lzreplay._check.check import SETTINGS, Check
 from lzreplay._check.registry import broken_adapters, options_by_adapter
 from lzreplay._cli.verdict import Verdict, json_option
-from lzreplay._project.config import NAME, REPLAY, Kind, Project, find_project
+from lzreplay._project.config import NAME, Project, find_project
+from lzreplay._project.kinds import REPLAY, Kind
 from lzreplay.errors import ReplayUsageError
 
 FILE = click.Path(dir_okay=False, path_type=Path)

@@ -13,7 +13,7 @@ from lzreplay._cli.conclusion import run_and_conclude
 from lzreplay._cli.options import FILE, as_typed_here, named_check
 from lzreplay._cli.outputs import output_options
 from lzreplay._cli.verdict import Verdict, force_option, json_option, setup_option, timeout_option
-from lzreplay._project.config import SIMULATION
+from lzreplay._project.kinds import SIMULATION
 from lzreplay.sim._runs.case import DEFAULT_WATCHDOG_S
 from lzreplay.sim._runs.identity import IDENTITY_FIELDS
 from lzreplay.sim._searching.shrinking import DEFAULT_TIME_LIMIT_S

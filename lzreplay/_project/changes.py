@@ -36,7 +36,7 @@ def note_changes(project: Project, results: Sequence[Result], against: str | Non
             if result is results[0]:
                 kept = {project.name_in(base, name) for name in project.tables}
                 changes += [f"the check {name} is dropped" for name in base.tables if name not in kept]
-            for report in filter(None, [result.report, result.for_terminal]):
+            for report in result.reports:
                 report.note(CONFIG_CHANGES, changes)
                 if changes and report.body is not None:
                     report.body = [*report.body, f"{CONFIG_CHANGES.heading}: {', '.join(changes)}"]

@@ -16,7 +16,8 @@ from lzreplay._check.progress import Progress
 from lzreplay._check.report import Report
 from lzreplay._check.session import sharing_sources
 from lzreplay._project.changes import note_changes
-from lzreplay._project.config import CORPUS, REPLAY, Project, load_project
+from lzreplay._project.config import Project, load_project
+from lzreplay._project.kinds import CORPUS, REPLAY
 from lzreplay._project.results import ProjectReport, Result, result_of
 from lzreplay._project.variables import masked
 from lzreplay._workers import Pool, Worker, tell_parent
@@ -74,8 +75,7 @@ def check_project(
     for file in {job.check.reach_data for job in jobs.values()}:
         sharing = [one for name in jobs if jobs[name].check.reach_data == file for one in results[name]]
         if file:
-            reports = [report for one in sharing for report in (one.report, one.for_terminal) if report]
-            save_reach(reports, project.root / file)
+            save_reach([report for one in sharing for report in one.reports], project.root / file)
     every = [one for each in results.values() for one in each]
     note_changes(project, every, against)
     return ProjectReport(every, project.root)
@@ -131,7 +131,7 @@ def _work(job: _Job) -> None:
 
 
 def _results(job: _Job) -> Iterator[tuple[str, Result | None]]:
-    """Each action with its result, or with None if it has nothing to do. The last one stands."""
+    """Each action with its result, or None if it has nothing to do. A later result replaces an earlier."""
     check, done = job.check, dict[str, Result]()
     for action in sorted(job.actions, key=lambda action: action == "prove"):
         result = _result(job, check, action)
@@ -160,7 +160,7 @@ def _without_a_revision(job: _Job, done: Mapping[str, Result]) -> Iterator[tuple
     check = replace(job.check, against=None)
     for action in [action for action in job.actions if action != "compare"] or ["prove"]:
         result = done.get(action) or _result(job, check, action)
-        for report in filter(None, [result.report, result.for_terminal]):
+        for report in result.reports:
             report.note(_NEW, [check.subject])
             steps = report.next_steps.items()
             report.next_steps = {why: one for why, one in steps if not one.startswith("lzreplay compare ")}
@@ -172,7 +172,7 @@ def _result(job: _Job, check: Check, action: str) -> Result:
         # Several actions and checks may share the file, so it is written once they are all done.
         check = replace(check, reach=True, reach_data=None)
     result = result_of(*_action(job.project, check, action), on_terminal=job.on_terminal)
-    for report in filter(None, [result.report, result.for_terminal]):
+    for report in result.reports:
         report.fingerprint = None
     if action == "verify" and isinstance(check.fingerprint, Path) and not check.fingerprint.exists():
         result.report.next_steps = suggest("To record the fingerprint", "record", check)
@@ -180,7 +180,7 @@ def _result(job: _Job, check: Check, action: str) -> Result:
 
 
 def _action(project: Project, check: Check, name: str) -> tuple[Check, Action]:
-    """Each is imported only where it is run."""
+    """The action of this name, and the check to give it. Each is imported only where it is run."""
     assert check.name
     if (kind := project.kind(check.name)) is CORPUS:
         from lzreplay.oracle.actions import configured_run

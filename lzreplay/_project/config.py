@@ -13,69 +13,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lzreplay._base.locations import one_source
-from lzreplay._base.options import Option, Typed
+from lzreplay._base.loading import take_off_path
+from lzreplay._base.options import Option
 from lzreplay._base.revisions import default_branch, git, merge_base
 from lzreplay._base.surroundings import working_in
-from lzreplay._check.check import SETTINGS, Check
-from lzreplay._check.registry import broken_adapters, options_by_adapter
-from lzreplay._project.variables import expand, variables_in
+from lzreplay._check.check import Check
+from lzreplay._check.registry import broken_adapters
+from lzreplay._project.kinds import KINDS, REPLAY, RUN, Kind, as_options, is_used
+from lzreplay._project.values import expanded, read_value, takes_variable
+from lzreplay._project.variables import expand
 from lzreplay.errors import ReplayUsageError
 
 OWN_FILE, SHARED_FILE = "lzreplay.toml", "pyproject.toml"
 ACTIONS = ("verify", "compare", "prove")
 NAME = re.compile(r"\w[\w.-]*")
-
-_SETTINGS = {setting.option.name: setting for setting in SETTINGS}
-_OF_EVERY_KIND = ("setup", "redact")
-_RUN = Option(
-    "run",
-    "What `check` runs: verify, compare or prove. Default: each that has what it needs.",
-    shape="many",
-)
-# The flags of `corpus run` and `sim run` say what these mean.
-_CORPUS_OPTIONS = (Option("corpus_from", ""), Option("timeout", "", type=float))
-_SIM_OPTIONS = (
-    Option("seeds", "", type=int, least=1),
-    Option("seed", "", type=int, least=0),
-    Option("jobs", "", type=int, least=1),
-    Option("fail_fast", "", shape="flag"),
-    Option("time_limit", "", type=float),
-    Option("timeout", "", type=float),
-    Option("output", ""),
-    Option("build", ""),
-    Option("sut", ""),
-)
-
-
-@dataclass(frozen=True)
-class Kind:
-    """A kind of check. `arguments` maps the keys that say what is checked to the fields of `Check`."""
-
-    noun: str
-    command: str
-    arguments: Mapping[str, str]
-    needs: tuple[str, ...]
-
-    def options(self) -> dict[str, Option]:
-        """Its other keys, each of which may also have a default for every check."""
-        if self is REPLAY:
-            of_adapters = [option for own in options_by_adapter().values() for option in own]
-            options = [_RUN, *(setting.option for setting in SETTINGS), *of_adapters]
-        else:
-            options = [
-                *(_SETTINGS[key].option for key in _OF_EVERY_KIND),
-                *(_CORPUS_OPTIONS if self is CORPUS else _SIM_OPTIONS),
-            ]
-        return {option.name: option for option in options}
-
-
-REPLAY = Kind(
-    "a replay", "check", {key: key for key in ("subject", "source", "fingerprint")}, ("subject", "source")
-)
-CORPUS = Kind("a corpus", "corpus run", {"engine": "subject", "corpus": "source"}, ("engine", "corpus"))
-SIMULATION = Kind("a simulation", "sim run", {"scenario": "subject"}, ("scenario",))
-_KINDS = (REPLAY, CORPUS, SIMULATION)
 
 
 @dataclass(frozen=True)
@@ -106,7 +57,7 @@ class Project:
         with working_in(str(self.root)), ExitStack() as stack:
             for folder in reversed(self.import_path):
                 sys.path.insert(0, folder)
-                stack.callback(_take_off_path, folder)
+                stack.callback(take_off_path, folder)
             yield
 
     def as_run_from(self, folder: Path, command: str) -> str:
@@ -129,8 +80,8 @@ class Project:
     def kind(self, name: str) -> Kind:
         table = self.table(name)
         with self._blaming(name):
-            _refuse_unknown(table, {key for kind in _KINDS for key in (*kind.arguments, *kind.options())})
-            kinds = [kind for kind in _KINDS if table.keys() & kind.needs]
+            _refuse_unknown(table, {key for kind in KINDS for key in (*kind.arguments, *kind.options())})
+            kinds = [kind for kind in KINDS if table.keys() & kind.needs]
             if len(kinds) != 1:
                 raise ReplayUsageError(
                     "a check has either subject and source, or engine and corpus, or scenario"
@@ -152,18 +103,20 @@ class Project:
         flags = {key: value for key, value in flags.items() if value is not None}
         keywords: dict[str, Any] = {}
         for key, value in written.items():
-            is_needed = key not in flags and any(_is_used(key, command) for command in commands or [None])
+            is_needed = key not in flags and any(is_used(key, command) for command in commands or [None])
             with ExitStack() as stack:
-                if not is_needed and _takes_variable(value):
+                if not is_needed and takes_variable(value):
                     stack.enter_context(suppress(ReplayUsageError))
                 stack.enter_context(self._blaming(name, key))
-                keywords[kind.arguments.get(key, key)] = _read(options.get(key) or Option(key, ""), value)
+                keywords[kind.arguments.get(key, key)] = read_value(
+                    options.get(key) or Option(key, ""), value
+                )
         keywords.pop("run", None)
         if "against" in keywords and "against" not in flags:
             keywords["against"] = _base_of(self, name) or keywords["against"]
         if kind is not REPLAY:
-            keywords, flags = _as_options(keywords, options), _as_options(flags, options)
-        templates = {key: str(value) for key, value in written.items() if _takes_variable(value)}
+            keywords, flags = as_options(keywords, options), as_options(flags, options)
+        templates = {key: str(value) for key, value in written.items() if takes_variable(value)}
         shared = frozenset(written.keys() - self.tables[name].keys() - flags.keys())
         with self._blaming(name):
             named = Check(name=name, shared=shared, templates=templates)
@@ -179,7 +132,7 @@ class Project:
         lacks = {action: key for action, key in _NEEDS.items() if key not in given}
         is_own = "run" in self.tables[name] and flags.get("run") is None
         with self._blaming(name, "run"):
-            asked = list(dict.fromkeys(_read(_RUN, given.get("run", [*ACTIONS]))))
+            asked = list(dict.fromkeys(read_value(RUN, given.get("run", [*ACTIONS]))))
             for action in asked:
                 if action not in ACTIONS:
                     advice = _did_you_mean(action, ACTIONS) or f" It takes {', '.join(ACTIONS)}."
@@ -208,15 +161,15 @@ class Project:
         return name if name in base.tables else next(renamed, None)
 
     def _for_comparing(self, name: str) -> Check:
-        """What names code or the source, and each other key that takes no variable."""
+        """The check as a comparison needs it: its code, its source, and each key with no variable."""
         options, keywords = REPLAY.options(), {}
         for key, value in self.written(name).items():
             option = options.get(key) or Option(key, "")
             if key == "subject" or option.kind == "code" or option.observes:
-                keywords[key] = _expanded(value)
-            elif key == "source" or (key != "run" and not _takes_variable(value)):
+                keywords[key] = expanded(value)
+            elif key == "source" or (key != "run" and not takes_variable(value)):
                 with suppress(ReplayUsageError):
-                    keywords[key] = _read(option, value)
+                    keywords[key] = read_value(option, value)
         return Check().with_keywords(**keywords)
 
     def written(self, name: str) -> dict[str, Any]:
@@ -276,7 +229,7 @@ def read_text(file: Path) -> str:
 
 
 def parse_project(file: Path, text: str) -> Project | None:
-    """None if `file` is a `pyproject.toml` that says nothing of lzreplay."""
+    """Read a config from its text. None if it is a `pyproject.toml` that says nothing of lzreplay."""
     try:
         table: Any = tomllib.loads(text.removeprefix("\ufeff"))
         if file.name == SHARED_FILE:
@@ -289,9 +242,9 @@ def parse_project(file: Path, text: str) -> Project | None:
         if not isinstance(tables, dict) or not all(isinstance(one, dict) for one in tables.values()):
             prefix = "tool.lzreplay." if file.name == SHARED_FILE else ""
             raise ReplayUsageError(f"each check is a table of its own, as in [{prefix}checks.shop]")
-        for key in sorted(table.keys() & {key for kind in _KINDS for key in kind.arguments}):
+        for key in sorted(table.keys() & {key for kind in KINDS for key in kind.arguments}):
             raise ReplayUsageError(f"{key} has no default. Put it in the table of one check.")
-        _refuse_unknown(table, {"checks", *(key for kind in _KINDS for key in kind.options())})
+        _refuse_unknown(table, {"checks", *(key for kind in KINDS for key in kind.options())})
         for name in tables:
             if not NAME.fullmatch(name):
                 raise ReplayUsageError(f"{name!r} cannot name a check. Use letters, digits, _, - and dots.")
@@ -317,7 +270,7 @@ def _base_of(project: Project, name: str) -> str | None:
 
 
 def config_in(project: Project, revision: str | None) -> Project | None:
-    """As it was where HEAD left the revision. None if git cannot tell."""
+    """The config at the merge base of HEAD and the revision. None if git cannot tell."""
     for file in (OWN_FILE, SHARED_FILE) if revision else ():
         with suppress(ReplayUsageError):
             commit = merge_base(revision or "", project.root)
@@ -325,64 +278,6 @@ def config_in(project: Project, revision: str | None) -> Project | None:
             if config := parse_project(project.root / file, text):
                 return config
     return None
-
-
-def _read(option: Option, value: Any) -> Any:
-    """The value of one key, with its variables filled in."""
-    if option.name == "rename" and isinstance(value, dict):
-        value = [f"{old}={new}" for old, new in value.items()]
-    if option.name == "source" and isinstance(value, list) and value:
-        return one_source([_read(option, one) for one in value])
-    each = value if isinstance(value, list) and option.shape == "many" else [value]
-    is_text = option.shape != "flag" and option.type is str
-    if is_text and not all(isinstance(one, str) and one for one in each):
-        raise ReplayUsageError("this takes " + ("a list of texts" if option.shape == "many" else "a text"))
-    if not _takes_variable(value):
-        return _converted(option, _expanded(value))
-    setting = _SETTINGS.get(option.name)
-    if setting and option.shape == "many" and "record" in setting.commands:
-        raise ReplayUsageError("this is kept in fingerprints and shown in reports, so it takes no variable")
-    typed = Typed(map(_expanded, each))
-    try:
-        return option.convert(typed)
-    except ReplayUsageError:
-        # The usual message would show the value.
-        raise ReplayUsageError(f"the value of {value} is not one that this takes") from None
-
-
-def _converted(option: Option, value: Any) -> Any:
-    try:
-        return option.convert(value)
-    except ReplayUsageError as error:
-        raise ReplayUsageError(str(error).replace(option.flag, "this", 1)) from None
-
-
-def _expanded(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_expanded, value))
-    return expand(value) if isinstance(value, str) else value
-
-
-def _takes_variable(value: object) -> bool:
-    if isinstance(value, list):
-        return any(map(_takes_variable, value))
-    return isinstance(value, str) and bool(variables_in(value))
-
-
-def _is_used(key: str, command: str | None) -> bool:
-    if command == "show":
-        return key in ("fingerprint", "redact")
-    if key == "fingerprint":
-        return command in (None, "record", "verify", "accept")
-    if key not in _SETTINGS or not any(command in setting.commands for setting in SETTINGS):
-        return key != "run"
-    return command in _SETTINGS[key].commands
-
-
-def _as_options(keywords: Mapping[str, Any], options: Mapping[str, Option]) -> dict[str, Any]:
-    own = {key: value for key, value in keywords.items() if key in options and key not in _OF_EVERY_KIND}
-    converted = {key: options[key].convert(value) for key, value in own.items()}
-    return {**{key: value for key, value in keywords.items() if key not in own}, "options": converted}
 
 
 def _without_rivals(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
@@ -405,8 +300,3 @@ def _did_you_mean(word: str, known: Iterable[str]) -> str:
 
 def _shown(file: Path) -> str:
     return file.name if file.parent == Path.cwd() else str(file)
-
-
-def _take_off_path(folder: str) -> None:
-    with suppress(ValueError):
-        sys.path.remove(folder)

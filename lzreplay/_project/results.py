@@ -26,6 +26,11 @@ class Result:
     duration_s: float = 0.0
     for_terminal: Report | None = None
 
+    @property
+    def reports(self) -> list[Report]:
+        """Each form of the report, for a change that must reach them all."""
+        return [self.report, self.for_terminal] if self.for_terminal else [self.report]
+
 
 @dataclass(frozen=True)
 class ProjectReport:

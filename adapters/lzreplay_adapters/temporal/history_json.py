@@ -58,14 +58,19 @@ def parse_plain_events(events: list[Any]) -> Sequence[HistoryEvent]:
 
 def _arguments(message: Descriptor, given: Any) -> dict[str, Any]:
     """From a JSON value to the arguments of the message's constructor."""
-    if message.full_name.startswith("google.protobuf."):
-        match: Any = _TIMES[message.name].fullmatch(given)
-        whole, fraction = match.groups("")
-        seconds = whole if message.name == "Duration" else datetime.fromisoformat(whole + "Z").timestamp()
-        return {"seconds": int(seconds), "nanos": int(fraction.ljust(9, "0"))}
     fields = _fields_of(message)
-    known = ((fields[key], value) for key, value in given.items() if value is not None and key in fields)
-    return {field.name: _reader(field)(value) for field, value in known}
+    return {
+        field.name: _reader(field)(value)
+        for key, value in given.items()
+        if value is not None and (field := fields.get(key))
+    }
+
+
+def _time(kind: str, given: Any) -> dict[str, int]:
+    match: Any = _TIMES[kind].fullmatch(given)
+    whole, fraction = match.groups("")
+    seconds = whole if kind == "Duration" else datetime.fromisoformat(whole + "Z").timestamp()
+    return {"seconds": int(seconds), "nanos": int(fraction.ljust(9, "0"))}
 
 
 @cache
@@ -76,6 +81,8 @@ def _reader(field: FieldDescriptor) -> Callable[[Any], Any]:
         return lambda entries: {_text(key): read(value) for key, value in entries.items()}
     if field.enum_type:
         read = {value.name: value.number for value in field.enum_type.values}.__getitem__
+    elif member and member.full_name.startswith("google.protobuf."):
+        read = partial(_time, member.name)
     else:
         read = partial(_arguments, member) if member else _SCALARS[field.type]
     # Only a repeated field has a list for its default.
@@ -108,9 +115,20 @@ _SCALARS: dict[int, Callable[[Any], Any]] = {
 def _with_stored_payloads(events: list[Any]) -> list[Any]:
     """One value may look like base64, or like a payload, so the whole history decides which form it is in."""
     seen: list[Any] = []
-    _rewritten({"events": events}, History.DESCRIPTOR, seen.append)
+
+    def noted(payload: Any) -> Any:
+        seen.append(payload)
+        return payload
+
+    def each_payload(rewrite: Callable[[Any], Any]) -> list[Any]:
+        rewritten: list[Any] = _rewritten({"events": events}, History.DESCRIPTOR, rewrite)["events"]
+        return rewritten
+
+    as_saved = each_payload(noted)
     bare = any(map(_is_bare, seen))
     decoded = any(_holds_a_value(payload) for payload in seen if not _is_bare(payload))
+    if not bare and not decoded:
+        return as_saved
 
     def stored(payload: Any) -> Any:
         if _is_bare(payload) or (bare and "encoding" not in (payload.get("metadata") or ())):
@@ -125,8 +143,7 @@ def _with_stored_payloads(events: list[Any]) -> list[Any]:
             return {"metadata": metadata, "data": _json_in_base64(payload["data"])}
         return {**payload, "metadata": metadata}
 
-    rewritten: list[Any] = _rewritten({"events": events}, History.DESCRIPTOR, stored)["events"]
-    return rewritten
+    return each_payload(stored)
 
 
 def _is_bare(payload: Any) -> bool:
@@ -183,13 +200,11 @@ def _rewritten(message: Any, descriptor: Descriptor, rewrite: Callable[[Any], An
         message = {"payloads": message}
     if not isinstance(message, dict):
         return message
-    fields = _fields_of(descriptor)
-    return {
-        key: _field(value, fields[key], rewrite)
-        if value is not None and key in fields and fields[key].message_type
-        else value
-        for key, value in message.items()
-    }
+    fields, copy = _fields_with_payloads(descriptor), dict(message)
+    for key in fields.keys() & message.keys():
+        if message[key] is not None:
+            copy[key] = _field(message[key], fields[key], rewrite)
+    return copy
 
 
 def _field(value: Any, field: FieldDescriptor, rewrite: Callable[[Any], Any]) -> Any:
@@ -202,6 +217,20 @@ def _field(value: Any, field: FieldDescriptor, rewrite: Callable[[Any], Any]) ->
     if field.default_value != []:
         return _rewritten(value, member, rewrite)
     return [_rewritten(one, member, rewrite) for one in value] if isinstance(value, list) else value
+
+
+@cache
+def _fields_with_payloads(descriptor: Descriptor) -> dict[str, FieldDescriptor]:
+    """The fields that can hold a payload, at any depth."""
+    return {key: one for key, one in _fields_of(descriptor).items() if _leads_to_payload(one, set())}
+
+
+def _leads_to_payload(field: FieldDescriptor, visited: set[Descriptor]) -> bool:
+    member = field.message_type
+    if not member or member in visited:
+        return False
+    visited.add(member)
+    return member is Payload.DESCRIPTOR or any(_leads_to_payload(one, visited) for one in member.fields)
 
 
 @cache

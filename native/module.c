@@ -149,7 +149,22 @@ PyTypeObject WriterType = {
     .tp_methods = writer_methods,
 };
 
+static PyObject *fill_slots(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
+{
+    if (count < 2 || !PyTuple_Check(arguments[1]) || PyTuple_GET_SIZE(arguments[1]) != count - 2)
+        return PyErr_Format(PyExc_TypeError, "fill_slots takes an object, its slots, and a value for each");
+    for (Py_ssize_t index = 0; index < count - 2; index++) {
+        PyObject *slot = PyTuple_GET_ITEM(arguments[1], index);
+        if (!Py_IS_TYPE(slot, &PyMemberDescr_Type))
+            return PyErr_Format(PyExc_TypeError, "%R is not a slot", slot);
+        if (PyMemberDescr_Type.tp_descr_set(slot, arguments[0], arguments[2 + index]) < 0)
+            return NULL;
+    }
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"fill_slots", (PyCFunction)(void (*)(void))fill_slots, METH_FASTCALL, NULL},
     {"pack_checkpoint", (PyCFunction)(void (*)(void))pack_checkpoint, METH_FASTCALL, NULL},
     {"pack_if_plain", pack_if_plain, METH_O, NULL},
     {NULL, NULL, 0, NULL},

@@ -1,6 +1,12 @@
 """From a value to canonical bytes to a digest, and from two encodings to where they differ."""
 
-from lzreplay._encoding.cores.choice import core_name, pack_checkpoint, pack_if_plain, slow_core_advice
+from lzreplay._encoding.cores.choice import (
+    core_name,
+    fill_slots,
+    pack_checkpoint,
+    pack_if_plain,
+    slow_core_advice,
+)
 from lzreplay._encoding.cores.tracker import CellTracker
 from lzreplay._encoding.encoder import Encoder, canonical_bytes, canonical_digest, observed_attributes
 from lzreplay._encoding.reading.difference import Difference, first_difference
@@ -21,6 +27,7 @@ __all__ = [
     "canonical_digest",
     "cell_digest",
     "core_name",
+    "fill_slots",
     "first_difference",
     "observed_attributes",
     "pack_checkpoint",

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from lzreplay._encoding import fill_slots
 from lzreplay.errors import ReplaySourceError
 
 INITIAL_SEQ = -1
@@ -22,10 +23,8 @@ class ReplayEvent:
             raise ReplaySourceError(f"an event's seq must be an integer from 0 to 2**63 - 1, not {seq!r}")
         if not isinstance(name, str) or not name:
             raise ReplaySourceError(f"the name of event {seq} must be non-empty text, not {name!r}")
-        _set_seq(self, seq)
-        _set_name(self, name)
-        _set_payload(self, payload)
+        # A fraction of the cost of the object.__setattr__ calls that a frozen dataclass makes.
+        fill_slots(self, _SLOTS, seq, name, payload)
 
 
-# Half the cost of the object.__setattr__ calls that a frozen dataclass makes for every event.
-_set_seq, _set_name, _set_payload = (vars(ReplayEvent)[slot].__set__ for slot in ("seq", "name", "payload"))
+_SLOTS = tuple(vars(ReplayEvent)[name] for name in ("seq", "name", "payload"))

@@ -2,13 +2,14 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self, overload
 
 import msgpack
 
 from lzreplay._encoding import Encoder, canonical_bytes, pack_if_plain
 from lzreplay._fingerprint.event import ReplayEvent
-from lzreplay._fingerprint.summary import LogReading, LogSummary
+from lzreplay._fingerprint.summary import LogReading, LogSummary, key_order_of
 from lzreplay.errors import ReplayEncodingError, ReplaySourceError
 
 __all__ = ["ReplayEvent", "ReplayLog"]
@@ -59,10 +60,12 @@ class ReplayLog(Sequence[ReplayEvent]):
             yield event, encoded[start : cursor.tell()]
 
     def _digest_payloads(self) -> None:
-        self._encoded = bytearray()
-        reading = LogReading(self.events, Encoder(), detailed=True, key_order=True, copy_to=self._encoded)
-        self._summary = reading.finish()
-        self._payload_bytes = self._pack_payloads()
+        self._encoded, plain = bytearray(), pack_if_plain(self._payloads)
+        summary = LogReading(
+            self.events, Encoder(), detailed=True, key_order=not plain, copy_to=self._encoded
+        ).finish()
+        self._summary = replace(summary, key_order=key_order_of(plain)) if plain else summary
+        self._payload_bytes = plain or self._pack_payloads()
 
     def _pack_payloads(self) -> bytes:
         """Bytes that prove, by being equal to earlier ones, that no payload has changed."""

@@ -18,6 +18,8 @@ ORDER_BYTES = 8
 _BLOCK_BYTES = 2**18
 # Nothing warns that the next events are large.
 _MOST_HELD = 8
+# By the first byte of a MessagePack array.
+_LONG_HEAD_BYTES = {0xDC: 3, 0xDD: 5}
 _KEY_CONTEXT = b"lzreplay stream key\x00"
 
 
@@ -140,12 +142,20 @@ class _KeyOrder:
 
     def absorb(self, block: list[ReplayEvent]) -> None:
         payloads = [event.payload for event in block]
-        packed = pack_if_plain(payloads) or self._pack(payloads)
-        # Without the list's head, so that the size of the blocks does not show.
-        self._hasher.update(packed[1 if len(block) < 16 else 3 :])
+        self._hasher.update(_members(pack_if_plain(payloads) or self._pack(payloads)))
 
     def digest(self) -> bytes:
         return self._hasher.digest(ORDER_BYTES)
+
+
+def key_order_of(packed_payloads: bytes) -> bytes:
+    """The `key_order` of a whole log, from what `pack_if_plain` made of the list of its payloads."""
+    return blake3(_members(packed_payloads)).digest(ORDER_BYTES)
+
+
+def _members(packed_list: bytes) -> bytes:
+    """The list without its head, so that the size of the blocks does not show."""
+    return packed_list[_LONG_HEAD_BYTES.get(packed_list[0], 1) :]
 
 
 class DigestedReading:

@@ -46,6 +46,9 @@ class Instance:
         self.dropped: type | None = None
         self._run, self._in_version_1 = run, run.plan.version == 1
         self._standpoint = run.encoder.standpoint
+        # The subject that `observe` last looked from, and the view that this gave.
+        self._viewed: object = None
+        self._view: object = None
         self._first_type: type | None = None
         # What the latest event showed that the subject does not hold.
         self._passing_cells: dict[str, object] = {}
@@ -99,9 +102,10 @@ class Instance:
             cells = self._attributes()
         else:
             # A fold knows its state, and a driver's `observe` may go on to read attributes.
-            view = self._standpoint.view
-            if (view.subject is not subject or view.by_attributes) and type(subject) is not Fold:
+            is_in_view = subject is self._viewed and self._standpoint.view is self._view
+            if not is_in_view and type(subject) is not Fold:
                 self._run.encoder.look_from(subject, by_attributes=False)
+                self._viewed, self._view = subject, self._standpoint.view
             cells = self._on_loop(observe) if self._awaiter else observe()
             if type(cells) is not dict and not isinstance(cells := self.resolve(cells), Mapping):
                 raise ReplaySubjectError(

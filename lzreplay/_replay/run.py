@@ -65,6 +65,12 @@ class Run:
     watches it, and where the time limit counts.
     """
 
+    # What `step` uses at each event. With this many attributes, those in `__dict__` are slower to reach.
+    __slots__ = (
+        *("_accept", "_cells", "_ignoring", "_interval", "_lacks_defaults", "_observed", "_steps_left"),
+        *("_tracker", "_value_of", "_whole_cells", "databases", "last_change_seq", "__dict__", "__weakref__"),
+    )
+
     def __init__(
         self,
         source: Source,

@@ -74,20 +74,21 @@ def _apply_all(run: Run, instance: Instance, apply: Callable[[ReplayEvent], None
     limit, stream = run.limit, run.stream.id
     # `_attempt` written out, since this loop is the replay's inner one.
     for event in run.reading.events:
-        limit.enter(stream, event.seq, event.name)
+        seq, name = event.seq, event.name
+        limit.enter(stream, seq, name)
         if probe:
-            probe.enter(stream, event.seq, event.name)
+            probe.enter(stream, seq, name)
         try:
             apply(event)
-            step(event.seq, event.name, observe)
+            step(seq, name, observe)
         except BaseException as error:
-            run.fail(error, event.seq, event.name)
+            run.fail(error, seq, name)
             return None
         finally:
             if probe:
                 probe.leave(instance.subject)
             limit.leave()
-    return event.seq, event.name
+    return seq, name
 
 
 def _attempt(run: Run, instance: Instance, place: Place, action: Callable[[], None]) -> bool:

@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lzreplay import ReplayEvent, ReplayHarness, ReplayLog, ReplayLogMismatchError, ReplaySourceError
+from lzreplay._encoding import Encoder
+from lzreplay._fingerprint.summary import LogReading
 from tests.subjects import Till, overcharging, sale, sales
 
 
@@ -81,3 +83,13 @@ def test_allow_appended_picks_the_recorded_events_by_seq():
 @pytest.mark.parametrize("log", [rewritten(9, at=2), sales([0, 1, 3, 4, 5, 6]), sales([7, 8])])
 def test_allow_appended_never_excuses_a_rewritten_or_deleted_event(log):
     assert mismatch(sales(5), log, allow_appended=True).change != "grew"
+
+
+@pytest.mark.parametrize("count", [1, 15, 16, 300, 2**16])
+def test_a_log_in_memory_has_the_key_order_of_one_that_is_streamed(count):
+    log = ReplayLog.from_records(("set", {"b": seq, "a": None}) for seq in range(count))
+    streamed = LogReading(log, Encoder(), detailed=True, key_order=True).finish()
+    assert log.summarise() == streamed
+    reordered = ReplayLog([*log[:-1], ReplayEvent(count - 1, "set", {"a": None, "b": count - 1})])
+    assert reordered.digest == log.digest
+    assert reordered.summarise().key_order != streamed.key_order

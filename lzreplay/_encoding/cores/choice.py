@@ -34,7 +34,7 @@ class Core(Protocol):
 
 
 CORES: dict[str, Callable[[Mapping[str, str], Rulebook, Standpoint], Core]] = {"python": plain.PlainCore}
-pack_checkpoint, pack_if_plain = plain.pack_checkpoint, plain.pack_if_plain
+fill_slots, pack_checkpoint, pack_if_plain = plain.fill_slots, plain.pack_checkpoint, plain.pack_if_plain
 # Read once, since `prove` varies the environment. A bad value is an error at first use, not at import.
 _wanted = os.environ.get(VARIABLE, "")
 _missing = ""
@@ -49,6 +49,7 @@ if _wanted != "python":
     else:
         CORES["c"] = compiled.CompiledCore
         pack_checkpoint, pack_if_plain = _native.pack_checkpoint, _native.pack_if_plain
+        fill_slots = _native.fill_slots
 
 
 def core_name() -> str:

@@ -117,6 +117,12 @@ def pack_checkpoint(seq: int, changes: Mapping[str, bytes | None], indexes: dict
     return msgspec.msgpack.encode((seq, digests))
 
 
+def fill_slots(instance: object, slots: tuple[Any, ...], /, *values: object) -> None:
+    """Set each slot, given as its descriptor, even if the instance is frozen."""
+    for slot, value in zip(slots, values, strict=True):
+        slot.__set__(instance, value)
+
+
 def pack_if_plain(value: object, /) -> bytes | None:
     """Ordinary MessagePack, with each dict in its own order, or None where the core has no quick way to it.
 

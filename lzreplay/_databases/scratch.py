@@ -6,20 +6,20 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import closing, suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from lzreplay._base.locations import database_kind, sqlite_path
+from lzreplay._base.module_state import remember_modules
 from lzreplay._base.user_code import raised_at
 from lzreplay._databases.empty_lookups import EmptyLookups
 from lzreplay._databases.handles import ends_of
 from lzreplay._databases.hooks import django_connections
-from lzreplay._databases.module_state import remember_modules
 from lzreplay._databases.postgres_drivers import IDLE, READ_ONLY, ask, connection_classes, is_ours, options_of
 from lzreplay._databases.postgres_schema import Schema
 from lzreplay._databases.sqlite_database import Database
 from lzreplay._databases.sqlite_files import OPENED_EARLY, SqliteDatabases, Watched, file_of, parse
+from lzreplay._databases.sqlite_survey import keep_unwritten_tables
 from lzreplay._databases.sqlite_tables import IN_USE, Link
 from lzreplay._databases.sqlite_tables import ask as ask_sqlite
 from lzreplay.errors import ReplaySubjectError, ReplayUsageError
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _NEEDS_SCRATCH = "Give --scratch-db URL, and its tables are rebuilt in a schema of their own there."
 _ELSEWHERE = "Leave the schema out of each table's name, and do not set search_path."
-REFERENCE_DATA = (
+_REFERENCE_DATA = (
     "Make and fill it in a --setup function, or read the real one through a connection of its own, with "
     f"options={READ_ONLY!r}. A subject that writes no table needs no --scratch-db."
 )
@@ -75,7 +75,7 @@ class Scratch:
         return self.schema
 
     def is_address(self, value: object) -> bool:
-        """Whether this told the subject where to find a database, in place of which it got one of ours."""
+        """Whether the value names a database for which the subject was given a scratch one."""
         if not isinstance(value, str) or not value:
             return False
         names = ("host", "port", "dbname", "user", "password")
@@ -148,7 +148,7 @@ class Scratch:
                     self._watch.stack.callback(_unlock, ask_sqlite, one, f"PRAGMA query_only = {was_on}")
 
     def explained(self, error: BaseException) -> BaseException:
-        """An error that comes of our guarding the databases is no finding about the subject."""
+        """Turn an error that our guards on the databases caused into advice. Any other is returned as is."""
         cause: Any = getattr(error, "orig", None) or error.__cause__ or error
         for one in (error, cause):
             name = getattr(one, "sqlite_errorname", None)
@@ -159,7 +159,7 @@ class Scratch:
                 table = str(one).splitlines()[0].rpartition(" ")[2]
                 advice = (
                     f"uses the table {table}, which has rows in its own database that the scratch schema "
-                    f"lacks. {REFERENCE_DATA} If it can do without them, give --ignore {table}."
+                    f"lacks. {_REFERENCE_DATA} If it can do without them, give --ignore {table}."
                 )
                 self.lookups.refusal = f"the subject{where} {advice}"
             elif name == "SQLITE_AUTH" and self.sqlite.has_refused:
@@ -177,7 +177,7 @@ class Scratch:
             elif state in _NOT_ITS_SCHEMA and self.schema:
                 advice = f"reached outside the scratch schema: {str(one).splitlines()[0]}. {_ELSEWHERE}"
             elif state == _NO_SUCH_TABLE and self.schema and not self._watch.only_reads:
-                advice = f"lacks a table in the scratch schema: {str(one).splitlines()[0]}. {REFERENCE_DATA}"
+                advice = f"lacks a table in the scratch schema: {str(one).splitlines()[0]}. {_REFERENCE_DATA}"
             else:
                 continue
             return ReplaySubjectError(f"the subject{where} {advice}")
@@ -225,7 +225,7 @@ class Scratch:
         return again
 
     def check_lookups(self, sizes: Mapping[str, int]) -> None:
-        """Told how many rows each PostgreSQL table had before the stream's first event."""
+        """Refuse lookups in tables that lack their real rows. `sizes` are those before the first event."""
         if not self._is_surveying:
             if self.lookups.refusal:
                 raise ReplaySubjectError(self.lookups.refusal)
@@ -244,53 +244,13 @@ class Scratch:
             )
 
     def survey(self, replay_all: Callable[[], None]) -> None:
-        """Find the tables that no stream writes, which keep their rows.
-
-        A subject may write a table only if it finds that one empty and another filled. So each that it
-        reads is left empty in turn.
-        """
+        """Replay the whole source, as often as it takes to learn which tables must keep their real rows."""
         self.needs_survey, self._is_surveying = False, True
         originals = {
             one: one.original for one in self.sqlite if one.original and not one.original.is_surveyed
         }
-
-        def unwritten() -> set[tuple[Database, str]]:
-            return {
-                (database, table)
-                for database, one in originals.items()
-                for table in one.filled & one.so_far.read - one.so_far.written
-            }
-
-        def keep(tables: set[tuple[Database, str]]) -> None:
-            for database, original in originals.items():
-                original.kept = {table for owner, table in tables if owner is database}
-                original.next_stream()
-                with IN_USE:
-                    database.restart()
-
-        def rehearse(tables: set[tuple[Database, str]]) -> None:
-            keep(tables)
-            replay_all()
-
-        tried: list[set[tuple[Database, str]]] = []
-        found: set[tuple[Database, str]] = set()
         try:
-            while originals:
-                found = unwritten()
-                trials = [
-                    set(),
-                    found,
-                    *(found - {one} for one in sorted(found, key=lambda one: (one[0].name, one[1]))),
-                ]
-                if (trial := next((one for one in trials if one not in tried), None)) is not None:
-                    tried.append(trial)
-                    rehearse(trial)
-                elif not any(
-                    original.judge_a_table(partial(rehearse, found), database.cleared_by_imports)
-                    for database, original in originals.items()
-                ):
-                    break
-            keep(found)
+            keep_unwritten_tables(originals, replay_all)
             self.lookups.judge(replay_all)
         finally:
             self._is_surveying = False
@@ -325,7 +285,7 @@ class Scratch:
         return again
 
     def close_all_but_the_imports(self) -> bool:
-        """Say whether anything is left, which the subject's modules hold or have prepared."""
+        """Close the databases, except those that the subject's modules hold. Say whether any is left."""
         for wrapper in django_connections():
             if self.sqlite.owns(wrapper.connection) or self._is_in_schema(wrapper.connection):
                 wrapper.close()
@@ -389,7 +349,7 @@ class Scratch:
 
 
 def _unlock(run: Callable[[Any, str], object], connection: Any, statement: str) -> None:
-    """The subject may have closed the connection, or left it in a transaction that failed."""
+    """Undo a lock, unless the subject has closed the connection. A transaction is rolled back first."""
     with suppress(Exception):
         if getattr(getattr(connection, "info", None), "transaction_status", IDLE) != IDLE:
             connection.rollback()

@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from types import FrameType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
+from lzreplay._base.module_state import contents_of, refill
 from lzreplay._base.user_code import is_class_variable, is_user_class, is_user_module, user_modules
 from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._proof.peeking import (
@@ -89,8 +90,7 @@ class SharedState:
                 if type(before.value) is CachedFunction and not before.sketch:
                     before.value.cache_clear()
                 elif before.contents is not None:
-                    before.value.clear()
-                    (getattr(before.value, "extend", None) or before.value.update)(before.contents)
+                    refill(before.value, before.contents)
 
     @functools.cached_property
     def _changes(self) -> list[tuple[_Namespace, str]]:
@@ -120,7 +120,7 @@ class SharedState:
         if key in self._namespaces:
             return
         before = {
-            entry: _Before(value, sketch(value), _contents(value) if self._undoable else None)
+            entry: _Before(value, sketch(value), contents_of(value, CONTAINERS) if self._undoable else None)
             for entry, value in _entries(entries)
         }
         self._namespaces[key] = _Namespace(name, entries, assign, before)
@@ -146,7 +146,7 @@ class _Use:
         self._reached_by_an_instance |= instance is not None
         return self._container
 
-    def is_as_state(self) -> bool:
+    def is_used_as_state(self) -> bool:
         is_memo = self._is_mapping and not self._stored and sketch(self._container) == self._filled
         return self._reached_by_an_instance and not is_memo
 
@@ -218,7 +218,7 @@ class ClassState:
             assign(self._uses[name])
 
     def findings(self) -> list[ReplayDivergence]:
-        used = [name for name, use in self._uses.items() if use.is_as_state()]
+        used = [name for name, use in self._uses.items() if use.is_used_as_state()]
         return [self._writes[name] for name in used if self._attributes[name][0] in self._held]
 
     def _look_for_instances(self, holder: object) -> None:
@@ -267,15 +267,6 @@ class ClassState:
             detail=f"{name} belongs to the class, so every instance shares it. "
             "Set it in __init__, or annotate it as a ClassVar if it is meant to be shared.",
         )
-
-
-def _contents(value: Any) -> object:
-    """A shallow copy, of a container that is of the standard library."""
-    is_standard = issubclass(type(value), CONTAINERS) and type(value).__module__ in (
-        "builtins",
-        "collections",
-    )
-    return value.copy() if is_standard else None
 
 
 def _entries(namespace: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -30,7 +30,6 @@ if TYPE_CHECKING:
         raised_at,
     )
     from lzreplay._check.privacy import divergence_error
-    from lzreplay._databases.run_databases import Databases
     from lzreplay._encoding import Encoder, attributes, observed_attributes
     from lzreplay._encoding.rules.ancestry import Ancestry
     from lzreplay._encoding.wire.terms import UNOBSERVED, StandIn, class_name
@@ -77,7 +76,6 @@ __all__ = [
     "Cells",
     "Claim",
     "Commands",
-    "Databases",
     "DerivedInputs",
     "Driver",
     "Encoder",
@@ -145,7 +143,6 @@ if not TYPE_CHECKING:
             "_base.text": "Shown count describe_exception redact",
             "_base.user_code": "format_location is_class_variable is_user_class is_user_file raised_at",
             "_check.privacy": "divergence_error",
-            "_databases.run_databases": "Databases",
             "_encoding": "Encoder attributes observed_attributes",
             "_encoding.rules.ancestry": "Ancestry",
             "_encoding.wire.terms": "UNOBSERVED StandIn class_name",

@@ -78,10 +78,10 @@ def accept_to_verify(report: Report, check: Check) -> dict[str, str]:
 
 
 def _next_steps(report: Report, given: Check, header: Header) -> dict[str, str]:
-    """Only commands that can do what they are offered for."""
+    """Suggest the commands that would help with this report, and none that would be refused."""
     check = replace(given, stride=None, ignore=report.rules.ignore, rename=report.rules.rename)
     whole = replace(check, streams=header.streams)
-    # It verifies first, and takes no label out.
+    # `record --extend` verifies first, and refuses a new --ignore.
     can_extend, extending = set(check.ignore) <= set(header.ignore), replace(whole, ignore=())
     again = replace(
         whole,

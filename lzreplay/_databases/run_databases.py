@@ -39,10 +39,10 @@ class Databases:
             gc.unfreeze()
             self.watch.scratch.lock(connections_among(gc.get_objects()))
 
-    def sqlite_file(self, *, observed: bool = True) -> str:
+    def sqlite_file(self) -> str:
         """The path of a new, empty database that lasts for this stream."""
         database = self.watch.scratch.sqlite.new_file()
-        database.is_held = observed
+        database.is_held = True
         self._wake()
         return database.path
 
@@ -78,7 +78,7 @@ class Databases:
         return self.watch.scratch.explained(error) if self.watch.is_used else error
 
     def end(self, *, saw_tables: bool) -> list[str]:
-        """Empty the databases, and settle `starts_again`. Give the user's files that were not used."""
+        """Empty the databases, and settle `starts_again`. Return the user's files that were rebuilt."""
         self.observes_writes, self._handles, self.watch.on_write = bool, list[Any](), _nothing
         if not self.watch.is_used:
             return []

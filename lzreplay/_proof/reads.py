@@ -86,7 +86,7 @@ class Read:
 
 
 def reaches_outside(reads: Iterable[Read]) -> bool:
-    """If so, two runs at once may spoil each other."""
+    """Whether the replay uses files, programs or the network, so that two at once may spoil each other."""
     return any(read.cause in (*OUTSIDE, OUTPUT) and not read.early for read in reads)
 
 
@@ -201,9 +201,9 @@ class Reader:
             seen.setdefault(read, seq)
         return read
 
-    def note_at(self, cause: str, frame: FrameType | None, name: str | None = None) -> None:
+    def note_at(self, cause: str, frame: FrameType | None) -> None:
         if caller := self.user(frame):
-            self.note(cause, caller, name)
+            self.note(cause, caller)
 
     def note_file(self, caller: Caller, path: object, cause: str = "filesystem") -> bool:
         """Note the file unless it is a library's or a descriptor, and return whether it was noted."""

@@ -203,9 +203,12 @@ def _refuse_arguments(name: str, method: Callable[..., object]) -> None:
         raise ReplayUsageError(f"--observe {name}: that method takes arguments") from None
 
 
+def _names_defined_by_the_user(cls: type) -> set[str]:
+    return {name for base in cls.__mro__ if is_user_class(base) for name in vars(base)}
+
+
 def _public_properties(cls: type) -> Iterator[tuple[str, str | None]]:
-    names = {name for base in cls.__mro__ if is_user_class(base) for name in vars(base)}
-    for name in sorted(names):
+    for name in sorted(_names_defined_by_the_user(cls)):
         member = inspect.getattr_static(cls, name, None)
         getter = member.func if isinstance(member, cached_property) else getattr(member, "fget", None)
         if getter and not name.startswith("_"):
@@ -214,7 +217,7 @@ def _public_properties(cls: type) -> Iterator[tuple[str, str | None]]:
 
 
 def _defaults(cls: type) -> dict[str, object]:
-    names = {name for base in cls.__mro__ if is_user_class(base) for name in vars(base)}
+    names = _names_defined_by_the_user(cls)
     members = {name: inspect.getattr_static(cls, name) for name in names if not name.startswith("__")}
     return {name: member for name, member in members.items() if _is_plain(member)}
 

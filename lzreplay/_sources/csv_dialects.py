@@ -21,7 +21,7 @@ NULL = r"\N"
 
 
 @dataclass(frozen=True)
-class Header:
+class CsvHeader:
     """`line` counts from 0. It is `spaced` if a space follows each separator.
 
     It is `quoted` if every name is, which shows a writer that quotes all text.
@@ -36,7 +36,7 @@ class Header:
 
 def find_header(
     lines: Sequence[str], name_columns: Collection[str], columns: Collection[str]
-) -> Header | None:
+) -> CsvHeader | None:
     """The first line with one of `name_columns`, and with another of `columns` or more cells than any title.
 
     With no such line it is the first of the widest, so that the error can list its columns.
@@ -59,16 +59,16 @@ def find_header(
     return widest if is_header else None
 
 
-def _split(number: int, line: str, separator: str) -> Header:
+def _split(number: int, line: str, separator: str) -> CsvHeader:
     cells: list[str] = []
     with suppress(csv.Error):
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     spaced = 0 < line.count(separator) == line.count(f"{separator} ")
     quoted = line.count('"') >= 2 * sum(map(bool, cells))
-    return Header(number, separator, [cell.strip() for cell in cells], spaced, quoted)
+    return CsvHeader(number, separator, [cell.strip() for cell in cells], spaced, quoted)
 
 
-def rows_above(lines: Sequence[str], header: Header) -> Iterator[list[str]]:
+def rows_above(lines: Sequence[str], header: CsvHeader) -> Iterator[list[str]]:
     """Read together and one by one, since an open quote may start a cell of several lines, or be a slip."""
     above = [line for line in lines[: header.line] if not _DECLARED_SEPARATOR.fullmatch(line)]
     for some in (above, *([line] for line in above)):
@@ -88,7 +88,7 @@ def quotes_cells(lines: Iterable[str], separator: str) -> bool | None:
     return None
 
 
-def may_be_unquoted(lines: Sequence[str], header: Header) -> bool:
+def may_be_unquoted(lines: Sequence[str], header: CsvHeader) -> bool:
     """Whether the quotes in one row's lines may be part of its values, which would give other events."""
     cells = [line.rstrip("\r\n").split(header.separator) for line in lines]
     if any(len(one) != len(header.columns) for one in cells):

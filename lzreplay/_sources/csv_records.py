@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from lzreplay._base.text import count
 from lzreplay._sources.csv_dialects import (
     NULL,
-    Header,
+    CsvHeader,
     backslashes_are_escapes,
     find_header,
     may_be_unquoted,
@@ -40,7 +40,7 @@ _NULLS = ("NULL", NULL)
 _EXPORT_AGAIN = "Export the table again, and do not save it from a spreadsheet."
 
 # Given a cell and its column, it returns the field's value, or raises.
-Check = Callable[[str, str], str | None]
+_CellCheck = Callable[[str, str], str | None]
 
 
 class CsvRecords:
@@ -79,7 +79,7 @@ class CsvRecords:
         finally:
             csv.field_size_limit(limit)
 
-    def _records(self, header: Header, above: Iterable[list[str]]) -> Iterator[dict[str, Any]]:
+    def _records(self, header: CsvHeader, above: Iterable[list[str]]) -> Iterator[dict[str, Any]]:
         self._line = header.line + 1
         columns = self._columns(header)
         width = max(position for position, column in enumerate(header.columns, 1) if column)
@@ -125,7 +125,7 @@ class CsvRecords:
             return len(filled) > 1 and any(filled.get(seq, "")[:1].isdigit() for seq in seqs)
         return len(row) >= width and not self._layout.name_keys().isdisjoint(filled)
 
-    def _rows(self, header: Header) -> Iterator[Sequence[str | None]]:
+    def _rows(self, header: CsvHeader) -> Iterator[Sequence[str | None]]:
         def lines() -> Iterator[str]:
             return islice(self._lines(), header.line + 1, None)
 
@@ -163,7 +163,7 @@ class CsvRecords:
             row_lines.clear()
             self._line = self._lines_read + 1
 
-    def _columns(self, header: Header) -> list[str]:
+    def _columns(self, header: CsvHeader) -> list[str]:
         """The header's names, spelt as the options spell them where only the letter case differs."""
         spellings = {name.casefold(): name for name in sorted(self._wanted.difference(header.columns))}
         columns = [
@@ -175,9 +175,9 @@ class CsvRecords:
             raise BadRecord(f"the header has the column {repeated!r} twice")
         return columns
 
-    def _checks(self, columns: list[str]) -> list[tuple[str, Check]]:
+    def _checks(self, columns: list[str]) -> list[tuple[str, _CellCheck]]:
         all_fields = self._layout.all_fields
-        checks: dict[str, Check] = {}
+        checks: dict[str, _CellCheck] = {}
         for one in all_fields:
             if one.payload == WHOLE_RECORD:
                 checks |= dict.fromkeys(columns, _check_value)
@@ -216,7 +216,7 @@ class CsvRecords:
             yield last
 
     def _whole(self, lines: Iterator[str], seen: list[str]) -> Iterator[str]:
-        """Half a row can look like a whole one, so a last line with no end is left to its writer."""
+        """Leave out an unended last line of a file that is still growing: half a row can look whole."""
         for line in lines:
             if line.endswith(_LINE_ENDS) or not self._is_growing():
                 seen.append(line)

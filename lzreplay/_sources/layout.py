@@ -30,7 +30,7 @@ _MOST_FIELDS_LISTED = 20
 _NO_FORMAT = Format((Shape((), {}),))
 
 
-class Fields:
+class FieldNames:
     """The field options for records of one shape: the user's, over the format's, over the reader's."""
 
     def __init__(self, reader: "RecordReader", shape: Shape) -> None:
@@ -66,7 +66,7 @@ class Layout:
             raise ReplayUsageError(f"--format is one of {', '.join(FORMATS)}, not {self._format_name!r}")
         self.format = FORMATS.get(self._format_name or "", _NO_FORMAT)
         self.decoder = DECODERS[self._numbers]
-        self.all_fields = [Fields(reader, shape) for shape in self.format.shapes]
+        self.all_fields = [FieldNames(reader, shape) for shape in self.format.shapes]
         *self._special, self.fields = self.all_fields
         self._text = TextPayloads(options.get("payload_format"), self.decoder, reader.place)
         self._numbered: bool | None = None
@@ -123,7 +123,7 @@ class Layout:
             payload = self._payload_of(record, fields)
         return stream, position, name, with_decimals(payload) if self._numbers == "decimal" else payload
 
-    def missing(self, role: str, field: str, record: dict[Any, Any], fields: Fields) -> str:
+    def missing(self, role: str, field: str, record: dict[Any, Any], fields: FieldNames) -> str:
         """Say that the record lacks a field, and which options would read it."""
         keys = list(fields.of(record))
         listed = ", ".join(map(show, keys[:_MOST_FIELDS_LISTED])) or "none"
@@ -158,12 +158,12 @@ class Layout:
             return {"payload": None}
         raise BadRecord(f"a record must be an object with a name and a payload, not {kind_of(record)}")
 
-    def _fields_for(self, record: dict[Any, Any]) -> Fields:
+    def _fields_for(self, record: dict[Any, Any]) -> FieldNames:
         fields = next((one for one in self._special if one.shape.fits(record)), self.fields)
         self._used.add(fields)
         return fields
 
-    def _odd_name(self, name: Any, record: dict[Any, Any], fields: Fields) -> str:
+    def _odd_name(self, name: Any, record: dict[Any, Any], fields: FieldNames) -> str:
         if name is ABSENT:
             if _is_tombstone(record, fields):
                 return TOMBSTONE
@@ -175,7 +175,7 @@ class Layout:
             )
         return as_text(name, "name", fields.name)
 
-    def _stream_of(self, record: dict[Any, Any], fields: Fields) -> str:
+    def _stream_of(self, record: dict[Any, Any], fields: FieldNames) -> str:
         parts = []
         for field in fields.streams:
             if (part := find(record, field)) is ABSENT:
@@ -186,7 +186,7 @@ class Layout:
         # Escaped, so that different parts never make one id.
         return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in parts)
 
-    def _position_of(self, record: dict[Any, Any], fields: Fields, stream: str) -> Position:
+    def _position_of(self, record: dict[Any, Any], fields: FieldNames, stream: str) -> Position:
         seq = find(record, fields.seq)
         if (numbered := seq is not ABSENT) is not self._numbered:
             # A CSV file's `Seq` would order these events. Version 1 passed over it.
@@ -204,7 +204,7 @@ class Layout:
             seq = self._counts[stream] = self._counts.get(stream, -1) + 1
         return (seq, "") if type(seq) is int and not seq >> 63 else position_of(seq, fields.seq)
 
-    def _payload_of(self, record: dict[Any, Any], fields: Fields) -> Any:
+    def _payload_of(self, record: dict[Any, Any], fields: FieldNames) -> Any:
         if fields.payload == WHOLE_RECORD:
             return record
         payload = find(record, fields.payload, self.decoder)
@@ -239,7 +239,7 @@ class Layout:
         decodes = self._reader.request.version > 1 and self._reader.request.options.get("payload_format")
         return self._text.read(data, holds_text=False) if decodes else data
 
-    def _note_absent_payload(self, record: dict[Any, Any], fields: Fields) -> None:
+    def _note_absent_payload(self, record: dict[Any, Any], fields: FieldNames) -> None:
         """It is None, unless the record has fields that may be its payload under another name."""
         if fields.shape.without_payload:
             raise BadRecord(fields.shape.without_payload)
@@ -255,7 +255,7 @@ def _starts(path: str) -> list[str]:
     return [path[: dot.start()] for dot in re.finditer(r"(?<=.)\.", path)]
 
 
-def _is_tombstone(record: dict[Any, Any], fields: Fields) -> bool:
+def _is_tombstone(record: dict[Any, Any], fields: FieldNames) -> bool:
     """Whether the record's value is null, where that or a header would have held the name."""
     value = "payload" if fields.payload == WHOLE_RECORD else fields.payload.partition(".")[0]
     return record.get(value, ABSENT) is None and fields.name.startswith((f"{value}.", "headers."))

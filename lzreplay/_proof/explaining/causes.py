@@ -110,7 +110,7 @@ class _FactorSearch:
     """Keeps in `best` the earliest difference of each finding. Factors that are `unread` are not tried."""
 
     def __init__(self, runner: Runner, control: TrialResult, unread: Collection[str]) -> None:
-        self._lab, self._control, self._unread = runner, control, unread
+        self._runner, self._control, self._unread = runner, control, unread
         self._tried: set[Conditions] = set()
         self.best: dict[Key, Disagreement] = {}
         self.outcomes: list[TrialResult] = []
@@ -138,7 +138,7 @@ class _FactorSearch:
     def _try(self, conditions: Iterable[Conditions]) -> None:
         new = [one for one in dict.fromkeys(conditions) if one not in self._tried]
         self._tried.update(new)
-        for outcome in self._lab.run(map(self._control.rival, new)):
+        for outcome in self._runner.run(map(self._control.rival, new)):
             cause = next((CAUSES[factor] for factor in outcome.trial.conditions.factors()), None)
             for difference in differences_and_stops(self._control, outcome):
                 if not self._explains(difference):

@@ -125,6 +125,11 @@ class TrialResult:
     # The user's modules that a fresh interpreter loaded.
     files: list[str] = field(default_factory=list)
 
+    @property
+    def ended(self) -> bool:
+        """Whether every stream was replayed to its end."""
+        return all(replayed.ended for replayed in self.streams.values())
+
     def all_reads(self) -> list[Read]:
         return list(dict.fromkeys(read for reads in self.reads.values() for read in reads))
 

@@ -114,7 +114,7 @@ class Shrinker:
         old = replace(old, plan=self.session.keyed(old.plan, ids))
         (outcome,) = run_all(self.runner, old)
         faults = [finding for replayed in outcome.streams.values() for finding in replayed.findings]
-        if not _ended(outcome) or any(finding.blocking for finding in faults):
+        if not outcome.ended or any(finding.blocking for finding in faults):
             return OldResults(None, faults)
         if self._needs_pinning(outcome):
             return OldResults(None, faults, needs_pinning=True)
@@ -128,7 +128,7 @@ class Shrinker:
             varied = run_all(self.runner, *map(guarded.varied, _UNPINNED))
         except ReplayProofError:
             return True
-        return any(differences(control, one) or one.stops or not _ended(one) for one in varied)
+        return any(differences(control, one) or one.stops or not one.ended for one in varied)
 
     def _check(self, streams: SeqsByStream, explain: bool) -> tuple[Report, list[Disagreement]]:
         if not self.old_code:
@@ -188,7 +188,7 @@ class Shrinker:
                 found = [one for one in differences(old, new) if one.is_of_a_cell]
                 found += sort_faults(old, new, self.old_code, []).caused
                 # The test expects what the old code gives, or else only that the new code replays.
-                expected = old if _ended(old) else new
+                expected = old if old.ended else new
                 changes = any(replayed.facts.changed_by_an_event for replayed in expected.streams.values())
                 return any(is_it(one.finding) for one in found) and (changes or not self._must_change_state)
             with closing(
@@ -201,10 +201,6 @@ class Shrinker:
         except ReplayWorkerError:
             # Without the events that were dropped, the subject crashed or hung: that is another fault.
             return False
-
-
-def _ended(outcome: TrialResult) -> bool:
-    return all(replayed.ended for replayed in outcome.streams.values())
 
 
 def _other_chances(trial: Trial) -> list[Trial]:

@@ -42,7 +42,7 @@ def _list(report: Report, shared: Sequence[ReplayDivergence]) -> None:
 
 
 def _shared(baseline: Action, check: Check, findings: Sequence[ReplayDivergence]) -> list[ReplayDivergence]:
-    """A baseline speaks only for the streams that it has compared in full."""
+    """The findings that the baseline has too, in the streams that it has compared in full."""
     streams = {one.stream for one in findings}
     try:
         if isinstance(baseline, Verify):

@@ -130,13 +130,13 @@ class Shrink:
 
 
 def _is_of_a_property(finding: ReplayDivergence, fingerprint: ReplayFingerprint, check: Check) -> bool:
-    """No fingerprint holds one, so only a test that compares can show it."""
+    """Whether the finding is of a property. No fingerprint holds those, so its test must compare."""
     names = {finding.label, check.rules.old_label(finding.label or "")}
     return finding.kind == "value" and names.isdisjoint(fingerprint.stream(finding.stream).labels)
 
 
 def _keywords(session: Session) -> dict[str, object]:
-    """Those that give a harness the session's check, less any secrets."""
+    """The keywords that give a harness the session's check, less any secrets."""
     check, options = session.check, session.choice.options
     given = {name: value for name, value in check.options.items() if options[name].kind != "connection"}
     given |= {

@@ -28,5 +28,5 @@ def adapter_points() -> Sequence[AdapterPoint]:
 
 
 def adopt_adapter_points(points: Sequence[AdapterPoint]) -> None:
-    """Take those that the parent found. Searching again would be a fifth of a worker's start."""
+    """Use the entry points that the parent found, since searching again would slow a worker's start."""
     _known[:] = [points]

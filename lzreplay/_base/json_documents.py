@@ -33,7 +33,7 @@ def parse_json(data: bytes, where: str, error_type: type[ReplayProofError] = Rep
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Parsers disagree on which of two equal keys wins, so neither does."""
+    """Build an object, and refuse a repeated key, since parsers disagree on which one wins."""
     members = dict(pairs)
     if len(members) < len(pairs):
         seen: set[str] = set()

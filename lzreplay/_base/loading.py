@@ -48,7 +48,7 @@ def importing_user_code(subject: object = ()) -> Iterator[None]:
 
 
 def put_first_on_path(folder: str) -> None:
-    """For this process and its workers. Outside `importing_user_code` it stays, for imports yet to come."""
+    """Put it first for this process and its workers, until any `importing_user_code` block ends."""
     starting_surroundings().path.insert(0, folder)
     sys.path.insert(0, folder)
     if _blocks:

@@ -31,5 +31,5 @@ _OURS = [
 
 
 def as_topic(name: str) -> Topic:
-    """Plain text names one of the engine's topics, or else a new one that weakens a pass."""
+    """The topic of this name: one of the engine's, or else a new one that weakens a pass."""
     return name if isinstance(name, Topic) else next((one for one in _OURS if one == name), Topic(name))

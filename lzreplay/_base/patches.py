@@ -1,6 +1,6 @@
 """Change the running process for a while. Each patch is undone when the `ExitStack` given to it closes.
 
-`interception.in_place` has the one other kind of patch, for functions that code keeps hold of.
+`_interception.in_place` has the one other kind of patch, for functions that code keeps hold of.
 """
 
 import functools

@@ -121,7 +121,7 @@ def files_of(checkout: Path, *, untracked: bool) -> list[Path]:
 
 
 def _copy_tree(copy: RevisionCopy, index: Path, failure: str) -> list[Path]:
-    """Returns the symbolic links that it made."""
+    """Write the revision's files and submodules into the copy. Returns the symbolic links among them."""
     checkout, root = copy.checkout, copy.root
     root.mkdir(parents=True, exist_ok=True)
     skipped = (line[2:] for line in _listing(checkout, failure, "-t") if line.startswith("S "))

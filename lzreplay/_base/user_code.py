@@ -192,7 +192,7 @@ def _modules_of(subject: object) -> Iterator[str]:
 
 @functools.cache
 def _libraries() -> set[str]:
-    """Those that lzreplay and its own adapters depend on."""
+    """The names of the libraries that lzreplay and its own adapters depend on."""
     from importlib.metadata import requires
 
     return {re.split(r"[^\w-]", requirement)[0] for requirement in requires(_ENGINE) or ()}
@@ -221,5 +221,5 @@ def _installed_folders() -> tuple[str, ...]:
 
 
 def _spellings(path: str, endings: Iterable[str] = _ENDINGS) -> list[str]:
-    """A file may be named through a symbolic link, or with the link resolved."""
+    """The path with each ending, both as it is given and with its symbolic links resolved."""
     return [start + ending for start in {path, os.path.realpath(path)} for ending in endings]

@@ -14,7 +14,7 @@ APPLICATION = "__application__"
 
 
 def judge_address(report: Report, rules: LabelRules, before: Address, now: Address) -> None:
-    """A glob is meant for values, so only the selector itself lets this pass."""
+    """Add a finding if the address has changed. Only `__application__` itself accepts it, never a glob."""
     is_renamed = before.name and before.name != now.name and (before.name_matters or now.name_matters)
     if not is_renamed and before.settings == now.settings:
         return

@@ -89,7 +89,7 @@ def check_binding(
 
 
 def _lacks_a_stream_of_each_part(session: Session, lock: Lock) -> bool:
-    """As an export of a few streams does."""
+    """Whether no part of the key can be made from this source, as with an export of a few streams."""
     present = set(session.source.stream_ids())
     return all(any(stream not in present for stream, _ in part.pieces) for part in lock.parts)
 

@@ -78,7 +78,7 @@ def _failures() -> Iterator[None]:
 
 
 def _afresh(holding: bytes, cwd: str, path: list[str], call: bytes) -> Any:
-    """A Dask worker lives long, and would check whichever version of the code it imported first."""
+    """Make the call in a new process, since a Dask worker would keep the code that it imported first."""
     folder = cwd if os.path.isdir(cwd) else None
     with Worker(holding=partial(_call_packed, holding), path=[*path, *sys.path], cwd=folder) as worker:
         try:

@@ -93,7 +93,7 @@ def _defined(names: Iterable[Any], lacking: set[str] | None) -> Iterator[Any]:
 
 
 def _call_setup(given: Any) -> None:
-    """Once in each process."""
+    """Call the `--setup` function, once in each process."""
     if given is None or (setup := _load(given)) in _set_up:
         return
     try:
@@ -130,7 +130,7 @@ def _module_of(code: object) -> str | None:
 
 
 def _files_reached(modules: list[str | None], callers: set[str]) -> set[Path]:
-    """A module brings the packages that hold it."""
+    """The user's files that the callers, the modules and their parent packages import."""
     files = loaded_files()
     names = {
         name.rsplit(".", depth)[0] for name in filter(None, modules) for depth in range(name.count(".") + 1)

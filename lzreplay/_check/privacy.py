@@ -46,7 +46,7 @@ def divergence_error(findings: list[ReplayDivergence], *, encrypted: bool) -> Re
 
 
 def public_words() -> set[bytes]:
-    """Keys can be data too. One that the code spells out is no secret from those who read a report."""
+    """The words in the user's code. A key may be private data, but not one that the code spells out."""
     return {word for text in user_sources().values() for word in re.findall(rb"\w+", text)}
 
 

@@ -1,4 +1,4 @@
-"""A subject and a source, named and then opened."""
+"""Open a check's subject and source, and replay its streams."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -115,7 +115,7 @@ def _open_source(choice: Choice, request: Request, stack: ExitStack) -> tuple[So
 
 
 def _as_recorded(check: Check, header: Header) -> Check:
-    """Streams that were left out of the fingerprint have nothing to be compared with."""
+    """The check, less the streams that were left out when the fingerprint was recorded."""
     return replace(
         check,
         streams=check.streams or header.streams,
@@ -226,7 +226,7 @@ class Session:
         return given | {name for name in ("observe", "setup") if getattr(self.check, name)}
 
     def conclude(self, report: Report) -> None:
-        """Call this once every stream is in."""
+        """Finish the report, once every stream is in."""
         self.pick().list_in(report)
         if report.passed and (unseen := set(self.check.observe).difference(report.notes.get("observed", ()))):
             message = f"--observe {min(unseen)} observed nothing: no subject has it, or it only raised"

@@ -105,7 +105,7 @@ def verify_source(session: Session, fingerprint: ReplayFingerprint, accept: Sequ
 
 
 def _admit_unseen_places(report: Report, header: Header) -> None:
-    """Say what cannot be done with the digest of a whole value."""
+    """Report the `--ignore` and `--allow-new` that a fingerprint without values cannot honour."""
     if late := sorted(report.selectors.get(MATCHED_INSIDE, set()).difference(header.ignore)):
         pruned = LabelRules(tuple(late), report.rules.rename)
         report.withdraw(one for one in report.unplaced if pruned.ignoring(one.label or "", one.type))
@@ -179,7 +179,7 @@ class _Replay:
     def _judge(
         self, report: Report, session: Session, run: Run, record: StreamRecord, comparison: Comparison
     ) -> None:
-        """The subject is never blamed for what it did with another log."""
+        """Add a run to the report. If its log is not the recorded one, say that, and blame no code."""
         if run.log and not self.is_bound and not is_recorded_log(self.plan, record.id, run.log, record.log):
             report.errors.append((record.id, ReplaySourceError("the log changed while it was being checked")))
             return
@@ -199,7 +199,7 @@ class _Replay:
         report.add_changes(comparison.judge.changes, self.plan.rules)
 
     def _whole(self, session: Session, ids: Sequence[str]) -> Report:
-        """New events have no values to be compared with, but they can still raise or belie a snapshot."""
+        """Replay grown streams in full. New events have no recorded values, but can still show a fault."""
         report = Report("verify")
         plan = replace(self.plan, final_only=True, version=VERSION)
         for run in session.replay(plan, ids, lambda _: CheckpointWriter(keep_values=False)):
@@ -208,7 +208,7 @@ class _Replay:
 
 
 def _add_new_faults(report: Report, whole: Report) -> None:
-    """Those of the recorded events are in the report already, and so are the counts."""
+    """Add the faults that only the new events show. The counts are in the report already."""
     known = {(one.stream, one.kind, one.label) for one in report.findings}
     findings = [one for one in whole.findings if (one.stream, one.kind, one.label) not in known]
     # What only the new events reach was replayed, and so it counts as run.

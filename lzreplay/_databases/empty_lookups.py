@@ -43,7 +43,7 @@ class EmptyLookups:
             self.denied = set()
 
     def _with_more_rows(self, sizes: Mapping[str, int]) -> set[str]:
-        """The subject's own database may well be out of reach, or lack the table."""
+        """The tables that have more rows in the subject's own database, as far as that can be read."""
         psycopg, found = import_extra("psycopg", "postgres"), set[str]()
         for asked in self._diverted:
             ours = {"application_name": OURS, "connect_timeout": "2"}

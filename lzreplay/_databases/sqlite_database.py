@@ -29,7 +29,7 @@ class Database:
 
     @property
     def is_state(self) -> bool:
-        """One in memory that the subject does not hold counts only if it outlasts the event."""
+        """Whether its tables are observed: it is held, or it is written and outlasts the event."""
         lasts = self.is_from_import or self.is_pooled or bool(self.path and not self.is_given)
         return not self.is_input and (self.is_held or (self.is_written and lasts))
 
@@ -49,7 +49,7 @@ class Database:
         self.reset(self.original.start() if self.original else self.start)
 
     def discard(self) -> None:
-        """The subject removes the file."""
+        """Empty it, since the subject has removed the file."""
         is_held = self.is_held
         self.reset(None)
         self.is_held = is_held
@@ -118,7 +118,7 @@ class Database:
             copy(connection, self.start)
 
     def reset(self, start: sqlite3.Connection | None) -> None:
-        """A connection that a module keeps goes on to the next stream, so this works in place."""
+        """Give it the contents of `start`, in place, since a module may keep its connection open."""
         if self._ours:
             self._ours.close()
         self.reader = self._ours = None

@@ -50,7 +50,7 @@ class Watched(sqlite3.Connection):
             self.authorize_anew()
 
     def authorize_anew(self) -> None:
-        """Statements that were prepared before are asked about again."""
+        """Set the authorizer again, so that SQLite also asks about statements that are already prepared."""
         owner, database, _ = self._lzreplay
         attached = vars(self).setdefault("_attached", [])
         super().set_authorizer(partial(owner.authorize, database, attached, self._authorizer))
@@ -156,7 +156,7 @@ class SqliteDatabases:
         return owner is self and (not database.path or self.files.get(database.name) is database)
 
     def database_of(self, connection: sqlite3.Connection) -> Database:
-        """One in memory that was opened before the check is taken over as it stands."""
+        """The connection's database. One in memory that predates the check is taken over as it stands."""
         if isinstance(connection, Watched) and self.owns(connection):
             return connection._lzreplay[1]
         if known := next((one for one in self.in_memory if connection in one.connections()), None):
@@ -226,7 +226,7 @@ class SqliteDatabases:
         return os.path.join(self._folder, f"{next(_numbers)}.db")
 
     def _may_be_the_source(self, name: str) -> bool:
-        """An application that a module makes as it loads may be what the events are read through."""
+        """Whether this is the source's file, which an application made at import may need to read."""
         path = sqlite_path(self.watch.source) if isinstance(self.watch.source, str) else None
         return bool(name and path) and os.path.realpath(path or "") == name
 

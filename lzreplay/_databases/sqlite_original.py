@@ -54,7 +54,7 @@ class Original:
         self.next_stream()
 
     def next_stream(self) -> None:
-        """Each stream finds out for itself what it needs, so that their order does not show."""
+        """Forget what the last stream needed, so that the order of streams makes no difference."""
         self._borrows, self._made, self._emptied = self._is_from_import, set[str](), set[str]()
         # Tables that are there only in case the subject looks for them, and hides the error.
         self.spare: set[str] = set()
@@ -136,7 +136,7 @@ class Original:
             connection.close()
 
     def _without_rows(self, kept: frozenset[str], made: frozenset[str]) -> sqlite3.Connection:
-        """What the subject makes itself is left to it, since it may now make it otherwise."""
+        """A copy with rows only in `kept`. It lacks what the subject has `made`, which may have changed."""
         start = sqlite3.Connection("", isolation_level=None, check_same_thread=False)
         [(version,)] = ask(self.full, "PRAGMA user_version")
         if version and made & kept:

@@ -178,7 +178,7 @@ def _members(value: object, encoder: Encoder) -> Iterator[tuple[bytes, str, obje
 
 @contextmanager
 def _caching_nothing(subject: object) -> Iterator[None]:
-    """A cache that one read filled would be stale at the next, and would hide what had changed."""
+    """Keep a read from filling any cache, which would be stale at the next read and hide a change."""
     usual = cached_property.__get__
 
     def get(member: cached_property[Any], instance: object, owner: type | None = None) -> Any:

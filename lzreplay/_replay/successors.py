@@ -107,7 +107,7 @@ class Succession:
         return bool(before) and list(map(id, before)) == list(map(id, now))
 
     def _is_plain_value(self, result: object) -> bool:
-        """A DataFrame has an `apply` of its own."""
+        """Whether it is a value with an unrelated `apply` method, such as a DataFrame."""
         with suppress(ReplayEncodingError):
             return self._attributes(result).get(CONTENTS) is result
         return False

@@ -167,7 +167,7 @@ def _inherit(
 
 
 def _namesake(place: _ClassName) -> type:
-    """A registration holds for every class of one module and name, so the real one need not be imported."""
+    """An empty class with this module and name. Registering it spares importing the real one."""
     return type("Namesake", (), {"__module__": place[0], "__qualname__": place[1]})
 
 
@@ -196,7 +196,7 @@ class _FromFiles:
 
 
 class _EmptyParents:
-    """pytest names a test module after folders that need not be packages, or on the path."""
+    """Supplies empty parent packages, since pytest names test modules after folders that are not."""
 
     def __init__(self, files: Mapping[str, str]) -> None:
         self._files = files

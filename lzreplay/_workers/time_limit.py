@@ -76,7 +76,7 @@ class Beat(NamedTuple):
         )
 
     def as_error(self, location: str | None) -> ReplayWorkerError:
-        """A step that hangs is the code's fault. Anywhere else, the check could not run."""
+        """The error for this hang: a finding if it is within a step, and otherwise a failure to run."""
         from lzreplay._fingerprint.divergence import ReplayDivergence
 
         advice = "If it is only slow, raise --timeout."
@@ -260,7 +260,7 @@ class TimeLimit:
 
 
 def in_own_thread(function: Callable[[], _Result]) -> "Future[_Result]":
-    """If it hangs where it cannot be interrupted, the future fails and the thread is left behind."""
+    """Call the function in a new thread. If it hangs beyond interruption, the future fails."""
     from concurrent.futures import Future, InvalidStateError
 
     future = Future[_Result]()
@@ -307,6 +307,6 @@ def _line_in(top: FrameType) -> str | None:
 
 
 def _awaiting(coroutine: Any) -> list[FrameType]:
-    """Innermost first."""
+    """The frames in which a coroutine waits, innermost first."""
     frame = getattr(coroutine, "cr_frame", None)
     return [*_awaiting(coroutine.cr_await), frame] if frame else []

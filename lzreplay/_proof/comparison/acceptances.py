@@ -78,7 +78,7 @@ def code_files(outcome: TrialResult) -> set[str]:
 
 
 def _file_digests(files: Iterable[Path]) -> Iterator[str]:
-    """Each is alike in every clone, wherever that lies and whichever line endings git gave it."""
+    """A digest of each file, which depends neither on the clone's folder nor on line endings."""
     for file in filter(Path.is_file, files):
         with suppress(OSError), file.open("rb") as lines:
             digest = blake3(bytes(Path(file.name)))

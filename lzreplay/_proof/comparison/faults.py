@@ -143,7 +143,7 @@ def _sort_stream(
 
 
 def _hold_to_the_source(faults: SortedFaults, new: TrialResult, stream: str, stop: int) -> None:
-    """Without this, nothing would check what the working tree does from the revision's `stop` on."""
+    """From the revision's `stop` on, compare the working tree with the source's own results."""
     facts, rules = new.streams[stream].facts, new.trial.plan.rules
     changes = faults.changes.get(stream) or StreamChanges(stream)
     for finding in (one for one in facts.unlike_the_source if one.seq >= stop):

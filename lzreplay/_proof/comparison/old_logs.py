@@ -69,7 +69,7 @@ def _spelt_out(session: Session, source: str) -> str:
 
 
 def _relative(source: str) -> str:
-    """An absolute path would lead to the working tree's file from the copy too."""
+    """Make the source relative, since an absolute path would lead out of the revision's copy."""
     if not (path := sqlite_path(source)):
         return source
     folder, name = os.path.split(path)

@@ -211,7 +211,7 @@ def _may_pass(findings: Sequence[ReplayDivergence]) -> bool:
 
 
 def _with_cause_of(cells: dict[str | None, ReplayDivergence], finding: ReplayDivergence) -> ReplayDivergence:
-    """A label that depends on a hidden input cannot be expected to match its snapshot either."""
+    """Give a driver's finding the cause of its label, as when a hidden input also spoils a snapshot."""
     cell = cells.get(finding.label) if finding.label else None
     return replace(finding, cause=cell.cause, location=finding.location or cell.location) if cell else finding
 

@@ -54,7 +54,7 @@ def symptom(finding: ReplayDivergence) -> tuple[object, ...]:
 def differences(
     base: TrialResult, other: TrialResult, *, changes: list[StreamChanges] | None = None
 ) -> list[Disagreement]:
-    """`changes` gains what was let pass in each stream, and every place that was not."""
+    """Compare two trials. `changes` gains each stream's accepted and refused places."""
     found, plan = [], other.trial.plan
     # Two runs of one program have nothing new.
     rules = plan.rules if base.trial.old else replace(plan.rules, allow_new=False)
@@ -170,7 +170,7 @@ def _cell_findings(
 
 
 def _property_findings(control: Replayed, varied: Replayed, judge: Judge) -> Iterator[ReplayDivergence]:
-    """Only the names that both sides have are compared."""
+    """Compare the properties that both sides have."""
     seq, event = varied.facts.final
     for label, expected, actual in paired_properties(control, varied, judge.rules):
         finding = ReplayDivergence(

@@ -71,7 +71,7 @@ def _at_most(
 def _with_only_writers(
     runner: Runner, trial: Trial, found: Sequence[Disagreement]
 ) -> dict[Key, Disagreement]:
-    """Most values are written by one line, and then the old side need not be traced."""
+    """Locate the findings whose value only one line writes, which spares tracing the old side."""
     if not (cells := [one for one in found if _place_of(one, as_base=False)]):
         return {}
     (outcome,) = run_all(runner, _tracing(trial, cells, (), as_base=False))

@@ -134,7 +134,7 @@ def _parting_write(writes: Sequence[TraceStep], rivals: Sequence[TraceStep]) -> 
 
 
 def _line_of(write: TraceStep, writes: Sequence[TraceStep]) -> Blamed | None:
-    """A write with no location was a library's, or was not seen."""
+    """The line of a write. None if a library made it, or it was not seen."""
     if not write.location:
         return None
     return Blamed(write.location, write.kind == "write" or len({step.location for step in writes}) == 1)

@@ -9,6 +9,7 @@ from lzreplay.adapter import import_extra, redact
 # As in pg_dump, a query then fails where a policy would have left rows out without a word.
 REFUSE_HIDDEN_ROWS = "SET LOCAL row_security = off"
 
+CONNECTION_DEFAULTS = {"connect_timeout": 15, "fallback_application_name": "lzreplay"}
 _INSUFFICIENT_PRIVILEGE = "42501"
 _ASYNCPG_TUNING = {
     "async_fallback",

@@ -70,6 +70,11 @@ def failure_cause(error: Exception) -> str:
     return str(error).partition(" with text '")[0]
 
 
+def quote(name: str) -> str:
+    """A table's or a column's name, as standard SQL quotes it."""
+    return '"' + name.replace('"', '""') + '"'
+
+
 def _connect(file: Path) -> ReadOnlyConnection | None:
     has_wal = _beside(file, "-wal").exists()
     if has_wal and not _beside(file, "-shm").exists():
@@ -124,7 +129,7 @@ def _begin_on_copy(file: Path) -> ReadOnlyConnection | None:
 
 
 def _remove_side_files(file: Path) -> None:
-    """Only SQLite can tell that nobody else is using them, and it tidies up only if it may write.
+    """Have SQLite remove them, since only it can tell that nobody else uses them. It must open to write.
 
     With an empty `-wal` it has nothing to write.
     """

@@ -13,8 +13,7 @@ from typing import Any
 
 from lzreplay._base.patches import set_for_now
 from lzreplay._base.surroundings import starting_folder, starting_surroundings
-from lzreplay._base.text import describe_exception
-from lzreplay._base.user_code import counting_as_the_users, is_user_file, raised_at
+from lzreplay._base.user_code import counting_as_the_users, describe_failure, is_user_file
 from lzreplay.errors import ReplayUsageError
 
 # Blocks of `importing_user_code` may overlap, in any threads. They share these patches.
@@ -66,13 +65,12 @@ def load_object(reference: str) -> Any:
         with importing_user_code():
             found: Any = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
-        location = raised_at(error)
-        where = f" ({location})" if location else ""
+        cause = describe_failure(error)
         is_missing = isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}.")
         kind = NotDefined if is_missing else ReplayUsageError
         if isinstance(error, getattr(sys.modules.get("django.core.exceptions"), "AppRegistryNotReady", ())):
-            where += ". Give --setup django:setup."
-        raise kind(f"cannot import {module_name}: {describe_exception(error)}{where}") from error
+            cause += ". Give --setup django:setup."
+        raise kind(f"cannot import {module_name}: {cause}") from error
     for name in attribute_path.split("."):
         try:
             found = getattr(found, name)

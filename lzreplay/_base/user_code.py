@@ -20,6 +20,7 @@ from types import FrameType, ModuleType
 
 from lzreplay._base.adapter_points import adapter_points
 from lzreplay._base.surroundings import starting_folder
+from lzreplay._base.text import describe_exception
 
 _ENGINE = "lzreplay"
 # Of the path of a package, and of a module.
@@ -149,6 +150,12 @@ def raised_at(error: BaseException) -> str | None:
     """The innermost line of the user's code that `error` passed through."""
     lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     return next((format_location(*place) for place in reversed(lines) if is_user_file(place[0])), None)
+
+
+def describe_failure(error: BaseException) -> str:
+    """The exception, with the line of the user's that raised it if there is one."""
+    location = raised_at(error)
+    return describe_exception(error) + (f" ({location})" if location else "")
 
 
 def _annotations(cls: type) -> Mapping[str, object]:

@@ -12,8 +12,7 @@ from typing import Any
 from lzreplay._base.imports import imported_closure
 from lzreplay._base.loading import NotDefined, importing_user_code, load_object
 from lzreplay._base.options import Option
-from lzreplay._base.text import describe_exception
-from lzreplay._base.user_code import counting_as_the_users, is_user_frame, loaded_files, raised_at
+from lzreplay._base.user_code import counting_as_the_users, describe_failure, is_user_frame, loaded_files
 from lzreplay._check.check import Check
 from lzreplay._encoding.rules.registry import Scope, registering_for, scoped, take_turn
 from lzreplay._workers.time_limit import TimeLimit
@@ -100,8 +99,7 @@ def _call_setup(given: Any) -> None:
         with registering_for(given):
             setup()
     except (Exception, SystemExit) as error:
-        where = f" ({location})" if (location := raised_at(error)) else ""
-        raise ReplayUsageError(f"--setup failed: {describe_exception(error)}{where}") from error
+        raise ReplayUsageError(f"--setup failed: {describe_failure(error)}") from error
     _set_up.append(setup)
 
 

@@ -9,8 +9,7 @@ from datetime import timedelta
 from numbers import Number
 from typing import Any, Protocol
 
-from lzreplay._base.text import describe_exception
-from lzreplay._base.user_code import raised_at
+from lzreplay._base.user_code import describe_failure
 from lzreplay.errors import ReplaySubjectError
 
 
@@ -120,8 +119,3 @@ def require_no_refusal(returned: object, method: str, advice: str) -> None:
     if answer is False or is_false or isinstance(answer, BaseException):
         what = "False" if answer is False else f"{'a false' if is_false else 'a'} {type(answer).__name__}"
         raise ReplaySubjectError(f"{method} returned {what}, which would count as accepted. {advice}")
-
-
-def describe_failure(error: BaseException) -> str:
-    location = raised_at(error)
-    return describe_exception(error) + (f" ({location})" if location else "")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from lzreplay._base.user_code import describe_failure
 from lzreplay._workers.time_limit import TimeLimit
 from lzreplay.errors import ReplayHangError, ReplaySubjectError, ReplayUsageError
 from lzreplay.oracle.documents import Decision, Fixture, Outcome, as_json, campaign_id_of
@@ -15,7 +16,6 @@ from lzreplay.oracle.engine import (
     IdSource,
     Rejected,
     Run,
-    describe_failure,
     require_finished,
     require_methods,
     require_no_refusal,

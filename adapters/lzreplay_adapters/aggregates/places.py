@@ -20,8 +20,9 @@ EVENTS_TABLE = "stored_events"
 # Django keeps all applications in one table, and tells them apart by this column.
 APPLICATION = "application_name"
 _INSTEAD_OF_THE_URL = ("SQLALCHEMY_SCOPED_SESSION_TOPIC", "SQLALCHEMY_CONNECTION_CREATOR_TOPIC")
+_PERSISTENCE = ("PERSISTENCE_MODULE", "INFRASTRUCTURE_FACTORY", "FACTORY_TOPIC")
 _PLACING = (
-    *("PERSISTENCE_MODULE", "INFRASTRUCTURE_FACTORY", "FACTORY_TOPIC", "SQLITE_DBNAME", "POSTGRES_DBNAME"),
+    *(*_PERSISTENCE, "SQLITE_DBNAME", "POSTGRES_DBNAME"),
     *("POSTGRES_SCHEMA", "SQLALCHEMY_SCHEMA", "SQLALCHEMY_URL", "DJANGO_DB_ALIAS"),
 )
 _BUILDERS = ("construct_factory", "construct_recorder", "construct_event_store", "construct_snapshot_store")
@@ -51,8 +52,7 @@ def places_of(app: Application[Any], table: str | None, *, in_postgres: bool) ->
 
 
 def persistence_topic(app: Application[Any]) -> str:
-    names = "PERSISTENCE_MODULE", "INFRASTRUCTURE_FACTORY", "FACTORY_TOPIC"
-    return next(filter(None, map(settings_of(app).get, names)), "")
+    return next(filter(None, map(settings_of(app).get, _PERSISTENCE)), "")
 
 
 def goes_by_name(app: Application[Any], *, unless_told: bool) -> bool:

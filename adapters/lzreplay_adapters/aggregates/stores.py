@@ -14,7 +14,7 @@ from lzreplay import ReplaySourceError
 from lzreplay.adapter import PrivateCopy, import_extra
 from lzreplay_adapters import postgres
 from lzreplay_adapters.aggregates.places import APPLICATION, EVENTS_TABLE, Place
-from lzreplay_adapters.sqlite import SQLITE_ERRORS, connect_read_only, failure_cause
+from lzreplay_adapters.sqlite import SQLITE_ERRORS, connect_read_only, failure_cause, quote
 
 # originator_id as stored, originator_version, topic, state, and the position (0 for a snapshot).
 Row = tuple[str, int, str, bytes, int]
@@ -26,7 +26,6 @@ _UNDASHED = re.compile(r"[0-9a-f]{32}").fullmatch
 _DASHED = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 # A file that we wrote has this application id, and these flags as its user version.
 OURS, TEXT_IDS, OF_FOLDER = int.from_bytes(b"lzrp"), 1, 2
-_CONNECT_TIMEOUT_S = 15
 _POSTGRES_COLUMNS = "originator_id::text AS id_text, originator_version, topic, state"
 _COLUMN_TYPES = (
     "SELECT attname::text, atttypid::regtype::text FROM pg_attribute WHERE attrelid = to_regclass(%s)"
@@ -57,10 +56,6 @@ def snapshots_table(events_table: str) -> str:
 
 def _snapshots_of(table: str, columns: Collection[str]) -> str:
     return "snapshots" if APPLICATION in columns and table == EVENTS_TABLE else snapshots_table(table)
-
-
-def quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 class EventTable:
@@ -315,10 +310,10 @@ class PostgresStore(Store):
         # The first failure ends the transaction, so it is the cause of each later one.
         self._first_cause: str | None = None
         self._psycopg = import_extra("psycopg", "postgres")
-        defaults = {"connect_timeout": _CONNECT_TIMEOUT_S, "fallback_application_name": "lzreplay"}
+        settings = postgres.CONNECTION_DEFAULTS | settings
         try:
             # A pooler such as PgBouncer may not keep prepared statements.
-            self._connection = self._psycopg.connect(**defaults | settings, prepare_threshold=None)
+            self._connection = self._psycopg.connect(**settings, prepare_threshold=None)
         except self._psycopg.Error as error:
             raise self._failure(error) from None
         try:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from lzreplay.adapter import atomic_path
 from lzreplay_adapters.aggregates.places import EVENTS_TABLE
-from lzreplay_adapters.aggregates.stores import OF_FOLDER, OURS, TEXT_IDS, Row, quote, snapshots_table
+from lzreplay_adapters.aggregates.stores import OF_FOLDER, OURS, TEXT_IDS, Row, snapshots_table
+from lzreplay_adapters.sqlite import quote
 
 _COLUMNS = "originator_id, originator_version, topic, state"
 _DEFINITION = (

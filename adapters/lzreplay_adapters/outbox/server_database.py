@@ -14,10 +14,9 @@ from sqlalchemy import types
 from lzreplay import ReplaySourceError, ReplayUsageError
 from lzreplay.adapter import database_kind, import_extra, redact
 from lzreplay_adapters.outbox.database import Column, Database, Table
-from lzreplay_adapters.postgres import REFUSE_HIDDEN_ROWS, failure_cause, url_settings
+from lzreplay_adapters.postgres import CONNECTION_DEFAULTS, REFUSE_HIDDEN_ROWS, failure_cause, url_settings
 
 _PAGE_ROWS = 500
-_CONNECT_TIMEOUT_S = 15
 # Values must not depend on the settings of the server, or on those of the shell.
 _POSTGRES_SETUP = (
     "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
@@ -51,8 +50,9 @@ def open_server(url: str) -> Iterator[Database]:
 def _postgres_engine(url: str) -> sa.Engine:
     """Whichever driver the application's own URL names, psycopg reads it."""
     psycopg = import_extra("psycopg", "postgres")
-    defaults = {"connect_timeout": _CONNECT_TIMEOUT_S, "fallback_application_name": "lzreplay"}
-    settings = defaults | url_settings(url) | {"client_encoding": "utf8", "prepare_threshold": None}
+    settings = (
+        CONNECTION_DEFAULTS | url_settings(url) | {"client_encoding": "utf8", "prepare_threshold": None}
+    )
     return sa.create_engine(
         "postgresql+psycopg://",
         creator=lambda: _with_text_for_endless_times(psycopg, psycopg.connect(**settings)),

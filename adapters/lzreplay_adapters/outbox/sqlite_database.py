@@ -7,7 +7,7 @@ from typing import Any
 
 from lzreplay import ReplaySourceError
 from lzreplay_adapters.outbox.database import Column, Database, Table
-from lzreplay_adapters.sqlite import connect_read_only, failure_cause
+from lzreplay_adapters.sqlite import connect_read_only, failure_cause, quote
 
 
 @contextmanager
@@ -40,18 +40,14 @@ class SqliteDatabase:
         return Table(None, name, columns, key, self._has_rowid(name)) if found else None
 
     def rows(self, table: Table, columns: Sequence[Column], order: Sequence[str]) -> Iterator[Sequence[Any]]:
-        query = f"SELECT {', '.join(_quote(column.name) for column in columns)} FROM {_quote(table.name)}"
+        query = f"SELECT {', '.join(quote(column.name) for column in columns)} FROM {quote(table.name)}"
         if order:
-            query += f" ORDER BY {', '.join(map(_quote, order))}"
+            query += f" ORDER BY {', '.join(map(quote, order))}"
         return self._connection.execute(query)
 
     def _has_rowid(self, name: str) -> bool:
         # A view may have one too, which is always null.
         try:
-            return self._connection.execute(f"SELECT rowid FROM {_quote(name)}").fetchmany(1) != [(None,)]
+            return self._connection.execute(f"SELECT rowid FROM {quote(name)}").fetchmany(1) != [(None,)]
         except sqlite3.OperationalError:
             return False
-
-
-def _quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

@@ -22,7 +22,7 @@ _ASYNCPG_TUNING = {
 
 
 def url_settings(url: str) -> dict[str, Any]:
-    """libpq quotes what it cannot parse, which may be the password, so its complaints are not passed on."""
+    """A URL's connection settings. libpq's errors are not passed on, since they may quote the password."""
     psycopg = import_extra("psycopg", "postgres")
     rest = url.partition("://")[2]
     address, _, query = rest.partition("?")

@@ -100,7 +100,7 @@ def require_methods(candidate: object, role: str, *names: str) -> None:
 
 
 def require_finished(returned: object, method: str) -> None:
-    """An `async def` that nobody awaits would seem to accept everything."""
+    """Refuse a coroutine or a generator, which has not run and so would seem to accept everything."""
     if inspect.isawaitable(returned) or inspect.isgenerator(returned) or inspect.isasyncgen(returned):
         if inspect.iscoroutine(returned):
             returned.close()
@@ -111,7 +111,7 @@ def require_finished(returned: object, method: str) -> None:
 
 
 def require_no_refusal(returned: object, method: str, advice: str) -> None:
-    """A refusal that is returned would be recorded as an acceptance."""
+    """Refuse a result that means "no", since it would be recorded as an acceptance."""
     # An (ok, reason) pair says it with its first member.
     answer = returned[0] if isinstance(returned, tuple) and returned else returned
     # A result object or numpy's bool may be false too. An amount of 0 or an empty list is only data.

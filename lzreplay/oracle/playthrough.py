@@ -126,7 +126,7 @@ class Playthrough:
         return Outcome(status, self._accepted, tuple(self.decisions), achievements, terminal)
 
     def cut_short(self, at: int) -> Outcome:
-        """An engine that swallows the interruption has decided submission `at`, but not in earnest."""
+        """The outcome before submission `at`. Any decision on that one came from a swallowed interruption."""
         decisions = tuple(self.decisions[:at])
         return Outcome("raised", sum(decision.accepted for decision in decisions), decisions, ())
 

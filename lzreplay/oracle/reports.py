@@ -170,7 +170,7 @@ def _divergences(result: CorpusResult) -> Iterator[tuple[FixturePair, Diverged]]
 
 
 def _like_divergences(result: CorpusResult) -> list[list[tuple[FixturePair, Diverged]]]:
-    """Alike means in every change, so that a fixture with one more is shown in its own right."""
+    """Group the fixtures that have exactly the same changes, so that one with more stands alone."""
     groups = defaultdict(list)
     for pair, verdict in _divergences(result):
         groups[frozenset((each.action_id, each.change) for each in verdict.differences)].append(

@@ -99,13 +99,13 @@ def _is_replayed_here(subject: object) -> bool:
 
 
 def _runs_followers(request: Request) -> bool:
-    """A follower with no leader is checked as any other application is."""
+    """Whether the subject is replayed as a follower. Without a leader, it is an ordinary application."""
     subject = request.subject
     return is_projection(subject) or is_system(subject) or (has_policy(subject) and _has_leader(request))
 
 
 def _has_leader(request: Request) -> bool:
-    """An application that is given as the source leads, unless it is the subject's own."""
+    """Whether `--application` is given, or the source is an application other than the subject."""
     if "application" in request.options or not is_application(request.source):
         return "application" in request.options
     own = is_application(request.subject) and class_of(request.subject).name == class_of(request.source).name

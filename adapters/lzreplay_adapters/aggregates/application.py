@@ -88,7 +88,7 @@ def class_with_settings(app: Application[Any]) -> type:
 
 
 def own_settings(app: Application[Any]) -> dict[str, str]:
-    """Those that did not come from the environment."""
+    """The application's settings that did not come from the environment."""
     return {key: value for key, value in settings_of(app).items() if os.environ.get(key) != value}
 
 
@@ -113,7 +113,7 @@ def build(given: Any, kind: type[_Made], build_class: Callable[[Any], object] = 
 
 
 def _initialise(app: Application[Any]) -> Application[Any]:
-    """An `__init__` that needs collaborators, which nobody here can supply, is left out."""
+    """Run the application's `__init__`, or only the library's if it needs arguments that we lack."""
     needed = [
         parameter.name
         for parameter in inspect.signature(app.__init__).parameters.values()  # type: ignore[misc]
@@ -139,7 +139,7 @@ def _build_detached(cls: type[Application[Any]]) -> Application[Any]:
 
 
 def _snapshot_store(app: Application[Any]) -> object:
-    """The application's own may have a mapper of its own, but may also need a database."""
+    """The application's own snapshot store, for its mapper, or the library's if that cannot be built."""
     try:
         return type(app).construct_snapshot_store(app)
     except Exception:
@@ -166,7 +166,7 @@ def _build_for_reading(cls: type[Application[Any]], settings: Environment) -> Ap
 
 @contextmanager
 def _stores_in_memory() -> Iterator[None]:
-    """Covers what `__init__` opens by itself, such as a second application."""
+    """Keep in memory each store that `__init__` opens by itself, as for a second application."""
     connect = sqlite3.connect
 
     def connect_in_memory(database: object, *arguments: Any, **options: Any) -> Any:
@@ -223,9 +223,9 @@ def _memory_factory(_: object, env: Any = None) -> POPOFactory:
 
 @contextmanager
 def swapped(swaps: Iterable[Swap], *, in_this_thread: Callable[[], bool] = bool) -> Iterator[None]:
-    """Another thread may be building a real application, whose events must not end up in memory.
+    """Replace functions within the block. In another thread, only if `in_this_thread` says so.
 
-    So in another thread, the swaps apply only if `in_this_thread` says so.
+    That thread may be building a real application, whose events must not end up in memory.
     """
     thread: int | None = threading.get_ident()
 

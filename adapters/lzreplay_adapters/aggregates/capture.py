@@ -40,7 +40,7 @@ class _History:
     snapshots: dict[int, StoredEvent] = field(default_factory=dict)
 
     def forget_from(self, version: int) -> None:
-        """A version is stored again after a rollback, or once the tables have been emptied."""
+        """Drop this version and later ones, since it is being stored again, as after a rollback."""
         self.events = {kept: event for kept, event in self.events.items() if kept < version}
         self.snapshots = {kept: snapshot for kept, snapshot in self.snapshots.items() if kept < version}
 
@@ -72,7 +72,7 @@ class _Seen:
 
 
 def _needs_an_aggregate(stored: StoredEvent) -> bool:
-    """Version 1 is not the first, where a class counts from 0."""
+    """Whether the event changes an existing aggregate. Its version cannot say, as some count from 0."""
     cls = resolve_topic(stored.topic)
     return issubclass(cls, CanMutateAggregate) and not issubclass(cls, CanInitAggregate)
 
@@ -130,7 +130,7 @@ class StoreCapture:
         return paths
 
     def _can_be_replayed(self, history: _History, application: type) -> bool:
-        """An aggregate whose class a test defines is no part of the project."""
+        """Whether the aggregate's classes are the project's, and not ones that a test defines."""
         topics = {event.topic for _, event in history.events.values()}
         if not topics or any("<locals>" in topic for topic in topics):
             return False
@@ -173,7 +173,7 @@ def capturing() -> Iterator[StoreCapture]:
 
 
 def _write(path: Path, histories: list[_History]) -> None:
-    """An earlier capture stays. Ids and times differ in each run, and a fingerprint may be of that one."""
+    """Write a store, unless there is one: ids and times differ each run, and it may have a fingerprint."""
     if path.exists():
         return
     events = [event for _, event in sorted(pair for one in histories for pair in one.events.values())]

@@ -166,7 +166,7 @@ def event_name(topic: str) -> str:
 
 
 def _as_bytes(row: Any) -> bytes:
-    """SQL such as replace() leaves text in a column of bytes."""
+    """The bytes of a state that is stored as text, as SQL such as replace() leaves it."""
     if type(row[3]) is not str:
         raise _unreadable(row, "has no state")
     return row[3].encode()

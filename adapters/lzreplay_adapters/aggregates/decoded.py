@@ -141,7 +141,7 @@ def defaults_finder(cls: type) -> FindDefaults | None:
 
 
 def has_undeclared_field(event: Any, fields: FieldValues) -> bool:
-    """The library's mapper keeps a stored field under its old name. Models and structs drop or refuse it."""
+    """Whether a dataclass event has a stored field that its class no longer declares."""
     cls: type = type(event)
     return hasattr(cls, "__dataclass_fields__") and not fields.keys() <= _declared(cls)
 
@@ -171,7 +171,7 @@ def _of_model(event: Any, fields: FieldValues, state: bytes) -> FieldValues:
 
 
 def _of_struct(optional: list[tuple[str, str]], event: Any, fields: FieldValues, state: bytes) -> FieldValues:
-    """A struct does not remember which fields it was given."""
+    """The defaults of the fields that the stored state lacks, since a struct does not record that."""
     keys = _stored_keys(state)
     return {name: fields[name] for name, key in optional if key not in keys and name in fields}
 

@@ -26,7 +26,7 @@ def is_application(given: object) -> bool:
 
 
 def has_policy(given: object) -> bool:
-    """Before 9.4, a `Follower` is no `EventSourcedProjection`."""
+    """Whether it is a `Follower` or an `EventSourcedProjection`, which are unrelated before 9.4."""
     return is_follower(given) or _is(given, "projection", "EventSourcedProjection")
 
 

@@ -95,7 +95,7 @@ def _librarys_file(app: Application[Any]) -> str | None:
 
 
 def _open_configured(app: Application[Any], table: str | None, view: Any) -> Store:
-    """The library's own SQLite and PostgreSQL recorders write as they open, so they are never built."""
+    """Open the store that the settings name, without the library's recorders, which write as they open."""
     env: Any = settings_of(app)
     if path := _librarys_file(app):
         # A revision's worker has the revision's file at that path, and must read today's.

@@ -61,7 +61,7 @@ class Projectors:
         self._is_of_use: dict[int, bool] = {}
 
     def start(self, event: object, whole_stream: Feed) -> tuple[Projector, Any] | None:
-        """The first projector that makes an aggregate of the first `event` or else of them all, and that.
+        """The first projector that makes an aggregate of `event`, or else of the stream, with that aggregate.
 
         One that is meant for another kind of aggregate may raise. So an error counts only if no
         projector fits this stream, or if a given one fits no stream at all.

@@ -97,7 +97,7 @@ class SaveCheck:
         self.comparer.refuse_unused_projectors()
 
     def _raise_what_was_swallowed(self) -> None:
-        """Application code may catch anything. Only the block itself, or a test, can expect an error."""
+        """Raise again an error that application code caught. Only the block, or a test, may expect one."""
         raised, self._raised = self._raised, []
         for error in raised:
             catcher = error.__traceback__ and error.__traceback__.tb_frame
@@ -191,7 +191,7 @@ class LiveComparer:
         return trip.harm_of_parting(parted, place, rows, app.mapper.to_domain_event)
 
     def refuse_unused_projectors(self) -> None:
-        """One save cannot show a broken projector, since one for another kind may return None or raise."""
+        """Raise if a given projector rebuilt nothing in the whole block. No single save can show that."""
         unused = [projector_name(one) for index, one in enumerate(self._projectors) if index not in self.used]
         if unused and not all(self._is_rebuilt_by_given.values()):
             raise ReplaySubjectError(

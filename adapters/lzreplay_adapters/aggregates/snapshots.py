@@ -238,7 +238,7 @@ class SnapshotCheck:
     def _compare_at_the_end(
         self, snapshot: RowEvent, final: AggregateState, place: ReplayDivergence
     ) -> list[ReplayDivergence]:
-        """Equal values can still behave apart, as where two attributes were one object."""
+        """Compare the final state with that from the snapshot on, since equal values may behave apart."""
         rebuild, seq, aggregate = self._rebuild, place.seq, self._loaded
         try:
             if snapshot.seq < seq and rebuild.project is mutate:

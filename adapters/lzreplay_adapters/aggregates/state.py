@@ -207,7 +207,7 @@ def unobserved_members(aggregate: object, run: Run, *, is_subject: bool = True) 
 
 @cache
 def _members(cls: type) -> dict[str, bool]:
-    """Whether each is a property."""
+    """The public class attributes and properties that count as state, and whether each is a property."""
     bases = [base for base in cls.__mro__ if base.__module__.partition(".")[0] in _LIBRARIES]
     taken = {"class_version", "follow_topics", *(name for base in bases for name in vars(base))}
     members = {}

@@ -43,6 +43,7 @@ def edits_between(old: Mapping[str, Outline], new: Mapping[str, Outline]) -> lis
                 edits.append(replace(head, is_moved=True))
             elif _has_another_class(was, now, names):
                 edits.append(head)
+        edits += (_edit(one, one.statements[0].tokens[0], files) for one in _reordered(was, now))
         for first, second in _differing(was.statements, now.statements) if was.shape != now.shape else ():
             if first and second:
                 edits += _edits_within(was, first, now, second, files)
@@ -79,6 +80,15 @@ def _swapped_imports(old: Mapping[str, Outline], new: Mapping[str, Outline]) -> 
 
 def _end_alike(first: Sequence[str], second: Sequence[str]) -> bool:
     return all(one == other for one, other in zip(reversed(first), reversed(second), strict=False))
+
+
+def _reordered(was: Definition, now: Definition) -> list[Definition]:
+    """The fields that have another place, which decides the order of arguments and the values of `auto()`."""
+    shared = {one.name for one in was.members} & {one.name for one in now.members}
+    before, after = (
+        [one for one in cls.members if one.is_like_a_field and one.name in shared] for cls in (was, now)
+    )
+    return [one for other, one in zip(before, after, strict=False) if one.name != other.name]
 
 
 def _has_another_class(was: Definition, now: Definition, names: Collection[str]) -> bool:

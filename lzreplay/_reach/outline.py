@@ -106,6 +106,11 @@ class Definition:
         return isinstance(self.node, ast.AnnAssign)
 
     @property
+    def is_like_a_field(self) -> bool:
+        """It is one, or is set by a call, as in `name = String()` or `RED = auto()`."""
+        return self.is_field or isinstance(getattr(self.node, "value", None), ast.Call)
+
+    @property
     def qualified_name(self) -> str:
         return f"{self.owner.qualified_name}.{self.name}" if self.owner else self.name
 

@@ -186,9 +186,7 @@ class ReplayCode:
     def _is_a_hook(self, method: Definition, cls: Definition) -> bool:
         """Whether a class with fields hands the method to a library, as it does a validator."""
         members = [member for one in self._uses.lineage(cls) for member in one.members]
-        has_fields = any(
-            one.is_field or isinstance(getattr(one.node, "value", 0), ast.Call) for one in members
-        )
+        has_fields = any(one.is_like_a_field for one in members)
         methods = {one.name for one in members if one.is_function}
         roots = {root_name(one) for one in self._uses.library_decorators(method)} - methods
         packages = (method.outline.origin_of(root)[:1] for root in roots)

@@ -99,7 +99,8 @@ def test_what_a_sandbox_imports_again_is_not_reached(tmp_path):
     project = Project(tmp_path)
     more = """
             @workflow.signal
-            def cancel(self) -> None: self.points_taken_back = points(1)
+            def cancel(self, why: str) -> None:
+                self.points_taken_back = points(1)
 
         def points(cents):
             return cents // 100
@@ -112,14 +113,15 @@ def test_what_a_sandbox_imports_again_is_not_reached(tmp_path):
     project.edit("refunds.py", "        assert cents\n", "")
     project.edit("refunds.py", "FEE_CENTS = 250", "FEE_CENTS = 200 + 50")
     project.edit("refunds.py", "points(1)", "points(2)")
+    project.edit("refunds.py", "why: str", "why: dict")
     project.edit("refunds.py", "return cents // 100", "return cents // 10")
     code, report = project.run("compare", "refunds:Refund", "histories", "--against", "HEAD", "--reach")
     assert code == 0
     assert report["reach"]["changed_lines"] == {
         "reached": ["refunds.py:9", "refunds.py:33"],
-        "unreached": ["refunds.py:40", "refunds.py:43"],
+        "unreached": ["refunds.py:40", "refunds.py:41", "refunds.py:44"],
     }
-    assert report["reach"]["lines"]["unreached"] == ["refunds.py:29", "refunds.py:40", "refunds.py:43"]
+    assert report["reach"]["lines"]["unreached"] == ["refunds.py:29", "refunds.py:41", "refunds.py:44"]
     assert report["reach"]["branches"] == {"reached": 1, "total": 2, "partial": ["refunds.py:28"]}
 
 

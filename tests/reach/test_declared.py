@@ -13,6 +13,7 @@ from eventsourcing.utils import clear_topic_cache
 from lzreplay import Check, Compare, Prove, Record, ReplayEvent, Verify, fold, run
 from lzreplay._replay.driver import PlainDriver
 from lzreplay._report.terminal import report_lines
+from tests.support import ROOT
 
 HEAD = """\
 from eventsourcing.application import Application
@@ -221,11 +222,8 @@ class Shop(Application): pass
         subprocess.run(["git", *command.split()], check=True)
     app(text.replace("True", "1 / 0"))
     report = run(Check(f"{module.__name__}:Shop", "s.db", against="HEAD"), Compare())
-    assert report_lines(report)[-3:] == [
-        "1 of 2 event types seen: Order.Created (1)",
-        "Event types not seen (1 of 2 in the code): Order.Archived",
-        f"Handlers that never ran (1 of 1): {module.__name__}.py:7 Order.archive",
-    ]
+    shown = "\n".join(report_lines(report)[-3:]).replace(module.__name__, "shop")
+    assert f"```text\n{shown}\n```" in (ROOT / "docs/reference/reach.md").read_text()
 
 
 def test_what_decides_how_absent_events_are_read_is_an_unreached_change(app, tmp_path):
@@ -236,6 +234,7 @@ def test_what_decides_how_absent_events_are_read_is_an_unreached_change(app, tmp
     edits = {
         "class Refunded(": "class Returned(",
         '"complex"': '"pair"',
+        "class Coupon(Aggregate):\n": "class Coupon(Aggregate):\n    class_version = 2\n",
         "register(AsPair())": "register(transcoding=AsPair())",
         "        cents: int\n": "        cents: float\n",
         "domain_event: Order.Archived": "domain_event: Order.Noted",
@@ -253,6 +252,7 @@ def test_what_decides_how_absent_events_are_read_is_an_unreached_change(app, tmp
         'type, name = complex, "pair"',
         "transcoder.register(transcoding=AsPair())",
         "self.is_spent = False",
+        "class_version = 2",
     }
     assert "Voucher.Spent" in report.reach.event_types_unseen and "Voucher.spend" in idle(report)
 

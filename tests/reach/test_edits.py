@@ -374,6 +374,11 @@ def test_a_field_that_moves_to_another_class_has_changed(changed):
     assert changed(*edits) == ([], [number.strip()])
 
 
+def test_fields_that_swap_places_have_changed(changed):
+    fields = ["cents: int", 'to: "Address | None" = None']
+    assert changed("\n    ".join(fields), "\n    ".join(fields[::-1])) == ([], fields[::-1])
+
+
 def test_a_statement_that_moves_into_a_branch_has_changed(changed):
     paid = "        self.later = repr(charge)\n"
     assert changed(paid, "        if not cents:\n    " + paid) == (["if not cents:"], [paid.strip()])

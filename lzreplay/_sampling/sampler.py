@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import takewhile
+from statistics import median
 from typing import Protocol
 
 from lzreplay._check.picking import Picks, excluded
@@ -14,10 +15,10 @@ from lzreplay._sampling.choosing import choose
 from lzreplay._sampling.features import CODE, Feature, Witness, Witnesses
 from lzreplay._sampling.held import Held
 from lzreplay._sampling.payloads import Place
-from lzreplay._sampling.survey import MOST_DRAWN, Survey, survey_each, survey_source
+from lzreplay._sampling.survey import Survey, survey_each, survey_source
 from lzreplay._sources.source import Keep
 
-_STREAMS_FOR_EACH_DRAWN = 10
+_LONGEST_DRAWN_IN_MEDIANS = 10
 
 
 class OpenCopy(Protocol):
@@ -172,9 +173,9 @@ class Sampler:
         return {id: after.get(id, {}) for id in before}
 
     def _drawn(self) -> list[Witness]:
-        """Of twice as many streams with the lowest lots, the shorter half."""
-        number = min(MOST_DRAWN // 2, -(-self._whole.report.streams // _STREAMS_FOR_EACH_DRAWN))
-        return sorted(self._whole.drawn[: 2 * number])[:number]
+        """The streams with the lowest lots, shortest first, less any that is far longer than most."""
+        longest = _LONGEST_DRAWN_IN_MEDIANS * median(one.size for one in self._whole.drawn)
+        return sorted(one for one in self._whole.drawn if one.size <= longest)
 
     def _features(self, surveys: Mapping[str, Survey]) -> dict[str, Witnesses]:
         for survey in surveys.values():

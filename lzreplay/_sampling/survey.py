@@ -22,7 +22,7 @@ from lzreplay._sampling.margins import Boundary, Margins
 from lzreplay._sampling.payloads import Place
 from lzreplay.errors import ReplayProofError
 
-MOST_DRAWN = 50
+_MOST_DRAWN = 100
 _MOST_ERRORS = 1000
 # A line, or a jump, as a `Trace` has it.
 _Step = tuple[str, int] | tuple[str, int, int, int]
@@ -50,7 +50,7 @@ class Survey:
         self.first_to_run = later.first_to_run | self.first_to_run
         for name, place in later.payloads.items():
             self.payloads[name].absorb(place)
-        self.drawn = nsmallest(MOST_DRAWN, self.drawn + later.drawn, key=lambda one: one.lot)
+        self.drawn = nsmallest(_MOST_DRAWN, self.drawn + later.drawn, key=lambda one: one.lot)
 
     def features(self, whole: "Survey", tallies: dict[str, Place]) -> Witnesses:
         """`whole` is the source's survey. Its settled `tallies` say what counts in a payload."""

@@ -146,12 +146,12 @@ def test_init_imports_a_file_that_only_builds_a_system():
     assert worth_importing(texts, ["eventsourcing"]) == [Path("pipes.py")]
 
 
-def test_the_captured_logs_of_two_leaders_are_joined_by_test(stores, tmp_path, plant):
+def test_the_captured_logs_of_two_leaders_are_joined_by_test(stores, tmp_path, tmp_path_factory, plant):
     for leader, test in [("orders", "pays"), ("payments", "pays"), ("orders", "never_pays")]:
         (tmp_path / leader).mkdir(exist_ok=True)
         shutil.copy(stores / f"{leader}.db", tmp_path / leader / f"{test}.db")
     harness = ReplayHarness(joined)
     fingerprint = harness.record(tmp_path)
-    exported = harness.export(tmp_path, tmp_path / "exported")
+    exported = harness.export(tmp_path, tmp_path_factory.mktemp("out") / "exported")
     plant()
     assert {(one.stream, one.seq) for one in harness.check(exported, fingerprint)} == {("pays", 6)}

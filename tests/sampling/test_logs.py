@@ -88,7 +88,7 @@ def test_a_sample_has_each_rare_stream_whole_whatever_the_split(streams, tmp_pat
     assert {*RARE, "pair"} <= taken.keys()
     assert all(events == streams[id] for id, events in taken.items())
     assert report.streams == len(taken) < 80
-    assert report.details["added"]["by_hash"] > 10
+    assert report.details["added"]["by_hash"] > 0
     assert all(
         one["in_sample"] == one["in_source"] > 0
         for kind, one in report.details["features"].items()
@@ -102,6 +102,15 @@ def test_a_sample_has_each_rare_stream_whole_whatever_the_split(streams, tmp_pat
     rate.cache_clear()
     assert sample(source, tmp_path / "two.jsonl", jobs=2).details["features"] == report.details["features"]
     assert (tmp_path / "two.jsonl").read_bytes() == (tmp_path / "one.jsonl").read_bytes()
+
+
+@pytest.mark.parametrize("drawn", [None])
+def test_a_hundred_ordinary_streams_are_drawn_but_none_far_longer_than_most(tmp_path):
+    event = "sold", sale(random.Random(1))
+    streams = {f"s{n}": [event] * (2 if n % 10 else 21) for n in range(150)}
+    report = sample(write(tmp_path / "all.jsonl", streams), tmp_path / "sample.jsonl")
+    assert 80 < report.streams <= 100
+    assert report.events == 2 * report.streams
 
 
 def test_a_second_run_keeps_what_is_there_and_adds_only_what_is_new(streams, tmp_path):

@@ -30,10 +30,10 @@ def test_a_configured_sample_catches_an_edit_to_each_rare_thing(tmp_path):
     with project.entered():
         refused = run(project.check("live", source=below / "store.db"), Sample())
     assert "no sample is written there" in str(refused.errors)
-    done = lzreplay("sample", "post", "--from", "store.db", cwd=below)
+    done = lzreplay("sample", "post", "--from", "store.db", "--max-events", 150, cwd=below)
     assert "to replay/post/sample-post.db, out of" in done.stdout
     code, recorded = lzreplay_json(*suggested(done.stdout, "record"), cwd=tmp_path)
-    assert (code, recorded["streams"] < 45) == (0, True)
+    assert (code, recorded["streams"] < 60) == (0, True)
 
     text = model.read_text()
     for edit in FILLING["EDITS"].values():
@@ -86,7 +86,7 @@ def test_ids_are_paged_and_the_one_stream_with_a_snapshot_is_taken(store, tmp_pa
     monkeypatch.delattr(stores.Store, "stream_ids")
     report = ReplayHarness(Kennel).sample(source, tmp_path / "sample.db")
     assert report.details["source"] == {"streams": 30, "events": 91}
-    assert report.streams == 4
+    assert report.streams <= 7
     with closing(sqlite3.connect(tmp_path / "sample.db")) as sample:
         assert sample.execute("SELECT originator_id FROM stored_snapshots").fetchall() == [(dogs[0].id.hex,)]
 

@@ -6,7 +6,8 @@ from tests.temporal.histories import HISTORIES, ODD, ORDER, events_of
 from tests.temporal.test_scrubbing import Reversed
 
 
-def test_a_sample_has_each_ending_and_patch_and_few_of_the_copies(edited, tmp_path):
+def test_a_sample_has_each_ending_and_patch_and_few_of_the_copies(edited, tmp_path, monkeypatch):
+    monkeypatch.setattr("lzreplay._sampling.survey._MOST_DRAWN", 1)
     (source := tmp_path / "all").mkdir()
     for path in HISTORIES.glob("order-*.json"):
         (source / path.name).write_text(path.read_text())

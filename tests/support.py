@@ -13,6 +13,15 @@ ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
 
 
+def edit(path, old, new):
+    assert old in path.read_text(), f"{path.name} has no {old}"
+    path.write_text(path.read_text().replace(old, new))
+
+
+def python(*arguments, cwd):
+    return subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
+
+
 def lzreplay(*arguments, cwd, env=None, timeout_s=300):
     return subprocess.run(
         [sys.executable, "-P", "-m", "lzreplay", *map(str, arguments)],

@@ -1,7 +1,6 @@
 from importlib.util import find_spec
 
-from tests.guides import python
-from tests.support import ROOT
+from tests.support import ROOT, python
 
 FOLDER = ROOT / "benchmarks"
 

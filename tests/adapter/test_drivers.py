@@ -1,7 +1,7 @@
 import pytest
 
-from tests.manual.pages import Page, edit, shell
-from tests.support import lzreplay, lzreplay_json
+from tests.manual.pages import Page, shell
+from tests.support import edit, lzreplay, lzreplay_json
 
 METER = ("meter:Meter", "usage.jsonl")
 HANDLED = """            with run.handling(event.seq, event.name, lambda: machine):

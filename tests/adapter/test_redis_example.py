@@ -7,8 +7,8 @@ import redis
 
 from lzreplay import ReplayHarness, ReplaySourceError
 from lzreplay.testing import check_source
-from tests.manual.pages import Page, edit, shell
-from tests.support import git, lzreplay_json, service
+from tests.manual.pages import Page, shell
+from tests.support import edit, git, lzreplay_json, service
 
 pytestmark = pytest.mark.service
 

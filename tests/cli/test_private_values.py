@@ -7,9 +7,8 @@ import pytest
 from eventsourcing.cipher import AESCipher
 
 from lzreplay import ReplayDivergenceError, ReplayEncodingError, ReplayHarness, ReplayLog, fold
-from tests.guides import edit, python
 from tests.subjects import VERIFY
-from tests.support import git, lzreplay, lzreplay_json
+from tests.support import edit, git, lzreplay, lzreplay_json, python
 
 APP = """\
 from eventsourcing.application import Application

@@ -5,8 +5,7 @@ import pytest
 
 from lzreplay import ReplayHarness
 from tests.followers.conftest import on_sqlite
-from tests.manual.pages import edit
-from tests.support import ROOT, git, lzreplay_json
+from tests.support import ROOT, edit, git, lzreplay_json
 
 BILLING, VIEWS = "tests.followers.billing", "tests.followers.views"
 LEADER = {"application": f"{BILLING}:Orders"}

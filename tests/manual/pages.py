@@ -9,7 +9,7 @@ import sysconfig
 from dataclasses import dataclass
 
 from lzreplay._cli.verdict import EXIT_CODES
-from tests.support import ROOT, service
+from tests.support import ROOT, edit, service
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 _STEP = re.compile(
@@ -34,11 +34,6 @@ _GIT = {
 def copy_example(name, folder):
     leftovers = shutil.ignore_patterns("__pycache__", ".*")
     return shutil.copytree(ROOT / "examples" / name, folder, ignore=leftovers, dirs_exist_ok=True)
-
-
-def edit(path, old, new):
-    assert old in path.read_text(), f"{path.name} has no {old}"
-    path.write_text(path.read_text().replace(old, new))
 
 
 def shell(script, folder, **variables):

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from tests.manual.pages import Page, copy_example, edit, shell
-from tests.support import git, lzreplay
+from tests.manual.pages import Page, copy_example, shell
+from tests.support import edit, git, lzreplay
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the commands are for a POSIX shell")

@@ -5,9 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.guides import python
 from tests.project.test_checking import table
-from tests.support import lzreplay, suggested
+from tests.support import lzreplay, python, suggested
 
 SHOP = """
     from dataclasses import dataclass

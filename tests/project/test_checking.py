@@ -14,8 +14,8 @@ from lzreplay._report.junit import junit_xml
 from lzreplay._report.page import page
 from lzreplay._report.terminal import project_lines
 from lzreplay.errors import ReplayUsageError
-from tests.guides import copy_example, python
-from tests.support import lzreplay, lzreplay_json
+from tests.manual.pages import copy_example
+from tests.support import lzreplay, lzreplay_json, python
 
 TILL = """
 class Till:
@@ -81,6 +81,18 @@ def test_a_name_stands_for_its_arguments_from_any_folder_of_a_src_layout(reposit
     assert compare["findings"][0]["location"] == "src/till.py:7"
     step = lzreplay("shrink", "till", cwd=docs, env={"PYTHONPATH": ""}).stdout.splitlines()[-1]
     assert step == "  (cd .. && PYTHONPATH=src pytest test_shrunk.py)"
+
+
+def test_the_page_shows_once_what_verify_and_compare_both_found(till):
+    both = table("till", fingerprint="till.lzfp", against="HEAD", run=["verify", "compare"])
+    till.write({"lzreplay.toml": both})
+    till.commit()
+    lzreplay("record", "till", cwd=till.folder)
+    till.edit("till.py", "+=", "-=")
+    html = page(check(till))
+    assert html.count("total differs") == 1
+    assert '<pre class="expected">5</pre>' in html
+    assert "total differs" in page(check(till, run=["verify"]))
 
 
 def test_a_fault_of_one_check_leaves_the_others_reported(till):

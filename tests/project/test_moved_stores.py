@@ -5,9 +5,8 @@ from lzreplay_adapters.sqlite import connect_read_only
 
 from lzreplay._project.config import load_project
 from tests.aggregates.stores import needs_sqlalchemy
-from tests.guides import python
 from tests.project.test_checking import LOG, TILL, check, table
-from tests.support import lzreplay
+from tests.support import lzreplay, python
 
 SHOP = """
 from eventsourcing.application import Application

@@ -8,8 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.guides import python
-from tests.support import lzreplay, service
+from tests.support import lzreplay, python, service
 
 PROJECT = {
     "pyproject.toml": """

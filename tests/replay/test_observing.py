@@ -4,8 +4,7 @@ from functools import cached_property
 import pytest
 
 from lzreplay import ReplayHarness, ReplayLog, ReplayUsageError, fold
-from tests.guides import edit
-from tests.support import git, lzreplay_json
+from tests.support import edit, git, lzreplay_json
 
 LOG = ReplayLog.from_records([("added", 5), ("added", 7)])
 

@@ -1,4 +1,5 @@
 import re
+from itertools import chain
 
 import pytest
 
@@ -85,11 +86,43 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), anchor
 
 
-def test_every_public_name_and_option_is_documented():
-    def flags(command):
-        own = [parameter.opts for parameter in command.params if parameter.param_type_name == "option"]
-        return own + [flag for member in getattr(command, "commands", {}).values() for flag in flags(member)]
+def flags(command):
+    """The spellings of each option of a command, and of those below it."""
+    own = [one.opts + one.secondary_opts for one in command.params if one.param_type_name == "option"]
+    return own + [flag for member in getattr(command, "commands", {}).values() for flag in flags(member)]
 
+
+def unknown_flags(text, pytest_config):
+    """The flags in inline code that do not exist. Where the code names a command, they must be its own."""
+    own = {name: set(chain(*flags(cli.get_command(None, name)))) for name in COMMANDS}
+    unknown = []
+    for code in re.findall(r"`([^`]+)`", re.sub(r"(?ms)^```.*?^```$", "", text)):
+        first = code.removeprefix("lzreplay ").split()[0]
+        if first not in own and first != "pytest" and not code.startswith(("--", "lzreplay ")):
+            continue
+        known = own.get(first, set(chain(*own.values()))) | {"--help", "--version"}
+        for flag in re.findall(r"(?<![\w-])--[a-z][\w-]*\w(?![\w-])", code):
+            if flag.startswith("--lzreplay-"):
+                if not hasattr(pytest_config.option, flag[2:].replace("-", "_")):
+                    unknown.append(flag)
+            elif first != "pytest" and flag not in known:
+                unknown.append(flag)
+    return unknown
+
+
+def test_every_flag_outside_an_example_exists(pytestconfig):
+    # The benchmarks have flags of their own, and `--branch` is coverage.py's.
+    pages = [page for page in [*PAGES, ROOT / "CHANGELOG.md"] if page.name != "performance.md"]
+    manual = "\n".join(page.read_text("utf-8") for page in pages)
+    assert set(unknown_flags(manual, pytestconfig)) - {"--branch"} == set()
+
+
+def test_a_flag_that_does_not_exist_is_caught(pytestconfig):
+    text = "`--strides 2`, `lzreplay verify\nshop --extend`, `record --extend`, `pytest --lzreplay-keep`"
+    assert unknown_flags(text, pytestconfig) == ["--strides", "--extend", "--lzreplay-keep"]
+
+
+def test_every_public_name_and_option_is_documented():
     manual = " ".join(page.read_text("utf-8") for page in PAGES)
     spellings = [[name] for name in lzreplay.__all__]
     spellings += [flag for name in COMMANDS for flag in flags(cli.get_command(None, name))]

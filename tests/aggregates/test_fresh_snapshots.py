@@ -216,7 +216,7 @@ def test_an_object_that_is_held_twice_and_never_changed_is_only_listed():
         app.save(played("restart"))
     harness = ReplayHarness(app)
     harness.verify(app, harness.record(app))
-    assert list(harness.report.notes["shared_objects_that_a_snapshot_parts"]) == [
+    assert list(harness.report.notes["shared_objects_that_a_snapshot_would_split"]) == [
         "current and rounds of Game"
     ]
 

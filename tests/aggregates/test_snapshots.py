@@ -81,7 +81,7 @@ def test_a_wrong_snapshot_that_a_later_one_replaces_is_only_listed(source):
     edit_snapshots(source, "[1,2", "[1,7", "originator_version < 9")
     harness = ReplayHarness(Meters)
     harness.verify(source, harness.record(source))
-    [note] = harness.report.notes["wrong_snapshots_that_get_loads_for_an_earlier_version"]
+    [note] = harness.report.notes["wrong_snapshots_of_earlier_versions"]
     assert note == f"Meter {id_of('gas')} at version 3, 6 (readings)"
 
 

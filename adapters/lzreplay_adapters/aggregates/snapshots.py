@@ -190,7 +190,7 @@ class SnapshotCheck:
             versions = ", ".join(map(str, self._wrong_versions))
             what = ", ".join(label or "it does not load" for label in self._faults)
             name = f"{self._run.facts.type} {self._run.stream.id} at version {versions} ({what})"
-            self._run.note("wrong_snapshots_that_get_loads_for_an_earlier_version", [name])
+            self._run.note("wrong_snapshots_of_earlier_versions", [name])
 
     def _advance(self) -> None:
         self._next = next(self._snapshots, None)
@@ -283,7 +283,7 @@ class SnapshotCheck:
     def _note_parted(self, parted: Parted) -> None:
         for pair in parted:
             what = f"{' and '.join(dict.fromkeys(pair))} of {self._run.facts.type}"
-            self._run.note("shared_objects_that_a_snapshot_parts", [what])
+            self._run.note("shared_objects_that_a_snapshot_would_split", [what])
 
     def _report(self, fault: ReplayDivergence, only_under_topic: str | None = None) -> None:
         """Recording only warns, since a snapshot is no part of a fingerprint."""

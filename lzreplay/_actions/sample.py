@@ -31,13 +31,13 @@ from lzreplay.errors import ReplayProofError, ReplayUsageError
 _FAULTS = Topic("faults", "The sample has streams that fail today", weakens_pass=False)
 _OVER_BUDGET = Topic("over_budget", "Left out by --max-events")
 _DATA_OVER_BUDGET = Topic("data_over_budget", "Pairs and values left out by --max-events")
-_REACH_LOST = Topic("reach_lost", "Reach that scrubbing lost")
+_REACH_LOST = Topic("reach_lost", "No longer reached after scrubbing")
 _DATA_LOST = Topic("values_lost", "Replaced by scrubbing, and so not covered")
-_OUT_OF_REACH = Topic("not_covered", "Not covered, since the sample holds another form of the stream")
+_OUT_OF_REACH = Topic("not_covered", "Not covered, since the sample has another copy of the stream")
 _BROKEN = Topic("broken_by_scrubbing", "Streams were left out, since --scrub makes them fail")
 _REMOVED = Topic("removed", "Removed from the sample, since they are excluded", weakens_pass=False)
 _RECIPE = Topic("recipe", "Keep this with the sample, to add to it later", weakens_pass=False)
-_COUNTERS = Topic("counters", "These keep rising or falling, so no prefix has their extreme")
+_COUNTERS = Topic("counters", "Counters whose largest or smallest value is not in the sample")
 
 
 @dataclass(frozen=True)

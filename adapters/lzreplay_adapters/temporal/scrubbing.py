@@ -39,7 +39,7 @@ _OF_THE_RUN = {
     for event in ("execution_started", "properties_modified", "execution_continued_as_new")
 }
 _COPIES = Topic("copies_replaced", "Copies of scrubbed texts were replaced in", weakens_pass=False)
-_TRACES_LEFT = Topic("stack_traces_left", "Stack traces that stay, under the source's codec")
+_TRACES_LEFT = Topic("stack_traces_left", "Stack traces that were kept, still encoded by the source's codec")
 _JSON = b"json/plain"
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x1f\udc80-\udcff]").search
 

@@ -63,7 +63,7 @@ _MOST_CHECKPOINTS_FOR_ADVICE = 10_000
 _HONOURED = Topic("accepted")
 _LAPSED = Topic(
     "acceptances_not_honoured",
-    "To be accepted again, since the values have changed, or both the code and the logs",
+    "Accept these again, since more has changed than was reviewed",
     weakens_pass=False,
 )
 

@@ -30,9 +30,9 @@ from lzreplay_adapters.aggregates.reach import Decoding, declare_aggregates
 # The method through which the library makes ids, and which a class may override.
 _ID_HOOK = "create_id"
 _POLICIES = ("policy", "process_event")
-_SPELT = Topic("ids_not_varied", "The text of new ids was not varied, and is read at", weakens_pass=False)
+_SPELT = Topic("ids_not_varied", "Lines that read a new id as text, which was not varied", weakens_pass=False)
 _NOT_RUN = Topic("followers_not_run", "These followers were not given the events of these leaders")
-_NOT_READ = Topic("stores_not_read", "These stores in the folder are no leader's", weakens_pass=False)
+_NOT_READ = Topic("stores_not_read", "Stores that match no leader, and were not read", weakens_pass=False)
 _OTHER_VIEWS = Topic("views_not_run", "Other views, which --view would check")
 
 # A leader's name, its mapper, one of its events, and that event's time.

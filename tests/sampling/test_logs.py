@@ -107,7 +107,7 @@ def test_a_sample_has_each_rare_stream_whole_whatever_the_split(streams, tmp_pat
 @pytest.mark.parametrize("drawn", [None])
 def test_a_hundred_ordinary_streams_are_drawn_but_none_far_longer_than_most(tmp_path):
     event = "sold", sale(random.Random(1))
-    streams = {f"s{n}": [event] * (2 if n % 10 else 21) for n in range(150)}
+    streams = {f"s{n}": [event] * (21 if n % 10 == 9 else 2) for n in range(150)}
     report = sample(write(tmp_path / "all.jsonl", streams), tmp_path / "sample.jsonl")
     assert 80 < report.streams <= 100
     assert report.events == 2 * report.streams

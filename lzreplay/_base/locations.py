@@ -44,7 +44,7 @@ def one_source(paths: Iterable[str | os.PathLike[str]]) -> str:
 def files_of(source: str) -> list[str]:
     """Each file that a source names, once. Raises `OSError` where a part of it names none.
 
-    A folder stands for all the files below it. As in a glob, names that start with a dot are left out.
+    A folder stands for all the files below it, but for fingerprints and names that start with a dot.
     """
     source = _local_path(source)
     files: dict[str, str] = {}
@@ -73,10 +73,10 @@ def would_name(source: str, path: Path, *, is_folder: bool) -> bool:
         for one in [real] if holds_matches else [real, *real.parents]:
             if str(one) in matches:
                 return True
-            if one.name.startswith("."):
-                break
-            if str(one.parent) in folders and fnmatchcase(one.name, name):
+            if one.name[:1] != "." and str(one.parent) in folders and fnmatchcase(one.name, name):
                 return True
+            if not _counts_in_a_folder(one.name):
+                break
     return False
 
 
@@ -113,10 +113,14 @@ def _matches(pattern: str) -> list[str]:
     return sorted(glob.glob(pattern, recursive=True))
 
 
+def _counts_in_a_folder(name: str) -> bool:
+    return not name.startswith(".") and not name.endswith(".lzfp")
+
+
 def _files_below(path: str) -> Iterator[str]:
     if not os.path.isdir(path):
         yield path
         return
     for name in sorted(os.listdir(path)):
-        if not name.startswith("."):
+        if _counts_in_a_folder(name):
             yield from _files_below(os.path.join(path, name))

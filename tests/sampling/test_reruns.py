@@ -177,6 +177,8 @@ def test_no_output_becomes_a_part_of_the_source(source, inside, outside, check, 
     for action in (Sample(path), Export(path), Record()):
         assert "a part of the source" in refusal(replace(check, fingerprint=path), action)
     assert run(check, Export(tmp_path / outside)).passed
+    beside = replace(check, fingerprint=tmp_path / "logs" / "logs.lzfp")
+    assert [run(beside, Record(overwrite=True)).outcome for _ in range(2)] == ["recorded"] * 2
     assert "u1" in logs_of(check)
 
 

@@ -8,11 +8,11 @@ from itertools import chain
 from pathlib import Path
 from typing import ClassVar
 
-from lzreplay._actions.accept_advice import suggest_accept
+from lzreplay._actions.accept_advice import refusing_whole, suggest_accept
 from lzreplay._actions.compare import in_this_checkout
 from lzreplay._actions.record import DROPPED, record_again
 from lzreplay._actions.shared_differences import list_what_the_fingerprint_shares
-from lzreplay._actions.verify import Verify, opened_fingerprint
+from lzreplay._actions.verify import Verify, reading_as_recorded
 from lzreplay._base.notes import Topic
 from lzreplay._base.revisions import files_of
 from lzreplay._base.text import count
@@ -110,26 +110,19 @@ class Accept:
         compared: Report | None = None,
     ) -> Report:
         """Verify the fingerprint. Where its digests cannot show the path that differs, ask the revision."""
-        # New events have no recorded values to differ from, so they cannot stand in the way.
-        growing = replace(check, allow_appended=True, stride=None)
-        with (
-            opened_fingerprint(check) as fingerprint,
-            open_session(growing, progress, fingerprint.header) as session,
-        ):
+        with reading_as_recorded(check, progress) as (session, fingerprint):
             report = verify_source(session, fingerprint, self.selectors)
             shows_additions = check.allow_new and compared
             unsure = [one for one in report.unplaced if shows_additions or _may_pass(one, report.rules)]
             report.withdraw(unsure)
-            if compared and not compared.passed:
+            if old_code and compared and not compared.passed:
                 # Nothing will be accepted, and the comparison has the paths.
                 shown = {(one.stream, one.label) for one in compared.findings}
-                report.withdraw(one for one in report.unplaced if (one.stream, one.label) in shown)
-                return report
+                placed = [one for one in report.unplaced if (one.stream, one.label) in shown]
+                report.withdraw(placed)
+                unlike = unlike_the_revision(session, fingerprint, old_code, unsure + placed)
+                return refusing_whole(report, unlike)
             if old_code:
-                # Where an earlier acceptance moved the fingerprint, the comparison has vetted that too.
-                earlier = pending_acceptances(check.name or "", old_code).values()
-                rules = replace(report.rules, accept=tuple(chain(*(one.selectors for one in earlier))))
-                unsure = [one for one in unsure if not _may_pass(one, rules)]
                 unsure = unlike_the_revision(session, fingerprint, old_code, unsure)
         if unsure:
             report.errors.append((None, _cannot_tell(unsure, old_code)))
@@ -200,7 +193,8 @@ def _cannot_tell(findings: Sequence[ReplayDivergence], old_code: OldCode | None)
     remedy = "Give --against, or record with `values = true` from the code before the change"
     if old_code:
         remedy = (
-            f"{old_code.revision} has other values there too, so give --against the code that was recorded"
+            f"{old_code.revision} has other values there too: it is not the code that was recorded, "
+            "or it has a hidden input. If it is other code, give --against the right revision"
         )
     return ReplayUsageError(
         f"the fingerprint has no values, so it cannot show where {labels} differs. {remedy}. "

@@ -12,6 +12,7 @@ from lzreplay._check.privacy import public_words, withholds
 from lzreplay._check.report import Report
 from lzreplay._encoding.paths import ONE_OF_SEVERAL
 from lzreplay._encoding.reading.difference import ORDER_STEP
+from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.leeway import Steps
 
 IF_INTENDED = "If the change is intended"
@@ -41,6 +42,15 @@ def suggest_accept(report: Report, check: Check, *given: str, why: str = "REASON
         renaming = replace(check, rename={**check.rename, **renames})
         steps = suggest(IF_RENAMED, "accept", renaming, *given, "--why", why) | steps
     return steps
+
+
+def refusing_whole(report: Report, findings: Iterable[ReplayDivergence]) -> Report:
+    """A copy of the report, for which the advice names these findings' labels with no path."""
+    labels: dict[str, set[tuple[str, Steps]]] = defaultdict(set)
+    for finding in findings:
+        labels[finding.stream].add((finding.label or "", ()))
+    changes = [replace(one, refused=one.refused | labels[one.stream]) for one in report.changes]
+    return replace(report, changes=changes)
 
 
 def likely_renames(report: Report) -> dict[str, str]:

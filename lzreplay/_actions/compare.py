@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
-from lzreplay._actions.accept_advice import IF_RENAMED, likely_renames, suggest_accept
+from lzreplay._actions.accept_advice import IF_RENAMED, likely_renames
 from lzreplay._actions.command_lines import suggest
 from lzreplay._actions.shared_differences import list_what_the_fingerprint_shares
+from lzreplay._actions.verify import accept_to_compare
 from lzreplay._base.patches import set_for_now
 from lzreplay._check.addresses import APPLICATION
 from lzreplay._check.check import Check
@@ -47,7 +48,7 @@ class Compare:
             if check.require_reach:
                 _require_reach(report)
             suffix = session.source.export_suffix
-            report.next_steps = suggest_accept(report, check)
+            report.next_steps = accept_to_compare(report, check, old_code)
             if not check.name and (renames := likely_renames(report)):
                 report.next_steps = suggest(
                     IF_RENAMED, "compare", replace(check, rename={**check.rename, **renames})

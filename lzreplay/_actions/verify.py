@@ -1,21 +1,25 @@
 """Check that a source still rebuilds to its fingerprint, and say what to do if it does not."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from lzreplay._actions.accept_advice import IF_INTENDED, suggest_accept
+from lzreplay._actions.accept_advice import IF_INTENDED, refusing_whole, suggest_accept
 from lzreplay._actions.command_lines import suggest
 from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
 from lzreplay._check.report import Report
-from lzreplay._check.session import open_session
+from lzreplay._check.session import Session, open_session
 from lzreplay._check.verify import verify_source
 from lzreplay._encoding import VERSION
 from lzreplay._fingerprint.fingerprint import ReplayFingerprint
 from lzreplay._fingerprint.layout import Header
 from lzreplay.errors import ReplayProofError, ReplayUsageError
+
+if TYPE_CHECKING:
+    from lzreplay._proof.revision.old_code import OldCode
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,20 @@ class Verify:
             report = verify_source(session, fingerprint)
         report.next_steps = _next_steps(report, session.check, fingerprint.header)
         return report
+
+
+@contextmanager
+def reading_as_recorded(
+    check: Check, progress: Progress | None = None
+) -> Iterator[tuple[Session, ReplayFingerprint]]:
+    """Open the source and the fingerprint, as `accept` verifies them."""
+    # New events have no recorded values to differ from, so they cannot stand in the way.
+    growing = replace(check, allow_appended=True, stride=None)
+    with (
+        opened_fingerprint(check) as fingerprint,
+        open_session(growing, progress, fingerprint.header) as session,
+    ):
+        yield session, fingerprint
 
 
 def opened_fingerprint(check: Check) -> AbstractContextManager[ReplayFingerprint]:
@@ -58,23 +76,47 @@ def accept_to_verify(report: Report, check: Check) -> dict[str, str]:
             old_code_for(session, check.against) as old_code,
         ):
             compared = compare_with(session, old_code)
+            return accept if compared.errors else _accept_for_both(report, compared, check, old_code)
     except ReplayProofError:
         return accept
-    if compared.errors:
+
+
+def accept_to_compare(report: Report, check: Check, old_code: "OldCode") -> dict[str, str]:
+    """The `accept` that would clear a comparison. A path in it must satisfy the fingerprint too."""
+    accept = suggest_accept(report, check)
+    if (
+        not accept
+        or not check.fingerprint
+        or not any(path for one in report.changes for _, path in one.refused)
+    ):
         return accept
-    unplaced, placed = {(one.stream, one.label) for one in report.unplaced}, set()
+    try:
+        with reading_as_recorded(check) as (session, fingerprint):
+            verified = verify_source(session, fingerprint)
+        return _accept_for_both(verified, report, check, old_code)
+    except ReplayProofError:
+        return accept
+
+
+def _accept_for_both(verified: Report, compared: Report, check: Check, old_code: "OldCode") -> dict[str, str]:
+    """Take a path from the comparison only where the revision rebuilds the label as it was recorded."""
+    from lzreplay._proof.comparison.compare import unlike_the_revision
+
+    unplaced, changes = {(one.stream, one.label) for one in verified.unplaced}, []
     for one in compared.changes:
         passed = [*one.added, *((accepted.label, accepted.steps) for accepted in one.accepted)]
-        one.refused.update(spot for spot in passed if (one.stream, spot[0]) in unplaced)
-        placed |= {(one.stream, label) for label, _ in one.refused} & unplaced
-    rest = [
+        refused = one.refused | {spot for spot in passed if (one.stream, spot[0]) in unplaced}
+        changes.append(replace(one, refused=refused))
+    placed = {(one.stream, label) for one in changes for label, path in one.refused if path} & unplaced
+    changes += [
         replace(one, refused={spot for spot in one.refused if (one.stream, spot[0]) not in placed})
-        for one in report.changes
+        for one in verified.changes
     ]
-    return suggest_accept(
-        replace(compared, findings=compared.findings + report.findings, changes=rest + compared.changes),
-        check,
-    )
+    with reading_as_recorded(check) as (session, fingerprint):
+        unsure = [one for one in verified.unplaced if (one.stream, one.label) in placed]
+        unlike = unlike_the_revision(session, fingerprint, old_code, unsure)
+    both = replace(compared, findings=compared.findings + verified.findings, changes=changes)
+    return suggest_accept(refusing_whole(both, unlike), check)
 
 
 def _next_steps(report: Report, given: Check, header: Header) -> dict[str, str]:

@@ -297,6 +297,17 @@ def test_a_revision_that_shares_a_bug_cannot_vouch_for_the_fingerprint(till):
     assert code == 2 and "HEAD has other values there too" in report["errors"][0]["message"]
 
 
+def test_each_printed_accept_works_when_the_recorded_code_had_a_hidden_input(till):
+    till.edit("till.py", '"cents": event.payload', '"cents": __import__("time").time_ns()')
+    start(till, FINGERPRINT + REVISION)
+    till.edit("till.py", '__import__("time").time_ns()', "event.payload")
+    till.edit("till.py", '"open"', '"busy"')
+    commands = [["verify"], ["compare"], ["accept", "status", "--why", "REASON"]]
+    printed = [lzreplay(first, "till", *rest, cwd=till.folder).stdout for first, *rest in commands]
+    assert [sorted(suggested(one, "accept")[2:-2]) for one in printed] == [["lines", "status"]] * 3
+    assert till.run(*suggested(printed[0], "accept"))[0] == 0
+
+
 def test_a_new_exception_cannot_be_accepted_and_a_mended_one_can(till):
     till.edit("till.py", 'self.status = "open"', "self.status = 1 // (event.payload - 19)")
     start(till, REVISION)

@@ -153,11 +153,17 @@ def unlike_the_revision(
     old_code: OldCode,
     findings: Sequence[ReplayDivergence],
 ) -> list[ReplayDivergence]:
-    """Those of `verify`'s findings whose label the revision does not rebuild as it was recorded either."""
+    """Those of `verify`'s findings whose label the revision does not rebuild as it was recorded either.
+
+    Where an earlier acceptance moved the fingerprint, the comparison vets the label, so it is left out.
+    """
+    earlier = pending_acceptances(session.check.name or "", old_code).values()
+    plan = plan_to_verify(session.check, fingerprint.header)
+    moved = replace(plan.rules, accept=tuple(chain(*(one.selectors for one in earlier))))
+    findings = [one for one in findings if not moved.accepting(one.label or "", one.type)]
     records = {finding.stream: fingerprint.stream(finding.stream) for finding in findings}
     if not records:
         return []
-    plan = plan_to_verify(session.check, fingerprint.header)
     plan, since = _for_the_revision(plan), rules_to_compare(session.check, old_code)
     # A fingerprint that was recorded after a rename has newer names than the revision.
     back = {new: old for old, new in fingerprint.header.renamed if since.rename.get(old) == new}

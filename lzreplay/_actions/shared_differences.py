@@ -16,17 +16,26 @@ from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._proof.comparison.faults import HELD_TO_THE_SOURCE
 from lzreplay.errors import ReplayProofError
 
-_SHARED = Topic(
+SHARED = Topic(
     "shared_with_the_baseline", "Differs from the source, as the baseline does too", weakens_pass=False
 )
+_IF_MEANT = "if it is meant, it passes once the check's baseline has it too"
 
 
 def list_shared_differences(check: Check, report: Report, revision: Action) -> None:
     """Turn each such finding of a proof into a note. One that has a cause is a hidden input, and stays."""
     for baseline, is_given in ((Verify(), check.fingerprint), (revision, check.against)):
-        asked = [one for one in report.findings if one.restates and not one.cause and not one.blocking]
+        asked = list(filter(_can_be_shared, report.findings))
         if is_given and asked:
             _list(report, _shared(baseline, check, asked))
+    report.findings = [
+        replace(one, detail="; ".join(filter(None, [one.detail, _IF_MEANT]))) if _can_be_shared(one) else one
+        for one in report.findings
+    ]
+
+
+def _can_be_shared(finding: ReplayDivergence) -> bool:
+    return finding.restates and not finding.cause and not finding.blocking
 
 
 def list_what_the_fingerprint_shares(check: Check, report: Report) -> None:
@@ -38,7 +47,7 @@ def list_what_the_fingerprint_shares(check: Check, report: Report) -> None:
 
 def _list(report: Report, shared: Sequence[ReplayDivergence]) -> None:
     report.withdraw(shared)
-    report.note(_SHARED, (f"{one.label} in {one.type}" for one in shared))
+    report.note(SHARED, (f"{one.label} in {one.type}" for one in shared))
 
 
 def _shared(baseline: Action, check: Check, findings: Sequence[ReplayDivergence]) -> list[ReplayDivergence]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import dropwhile
 
 from lzreplay._actions.accept_advice import IF_INTENDED, IF_RENAMED
+from lzreplay._actions.shared_differences import SHARED
 from lzreplay._base.notes import as_topic
 from lzreplay._base.text import count, redact
 from lzreplay._check.report import Report
@@ -63,11 +64,12 @@ def project_summary(outcome: ProjectReport) -> str:
 def sections(outcome: ProjectReport) -> Iterator[tuple[str, list[str]]]:
     """Headings with their lines. What several actions of one check have to say is said once."""
     for name, results in outcome.by_check().items():
-        noted = Counter(note for one in results for note in note_lines(one.report))
+        notes = [note_lines(one.report, [other.report for other in results]) for one in results]
+        noted = Counter(note for lines in notes for note in lines)
         actions_by_lines: dict[tuple[str, ...], list[str]] = {}
-        for one in results:
+        for one, its_notes in zip(results, notes, strict=True):
             if one.report.body is None:
-                own = [note for note in note_lines(one.report) if noted[note] == 1]
+                own = [note for note in its_notes if noted[note] == 1]
                 lines = _body(one.report, new_groups(one, results), own)
             else:
                 lines = list(dropwhile(lambda line: not line, one.report.body))
@@ -184,7 +186,7 @@ def problem_lines(report: Report) -> list[str]:
     return lines
 
 
-def note_lines(report: Report) -> list[str]:
+def note_lines(report: Report, siblings: Sequence[Report] = ()) -> list[str]:
     """How to read the values, and what the check left out."""
     has_values = any(finding.kind == "value" for finding in report.findings)
     lines = [_SIDES[report.purpose]] if has_values and report.purpose in _SIDES else []
@@ -206,8 +208,10 @@ def note_lines(report: Report) -> list[str]:
     if report.values_withheld and report.findings:
         why = "the source is encrypted. --show-values shows them" if report.encrypted else "of --redact"
         lines.append(f"Values are withheld because {why}.")
+    # The adapter may list the same differences from the source in its own words.
+    said = [items for one in (report, *siblings) for topic, items in one.notes.items() if topic != SHARED]
     for topic, items in sorted(report.notes.items()):
-        if topic != "ignored":
+        if topic != "ignored" and not (topic == SHARED and items <= set().union(*said)):
             lines.append(f"{as_topic(topic).heading}: {_listed(sorted(items))}")
     if (changed := report.reach.changed_lines) and not changed.lines:
         lines.append("No line of replay code has changed.")

@@ -1,6 +1,7 @@
 """Intended changes to commands: selectors, `--allow-new`, `accept`, and what `prove` makes of them after."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -8,9 +9,12 @@ from lzreplay import ReplayHarness
 from lzreplay._actions.accept import Accept
 from lzreplay._actions.prove import Prove
 from lzreplay._actions.running import run
+from lzreplay._actions.verify import Verify
 from lzreplay._check.check import Check
 from lzreplay._project.checking import check_project
 from lzreplay._project.config import load_project
+from lzreplay._project.results import ProjectReport, Result
+from lzreplay._report.terminal import project_lines
 from tests.support import lzreplay
 from tests.temporal.histories import (
     HISTORIES,
@@ -87,7 +91,8 @@ def labels(report):
 
 def test_prove_passes_a_difference_from_the_history_once_it_is_accepted(recorded):
     accept, differing = Accept([SELECTOR], "Coupons"), [("activity.charge.input", None)]
-    assert labels(run(recorded(*COUPON), Prove())) == differing
+    report = run(recorded(*COUPON), Prove())
+    assert labels(report) == differing and "once the check's baseline" in report.findings[0].detail
     assert run(recorded(*COUPON, *HUNDREDFOLD), accept).outcome == "divergent"
     assert run(recorded(*COUPON), accept).errors == []
     report = run(recorded(*COUPON), Prove())
@@ -95,6 +100,11 @@ def test_prove_passes_a_difference_from_the_history_once_it_is_accepted(recorded
         "ok",
         {"activity.charge.input in Order"},
     )
+    results = [Result("shop", "verify", run(recorded(*COUPON), Verify())), Result("shop", "prove", report)]
+    lines = project_lines(ProjectReport(results, Path()))
+    assert [one for one in lines if "Differs" in one] == [
+        "Differs from the history: activity.charge.input in Order"
+    ]
     assert labels(run(recorded(*COUPON, *HUNDREDFOLD), Prove())) == differing
     assert labels(run(replace(recorded(*COUPON), fingerprint=None), Prove())) == differing
     assert labels(run(replace(recorded(*COUPON), source=PAIR), Prove())) == differing
@@ -107,7 +117,9 @@ def test_prove_still_fails_for_a_hidden_input_that_the_fingerprint_shares(record
         *reading, "import asyncio", "import asyncio, os", "@workflow.defn", "@workflow.defn(sandboxed=False)"
     )
     assert run(check, Accept(["activity.charge.input"], "A fee")).errors == []
-    assert labels(run(check, Prove())) == [("activity.charge.input", "environment")]
+    report = run(check, Prove())
+    assert labels(report) == [("activity.charge.input", "environment")]
+    assert "baseline" not in report.findings[0].detail
 
 
 def test_a_fingerprint_does_not_share_what_it_ignores(recorded, shop):

@@ -46,7 +46,8 @@ from lzreplay_adapters.temporal.payloads import (
 from lzreplay_adapters.temporal.replayer import ThreadedReplayer
 from lzreplay_adapters.temporal.tap import TASK_EVENT, RunTap
 
-_IF_MEANT = "the Replayer allows this. If it is meant, it passes once the check's baseline has it too"
+_ALLOWED = "the Replayer allows this"
+_IF_MEANT = _ALLOWED + ". If it is meant, record the fingerprint again"
 _STUCK = "Temporal's Replayer fails here, so open runs would get stuck. "
 _ADVICE = _STUCK + "Undo the change, or put it behind workflow.patched()"
 _UPDATE_ADVICE = _STUCK + "Keep a handler of that name, which takes the recorded arguments"
@@ -114,7 +115,8 @@ def _differences(
 
 
 def _report(run: Run, finding: ReplayDivergence, topic: str, *, fails: bool) -> None:
-    label, advice = finding.label or "", _IF_MEANT
+    # A proof gives its own advice, once it knows whether the cause is a hidden input.
+    label, advice = finding.label or "", _ALLOWED if run.wants("source_as_baseline") else _IF_MEANT
     if label.endswith(".headers"):
         advice = "give the worker's --interceptor, if it has one"
     if fails or run.ignores(label):

@@ -30,7 +30,7 @@ _COMMANDS_INTRO = """\
 
 | Argument | Meaning |
 |---|---|
-| `SUBJECT` | The code to replay, as `module:name`. It is imported with the working directory on the path. It may be an `eventsourcing` application, Temporal workflows (a class, a list, or a module named without a colon), or a [plain subject](api.md#subjects). |
+| `SUBJECT` | The code to replay, as `module:name`. It is imported with the working directory first on the path, and its `src/` last. It may be an `eventsourcing` application, Temporal workflows (a class, a list, or a module named without a colon), or a [plain subject](api.md#subjects). |
 | `SOURCE` | A file, a folder, a glob or a URL. It is only read. |
 | `NAME`, `CHECK` | The name of a check in [the config](config.md). It stands for all of that check's arguments and settings, as in `lzreplay verify shop`. |
 

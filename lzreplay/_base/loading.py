@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partialmethod
 from importlib.machinery import SourceFileLoader
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -52,6 +53,12 @@ def put_first_on_path(folder: str) -> None:
     sys.path.insert(0, folder)
     if _blocks:
         _patches.callback(take_off_path, folder)
+
+
+def src_folders(root: Path) -> list[str]:
+    """The root's `src`, if modules are imported from it. A `src` that is itself a package does not count."""
+    src = root / "src"
+    return [str(src)] if src.is_dir() and not (src / "__init__.py").exists() else []
 
 
 def load_object(reference: str) -> Any:

@@ -4,11 +4,12 @@ import gc
 import importlib
 import sys
 import time
+from pathlib import Path
 from typing import NoReturn
 
 import click
 
-from lzreplay._base.loading import importing_user_code
+from lzreplay._base.loading import importing_user_code, src_folders
 from lzreplay._base.text import describe_exception
 from lzreplay._cli.lifetime import Lifetime
 from lzreplay._cli.outputs import Outputs
@@ -122,6 +123,8 @@ def _run(arguments: list[str], outputs: Outputs) -> Verdict | None:
         if outputs.files:
             # If this process is killed, the files must not go on saying that an earlier run passed.
             outputs.begin(failure("the run did not finish"))
+        # Last, so that a package which is installed, perhaps with compiled parts, is still the one imported.
+        sys.path += src_folders(Path.cwd())
         # The user's code may import more of itself at any time, under any command.
         with importing_user_code():
             _load(arguments[0])

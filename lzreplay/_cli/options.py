@@ -13,7 +13,7 @@ from lzreplay._base.options import Option, Typed
 from lzreplay._check.check import SETTINGS, Check
 from lzreplay._check.registry import broken_adapters, options_by_adapter
 from lzreplay._cli.verdict import Verdict, json_option
-from lzreplay._project.config import NAME, Project, find_project
+from lzreplay._project.config import NAME, OWN_FILE, Project, find_project
 from lzreplay._project.kinds import REPLAY, Kind
 from lzreplay.errors import ReplayUsageError
 
@@ -91,7 +91,9 @@ def source_as_typed_here(source: str) -> str:
 def as_run_here(command: str) -> str:
     """A suggested command, for the folder that this one was typed in."""
     meta = click.get_current_context().meta
-    return str(meta[_PROJECT].as_run_from(meta[_TYPED_IN], command)) if _PROJECT in meta else command
+    folder = meta.get(_TYPED_IN, Path.cwd())
+    project: Project = meta.get(_PROJECT) or Project(folder / OWN_FILE, {}, {})
+    return project.as_run_from(folder, command)
 
 
 def _from_words(

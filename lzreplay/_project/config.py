@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lzreplay._base.loading import take_off_path
+from lzreplay._base.loading import src_folders, take_off_path
 from lzreplay._base.options import Option
 from lzreplay._base.revisions import default_branch, git, merge_base
 from lzreplay._base.surroundings import working_in
@@ -47,9 +47,7 @@ class Project:
     @property
     def import_path(self) -> list[str]:
         """The folders that the project's modules are imported from."""
-        src = self.root / "src"
-        has_src_layout = src.is_dir() and not (src / "__init__.py").exists()
-        return [str(self.root), str(src)] if has_src_layout else [str(self.root)]
+        return [str(self.root), *src_folders(self.root)]
 
     @contextmanager
     def entered(self) -> Iterator[None]:

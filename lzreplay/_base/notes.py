@@ -2,6 +2,8 @@
 
 from typing import Self
 
+UNSHOWN = "unshown: "
+
 
 class Topic(str):
     """A key of a report's `notes`, with the `heading` that people read.
@@ -17,6 +19,16 @@ class Topic(str):
         topic.heading = heading or name[:1].upper() + name[1:].replace("_", " ")
         topic.weakens_pass = weakens_pass
         return topic
+
+    @property
+    def needs(self) -> str:
+        """A topic that is never shown, for what another check would have to do to make this note needless."""
+        return f"{UNSHOWN}needs {self}"
+
+    @property
+    def done(self) -> str:
+        """A topic that is never shown, for those of other checks' `needs` that this check meets."""
+        return f"{UNSHOWN}done {self}"
 
 
 _OURS = [

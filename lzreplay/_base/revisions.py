@@ -47,7 +47,7 @@ def copy_revision(revision: str, inside: Path) -> Iterator[RevisionCopy]:
     """
     checkout = Path(git(inside, f"{inside} is not in a git repository", "rev-parse", "--show-toplevel"))
     unknown = f"git has no revision {revision!r} here (a shallow clone must fetch it first)"
-    commit = git(checkout, unknown, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    commit = _commit_of(_local_or_remote(revision, checkout), checkout, unknown)
     with tempfile.TemporaryDirectory(prefix="lzreplay-") as scratch:
         checkout, top = checkout.resolve(), Path(scratch).resolve()
         copy = RevisionCopy(commit, checkout, top.joinpath("tree", *checkout.parts[1:]))
@@ -64,7 +64,28 @@ def merge_base(revision: str, inside: Path) -> str:
         f"git finds no commit that {revision!r} and HEAD share. "
         "A shallow clone must fetch both histories first, as with `fetch-depth: 0`"
     )
-    return git(inside, failure, "merge-base", "--end-of-options", revision, "HEAD")
+    return git(inside, failure, "merge-base", "--end-of-options", _local_or_remote(revision, inside), "HEAD")
+
+
+def _commit_of(revision: str, inside: Path, failure: str = "") -> str:
+    return git(inside, failure, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+
+
+def _local_or_remote(revision: str, inside: Path) -> str:
+    """The revision, or else a remote's branch of that name, which is picked as `git checkout` picks it."""
+    with suppress(GitRefused):
+        return _commit_of(revision, inside)
+    commits = {}
+    with suppress(GitRefused):
+        for remote in git(inside, "", "remote").split():
+            with suppress(GitRefused):
+                commits[remote] = _commit_of(f"refs/remotes/{remote}/{revision}", inside)
+    if len(commits) < 2:
+        return next(iter(commits.values()), revision)
+    if (preferred := git(inside, "", "config", "--default=", "checkout.defaultRemote")) in commits:
+        return commits[preferred]
+    names = " or ".join(f"{remote}/{revision}" for remote in commits)
+    raise GitRefused(f"there is no branch {revision!r} here, and several remotes have one. Name {names}.")
 
 
 def default_branch(root: Path) -> str | None:
@@ -118,6 +139,13 @@ def files_of(checkout: Path, *, untracked: bool) -> list[Path]:
         if mode == _SUBMODULE_MODE and (checkout / name / ".git").exists():
             files += files_of(checkout / name, untracked=untracked)
     return files
+
+
+def ignored_files(path: str) -> list[str]:
+    """The files at or under a path, or that match a glob, which `git add` would pass over."""
+    with suppress(ReplayUsageError):  # It may lie in no repository.
+        return _listing(Path.cwd(), "", "--others", "--ignored", "--exclude-standard", "--", path)
+    return []
 
 
 def _copy_tree(copy: RevisionCopy, index: Path, failure: str) -> list[Path]:

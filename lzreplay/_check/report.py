@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 
+from lzreplay._base.notes import UNSHOWN
 from lzreplay._base.text import redact
 from lzreplay._fingerprint.checkpoints import StreamRecord
 from lzreplay._fingerprint.divergence import SOLE_STREAM, ReplayDivergence
@@ -43,7 +44,7 @@ class Report:
     notes: dict[str, set[str]] = field(default_factory=dict)
     reach: Reach = field(default_factory=Reach)
     rules: LabelRules = field(default_factory=LabelRules)
-    # The selectors of `rules.ignore` that matched, under `MATCHED` and `MATCHED_INSIDE`.
+    # The selectors of `rules.ignore` that matched, under `MATCHED` and `MATCHED_INSIDE`, and unshown notes.
     selectors: dict[str, set[str]] = field(default_factory=dict)
     # The findings for values of which the fingerprint has only a digest, and so cannot say where they differ.
     unplaced: list[ReplayDivergence] = field(default_factory=list)
@@ -122,7 +123,8 @@ class Report:
 
     def note(self, topic: str, items: Iterable[str]) -> None:
         if items := set(items):
-            kept = self.selectors if topic in (MATCHED, MATCHED_INSIDE) else self.notes
+            is_unshown = topic in (MATCHED, MATCHED_INSIDE) or topic.startswith(UNSHOWN)
+            kept = self.selectors if is_unshown else self.notes
             kept.setdefault(topic, set()).update(items)
 
     def add_changes(self, changes: StreamChanges, rules: LabelRules) -> None:

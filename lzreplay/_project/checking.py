@@ -9,7 +9,8 @@ from typing import Any
 
 from lzreplay._actions.command_lines import suggest
 from lzreplay._actions.running import Action, save_reach
-from lzreplay._base.notes import Topic
+from lzreplay._base.notes import Topic, as_topic
+from lzreplay._base.revisions import checkout_of
 from lzreplay._base.surroundings import remembering_surroundings
 from lzreplay._check.check import Check
 from lzreplay._check.progress import Progress
@@ -18,6 +19,7 @@ from lzreplay._check.session import sharing_sources
 from lzreplay._project.changes import note_changes
 from lzreplay._project.config import Project, load_project
 from lzreplay._project.kinds import CORPUS, REPLAY
+from lzreplay._project.pitfalls import TO_SAMPLE
 from lzreplay._project.results import ProjectReport, Result, result_of
 from lzreplay._project.variables import masked
 from lzreplay._workers import Pool, Worker, tell_parent
@@ -26,6 +28,9 @@ from lzreplay.errors import ReplayProofError, ReplayUsageError, ReplayWorkerErro
 # A check spends much of its time waiting for its own workers to start.
 _FEWEST_AT_ONCE = 4
 _NEW = Topic("new_subject", "Not compared, because the base revision lacks the subject")
+_NO_AGAINST = Topic(
+    "no_against", "Not compared with a revision, because the config sets no `against` for", weakens_pass=False
+)
 
 
 @dataclass(frozen=True)
@@ -77,8 +82,23 @@ def check_project(
         if file:
             save_reach([report for one in sharing for report in one.reports], project.root / file)
     every = [one for each in results.values() for one in each]
+    for name, job in jobs.items():
+        is_chosen = run or "run" in project.written(name) or project.kind(name) is not REPLAY
+        if not is_chosen and "compare" not in job.actions and checkout_of(project.root):
+            for report in (report for one in results[name] for report in one.reports):
+                report.note(_NO_AGAINST, [name])
+    _drop_needless_notes([report for one in every for report in one.reports])
     note_changes(project, every, against)
     return ProjectReport(every, project.root)
+
+
+def _drop_needless_notes(reports: Sequence[Report]) -> None:
+    """Drop each note of something that one check left out, where another check has done it."""
+    for report in reports:
+        for topic in map(as_topic, list(report.notes)):
+            done = {one for other in reports for one in other.selectors.get(topic.done, ())}
+            if (needs := report.selectors.get(topic.needs)) and needs <= done:
+                del report.notes[topic]
 
 
 def to_accept(project: Project, name: str, **flags: Any) -> Check:
@@ -175,7 +195,8 @@ def _result(job: _Job, check: Check, action: str) -> Result:
     for report in result.reports:
         report.fingerprint = None
     if action == "verify" and isinstance(check.fingerprint, Path) and not check.fingerprint.exists():
-        result.report.next_steps = suggest("To record the fingerprint", "record", check)
+        first = {why: one for why, one in result.report.next_steps.items() if why == TO_SAMPLE}
+        result.report.next_steps = first | suggest("To record the fingerprint", "record", check)
     return result
 
 

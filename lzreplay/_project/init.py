@@ -14,6 +14,7 @@ from lzreplay._base.atomic import atomic_write
 from lzreplay._base.revisions import checkout_of, default_branch
 from lzreplay._project.config import OWN_FILE, SHARED_FILE, Project, find_project, parse_project, read_text
 from lzreplay._project.discovery import Discovery, discover
+from lzreplay._project.pitfalls import TO_SAMPLE
 from lzreplay._sources.source import Found
 from lzreplay._workers import Worker
 from lzreplay.errors import ReplayUsageError
@@ -147,13 +148,7 @@ def _next_steps(root: Path, here: Path, added: Mapping[str, Any]) -> list[tuple[
     if added:
         tests = [] if here == root else [os.path.relpath(root, here)]
         capture = ["pytest", *tests, "--lzreplay-capture", os.path.relpath(root / FOLDER, here)]
-        steps += [
-            (
-                "To take a sample of real logs, where STORE is a path or a URL",
-                f"lzreplay sample {name} --from STORE",
-            )
-            for name in added
-        ]
+        steps += [(TO_SAMPLE, f"lzreplay sample {name} --from STORE") for name in added]
         steps.append(("Or, to save the logs that your tests make", shlex.join(capture)))
         steps += [("To fingerprint them", f"lzreplay record {name}") for name in added]
     return [*steps, ("To check a change, here and in CI", "lzreplay check")]
@@ -161,11 +156,15 @@ def _next_steps(root: Path, here: Path, added: Mapping[str, Any]) -> list[tuple[
 
 def _nothing_found(project: Project, discovery: Discovery) -> str:
     example = {"subject": "shop.stock:Stock", "source": "events.jsonl", "fingerprint": "stock.lzfp"}
+    if "against" not in project.defaults:
+        example["against"] = default_branch(project.root) or "main"
     return "\n".join(
         [
             f"no application or workflow was found in {project.root}, so nothing was written.",
             *(f"  {place}: {why}" for place, why in discovery.passed_over.items()),
             f"For another kind of subject, add a check like this one to {project.file.name}:\n",
-            _toml(project.file, {}, {"stock": example}).rstrip(),
+            _toml(project.file, {}, {"stock": example}),
+            "# Or, for a simulation:",
+            _toml(project.file, {}, {"race": {"scenario": "shop.scenarios:race"}}).rstrip(),
         ]
     )

@@ -10,6 +10,7 @@ from lzreplay._check.check import Check
 from lzreplay._check.privacy import as_shown
 from lzreplay._check.progress import Progress
 from lzreplay._check.report import Report
+from lzreplay._project.pitfalls import note_pitfalls
 from lzreplay._project.variables import masked
 
 # A difference that was found matters more than a log that has changed, and that more than an error.
@@ -70,7 +71,9 @@ def result_of(
 ) -> Result:
     """Like `run`, with the values of the config's variables taken out."""
     started_s = time.monotonic()
-    whole = masked(run(check, action, progress=progress, on_terminal=on_terminal), check.templates.values())
+    whole = run(check, action, progress=progress, on_terminal=on_terminal)
+    note_pitfalls(check, whole)
+    whole = masked(whole, check.templates.values())
     report = as_shown(whole, redact=check.redact, show_values=check.show_values)
     name = check.name or (check.subject if isinstance(check.subject, str) else "lzreplay")
     return Result(name, action.name, report, time.monotonic() - started_s, None if report is whole else whole)

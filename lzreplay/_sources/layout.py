@@ -206,7 +206,8 @@ class Layout:
 
     def _payload_of(self, record: dict[Any, Any], fields: FieldNames) -> Any:
         if fields.payload == WHOLE_RECORD:
-            return record
+            # Version 1 left each field as it was.
+            return self._text.read_fields(record) if self._reader.request.version > 1 else record
         payload = find(record, fields.payload, self.decoder)
         if payload is None or payload is ABSENT:
             if "specversion" in record and fields.payload == "data":

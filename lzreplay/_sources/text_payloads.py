@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from lzreplay._sources.json_values import parse_text
@@ -9,6 +10,7 @@ from lzreplay._sources.records import BadRecord
 from lzreplay.errors import ReplayUsageError
 
 _CHOICE = "Decode payloads with --payload-format json, or keep them as they are with --payload-format text."
+_OPENINGS = ("{", "[", b"{", b"[")
 
 
 class TextPayloads:
@@ -43,6 +45,17 @@ class TextPayloads:
             else:
                 self._other_seen = True
         return payload
+
+    def read_fields(self, record: dict[Any, Any]) -> dict[Any, Any]:
+        """A whole record. With the format `json`, each field that holds an object or an array is decoded."""
+        if self._format != "json":
+            return record
+        decoded = dict(record)
+        for key, value in record.items():
+            if type(value) in (str, bytes) and value.lstrip()[:1] in _OPENINGS:
+                with suppress(json.JSONDecodeError, UnicodeDecodeError):
+                    decoded[key] = parse_text(value, self._decoder)
+        return decoded
 
     def faults(self) -> list[tuple[str, str]]:
         """Places and causes, once every payload has been read."""

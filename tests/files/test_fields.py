@@ -46,6 +46,13 @@ def test_a_flat_record_can_be_its_own_payload(tmp_path):
     assert payloads(path, payload_field=".") == [{"name": "add", "amount": 3}]
 
 
+def test_json_in_a_whole_record_is_decoded_when_asked(tmp_path):
+    record = {"name": "add", "id": "007", "n": "7", "note": "[draft]", "data": '{"amount": 3}'}
+    path = write(tmp_path, [record])
+    assert payloads(path, payload_field=".") == [record]
+    assert payloads(path, payload_field=".", payload_format="json") == [record | {"data": {"amount": 3}}]
+
+
 def test_a_record_may_lack_a_payload_if_its_other_fields_are_the_envelope(tmp_path):
     path = write(tmp_path, [{"name": "a", "at": 1}, {"name": "b", "at": 2, "payload": 5}])
     assert payloads(path) == [None, 5]

@@ -52,7 +52,7 @@ class AggregatesAdapter(Adapter):
     def open(cls, request: Request) -> Source:
         from lzreplay_adapters.aggregates.application import detached
         from lzreplay_adapters.aggregates.followers.leaders import LeaderLog, open_leaders
-        from lzreplay_adapters.aggregates.opening import open_store
+        from lzreplay_adapters.aggregates.opening import followers_samples, open_store
         from lzreplay_adapters.aggregates.source import AggregateSource, LogSource
 
         subject, source, options = request.subject, request.source, request.options
@@ -65,7 +65,9 @@ class AggregatesAdapter(Adapter):
         # An instance of the named class, or its stand-in, has the settings that the store was written with.
         is_of_named = isinstance(named, type) and named in (type(source), getattr(source, "__base__", None))
         app = detached(source if is_of_named else named)
-        store = open_store(source, app, options.get("events_table"), request.token)
+        # They repeat the aggregates of the leader's own sample.
+        without = [] if follows_log or subject is None else followers_samples(source)
+        store = open_store(source, app, options.get("events_table"), request.token, without)
         if _runs_followers(request):
             return LeaderLog(app, store, request)
         return (LogSource if follows_log else AggregateSource)(app, store, request)

@@ -34,7 +34,8 @@ from lzreplay.adapter import (
 from lzreplay_adapters.aggregates.application import code_not_run
 from lzreplay_adapters.aggregates.codec import RowEvent
 from lzreplay_adapters.aggregates.decoded import DecodedEvents, Shapes
-from lzreplay_adapters.aggregates.followers.advice import POLICY_NOT_RUN, policy_commands
+from lzreplay_adapters.aggregates.followers.advice import POLICY_NOT_RUN, policy_commands, reference
+from lzreplay_adapters.aggregates.kinds import class_of
 from lzreplay_adapters.aggregates.projectors import (
     Folding,
     FromStart,
@@ -88,7 +89,9 @@ class AggregateDriver(Driver):
     def replay(self, run: Run) -> None:
         (_Version1Replay if run.version == 1 else _Replay)(run, self).follow()
         run.note("application_code_not_run", self.code_not_run)
-        run.note(POLICY_NOT_RUN, self._policy_commands(run.plan.purpose))
+        if commands := self._policy_commands(run.plan.purpose):
+            run.note(POLICY_NOT_RUN, commands)
+            run.note(POLICY_NOT_RUN.needs, [reference(class_of(self.subject))])
 
     def declare(self, reach: Reach) -> None:
         self.reached.declare_all(reach)

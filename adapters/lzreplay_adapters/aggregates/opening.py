@@ -9,8 +9,8 @@ from __future__ import annotations
 import os
 import sqlite3
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -41,6 +41,7 @@ from lzreplay_adapters.aggregates.stores import (
 )
 from lzreplay_adapters.aggregates.writing import mark_store, write_store
 from lzreplay_adapters.postgres import REFUSE_HIDDEN_ROWS, failure_cause, sqlstate, url_settings
+from lzreplay_adapters.sqlite import connect_read_only
 
 CONFIGURED = "env:"
 _POSTGRES_SETTINGS = ("dbname", "host", "port", "user", "password")
@@ -48,8 +49,13 @@ _PAGE_EVENTS = 500
 STORE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 
-def open_store(source: object, app: Application[Any], table: str | None, view: Any) -> Store:
-    """`view` is the token of the store that another process has open, if there is one."""
+def open_store(
+    source: object, app: Application[Any], table: str | None, view: Any, without: Collection[Path] = ()
+) -> Store:
+    """`view` is the token of the store that another process has open, if there is one.
+
+    A folder is read `without` these files.
+    """
     if isinstance(view, Path):
         return SqliteStore("the copy of the store", text_ids=False, copy=PrivateCopy(view))
     if isinstance(source, Application):
@@ -61,7 +67,7 @@ def open_store(source: object, app: Application[Any], table: str | None, view: A
     if source == CONFIGURED:
         return _open_configured(app, table, view)
     if (path := sqlite_path(source)) is not None:
-        return _open_sqlite(path, app, table, view)
+        return _open_sqlite(path, app, table, view, without)
     if (scheme := database_kind(source)) == "postgresql":
         return _open_postgres(redact(source), url_settings(source), app, table, view)
     raise ReplayUsageError(
@@ -70,11 +76,33 @@ def open_store(source: object, app: Application[Any], table: str | None, view: A
     )
 
 
-def _open_sqlite(path: str, app: Application[Any], table: str | None, view: Any) -> Store:
+def followers_samples(source: object) -> list[Path]:
+    """The samples that followers' checks put in a leader's folder, unless it holds nothing else."""
+    if not isinstance(source, str) or not (path := sqlite_path(source)) or not os.path.isdir(path):
+        return []
+    files = _stores_in(path)
+    samples = [file for file in files if file.name.startswith("sample-") and _names_its_leader(file)]
+    return samples if samples != files else []
+
+
+def _names_its_leader(file: Path) -> bool:
+    # Opening it as a store says what is wrong with it.
+    with suppress(sqlite3.Error, ReplaySourceError), closing(connect_read_only(str(file))) as database:
+        return bool(database.execute("SELECT name FROM lzreplay_leader").fetchone())
+    return False
+
+
+def _stores_in(folder: str) -> list[Path]:
+    return sorted(path for path in Path(folder).rglob("*") if path.suffix in STORE_SUFFIXES)
+
+
+def _open_sqlite(
+    path: str, app: Application[Any], table: str | None, view: Any, without: Collection[Path] = ()
+) -> Store:
     text_ids = app.env.get("ORIGINATOR_ID_TYPE", "uuid").lower() == "text"
     places = places_of(app, table, in_postgres=False)
     if os.path.isdir(path):
-        return _copy_folder(path, places, text_ids)
+        return _copy_folder(path, places, text_ids, without)
     return SqliteStore(path, places, text_ids=text_ids, head=view and view[1])
 
 
@@ -158,9 +186,9 @@ def _copy_recorder(app: Application[Any]) -> Store:
         raise ReplaySourceError(f"cannot read {name}: {cause}") from error
 
 
-def _copy_folder(folder: str, places: list[Place], text_ids: bool) -> Store:
+def _copy_folder(folder: str, places: list[Place], text_ids: bool, without: Collection[Path]) -> Store:
     """The SQLite stores in a folder, as one. Each id begins with its file's name, so that none collide."""
-    files = sorted(path for path in Path(folder).rglob("*") if path.suffix in STORE_SUFFIXES)
+    files = [path for path in _stores_in(folder) if path not in without]
     names = {".".join(path.relative_to(folder).with_suffix("").parts): path for path in files}
     if len(names) < len(files) or not files:
         problem = "two stores whose names differ only in their endings" if files else "no .db file"

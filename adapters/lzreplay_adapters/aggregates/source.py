@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,13 +14,13 @@ from typing import Any
 from eventsourcing.application import Application
 
 from lzreplay import ReplayEvent, ReplaySourceError, ReplayUsageError
-from lzreplay.adapter import SOLE_STREAM, Address, Keep, Request, Rewriting, Source, Stream, class_name
+from lzreplay.adapter import SOLE_STREAM, Address, Keep, Request, Rewriting, Source, Stream, Topic, class_name
 from lzreplay_adapters.aggregates.application import class_with_settings, own_settings
 from lzreplay_adapters.aggregates.codec import Codec, RowEvent, event_name
 from lzreplay_adapters.aggregates.exporting import ExportedRows, copy_under_own_key
 from lzreplay_adapters.aggregates.features import event_features, snapshot_features
 from lzreplay_adapters.aggregates.kinds import class_of, is_application, is_projection, is_system
-from lzreplay_adapters.aggregates.opening import CONFIGURED, file_in_settings
+from lzreplay_adapters.aggregates.opening import CONFIGURED, file_in_settings, followers_samples
 from lzreplay_adapters.aggregates.places import goes_by_name, placing_settings
 from lzreplay_adapters.aggregates.projectors import Feed, Projectors
 from lzreplay_adapters.aggregates.stores import POSITIONS_PER_FILE, EventTable, Row, Store
@@ -28,6 +28,7 @@ from lzreplay_adapters.aggregates.writing import mark_leader, mark_store, new_fi
 
 _BATCH_STREAMS = 64
 _SAMPLE_EVENTS = 50
+_FOLLOWERS_SAMPLES = Topic("followers_samples", "Samples left to the checks of followers", weakens_pass=False)
 
 
 class _Batch:
@@ -188,6 +189,10 @@ class AggregateSource(StoreSource):
 
     def each_stream_id(self) -> Iterator[str]:
         return self._store.each_stream_id()
+
+    def notes(self) -> Mapping[str, Iterable[str]]:
+        samples = [] if self.request.subject is None else followers_samples(self.request.source)
+        return {_FOLLOWERS_SAMPLES: [file.name for file in samples]} if samples else {}
 
     def features(self, stream: Any) -> Iterator[ReplayEvent | str]:
         last_seq = 0

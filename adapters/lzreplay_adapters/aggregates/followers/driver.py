@@ -17,7 +17,7 @@ from lzreplay import ReplayUsageError
 from lzreplay.adapter import Cells, DerivedInputs, Driver, NamedCode, Reach, Request, Run, Topic, class_name
 from lzreplay_adapters.aggregates.application import own_settings
 from lzreplay_adapters.aggregates.declarations import Model, classes_of, events_of, is_event
-from lzreplay_adapters.aggregates.followers.advice import reference
+from lzreplay_adapters.aggregates.followers.advice import POLICY_NOT_RUN, reference
 from lzreplay_adapters.aggregates.followers.leaders import LeaderLog, MergedLogs, system_of, time_of
 from lzreplay_adapters.aggregates.followers.members import Member, library_attributes, maker_of
 from lzreplay_adapters.aggregates.followers.observing import Emissions
@@ -56,6 +56,7 @@ class FollowerDriver(Driver):
         settings = {key: one for log in source.leaders.values() for key, one in _given_to(log.app).items()}
         self.builders = {name: maker_of(subject, settings, view) for name, subject in subjects.items()}
         self._followers = list(map(class_of, subjects.values()))
+        self.notes[POLICY_NOT_RUN.done] = list(map(reference, self._followers))
         self.classes = [cls for cls in self._followers if issubclass(cls, Application)]
         for cls in self.classes:
             library_attributes(cls)  # It builds an application, which must not count as the subject's doing.

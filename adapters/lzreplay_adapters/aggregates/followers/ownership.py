@@ -40,6 +40,8 @@ def stores_of(system: System, apps: _Apps, source: Any) -> tuple[dict[str, Any],
     first, path = origins(system), sqlite_path(source) if isinstance(source, str) else None
     if path is None or source == CONFIGURED:
         return dict.fromkeys(first, source), []
+    if os.path.isdir(path) and (name := _sole_owner(system, apps, path)):
+        return {name: source}, []
     found: dict[str, Any] = {}
     strays = []
     for place in _places(path):
@@ -67,6 +69,21 @@ def stores_of(system: System, apps: _Apps, source: Any) -> tuple[dict[str, Any],
             "For several at once, give env: or a folder with a store named after each."
         )
     return {first[0]: source}, []
+
+
+def _sole_owner(system: System, apps: _Apps, folder: str) -> str | None:
+    """The leader whose stores fill a folder. An export that joins them does not displace the others."""
+    places = _places(folder)
+    named = [name for name in apps if is_named_after(folder, name)]
+    owners = {_owner(place, apps) for place in places} - {""}
+    if len(owners) != 1 or (name := owners.pop()) not in apps or named not in ([], [name]):
+        return None
+    if any(is_named_after(place, name) or _is_configured(place, apps[name]) for place in places):
+        return None
+    others = (place for place in places if not _owner(place, apps))
+    if named or (origins(system) == [name] and all(_may_be_of(name, system, one) for one in others)):
+        return name
+    return None
 
 
 def is_named_after(place: str | Path, name: str) -> bool:

@@ -16,7 +16,7 @@ from lzreplay._fingerprint.divergence import ReplayDivergence
 from lzreplay._fingerprint.leeway import Steps
 
 IF_INTENDED = "If the change is intended"
-IF_RENAMED = "If a class has a new name, to go on comparing its values"
+IF_RENAMED = "If a label or a class has a new name, to go on comparing its values"
 # More keys than this, with the same difference in each, are taken for the rows of a table.
 _KEYS_NAMED = 3
 _PLACES_NAMED = 8
@@ -54,7 +54,29 @@ def refusing_whole(report: Report, findings: Iterable[ReplayDivergence]) -> Repo
 
 
 def likely_renames(report: Report) -> dict[str, str]:
-    """Each class that the code no longer has, with the one of the user's that stands in its place."""
+    """Each label and class that has gone, with the one that stands in its place."""
+    return _renamed_labels(report) | _renamed_classes(report)
+
+
+def _renamed_labels(report: Report) -> dict[str, str]:
+    """A missing label is paired with the only new one of its stream, or the only one with its value."""
+    streams: dict[str, list[ReplayDivergence]] = defaultdict(list)
+    for finding in report.findings:
+        streams[finding.stream].append(finding)
+    renames, taken = dict[str, str](), {*report.rules.rename, *report.rules.rename.values()}
+    for findings in streams.values():
+        gone, new = ([one for one in findings if one.kind == kind] for kind in ("missing", "unexpected"))
+        for old in gone:
+            alike = [one for one in new if (one.seq, one.actual) == (old.seq, old.expected)]
+            fitting = new if len(gone) == len(new) == 1 else alike
+            if len(fitting) == 1 and old.label and (label := fitting[0].label):
+                if taken.isdisjoint([old.label, label]):
+                    renames[old.label] = label
+                    taken |= {old.label, label}
+    return renames
+
+
+def _renamed_classes(report: Report) -> dict[str, str]:
     values = [one for module in user_modules().values() for one in list(vars(module).values())]
     classes = [one for one in values if issubclass(type(one), type)]
     classes += [one for outer in classes for one in vars(outer).values() if issubclass(type(one), type)]

@@ -1,9 +1,12 @@
 import json
+from contextlib import closing
 
 import pytest
 
 from lzreplay import ReplayHarness, ReplayLog
-from tests.files.logs import Tally, payloads, read, read_streams, refusal, write
+from lzreplay._sources.reader import LogFileReader
+from lzreplay.adapter import Request
+from tests.files.logs import Tally, payloads, read, read_streams, refusal, streams_of, write
 
 CLOUD = {"specversion": "1.0", "source": "/shop", "id": "x"}
 CLOUD_EVENTS = [
@@ -51,6 +54,9 @@ def test_json_in_a_whole_record_is_decoded_when_asked(tmp_path):
     path = write(tmp_path, [record])
     assert payloads(path, payload_field=".") == [record]
     assert payloads(path, payload_field=".", payload_format="json") == [record | {"data": {"amount": 3}}]
+    options = {"payload_field": ".", "payload_format": "json"}
+    with closing(LogFileReader.open(Request(None, str(path), options, version=1))) as as_in_version_1:
+        assert streams_of(as_in_version_1) == {"log": [(0, "add", record)]}
 
 
 def test_a_record_may_lack_a_payload_if_its_other_fields_are_the_envelope(tmp_path):

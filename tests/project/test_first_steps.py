@@ -116,3 +116,14 @@ def test_record_names_ignored_files_and_the_keys_that_the_config_lacks(repositor
     assert "ignored_by_git" not in record(name_field="type").notes
     (repository.folder / "log.csv").unlink()
     assert [*record().next_steps.values()] == ["lzreplay sample till --from STORE"]
+
+
+def test_a_renamed_label_is_offered_a_rename_that_clears_the_check(repository):
+    config = table("till", fingerprint="till.lzfp")
+    repository.write({"till.py": TILL, "log.jsonl": LOG, "lzreplay.toml": config})
+    lzreplay("record", "till", cwd=repository.folder)
+    repository.edit("till.py", "total", "takings")
+    command = "accept till --why REASON --rename total=takings"
+    assert f"  lzreplay {command}" in lzreplay("verify", "till", cwd=repository.folder).stdout.splitlines()
+    assert lzreplay(*command.split(), cwd=repository.folder).returncode == 0
+    assert lzreplay("verify", "till", cwd=repository.folder).returncode == 0

@@ -69,10 +69,10 @@ def _renamed_labels(report: Report) -> dict[str, str]:
         for old in gone:
             alike = [one for one in new if (one.seq, one.actual) == (old.seq, old.expected)]
             fitting = new if len(gone) == len(new) == 1 else alike
-            if len(fitting) == 1 and old.label and (label := fitting[0].label):
-                if taken.isdisjoint([old.label, label]):
-                    renames[old.label] = label
-                    taken |= {old.label, label}
+            label = fitting[0].label if len(fitting) == 1 else None
+            if old.label and label and taken.isdisjoint([old.label, label]):
+                renames[old.label] = label
+                taken |= {old.label, label}
     return renames
 
 

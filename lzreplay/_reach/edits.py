@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
-from lzreplay._reach.outline import Definition, Import, Outline, Site, Statement, Token
+from lzreplay._reach.outline import Definition, Import, Outline, Site, Statement, Token, last_name
 
 _MOST_PAIRS = 250_000
 
@@ -17,6 +17,7 @@ class Edit:
 
     For something that was taken out, those are the old version's. If the whole line `is_deleted`,
     so are `file` and `line`. A class that `is_moved` differs only in its module or in what holds it.
+    If a definition `has_lost_its_name`, what must run is the code that still uses that name.
     """
 
     file: str
@@ -26,6 +27,7 @@ class Edit:
     is_in_old: bool = False
     is_deleted: bool = False
     is_moved: bool = False
+    has_lost_its_name: bool = False
 
 
 def edits_between(old: Mapping[str, Outline], new: Mapping[str, Outline]) -> list[Edit]:
@@ -36,6 +38,7 @@ def edits_between(old: Mapping[str, Outline], new: Mapping[str, Outline]) -> lis
     edits = [_edit(one, one.statements[0].tokens[0], files) for one in _swapped_imports(old, new)]
     gone, added = _statements_of(before), _statements_of(after)
     names = {one.qualified_name for each in new.values() for one in each.definitions}
+    edits += _lost_names(old, new, dict(pairs), files)
     for was, now in pairs:
         if (files[was.outline], was.qualified_name) != (files[now.outline], now.qualified_name):
             head = _edit(now, now.statements[0].tokens[0], files)
@@ -61,6 +64,41 @@ def edits_between(old: Mapping[str, Outline], new: Mapping[str, Outline]) -> lis
     return edits
 
 
+def _lost_names(
+    old: Mapping[str, Outline],
+    new: Mapping[str, Outline],
+    pairs: Mapping[Definition, Definition],
+    files: Mapping[Outline, str],
+) -> Iterator[Edit]:
+    """An edit for each name that a module or a class no longer has, and for each use left in that module."""
+    everywhere = {name for one in new.values() for name in one.names}
+    for file, outline in old.items():
+        for was in [*outline.definitions, *(one for each in outline.imports.values() for one in each)]:
+            left = everywhere if was.owner else new[file].names
+            is_holder_left = was.owner.qualified_name in left if was.owner else new[file].path.exists()
+            if was.is_annotation or was.qualified_name in left or not is_holder_left:
+                continue
+            edit = replace(_deletion(was, was.statements[0].tokens[0], files), has_lost_its_name=True)
+            if now := pairs.get(was):
+                edit = replace(edit, file=files[now.outline], line=now.node.lineno, is_deleted=False)
+            yield replace(edit, is_moved=isinstance(was, Import) or was.qualified_name in everywhere)
+        if (lost := outline.names - new[file].names) and "*" not in new[file].imports:
+            for user in new[file].definitions:
+                yield from (_edit(user, one, files) for one in _globals_among(lost, user))
+
+
+def _globals_among(names: Collection[str], user: Definition) -> list[Token]:
+    found = [one for each in user.statements for one in each.tokens if getattr(one.node, "id", "") in names]
+    scope = user if found else None
+    while scope:
+        own = {one.name for one in scope.members if scope.is_function or not user.is_function}
+        for node in (one.node for each in scope.statements for one in each.tokens):
+            if isinstance(node, ast.arg) or isinstance(getattr(node, "ctx", None), ast.Store):
+                own.add(node.arg if isinstance(node, ast.arg) else getattr(node, "id", ""))
+        found, scope = [one for one in found if last_name(one.node) not in own], scope.owner
+    return found
+
+
 def _swapped_imports(old: Mapping[str, Outline], new: Mapping[str, Outline]) -> Iterator[Import]:
     """The imports that give a name of the old version to something else, other than to follow a move."""
     left = {(name, one.name) for name, outline in new.items() for one in outline.definitions if not one.owner}
@@ -83,12 +121,24 @@ def _end_alike(first: Sequence[str], second: Sequence[str]) -> bool:
 
 
 def _reordered(was: Definition, now: Definition) -> list[Definition]:
-    """The fields that have another place, which decides the order of arguments and the values of `auto()`."""
+    """The fields that have another place, which decides the order of arguments, or another `auto()`."""
     shared = {one.name for one in was.members} & {one.name for one in now.members}
     before, after = (
         [one for one in cls.members if one.is_like_a_field and one.name in shared] for cls in (was, now)
     )
-    return [one for other, one in zip(before, after, strict=False) if one.name != other.name]
+    swapped = [one for other, one in zip(before, after, strict=False) if one.name != other.name]
+    earlier = {one.name: count for one, count in _counted(was)}
+    return swapped + [one for one, count in _counted(now) if earlier.get(one.name, count) != count]
+
+
+def _counted(cls: Definition) -> Iterator[tuple[Definition, tuple[str, ...]]]:
+    """Each member that `auto()` numbers, with the values before it. A `StrEnum` goes by names instead."""
+    values: list[str] = []
+    if cls.is_class and "StrEnum" not in map(last_name, cls.node.bases):
+        for one in (one for one in cls.members if isinstance(one.node, ast.Assign)):
+            if last_name(one.node.value) == "auto":
+                yield one, tuple(values)
+            values.append(ast.unparse(one.node.value))
 
 
 def _has_another_class(was: Definition, now: Definition, names: Collection[str]) -> bool:
@@ -108,6 +158,7 @@ def _take_pairs(
         lambda one: (one.qualified_name, type(one.node)),
         lambda one: one.shape,
         lambda one: one.shape[1:] or one,
+        lambda one: (files[one.outline], one.owner and one.owner.name, _keys_of(one) or one),
     ]
     pairs = []
     for key in keys:
@@ -119,6 +170,11 @@ def _take_pairs(
         for side in (before, after):
             side[:] = (one for one in side if one not in paired)
     return pairs
+
+
+def _keys_of(table: Definition) -> frozenset[object]:
+    tokens = table.statements[0].tokens if table.is_variable else []
+    return frozenset(token.site.entry for token in tokens if token.site.entry)
 
 
 def _statements_of(definitions: Sequence[Definition]) -> list[tuple[Definition, Statement]]:
@@ -173,9 +229,12 @@ def _edits_within(
         if tag == "equal"
         for step in range(old_end - old_start)
     }
+    parameters = {one.node.arg for one in old.tokens if isinstance(one.node, ast.arg)}
     for tag, old_start, old_end, new_start, new_end in opcodes:
-        if tag in ("insert", "replace"):
-            yield from (_edit(now, token, files) for token in new.tokens[new_start:new_end])
+        for token in new.tokens[new_start:new_end] if tag in ("insert", "replace") else ():
+            # No stored event has a value for a new parameter, so its default needs no call to show it.
+            site = token.site if token.site.default_of in parameters else replace(token.site, default_of=None)
+            yield replace(_edit(now, token, files), site=site)
         for token in old.tokens[old_start:old_end] if tag == "delete" else ():
             edit = _deletion(was, token, files)
             if token.line in lines:

@@ -15,8 +15,8 @@ from lzreplay._reach.functions import codes_in
 from lzreplay._reach.tracer import Span, spans_of
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-# The names of the definitions that hold a function's annotations.
-PARAMETERS, RESULT = "(parameters)", "(result)"
+# The names of the definitions that hold a function's annotations, and its or a class's decorators.
+PARAMETERS, RESULT, DECORATORS = "(parameters)", "(result)", "(decorators)"
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 # These change nothing that a function's own code does.
 _INERT_FIELDS = ("annotation", "returns", "type_comment", "type_params", "kind", "ctx")
@@ -29,13 +29,15 @@ class Site:
 
     `function` is a first line and a name. It is None for code that runs as its module is imported.
     Where a line can run without the code, as with an arm of `a if b else c`, its `span` must have run too.
-    In a table that is built on import, `entry` has the key at each depth, and whether that is a dict's.
+    In a table, `entry` has the key at each depth, and whether that is a dict's.
+    In a parameter's default, `default_of` is that parameter.
     """
 
     function: tuple[int, str] | None
     lines: frozenset[int] = frozenset()
     span: Span | None = None
     entry: tuple[tuple[str, bool], ...] = ()
+    default_of: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,8 @@ class Statement:
 class Definition:
     """A function, a class, or a statement that sets or fills a variable of a module or a class.
 
-    An imported name is one too. So are the annotations of a function's parameters, and that of its result.
+    An imported name is one too. So are the annotations of a function's parameters, that of its result,
+    and its decorators: a library may read these and never call it.
     """
 
     outline: "Outline"
@@ -95,7 +98,7 @@ class Definition:
 
     @property
     def is_annotation(self) -> bool:
-        return self.name in (PARAMETERS, RESULT)
+        return self.name in (PARAMETERS, RESULT, DECORATORS)
 
     @property
     def is_variable(self) -> bool:
@@ -165,8 +168,14 @@ class Definition:
             site = replace(site, lines=frozenset([line]))
         if site.function and _is_optional(node, parent, role) and self.outline.has_code_in(_span(node)):
             site = replace(site, span=_span(node))
-        elif not site.function and self.is_variable and (key := self._key_of(node, parent)):
+        elif (site.lines if self.is_function else self.is_variable and not site.function) and (
+            key := self._key_of(node, parent)
+        ):
             site = replace(site, entry=(*site.entry, key))
+        if role in ("defaults", "kw_defaults") and self.is_function and parent is self.node.args:
+            given = getattr(parent, role)
+            takers = parent.kwonlyargs if role == "kw_defaults" else parent.posonlyargs + parent.args
+            site = replace(site, default_of=takers[given.index(node) - len(given)].arg)
         skipped = [*_INERT_FIELDS, *(() if isinstance(node, ast.expr) else _BLOCKS)]
         if node is self.node and isinstance(node, ast.AnnAssign):
             skipped = []  # A library may convert a field's value to its type.
@@ -247,6 +256,11 @@ class Outline:
                 bound[name].append(Import(self, None, name, alias, origin=parts))
         return dict(bound)
 
+    @cached_property
+    def names(self) -> set[str]:
+        """The qualified name of all that it defines or imports."""
+        return {one.qualified_name for one in self.definitions}.union(self.imports)
+
     def origin_of(self, name: str | None) -> list[str]:
         return self.imports[name][-1].origin if name in self.imports else []
 
@@ -274,6 +288,8 @@ class Outline:
         for node in (node for name in _BLOCKS for node in getattr(holder, name, [])):
             if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
                 self._gather(node, added := self._add(owner, node.name, node))
+                if given := added.decorators:
+                    self._add(added, DECORATORS, ast.copy_location(ast.Tuple(given, ast.Load()), given[0]))
                 if added.is_function:
                     self._add_annotations(added)
             elif any(hasattr(node, name) for name in _BLOCKS):

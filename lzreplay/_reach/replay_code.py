@@ -7,12 +7,14 @@ import ast
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from lzreplay._base.imports import imported_closure
 from lzreplay._reach.outline import (
+    DECORATORS,
     PARAMETERS,
     RESULT,
     Definition,
@@ -58,6 +60,10 @@ class ReplayCode:
 
     def has_run(self, definition: Definition, site: Site) -> bool | None:
         """For a variable or a class, this is whether it was used. None says that it cannot be known."""
+        if site.default_of and self._has_run(definition, site):
+            return self._has_taken_default(definition, site.default_of)
+        if tables := self._tables_built_at(definition, site):
+            return _best({self._has_read(table, site.entry) for table in tables})
         if site.function:
             return self._classes.get(self._place(definition), self._has_run(definition, site))
         if (definition, False) in self._used:
@@ -69,14 +75,32 @@ class ReplayCode:
     def holds(self, definition: Definition, site: Site) -> bool:
         """Whether this is replay code. A lambda may be, though the function that makes it is not.
 
-        Imports are not traced. So a function that only they run counts if its result went unused.
+        Imports are not traced. So a function that only they run counts if its result went unused,
+        and otherwise only for the entries of a table that it builds.
         """
         if (site.function and self._is_entered_at(definition, site)) or (definition, False) in self._usable:
             return True
-        if self.is_declared(definition):
+        if self.is_declared(definition) or self._tables_built_at(definition, site):
             return True
         is_used = (definition, False) in self._used or (definition, True) in self._used
         return (definition, True) in self._usable and (definition.is_class or not is_used)
+
+    def misses_a_use(self, one: Definition, names: Collection[str], *, is_moved: bool) -> bool:
+        """Whether code that did not run would miss a name. Of the known files, only these `names` are left.
+
+        After a move only `module.name` would, since an import that was left behind fails at once.
+        """
+        head = one.statements[0].tokens[0].site
+        if one.is_function and not is_moved and self.holds(one, head) and not self.has_run(one, head):
+            return True
+        return any(
+            use.used is one and not self._has_run(user, use.token.site)
+            for user in self.functions
+            if one.name in names or self._real(user.outline.path) not in self._known
+            for use in self._uses.of(user)
+            if use.certainty in ("named", "guessed")
+            if not is_moved or isinstance(use.token.node, ast.Attribute)
+        )
 
     def is_declared(self, one: Definition) -> bool:
         """Whether a driver reads stored events with this class or attribute, and says if it did."""
@@ -111,7 +135,7 @@ class ReplayCode:
     def _could_use(self, classes: set[Definition], visit: _Visit) -> Iterator[_Visit]:
         one, in_passing = visit
         for other, token, certainty in self._uses.of(one):
-            if certainty == "any" and other.owner not in classes:
+            if (certainty == "any" and other.owner not in classes) or _is_a_wrapper(one, other):
                 continue
             is_decorator = any(token.node in ast.walk(each) for each in one.decorators)
             is_imported = in_passing or is_decorator or not token.site.function
@@ -126,8 +150,8 @@ class ReplayCode:
             elif not other.is_function or PLAIN_DECORATORS.issuperset(decorator_names(other)):
                 yield other, False
             elif self._uses.library_decorators(other):
-                # A framework runs it elsewhere, as an activity, and reads the stored result by its type.
-                yield from ((member, False) for member in other.members if member.name == RESULT)
+                # A framework runs it elsewhere, as it does an activity.
+                yield from ((member, False) for member in _interface(other))
             elif certainty != "named":
                 yield other, False
         for member in one.members:
@@ -149,11 +173,13 @@ class ReplayCode:
             yield from ((member, False) for member in shaping if not self.is_declared(member))
         if one.owner and one.owner.is_class and (one.is_variable or self._is_entered(one)):
             yield one.owner, one.is_variable
-        read = (RESULT, PARAMETERS) if self._is_entered(one) else (RESULT,)
-        yield from self._usable.intersection((member, False) for member in one.members if member.name in read)
+        read = [member for member in one.members if member.name == PARAMETERS and self._is_entered(one)]
+        yield from self._usable.intersection((member, False) for member in [*read, *_interface(one)])
         for other, token, certainty in self._uses.of(one):
             is_imported = not token.site.function or in_passing
             if not (is_imported or self._has_run(one, token.site)):
+                continue
+            if (name := token.site.default_of) and self._has_taken_default(one, name) is False:
                 continue
             if other.is_function:
                 yield other, is_imported and is_called(token)
@@ -225,7 +251,32 @@ class ReplayCode:
             if in_passing or not use.token.site.function or self._has_run(user, use.token.site)
         }
         # With no such line, a library has used it.
-        return True if True in answers or not answers else None if None in answers else False
+        return _best(answers or {True})
+
+    def _tables_built_at(self, function: Definition, site: Site) -> list[Definition]:
+        """The variables in use that got their value on import from the function that has this entry."""
+        if not (site.entry and site.function) or self._is_entered(function):
+            return []
+        return [user for user, _ in self._calls[function] if user.is_variable and (user, False) in self._used]
+
+    def _has_taken_default(self, function: Definition, parameter: str) -> bool | None:
+        """Whether a call that ran left the argument out. With no such call, a library has made one."""
+        owner, arguments = function.owner, function.node.args
+        is_method = bool(owner and owner.is_class) and "staticmethod" not in decorator_names(function)
+        places = [one.arg for one in arguments.posonlyargs + arguments.args][int(is_method) :]
+        calls = self._calls[function] + (self._calls[owner] if owner and function.name == "__init__" else [])
+        ran = (token.parent for user, token in calls if self._has_run(user, token.site))
+        return _best({_omits(call, parameter, places) for call in ran} or {None})
+
+    @cached_property
+    def _calls(self) -> dict[Definition, list[tuple[Definition, Token]]]:
+        """For each function and class, where replay code calls it."""
+        calls = defaultdict(list)
+        for user in {one for one, _ in self._usable}:
+            for use in self._uses.of(user):
+                if is_called(use.token):
+                    calls[use.used].append((user, use.token))
+        return calls
 
     def _has_run(self, definition: Definition, site: Site) -> bool:
         file = self._real(definition.outline.path)
@@ -265,6 +316,29 @@ def _settle(
         classes = found
 
 
+def _best(answers: Collection[bool | None]) -> bool | None:
+    return True if True in answers else None if None in answers else False
+
+
+def _interface(function: Definition) -> list[Definition]:
+    """What a framework reads of a function that it is handed: the type of its result, and what names it."""
+    beside = function.owner.members if function.owner and function.owner.is_class else []
+    members = [*function.members, *beside] if function.is_function else []
+    return [one for one in members if one.name in (RESULT, DECORATORS)]
+
+
+def _is_a_wrapper(user: Definition, used: Definition) -> bool:
+    """Whether it is a decorator of the user's, which runs only where the function that it wraps does."""
+    return user.name == DECORATORS and used.name in map(last_name, user.node.elts)
+
+
+def _omits(call: Any, parameter: str, places: Sequence[str]) -> bool | None:
+    keywords = {one.arg for one in call.keywords}
+    if None in keywords or any(isinstance(one, ast.Starred) for one in call.args):
+        return None
+    return parameter not in keywords.union(places[: len(call.args)])
+
+
 def _is_only_a_holder(user: Definition, token: Token) -> bool:
     """As the class is in `Order.Paid` or `Activities.charge`, but not in `Order.parse(text)`."""
     if not isinstance(attribute := token.parent, ast.Attribute):
@@ -284,7 +358,9 @@ def _reads(use: Use, entry: Sequence[tuple[str, bool]], outline: Outline) -> boo
             case (ast.Attribute(attr="get"), ast.Call(args=[key, *_]) as lookup):
                 node = lookup
             case (ast.Attribute(attr="items" | "values") | ast.For() | ast.comprehension(), _):
-                return True
+                loop = outline.parents.get(call) if isinstance(call, ast.Call) else parent
+                within = ast.walk(loop) if isinstance(loop, ast.For) and wanted != "0" else ()
+                return None if any(isinstance(one, ast.Return | ast.Break) for one in within) else True
             case _:
                 return None if is_of_a_dict else True
         if ast.unparse(key) != wanted:

@@ -7,7 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Literal, NamedTuple, TypeVar
 
-from lzreplay._reach.outline import Definition, Import, Outline, Token, last_name, root_name
+from lzreplay._reach.outline import (
+    PARAMETERS,
+    RESULT,
+    Definition,
+    Import,
+    Outline,
+    Token,
+    last_name,
+    root_name,
+)
 
 PROPERTIES = frozenset(["property", "cached_property", "setter", "deleter"])
 PLAIN_DECORATORS = PROPERTIES | {"staticmethod", "classmethod", "cache", "lru_cache", "singledispatch"}
@@ -49,7 +58,9 @@ class Uses:
     def library_decorators(self, function: Definition) -> list[ast.expr]:
         """Those that hand the function to a library."""
         unusual = (one for one in function.decorators if last_name(one) not in PLAIN_DECORATORS)
-        return [one for one in unusual if not self._by_name[last_name(one)]]
+        return [
+            one for one in unusual if not self._by_name[last_name(one)] or self._is_foreign(one, function)
+        ]
 
     def lineage(self, cls: Definition) -> set[Definition]:
         """The class and those of the user's that it inherits from."""
@@ -57,6 +68,10 @@ class Uses:
 
     def library_bases(self, cls: Definition) -> set[str]:
         return {name for one in self.lineage(cls) for name in _base_names(one) if not self._by_name[name]}
+
+    def _is_foreign(self, node: ast.expr, user: Definition) -> bool:
+        """Whether it is imported from a library, as `workflow.run` is though the user has a `run` too."""
+        return not self._modules.issuperset(user.outline.origin_of(root_name(node))[:1])
 
     def _find(self, user: Definition) -> Iterator[Use]:
         tokens = [token for statement in user.statements for token in statement.tokens]
@@ -69,7 +84,7 @@ class Uses:
             match token.node:
                 case ast.Name(name) if name not in own:
                     found = self._named(name, user)
-                case ast.Constant(str(text)) if user.is_annotation or _annotates(token, user):
+                case ast.Constant(str(text)) if _annotates(token, user):
                     found = [one for name in re.findall(r"\w+", text) for one in self._named(name, user)]
                 case ast.Attribute(holder, name, context):
                     found, certainty = self._members(holder, name, user, is_called=is_called(token))
@@ -154,7 +169,8 @@ class Uses:
     ) -> tuple[list[Definition], Certainty]:
         """What `getattr(holder, "on_" + kind)` may give. A name with no fixed part may be any."""
         parts = list(_fixed_parts(name))
-        fitting = [one for one in self.definitions if all(part in one.name for part in parts)]
+        real = (one for one in self.definitions if not one.is_annotation)
+        fitting = [one for one in real if all(part in one.name for part in parts)]
         match holder:
             case ast.Call(ast.Name("vars"), [inner]):
                 holder = inner
@@ -242,7 +258,8 @@ def _base_names(one: Definition) -> list[str]:
 
 
 def _annotates(token: Token, user: Definition) -> bool:
-    return user.is_field and token.node in ast.walk(user.node.annotation)
+    is_of_a_field = user.is_field and token.node in ast.walk(user.node.annotation)
+    return is_of_a_field or user.name in (PARAMETERS, RESULT)
 
 
 def _is_stored(node: ast.Name | ast.Subscript) -> bool:

@@ -13,9 +13,10 @@ from tests.support import git
 
 RULES = """\
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
 from functools import singledispatch, wraps
 
+from temporalio import activity, workflow
 from pydantic import BaseModel, field_validator
 
 RATE = 19
@@ -63,7 +64,7 @@ class Mailer:
         return 39
 
 def table():
-    return {"a": 1}
+    return {"a": 1, "b": 61}
 
 TABLE = table()
 
@@ -105,6 +106,42 @@ def weigh(thing):
 def _(thing: bytes):
     return 12
 
+class Level(Enum):
+    LOW = auto()
+    HIGH = auto()
+
+UNDO = "refund"
+
+@activity.defn(name=UNDO)
+@logged
+def undo(): return 62
+
+@activity.defn(name="ship")
+def ship(): return 63
+
+@workflow.defn(name="Audit")
+class Audit:
+    @workflow.run
+    async def run(self): return 64
+
+BANDS = [
+    (500, 65),
+    (900, 66),
+]
+STEP = 67
+
+def band(cents, scale=68, *, step=STEP, floor=69):
+    for most, number in BANDS:
+        if cents < most:
+            return number
+
+class Fee:
+    def due(self): return 70
+
+class LateFee(Fee):
+    def due(self): return 71
+    def __sub__(self, other): return 72
+
 class Line:
     def __init__(self, cents):
         self.cents = cents
@@ -139,7 +176,7 @@ class Order:
         getattr(till_hooks, name)()
         if cents < -40: self.overdrawn = 41
         if cents > 42: self.is_big = 43
-        self.band = 44 if cents < 9 else 45
+        self.grade = 44 if cents < 9 else 45
         self.note = cents or till_rules.RARE + 46
         self.doubles = [one * 47 for one in ()]
         self.sign = till_rules.SIGNS[name] + till_rules.DAYS["paid"] + hook()
@@ -159,6 +196,7 @@ class Order:
         """Take the money."""
         self.total = tax(cents) + self.FEE + TABLE["a"] + weigh(cents)
         self.kinds = set()
+        self.step = till_rules.band(cents, 1, step=2), till_rules.ship
         self.kinds.add(BY_KIND.get("none"))
         self.size = (
             "large"
@@ -195,6 +233,8 @@ class Order:
     def on_late(self, cents, days=1):
         self.total = fine(cents) + self.GRACE
         self.lines = [Line(cents)]
+        self.rest = till_rules.band(cents), till_rules.LateFee().due() - tax(1), TABLE["b"]
+        self.next = till_rules.undo, till_rules.Audit.run, till_rules.Level.HIGH, till_rules.Level.LOW
         self.sum = self.lines[0].total()
 
     def on_lost(self, cents): self.lost = True
@@ -271,7 +311,7 @@ def changed(checkout, tmp_path, monkeypatch):
         ("self.lost = True", "self.lost = 1 / 0"),
         ("days=1", "days=2"),
         ("def on_late(", "def on_overdue("),
-        ("@logged", "@activity"),
+        ("@logged\n    def", "@activity\n    def"),
         ("GRACE = 6", "GRACE = 0"),
         ("PENALTY = 7", "PENALTY = 0"),
         ("cents + DOUBLE", "cents - DOUBLE"),
@@ -298,12 +338,21 @@ def changed(checkout, tmp_path, monkeypatch):
         ("low as fee", "high as fee"),
         ('"late": 32', '"late": 0'),
         ('"late": 34', '"late": 0'),
+        ('"b": 61', '"b": 0'),
+        ("name=UNDO", 'name="undo"'),
+        ('= "refund"', '= "undo"'),
+        ('name="Audit"', 'name="Review"'),
+        ("900, 66", "900, 0"),
+        ("scale=68", "scale=0"),
+        ("STEP = 67", "STEP = 0"),
+        ("def due(self): return 71", "def owed(self): return 71"),
+        ("def __sub__", "def minus"),
     ],
 )
 def test_an_edit_that_did_not_run_is_unreached(changed, before, after):
     reached, [line] = changed(before, after)
     assert not reached
-    assert after in line
+    assert after.splitlines()[0] in line
 
 
 @pytest.mark.parametrize(
@@ -326,6 +375,11 @@ def test_an_edit_that_did_not_run_is_unreached(changed, before, after):
         ("else 45", "else 0.45"),
         ("paid as hook", "high as hook"),
         ('"paid": 33', '"paid": 0'),
+        ('"a": 1', '"a": 2'),
+        ('name="ship"', 'name="send"'),
+        ("500, 65", "500, 0"),
+        ("floor=69", "floor=0"),
+        ("def apply(self, name, cents", "def apply(self, name, cents, rush=False"),
     ],
 )
 def test_an_edit_that_ran_is_reached(changed, before, after):
@@ -350,7 +404,9 @@ def test_an_edit_that_ran_is_reached(changed, before, after):
         ("port = 38", "port = 0"),
         ("import singledispatch, wraps", "import cache, singledispatch, wraps"),
         ('"a line"', '"one line"'),
-        ('return {"a": 1}', "return dict(a=1)"),
+        ("def table():", "def table(unused=None):"),
+        ("return 62", "return 0"),
+        ("    HIGH = auto()\n", "    HIGH = auto()\n    TOP = auto()\n"),
         (LOST, LOST + "    def cancel(self):\n        self.apply('lost', 0)\n"),
     ],
 )
@@ -366,6 +422,24 @@ def test_a_deleted_line_was_reached_if_the_revision_ran_it(changed):
     assert changed("        elif cents == 0:\n            self.total = None\n", "")[1] == [
         "-self.total = None"
     ]
+
+
+def test_a_name_that_is_gone_is_unreached_while_idle_code_uses_it(changed):
+    renamed = ("def band(", "def tier(", "band(cents, 1", "tier(cents, 1")
+    assert changed(*renamed)[1] == ["def tier(cents, scale=68, *, step=STEP, floor=69):"]
+    [idle] = changed(*renamed, "band(cents),", "tier(cents),")[1]
+    assert idle.startswith("self.rest")
+    [idle] = changed("tax, weigh", "weigh", "= tax(cents)", "= till_rules.tax(cents)")[1]
+    assert idle.startswith("self.rest")
+
+
+def test_a_new_enum_member_renumbers_those_after_it(changed):
+    assert changed("    HIGH =", "    MIDDLE = auto()\n    HIGH =") == ([], ["HIGH = auto()"])
+
+
+def test_renaming_a_table_leaves_its_rows_unchanged(changed):
+    reached, unreached = changed("DAYS = ", "TERMS = ", ".DAYS", ".TERMS")
+    assert (len(reached), unreached) == (2, [])
 
 
 def test_a_field_that_moves_to_another_class_has_changed(changed):

@@ -8,9 +8,9 @@ from pathlib import Path
 from lzreplay._base.imports import imported_closure
 from lzreplay._base.revisions import files_of
 from lzreplay._proof.revision.old_code import OldCode
-from lzreplay._reach.edits import edits_between
+from lzreplay._reach.edits import Edit, edits_between
 from lzreplay._reach.lines import ChangedLine, ChangedLines, name_of
-from lzreplay._reach.outline import Outline
+from lzreplay._reach.outline import Outline, last_name
 from lzreplay._reach.reach import Reach
 from lzreplay._reach.replay_code import ReplayCode
 from lzreplay._reach.tracer import Tracing
@@ -34,8 +34,8 @@ class Change:
         """The least that one side must trace. Only the revision can run a line that has been deleted."""
         if not (edits := [edit for edit in self._edits if edit.is_in_old == old]):
             return at_least
-        if not all(edit.site.function for edit in edits):
-            # Any file may use a constant or a class, and may do so in one arm of a decision.
+        if any(not one.site.function or _depends_on_its_users(one) for one in edits):
+            # Any file may use it, and may do so in one arm of a decision.
             return replace(at_least or Tracing("lines"), spans=True)
         files = {edit.definition.outline.path.name for edit in edits}
         return replace(at_least or Tracing("lines", files), spans=any(edit.site.span for edit in edits))
@@ -48,9 +48,16 @@ class Change:
         }
         # None stands for an edit of which it cannot be known.
         reached = defaultdict[tuple[str, int, bool], set[bool | None]](set)
+        statements = (
+            each for side in self._new.values() for one in side.definitions for each in one.statements
+        )
+        names = {last_name(token.node) for statement in statements for token in statement.tokens}
         for edit in dict.fromkeys(self._edits):
             code, one = codes[edit.is_in_old], edit.definition
-            if code.is_declared(one) if edit.is_moved else code.holds(one, edit.site):
+            if edit.has_lost_its_name:
+                if code.misses_a_use(one, names, is_moved=edit.is_moved):
+                    reached[edit.file, edit.line, edit.is_deleted].add(False)
+            elif code.is_declared(one) if edit.is_moved else code.holds(one, edit.site):
                 reached[edit.file, edit.line, edit.is_deleted].add(code.has_run(one, edit.site))
         return ChangedLines(sorted(self._line(*place, answers) for place, answers in reached.items()))
 
@@ -67,3 +74,7 @@ class Change:
         }
         gone = {one.path for name, one in self._old.items() if not self._new[name].path.exists()}
         return (found - today) | {self._copy / file.relative_to(self._checkout) for file in today} | gone
+
+
+def _depends_on_its_users(edit: Edit) -> bool:
+    return bool(edit.has_lost_its_name or edit.site.default_of or edit.site.entry)

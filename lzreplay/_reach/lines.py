@@ -21,13 +21,18 @@ class ChangedLine:
     is_reached: bool
     text: str
     is_unsure: bool = False
+    ran_in_part: bool = False
 
     @property
     def location(self) -> str:
         return f"{self.file}:{self.number}"
 
     def __str__(self) -> str:
-        remarks = {"deleted": self.is_deleted, "no lookup is known to have read it": self.is_unsure}
+        remarks = {
+            "deleted": self.is_deleted,
+            "no lookup is known to have read it": self.is_unsure,
+            "only part of it ran": self.ran_in_part,
+        }
         said = ", ".join(remark for remark, holds in remarks.items() if holds)
         return f"{self.location} ({said})" if said else self.location
 

@@ -56,6 +56,12 @@ def shop(tmp_path):
     return project
 
 
+def test_a_line_that_ran_without_its_changed_arm_says_so(shop):
+    shop.edit("app.py", "= +cents", "= cents * 2 if cents > 999 else cents")
+    done = lzreplay("compare", "app:Shop", "shop.db", "--against", "HEAD", cwd=shop.folder)
+    assert "were not reached: app.py:7 (only part of it ran), app.py:11\n" in done.stdout
+
+
 def test_a_pass_names_the_changed_line_that_no_event_reached(shop):
     done = lzreplay(
         "compare", "app:Shop", "shop.db", "--against", "HEAD", "--html", "a.html", cwd=shop.folder

@@ -52,6 +52,7 @@ class Change:
             each for side in self._new.values() for one in side.definitions for each in one.statements
         )
         names = {last_name(token.node) for statement in statements for token in statement.tokens}
+        begun = set[tuple[str, int, bool]]()
         for edit in dict.fromkeys(self._edits):
             code, one = codes[edit.is_in_old], edit.definition
             if edit.has_lost_its_name:
@@ -59,12 +60,20 @@ class Change:
                     reached[edit.file, edit.line, edit.is_deleted].add(False)
             elif code.is_declared(one) if edit.is_moved else code.holds(one, edit.site):
                 reached[edit.file, edit.line, edit.is_deleted].add(code.has_run(one, edit.site))
-        return ChangedLines(sorted(self._line(*place, answers) for place, answers in reached.items()))
+                if edit.site.function and edit.site.span and edit.is_in_old == edit.is_deleted:
+                    whole_line = replace(edit.site, lines=frozenset([edit.line]), span=None)
+                    if code.has_run(one, whole_line) and not code.has_run(one, edit.site):
+                        begun.add((edit.file, edit.line, edit.is_deleted))
+        lines = (self._line(*place, answers, place in begun) for place, answers in reached.items())
+        return ChangedLines(sorted(lines))
 
-    def _line(self, name: str, number: int, is_deleted: bool, answers: set[bool | None]) -> ChangedLine:
+    def _line(
+        self, name: str, number: int, is_deleted: bool, answers: set[bool | None], ran_in_part: bool
+    ) -> ChangedLine:
         text = (self._old if is_deleted else self._new)[name].text_of(number)
         is_unsure = None in answers and False not in answers
-        return ChangedLine(name_of(self._checkout / name), number, is_deleted, all(answers), text, is_unsure)
+        file = name_of(self._checkout / name)
+        return ChangedLine(file, number, is_deleted, all(answers), text, is_unsure, ran_in_part)
 
     def _imported_in_the_revision(self, *starts: Path) -> set[Path]:
         """An absolute import leads to today's file, and the revision may have had others too."""

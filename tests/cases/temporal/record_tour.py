@@ -74,8 +74,11 @@ async def terminated(start):
 RUNS = 17
 
 
-async def run_tour(client, queue):
-    """Returns once the server lists all the runs, and gives the query that lists them."""
+async def run_tour(client, queue, local_task_timeout=None):
+    """Returns once the server lists all the runs, and gives the query that lists them.
+
+    A short `local_task_timeout` spreads a local activity over several tasks. On a busy machine those time out for ever.
+    """
 
     async def start(cls, *args, **options):
         return await client.start_workflow(cls.run, args=args, id=f"{queue}-{cls.__name__.lower()}", task_queue=queue, **options)
@@ -93,7 +96,7 @@ async def run_tour(client, queue):
             finish(tour.Limits, 0, run_timeout=timedelta(minutes=10), execution_timeout=timedelta(hours=1), memo={"owner": "ops"}, search_attributes=gold),
             finish(tour.Cancels), desk(start), stateless(client, start), caller(client, start, queue), terminated(start),
         )
-        await finish(tour.Local, task_timeout=timedelta(seconds=2))
+        await finish(tour.Local, task_timeout=local_task_timeout)
     query = f"TaskQueue = '{queue}'"
     while (await client.count_workflows(query)).count < RUNS:
         await asyncio.sleep(0.2)
@@ -102,7 +105,7 @@ async def run_tour(client, queue):
 
 async def main(address, folder):
     client = await Client.connect(address, identity="worker")
-    runs = [run async for run in client.list_workflows(await run_tour(client, "tour"))]
+    runs = [run async for run in client.list_workflows(await run_tour(client, "tour", timedelta(seconds=2)))]
     for run in sorted(runs, key=lambda run: run.start_time):
         history = await client.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
         name = run.workflow_type.lower()

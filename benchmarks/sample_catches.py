@@ -47,8 +47,8 @@ def forked(function: Callable[..., Any], *arguments: object) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def take_sample(whole: Check, sample: Check) -> tuple[int, int]:
-    run(replace(whole, fingerprint=None), Sample(sample.source)).raise_unless_passed()
+def take_sample(whole: Check, sample: Check, max_events: int | None) -> tuple[int, int]:
+    run(replace(whole, fingerprint=None, max_events=max_events), Sample(sample.source)).raise_unless_passed()
     reports = [run(check, Record()) for check in (sample, whole)]
     print(
         " ",
@@ -87,12 +87,12 @@ def is_reported(check: Check, code: Path, edit: Edit) -> bool:
     )
 
 
-def try_edits(whole: Check, sample: Check, code: Path, every: int) -> Counter[str]:
-    in_sample, in_whole = forked(take_sample, whole, sample)
+def try_edits(whole: Check, sample: Check, code: Path, options: argparse.Namespace) -> Counter[str]:
+    in_sample, in_whole = forked(take_sample, whole, sample, options.max_events)
     not_run, libraries = forked(statements_not_run, sample, code)
     for name in libraries:
         import_module(name)
-    edits, counts = list(edits_of(code.read_text()))[::every], Counter[str]()
+    edits, counts = list(edits_of(code.read_text()))[:: options.every], Counter[str]()
     if in_sample > 0.9 * in_whole:
         print(
             "  The sample is all or nearly all of the source, so only statements that did not run are edited."
@@ -132,9 +132,7 @@ def try_case(name: str, folder: Path, options: argparse.Namespace) -> Counter[st
         shutil.copytree(options.histories, source, dirs_exist_ok=True)
     subject = f"{code.stem}:{subject}".rstrip(":")
     whole = Check(subject, source, folder / "whole.lzfp", OPTIONS.get(name, {}), jobs=1)
-    return try_edits(
-        whole, replace(whole, source=sample, fingerprint=folder / "sample.lzfp"), code, options.every
-    )
+    return try_edits(whole, replace(whole, source=sample, fingerprint=folder / "sample.lzfp"), code, options)
 
 
 def main() -> None:
@@ -143,6 +141,9 @@ def main() -> None:
     parser.add_argument("--streams", type=int, default=2000, help="of the store")
     parser.add_argument("--seed", type=int, default=1, help="of the store")
     parser.add_argument("--histories", type=os.path.abspath, help="more for `orders`, from varied_orders.py")
+    parser.add_argument(
+        "--max-events", type=int, help="of each sample, which otherwise has 100 streams or more"
+    )
     parser.add_argument("--every", type=int, default=1, help="try only every Nth edit")
     options = parser.parse_args()
     # Two edits of one size in one second would share their cached bytecode.

@@ -108,10 +108,10 @@ class ReplayFingerprint:
         return canonical_digest(self.reader.content())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ReplayFingerprint) and self.digest == other.digest
+        return isinstance(other, ReplayFingerprint) and self.reader.checksum == other.reader.checksum
 
     def __hash__(self) -> int:
-        return hash(self.digest)
+        return hash(self.reader.checksum)
 
     def __repr__(self) -> str:
         return f"<ReplayFingerprint of {self.reader.events:,} events, stride {self.stride}>"

@@ -170,7 +170,8 @@ class FingerprintReader:
         checksum = blake3()
         for offset in range(0, self._end, _CHUNK_BYTES):
             checksum.update(file.read(min(_CHUNK_BYTES, self._end - offset)))
-        if file.read() != checksum.digest():
+        self.checksum = checksum.digest()
+        if file.read() != self.checksum:
             self._refuse_damaged("its checksum does not match")
         file.seek(len(MAGIC))
         if (version := int.from_bytes(file.read(_VERSION_BYTES))) not in SCHEMES:

@@ -86,10 +86,10 @@ def open_session(
             options = {name: one for name, one in each.items() if one is not None}
             if os.getcwd() != start and isinstance(source, str):
                 source = as_seen_from(start, source)
+            key = loaded_key(check.source_key)
             request = replace(
-                asked, source=source, options=options, may_lack=check.may_lack, against=check.against
+                asked, source=source, options=options, may_lack=check.may_lack, against=check.against, key=key
             )
-            request = replace(request, key=loaded_key(check.source_key))
             opened, folder = _open_source(choice, request, stack)
         moved_to = None if folder == start else folder
         yield Session(check, recorded, choice, request, opened, progress, watch, moved_to, lacking or set())

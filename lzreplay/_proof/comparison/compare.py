@@ -227,7 +227,7 @@ def compare_streams(
     sides = [replace(side, values=bool(rules.accept)) for side in reversed(both_sides(plan, streams))]
     sides[1] = replace(sides[1], plan=replace(sides[1].plan, tracing=old_tracing))
     new, old = run_all(runner, *sides)
-    if reaches_outside(new.all_reads()) and (differences(old, new) or _stopped(new)) and runner.narrow():
+    if reaches_outside(new.all_reads()) and (differences(old, new) or not new.ended) and runner.narrow():
         new, old = run_all(runner, *sides)
     is_short = all(len(replayed.events) <= _MOST_CHECKPOINTS_FOR_ADVICE for replayed in new.streams.values())
     is_judged = (rules.allow_new or (rules.exhaustive and is_short)) and _values_differ(old, new)
@@ -314,10 +314,6 @@ def _sealed(accepted: Accepted, replayed: Replayed) -> Accepted:
         return accepted
     shown = b"".join([replayed.record.body, *replayed.facts.properties.values()])
     return accepted._replace(digest=blake3(shown).digest(8))
-
-
-def _stopped(outcome: TrialResult) -> bool:
-    return not all(replayed.ended for replayed in outcome.streams.values())
 
 
 def _compare_batch(
